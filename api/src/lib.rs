@@ -1,0 +1,22 @@
+//! Covey's Kubernetes resources (`covey.grid/v1`). The field comments are the user's reference.
+
+#[doc(hidden)]
+pub mod access;
+mod peer;
+mod satjob;
+mod yaml;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+pub use peer::{Peer, PeerSpec, PeerState, PeerStatus};
+pub use satjob::{
+    ConfigMapKey, Formula, JobPhase, JobReason, SatJob, SatJobSpec, SatJobStatus, SatResult, Statistics,
+    Strategy,
+};
+#[doc(hidden)]
+pub use yaml::to_yaml;
+
+/// The definitions that a cluster needs. `crds/` holds the same as YAML.
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    vec![Peer::crd(), SatJob::crd()]
+}

@@ -1,0 +1,238 @@
+//! `SatJob`: a formula to decide.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What to decide, and how.
+#[derive(Clone, Debug, Default, CustomResource, KubeSchema, Serialize, Deserialize)]
+#[kube(
+    group = "covey.grid",
+    version = "v1",
+    kind = "SatJob",
+    namespaced,
+    status = "SatJobStatus",
+    category = "covey",
+    doc = "A propositional formula for the grid to decide.",
+    printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#,
+    printcolumn = r#"{"name": "Result", "type": "string", "jsonPath": ".status.result"}"#,
+    printcolumn = r#"{"name": "Peers", "type": "integer", "jsonPath": ".status.peers"}"#,
+    printcolumn = r#"{"name": "Progress", "type": "string", "jsonPath": ".status.progress"}"#,
+    printcolumn = r#"{"name": "Reason", "type": "string", "jsonPath": ".status.reason"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1}"#
+)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct SatJobSpec {
+    /// The formula, in DIMACS CNF, plain or compressed. It cannot be changed.
+    #[x_kube(
+        validation = Rule::new("self == oldSelf").message("the formula cannot be changed: create another job"),
+        validation = Rule::new("[has(self.inline), has(self.configMap), has(self.url), has(self.blob)].exists_one(x, x)")
+            .message("set exactly one of inline, configMap, url and blob"),
+        validation = Rule::new("has(self.url) == has(self.sha256)").message("url and sha256 go together")
+    )]
+    pub formula: Formula,
+
+    /// The group whose peers run the job. "default" holds every peer. It cannot be changed.
+    #[serde(default = "default_group")]
+    #[schemars(length(min = 1, max = 253))]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("peerGroup cannot be changed"))]
+    pub peer_group: String,
+
+    /// Portfolio sets every thread on the whole formula. Split sets every thread on cubes, which idle
+    /// peers steal. Auto mixes the two. It cannot be changed.
+    #[serde(default)]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("strategy cannot be changed"))]
+    pub strategy: Strategy,
+
+    /// Varies the solvers' random choices. It cannot be changed.
+    #[serde(default)]
+    #[schemars(range(min = 0, max = 2147483647))]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("seed cannot be changed"))]
+    pub seed: i32,
+
+    /// Accepts a missing or wrong header, and a last clause without its 0. It cannot be changed.
+    #[serde(default)]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("relaxed cannot be changed"))]
+    pub relaxed: bool,
+
+    /// A job takes threads before those of lower priority in the same namespace.
+    #[serde(default)]
+    #[schemars(range(min = -1000000000, max = 1000000000))]
+    pub priority: i32,
+
+    /// The most peers that work on the job at once. Unset: no cap.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 1000000))]
+    pub max_peers: Option<i32>,
+
+    /// Stops the work until it is false again.
+    #[serde(default)]
+    pub suspend: bool,
+
+    /// A limit on running time. Waiting and suspension do not count. Past it the job is Failed, with
+    /// the result UNKNOWN, and it goes on if the limit is raised. Unset: none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 2147483647))]
+    pub active_deadline_seconds: Option<i64>,
+
+    /// Deletes the job this long after it has succeeded or failed. Unset: it is kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 2147483647))]
+    pub ttl_seconds_after_finished: Option<i64>,
+}
+
+fn default_group() -> String {
+    "default".into()
+}
+
+impl SatJobSpec {
+    pub fn new(formula: Formula) -> Self {
+        Self { formula, peer_group: default_group(), ..Self::default() }
+    }
+}
+
+#[derive(Clone, Debug, Default, JsonSchema, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Formula {
+    /// The formula's text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inline: Option<String>,
+    /// An entry of a ConfigMap in the job's namespace, from its data or its binaryData. It is read once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config_map: Option<ConfigMapKey>,
+    /// An http or https address on a host that the operator allows. Needs sha256.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 8192), regex(pattern = "^https?://"))]
+    pub url: Option<String>,
+    /// The SHA-256 of the file at url, as sha256sum prints it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = "^[0-9a-fA-F]{64}$"))]
+    pub sha256: Option<String>,
+    /// The digest of a file that `covey solve --grid` uploaded to this namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = "^blake3:[0-9a-f]{64}$"))]
+    pub blob: Option<String>,
+}
+
+#[derive(Clone, Debug, JsonSchema, Serialize, Deserialize)]
+pub struct ConfigMapKey {
+    /// The ConfigMap's name.
+    #[schemars(length(max = 253), regex(pattern = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    pub name: String,
+    /// The entry's key.
+    #[schemars(length(min = 1, max = 253))]
+    pub key: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Strategy {
+    #[default]
+    Auto,
+    Portfolio,
+    Split,
+}
+
+/// How the job stands. The control plane writes it.
+#[derive(Clone, Debug, Default, PartialEq, JsonSchema, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct SatJobStatus {
+    /// Pending, Running, Suspended, Succeeded or Failed.
+    pub phase: JobPhase,
+    /// SAT or UNSAT once the job has succeeded, and UNKNOWN if it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<SatResult>,
+    /// Why the job is in its phase, in a word.
+    pub reason: JobReason,
+    /// Why the job is in its phase, and what to do about it.
+    pub message: String,
+    /// The peers that work on the job, or that did when it ended.
+    pub peers: i32,
+    /// The share of the search space that refuted cubes have closed. A job can end at any share.
+    pub progress: String,
+    /// The time that counts towards activeDeadlineSeconds.
+    pub running_seconds: i64,
+    /// Totals over all peers.
+    pub statistics: Statistics,
+    /// The digest of the formula as it was read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub formula_digest: Option<String>,
+    /// Lets whoever can read this job fetch its model from the hub, as `covey results` does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result_key: Option<String>,
+    /// When the job first ran.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_time: Option<Time>,
+    /// When the job succeeded or failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub completion_time: Option<Time>,
+    /// When this status was written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub update_time: Option<Time>,
+    /// Scheduled says whether peers work on the job. Suspended, Complete and Failed appear when true.
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum JobPhase {
+    #[default]
+    Pending,
+    Running,
+    Suspended,
+    Succeeded,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum SatResult {
+    Sat,
+    Unsat,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum JobReason {
+    #[default]
+    Preparing,
+    Downloading,
+    WaitingForUpload,
+    WaitingForConfigMap,
+    PeerGroupNotFound,
+    NoPeers,
+    PeersCordoned,
+    PeersBusy,
+    Solving,
+    Suspended,
+    Solved,
+    DeadlineExceeded,
+    BadFormula,
+    HostNotAllowed,
+    DownloadFailed,
+    WorkerFailed,
+    /// A reason that only a later release knows.
+    #[serde(other)]
+    #[schemars(skip)]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// The conflicts of all solver threads.
+    pub conflicts: i64,
+    /// Lemmas that solver threads passed on, to other threads or other peers.
+    pub lemmas_shared: i64,
+    /// Lemmas that peers received straight from other peers, duplicates left out.
+    pub lemmas_received: i64,
+    /// Cubes that peers stole straight from other peers.
+    pub steals: i64,
+}

@@ -1,0 +1,114 @@
+//! The hub's questions about rights, answered from objects that only RBAC let someone write or read.
+
+use async_trait::async_trait;
+use covey_api::{
+    Peer, PeerSpec, SatJob,
+    access::{TokenRecord, UPLOADER_ANNOTATION},
+};
+use covey_core::{Digest, JobId, PeerKey};
+use covey_hub::{Authorizer, Denied, Enrolment, JobName};
+use k8s_openapi::{api::core::v1::Secret, jiff::Timestamp};
+use kube::{Api, Client, ResourceExt, api::PostParams};
+
+/// Leaves room for a suffix within the 63 characters of a label's value.
+const MAX_NAME_CHARS: usize = 50;
+
+pub struct ClusterAuthorizer {
+    pub client: Client,
+    /// Where join tokens are kept.
+    pub namespace: String,
+}
+
+fn unavailable(error: kube::Error) -> Denied {
+    Denied::Unavailable(format!("the hub cannot reach Kubernetes: {error}"))
+}
+
+/// Turns any text into a valid name, such as "Ann's PC" into "ann-s-pc".
+pub fn resource_name(text: &str, fallback: &str) -> String {
+    let words: Vec<_> =
+        text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let name: String = words.join("-").to_ascii_lowercase().chars().take(MAX_NAME_CHARS).collect();
+    if name.is_empty() { fallback.into() } else { name.trim_end_matches('-').into() }
+}
+
+impl ClusterAuthorizer {
+    async fn check_token(&self, request: &Enrolment) -> Result<(), Denied> {
+        let refused = |why: &str| Denied::Refused(format!("{why}; get a new one with `covey token create`"));
+        let unknown = || refused("the join token is unknown or was revoked");
+        let name = TokenRecord::secret_name(&request.token_id).ok_or_else(unknown)?;
+        let secrets = Api::<Secret>::namespaced(self.client.clone(), &self.namespace);
+        let record =
+            secrets.get_opt(&name).await.map_err(unavailable)?.as_ref().and_then(TokenRecord::from_secret);
+        match record.filter(|record| record.secret_digest == Digest::of(request.token_secret.as_bytes())) {
+            Some(record) if record.expires > Timestamp::now() => Ok(()),
+            Some(record) => Err(refused(&format!("the join token expired at {:.0}", record.expires))),
+            None => Err(unknown()),
+        }
+    }
+
+    /// Says the same whether the job is missing or closed to the caller.
+    async fn find<T>(&self, job: &JobName, open: impl Fn(&SatJob) -> Option<T>) -> Result<T, Denied> {
+        let refused = || Denied::Refused("there is no such job, or it gives you no such right".into());
+        // The names become part of a URL.
+        let is_name = |name: &str| {
+            name.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && name.len() <= 253
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.')
+        };
+        if job.kind != "SatJob" || !is_name(&job.namespace) || !is_name(&job.name) {
+            return Err(refused());
+        }
+        let found = Api::<SatJob>::namespaced(self.client.clone(), &job.namespace).get_opt(&job.name).await;
+        found.map_err(unavailable)?.as_ref().and_then(open).ok_or_else(refused)
+    }
+}
+
+#[async_trait]
+impl Authorizer for ClusterAuthorizer {
+    async fn enrol(&self, key: PeerKey, request: &Enrolment) -> Result<String, Denied> {
+        self.check_token(request).await?;
+        let (peers, mut spec) = (Api::<Peer>::all(self.client.clone()), PeerSpec::default());
+        spec.key = key.0.to_string();
+        let wanted = resource_name(&request.name, "peer");
+        let suffixed = format!("{wanted}-{}", &key.0.hex()[..8]);
+        for name in [wanted, suffixed] {
+            let peer = match peers.create(&PostParams::default(), &Peer::new(&name, spec.clone())).await {
+                Err(kube::Error::Api(status)) if status.is_already_exists() => peers.get(&name).await,
+                created => created,
+            };
+            if peer.map_err(unavailable)?.spec.key == spec.key {
+                return Ok(name);
+            }
+        }
+        Err(Denied::Refused("other machines have this name; choose another with --name".into()))
+    }
+
+    async fn allow_upload(&self, caller: PeerKey, job: &JobName) -> Result<Digest, Denied> {
+        self.find(job, |job| {
+            let named = job.annotations().get(UPLOADER_ANNOTATION) == Some(&caller.0.to_string());
+            job.spec.formula.blob.as_ref().filter(|_| named)?.parse().ok()
+        })
+        .await
+    }
+
+    async fn allow_download(&self, job: &JobName, result_key: &str) -> Result<JobId, Denied> {
+        self.find(job, |job| {
+            // Digests are compared, so that the time taken tells nothing about the key.
+            let expected = Digest::of(job.status.as_ref()?.result_key.as_ref()?.as_bytes());
+            job.uid().filter(|_| expected == Digest::of(result_key.as_bytes())).map(|uid| JobId::new(&uid))
+        })
+        .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_text_becomes_a_valid_name() {
+        assert_eq!(resource_name("Ann's PC.local", "peer"), "ann-s-pc-local");
+        assert_eq!(resource_name("机器", "peer"), "peer");
+        assert_eq!(resource_name(&format!("{} b", "a".repeat(49)), "peer"), "a".repeat(49));
+    }
+}

@@ -1,0 +1,63 @@
+//! What a control plane needs from the cluster before it starts, and what it tells the cluster then.
+
+use std::collections::BTreeMap;
+
+use covey_api::{
+    Peer, SatJob,
+    access::{HubInfo, authority},
+};
+use covey_core::PeerKey;
+use covey_hub::Admission;
+use covey_link::{Authority, BadKey};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::{
+    Api, Client,
+    api::{ListParams, Patch, PatchParams, PostParams},
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum BootstrapError {
+    #[error("the cluster lacks Covey's resource definitions: run `kubectl apply -f crds/`")]
+    NoCrds,
+    #[error("the namespace {0} does not exist: run `kubectl create namespace {0}`")]
+    NoNamespace(String),
+    #[error("the Secret {name} holds no key", name = authority::NAME)]
+    NoKey,
+    #[error(transparent)]
+    BadKey(#[from] BadKey),
+    #[error(transparent)]
+    Kubernetes(#[from] kube::Error),
+}
+
+/// The enrolled peers. The hub must have them before it listens, or it would turn them away.
+pub async fn load_roster(client: &Client) -> Result<BTreeMap<PeerKey, Admission>, BootstrapError> {
+    let listed = async {
+        Api::<SatJob>::all(client.clone()).list_metadata(&ListParams::default().limit(1)).await?;
+        Api::<Peer>::all(client.clone()).list(&ListParams::default()).await
+    };
+    match listed.await {
+        Err(kube::Error::Api(status)) if status.code == 404 => Err(BootstrapError::NoCrds),
+        peers => Ok(crate::peer::roster(&peers?.items)),
+    }
+}
+
+/// The grid's authority. The first control plane to start makes it.
+pub async fn load_authority(client: &Client, namespace: &str) -> Result<Authority, BootstrapError> {
+    let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
+    let fresh = authority::to_secret(Authority::generate()?.to_pem());
+    let secret = match secrets.create(&PostParams::default(), &fresh).await {
+        Err(kube::Error::Api(status)) if status.is_already_exists() => secrets.get(authority::NAME).await?,
+        Err(kube::Error::Api(status)) if status.is_not_found() => {
+            return Err(BootstrapError::NoNamespace(namespace.into()));
+        }
+        created => created?,
+    };
+    Ok(Authority::from_pem(authority::from_secret(&secret).ok_or(BootstrapError::NoKey)?)?)
+}
+
+pub async fn publish(client: &Client, info: &HubInfo) -> Result<(), BootstrapError> {
+    let maps = Api::<ConfigMap>::namespaced(client.clone(), HubInfo::NAMESPACE);
+    maps.patch(HubInfo::NAME, &PatchParams::apply("covey").force(), &Patch::Apply(info.to_config_map()))
+        .await?;
+    Ok(())
+}

@@ -1,0 +1,177 @@
+//! The `SatJob` controller: stages each job's formula, hands the job to the hub, and reports back.
+
+mod formula;
+mod status;
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use covey_api::{JobReason, SatJob, SatJobSpec, SatJobStatus, Statistics};
+use covey_core::{Digest, JobId};
+use covey_hub::{Change, Hub, JobSpec, Policy, Progress};
+pub use formula::AllowedHosts;
+use futures::StreamExt;
+use k8s_openapi::jiff::Timestamp;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, Preconditions},
+    runtime::{
+        Controller,
+        controller::{self, Action},
+        reflector::{ObjectRef, Store},
+        watcher,
+    },
+};
+use tokio::sync::Notify;
+
+use self::{
+    formula::Stager,
+    status::{Finding, Observation},
+};
+use crate::writer::{self, Writer};
+
+/// How often an unfinished job is looked at, beside when something changes.
+const PERIOD: Duration = Duration::from_secs(1);
+/// Progress is written at most this often for one job, and for all jobs together at the given rate.
+const PROGRESS_SECONDS: i64 = 2;
+const PROGRESS_WRITES_PER_SECOND: usize = 20;
+
+/// How to run the solver. It is passed in, since the solver is an application like any other.
+#[derive(Clone, Copy)]
+pub struct SatApplication {
+    pub name: &'static str,
+    pub params: fn(&SatJobSpec) -> Vec<u8>,
+    pub statistics: fn(&Progress) -> Statistics,
+}
+
+struct Context {
+    client: Client,
+    hub: Hub,
+    application: SatApplication,
+    stager: Stager,
+    writer: Writer,
+}
+
+fn job_id(job: &SatJob) -> JobId {
+    JobId::new(job.metadata.uid.as_deref().unwrap_or_default())
+}
+
+pub(crate) async fn run(client: Client, hub: Hub, application: SatApplication, hosts: AllowedHosts) {
+    let deleted = Arc::new(Notify::new());
+    let notify = deleted.clone();
+    let (store, jobs) = crate::watch_all(client.clone(), move |_, event| {
+        if matches!(event, watcher::Event::Delete(_)) {
+            notify.notify_one();
+        }
+    });
+    let known = store.clone();
+    let changed =
+        crate::hub_changes(&hub).flat_map(move |change| futures::stream::iter(affected(&known, &change)));
+    let stager = Stager::new(client.clone(), hub.clone(), hosts);
+    let context = Arc::new(Context { writer: Writer::new(client.clone()), client, hub, application, stager });
+    let retry = |_, error: &kube::Error, _| {
+        tracing::warn!(%error, "cannot reconcile a SatJob");
+        Action::requeue(PERIOD * 2)
+    };
+    let controller = Controller::for_stream(jobs, store.clone())
+        .with_config(controller::Config::default().concurrency(32))
+        .reconcile_on(changed)
+        .run(reconcile, retry, context.clone());
+    tokio::join!(controller.for_each(|_| async {}), sweep(&store, &context, &deleted));
+}
+
+fn affected(store: &Store<SatJob>, change: &Change) -> Vec<ObjectRef<SatJob>> {
+    let concerns = |job: &SatJob| match change {
+        Change::Job(id) => job_id(job) == *id,
+        Change::Blob(digest) => job.spec.formula.blob == Some(digest.to_string()),
+        Change::Peer(_) => false,
+    };
+    store.state().iter().filter(|job| concerns(job)).map(|job| ObjectRef::from_obj(&**job)).collect()
+}
+
+/// Cancels the hub's jobs that have no resource. So deleting a job needs no finalizer, and never hangs.
+async fn sweep(store: &Store<SatJob>, context: &Context, deleted: &Notify) {
+    while store.wait_until_ready().await.is_ok() {
+        // The hub is asked first: any job that it had by then was already in the store.
+        let running = [context.hub.job_ids(), context.stager.job_ids()].concat();
+        let wanted: BTreeSet<_> = store
+            .state()
+            .iter()
+            .filter(|job| job.metadata.deletion_timestamp.is_none())
+            .map(|job| job_id(job))
+            .collect();
+        for id in running.iter().filter(|id| !wanted.contains(id)) {
+            context.hub.remove(id);
+            context.stager.forget(id);
+        }
+        tokio::time::timeout(PERIOD, deleted.notified()).await.ok();
+    }
+}
+
+async fn reconcile(job: Arc<SatJob>, context: Arc<Context>) -> Result<Action, kube::Error> {
+    if job.metadata.deletion_timestamp.is_some() {
+        return Ok(Action::await_change());
+    }
+    let api = Api::<SatJob>::namespaced(context.client.clone(), &job.namespace().unwrap_or_default());
+    let old = job.status.clone().unwrap_or_default();
+    if !status::is_settled(&job) {
+        let observation = observe(&job, &old, &context).await?;
+        let now = writer::now();
+        let new = status::decide(&job, observation, now, covey_link::random_secret);
+        let crowding = (context.hub.running_jobs() / PROGRESS_WRITES_PER_SECOND) as i64;
+        if status::is_worth_writing(&old, &new, PROGRESS_SECONDS.max(crowding)) {
+            let updated = SatJob { status: Some(new.clone()), ..(*job).clone() };
+            if context.writer.write_status(&api, &updated).await? && old.reason != new.reason {
+                context.writer.announce(&updated, status::explain(&new), status::is_failed(&new)).await;
+            }
+        }
+        return Ok(Action::requeue(PERIOD));
+    }
+    let Some(expiry) = status::expiry(&job) else { return Ok(Action::await_change()) };
+    if let Ok(left) = Duration::try_from(expiry.duration_since(Timestamp::now())) {
+        // A wait this short survives a change of the clock.
+        return Ok(Action::requeue(left.min(PERIOD * 600)));
+    }
+    let preconditions = Some(Preconditions { uid: job.uid(), resource_version: job.resource_version() });
+    match api.delete(&job.name_any(), &DeleteParams { preconditions, ..DeleteParams::default() }).await {
+        Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => {
+            Ok(Action::await_change())
+        }
+        deleted => deleted.map(|_| Action::await_change()),
+    }
+}
+
+/// Moves the job one step on, and says how it then stands.
+async fn observe(job: &SatJob, status: &SatJobStatus, context: &Context) -> Result<Observation, kube::Error> {
+    if job.spec.peer_group != "default" {
+        let message = format!(
+            "There is no peer group {:?}. The group \"default\" holds every peer.",
+            job.spec.peer_group
+        );
+        return Ok(Observation::Held(Finding::new(JobReason::PeerGroupNotFound, message)));
+    }
+    let (id, namespace) = (job_id(job), job.namespace().unwrap_or_default());
+    let pinned: Option<Digest> = status.formula_digest.as_ref().and_then(|digest| digest.parse().ok());
+    // The digest is pinned in the status before any work starts, so that the work is always on one formula.
+    let Some(input) = pinned.filter(|digest| context.hub.has_blob(&namespace, *digest)) else {
+        return context.stager.stage(job, pinned).await;
+    };
+    let spec = JobSpec {
+        namespace,
+        application: context.application.name.into(),
+        params: (context.application.params)(&job.spec).into(),
+        input,
+        created: job.creation_timestamp().map_or(0, |time| time.0.as_second()),
+        ran_before: Duration::from_secs(status.running_seconds.unsigned_abs()),
+    };
+    let policy = Policy {
+        priority: job.spec.priority,
+        max_peers: job.spec.max_peers.map(|peers| peers as usize),
+        suspended: job.spec.suspend,
+        deadline: job.spec.active_deadline_seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs())),
+    };
+    context.hub.submit(&id, spec, policy);
+    Ok(context.hub.job(&id).map_or(Observation::Staged(input), |report| {
+        let statistics = (context.application.statistics)(&report.progress);
+        Observation::Submitted(report, statistics)
+    }))
+}

@@ -1,0 +1,217 @@
+//! Working out a `SatJob`'s status. Nothing here reads a clock or the network.
+
+use covey_api::{JobPhase, JobReason, SatJob, SatJobStatus, SatResult, Statistics};
+use covey_core::Digest;
+use covey_hub::{Ending, JobReport, Phase, Wait};
+use k8s_openapi::{
+    apimachinery::pkg::apis::meta::v1::Time,
+    jiff::{SignedDuration, Timestamp},
+};
+
+use crate::writer::Explanation;
+
+const PREPARING: &str = "The formula is being read.";
+const SUSPENDED: &str = "The job is stopped while spec.suspend is true.";
+
+#[derive(Clone, Debug)]
+pub(super) struct Finding {
+    reason: JobReason,
+    message: String,
+}
+
+impl Finding {
+    pub fn new(reason: JobReason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Observation {
+    /// The job cannot start now.
+    Held(Finding),
+    /// The job can never start.
+    Doomed(Finding),
+    /// The formula has just reached the blob store.
+    Staged(Digest),
+    Submitted(JobReport, Statistics),
+}
+
+pub(super) fn is_failed(status: &SatJobStatus) -> bool {
+    status.phase == JobPhase::Failed
+}
+
+/// Whether the job is over, and its status answers its current spec.
+pub(super) fn is_settled(job: &SatJob) -> bool {
+    job.status.as_ref().is_some_and(|status| match status.reason {
+        JobReason::DeadlineExceeded => {
+            status.conditions.iter().all(|c| c.observed_generation == job.metadata.generation)
+        }
+        _ => status.completion_time.is_some(),
+    })
+}
+
+/// When a finished job is to be deleted.
+pub(super) fn expiry(job: &SatJob) -> Option<Timestamp> {
+    let finished = job.status.as_ref()?.completion_time.as_ref()?;
+    finished.0.checked_add(SignedDuration::from_secs(job.spec.ttl_seconds_after_finished?)).ok()
+}
+
+pub(super) fn explain(status: &SatJobStatus) -> Explanation<'_> {
+    Explanation { reason: format!("{:?}", status.reason), message: &status.message }
+}
+
+/// A change of progress alone waits until the last write is `seconds` old.
+pub(super) fn is_worth_writing(old: &SatJobStatus, new: &SatJobStatus, seconds: i64) -> bool {
+    let mut same = new.clone();
+    same.update_time = old.update_time.clone();
+    let changed = same != *old;
+    (same.progress, same.running_seconds, same.statistics) =
+        (old.progress.clone(), old.running_seconds, old.statistics);
+    let second = |status: &SatJobStatus| status.update_time.as_ref().map_or(0, |time| time.0.as_second());
+    same != *old || (changed && (second(new) - second(old)).abs() >= seconds)
+}
+
+pub(super) fn decide(
+    job: &SatJob,
+    observation: Observation,
+    now: Timestamp,
+    new_key: fn() -> String,
+) -> SatJobStatus {
+    let mut status = job.status.clone().unwrap_or_default();
+    (status.result, status.peers, status.update_time) = (None, 0, Some(Time(now)));
+    let mut closed = 0.0;
+    let (phase, finding) = match observation {
+        Observation::Held(_) if job.spec.suspend => {
+            (JobPhase::Suspended, Finding::new(JobReason::Suspended, SUSPENDED))
+        }
+        Observation::Held(finding) => (JobPhase::Pending, finding),
+        Observation::Doomed(finding) => (JobPhase::Failed, finding),
+        Observation::Staged(digest) => {
+            status.formula_digest = Some(digest.to_string());
+            (JobPhase::Pending, Finding::new(JobReason::Preparing, PREPARING))
+        }
+        Observation::Submitted(report, statistics) => {
+            let progress = &report.progress;
+            (status.peers, status.running_seconds) =
+                (progress.peers as i32, progress.running.as_secs() as i64);
+            (status.statistics, closed) = (statistics, progress.closed);
+            if let Phase::Finished(Ending::Succeeded { verdict, .. }) = &report.phase {
+                status.result = Some(if verdict == "SAT" { SatResult::Sat } else { SatResult::Unsat });
+                status.result_key.get_or_insert_with(new_key);
+            }
+            describe(report)
+        }
+    };
+    (status.phase, status.reason, status.message) = (phase, finding.reason, finding.message);
+    // Rounded down, so that only a job that is over shows 100%.
+    let tenths = (closed * 1000.0).floor().min(999.0);
+    status.progress =
+        if phase == JobPhase::Succeeded { "100%".into() } else { format!("{}%", tenths / 10.0) };
+    if matches!(phase, JobPhase::Running | JobPhase::Succeeded) {
+        status.start_time.get_or_insert(Time(now));
+    }
+    let over = matches!(phase, JobPhase::Succeeded | JobPhase::Failed);
+    status.completion_time = over.then(|| status.completion_time.clone().unwrap_or(Time(now)));
+    if phase == JobPhase::Failed {
+        status.result = Some(SatResult::Unknown);
+    }
+
+    let kinds =
+        [("Suspended", JobPhase::Suspended), ("Complete", JobPhase::Succeeded), ("Failed", JobPhase::Failed)];
+    let holding = kinds.into_iter().filter(|(_, when)| *when == phase).map(|(kind, _)| (kind, true));
+    let conditions = [("Scheduled", phase == JobPhase::Running)].into_iter().chain(holding);
+    let why = explain(&status);
+    status.conditions = conditions
+        .map(|(kind, holds)| why.condition(kind, holds, job.metadata.generation, &status.conditions, now))
+        .collect();
+    status
+}
+
+fn describe(report: JobReport) -> (JobPhase, Finding) {
+    use JobPhase::{Failed, Pending, Running, Succeeded, Suspended};
+    let (phase, reason, message) = match &report.phase {
+        Phase::Preparing => (Pending, JobReason::Preparing, PREPARING),
+        Phase::Waiting(Wait::NoPeers) => (
+            Pending,
+            JobReason::NoPeers,
+            "No peers are connected. Add one with `covey token create` and `covey join`.",
+        ),
+        Phase::Waiting(Wait::Cordoned) => {
+            (Pending, JobReason::PeersCordoned, "Every connected peer is cordoned.")
+        }
+        Phase::Waiting(Wait::Busy) => {
+            (Pending, JobReason::PeersBusy, "Other jobs have every thread of the peers.")
+        }
+        Phase::Running => (Running, JobReason::Solving, "Peers are solving the formula."),
+        Phase::Suspended => (Suspended, JobReason::Suspended, SUSPENDED),
+        Phase::Overdue => (
+            Failed,
+            JobReason::DeadlineExceeded,
+            "The job used up spec.activeDeadlineSeconds. Raise it to go on.",
+        ),
+        Phase::Finished(Ending::Succeeded { .. }) => {
+            (Succeeded, JobReason::Solved, "The formula is decided. `covey results` prints the answer.")
+        }
+        Phase::Finished(Ending::BadInput(why)) => (Failed, JobReason::BadFormula, why.as_str()),
+        Phase::Finished(Ending::Broken(why)) => (Failed, JobReason::WorkerFailed, why.as_str()),
+    };
+    let trouble = report.trouble.map(|trouble| format!(" Last trouble: {trouble}")).unwrap_or_default();
+    (phase, Finding::new(reason, format!("{message}{trouble}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use covey_api::{Formula, SatJobSpec};
+    use covey_hub::Progress;
+
+    use super::*;
+
+    /// Applies the hub's report at the given second, and says whether that would be written.
+    fn step(job: &mut SatJob, phase: Phase, closed: f64, second: i64) -> bool {
+        let report = JobReport { phase, progress: Progress { closed, ..Progress::default() }, trouble: None };
+        let new = decide(
+            job,
+            Observation::Submitted(report, Statistics::default()),
+            Timestamp::from_second(second).unwrap(),
+            || "key".into(),
+        );
+        let written = is_worth_writing(&job.status.clone().unwrap_or_default(), &new, 2);
+        if written {
+            job.status = Some(new);
+        }
+        written
+    }
+
+    fn job() -> SatJob {
+        let mut job = SatJob::new("demo", SatJobSpec::new(Formula::default()));
+        job.metadata.generation = Some(1);
+        job
+    }
+
+    #[test]
+    fn a_change_of_phase_is_written_at_once_and_progress_at_a_pace() {
+        let job = &mut job();
+        assert!(step(job, Phase::Running, 0.0, 100));
+        assert!(!step(job, Phase::Running, 0.0, 200));
+        assert!(step(job, Phase::Running, 0.5, 201));
+        assert!(!step(job, Phase::Running, 0.99999, 202));
+        assert!(step(job, Phase::Suspended, 0.99999, 202));
+        assert_eq!(job.status.as_ref().unwrap().progress, "99.9%");
+    }
+
+    #[test]
+    fn a_job_past_its_deadline_is_failed_until_its_spec_changes() {
+        let job = &mut job();
+        job.spec.ttl_seconds_after_finished = Some(5);
+        step(job, Phase::Overdue, 0.0, 100);
+        assert_eq!(job.status.as_ref().unwrap().result, Some(SatResult::Unknown));
+        assert!(is_settled(job));
+        assert_eq!(expiry(job), Timestamp::from_second(105).ok());
+
+        job.metadata.generation = Some(2);
+        assert!(!is_settled(job));
+        step(job, Phase::Running, 0.0, 101);
+        let status = job.status.as_ref().unwrap();
+        assert_eq!((status.result, expiry(job), status.conditions.len()), (None, None, 1));
+    }
+}

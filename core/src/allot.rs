@@ -1,0 +1,170 @@
+//! Sharing the peers' threads among jobs.
+//!
+//! Namespaces get equal shares. Within one, higher priority takes all that it can use, and equal
+//! priorities share evenly, the older job first. Jobs keep the threads that they have where possible,
+//! since a worker that moves loses what it has learnt.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use crate::PeerKey;
+
+/// A job's threads on each peer. Each thread is a lane, numbered from 0 across the whole job, by
+/// which an application can give every thread its own role.
+pub type Lanes = BTreeMap<PeerKey, Vec<u32>>;
+
+/// A job that wants threads.
+#[derive(Debug)]
+pub struct Claim<'a> {
+    pub namespace: &'a str,
+    pub priority: i32,
+    pub max_peers: usize,
+    /// Peers that cannot run this job.
+    pub barred: &'a BTreeSet<PeerKey>,
+    pub current: &'a Lanes,
+}
+
+/// Returns the new lanes of each claim. Claims are given oldest first.
+pub fn allot(threads: &BTreeMap<PeerKey, usize>, claims: &[Claim]) -> Vec<Lanes> {
+    let mut free = threads.clone();
+    let mut shares: Vec<_> =
+        claims.iter().zip(quotas(threads, claims)).map(|(claim, quota)| Share::new(claim, quota)).collect();
+    for share in &mut shares {
+        // The lowest lanes stay, because applications put their most useful roles there.
+        let mut held: Vec<_> = share.claim.current.iter().collect();
+        held.sort_by_key(|(_, lanes)| lanes.first());
+        for (peer, lanes) in held {
+            share.take(&mut free, *peer, lanes.len());
+        }
+    }
+    shares.iter_mut().for_each(|share| share.fill(&mut free));
+    // Caps on peers can leave a quota unused, and no thread should idle for that.
+    for share in &mut shares {
+        share.quota = usize::MAX;
+        share.fill(&mut free);
+    }
+    shares.iter().map(Share::lanes).collect()
+}
+
+fn quotas(threads: &BTreeMap<PeerKey, usize>, claims: &[Claim]) -> Vec<usize> {
+    let most_usable = |claim: &Claim| {
+        let mut sizes: Vec<_> = threads.iter().filter(|(peer, _)| !claim.barred.contains(peer)).collect();
+        sizes.sort_by_key(|(_, size)| Reverse(**size));
+        sizes.iter().take(claim.max_peers).map(|(_, size)| **size).sum::<usize>()
+    };
+    let caps: Vec<_> = claims.iter().map(most_usable).collect();
+    let mut quotas = vec![0; claims.len()];
+    // A namespace is known by its oldest job, which also breaks ties between namespaces.
+    let mut oldest = BTreeMap::new();
+    let namespaces: Vec<usize> =
+        claims.iter().enumerate().map(|(job, claim)| *oldest.entry(claim.namespace).or_insert(job)).collect();
+    let mut by_namespace = vec![0; claims.len()];
+    for _ in 0..threads.values().sum() {
+        let Some(next) = (0..claims.len()).filter(|&job| quotas[job] < caps[job]).min_by_key(|&job| {
+            (by_namespace[namespaces[job]], namespaces[job], Reverse(claims[job].priority), quotas[job])
+        }) else {
+            break;
+        };
+        quotas[next] += 1;
+        by_namespace[namespaces[next]] += 1;
+    }
+    quotas
+}
+
+struct Share<'a> {
+    claim: &'a Claim<'a>,
+    /// How many more threads the job is due.
+    quota: usize,
+    threads: BTreeMap<PeerKey, usize>,
+}
+
+impl<'a> Share<'a> {
+    fn new(claim: &'a Claim, quota: usize) -> Self {
+        Self { claim, quota, threads: BTreeMap::new() }
+    }
+
+    fn take(&mut self, free: &mut BTreeMap<PeerKey, usize>, peer: PeerKey, most: usize) {
+        let Some(free) = free.get_mut(&peer) else { return };
+        let count = most.min(*free).min(self.quota);
+        let may_join = self.threads.len() < self.claim.max_peers && !self.claim.barred.contains(&peer);
+        if count > 0 && (may_join || self.threads.contains_key(&peer)) {
+            *self.threads.entry(peer).or_default() += count;
+            *free -= count;
+            self.quota -= count;
+        }
+    }
+
+    /// Prefers the job's own peers and then the emptiest, since each peer holds the input once.
+    fn fill(&mut self, free: &mut BTreeMap<PeerKey, usize>) {
+        let mut peers: Vec<_> = free.iter().filter(|(_, free)| **free > 0).map(|(peer, _)| *peer).collect();
+        peers.sort_by_key(|peer| (!self.threads.contains_key(peer), Reverse(free[peer])));
+        peers.into_iter().for_each(|peer| self.take(free, peer, usize::MAX));
+    }
+
+    fn lanes(&self) -> Lanes {
+        let kept = |(peer, count): (&PeerKey, &usize)| {
+            (*peer, self.claim.current.get(peer).into_iter().flatten().copied().take(*count).collect())
+        };
+        let mut lanes: Lanes = self.threads.iter().map(kept).collect();
+        let used: BTreeSet<_> = lanes.values().flatten().copied().collect();
+        let mut unused = (0..).filter(|lane| !used.contains(lane));
+        for (lanes, count) in lanes.values_mut().zip(self.threads.values()) {
+            lanes.extend(unused.by_ref().take(count - lanes.len()));
+            lanes.sort_unstable();
+        }
+        lanes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::peer;
+
+    static NOBODY: BTreeSet<PeerKey> = BTreeSet::new();
+    static NOTHING: Lanes = Lanes::new();
+
+    fn claim(namespace: &str, priority: i32) -> Claim<'_> {
+        Claim { namespace, priority, max_peers: usize::MAX, barred: &NOBODY, current: &NOTHING }
+    }
+
+    fn peers(sizes: &[usize]) -> BTreeMap<PeerKey, usize> {
+        (0..).map(peer).zip(sizes.iter().copied()).collect()
+    }
+
+    fn totals(sizes: &[usize], claims: &[Claim]) -> Vec<usize> {
+        allot(&peers(sizes), claims).iter().map(|lanes| lanes.values().flatten().count()).collect()
+    }
+
+    #[test]
+    fn priority_orders_jobs_within_their_namespace_only() {
+        assert_eq!(totals(&[4, 4], &[claim("a", 0), claim("b", 9), claim("b", 0)]), [4, 4, 0]);
+        assert_eq!(totals(&[1], &[claim("a", 0), claim("b", 9)]), [1, 0]);
+    }
+
+    #[test]
+    fn equals_share_evenly_and_the_youngest_waits() {
+        assert_eq!(totals(&[2, 1], &[claim("a", 0), claim("a", 0)]), [2, 1]);
+        assert_eq!(totals(&[2], &[claim("a", 0), claim("a", 0), claim("a", 0)]), [1, 1, 0]);
+    }
+
+    #[test]
+    fn what_a_capped_or_barred_job_cannot_use_goes_to_the_next() {
+        assert_eq!(totals(&[2, 4, 2], &[Claim { max_peers: 1, ..claim("a", 1) }, claim("a", 0)]), [4, 4]);
+        let barred = [peer(1)].into();
+        assert_eq!(totals(&[2, 4], &[Claim { barred: &barred, ..claim("a", 1) }, claim("a", 0)]), [2, 4]);
+    }
+
+    #[test]
+    fn a_job_that_shrinks_or_grows_keeps_its_lowest_lanes_in_place() {
+        let before: Lanes = [(peer(0), vec![2, 3]), (peer(1), vec![0, 1])].into();
+        let running = || Claim { current: &before, ..claim("a", 0) };
+        let shrunk = allot(&peers(&[2, 2]), &[running(), claim("a", 0)]);
+        assert_eq!(shrunk, [[(peer(1), vec![0, 1])].into(), [(peer(0), vec![0, 1])].into()]);
+        let mut grown = before.clone();
+        grown.insert(peer(2), vec![4]);
+        assert_eq!(allot(&peers(&[2, 2, 1]), &[running()]), [grown]);
+    }
+}

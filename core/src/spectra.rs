@@ -1,0 +1,146 @@
+//! Spectra termination detection: a job is over when the credited intervals cover `[0, 1)`.
+//!
+//! Two copies of a task may split differently, so half of one and half of the other prove nothing.
+//! A restored task therefore starts a spectrum of its own, credited to its parent only when whole.
+
+use std::collections::BTreeMap;
+
+use crate::{Interval, SpectrumId, TaskId, interval::Cover};
+
+#[derive(Debug, Default)]
+struct Spectrum {
+    /// The task that this spectrum stands in for. The root has none.
+    parent: Option<TaskId>,
+    cover: Cover,
+    children: BTreeMap<Interval, SpectrumId>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Spectra {
+    root: SpectrumId,
+    newest: SpectrumId,
+    spectra: BTreeMap<SpectrumId, Spectrum>,
+}
+
+impl Spectra {
+    pub fn new(epoch: u64) -> Self {
+        let root = SpectrumId { epoch, serial: 0 };
+        Self { root, newest: root, spectra: [(root, Spectrum::default())].into() }
+    }
+
+    pub fn root(&self) -> TaskId {
+        TaskId::whole(self.root)
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.spectra[&self.root].cover.covers(&Interval::WHOLE)
+    }
+
+    /// Whether the task is still wanted: known, not done, and not replaced by a restored copy.
+    pub fn is_open(&self, task: &TaskId) -> bool {
+        self.spectra.get(&task.spectrum).is_some_and(|spectrum| {
+            let nearest = spectrum.children.range(..=&task.interval).next_back();
+            !spectrum.cover.covers(&task.interval)
+                && !nearest.is_some_and(|(replaced, _)| replaced.contains(&task.interval))
+        })
+    }
+
+    /// Credits a finished task. Credit for an unknown spectrum is never applied.
+    pub fn credit(&mut self, mut task: TaskId) {
+        while let Some(spectrum) = self.spectra.get_mut(&task.spectrum) {
+            task.interval = spectrum.cover.insert(task.interval);
+            match &spectrum.parent {
+                Some(parent) if task.interval == Interval::WHOLE => task = parent.clone(),
+                _ => return self.forget_children_inside(&task),
+            }
+        }
+    }
+
+    /// Opens a spectrum that stands in for `task`, and returns its whole. `None` unless `task` is open.
+    pub fn replace(&mut self, task: &TaskId) -> Option<TaskId> {
+        if !self.is_open(task) {
+            return None;
+        }
+        // A stand-in that is lost whole is replaced in its turn, so repeated losses build no chain.
+        let parent = match &self.spectra[&task.spectrum].parent {
+            Some(parent) if task.interval == Interval::WHOLE => parent.clone(),
+            _ => task.clone(),
+        };
+        self.forget_children_inside(&parent);
+        self.newest.serial += 1;
+        self.spectra.get_mut(&parent.spectrum)?.children.insert(parent.interval.clone(), self.newest);
+        self.spectra.insert(self.newest, Spectrum { parent: Some(parent), ..Spectrum::default() });
+        Some(TaskId::whole(self.newest))
+    }
+
+    /// The share of the job that is done, for display.
+    pub fn closed_share(&self) -> f64 {
+        let mut shares = BTreeMap::new();
+        // Children have higher ids than their parents, so they are summed first.
+        for (id, spectrum) in self.spectra.iter().rev() {
+            let mut share = spectrum.cover.width_inside(&Interval::WHOLE);
+            for (interval, child) in &spectrum.children {
+                let through_child: f64 = interval.width() * shares[child];
+                share += (through_child - spectrum.cover.width_inside(interval)).max(0.0);
+            }
+            shares.insert(*id, share);
+        }
+        shares[&self.root]
+    }
+
+    fn forget_children_inside(&mut self, task: &TaskId) {
+        let Some(spectrum) = self.spectra.get_mut(&task.spectrum) else { return };
+        let inside = spectrum.children.extract_if(&task.interval.., |child, _| task.interval.contains(child));
+        let mut doomed: Vec<_> = inside.map(|(_, id)| id).collect();
+        while let Some(id) = doomed.pop() {
+            doomed.extend(self.spectra.remove(&id).into_iter().flat_map(|gone| gone.children.into_values()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn halves_of_two_copies_prove_nothing() {
+        let mut spectra = Spectra::new(1);
+        let original = spectra.root();
+        let copy = spectra.replace(&original).unwrap();
+        spectra.credit(original.half(false));
+        spectra.credit(copy.half(true));
+        assert!(!spectra.is_whole());
+        assert_eq!(spectra.closed_share(), 0.5);
+        spectra.credit(copy.half(false));
+        assert!(spectra.is_whole());
+    }
+
+    #[test]
+    fn credit_for_another_leaders_spectrum_is_never_applied() {
+        let mut spectra = Spectra::new(2);
+        spectra.credit(Spectra::new(1).root());
+        assert!(!spectra.is_whole());
+    }
+
+    #[test]
+    fn an_original_that_finishes_retires_its_copy() {
+        let mut spectra = Spectra::new(1);
+        let original = spectra.root().half(true);
+        let copy = spectra.replace(&original).unwrap();
+        spectra.credit(original);
+        assert!(!spectra.is_open(&copy));
+        assert_eq!((spectra.spectra.len(), spectra.closed_share()), (1, 0.5));
+    }
+
+    #[test]
+    fn repeated_losses_build_no_chain() {
+        let mut spectra = Spectra::new(1);
+        let mut task = spectra.root();
+        for _ in 0..100 {
+            task = spectra.replace(&task).unwrap();
+        }
+        assert_eq!(spectra.spectra.len(), 2);
+        spectra.credit(task);
+        assert!(spectra.is_whole());
+    }
+}

@@ -1,0 +1,328 @@
+# Generated from api/ by `make crds`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: satjobs.covey.grid
+spec:
+  group: covey.grid
+  names:
+    categories:
+    - covey
+    kind: SatJob
+    plural: satjobs
+    singular: satjob
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.result
+      name: Result
+      type: string
+    - jsonPath: .status.peers
+      name: Peers
+      type: integer
+    - jsonPath: .status.progress
+      name: Progress
+      type: string
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A propositional formula for the grid to decide.
+        properties:
+          spec:
+            description: What to decide, and how.
+            properties:
+              activeDeadlineSeconds:
+                description: |-
+                  A limit on running time. Waiting and suspension do not count. Past it the job is Failed, with
+                  the result UNKNOWN, and it goes on if the limit is raised. Unset: none.
+                format: int64
+                maximum: 2147483647.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+              formula:
+                description: The formula, in DIMACS CNF, plain or compressed. It cannot be changed.
+                properties:
+                  blob:
+                    description: The digest of a file that `covey solve --grid` uploaded to this namespace.
+                    nullable: true
+                    pattern: ^blake3:[0-9a-f]{64}$
+                    type: string
+                  configMap:
+                    description: An entry of a ConfigMap in the job's namespace, from its data or its binaryData. It is read once.
+                    nullable: true
+                    properties:
+                      key:
+                        description: The entry's key.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      name:
+                        description: The ConfigMap's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - key
+                    - name
+                    type: object
+                  inline:
+                    description: The formula's text.
+                    nullable: true
+                    type: string
+                  sha256:
+                    description: The SHA-256 of the file at url, as sha256sum prints it.
+                    nullable: true
+                    pattern: ^[0-9a-fA-F]{64}$
+                    type: string
+                  url:
+                    description: An http or https address on a host that the operator allows. Needs sha256.
+                    maxLength: 8192
+                    nullable: true
+                    pattern: ^https?://
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: 'the formula cannot be changed: create another job'
+                  rule: self == oldSelf
+                - message: set exactly one of inline, configMap, url and blob
+                  rule: '[has(self.inline), has(self.configMap), has(self.url), has(self.blob)].exists_one(x, x)'
+                - message: url and sha256 go together
+                  rule: has(self.url) == has(self.sha256)
+              maxPeers:
+                description: 'The most peers that work on the job at once. Unset: no cap.'
+                format: int32
+                maximum: 1000000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+              peerGroup:
+                default: default
+                description: The group whose peers run the job. "default" holds every peer. It cannot be changed.
+                maxLength: 253
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: peerGroup cannot be changed
+                  rule: self == oldSelf
+              priority:
+                default: 0
+                description: A job takes threads before those of lower priority in the same namespace.
+                format: int32
+                maximum: 1000000000.0
+                minimum: -1000000000.0
+                type: integer
+              relaxed:
+                default: false
+                description: Accepts a missing or wrong header, and a last clause without its 0. It cannot be changed.
+                type: boolean
+                x-kubernetes-validations:
+                - message: relaxed cannot be changed
+                  rule: self == oldSelf
+              seed:
+                default: 0
+                description: Varies the solvers' random choices. It cannot be changed.
+                format: int32
+                maximum: 2147483647.0
+                minimum: 0.0
+                type: integer
+                x-kubernetes-validations:
+                - message: seed cannot be changed
+                  rule: self == oldSelf
+              strategy:
+                default: Auto
+                description: |-
+                  Portfolio sets every thread on the whole formula. Split sets every thread on cubes, which idle
+                  peers steal. Auto mixes the two. It cannot be changed.
+                enum:
+                - Auto
+                - Portfolio
+                - Split
+                type: string
+                x-kubernetes-validations:
+                - message: strategy cannot be changed
+                  rule: self == oldSelf
+              suspend:
+                default: false
+                description: Stops the work until it is false again.
+                type: boolean
+              ttlSecondsAfterFinished:
+                description: 'Deletes the job this long after it has succeeded or failed. Unset: it is kept.'
+                format: int64
+                maximum: 2147483647.0
+                minimum: 0.0
+                nullable: true
+                type: integer
+            required:
+            - formula
+            type: object
+          status:
+            description: How the job stands. The control plane writes it.
+            nullable: true
+            properties:
+              completionTime:
+                description: When the job succeeded or failed.
+                format: date-time
+                nullable: true
+                type: string
+              conditions:
+                default: []
+                description: Scheduled says whether peers work on the job. Suspended, Complete and Failed appear when true.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              formulaDigest:
+                description: The digest of the formula as it was read.
+                nullable: true
+                type: string
+              message:
+                default: ''
+                description: Why the job is in its phase, and what to do about it.
+                type: string
+              peers:
+                default: 0
+                description: The peers that work on the job, or that did when it ended.
+                format: int32
+                type: integer
+              phase:
+                default: Pending
+                description: Pending, Running, Suspended, Succeeded or Failed.
+                enum:
+                - Pending
+                - Running
+                - Suspended
+                - Succeeded
+                - Failed
+                type: string
+              progress:
+                default: ''
+                description: The share of the search space that refuted cubes have closed. A job can end at any share.
+                type: string
+              reason:
+                default: Preparing
+                description: Why the job is in its phase, in a word.
+                enum:
+                - Preparing
+                - Downloading
+                - WaitingForUpload
+                - WaitingForConfigMap
+                - PeerGroupNotFound
+                - NoPeers
+                - PeersCordoned
+                - PeersBusy
+                - Solving
+                - Suspended
+                - Solved
+                - DeadlineExceeded
+                - BadFormula
+                - HostNotAllowed
+                - DownloadFailed
+                - WorkerFailed
+                type: string
+              result:
+                description: SAT or UNSAT once the job has succeeded, and UNKNOWN if it failed.
+                enum:
+                - SAT
+                - UNSAT
+                - UNKNOWN
+                - null
+                nullable: true
+                type: string
+              resultKey:
+                description: Lets whoever can read this job fetch its model from the hub, as `covey results` does.
+                nullable: true
+                type: string
+              runningSeconds:
+                default: 0
+                description: The time that counts towards activeDeadlineSeconds.
+                format: int64
+                type: integer
+              startTime:
+                description: When the job first ran.
+                format: date-time
+                nullable: true
+                type: string
+              statistics:
+                default:
+                  conflicts: 0
+                  lemmasReceived: 0
+                  lemmasShared: 0
+                  steals: 0
+                description: Totals over all peers.
+                properties:
+                  conflicts:
+                    default: 0
+                    description: The conflicts of all solver threads.
+                    format: int64
+                    type: integer
+                  lemmasReceived:
+                    default: 0
+                    description: Lemmas that peers received straight from other peers, duplicates left out.
+                    format: int64
+                    type: integer
+                  lemmasShared:
+                    default: 0
+                    description: Lemmas that solver threads passed on, to other threads or other peers.
+                    format: int64
+                    type: integer
+                  steals:
+                    default: 0
+                    description: Cubes that peers stole straight from other peers.
+                    format: int64
+                    type: integer
+                type: object
+              updateTime:
+                description: When this status was written.
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: SatJob
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

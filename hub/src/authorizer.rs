@@ -1,0 +1,42 @@
+//! Who may join, upload and read. The hub asks, and decides none of it.
+
+use async_trait::async_trait;
+use covey_core::{Digest, JobId, PeerKey};
+pub use covey_proto::v1::{EnrolRequest as Enrolment, Resource as JobName};
+use tonic::Status;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Denied {
+    /// The caller sees the text.
+    #[error("{0}")]
+    Refused(String),
+    /// The authority could not be asked, so trying again may help.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl From<Denied> for Status {
+    fn from(denied: Denied) -> Self {
+        match denied {
+            Denied::Refused(why) => Self::permission_denied(why),
+            Denied::Unavailable(why) => Self::unavailable(why),
+        }
+    }
+}
+
+#[async_trait]
+pub trait Authorizer: Send + Sync {
+    /// Enrols `key` if the token is good, and returns the peer's name. The key must then appear in
+    /// the hub's roster.
+    async fn enrol(&self, key: PeerKey, request: &Enrolment) -> Result<String, Denied>;
+
+    /// Returns the digest of the blob that `caller` may upload for the job.
+    async fn allow_upload(&self, _caller: PeerKey, _job: &JobName) -> Result<Digest, Denied> {
+        Err(Denied::Refused("this hub takes no uploads".into()))
+    }
+
+    /// Returns the job whose result the key opens.
+    async fn allow_download(&self, _job: &JobName, _result_key: &str) -> Result<JobId, Denied> {
+        Err(Denied::Refused("this hub serves no downloads".into()))
+    }
+}

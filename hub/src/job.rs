@@ -1,0 +1,89 @@
+//! What the hub is told about a job, and what it tells.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use bytes::Bytes;
+use covey_core::Digest;
+use serde::{Deserialize, Serialize};
+
+/// The part of a job that never changes.
+#[derive(Clone, Debug)]
+pub struct JobSpec {
+    pub namespace: String,
+    pub application: String,
+    pub params: Bytes,
+    /// The blob as it was submitted.
+    pub input: Digest,
+    /// Orders jobs by age. Lower is older.
+    pub created: i64,
+    /// The running time that the job had under earlier hubs.
+    pub ran_before: Duration,
+}
+
+/// The part of a job that may change while it runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Policy {
+    pub priority: i32,
+    pub max_peers: Option<usize>,
+    pub suspended: bool,
+    /// A limit on running time. Waiting does not count.
+    pub deadline: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobReport {
+    pub phase: Phase,
+    pub progress: Progress,
+    /// The last thing that went wrong and is being retried.
+    pub trouble: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Preparing,
+    Waiting(Wait),
+    Running,
+    Suspended,
+    /// Past its deadline. It goes on if the deadline is raised.
+    Overdue,
+    /// Reported only once it is durable.
+    Finished(Ending),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    NoPeers,
+    /// Every connected peer is cordoned.
+    Cordoned,
+    /// Other jobs have every thread.
+    Busy,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Ending {
+    Succeeded {
+        verdict: String,
+        result: Digest,
+    },
+    /// The application refused the input, in these words.
+    BadInput(String),
+    /// The job's workers kept failing, the last one for this reason.
+    Broken(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub peers: usize,
+    /// The share of the job's tasks that is done, from 0 to 1.
+    pub closed: f64,
+    pub running: Duration,
+    pub counters: BTreeMap<String, u64>,
+}
+
+/// What the ledger keeps of a finished job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub ending: Ending,
+    pub progress: Progress,
+}

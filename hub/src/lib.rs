@@ -1,0 +1,183 @@
+//! The hub: the superpeer that every nodelet dials, and the coordinator of every job.
+//!
+//! It knows nothing of SAT or Kubernetes. Applications run in workers, rights come from an
+//! [`Authorizer`], and whoever owns the hub tells it which peers and jobs there are.
+
+mod authorizer;
+mod job;
+mod ledger;
+mod portal;
+mod service;
+mod stages;
+mod state;
+
+use std::{
+    collections::BTreeMap,
+    io,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+pub use authorizer::{Authorizer, Denied, Enrolment, JobName};
+use covey_core::{Digest, JobId, PeerKey};
+use covey_link::Identity;
+use covey_proto::v1::{hub_server::HubServer, portal_server::PortalServer};
+use covey_sdk::host::Launcher;
+use covey_store::{BlobStream, BlobWriter, Blobs};
+pub use job::{Ending, JobReport, JobSpec, Outcome, Phase, Policy, Progress, Wait};
+pub use ledger::{EtcdLedger, EtcdTls, Ledger, LedgerError, NoLedger};
+pub use state::{Admission, Change, PeerReport};
+use tokio::{
+    net::TcpListener,
+    sync::{Semaphore, broadcast},
+    time::{Instant, MissedTickBehavior},
+};
+
+use crate::{ledger::Journal, state::State};
+
+const TICK: Duration = Duration::from_millis(100);
+/// The most that one tick advances the hub's clock. A hub that was itself stalled must not take the
+/// gap for its peers' silence.
+const LONGEST_TICK: Duration = Duration::from_secs(1);
+/// How many inputs are prepared at once, and how many answers checked.
+const WORKERS: usize = 4;
+
+pub struct Config {
+    pub identity: Identity,
+    pub blobs: Blobs,
+    pub ledger: Box<dyn Ledger>,
+    pub authorizer: Box<dyn Authorizer>,
+    pub launcher: Launcher,
+    pub roster: BTreeMap<PeerKey, Admission>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum HubError {
+    #[error(transparent)]
+    Ledger(#[from] LedgerError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// A handle on a hub, which runs for as long as its tokio runtime.
+#[derive(Clone)]
+pub struct Hub(Arc<Inner>);
+
+struct Inner {
+    state: Mutex<State>,
+    blobs: Blobs,
+    journal: Journal,
+    authorizer: Box<dyn Authorizer>,
+    launcher: Launcher,
+    preparers: Semaphore,
+    checkers: Semaphore,
+}
+
+impl Hub {
+    pub async fn start(config: Config, listener: TcpListener) -> Result<Self, HubError> {
+        let Config { identity, blobs, ledger, authorizer, launcher, roster } = config;
+        let state = Mutex::new(State::new(ledger.epoch(), ledger::recall(&*ledger).await?));
+        let (preparers, checkers) = (Semaphore::new(WORKERS), Semaphore::new(WORKERS));
+        let journal = Journal::start(ledger);
+        let hub = Self(Arc::new(Inner { state, blobs, journal, authorizer, launcher, preparers, checkers }));
+        hub.set_roster(roster);
+        let server = covey_link::server()
+            .add_service(HubServer::new(hub.clone()))
+            .add_service(PortalServer::new(hub.clone()));
+        tokio::spawn(server.serve_with_incoming(covey_link::accept(listener, &identity)?));
+        tokio::spawn(hub.clone().keep_time());
+        Ok(hub)
+    }
+
+    /// Returns when another hub has taken over the ledger. This one can then finish nothing.
+    pub async fn deposed(&self) {
+        self.0.journal.deposed().await;
+    }
+
+    /// Tells of changes of phase and of sessions. Progress changes without notice.
+    pub fn changes(&self) -> broadcast::Receiver<Change> {
+        self.state().changes.subscribe()
+    }
+
+    /// Sets which keys are enrolled. Sessions of any others end.
+    pub fn set_roster(&self, roster: BTreeMap<PeerKey, Admission>) {
+        self.state().set_roster(roster);
+    }
+
+    /// `None` unless the peer is connected.
+    pub fn peer(&self, key: PeerKey) -> Option<PeerReport> {
+        self.state().peer(key)
+    }
+
+    pub fn connected_peers(&self) -> usize {
+        self.state().connected_peers()
+    }
+
+    pub fn running_jobs(&self) -> usize {
+        self.state().running_jobs()
+    }
+
+    /// Starts a job, or changes the policy of one that the hub already has.
+    pub fn submit(&self, id: &JobId, spec: JobSpec, policy: Policy) {
+        let admitted = self.state().submit(id, spec, policy);
+        if let Some(case) = admitted {
+            tokio::spawn(stages::see_through(self.clone(), case));
+        }
+    }
+
+    pub fn job(&self, id: &JobId) -> Option<JobReport> {
+        self.state().report(id)
+    }
+
+    /// Every job that the hub has, finished or not.
+    pub fn job_ids(&self) -> Vec<JobId> {
+        self.state().job_ids()
+    }
+
+    /// Stops a job's work, and forgets the job and its outcome.
+    pub fn remove(&self, id: &JobId) {
+        let mut state = self.state();
+        state.remove(id);
+        self.0.journal.forget_outcome(id);
+    }
+
+    pub fn blobs(&self) -> &Blobs {
+        &self.0.blobs
+    }
+
+    /// Stores a blob, and records the namespace's right to use it.
+    pub async fn keep_blob(&self, namespace: &str, writer: BlobWriter) -> Result<Digest, HubError> {
+        let digest = writer.finish().await?;
+        self.0.journal.record_right(namespace, digest).await?;
+        self.state().grant_right(namespace, digest);
+        Ok(digest)
+    }
+
+    /// Knowing a digest gives no right to its blob: the namespace must have supplied the content.
+    pub fn has_blob(&self, namespace: &str, digest: Digest) -> bool {
+        self.state().has_right(namespace, digest) && self.0.blobs.contains(digest)
+    }
+
+    /// The result of a job that succeeded.
+    pub fn read_result(&self, id: &JobId) -> io::Result<BlobStream> {
+        match self.job(id).map(|report| report.phase) {
+            Some(Phase::Finished(Ending::Succeeded { result, .. })) => self.0.blobs.read(result),
+            _ => Err(io::Error::new(io::ErrorKind::NotFound, "the hub has no result for this job")),
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().expect("a panic ends the process")
+    }
+
+    async fn keep_time(self) {
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut last = Instant::now();
+        loop {
+            ticks.tick().await;
+            let before = std::mem::replace(&mut last, Instant::now());
+            self.state().tick((last - before).min(LONGEST_TICK));
+        }
+    }
+}

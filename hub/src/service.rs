@@ -1,0 +1,105 @@
+//! The gRPC service that peers call.
+
+use std::time::Duration;
+
+use covey_core::{JobId, PeerKey};
+use covey_link::caller;
+use covey_proto::{MAX_ANSWER_BYTES, Malformed, v1};
+use covey_store::BlobStream;
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use tokio::{sync::broadcast::error::RecvError, time::timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::Hub;
+
+/// How long the hub waits for a hello, and for a key that was just enrolled to reach the roster.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(crate) type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+pub(crate) fn chunks(blob: BlobStream) -> Response<Replies<v1::Chunk>> {
+    Response::new(blob.map_ok(|data| v1::Chunk { data }).map_err(Status::from).boxed())
+}
+
+#[tonic::async_trait]
+impl v1::hub_server::Hub for Hub {
+    type SessionStream = Replies<v1::ToPeer>;
+    type FetchInputStream = Replies<v1::Chunk>;
+
+    async fn enrol(&self, request: Request<v1::EnrolRequest>) -> Result<Response<v1::Enrolled>, Status> {
+        let (key, mut changes) = (caller(&request)?, self.changes());
+        let name = self.0.authorizer.enrol(key, request.get_ref()).await?;
+        let listed = async {
+            while self.state().require_enrolled(key).is_err()
+                && changes.recv().await != Err(RecvError::Closed)
+            {}
+        };
+        timeout(PATIENCE, listed)
+            .await
+            .map_err(|_| Status::unavailable("the hub's list of peers lags; try again"))?;
+        Ok(Response::new(v1::Enrolled { name }))
+    }
+
+    async fn session(
+        &self,
+        request: Request<Streaming<v1::FromPeer>>,
+    ) -> Result<Response<Self::SessionStream>, Status> {
+        let key = caller(&request)?;
+        self.state().require_enrolled(key)?;
+        let mut incoming = request.into_inner();
+        let first = timeout(PATIENCE, incoming.message()).await.map_err(|_| Malformed("hello"))??;
+        let Some(v1::from_peer::Body::Hello(hello)) = first.and_then(|message| message.body) else {
+            return Err(Malformed("hello").into());
+        };
+        let (session, outgoing) = self.state().open_session(key, hello)?;
+        tokio::spawn(self.clone().listen(key, session, incoming));
+        Ok(Response::new(ReceiverStream::new(outgoing).map(Ok).boxed()))
+    }
+
+    async fn fetch_input(
+        &self,
+        request: Request<v1::JobName>,
+    ) -> Result<Response<Self::FetchInputStream>, Status> {
+        let prepared = self.state().input_for(caller(&request)?, &JobId::new(&request.get_ref().job))?;
+        Ok(chunks(self.blobs().read(prepared).map_err(|error| Status::data_loss(error.to_string()))?))
+    }
+
+    async fn submit_answer(
+        &self,
+        request: Request<Streaming<v1::AnswerPart>>,
+    ) -> Result<Response<v1::Empty>, Status> {
+        let peer = caller(&request)?;
+        let mut parts = request.into_inner();
+        let first = parts.message().await?.ok_or(Malformed("answer"))?;
+        let (job, mut answer) = (JobId::new(&first.job), Vec::from(first.data));
+        self.state().input_for(peer, &job)?;
+        while let Some(part) = parts.message().await? {
+            answer.extend_from_slice(&part.data);
+            if answer.len() > MAX_ANSWER_BYTES {
+                return Err(Status::invalid_argument("the answer is too large"));
+            }
+        }
+        // A stream that broke can look like one that ended, and half an answer would bar an honest peer.
+        if answer.len() as u64 != first.length {
+            return Err(Status::aborted("the answer was cut short"));
+        }
+        let rejection = self.state().offer_answer(peer, &job, answer.into());
+        match rejection.await {
+            Ok(reason) => Err(Status::invalid_argument(reason)),
+            Err(_) => Ok(Response::new(v1::Empty {})),
+        }
+    }
+}
+
+impl Hub {
+    async fn listen(self, key: PeerKey, session: u64, mut incoming: Streaming<v1::FromPeer>) {
+        while let Ok(Some(message)) = incoming.message().await {
+            let open = self.state().handle_message(key, session, message);
+            if open.inspect_err(|error| tracing::warn!(peer = ?key.0, %error)) != Ok(true) {
+                break;
+            }
+        }
+        self.state().close_session(key, session);
+    }
+}

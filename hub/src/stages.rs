@@ -1,0 +1,154 @@
+//! A job's stages on the hub: preparing its input, checking its answer, and recording its end.
+//!
+//! The application does the first two in workers with limited memory, so a huge or broken input
+//! cannot take the hub down.
+
+use std::{io, time::Duration};
+
+use bytes::Bytes;
+use covey_core::{Digest, JobId, PeerKey};
+use covey_proto::v1::{self, from_worker::Body, open::Operation};
+use covey_store::BlobWriter;
+use tokio::sync::{Semaphore, mpsc, oneshot};
+
+use crate::{Ending, Hub, JobSpec, state::Case};
+
+/// The most memory that one of the hub's workers may use.
+const WORKER_MEMORY: u64 = 4 << 30;
+const ATTEMPTS: u32 = 3;
+const RETRY: Duration = Duration::from_secs(1);
+
+/// A reason to think that the job is over.
+pub(crate) enum Claim {
+    Answer {
+        peer: PeerKey,
+        answer: Bytes,
+        rejection: oneshot::Sender<String>,
+    },
+    AllClosed,
+    /// No peer can run the job.
+    Hopeless(String),
+}
+
+enum Failure {
+    Refused(String),
+    Crashed(String),
+    Storage(io::Error),
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Storage(error)
+    }
+}
+
+/// Runs until the job's outcome is durable, or the job is removed.
+pub(crate) async fn see_through(hub: Hub, Case { id, spec, claims, removed }: Case) {
+    let stages = Stages { hub: &hub, id: &id, spec: &spec };
+    let Some(ending) = removed.run_until_cancelled(stages.reach_end(claims)).await else { return };
+    // Queued under the lock, so that a removal's delete cannot come before this write.
+    let (outcome, durable) = {
+        let state = hub.state();
+        let Some(outcome) = state.outcome(&id, ending) else { return };
+        let durable = hub.0.journal.record_outcome(&id, &outcome);
+        (outcome, durable)
+    };
+    if durable.await.is_ok() {
+        tracing::info!(job = %id, ending = ?outcome.ending, "job ended");
+        hub.state().finish(&id, outcome);
+    }
+}
+
+struct Stages<'a> {
+    hub: &'a Hub,
+    id: &'a JobId,
+    spec: &'a JobSpec,
+}
+
+impl Stages<'_> {
+    async fn reach_end(&self, mut claims: mpsc::UnboundedReceiver<Claim>) -> Ending {
+        let prepared = match self.persevere(&self.hub.0.preparers, Operation::Prepare(v1::Empty {})).await {
+            Ok((prepared, done)) => {
+                self.hub.state().set_prepared(self.id, prepared, done.root_task);
+                prepared
+            }
+            Err(ending) => return ending,
+        };
+        loop {
+            let (answer, claimant) = match claims.recv().await {
+                Some(Claim::Answer { peer, answer, rejection }) => (Some(answer), Some((peer, rejection))),
+                Some(Claim::AllClosed) => (None, None),
+                Some(Claim::Hopeless(reason)) => return Ending::Broken(reason),
+                None => return Ending::Broken("the job was removed".into()),
+            };
+            let check = Operation::Check(v1::Check { prepared: Bytes::from_owner(prepared.0), answer });
+            match (self.persevere(&self.hub.0.checkers, check).await, claimant) {
+                (Ok((result, done)), _) => return Ending::Succeeded { verdict: done.verdict, result },
+                (Err(Ending::BadInput(why)), Some((peer, rejection))) => {
+                    let reason = format!("a peer's answer failed its check: {why}");
+                    self.hub.state().handle_worker_failure(peer, self.id, &reason, true);
+                    rejection.send(reason).ok();
+                }
+                (Err(ending), _) => return ending,
+            }
+        }
+    }
+
+    /// Tries a crashing worker a few times, and a failing disk for as long as it takes.
+    async fn persevere(&self, room: &Semaphore, operation: Operation) -> Result<(Digest, v1::Done), Ending> {
+        let mut crashes = 0;
+        loop {
+            let permit = room.acquire().await;
+            let trouble = match self.attempt(operation.clone()).await {
+                Ok(output) => return Ok(output),
+                Err(Failure::Refused(why)) => return Err(Ending::BadInput(why)),
+                Err(Failure::Storage(error)) if error.kind() == io::ErrorKind::NotFound => {
+                    return Err(Ending::Broken(format!("the hub lost the input; submit it again: {error}")));
+                }
+                Err(Failure::Storage(error)) => format!("the hub's blob store fails: {error}"),
+                Err(Failure::Crashed(cause)) if crashes + 1 == ATTEMPTS => return Err(Ending::Broken(cause)),
+                Err(Failure::Crashed(cause)) => {
+                    crashes += 1;
+                    cause
+                }
+            };
+            drop(permit);
+            self.hub.state().set_trouble(self.id, &trouble);
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+
+    /// Runs one operation on the submitted input, and stores what it writes.
+    async fn attempt(&self, operation: Operation) -> Result<(Digest, v1::Done), Failure> {
+        let blobs = self.hub.blobs();
+        let (input, mut output) = (blobs.read(self.spec.input)?, blobs.writer()?);
+        let spawned = self.hub.0.launcher.spawn(&self.spec.application);
+        let (mut orders, process) =
+            spawned.map_err(|error| Failure::Crashed(format!("cannot start a worker: {error}")))?;
+        let open = v1::Open {
+            params: self.spec.params.clone(),
+            memory_limit: WORKER_MEMORY,
+            operation: Some(operation),
+        };
+        let done = tokio::select! {
+            Err(error) = orders.open(open, input) => return Err(error.into()),
+            done = collect(process, &mut output) => done?,
+        };
+        Ok((output.finish().await?, done))
+    }
+}
+
+async fn collect(
+    mut process: covey_sdk::host::Process,
+    output: &mut BlobWriter,
+) -> Result<v1::Done, Failure> {
+    loop {
+        match process.next_report().await {
+            Some(Body::Chunk(chunk)) => output.write(&chunk).await?,
+            Some(Body::Done(done)) => return Ok(done),
+            Some(Body::Refused(why)) => return Err(Failure::Refused(why)),
+            Some(_) => {}
+            None => return Err(Failure::Crashed(process.cause_of_death().await)),
+        }
+    }
+}

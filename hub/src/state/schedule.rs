@@ -1,0 +1,112 @@
+//! Giving threads to jobs, and telling peers only what changed.
+
+use bytes::Bytes;
+use covey_core::{
+    JobId, PeerKey,
+    allot::{Claim, Lanes, allot},
+};
+use covey_proto::v1::{self, to_peer::Body};
+
+use super::{Change, State};
+use crate::Wait;
+
+impl State {
+    pub(super) fn reschedule(&mut self) {
+        let usable = self.usable_threads();
+        let mut wanting: Vec<_> = self.jobs.iter().filter(|(_, job)| job.wants_threads()).collect();
+        wanting.sort_by_key(|(_, job)| job.spec.created);
+        let claims = wanting.iter().map(|(_, job)| Claim {
+            namespace: &job.spec.namespace,
+            priority: job.policy.priority,
+            max_peers: job.policy.max_peers.unwrap_or(usize::MAX),
+            barred: &job.barred,
+            current: &job.lanes,
+        });
+        let allotted = allot(&usable, &claims.collect::<Vec<_>>());
+        let idle = self
+            .jobs
+            .iter()
+            .filter(|(_, job)| !job.wants_threads())
+            .map(|(id, _)| (id.clone(), Lanes::new()));
+        for (id, lanes) in
+            idle.chain(wanting.iter().map(|(id, _)| (*id).clone()).zip(allotted)).collect::<Vec<_>>()
+        {
+            self.assign(&id, lanes);
+        }
+
+        let wait = match (self.sessions.is_empty(), usable.is_empty()) {
+            (true, _) => Wait::NoPeers,
+            (false, true) => Wait::Cordoned,
+            (false, false) => Wait::Busy,
+        };
+        for (id, job) in &mut self.jobs {
+            job.give_up_if_barred_from(&usable);
+            let phase = job.current_phase(wait);
+            if std::mem::replace(&mut job.phase, phase) != job.phase {
+                self.changes.send(Change::Job(id.clone())).ok();
+            }
+        }
+        self.send_grants();
+    }
+
+    pub(super) fn assign(&mut self, id: &JobId, lanes: Lanes) {
+        let Some(job) = self.jobs.get_mut(id).filter(|job| job.lanes != lanes) else { return };
+        let Some((prepared, tracker)) = &mut job.work else { return };
+        let before = std::mem::replace(&mut job.lanes, lanes);
+        let members: Vec<_> =
+            job.lanes.keys().filter_map(|key| Some((*key, self.sessions.get(key)?.address))).collect();
+        let view = |keep: &dyn Fn(&PeerKey) -> bool| {
+            let kept = members.iter().filter(|(key, _)| keep(key));
+            kept.map(|(key, address)| v1::Member {
+                key: Bytes::from_owner(key.0.0),
+                address: address.to_string(),
+            })
+            .collect()
+        };
+        let left: Vec<_> = before.keys().filter(|key| !job.lanes.contains_key(key)).copied().collect();
+        let change = v1::ViewChange {
+            joined: view(&|key| !before.contains_key(key)),
+            left: left.iter().map(|key| Bytes::from_owner(key.0.0)).collect(),
+        };
+
+        let mut messages = Vec::new();
+        for key in left {
+            tracker.handle_departure(self.now, key);
+            messages.push((key, Body::Stop(v1::Empty {})));
+        }
+        for (key, lanes) in &job.lanes {
+            if before.get(key) != Some(lanes) {
+                let assignment = v1::Assignment {
+                    application: job.spec.application.clone(),
+                    params: job.spec.params.clone(),
+                    input: Bytes::from_owner(prepared.0),
+                    lanes: lanes.clone(),
+                    view: view(&|other| other != key),
+                };
+                messages.push((*key, Body::Assignment(assignment)));
+            } else if change != v1::ViewChange::default() {
+                messages.push((*key, Body::View(change.clone())));
+            }
+        }
+        for (key, body) in messages {
+            if !matches!(body, Body::View(_)) {
+                self.announce(Change::Peer(key));
+            }
+            if let Some(session) = self.sessions.get_mut(&key) {
+                session.send(&id.to_string(), body);
+            }
+        }
+    }
+
+    pub(super) fn send_grants(&mut self) {
+        for (id, job) in &mut self.jobs {
+            let Some((_, tracker)) = &mut job.work else { continue };
+            for (peer, task) in tracker.poll_grants(self.now, &job.lanes.keys().copied().collect::<Vec<_>>())
+            {
+                if let Some(session) = self.sessions.get_mut(&peer) {
+                    session.send(&id.to_string(), Body::Grant(task.into()));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,105 @@
+use bytes::Bytes;
+use covey_proto::{
+    PROTOCOL,
+    v1::{self, from_peer, to_peer::Body},
+};
+use tokio::sync::mpsc::Receiver;
+
+use super::*;
+use crate::{JobSpec, Phase, Policy, Wait, stages::Claim};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn key(n: u8) -> PeerKey {
+    PeerKey(Digest([n; 32]))
+}
+
+fn id() -> JobId {
+    JobId::new("job")
+}
+
+fn spec() -> JobSpec {
+    let (namespace, application) = ("default".into(), "test".into());
+    JobSpec {
+        namespace,
+        application,
+        params: Bytes::new(),
+        input: Digest([0; 32]),
+        created: 0,
+        ran_before: Duration::ZERO,
+    }
+}
+
+/// A hub with two enrolled peers and a prepared job.
+fn hub(policy: Policy) -> (State, Case) {
+    let mut state = State::new(1, Recalled::default());
+    state.set_roster([1, 2].map(|n| (key(n), Admission::default())).into());
+    let case = state.submit(&id(), spec(), policy).unwrap();
+    state.set_prepared(&id(), Digest([9; 32]), Bytes::new());
+    (state, case)
+}
+
+fn connect(state: &mut State, n: u8) -> (u64, Receiver<v1::ToPeer>) {
+    let hello =
+        v1::Hello { protocol: PROTOCOL, threads: 1, address: "127.0.0.1:1".into(), version: String::new() };
+    state.open_session(key(n), hello).unwrap()
+}
+
+fn inbox(messages: &mut Receiver<v1::ToPeer>) -> Vec<Body> {
+    std::iter::from_fn(|| messages.try_recv().ok()?.body).collect()
+}
+
+fn phase(state: &State) -> Phase {
+    state.report(&id()).unwrap().phase
+}
+
+#[test]
+fn only_running_time_counts_towards_the_deadline() {
+    let policy = |seconds| Policy { deadline: Some(SECOND * seconds), ..Policy::default() };
+    let (mut state, _case) = hub(policy(2));
+    state.tick(SECOND * 60);
+    assert_eq!(phase(&state), Phase::Waiting(Wait::NoPeers));
+    let (_, mut messages) = connect(&mut state, 1);
+    state.tick(SECOND * 2);
+    assert_eq!(phase(&state), Phase::Overdue);
+    assert!(matches!(inbox(&mut messages)[..], [Body::Assignment(_), Body::Grant(_), Body::Stop(_)]));
+    assert!(state.submit(&id(), spec(), policy(9)).is_none());
+    assert_eq!(phase(&state), Phase::Running);
+}
+
+#[test]
+fn a_silent_peers_task_goes_to_another_and_its_late_messages_are_harmless() {
+    let (mut state, _case) = hub(Policy::default());
+    let (silent, _unread) = connect(&mut state, 1);
+    let (live, mut messages) = connect(&mut state, 2);
+    let heartbeat = || v1::FromPeer { body: Some(from_peer::Body::Heartbeat(v1::Heartbeat::default())) };
+    for _ in 0..7 {
+        state.tick(SECOND);
+        assert_eq!(state.handle_message(key(2), live, heartbeat()), Ok(true));
+    }
+    assert!(matches!(inbox(&mut messages)[..], [Body::Assignment(_), Body::View(_), Body::Grant(_)]));
+    let _again = connect(&mut state, 1);
+    assert_eq!(state.handle_message(key(1), silent, heartbeat()), Ok(false));
+    state.close_session(key(1), silent);
+    assert_eq!(state.connected_peers(), 2);
+}
+
+#[test]
+fn a_wrong_answer_bars_its_peer_and_a_job_with_no_peer_left_is_given_up() {
+    let (mut state, mut case) = hub(Policy::default());
+    let _sessions = [1, 2].map(|n| connect(&mut state, n));
+    state.handle_worker_failure(key(1), &id(), "wrong", true);
+    assert!(state.input_for(key(1), &id()).is_err() && case.claims.is_empty());
+    (0..3).for_each(|_| state.handle_worker_failure(key(2), &id(), "crashed", false));
+    assert!(matches!(case.claims.try_recv(), Ok(Claim::Hopeless(reason)) if reason == "crashed"));
+}
+
+#[test]
+fn a_key_that_leaves_the_roster_loses_its_session() {
+    let (mut state, _case) = hub(Policy::default());
+    let _sessions = [1, 2].map(|n| connect(&mut state, n));
+    state.set_roster([(key(2), Admission { cordoned: true, max_threads: None })].into());
+    assert!(state.peer(key(1)).is_none() && state.peer(key(2)).is_some());
+    assert!(state.require_enrolled(key(1)).is_err());
+    assert_eq!(phase(&state), Phase::Waiting(Wait::Cordoned));
+}

@@ -1,0 +1,82 @@
+//! The dialling end of a link.
+
+use std::{io, net::IpAddr, sync::Arc, time::Duration};
+
+use covey_core::Digest;
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::{HUB_NAME, Identity, Trust, verify};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+pub enum DialError {
+    #[error("cannot reach {0}: {1}")]
+    Unreachable(String, io::Error),
+    #[error("{0} did not answer within {seconds} s", seconds = TIMEOUT.as_secs())]
+    Silent(String),
+    #[error("{0} answered with a key other than the pinned one, so it belongs to another grid")]
+    Stranger(String),
+    #[error("{0} does not speak Covey's TLS: {1}")]
+    Handshake(String, io::Error),
+    #[error("no address to dial")]
+    NoAddress,
+}
+
+/// One connection. It does not reconnect: when it breaks, dial again.
+pub struct Link {
+    pub channel: Channel,
+    /// This machine's address on the way to the other end.
+    pub local: IpAddr,
+}
+
+/// Dials `address`, which is `host:port`.
+pub async fn dial(address: &str, identity: &Identity, trust: Trust) -> Result<Link, DialError> {
+    let attempt = async {
+        let unreachable = |error| DialError::Unreachable(address.into(), error);
+        let socket = TcpStream::connect(address).await.map_err(unreachable)?;
+        socket.set_nodelay(true).map_err(unreachable)?;
+        let local = socket.local_addr().map_err(unreachable)?.ip();
+        match secure(socket, identity, trust).await {
+            Ok(channel) => Ok(Link { channel, local }),
+            Err(error) if is_stranger(&error) => Err(DialError::Stranger(address.into())),
+            Err(error) => Err(DialError::Handshake(address.into(), error)),
+        }
+    };
+    tokio::time::timeout(TIMEOUT, attempt).await.map_err(|_| DialError::Silent(address.into()))?
+}
+
+/// Dials the first of the hub's addresses that answers. If none does, returns the first one's error.
+pub async fn dial_hub(addresses: &[String], identity: &Identity, pin: Digest) -> Result<Link, DialError> {
+    let mut failure = None;
+    for address in addresses {
+        match dial(address, identity, Trust::Hub(pin)).await {
+            Ok(link) => return Ok(link),
+            Err(error) => failure = failure.or(Some(error)),
+        }
+    }
+    Err(failure.unwrap_or(DialError::NoAddress))
+}
+
+async fn secure(socket: TcpStream, identity: &Identity, trust: Trust) -> io::Result<Channel> {
+    let config = verify::client_config(identity, trust).map_err(io::Error::other)?;
+    let name = ServerName::try_from(HUB_NAME).map_err(io::Error::other)?;
+    let mut stream = Some(TlsConnector::from(Arc::new(config)).connect(name, socket).await?);
+    // The handshake is done first, so that its failure keeps its cause. gRPC gets the stream once.
+    let connector = tower::service_fn(move |_| {
+        let closed = || io::Error::new(io::ErrorKind::NotConnected, "the link is closed");
+        std::future::ready(stream.take().map(TokioIo::new).ok_or_else(closed))
+    });
+    let endpoint = Endpoint::from_static("http://covey")
+        .http2_keep_alive_interval(Duration::from_secs(5))
+        .keep_alive_timeout(TIMEOUT);
+    endpoint.connect_with_connector(connector).await.map_err(io::Error::other)
+}
+
+fn is_stranger(error: &io::Error) -> bool {
+    error.get_ref().and_then(|cause| cause.downcast_ref()) == Some(&verify::STRANGER)
+}

@@ -1,0 +1,86 @@
+//! Private keys, and the certificates that carry them through a handshake.
+
+use covey_core::{Digest, PeerKey};
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, PublicKeyData};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
+
+use crate::HUB_NAME;
+
+#[derive(Debug, thiserror::Error)]
+#[error("unusable private key: {0}")]
+pub struct BadKey(#[from] rcgen::Error);
+
+/// A private key with its certificate chain.
+pub struct Identity {
+    key: KeyPair,
+    pub(crate) chain: Vec<CertificateDer<'static>>,
+}
+
+impl Identity {
+    pub fn generate() -> Result<Self, BadKey> {
+        Self::self_signed(KeyPair::generate()?)
+    }
+
+    pub fn from_pem(pem: &str) -> Result<Self, BadKey> {
+        Self::self_signed(KeyPair::from_pem(pem)?)
+    }
+
+    pub fn to_pem(&self) -> String {
+        self.key.serialize_pem()
+    }
+
+    pub fn key(&self) -> PeerKey {
+        PeerKey(fingerprint(&self.key))
+    }
+
+    pub(crate) fn private_key(&self) -> PrivateKeyDer<'static> {
+        PrivatePkcs8KeyDer::from(self.key.serialize_der()).into()
+    }
+
+    /// The certificate only carries the key, so it is made anew at each start and never needs renewing.
+    fn self_signed(key: KeyPair) -> Result<Self, BadKey> {
+        Ok(Self { chain: vec![named("covey peer").self_signed(&key)?.into()], key })
+    }
+}
+
+/// A grid's certificate authority. Every hub that holds its key is that grid's hub.
+pub struct Authority(KeyPair);
+
+impl Authority {
+    pub fn generate() -> Result<Self, BadKey> {
+        Ok(Self(KeyPair::generate()?))
+    }
+
+    pub fn from_pem(pem: &str) -> Result<Self, BadKey> {
+        Ok(Self(KeyPair::from_pem(pem)?))
+    }
+
+    pub fn to_pem(&self) -> String {
+        self.0.serialize_pem()
+    }
+
+    /// What tokens and clients pin.
+    pub fn pin(&self) -> Digest {
+        fingerprint(&self.0)
+    }
+
+    pub fn issue_hub_identity(&self) -> Result<Identity, BadKey> {
+        let mut params = named("covey authority");
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        let root = params.self_signed(&self.0)?;
+        let key = KeyPair::generate()?;
+        let leaf =
+            CertificateParams::new([HUB_NAME.to_owned()])?.signed_by(&key, &Issuer::new(params, &self.0))?;
+        Ok(Identity { key, chain: vec![leaf.into(), root.into()] })
+    }
+}
+
+fn fingerprint(key: &KeyPair) -> Digest {
+    Digest::of(&key.subject_public_key_info())
+}
+
+fn named(name: &str) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params
+}

@@ -1,0 +1,29 @@
+//! Keys, join tokens, mutual TLS under gRPC, and checked downloads.
+//!
+//! Everyone who dials proves that they hold a key, and what that key may do is decided above this
+//! crate. The one who is dialled must show the key that the caller expects: a peer its own, and the
+//! hub a certificate from the authority that the token pinned. No decision rests on a wall clock.
+
+mod accept;
+mod dial;
+pub mod download;
+mod identity;
+mod token;
+mod verify;
+
+pub use accept::{accept, caller, server};
+pub use dial::{DialError, Link, dial, dial_hub};
+pub use identity::{Authority, BadKey, Identity};
+pub use token::{BadToken, Token, random_secret};
+pub use verify::Trust;
+
+/// The name in the hub's certificate. It is fixed, so the hub can be reached at any address.
+const HUB_NAME: &str = "hub.covey.grid";
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but the Kubernetes client uses it too")]
+fn crypto() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+#[cfg(test)]
+mod tests;

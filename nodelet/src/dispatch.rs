@@ -1,0 +1,159 @@
+//! The nodelet's one loop. It owns all jobs, takes events in turn, and never waits for anything else.
+
+use std::{collections::BTreeMap, convert::Infallible};
+
+use covey_core::{JobId, Moment, PeerKey, tracker::HEARTBEAT};
+use covey_proto::{
+    Malformed,
+    v1::{self, from_peer, to_peer},
+};
+use tokio::{sync::mpsc, time::Instant};
+
+use crate::{
+    job::Job,
+    links::Links,
+    uplink::Uplink,
+    worker::{Recipe, Supplies, WorkerEvent},
+};
+
+pub(crate) enum Event {
+    /// A session began, with this queue to the hub, or it ended.
+    Session(Option<mpsc::Sender<from_peer::Body>>),
+    Hub(v1::ToPeer),
+    Peer(PeerKey, v1::PeerMessage),
+    Worker {
+        job: JobId,
+        life: u64,
+        event: WorkerEvent,
+    },
+}
+
+pub(crate) struct Dispatcher {
+    me: PeerKey,
+    links: Links,
+    supplies: Supplies,
+    uplink: Uplink,
+    jobs: BTreeMap<JobId, Job>,
+    next_heartbeat: Moment,
+}
+
+impl Dispatcher {
+    pub fn new(me: PeerKey, links: Links, supplies: Supplies) -> Self {
+        Self {
+            me,
+            links,
+            supplies,
+            uplink: Uplink::default(),
+            jobs: BTreeMap::new(),
+            next_heartbeat: Moment::ZERO,
+        }
+    }
+
+    pub async fn run(mut self, mut events: mpsc::Receiver<Event>) -> Infallible {
+        let start = Instant::now();
+        loop {
+            let deadline =
+                self.jobs.values().filter_map(Job::deadline).fold(self.next_heartbeat, Moment::min);
+            if let Ok(Some(event)) = tokio::time::timeout_at(start + deadline, events.recv()).await
+                && let Err(error) = self.handle(event)
+            {
+                tracing::warn!(%error, "dropped a message");
+            }
+            let now = start.elapsed();
+            self.jobs.values_mut().for_each(|job| job.act(now, &mut self.uplink, &self.links));
+            if now >= self.next_heartbeat {
+                self.next_heartbeat = now + HEARTBEAT;
+                let jobs = self.jobs.values_mut().map(Job::inventory);
+                self.uplink.tell(|| from_peer::Body::Heartbeat(v1::Heartbeat { jobs: jobs.collect() }));
+            }
+        }
+    }
+
+    fn handle(&mut self, event: Event) -> Result<(), Malformed> {
+        match event {
+            Event::Session(session) => {
+                self.uplink.set_session(session);
+                self.hasten_heartbeat();
+            }
+            Event::Hub(v1::ToPeer { job, body: Some(body) }) => self.handle_hub(JobId::new(&job), body)?,
+            Event::Peer(from, v1::PeerMessage { job, body: Some(body) }) => {
+                if let Some(job) =
+                    self.jobs.get_mut(&JobId::new(&job)).filter(|job| job.view.contains_key(&from))
+                    && job.handle_peer(from, body)?
+                {
+                    self.hasten_heartbeat();
+                }
+            }
+            Event::Worker { job: id, life, event } => {
+                let Some(job) = self.jobs.get_mut(&id).filter(|job| job.is_life(life)) else { return Ok(()) };
+                match event {
+                    WorkerEvent::Report(report) => job.handle_report(report)?,
+                    WorkerEvent::Answered => {
+                        // Its tasks stay open, in case the answer is lost or rejected.
+                        job.pool.handle_worker_exit();
+                        self.hasten_heartbeat();
+                    }
+                    WorkerEvent::Failed(reason) => {
+                        tracing::warn!(job = %id, "{reason}");
+                        job.restart_worker(&self.supplies);
+                        self.uplink.tell(|| {
+                            from_peer::Body::WorkerFailed(v1::WorkerFailed { job: id.to_string(), reason })
+                        });
+                    }
+                }
+            }
+            // Kinds of message that only a newer release knows.
+            Event::Hub(_) | Event::Peer(..) => {}
+        }
+        Ok(())
+    }
+
+    fn handle_hub(&mut self, id: JobId, body: to_peer::Body) -> Result<(), Malformed> {
+        match (body, self.jobs.get_mut(&id)) {
+            (to_peer::Body::Acknowledged(sequence), _) => self.uplink.acknowledge(sequence),
+            (to_peer::Body::Assignment(assignment), _) => self.take_assignment(id, assignment)?,
+            (to_peer::Body::Stop(_), _) => self.stop(&id),
+            (to_peer::Body::View(change), Some(job)) => {
+                job.change_view(change)?;
+                self.publish_directory();
+            }
+            (to_peer::Body::Grant(task), Some(job)) => job.pool.handle_grant(task.try_into()?),
+            (to_peer::Body::Cancel(task), Some(job)) => job.pool.handle_cancel(&task.try_into()?),
+            (_, None) => {}
+        }
+        Ok(())
+    }
+
+    fn take_assignment(&mut self, id: JobId, assignment: v1::Assignment) -> Result<(), Malformed> {
+        let v1::Assignment { application, params, input, lanes, view } = assignment;
+        let input = covey_proto::digest(&input)?;
+        // A hub of another release may prepare the same job differently.
+        if self.jobs.get(&id).is_some_and(|job| job.recipe.input != input) {
+            self.stop(&id);
+        }
+        tracing::info!(job = %id, threads = lanes.len(), "working");
+        let recipe = Recipe { job: id.clone(), application, params, input };
+        let job = self.jobs.entry(id).or_insert_with(|| Job::start(self.me, recipe, &self.supplies));
+        job.view.clear();
+        job.change_view(v1::ViewChange { joined: view, left: Vec::new() })?;
+        job.set_lanes(lanes);
+        self.publish_directory();
+        Ok(())
+    }
+
+    fn stop(&mut self, id: &JobId) {
+        if let Some(job) = self.jobs.remove(id) {
+            tracing::info!(job = %id, "stopped");
+            job.stop().into_iter().for_each(|update| self.uplink.report(id, update));
+            self.publish_directory();
+        }
+    }
+
+    fn publish_directory(&self) {
+        self.links.set_directory(self.jobs.values().flat_map(|job| job.view.clone()).collect());
+    }
+
+    fn hasten_heartbeat(&mut self) {
+        self.next_heartbeat = Moment::ZERO;
+    }
+}

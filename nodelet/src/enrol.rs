@@ -1,0 +1,15 @@
+//! Joining a grid. The machine's private key never leaves it: the handshake proves that it has one.
+
+use covey_link::{Identity, Token};
+use covey_proto::v1::{EnrolRequest, hub_client::HubClient};
+
+use crate::{Membership, NodeletError};
+
+/// The token's secret is sent only once the hub has shown the authority that the token pins.
+pub async fn enrol(token: &Token, identity: Identity, name: &str) -> Result<Membership, NodeletError> {
+    let link = covey_link::dial_hub(&token.addresses, &identity, token.pin).await?;
+    let request =
+        EnrolRequest { token_id: token.id.clone(), token_secret: token.secret.clone(), name: name.into() };
+    let name = HubClient::new(link.channel).enrol(request).await?.into_inner().name;
+    Ok(Membership { identity, name, pin: token.pin, hub_addresses: token.addresses.clone() })
+}

@@ -1,0 +1,75 @@
+//! A nodelet's folder: its key and enrolment in `peer.json`, and a cache of inputs in `blobs/`.
+
+use std::{
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+};
+
+use covey_core::Digest;
+use covey_link::Identity;
+use covey_store::{
+    Blobs, Durability, folder,
+    record::{self, Record},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{Membership, NodeletError};
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Stored {
+    private_key: String,
+    name: String,
+    authority: Digest,
+    hub_addresses: Vec<String>,
+}
+
+impl Record for Stored {
+    const VERSION: u32 = 1;
+}
+
+/// Locked while open, since two nodelets with one key would keep ending each other's sessions.
+pub struct Folder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Folder {
+    pub fn open(path: &Path) -> Result<Self, NodeletError> {
+        folder::create_private(path)?;
+        let lock = folder::try_lock(&path.join("lock"))?;
+        let in_use = || NodeletError::FolderInUse(path.display().to_string());
+        Ok(Self { path: path.into(), _lock: lock.ok_or_else(in_use)? })
+    }
+
+    /// `None` if this machine has not joined a grid.
+    pub fn membership(&self) -> io::Result<Option<Membership>> {
+        let path = self.path.join("peer.json");
+        let Some(stored) = record::load::<Stored>(&path)? else { return Ok(None) };
+        let identity =
+            Identity::from_pem(&stored.private_key).map_err(|e| folder::at(&path, io::Error::other(e)))?;
+        Ok(Some(Membership {
+            identity,
+            name: stored.name,
+            pin: stored.authority,
+            hub_addresses: stored.hub_addresses,
+        }))
+    }
+
+    pub fn save(&self, membership: &Membership) -> io::Result<()> {
+        let stored = Stored {
+            private_key: membership.identity.to_pem(),
+            name: membership.name.clone(),
+            authority: membership.pin,
+            hub_addresses: membership.hub_addresses.clone(),
+        };
+        record::save(&self.path.join("peer.json"), &stored)
+    }
+
+    pub fn cache(&self) -> io::Result<Blobs> {
+        let cache = Blobs::open(&self.path.join("blobs"), Durability::Volatile)?;
+        cache.clear_partial()?;
+        Ok(cache)
+    }
+}

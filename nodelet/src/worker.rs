@@ -1,0 +1,189 @@
+//! One life of a job's worker: fetch the input, start the process, and carry messages until it ends.
+
+use std::{io, time::Duration};
+
+use bytes::Bytes;
+use covey_core::{Digest, JobId};
+use covey_proto::{
+    CHUNK_BYTES,
+    v1::{self, from_worker, hub_client::HubClient, open::Operation, to_worker},
+};
+use covey_sdk::host::{Launcher, Orders};
+use covey_store::{BlobStream, Blobs};
+use tokio::sync::{mpsc, watch};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::{Code, transport::Channel};
+
+use crate::dispatch::Event;
+
+/// The inputs of past jobs that are kept, in case they run again.
+const CACHE_BYTES: u64 = 2 << 30;
+const RETRY: Duration = Duration::from_millis(500);
+/// Gossip is dropped while this many orders wait, as they do while a worker loads.
+const BACKLOG: usize = 256;
+
+/// What every worker is made from.
+#[derive(Clone)]
+pub(crate) struct Supplies {
+    pub cache: Blobs,
+    pub launcher: Launcher,
+    pub hub: watch::Receiver<Option<HubClient<Channel>>>,
+    pub events: mpsc::Sender<Event>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Recipe {
+    pub job: JobId,
+    pub application: String,
+    pub params: Bytes,
+    pub input: Digest,
+}
+
+pub(crate) enum WorkerEvent {
+    Report(from_worker::Body),
+    /// The worker gave an answer, and was ended.
+    Answered,
+    Failed(String),
+}
+
+/// The handle on a worker. Dropping it kills the process.
+pub(crate) struct Worker {
+    /// Tells this worker's events from those of earlier ones.
+    pub life: u64,
+    /// Unbounded because the pool never has more orders out than slots, and gossip is bounded apart.
+    orders: mpsc::UnboundedSender<to_worker::Body>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Worker {
+    pub fn start(supplies: Supplies, recipe: Recipe, delay: Duration) -> Self {
+        let (life, (orders, inbox)) = (fastrand::u64(..), mpsc::unbounded_channel());
+        let task = tokio::spawn(async move {
+            if !delay.is_zero() {
+                tokio::time::sleep(delay).await;
+            }
+            let life = Life { supplies, recipe, life };
+            let cause = match life.live(inbox).await {
+                Ok(End::Answer(answer)) => return life.deliver(answer).await,
+                Ok(End::Death(cause)) => cause,
+                Err(error) => format!("cannot run a worker: {error}"),
+            };
+            life.emit(WorkerEvent::Failed(cause)).await;
+        });
+        Self { life, orders, _task: AbortOnDropHandle::new(task) }
+    }
+
+    pub fn order(&self, order: to_worker::Body) {
+        self.orders.send(order).ok();
+    }
+}
+
+enum End {
+    Answer(Bytes),
+    Death(String),
+}
+
+struct Life {
+    supplies: Supplies,
+    recipe: Recipe,
+    life: u64,
+}
+
+impl Life {
+    async fn live(&self, inbox: mpsc::UnboundedReceiver<to_worker::Body>) -> io::Result<End> {
+        let (orders, mut process) = self.supplies.launcher.spawn(&self.recipe.application)?;
+        let listening = async move {
+            loop {
+                match process.next_report().await {
+                    Some(from_worker::Body::Answer(answer)) => return End::Answer(answer),
+                    Some(report) => self.emit(WorkerEvent::Report(report)).await,
+                    None => return End::Death(process.cause_of_death().await),
+                }
+            }
+        };
+        tokio::select! {
+            Err(error) = self.feed(orders, inbox) => Err(error),
+            end = listening => Ok(end),
+        }
+    }
+
+    async fn feed(
+        &self,
+        mut orders: Orders,
+        mut inbox: mpsc::UnboundedReceiver<to_worker::Body>,
+    ) -> io::Result<()> {
+        let run = Operation::Run(Bytes::from_owner(self.recipe.input.0));
+        let open = v1::Open { params: self.recipe.params.clone(), memory_limit: 0, operation: Some(run) };
+        orders.open(open, self.input().await?).await?;
+        while let Some(order) = inbox.recv().await {
+            if inbox.len() < BACKLOG || !matches!(order, to_worker::Body::Items(_)) {
+                orders.send(order).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// The input, from the cache or else from the hub, however long the hub is away.
+    async fn input(&self) -> io::Result<BlobStream> {
+        let cache = &self.supplies.cache;
+        loop {
+            if let Ok(cached) = cache.read(self.recipe.input) {
+                return Ok(cached);
+            }
+            cache.trim(CACHE_BYTES).ok();
+            let mut writer = cache.writer()?;
+            match self.hub().await.fetch_input(v1::JobName { job: self.recipe.job.to_string() }).await {
+                Ok(mut chunks) => {
+                    while let Ok(Some(chunk)) = chunks.get_mut().message().await {
+                        writer.write(&chunk.data).await?;
+                    }
+                }
+                Err(status) if status.code() == Code::DataLoss => {
+                    return Err(io::Error::other(status.message()));
+                }
+                Err(status) => tracing::debug!(%status, "cannot fetch an input"),
+            }
+            if writer.digest() == self.recipe.input {
+                return cache.read(writer.finish().await?);
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+
+    /// Offers an answer until the hub has judged it. The hub then stops the job on this peer either way.
+    async fn deliver(&self, answer: Bytes) {
+        self.emit(WorkerEvent::Answered).await;
+        let (job, length) = (self.recipe.job.to_string(), answer.len() as u64);
+        let rest = answer
+            .chunks(CHUNK_BYTES)
+            .map(|data| v1::AnswerPart { data: answer.slice_ref(data), ..Default::default() });
+        let parts: Vec<_> =
+            [v1::AnswerPart { job, length, data: Bytes::new() }].into_iter().chain(rest).collect();
+        loop {
+            match self.hub().await.submit_answer(futures::stream::iter(parts.clone())).await {
+                Err(status) if status.code() == Code::InvalidArgument => {
+                    return tracing::error!(job = %self.recipe.job, "{}", status.message());
+                }
+                // Even an answer that passed is lost if the hub dies before it is durable.
+                Ok(_) | Err(_) => tokio::time::sleep(RETRY).await,
+            }
+        }
+    }
+
+    async fn hub(&self) -> HubClient<Channel> {
+        let connected =
+            self.supplies.hub.clone().wait_for(Option::is_some).await.ok().and_then(|hub| hub.clone());
+        match connected {
+            Some(hub) => hub,
+            None => std::future::pending().await,
+        }
+    }
+
+    async fn emit(&self, event: WorkerEvent) {
+        self.supplies
+            .events
+            .send(Event::Worker { job: self.recipe.job.clone(), life: self.life, event })
+            .await
+            .ok();
+    }
+}

@@ -1,0 +1,135 @@
+//! What a Covey application implements.
+//!
+//! A job has three stages, each in a worker process of its own. The hub has the submitted input
+//! [prepared](Application::prepare) once. Every peer of the job [runs](Application::run) a worker on
+//! the prepared input. When a worker gives an answer, or all tasks are closed, the hub has the outcome
+//! [checked](Application::check). Inputs, tasks, items and answers are opaque to the grid.
+
+#[doc(hidden)]
+pub mod host;
+mod serve;
+
+use std::{
+    io::{self, Read, Write},
+    sync::Arc,
+};
+
+pub use serve::serve;
+
+/// The BLAKE3 digest of a job's prepared input.
+pub type Digest = [u8; 32];
+
+pub trait Application {
+    /// Writes the input that peers get, and returns the input of the job's first task.
+    fn prepare(&self, params: &[u8], input: &mut dyn Read, output: &mut dyn Write) -> Result<Vec<u8>, Error>;
+
+    /// Loads the prepared input. The worker stays idle until it is given lanes.
+    fn run(&self, job: Job, prepared: &mut dyn Read, reporter: Reporter) -> Result<Box<dyn Worker>, Error>;
+
+    /// Checks `answer` against the submitted input, writes the job's result, and returns it in a word.
+    /// `answer` is `None` when all tasks were closed.
+    fn check(
+        &self,
+        job: Job,
+        answer: Option<&[u8]>,
+        input: &mut dyn Read,
+        result: &mut dyn Write,
+    ) -> Result<String, Error>;
+}
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Job<'a> {
+    pub params: &'a [u8],
+    pub prepared: Digest,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(params: &'a [u8], prepared: Digest) -> Self {
+        Self { params, prepared }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The input or the answer is no good, and trying again will not help. Users see the text.
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// One peer's part in a job. It does its work on threads of its own, so that `handle` returns quickly.
+pub trait Worker {
+    fn handle(&mut self, order: Order) -> Result<(), Error>;
+}
+
+/// Names a running task. After a split it stays with the half that the worker keeps.
+pub type Ticket = u64;
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Order {
+    /// Use one thread for each of these lanes from now on. Lanes are numbered from 0 across the job.
+    Lanes(Vec<u32>),
+    /// The job now has this many other peers.
+    Peers(usize),
+    Start(Ticket, Vec<u8>),
+    /// Reply with [`Report::Split`] or [`Report::Unsplittable`], unless the task ends first.
+    Split(Ticket),
+    /// Stop the task. Its slot counts as free at once, and no reply is needed.
+    Cancel(Ticket),
+    /// What other peers gossiped.
+    Items(Vec<Item>),
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Report {
+    /// How many tasks the worker can run at once. It starts at 0.
+    Slots(usize),
+    /// The two inputs together must cover the task's input.
+    Split {
+        ticket: Ticket,
+        kept: Vec<u8>,
+        given: Vec<u8>,
+    },
+    Unsplittable(Ticket),
+    /// The task is done in full. Never report this for a task that was cut short.
+    Closed(Ticket),
+    /// The worker stopped the task, undone.
+    Returned(Ticket),
+    /// Ends this worker, and the job too if it passes [`Application::check`].
+    Answer(Vec<u8>),
+    /// To be gossiped to the job's other peers, as far as bandwidth allows.
+    Items(Vec<Item>),
+    /// Adds to one of the job's named totals.
+    Count(&'static str, u64),
+}
+
+#[derive(Clone, Debug)]
+pub struct Item {
+    /// Equal keys mean equal items.
+    pub key: u64,
+    /// Lower is better.
+    pub rank: u32,
+    pub body: Vec<u8>,
+}
+
+/// Sends reports from any thread, in the order of the calls.
+#[derive(Clone)]
+pub struct Reporter(Arc<dyn Fn(Report) + Send + Sync>);
+
+impl Reporter {
+    pub fn new(sink: impl Fn(Report) + Send + Sync + 'static) -> Self {
+        Self(Arc::new(sink))
+    }
+
+    pub fn send(&self, report: Report) {
+        (self.0)(report);
+    }
+}
+
+/// The largest message of the worker protocol: an answer, and room for what goes with it.
+const MAX_FRAME_BYTES: usize = covey_proto::MAX_ANSWER_BYTES + (1 << 20);

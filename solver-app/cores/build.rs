@@ -1,0 +1,111 @@
+//! Compiles the unmodified sources of Kissat and CaDiCaL, from their crates, with our shims.
+
+use std::{
+    env,
+    error::Error,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// The calls that the shim takes over, by renaming them in the calling file alone.
+const KISSAT_HOOKS: [(&str, &[&str]); 2] =
+    [("analyze.c", &["learn_clause"]), ("search.c", &["reducing", "reduce"])];
+const KISSAT_PROGRAM: [&str; 5] = ["application.c", "handle.c", "main.c", "parse.c", "witness.c"];
+
+fn main() -> Result<()> {
+    println!("cargo:rerun-if-changed=shim");
+    // Clippy links nothing, so it need not wait for the C compiler.
+    println!("cargo:rerun-if-env-changed=CLIPPY_ARGS");
+    if env::var_os("CLIPPY_ARGS").is_some() {
+        return Ok(());
+    }
+    let packages = packages()?;
+    build_kissat(&source_of(&packages, "rustsat-kissat")?.join("csrc"))?;
+    build_cadical(&source_of(&packages, "cadical-sys")?.join("cadical"))
+}
+
+/// Asks cargo for the locked packages, which also downloads those that are never built.
+fn packages() -> Result<serde_json::Value> {
+    let output =
+        Command::new(env::var("CARGO")?).args(["metadata", "--format-version=1", "--locked"]).output()?;
+    if !output.status.success() {
+        return Err(String::from_utf8_lossy(&output.stderr).into());
+    }
+    Ok(serde_json::from_slice::<serde_json::Value>(&output.stdout)?["packages"].take())
+}
+
+fn source_of(packages: &serde_json::Value, name: &str) -> Result<PathBuf> {
+    let package = packages.as_array().into_iter().flatten().find(|package| package["name"] == name);
+    let folder = package.and_then(|package| Path::new(package["manifest_path"].as_str()?).parent());
+    Ok(folder.ok_or_else(|| format!("{name} is not in Cargo.lock"))?.into())
+}
+
+/// These defines change the layout of the cores' structs, so each shim is compiled with its core.
+fn compiler(sources: &Path, defines: &[&str]) -> cc::Build {
+    let mut build = cc::Build::new();
+    build.include(sources).warnings(false).debug(false);
+    for define in defines {
+        build.define(define, None);
+    }
+    if cfg!(not(feature = "assertions")) {
+        build.define("NDEBUG", None);
+    }
+    build
+}
+
+fn files(folder: &Path, extension: &str, except: &[&str]) -> Result<Vec<PathBuf>> {
+    let mut files = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    files.retain(|file| {
+        file.extension() == Some(extension.as_ref()) && !except.iter().any(|n| file.ends_with(n))
+    });
+    files.sort();
+    Ok(files)
+}
+
+fn build_kissat(root: &Path) -> Result<()> {
+    let (sources, out) = (root.join("src"), PathBuf::from(env::var("OUT_DIR")?));
+    let version = fs::read_to_string(root.join("VERSION"))?;
+    let stamps = ["COMPILER", "ID", "BUILD", "DIR"].map(|name| format!("#define {name} \"\"\n")).concat();
+    fs::create_dir_all(out.join("kissat"))?;
+    fs::write(out.join("kissat/build.h"), format!("#define VERSION {:?}\n{stamps}", version.trim()))?;
+
+    let mut build = compiler(&sources, &["QUIET", "NPROOFS"]);
+    build.include(out.join("kissat"));
+    // Both cores embed a solver called kitten, in different versions.
+    let header = fs::read_to_string(sources.join("kitten.h"))?;
+    let words = header.split(|c: char| !c.is_alphanumeric() && c != '_');
+    let exported = words.filter(|word| word.starts_with("kitten_"));
+    for name in exported.chain(["new_learned_klause", "completely_backtrack_to_root_level"]) {
+        build.define(name, format!("kissat_own_{name}").as_str());
+    }
+
+    let mut hooked = Vec::new();
+    for (file, calls) in KISSAT_HOOKS {
+        let mut single = build.clone();
+        for call in calls {
+            single.define(&format!("kissat_{call}"), format!("covey_hook_{call}").as_str());
+        }
+        hooked.extend(single.file(sources.join(file)).compile_intermediates());
+    }
+    let except = [&KISSAT_PROGRAM[..], &KISSAT_HOOKS.map(|(file, _)| file)].concat();
+    build.objects(hooked).files(files(&sources, "c", &except)?).file("shim/kissat.c").compile("kissat");
+    Ok(())
+}
+
+fn build_cadical(root: &Path) -> Result<()> {
+    let sources = root.join("src");
+    let mut build = compiler(&sources, &["QUIET", "NBUILD", "NUNLOCKED", "NTRACING", "NCLOSEFROM"]);
+    let kitten = build.clone().files(files(&sources, "c", &[])?).compile_intermediates();
+    build
+        .cpp(true)
+        .std("c++17")
+        .define("VERSION", format!("{:?}", fs::read_to_string(root.join("VERSION"))?.trim()).as_str())
+        .objects(kitten)
+        .files(files(&sources, "cpp", &["cadical.cpp", "mobical.cpp"])?)
+        .file("shim/cadical.cpp")
+        .compile("cadical");
+    Ok(())
+}

@@ -1,0 +1,166 @@
+// Clause sharing and splitting for an unmodified CaDiCaL.
+//
+// An external propagator is asked for clauses at every fixpoint of propagation. It may only name
+// variables that it observes, and observed variables cannot be eliminated. So this one observes
+// none, and marks a lemma's variables as observed just while the lemma is handed over.
+
+#include "internal.hpp"
+
+#include "port.h"
+
+namespace CaDiCaL {
+
+// The public header names a class of this name as the solver's friend.
+class Testing {
+public:
+  static Internal *internal(Solver &solver) { return solver.internal; }
+};
+
+} // namespace CaDiCaL
+
+using namespace CaDiCaL;
+
+struct covey_cadical final : ExternalPropagator, Learner, FixedAssignmentListener, Terminator {
+  Solver solver;
+  Internal *const internal = Testing::internal(solver);
+  External *const external = internal->external;
+
+  const covey_port *port = nullptr; // Set only during a solve.
+  int64_t polled_at = -1;
+  int signal = COVEY_CONTINUE;
+  std::vector<int> outgoing, incoming;
+  size_t handed_over = 0;
+
+  bool is_shared(int literal) const {
+    return abs(literal) <= external->max_var && !external->ervars[abs(literal)];
+  }
+
+  unsigned glue() const { return internal->levels.empty() ? 0 : internal->levels.size() - 1; }
+
+  bool learning(int size) override {
+    return port && size > 1 && size <= COVEY_MAX_LEMMA && port->wants(port->context, size, glue());
+  }
+
+  void learn(int literal) override {
+    if (literal)
+      return outgoing.push_back(literal);
+    if (std::all_of(outgoing.begin(), outgoing.end(), [&](int each) { return is_shared(each); }))
+      port->learnt(port->context, outgoing.data(), outgoing.size(), glue());
+    outgoing.clear();
+  }
+
+  // The learner misses the units that inprocessing finds.
+  void notify_fixed_assignment(int unit) override {
+    if (port && is_shared(unit))
+      port->learnt(port->context, &unit, 1, 0);
+  }
+
+  // A clause over an eliminated variable or a witness would need the removed clauses restored first.
+  bool is_importable(int literal) const {
+    if (!is_shared(literal) || !external->e2i[abs(literal)])
+      return false;
+    const Flags &flags = internal->flags(external->e2i[abs(literal)]);
+    const bool witness =
+        external->marked(external->witness, literal) || external->marked(external->witness, -literal);
+    return !witness && (flags.active() || flags.fixed());
+  }
+
+  void observe_incoming(bool observed) {
+    for (const int literal : incoming)
+      external->is_observed[abs(literal)] = observed;
+  }
+
+  bool cb_has_external_clause(bool &forgettable) override {
+    if (polled_at != internal->stats.conflicts && signal != COVEY_STOP) {
+      polled_at = internal->stats.conflicts;
+      signal = port->poll(port->context, polled_at);
+    }
+    while (signal == COVEY_IMPORT) {
+      unsigned size, unused_glue;
+      const int *const lemma = port->next(port->context, &size, &unused_glue);
+      if (!lemma)
+        signal = COVEY_CONTINUE;
+      else if (std::all_of(lemma, lemma + size, [&](int each) { return is_importable(each); })) {
+        incoming.assign(lemma, lemma + size);
+        handed_over = 0;
+        observe_incoming(true);
+        return forgettable = true;
+      }
+    }
+    return false;
+  }
+
+  int cb_add_external_clause_lit() override {
+    if (handed_over < incoming.size())
+      return incoming[handed_over++];
+    observe_incoming(false);
+    return 0;
+  }
+
+  bool terminate() override { return signal == COVEY_STOP; }
+
+  void notify_assignment(const std::vector<int> &) override {}
+  void notify_new_decision_level() override {}
+  void notify_backtrack(size_t) override {}
+  bool cb_check_found_model(const std::vector<int> &) override { return true; }
+
+  ~covey_cadical() {
+    if (external->propagator)
+      solver.disconnect_external_propagator();
+  }
+};
+
+extern "C" {
+
+covey_cadical *covey_cadical_new() { return new covey_cadical; }
+
+void covey_cadical_delete(covey_cadical *core) { delete core; }
+
+bool covey_cadical_set(covey_cadical *core, const char *option, int value) {
+  return core->solver.set(option, value);
+}
+
+void covey_cadical_load(covey_cadical *core, int variables, const int *literals, size_t count) {
+  core->solver.resize(variables);
+  for (size_t i = 0; i < count; i++)
+    core->solver.add(literals[i]);
+  core->external->is_observed.resize(1 + (size_t)variables, false);
+  core->solver.connect_external_propagator(core);
+  core->solver.connect_learner(core);
+  core->solver.connect_fixed_listener(core);
+  core->solver.connect_terminator(core);
+}
+
+int covey_cadical_solve(covey_cadical *core, const int *cube, size_t size, const covey_port *port) {
+  for (size_t i = 0; i < size; i++)
+    core->solver.assume(cube[i]);
+  core->port = port;
+  core->polled_at = -1;
+  core->signal = COVEY_CONTINUE;
+  const int status = core->solver.solve();
+  core->port = nullptr;
+  return status;
+}
+
+bool covey_cadical_is_true(covey_cadical *core, int variable) { return core->solver.val(variable) > 0; }
+
+bool covey_cadical_failed(covey_cadical *core, int literal) { return core->solver.failed(literal); }
+
+// The open variable with the highest VSIDS score, or 0. Scores grow only in stable mode, so the
+// time of the last bump in focused mode breaks ties.
+int covey_cadical_split_variable(covey_cadical *core, const int *cube, size_t size) {
+  Internal *const internal = core->internal;
+  const auto activity = [&](int index) { return std::make_pair(internal->stab[index], internal->btab[index]); };
+  int best = 0;
+  for (int index = 1; index <= internal->max_var; index++) {
+    if (!internal->active(index) || (best && activity(index) <= activity(best)))
+      continue;
+    const int variable = abs(internal->externalize(index));
+    const bool implied = internal->val(index) && (size_t)internal->var(index).level <= size;
+    const bool assumed = std::any_of(cube, cube + size, [&](int each) { return abs(each) == variable; });
+    if (!implied && !assumed && core->is_shared(variable))
+      best = index;
+  }
+  return best ? abs(internal->externalize(best)) : 0;
+}
+}

@@ -1,0 +1,21 @@
+// How a core reaches its Rust owner during search. Mirrors `RawPort` in src/port.rs.
+// Every call is made on the thread that called solve.
+#ifndef COVEY_PORT_H
+#define COVEY_PORT_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { COVEY_MAX_LEMMA = 64 };
+enum { COVEY_CONTINUE = 0, COVEY_IMPORT = 1, COVEY_STOP = 2 };
+
+typedef struct covey_port {
+  void *context;
+  bool (*wants)(void *context, unsigned size, unsigned glue);
+  void (*learnt)(void *context, const int *literals, unsigned size, unsigned glue);
+  int (*poll)(void *context, uint64_t conflicts);
+  // Null when there are no more. The literals are of distinct variables, and last until the next call.
+  const int *(*next)(void *context, unsigned *size, unsigned *glue);
+} covey_port;
+
+#endif

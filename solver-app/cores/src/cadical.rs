@@ -1,0 +1,73 @@
+//! CaDiCaL: takes a cube as assumptions, and keeps what it learnt for the next cube.
+
+use std::ffi::{c_char, c_int, c_void};
+
+use crate::{
+    Formula, Outcome, Port, SATISFIABLE, Setting, UNSATISFIABLE,
+    port::{self, RawPort},
+};
+
+unsafe extern "C" {
+    safe fn covey_cadical_new() -> *mut c_void;
+    fn covey_cadical_delete(core: *mut c_void);
+    fn covey_cadical_set(core: *mut c_void, option: *const c_char, value: c_int) -> bool;
+    fn covey_cadical_load(core: *mut c_void, variables: c_int, literals: *const c_int, count: usize);
+    fn covey_cadical_solve(core: *mut c_void, cube: *const c_int, size: usize, port: &RawPort) -> c_int;
+    fn covey_cadical_is_true(core: *mut c_void, variable: c_int) -> bool;
+    fn covey_cadical_failed(core: *mut c_void, literal: c_int) -> bool;
+    fn covey_cadical_split_variable(core: *mut c_void, cube: *const c_int, size: usize) -> c_int;
+}
+
+pub struct Cadical {
+    core: *mut c_void,
+    variables: u32,
+}
+
+impl Cadical {
+    /// Panics on a setting that CaDiCaL does not have.
+    pub fn new(formula: &Formula, settings: &[Setting]) -> Self {
+        let (core, Formula { variables, literals }) = (covey_cadical_new(), formula);
+        // SAFETY: the core is live, the names are C strings, and `Formula` keeps literals in range.
+        unsafe {
+            for &(name, value) in settings {
+                assert!(covey_cadical_set(core, name.as_ptr(), value), "CaDiCaL option {name:?}");
+            }
+            covey_cadical_load(core, *variables as c_int, literals.as_ptr(), literals.len());
+        }
+        Self { core, variables: *variables }
+    }
+
+    /// Panics if the cube names a variable that the formula lacks.
+    pub fn solve(&mut self, cube: &[i32], port: &mut impl Port) -> Outcome {
+        assert!(cube.iter().all(|literal| (1..=self.variables).contains(&literal.unsigned_abs())));
+        let core = self.core;
+        // SAFETY: the core is live, the cube is in range, and the shim drops its pointer to the port.
+        match port::lend(port, |port| unsafe { covey_cadical_solve(core, cube.as_ptr(), cube.len(), port) }) {
+            SATISFIABLE => {
+                // SAFETY: the core has a model, and the variable is in range.
+                let is_true = |variable| unsafe { covey_cadical_is_true(core, variable) };
+                Outcome::Model((1..=self.variables as i32).map(is_true).collect())
+            }
+            UNSATISFIABLE => {
+                // SAFETY: the core has just refuted these assumptions.
+                let failed = |literal: &i32| unsafe { covey_cadical_failed(core, *literal) };
+                Outcome::Refuted(cube.iter().copied().filter(failed).collect())
+            }
+            _ => Outcome::Stopped,
+        }
+    }
+
+    /// The most active variable that the cube leaves open.
+    pub fn split_variable(&mut self, cube: &[i32]) -> Option<i32> {
+        // SAFETY: the core is live, and the shim only compares the cube's literals.
+        let variable = unsafe { covey_cadical_split_variable(self.core, cube.as_ptr(), cube.len()) };
+        (variable != 0).then_some(variable)
+    }
+}
+
+impl Drop for Cadical {
+    fn drop(&mut self) {
+        // SAFETY: the core is live, and nothing uses it afterwards.
+        unsafe { covey_cadical_delete(self.core) }
+    }
+}

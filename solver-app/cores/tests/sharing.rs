@@ -1,0 +1,125 @@
+//! The shims on one thread, so that every run of a seed is the same: lemmas that one core exported are
+//! fed to another at random points of its search.
+
+use covey_cores::{Cadical, Formula, Kissat, Lemma, Outcome, Port, Setting, Signal};
+
+type Clauses = Vec<Vec<i32>>;
+
+struct Feed {
+    rng: fastrand::Rng,
+    waiting: Clauses,
+    current: Vec<i32>,
+    exported: Clauses,
+    imported: usize,
+}
+
+impl Feed {
+    fn new(seed: u64, mut waiting: Clauses) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        rng.shuffle(&mut waiting);
+        Self { rng, waiting, current: Vec::new(), exported: Vec::new(), imported: 0 }
+    }
+}
+
+impl Port for Feed {
+    fn wants(&mut self, _: usize, _: u32) -> bool {
+        true
+    }
+
+    fn export(&mut self, lemma: Lemma) {
+        let mut literals = lemma.literals.to_vec();
+        literals.sort_by_key(|literal| literal.abs());
+        self.exported.push(literals);
+    }
+
+    fn poll(&mut self, _: u64) -> Signal {
+        if self.rng.bool() { Signal::Import } else { Signal::Continue }
+    }
+
+    fn next_import(&mut self) -> Option<Lemma<'_>> {
+        self.current = self.waiting.pop().filter(|_| self.rng.u8(..4) != 0)?;
+        self.imported += 1;
+        Some(Lemma { literals: &self.current, glue: 2 })
+    }
+}
+
+fn formula(variables: i32, clauses: &Clauses) -> Formula {
+    let literals = clauses.iter().flat_map(|clause| clause.iter().copied().chain([0]));
+    Formula::new(variables as u32, literals.collect()).unwrap()
+}
+
+fn holds(model: &[bool], clause: &[i32]) -> bool {
+    clause.iter().any(|&literal| model[literal.unsigned_abs() as usize - 1] == (literal > 0))
+}
+
+/// Whether the core found a model. If so, the model is checked, and so are the lemmas against it.
+fn is_sat(outcome: Outcome, clauses: &Clauses, lemmas: &Clauses) -> bool {
+    match outcome {
+        Outcome::Model(model) => assert!(clauses.iter().chain(lemmas).all(|clause| holds(&model, clause))),
+        Outcome::Refuted(_) => return false,
+        Outcome::Stopped => panic!("nothing stopped the core"),
+    }
+    true
+}
+
+#[test]
+fn imports_at_any_point_change_no_answer() {
+    let (mut imported, mut models) = (0, 0);
+    for seed in 0..150 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let variables = rng.i32(60..130);
+        let mut literal = || rng.i32(1..=variables) * if rng.bool() { 1 } else { -1 };
+        let clauses: Clauses =
+            (0..variables * 43 / 10).map(|_| vec![literal(), literal(), literal()]).collect();
+        let formula = formula(variables, &clauses);
+
+        let mut first = Feed::new(seed, Vec::new());
+        let expected = is_sat(Kissat::new(&formula, &[]).solve(&mut first), &clauses, &first.exported);
+        models += u32::from(expected);
+
+        let mut second = Feed::new(seed, first.exported.clone());
+        let mut cadical = Cadical::new(&formula, &[(c"elimint", 20)]);
+        let (a, b) = (literal().abs(), cadical.split_variable(&[]).unwrap());
+        let mut any = false;
+        for cube in [[a, b], [a, -b], [-a, b], [-a, -b]] {
+            any |= is_sat(cadical.solve(&cube, &mut second), &clauses, &first.exported);
+        }
+        assert_eq!(any, expected, "seed {seed}");
+
+        let mut third = Feed::new(seed, [first.exported, second.exported.clone()].concat());
+        let outcome = Kissat::new(&formula, &[(c"phase", 0), (c"eliminateinit", 20)]).solve(&mut third);
+        assert_eq!(is_sat(outcome, &clauses, &second.exported), expected, "seed {seed}");
+        imported += second.imported.min(third.imported);
+    }
+    assert!(imported > 10_000 && (30..120).contains(&models), "{imported} imports, {models} models");
+}
+
+/// Colourings of random graphs, whose at-most-one constraints make Kissat add variables.
+#[test]
+fn clauses_over_added_variables_neither_leave_nor_enter() {
+    const COLOURS: i32 = 7;
+    const ADDING: [Setting; 2] = [(c"factordelay", 12), (c"lucky", 0)];
+    let mut exported = 0;
+    for seed in 0..20 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (nodes, paint) = (rng.i32(24..30), |node, colour| node * COLOURS + colour + 1);
+        let mut clauses: Clauses = (0..nodes).map(|n| (0..COLOURS).map(|c| paint(n, c)).collect()).collect();
+        for (n, c) in (0..nodes).flat_map(|n| (0..COLOURS).map(move |c| (n, c))) {
+            clauses.extend((0..c).map(|d| vec![-paint(n, c), -paint(n, d)]));
+        }
+        for (n, m) in (0..nodes).flat_map(|n| (0..n).map(move |m| (n, m))).filter(|_| rng.u8(..100) < 55) {
+            clauses.extend((0..COLOURS).map(|c| vec![-paint(n, c), -paint(m, c)]));
+        }
+        // The header's spare numbers are those that Kissat gives to its own variables.
+        let (used, formula) = (nodes * COLOURS, formula(nodes * COLOURS + 100, &clauses));
+        let mut first = Feed::new(seed, Vec::new());
+        let expected = is_sat(Kissat::new(&formula, &ADDING).solve(&mut first), &clauses, &first.exported);
+        assert!(first.exported.iter().flatten().all(|literal| literal.abs() <= used), "seed {seed}");
+        exported += first.exported.len();
+
+        let poison = (used + 1..used + 100).flat_map(|variable| [vec![variable], vec![-variable]]).collect();
+        let outcome = Kissat::new(&formula, &ADDING).solve(&mut Feed::new(seed, poison));
+        assert_eq!(is_sat(outcome, &clauses, &first.exported), expected, "seed {seed}");
+    }
+    assert!(exported > 0);
+}

@@ -1,0 +1,187 @@
+//! The DIMACS CNF grammar. A clause is never dropped: whatever is in doubt is refused.
+
+use std::io::{self, Read};
+
+use covey_cores::MAX_VARIABLES;
+
+use super::{InputError, MAX_LITERALS, Scanner, Token, foreign};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Shape {
+    /// The number declared, or the largest used if that is higher.
+    pub variables: u32,
+    pub clauses: u64,
+}
+
+/// Passes each clause to `sink`, with the line on which it ends. Nothing else is held in memory.
+///
+/// `relaxed` accepts a missing or wrong header, and a last clause without its 0.
+pub fn read_clauses(
+    input: impl Read,
+    relaxed: bool,
+    sink: impl FnMut(&[i32], u64),
+) -> Result<Shape, InputError> {
+    let mut scanner = Scanner::open(input)?;
+    let outcome = Parser::default().parse(&mut scanner, relaxed, sink);
+    scanner.finish(outcome)
+}
+
+/// Refuses an input by its first bytes, if nothing that follows could mend them.
+pub fn check_start(start: &[u8]) -> Result<(), InputError> {
+    struct Unread;
+    impl Read for Unread {
+        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+            Err(io::ErrorKind::WouldBlock.into())
+        }
+    }
+    match read_clauses(start.chain(Unread), true, |_, _| {}) {
+        Ok(_) | Err(InputError::Read(_) | InputError::Archive(..)) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+#[derive(Default)]
+struct Parser {
+    /// What the header declares, and its line.
+    header: Option<(Shape, u64)>,
+    found: Shape,
+    largest_variable_line: u64,
+    first_clause_line: Option<u64>,
+    last_literal_line: u64,
+    literals: u64,
+    clause: Vec<i32>,
+}
+
+impl Parser {
+    fn parse(
+        mut self,
+        scanner: &mut Scanner,
+        relaxed: bool,
+        mut sink: impl FnMut(&[i32], u64),
+    ) -> Result<Shape, InputError> {
+        loop {
+            let token = scanner.next();
+            let line = scanner.line();
+            match token {
+                Token::Number(0) => {
+                    self.end_clause(line)?;
+                    sink(&self.clause, line);
+                    self.clause.clear();
+                    scanner.reset_gap();
+                }
+                Token::Number(literal) => self.push(literal, line)?,
+                Token::Word if scanner.word() == b"p" => self.read_header(scanner)?,
+                // SATLIB's trailer, and the end-of-file mark of DOS.
+                Token::Word if matches!(scanner.word(), b"%" | b"\x1a") => break skip_trailer(scanner)?,
+                Token::Word => return Err(self.refuse_word(scanner)),
+                Token::End => break,
+            }
+        }
+        if !relaxed {
+            self.compare_with_header()?;
+        } else if !self.clause.is_empty() {
+            self.found.clauses += 1;
+            sink(&self.clause, self.last_literal_line);
+        }
+        let declared = self.header.map_or(0, |(header, _)| header.variables);
+        Ok(Shape { variables: declared.max(self.found.variables), ..self.found })
+    }
+
+    #[inline]
+    fn push(&mut self, literal: i64, line: u64) -> Result<(), InputError> {
+        if literal.unsigned_abs() > self.found.variables.into() {
+            self.found.variables = variable(literal.unsigned_abs(), line)?;
+            self.largest_variable_line = line;
+            self.first_clause_line.get_or_insert(line);
+        }
+        self.last_literal_line = line;
+        self.clause.push(literal as i32);
+        Ok(())
+    }
+
+    #[inline]
+    fn end_clause(&mut self, line: u64) -> Result<(), InputError> {
+        self.first_clause_line.get_or_insert(line);
+        self.found.clauses += 1;
+        self.literals += self.clause.len() as u64 + 1;
+        if self.literals > MAX_LITERALS { Err(InputError::TooManyLiterals { line }) } else { Ok(()) }
+    }
+
+    fn read_header(&mut self, scanner: &mut Scanner) -> Result<(), InputError> {
+        const HEADER: &str = "a header like \"p cnf VARIABLES CLAUSES\"";
+        let line = scanner.line();
+        if self.header.is_some() || self.first_clause_line.is_some() {
+            let after = if self.header.is_some() { "another header" } else { "the first clause" };
+            return Err(InputError::MisplacedHeader { line, after });
+        }
+        match scanner.next() {
+            Token::Word if scanner.word().eq_ignore_ascii_case(b"cnf") => {}
+            Token::Word if let Some(format) = foreign::by_header(scanner.word()) => {
+                return Err(InputError::OtherFormat { line, format });
+            }
+            other => return Err(scanner.unexpected(other, HEADER)),
+        }
+        let mut count = || match scanner.next() {
+            _ if scanner.line() != line => {
+                Err(InputError::Unexpected { line, expected: HEADER, found: "the end of the line".into() })
+            }
+            Token::Number(count @ 0..) => Ok(count.unsigned_abs()),
+            other => Err(scanner.unexpected(other, HEADER)),
+        };
+        let (variables, clauses) = (variable(count()?, line)?, count()?);
+        if clauses > MAX_LITERALS {
+            return Err(InputError::TooManyLiterals { line });
+        }
+        self.header = Some((Shape { variables, clauses }, line));
+        // A third number, as a weighted format has, must not be taken for a literal.
+        scanner.rest_of_line().map_or(Ok(()), |token| Err(scanner.unexpected(token, "the end of the header")))
+    }
+
+    fn refuse_word(&self, scanner: &Scanner) -> InputError {
+        match foreign::by_line(scanner.word(), self.header.is_some()).filter(|_| self.clause.is_empty()) {
+            Some(format) => InputError::OtherFormat { line: scanner.line(), format },
+            None if self.header.is_none() && self.first_clause_line.is_none() => {
+                scanner.unexpected(Token::Word, "a \"p cnf\" header, or a comment that starts with \"c\"")
+            }
+            None => scanner
+                .unexpected(Token::Word, "a literal (a whole number), or a comment that starts with \"c\""),
+        }
+    }
+
+    fn compare_with_header(&self) -> Result<(), InputError> {
+        let Shape { variables, clauses } = self.found;
+        let Some((declared, line)) = self.header else {
+            let no_header = |line| InputError::NoHeader { line, variables, clauses };
+            return Err(self.first_clause_line.map_or(InputError::Empty, no_header));
+        };
+        if !self.clause.is_empty() {
+            let line = self.last_literal_line;
+            Err(InputError::Unterminated { line, declared: declared.clauses, complete: clauses })
+        } else if variables > declared.variables {
+            let line = self.largest_variable_line;
+            Err(InputError::VariableCount { line, declared: declared.variables, found: variables })
+        } else if clauses != declared.clauses {
+            Err(InputError::ClauseCount { line, declared: declared.clauses, found: clauses })
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn variable(number: u64, line: u64) -> Result<u32, InputError> {
+    u32::try_from(number).ok().filter(|n| *n <= MAX_VARIABLES).ok_or(InputError::TooManyVariables { line })
+}
+
+/// Reads to the very end, so that neither clauses nor a damaged archive can hide behind the trailer.
+fn skip_trailer(scanner: &mut Scanner) -> Result<(), InputError> {
+    loop {
+        match scanner.next() {
+            Token::End => return Ok(()),
+            Token::Number(0) => {}
+            Token::Word if scanner.word() == b"\x1a" => {}
+            other => {
+                return Err(scanner.unexpected(other, "nothing but 0 after the \"%\" that ends the formula"));
+            }
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Why an input is refused. Each message names the cause and, where there is one, the fix.
+
+use std::io;
+
+use covey_cores::MAX_VARIABLES;
+
+use super::{MAX_GAP_BYTES, MAX_LITERALS, MAX_TEXT_BYTES};
+
+const RELAXED: &str = "--relaxed (spec.relaxed on a SatJob) accepts it";
+
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error("this is {0}, not DIMACS CNF: {1}")]
+    Foreign(&'static str, &'static str),
+    #[error("line {line}: this is {format}, and Covey reads only plain DIMACS CNF")]
+    OtherFormat { line: u64, format: &'static str },
+    #[error("line {line}: expected {expected}, found {found}")]
+    Unexpected { line: u64, expected: &'static str, found: String },
+    #[error("line {line}: a header after {after}; a file holds one formula, with its header first")]
+    MisplacedHeader { line: u64, after: &'static str },
+    #[error("the input is empty: it has no \"p cnf\" header and no clauses; {RELAXED} as the empty formula")]
+    Empty,
+    #[error(
+        "line {line}: there is no \"p cnf\" header before the first clause; add \"p cnf {variables} {clauses}\", or {RELAXED}"
+    )]
+    NoHeader { line: u64, variables: u32, clauses: u64 },
+    #[error(
+        "line {line}: the header declares {declared} clauses, but the file has {found}; correct the header, or {RELAXED}"
+    )]
+    ClauseCount { line: u64, declared: u64, found: u64 },
+    #[error(
+        "line {line}: the header declares {declared} variables, but the file uses variable {found}; correct the header, or {RELAXED}"
+    )]
+    VariableCount { line: u64, declared: u32, found: u32 },
+    #[error(
+        "line {line}: the last clause does not end in 0, after {complete} whole clauses of the {declared} declared, so the file may be cut short; if it is whole, {RELAXED}"
+    )]
+    Unterminated { line: u64, declared: u64, complete: u64 },
+    #[error(
+        "line {line}: a variable number is above the limit of {MAX_VARIABLES}; number the variables from 1 without gaps"
+    )]
+    TooManyVariables { line: u64 },
+    #[error("line {line}: the formula passes the limit of {MAX_LITERALS} literals")]
+    TooManyLiterals { line: u64 },
+    #[error("the unpacked text passes the limit of {} GiB", MAX_TEXT_BYTES >> 30)]
+    TooLarge,
+    #[error("line {line}: the text passes the limit of {} MiB without the end of a clause", MAX_GAP_BYTES >> 20)]
+    Gap { line: u64 },
+    #[error("the {0} archive is truncated or damaged ({1}); copy or compress it again")]
+    Archive(&'static str, io::Error),
+    #[error("cannot read the input: {0}")]
+    Read(io::Error),
+}

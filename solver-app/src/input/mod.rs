@@ -1,0 +1,19 @@
+//! Reading formulas as people really have them: compressed, in odd encodings, and loosely formatted.
+
+mod dimacs;
+mod error;
+mod foreign;
+mod scanner;
+#[cfg(test)]
+mod tests;
+mod unpack;
+
+pub use dimacs::{Shape, check_start, read_clauses};
+pub use error::InputError;
+pub(crate) use scanner::{Scanner, Token};
+
+/// The most literals that a formula may have, counting the 0 that ends each clause.
+const MAX_LITERALS: u64 = 4_000_000_000;
+pub const MAX_TEXT_BYTES: u64 = 64 << 30;
+/// The most text between the ends of two clauses. It stops an archive of endless blanks early.
+const MAX_GAP_BYTES: u64 = 256 << 20;

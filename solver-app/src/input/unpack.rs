@@ -1,0 +1,79 @@
+//! From a file's bytes to its text. Compression and encoding are told by content, never by name.
+
+use std::io::{self, Cursor, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::{InputError, foreign};
+
+/// Browsers sometimes compress a compressed download again.
+const MAX_LAYERS: usize = 3;
+/// Enough to see a tar header's magic.
+const HEAD_BYTES: u64 = 512;
+
+pub(super) struct Text<'a> {
+    reader: Box<dyn Read + 'a>,
+    /// The innermost compression, which gets the blame for errors.
+    archive: Option<&'static str>,
+}
+
+impl<'a> Text<'a> {
+    pub fn open(input: impl Read + 'a) -> Result<Self, InputError> {
+        let mut text = Self { reader: Box::new(input), archive: None };
+        for _ in 0..=MAX_LAYERS {
+            let mut head = Vec::new();
+            (&mut text.reader).take(HEAD_BYTES).read_to_end(&mut head).map_err(|e| blame(text.archive, e))?;
+            if let Some((name, fix)) = foreign::container(&head) {
+                return Err(InputError::Foreign(name, fix));
+            }
+            let whole = Cursor::new(head.clone()).chain(text.reader);
+            let (archive, reader): (_, Box<dyn Read>) = match head[..] {
+                [0x1f, 0x8b, ..] => ("gzip", Box::new(flate2::read::MultiGzDecoder::new(whole))),
+                [0xfd, b'7', b'z', ..] => {
+                    ("xz", Box::new(liblzma::read::XzDecoder::new_multi_decoder(whole)))
+                }
+                [b'B', b'Z', b'h', ..] => ("bzip2", Box::new(bzip2::read::MultiBzDecoder::new(whole))),
+                // The second magic opens a skippable frame, which parallel compressors write first.
+                [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+                    ("zstd", zstd_decoder(whole).map_err(InputError::Read)?)
+                }
+                _ => return Ok(Self { reader: decode(&head, whole), archive: text.archive }),
+            };
+            text = Self { reader, archive: Some(archive) };
+        }
+        Err(InputError::Foreign("an archive nested too deeply", "unpack it first"))
+    }
+
+    pub fn read(&mut self, buffer: &mut [u8]) -> Result<usize, InputError> {
+        loop {
+            match self.reader.read(buffer) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                other => return other.map_err(|error| blame(self.archive, error)),
+            }
+        }
+    }
+}
+
+fn blame(archive: Option<&'static str>, error: io::Error) -> InputError {
+    match archive {
+        Some(name) if error.raw_os_error().is_none() => InputError::Archive(name, error),
+        _ => InputError::Read(error),
+    }
+}
+
+fn zstd_decoder<'a>(input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    let mut decoder = zstd::Decoder::new(input)?;
+    decoder.window_log_max(31)?; // What `zstd --long` may use.
+    Ok(Box::new(decoder))
+}
+
+/// Drops a byte-order mark, and turns UTF-16, which PowerShell and Notepad write, into UTF-8.
+fn decode<'a>(head: &[u8], whole: impl Read + 'a) -> Box<dyn Read + 'a> {
+    let mark: &[u8] = match head {
+        [0xef, 0xbb, 0xbf, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => &[],
+        [1..=0x7f, 0, 1..=0x7f, 0, ..] => &[0xff, 0xfe],
+        [0, 1..=0x7f, 0, 1..=0x7f, ..] => &[0xfe, 0xff],
+        _ => return Box::new(whole),
+    };
+    Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(mark.chain(whole)))
+}

@@ -1,0 +1,60 @@
+//! One thread's connection to the exchange, and the flags that stop its core.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use covey_cores::{Lemma, Port, Signal};
+
+use super::exchange::{Exchange, Inbox};
+
+/// Conflicts are added to the shared total in steps, so that threads do not fight over its cache line.
+const COUNT_STEP: u64 = 32;
+
+pub(super) struct LanePort<'a> {
+    exchange: &'a Exchange,
+    inbox: Inbox,
+    stop: &'a AtomicBool,
+    /// A flag that stops the core too, but only from this many conflicts on.
+    pause: Option<(&'a AtomicBool, u64)>,
+    conflicts: u64,
+    counted: u64,
+}
+
+impl<'a> LanePort<'a> {
+    pub fn new(exchange: &'a Exchange, lane: u32, stop: &'a AtomicBool) -> Self {
+        Self { exchange, inbox: Inbox::new(lane), stop, pause: None, conflicts: 0, counted: 0 }
+    }
+
+    /// Also stops the core when `flag` is set, but not within the next `grace` conflicts.
+    pub fn pause_for(&mut self, flag: &'a AtomicBool, grace: u64) {
+        self.pause = Some((flag, self.conflicts + grace));
+    }
+}
+
+impl Port for LanePort<'_> {
+    fn wants(&mut self, size: usize, glue: u32) -> bool {
+        self.exchange.wants(size, glue)
+    }
+
+    fn export(&mut self, lemma: Lemma) {
+        self.exchange.publish(&mut self.inbox, lemma);
+    }
+
+    fn poll(&mut self, conflicts: u64) -> Signal {
+        self.conflicts = conflicts;
+        if conflicts >= self.counted + COUNT_STEP {
+            self.exchange.count_conflicts(conflicts - std::mem::replace(&mut self.counted, conflicts));
+        }
+        let paused = self.pause.is_some_and(|(flag, from)| conflicts >= from && flag.load(Relaxed));
+        if paused || self.stop.load(Relaxed) {
+            Signal::Stop
+        } else if self.exchange.fetch(&mut self.inbox) {
+            Signal::Import
+        } else {
+            Signal::Continue
+        }
+    }
+
+    fn next_import(&mut self) -> Option<Lemma<'_>> {
+        self.inbox.next()
+    }
+}

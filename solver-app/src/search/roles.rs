@@ -1,0 +1,43 @@
+//! What each lane runs. Lanes differ, so that they find different lemmas and different luck.
+
+use covey_cores::Setting;
+
+use crate::{Params, Strategy};
+
+pub(super) enum Role {
+    /// Kissat on the whole formula.
+    Whole(Vec<Setting>),
+    /// CaDiCaL on cubes.
+    Cubes(Vec<Setting>),
+}
+
+/// The Kissat lanes take these in turn, each with a seed of its own.
+const KISSAT: [&[Setting]; 8] = [
+    &[(c"stable", 2)],
+    &[(c"stable", 0)],
+    &[(c"phase", 0)],
+    &[(c"target", 2), (c"restartint", 50), (c"tumble", 0)],
+    &[(c"stable", 0), (c"phase", 0), (c"tumble", 0)],
+    &[(c"stable", 2), (c"walkinitially", 1)],
+    &[(c"eliminate", 0), (c"factor", 0)],
+    &[(c"chrono", 0), (c"randecstable", 1)],
+];
+
+/// Under `Auto`, one lane in this many works on cubes.
+const CUBE_STRIDE: u32 = 4;
+const FIRST_CUBE_LANE: u32 = 2;
+
+/// `alone` is for a job's only thread, which gets the core's own balanced defaults.
+pub(super) fn role(params: Params, lane: u32, alone: bool) -> Role {
+    // CaDiCaL takes seeds up to two billion.
+    let seed = (c"seed", (params.seed.wrapping_mul(7919).wrapping_add(lane) % 2_000_000_000) as i32);
+    let cubes = Role::Cubes(vec![seed, (c"phase", i32::from(lane.is_multiple_of(2)))]);
+    let turn = match params.strategy() {
+        Strategy::Split => return cubes,
+        Strategy::Auto if lane % CUBE_STRIDE == FIRST_CUBE_LANE => return cubes,
+        Strategy::Auto => lane - (lane + CUBE_STRIDE - 1 - FIRST_CUBE_LANE) / CUBE_STRIDE,
+        Strategy::Portfolio => lane,
+    };
+    let style = if alone { &[] } else { KISSAT[turn as usize % KISSAT.len()] };
+    Role::Whole([style, &[seed]].concat())
+}

@@ -1,0 +1,154 @@
+//! The real search against brute force, with two workers that split and share as much as they can.
+
+use std::{collections::BTreeMap, sync::mpsc};
+
+use super::*;
+use crate::Strategy;
+
+const DIGEST: Digest = [3; 32];
+const FORCED: Tuning = Tuning {
+    split_after: 0,
+    eager_depth: 3,
+    // Otherwise preprocessing decides such small formulas before any lemma is imported.
+    kissat: &[(c"lucky", 0), (c"preprocess", 0)],
+};
+
+/// Mostly three-literal clauses near the threshold, with gaps, repeats, tautologies and a few short ones.
+fn random_formula(rng: &mut fastrand::Rng) -> (u32, Vec<Vec<i32>>) {
+    let variables = rng.u32(6..=20);
+    let width = rng.usize(3..=4);
+    let count = variables as usize * if width == 3 { rng.usize(3..=6) } else { rng.usize(9..=13) };
+    let mut clause = |_| {
+        let size = if rng.u8(..60) == 0 { rng.usize(1..=2) } else { width };
+        (0..size).map(|_| rng.i32(1..=variables as i32) * if rng.bool() { 1 } else { -1 }).collect()
+    };
+    (variables, (0..count).map(&mut clause).collect())
+}
+
+/// Tries every assignment, 64 at a time.
+fn has_model(variables: u32, clauses: &[Vec<i32>]) -> bool {
+    let low: [u64; 6] = std::array::from_fn(|bit| (0..64).map(|row: u64| (row >> bit & 1) << row).sum());
+    (0..1u64 << (variables - 6)).any(|high| {
+        let rows = |literal: &i32| {
+            let index = literal.unsigned_abs() as usize - 1;
+            let truth = low.get(index).copied().unwrap_or_else(|| (high >> (index - 6) & 1).wrapping_neg());
+            if *literal > 0 { truth } else { !truth }
+        };
+        let satisfy = |left: u64, clause: &Vec<i32>| left & clause.iter().map(rows).fold(0, |a, b| a | b);
+        clauses
+            .iter()
+            .try_fold(!0, |left, clause| Some(satisfy(left, clause)).filter(|left| *left != 0))
+            .is_some()
+    })
+}
+
+#[derive(Debug, Default)]
+struct Totals {
+    models: u64,
+    splits: u64,
+    closed: u64,
+    gossiped: u64,
+    ended_by_cubes: u64,
+}
+
+/// Stands in for two nodelets. It also orders splits, which race with the ends of cubes.
+fn solve(clauses: &[Vec<i32>], params: Params, totals: &mut Totals) -> Answer {
+    let literals: Vec<_> = clauses.iter().flat_map(|clause| clause.iter().copied().chain([0])).collect();
+    let (sender, reports) = mpsc::channel();
+    let mut workers = [0, 1].map(|index: usize| {
+        let sender = sender.clone();
+        let reporter = Reporter::new(move |report| drop(sender.send((index, report))));
+        let mut worker = Search::new(literals.clone(), DIGEST, params, FORCED, reporter).unwrap();
+        worker.handle(Order::Peers(1)).unwrap();
+        worker.handle(Order::Lanes(vec![index as u32, index as u32 + 2])).unwrap();
+        worker
+    });
+    let (mut queue, mut running, mut slots) = (vec![ROOT_CUBE.to_vec()], BTreeMap::new(), [0; 2]);
+    for ticket in 0.. {
+        let (from, report) = reports.recv().unwrap();
+        match report {
+            Report::Answer(claim) => return Answer::from_claim(&claim, DIGEST).unwrap(),
+            Report::Slots(count) => slots[from] = count,
+            Report::Split { given, .. } => {
+                totals.splits += 1;
+                queue.push(given);
+            }
+            Report::Closed(ticket) => {
+                totals.closed += 1;
+                running.remove(&ticket).unwrap();
+                // A round would come too late for formulas this small.
+                workers[from].shared.flush();
+            }
+            Report::Items(items) => {
+                totals.gossiped += items.len() as u64;
+                workers[1 - from].handle(Order::Items(items)).unwrap();
+            }
+            Report::Returned(_) => panic!("a cube was started without a free slot"),
+            _ => {}
+        }
+        for (index, worker) in workers.iter_mut().enumerate() {
+            while running.values().filter(|holder| **holder == index).count() < slots[index]
+                && let Some(cube) = queue.pop()
+            {
+                let ticket = ticket << 8 | running.len() as u64;
+                running.insert(ticket, index);
+                let shallow = cube.len() < DIGEST.len() + 5;
+                worker.handle(Order::Start(ticket, cube)).unwrap();
+                if shallow {
+                    worker.handle(Order::Split(ticket)).unwrap();
+                }
+            }
+        }
+        if queue.is_empty() && running.is_empty() {
+            break;
+        }
+    }
+    totals.ended_by_cubes += 1;
+    Answer::Unsat
+}
+
+#[test]
+fn the_search_agrees_with_brute_force() {
+    let mut totals = Totals::default();
+    for seed in 0..4000 {
+        let (variables, clauses) = random_formula(&mut fastrand::Rng::with_seed(seed));
+        let strategy =
+            [Strategy::Split, Strategy::Auto, Strategy::Split, Strategy::Portfolio][seed as usize % 4];
+        match solve(&clauses, Params::new(strategy, seed as u32, false), &mut totals) {
+            Answer::Sat(mut model) => {
+                model.variables = variables;
+                let literals: Vec<_> = model.literals().collect();
+                assert!(
+                    clauses.iter().all(|clause| clause.iter().any(|l| literals.contains(l))),
+                    "seed {seed}"
+                );
+                totals.models += 1;
+            }
+            Answer::Unsat => assert!(!has_model(variables, &clauses), "seed {seed}"),
+        }
+    }
+    let Totals { models, splits, closed, gossiped, ended_by_cubes } = totals;
+    assert!((1000..3000).contains(&models), "{totals:?}");
+    assert!(splits > 1000 && closed > 1000 && gossiped > 1000 && ended_by_cubes > 10, "{totals:?}");
+}
+
+#[test]
+fn a_lane_that_is_taken_away_returns_its_cube_and_closes_nothing() {
+    // Twelve pigeons in eleven holes take far longer than this test.
+    let seat = |pigeon: i32, hole: i32| pigeon * 11 + hole + 1;
+    let mut literals: Vec<_> = (0..12).flat_map(|p| (0..11).map(move |h| seat(p, h)).chain([0])).collect();
+    for (p, q, h) in (0..12).flat_map(|p| (0..p).flat_map(move |q| (0..11).map(move |h| (p, q, h)))) {
+        literals.extend([-seat(p, h), -seat(q, h), 0]);
+    }
+    let (sender, reports) = mpsc::channel();
+    let reporter = Reporter::new(move |report| drop(sender.send(report)));
+    let params = Params::new(Strategy::Split, 0, false);
+    let mut worker = Search::new(literals, DIGEST, params, Tuning::default(), reporter).unwrap();
+    worker.handle(Order::Lanes(vec![0])).unwrap();
+    worker.handle(Order::Start(7, ROOT_CUBE.into())).unwrap();
+    reports.iter().find(|report| matches!(report, Report::Count(counters::CONFLICTS, _))).unwrap();
+    worker.handle(Order::Lanes(vec![])).unwrap();
+    drop(worker);
+    let rest: Vec<_> = reports.iter().filter(|report| !matches!(report, Report::Count(..))).collect();
+    assert!(matches!(rest[..], [Report::Slots(0), Report::Returned(7)]), "{rest:?}");
+}

@@ -1,0 +1,93 @@
+//! Cubes and lemmas as bytes. Those that come in are checked, since their sender may be faulty.
+
+use covey_cores::{Lemma, MAX_LEMMA};
+use covey_sdk::{Digest, Item};
+use prost::encoding::{decode_varint, encode_varint};
+
+/// The empty cube fits every formula, so it alone names no digest.
+pub(crate) const ROOT_CUBE: &[u8] = &[];
+
+fn code(literal: i32) -> u64 {
+    u64::from(literal.unsigned_abs()) << 1 | u64::from(literal < 0)
+}
+
+fn literal(code: u64, variables: u32) -> Option<i32> {
+    let variable = (1..=u64::from(variables)).contains(&(code >> 1)).then_some((code >> 1) as i32)?;
+    Some(if code & 1 == 1 { -variable } else { variable })
+}
+
+/// The formula's digest, then a varint for each literal.
+pub(super) fn encode_cube(cube: &[i32], formula: Digest) -> Vec<u8> {
+    let mut bytes = formula.to_vec();
+    cube.iter().for_each(|&literal| encode_varint(code(literal), &mut bytes));
+    bytes
+}
+
+pub(super) fn decode_cube(bytes: &[u8], formula: Digest, variables: u32) -> Option<Vec<i32>> {
+    let mut rest = if bytes == ROOT_CUBE { bytes } else { bytes.strip_prefix(&formula)? };
+    let mut cube = Vec::new();
+    while !rest.is_empty() {
+        cube.push(literal(decode_varint(&mut rest).ok()?, variables)?);
+    }
+    Some(cube)
+}
+
+/// The same on every peer for the same sorted literals, and never 0.
+pub(super) fn key(sorted: &[i32]) -> u64 {
+    let mix = |hash: u64, &literal: &i32| {
+        let product = (hash ^ code(literal)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        product ^ product >> 29
+    };
+    sorted.iter().fold(0x243f_6a88_85a3_08d3, mix).max(1)
+}
+
+/// The glue, then the differences between the codes of the literals, which must be sorted by variable.
+pub(super) fn encode_lemma(lemma: Lemma, key: u64) -> Item {
+    let (mut body, mut previous) = (vec![lemma.glue.min(MAX_LEMMA as u32) as u8], 0);
+    for code in lemma.literals.iter().copied().map(code) {
+        encode_varint(code - std::mem::replace(&mut previous, code), &mut body);
+    }
+    Item { key, rank: lemma.literals.len() as u32, body }
+}
+
+/// Returns `None` unless the literals are those that the key names.
+pub(super) fn decode_lemma<'a>(item: &Item, variables: u32, literals: &'a mut Vec<i32>) -> Option<Lemma<'a>> {
+    let (&glue, mut rest) = item.body.split_first()?;
+    let mut code = 0u64;
+    literals.clear();
+    while !rest.is_empty() && literals.len() < MAX_LEMMA {
+        code = code.checked_add(decode_varint(&mut rest).ok()?)?;
+        literals.push(literal(code, variables)?);
+    }
+    let sound = rest.is_empty() && !literals.is_empty() && key(literals) == item.key;
+    sound.then_some(Lemma { literals, glue: glue.into() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cube_is_read_only_for_its_own_formula() {
+        let bytes = encode_cube(&[300, -2], [1; 32]);
+        assert_eq!(decode_cube(&bytes, [1; 32], 300), Some(vec![300, -2]));
+        assert_eq!(decode_cube(&bytes, [2; 32], 300), None);
+        assert_eq!(decode_cube(&bytes, [1; 32], 299), None);
+    }
+
+    #[test]
+    fn a_lemma_that_lost_or_changed_a_literal_is_dropped() {
+        let literals = [-1, 2, -300];
+        let item = encode_lemma(Lemma { literals: &literals, glue: 2 }, key(&literals));
+        let decode = |body: &[u8]| {
+            let item = Item { body: body.into(), ..item };
+            decode_lemma(&item, 300, &mut Vec::new()).map(|lemma| (lemma.literals.to_vec(), lemma.glue))
+        };
+        assert_eq!(decode(&item.body), Some((literals.into(), 2)));
+        for at in 1..item.body.len() {
+            let mut changed = item.body.clone();
+            changed[at] ^= 1;
+            assert_eq!((decode(&item.body[..at]), decode(&changed)), (None, None));
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! A folder of content-addressed blobs. A blob appears under its digest whole, or not at all.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use bytes::Bytes;
+use covey_core::Digest;
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use tempfile::{NamedTempFile, TempPath};
+use tokio::io::AsyncWriteExt;
+use tokio_util::io::ReaderStream;
+
+use crate::folder;
+
+const READ_BYTES: usize = 256 << 10;
+
+pub type BlobStream = BoxStream<'static, io::Result<Bytes>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    /// A blob is on the disk before its digest is returned.
+    Synced,
+    /// For caches and scratch folders, which nothing relies on after a power cut.
+    Volatile,
+}
+
+#[derive(Clone, Debug)]
+pub struct Blobs {
+    whole: PathBuf,
+    partial: PathBuf,
+    durability: Durability,
+}
+
+impl Blobs {
+    pub fn open(root: &Path, durability: Durability) -> io::Result<Self> {
+        // The folder's name is the version of the layout.
+        let blobs = Self { whole: root.join("v1"), partial: root.join("partial"), durability };
+        folder::create_private(&blobs.whole)?;
+        folder::create_private(&blobs.partial)?;
+        Ok(blobs)
+    }
+
+    /// Removes what writers left when their process died. No writer may be at work.
+    pub fn clear_partial(&self) -> io::Result<()> {
+        fs::read_dir(&self.partial)?.try_for_each(|entry| fs::remove_file(entry?.path()))
+    }
+
+    pub fn contains(&self, digest: Digest) -> bool {
+        self.path(digest).exists()
+    }
+
+    pub fn writer(&self) -> io::Result<BlobWriter> {
+        let (file, path) = NamedTempFile::new_in(&self.partial)?.into_parts();
+        Ok(BlobWriter { blobs: self.clone(), file: file.into(), path, hasher: blake3::Hasher::new() })
+    }
+
+    pub async fn put(&self, mut chunks: BoxStream<'_, io::Result<Bytes>>) -> io::Result<Digest> {
+        let mut writer = self.writer()?;
+        while let Some(chunk) = chunks.try_next().await? {
+            writer.write(&chunk).await?;
+        }
+        writer.finish().await
+    }
+
+    /// Streams a blob. If the disk has damaged it, it is removed and the stream ends in an error.
+    pub fn read(&self, digest: Digest) -> io::Result<BlobStream> {
+        let path = self.path(digest);
+        let file = fs::File::open(&path)
+            .map_err(|error| io::Error::new(error.kind(), format!("cannot open blob {digest}: {error}")))?;
+        // The time of last use decides what `trim` keeps.
+        file.set_modified(SystemTime::now()).ok();
+        let chunks = ReaderStream::with_capacity(tokio::fs::File::from(file), READ_BYTES);
+        let start = (chunks, blake3::Hasher::new(), path);
+        let checked = futures::stream::try_unfold(start, move |(mut chunks, mut hasher, path)| async move {
+            match chunks.try_next().await? {
+                Some(chunk) => {
+                    hasher.update(&chunk);
+                    Ok(Some((chunk, (chunks, hasher, path))))
+                }
+                None if Digest::from(hasher.finalize()) == digest => Ok(None),
+                None => {
+                    fs::remove_file(path).ok();
+                    Err(io::Error::other(format!("blob {digest} was damaged on the disk")))
+                }
+            }
+        });
+        Ok(checked.boxed())
+    }
+
+    /// Removes the least recently used blobs beyond `bytes`. Open streams are not disturbed.
+    pub fn trim(&self, bytes: u64) -> io::Result<()> {
+        let mut blobs = Vec::new();
+        for entry in fs::read_dir(&self.whole)? {
+            let entry = entry?;
+            let metadata = entry.metadata()?;
+            blobs.push((metadata.modified()?, metadata.len(), entry.path()));
+        }
+        blobs.sort();
+        let mut total = 0;
+        for (_, size, path) in blobs.into_iter().rev() {
+            total += size;
+            if total > bytes {
+                fs::remove_file(path)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn path(&self, digest: Digest) -> PathBuf {
+        self.whole.join(digest.hex())
+    }
+}
+
+/// A blob being written. Dropping it leaves nothing behind.
+pub struct BlobWriter {
+    blobs: Blobs,
+    file: tokio::fs::File,
+    path: TempPath,
+    hasher: blake3::Hasher,
+}
+
+impl BlobWriter {
+    pub async fn write(&mut self, chunk: &[u8]) -> io::Result<()> {
+        self.hasher.update(chunk);
+        self.file.write_all(chunk).await
+    }
+
+    /// The digest of what has been written so far.
+    pub fn digest(&self) -> Digest {
+        self.hasher.finalize().into()
+    }
+
+    pub async fn finish(mut self) -> io::Result<Digest> {
+        let (digest, synced) = (self.digest(), self.blobs.durability == Durability::Synced);
+        self.file.flush().await?;
+        if synced {
+            self.file.sync_all().await?;
+        }
+        self.path.persist(self.blobs.path(digest))?;
+        if synced {
+            tokio::fs::File::open(&self.blobs.whole).await?.sync_all().await?;
+        }
+        Ok(digest)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn put(blobs: &Blobs, text: &'static str) -> Digest {
+        blobs.put(futures::stream::iter([Ok(text.into())]).boxed()).await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_damaged_blob_is_an_error_and_is_removed() {
+        let root = tempfile::tempdir().unwrap();
+        let blobs = Blobs::open(root.path(), Durability::Synced).unwrap();
+        let digest = put(&blobs, "formula").await;
+        assert_eq!(blobs.read(digest).unwrap().try_collect::<Vec<_>>().await.unwrap(), ["formula"]);
+        fs::write(blobs.path(digest), "formulA").unwrap();
+        let error = blobs.read(digest).unwrap().try_collect::<Vec<_>>().await.unwrap_err();
+        assert!(error.to_string().contains("damaged"));
+        assert!(!blobs.contains(digest));
+    }
+
+    #[tokio::test]
+    async fn trimming_keeps_what_was_used_last() {
+        let root = tempfile::tempdir().unwrap();
+        let blobs = Blobs::open(root.path(), Durability::Volatile).unwrap();
+        let (old, new) = (put(&blobs, "old").await, put(&blobs, "new").await);
+        fs::File::open(blobs.path(old)).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        blobs.trim(5).unwrap();
+        assert_eq!((blobs.contains(old), blobs.contains(new)), (false, true));
+    }
+}

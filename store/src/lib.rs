@@ -1,0 +1,7 @@
+//! What Covey keeps on a local disk: blobs and versioned records.
+
+mod blobs;
+pub mod folder;
+pub mod record;
+
+pub use blobs::{BlobStream, BlobWriter, Blobs, Durability};
