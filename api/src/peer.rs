@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
     kind = "Peer",
     status = "PeerStatus",
     category = "covey",
+    selectable = ".spec.key",
     doc = "A machine that joined the grid with `covey join`. Deleting it shuts the machine out.",
     printcolumn = r#"{"name": "State", "type": "string", "jsonPath": ".status.state"}"#,
     printcolumn = r#"{"name": "Threads", "type": "integer", "jsonPath": ".status.threads"}"#,

@@ -1,1 +1,78 @@
-fn main() {}
+//! `covey`: the one binary, which wires the other crates together.
+
+mod control_plane;
+mod join;
+mod kubernetes;
+mod output;
+mod process;
+mod progress;
+mod results;
+mod sat;
+mod solve;
+mod token;
+mod up;
+mod verify;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Turns machines that come and go into one parallel computer, and solves SAT on it.
+#[derive(Parser)]
+#[command(name = "covey", version)]
+enum Command {
+    /// Decide a formula. Exits with 10 for SAT, 20 for UNSAT, 0 for UNKNOWN and 1 for an error
+    Solve(solve::Args),
+    /// Check a model. Exits with 0 if it holds, 1 if not, and 2 if it could not be checked
+    Verify(verify::Args),
+    /// Print a job's answer as `solve` does, with the same exit code
+    Results(results::Args),
+    /// Start Kubernetes, the control plane and nodelets on this machine, in the background
+    Up(up::UpArgs),
+    /// Stop what `up` started. Its state is kept
+    Down(up::DownArgs),
+    /// Manage join tokens
+    #[command(subcommand)]
+    Token(TokenCommand),
+    /// Enrol this machine in a grid, then run its nodelet
+    Join(join::JoinArgs),
+    /// Run the nodelet of a machine that has joined
+    Nodelet(join::NodeletArgs),
+    /// Run the hub and the controllers
+    ControlPlane(control_plane::Args),
+    #[command(hide = true)]
+    Worker { application: String },
+}
+
+#[derive(Subcommand)]
+enum TokenCommand {
+    /// Print a join token on standard output, and the join command on standard error
+    Create(token::Args),
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    let failure = if matches!(command, Command::Verify(_)) { 2 } else { 1 };
+    let done = |()| ExitCode::SUCCESS;
+    let outcome = match command {
+        Command::Solve(args) => solve::run(args),
+        Command::Verify(args) => verify::run(&args),
+        Command::Results(args) => results::run(args),
+        Command::Up(args) => process::block_on(up::up(args)).map(done),
+        Command::Down(args) => up::down(args).map(done),
+        Command::Token(TokenCommand::Create(args)) => process::block_on(token::create(args)).map(done),
+        Command::Join(args) => process::run_daemon(join::join(args)).map(done),
+        Command::Nodelet(args) => process::run_daemon(join::nodelet(args)).map(done),
+        Command::ControlPlane(args) => process::run_daemon(control_plane::run(args)).map(done),
+        Command::Worker { application } if application == covey_solver::NAME => {
+            covey_sdk::serve(&covey_solver::Solver)
+        }
+        Command::Worker { application } => {
+            Err(anyhow::anyhow!("this release has no application {application:?}"))
+        }
+    };
+    outcome.unwrap_or_else(|error| {
+        output::note(&format!("error: {}", output::describe(&error)));
+        ExitCode::from(failure)
+    })
+}

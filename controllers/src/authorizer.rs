@@ -8,7 +8,10 @@ use covey_api::{
 use covey_core::{Digest, JobId, PeerKey};
 use covey_hub::{Authorizer, Denied, Enrolment, JobName};
 use k8s_openapi::{api::core::v1::Secret, jiff::Timestamp};
-use kube::{Api, Client, ResourceExt, api::PostParams};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, PostParams},
+};
 
 /// Leaves room for a suffix within the 63 characters of a label's value.
 const MAX_NAME_CHARS: usize = 50;
@@ -69,15 +72,17 @@ impl Authorizer for ClusterAuthorizer {
         self.check_token(request).await?;
         let (peers, mut spec) = (Api::<Peer>::all(self.client.clone()), PeerSpec::default());
         spec.key = key.0.to_string();
+        // A machine that joins again keeps its Peer, or deleting one of two would not shut it out.
+        let same_key = ListParams::default().fields(&format!("spec.key={}", spec.key));
+        if let Some(peer) = peers.list(&same_key).await.map_err(unavailable)?.items.pop() {
+            return Ok(peer.name_any());
+        }
         let wanted = resource_name(&request.name, "peer");
         let suffixed = format!("{wanted}-{}", &key.0.hex()[..8]);
         for name in [wanted, suffixed] {
-            let peer = match peers.create(&PostParams::default(), &Peer::new(&name, spec.clone())).await {
-                Err(kube::Error::Api(status)) if status.is_already_exists() => peers.get(&name).await,
-                created => created,
-            };
-            if peer.map_err(unavailable)?.spec.key == spec.key {
-                return Ok(name);
+            match peers.create(&PostParams::default(), &Peer::new(&name, spec.clone())).await {
+                Err(kube::Error::Api(status)) if status.is_already_exists() => {}
+                created => return created.map(|_| name).map_err(unavailable),
             }
         }
         Err(Denied::Refused("other machines have this name; choose another with --name".into()))

@@ -25,7 +25,7 @@ const PEER_BUDGET: usize = 400_000;
 /// What an item costs beside its body.
 const ITEM_OVERHEAD: usize = 16;
 /// Lemmas over more decision levels than this seldom help another thread.
-const MAX_GLUE: u32 = 8;
+const MAX_GLUE: u32 = 6;
 const WORDS_PER_GENERATION: usize = 1 << 20;
 const FILTER_SLOTS: usize = 1 << 18;
 /// The author of lemmas from other peers.

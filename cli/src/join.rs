@@ -1,0 +1,129 @@
+//! `covey join` and `covey nodelet`.
+
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use covey_link::{Identity, Token};
+use covey_nodelet::{Folder, Membership};
+use covey_store::record::{self, Record};
+use rustix::process::{Pid, Signal, getppid, set_parent_process_death_signal};
+use serde::{Deserialize, Serialize};
+
+use crate::{output, process};
+
+#[derive(clap::Args)]
+pub struct JoinArgs {
+    /// From `covey token create`
+    #[arg(env = "COVEY_TOKEN", hide_env_values = true)]
+    token: String,
+    /// The Peer's name [default: the host name]
+    #[arg(long)]
+    name: Option<String>,
+    #[command(flatten)]
+    nodelet: NodeletArgs,
+}
+
+#[derive(clap::Args)]
+pub struct NodeletArgs {
+    /// Holds the machine's key and cache [default: ~/.local/state/covey/nodelet]
+    #[arg(long, value_name = "D")]
+    dir: Option<PathBuf>,
+    #[command(flatten)]
+    settings: Settings,
+    /// End with this process, which must be the parent
+    #[arg(long, hide = true)]
+    parent: Option<i32>,
+}
+
+/// `join` stores these, and `nodelet` uses the stored ones where it is given none.
+#[derive(Default, clap::Args, Serialize, Deserialize)]
+struct Settings {
+    /// The threads to offer [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = crate::solve::count(1024))]
+    threads: Option<usize>,
+    /// Nobody works at this machine, so workers need not give way to other programs
+    #[arg(long)]
+    dedicated: bool,
+    /// Where other peers dial this one [default: a free port on the interface that reaches the hub]
+    #[arg(long, value_name = "IP:PORT")]
+    listen: Option<SocketAddr>,
+}
+
+impl Record for Settings {
+    const VERSION: u32 = 1;
+}
+
+impl NodeletArgs {
+    fn folder(&self) -> Result<PathBuf> {
+        self.dir.clone().map_or_else(|| Ok(covey_store::folder::state_home()?.join("nodelet")), Ok)
+    }
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().split('.').next().unwrap_or_default().into()
+}
+
+/// Enrols the folder's key, or a new one. Enrolling a key again only brings the hub's addresses up to date.
+pub async fn enrol(folder: &Folder, path: &Path, token: &Token, name: &str) -> Result<Membership> {
+    let membership = match folder.membership()? {
+        Some(old) => {
+            let path = path.display();
+            ensure!(
+                old.pin == token.pin,
+                "{path} belongs to another grid; remove it, or choose another folder with --dir"
+            );
+            covey_nodelet::enrol(token, old.identity, name).await
+        }
+        None => covey_nodelet::enrol(token, Identity::generate()?, name).await,
+    };
+    let membership = membership.context("cannot join")?;
+    folder.save(&membership)?;
+    Ok(membership)
+}
+
+pub async fn join(args: JoinArgs) -> Result<()> {
+    let (token, path): (Token, _) = (args.token.parse()?, args.nodelet.folder()?);
+    let folder = Folder::open(&path)?;
+    let membership = enrol(&folder, &path, &token, &args.name.unwrap_or_else(host_name)).await?;
+    record::save(&path.join("settings.json"), &args.nodelet.settings)?;
+    let dir = if args.nodelet.dir.is_some() { " with the same --dir" } else { "" };
+    output::note(&format!(
+        "Joined as {}. From now on, `covey nodelet`{dir} needs no token.",
+        membership.name
+    ));
+    serve(&folder, membership, args.nodelet.settings).await
+}
+
+pub async fn nodelet(args: NodeletArgs) -> Result<()> {
+    if let Some(parent) = args.parent {
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        ensure!(getppid() == Pid::from_raw(parent), "the parent has already ended");
+    }
+    let path = args.folder()?;
+    let folder = Folder::open(&path)?;
+    let membership = folder.membership()?;
+    let membership = membership
+        .with_context(|| format!("{} has not joined a grid: run `covey join TOKEN`", path.display()))?;
+    let (given, stored) =
+        (args.settings, record::load::<Settings>(&path.join("settings.json"))?.unwrap_or_default());
+    let settings = Settings {
+        threads: given.threads.or(stored.threads),
+        dedicated: given.dedicated || stored.dedicated,
+        listen: given.listen.or(stored.listen),
+    };
+    serve(&folder, membership, settings).await
+}
+
+async fn serve(folder: &Folder, membership: Membership, settings: Settings) -> Result<()> {
+    let config = covey_nodelet::Config {
+        membership,
+        threads: settings.threads.unwrap_or_else(process::cores),
+        listen: settings.listen,
+        cache: folder.cache()?,
+        launcher: process::launcher(!settings.dedicated)?,
+    };
+    Err(covey_nodelet::run(config).await.into())
+}

@@ -1,0 +1,99 @@
+//! Reaching a cluster, and through it the hub.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow};
+use covey_api::access::HubInfo;
+use covey_cluster::Cluster;
+use covey_link::Identity;
+use covey_proto::v1::{Resource, portal_client::PortalClient};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{
+    Api, Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use tonic::transport::Channel;
+
+#[derive(clap::Args)]
+#[group(id = "cluster")]
+#[command(next_help_heading = "Cluster")]
+pub struct Access {
+    /// By default $KUBECONFIG, then ~/.kube/config, then the one that `covey up` wrote in its default folder
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// The namespace
+    #[arg(long, short, value_name = "NAME")]
+    pub namespace: Option<String>,
+}
+
+impl Access {
+    pub fn through(kubeconfig: PathBuf) -> Self {
+        Self { kubeconfig: Some(kubeconfig), context: None, namespace: None }
+    }
+
+    pub async fn client(&self) -> Result<Client> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
+        let usual = env::home_dir().is_some_and(|home| home.join(".kube/config").exists())
+            || env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
+        let mut config = match &self.kubeconfig {
+            Some(path) => read(path, &options).await?,
+            None if usual => Config::from_kubeconfig(&options).await.context("cannot use the kubeconfig")?,
+            None if env::var_os("KUBERNETES_SERVICE_HOST").is_some() => Config::incluster()?,
+            None => {
+                let local =
+                    Some(Cluster::kubeconfig_in(&crate::up::default_folder()?)).filter(|path| path.exists());
+                read(
+                    &local.context(
+                        "there is no kubeconfig: set KUBECONFIG, or start a cluster with `covey up`",
+                    )?,
+                    &options,
+                )
+                .await?
+            }
+        };
+        config.connect_timeout = Some(Duration::from_secs(10));
+        config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
+        Ok(config.try_into()?)
+    }
+}
+
+async fn read(path: &Path, options: &KubeConfigOptions) -> Result<Config> {
+    let config = async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, options).await };
+    config.await.with_context(|| format!("cannot use the kubeconfig {}", path.display()))
+}
+
+/// The API server's own words, or why it was not reached.
+pub fn explain(error: kube::Error) -> anyhow::Error {
+    match error {
+        kube::Error::Api(status) => anyhow!("{}", status.message.trim()),
+        other => anyhow!(other).context("cannot reach Kubernetes; is the cluster running?"),
+    }
+}
+
+pub async fn hub_info(client: &Client) -> Result<HubInfo> {
+    let maps = Api::<ConfigMap>::namespaced(client.clone(), HubInfo::NAMESPACE);
+    let map = maps.get_opt(HubInfo::NAME).await.map_err(explain)?;
+    map.as_ref()
+        .and_then(HubInfo::from_config_map)
+        .context("no Covey control plane has run on this cluster; `covey up` starts one")
+}
+
+pub async fn portal(info: &HubInfo, identity: &Identity) -> Result<PortalClient<Channel>> {
+    let link = covey_link::dial_hub(&info.addresses, identity, info.authority).await;
+    Ok(PortalClient::new(link.context("the hub is out of reach")?.channel))
+}
+
+pub fn sat_job(client: &Client, name: &str) -> Option<Resource> {
+    Some(Resource { kind: "SatJob".into(), namespace: client.default_namespace().into(), name: name.into() })
+}
+
+pub fn hub_error(status: tonic::Status) -> anyhow::Error {
+    anyhow!("the hub says: {}", status.message())
+}

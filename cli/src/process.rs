@@ -1,0 +1,86 @@
+//! This process's own life: its runtime, its logs, its signals, and leaving no child behind.
+
+use std::{
+    io::{self, IsTerminal},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use covey_sdk::host::Launcher;
+use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+/// The longest wait for killed children. One that came with this process, from a shell, may never end.
+const REAPING: Duration = Duration::from_secs(3);
+
+pub fn launcher(yielding: bool) -> Result<Launcher> {
+    Ok(Launcher { program: std::env::current_exe().context("cannot find the covey program")?, yielding })
+}
+
+pub fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Runs a command. Whatever it spawned is dropped afterwards, which kills its workers.
+pub fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    if let Ok(filter) = EnvFilter::try_from_env("COVEY_LOG") {
+        start_logs(filter);
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // A read from a pipe may never return, so blocked threads are not waited for.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Runs a daemon until it fails or is told to stop.
+pub fn run_daemon(daemon: impl Future<Output = Result<()>>) -> Result<()> {
+    start_logs(EnvFilter::try_from_env("COVEY_LOG").unwrap_or_else(|_| EnvFilter::new("warn,covey=info")));
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(cores().min(4)).enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        let interrupted = interrupted()?;
+        tokio::select! {
+            outcome = daemon => outcome,
+            () = interrupted => Ok(()),
+        }
+    });
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    reap();
+    outcome
+}
+
+/// Catches Ctrl-C and a request to terminate, from the moment of the call.
+pub fn interrupted() -> io::Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+/// Makes the children of killed children ours, so that [`reap`] waits for them too.
+pub fn adopt_orphans() {
+    set_child_subreaper(Some(getpid())).ok();
+}
+
+/// Waits until the children, which have been killed, are gone.
+pub fn reap() {
+    let start = Instant::now();
+    while let Ok(ended) = wait(WaitOptions::NOHANG)
+        && start.elapsed() < REAPING
+    {
+        if ended.is_none() {
+            thread::sleep(Duration::from_micros(500));
+        }
+    }
+}
+
+fn start_logs(filter: EnvFilter) {
+    let format = tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
+    format.with_env_filter(filter).with_target(false).init();
+}

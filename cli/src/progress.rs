@@ -1,0 +1,74 @@
+//! The live line on standard error. Where that is no terminal, only reasons to wait are printed.
+
+use std::time::{Duration, Instant};
+
+use covey_api::Statistics;
+use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+
+use crate::output;
+
+/// Counts arrive in bursts, so a rate is taken over at least this long.
+const RATE_WINDOW: Duration = Duration::from_secs(1);
+
+pub struct ProgressLine {
+    bar: ProgressBar,
+    sample: Option<(Instant, i64)>,
+    conflicts_per_second: u64,
+    waiting_for: String,
+    /// The last totals seen, for a run that is cut short.
+    pub statistics: Statistics,
+}
+
+impl ProgressLine {
+    pub fn new() -> Self {
+        let style =
+            ProgressStyle::with_template("c {elapsed_precise} {wide_msg}").expect("the template is valid");
+        Self {
+            bar: ProgressBar::new_spinner().with_style(style),
+            sample: None,
+            conflicts_per_second: 0,
+            waiting_for: String::new(),
+            statistics: Statistics::default(),
+        }
+    }
+
+    pub fn running(&mut self, peers: usize, statistics: Statistics, closed: &str) {
+        let (now, conflicts) = (Instant::now(), statistics.conflicts);
+        let (since, before) = *self.sample.get_or_insert((now, conflicts));
+        if conflicts != before && now - since >= RATE_WINDOW {
+            self.conflicts_per_second = ((conflicts - before) as f64 / (now - since).as_secs_f64()) as u64;
+            self.sample = Some((now, conflicts));
+        }
+        self.statistics = statistics;
+        self.bar.set_message(format!(
+            "{peers} peer{}, {} conflicts/s, {} lemmas shared, {closed} closed",
+            if peers == 1 { "" } else { "s" },
+            HumanCount(self.conflicts_per_second),
+            HumanCount(statistics.lemmas_shared.unsigned_abs()),
+        ));
+    }
+
+    /// Shows a step that passes by itself.
+    pub fn busy(&self, step: &str) {
+        self.bar.set_message(step.to_owned());
+    }
+
+    /// Shows a reason to wait that may need the user.
+    pub fn waiting(&mut self, reason: &str) {
+        self.sample = None;
+        self.busy(reason);
+        if self.bar.is_hidden() && std::mem::replace(&mut self.waiting_for, reason.into()) != reason {
+            output::note(&format!("waiting: {reason}"));
+        }
+    }
+
+    pub fn clear(&self) {
+        self.bar.finish_and_clear();
+    }
+}
+
+impl Drop for ProgressLine {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}

@@ -1,0 +1,145 @@
+//! `covey results`, and following a job on the grid to its end.
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use covey_api::{JobPhase, JobReason, SatJob, SatJobStatus, SatResult};
+use covey_link::Identity;
+use covey_proto::v1::DownloadRequest;
+use covey_solver::Answer;
+use kube::{Api, Client, ResourceExt};
+
+use crate::{
+    kubernetes::{self, Access, explain, hub_error},
+    output::{self, Conclusion},
+    process,
+    progress::ProgressLine,
+};
+
+/// Polling needs only the right to get the job, where a watch would need more.
+const FIRST_POLL: Duration = Duration::from_millis(30);
+const LONGEST_POLL: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The job, as NAME or satjob/NAME
+    #[arg(value_parser = job_name)]
+    job: String,
+    /// Wait until the job has ended
+    #[arg(long)]
+    wait: bool,
+    /// Print the answer as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    access: Access,
+}
+
+fn job_name(text: &str) -> Result<String> {
+    let (kind, name) = text.split_once('/').unwrap_or(("satjob", text));
+    let known = matches!(kind.to_ascii_lowercase().trim_end_matches(".covey.grid"), "satjob" | "satjobs");
+    ensure!(known, "{kind:?} is no kind of job; write NAME or satjob/NAME");
+    ensure!(
+        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c)),
+        "no job can have this name"
+    );
+    Ok(name.into())
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let conclusion = process::block_on(async {
+        let interrupted = process::interrupted()?;
+        let read = async {
+            let client = args.access.client().await?;
+            let mut job =
+                Api::<SatJob>::default_namespaced(client.clone()).get(&args.job).await.map_err(explain)?;
+            if args.wait {
+                job = follow(&client, job, &mut ProgressLine::new()).await?;
+            }
+            conclude(&client, &job).await
+        };
+        tokio::select! {
+            conclusion = read => conclusion,
+            () = interrupted => Ok(Conclusion::default()),
+        }
+    })?;
+    conclusion.print(args.json)
+}
+
+/// Whether the job has ended, and has not been given more time since.
+fn has_ended(job: &SatJob) -> bool {
+    job.status.as_ref().is_some_and(|status| {
+        let current = status
+            .conditions
+            .iter()
+            .all(|condition| condition.observed_generation == job.metadata.generation);
+        status.completion_time.is_some() && (current || status.reason != JobReason::DeadlineExceeded)
+    })
+}
+
+/// Returns the job once it has ended. It outlasts outages of the API server.
+pub async fn follow(client: &Client, mut job: SatJob, progress: &mut ProgressLine) -> Result<SatJob> {
+    let (jobs, name) = (Api::<SatJob>::default_namespaced(client.clone()), job.name_any());
+    let mut pause = FIRST_POLL;
+    while !has_ended(&job) {
+        tokio::time::sleep(pause).await;
+        pause = LONGEST_POLL.min(pause.mul_f32(1.3));
+        job = match jobs.get_opt(&name).await {
+            Ok(Some(latest)) if latest.uid() == job.uid() => latest,
+            Ok(_) => bail!("satjob/{name} was deleted"),
+            Err(kube::Error::Api(status)) if matches!(status.code, 401 | 403) => bail!("{}", status.message),
+            Err(error) => {
+                progress.waiting(&explain(error).to_string());
+                continue;
+            }
+        };
+        match &job.status {
+            Some(status) if status.phase == JobPhase::Running => {
+                progress.running(status.peers as usize, status.statistics, &status.progress);
+            }
+            Some(status) if status.completion_time.is_none() && !passes_by_itself(status) => {
+                progress.waiting(&status.message)
+            }
+            status => progress.busy(status.as_ref().map_or("", |status| &status.message)),
+        }
+    }
+    Ok(job)
+}
+
+fn passes_by_itself(status: &SatJobStatus) -> bool {
+    matches!(status.reason, JobReason::Preparing | JobReason::WaitingForUpload)
+}
+
+pub async fn conclude(client: &Client, job: &SatJob) -> Result<Conclusion> {
+    let (name, status) = (job.name_any(), job.status.clone().unwrap_or_default());
+    let answer = match status.result {
+        Some(SatResult::Sat) => Some(download(client, &name, status.result_key.unwrap_or_default()).await?),
+        Some(SatResult::Unsat) => Some(Answer::Unsat),
+        Some(SatResult::Unknown) if status.reason != JobReason::DeadlineExceeded => {
+            bail!("satjob/{name} failed: {}", status.message)
+        }
+        Some(SatResult::Unknown) => {
+            output::note(&format!("satjob/{name}: {}", status.message));
+            None
+        }
+        None => {
+            output::note(&format!(
+                "satjob/{name} is {:?}, and --wait waits for it. {}",
+                status.phase, status.message
+            ));
+            None
+        }
+    };
+    Ok(Conclusion { answer, statistics: status.statistics })
+}
+
+async fn download(client: &Client, name: &str, result_key: String) -> Result<Answer> {
+    let mut portal = kubernetes::portal(&kubernetes::hub_info(client).await?, &Identity::generate()?).await?;
+    let request = DownloadRequest { job: kubernetes::sat_job(client, name), result_key };
+    let (mut chunks, mut bytes) =
+        (portal.download(request).await.map_err(hub_error)?.into_inner(), Vec::new());
+    while let Some(chunk) = chunks.message().await.map_err(hub_error)? {
+        bytes.extend_from_slice(&chunk.data);
+    }
+    Answer::read(&bytes[..]).context("cannot read the job's result")
+}

@@ -1,0 +1,28 @@
+//! The solver, as the grid's other parts see it.
+
+use covey_api::{SatJobSpec, Statistics, Strategy};
+use covey_controllers::SatApplication;
+use covey_hub::Progress;
+use covey_solver::Params;
+
+pub const APPLICATION: SatApplication = SatApplication { name: covey_solver::NAME, params, statistics };
+
+pub fn params(spec: &SatJobSpec) -> Vec<u8> {
+    let strategy = match spec.strategy {
+        Strategy::Portfolio => covey_solver::Strategy::Portfolio,
+        Strategy::Split => covey_solver::Strategy::Split,
+        _ => covey_solver::Strategy::Auto,
+    };
+    Params::new(strategy, spec.seed.unsigned_abs(), spec.relaxed).to_bytes()
+}
+
+pub fn statistics(progress: &Progress) -> Statistics {
+    let total =
+        |name| progress.counters.get(name).map_or(0, |total| i64::try_from(*total).unwrap_or(i64::MAX));
+    let mut statistics = Statistics::default();
+    statistics.conflicts = total(covey_solver::counters::CONFLICTS);
+    statistics.lemmas_shared = total(covey_solver::counters::LEMMAS_SHARED);
+    statistics.lemmas_received = total(covey_proto::counters::ITEMS_RECEIVED);
+    statistics.steals = total(covey_proto::counters::STEALS);
+    statistics
+}

@@ -1,0 +1,96 @@
+//! `covey solve --grid`: create a `SatJob`, upload its formula, and follow it.
+
+use std::path::Path;
+
+use anyhow::Result;
+use covey_api::{Formula, SatJob, access::UPLOADER_ANNOTATION};
+use covey_controllers::resource_name;
+use covey_link::Identity;
+use covey_proto::v1::UploadPart;
+use covey_store::{Blobs, Durability};
+use futures::StreamExt;
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, PostParams, Preconditions},
+};
+
+use super::{Args, spool::spool};
+use crate::{
+    kubernetes::{self, explain, hub_error},
+    output::{self, Conclusion},
+    progress::ProgressLine,
+    results,
+};
+
+/// A job that this command has created.
+pub struct Submitted {
+    jobs: Api<SatJob>,
+    job: SatJob,
+    uploaded: bool,
+}
+
+impl Submitted {
+    /// Says what becomes of the job. Losing the client never cancels one, but one whose formula
+    /// never arrived could only wait for ever.
+    pub async fn abandon(self) -> String {
+        let name = self.job.name_any();
+        if self.uploaded {
+            return format!("satjob/{name} stays on the grid: `covey results {name} --wait` follows it");
+        }
+        let preconditions = Some(Preconditions { uid: self.job.uid(), resource_version: None });
+        let params = DeleteParams { preconditions, ..DeleteParams::default() };
+        match tokio::time::timeout(std::time::Duration::from_secs(3), self.jobs.delete(&name, &params)).await
+        {
+            Ok(Ok(_)) => format!("satjob/{name} was deleted, since its formula did not arrive"),
+            _ => format!("satjob/{name} lacks its formula: delete it with `kubectl delete satjob {name}`"),
+        }
+    }
+}
+
+/// Returns `None` with `--detach`.
+pub async fn solve(
+    args: &Args,
+    scratch: &Path,
+    progress: &mut ProgressLine,
+    submitted: &mut Option<Submitted>,
+) -> Result<Option<Conclusion>> {
+    let client = args.access.client().await?;
+    let info = kubernetes::hub_info(&client).await?;
+    let blobs = Blobs::open(scratch, Durability::Volatile)?;
+    let digest = spool(&args.file, &blobs).await?.finish().await?;
+    let identity = Identity::generate()?;
+    let mut portal = kubernetes::portal(&info, &identity).await?;
+
+    let mut formula = Formula::default();
+    formula.blob = Some(digest.to_string());
+    let mut job = SatJob::new("", args.spec(formula));
+    let stem = args.file.file_prefix().unwrap_or_default().to_string_lossy();
+    job.metadata.name = args.name.clone();
+    job.metadata.generate_name = args.name.is_none().then(|| resource_name(&stem, "solve") + "-");
+    job.annotations_mut().insert(UPLOADER_ANNOTATION.into(), identity.key().0.to_string());
+    let jobs = Api::<SatJob>::default_namespaced(client.clone());
+    let job = jobs.create(&PostParams::default(), &job).await.map_err(explain)?;
+    let name = job.name_any();
+    let created = submitted.insert(Submitted { jobs, job: job.clone(), uploaded: false });
+
+    // If the spooled copy cannot be read, the upload ends early, and the hub refuses it by its digest.
+    let first = UploadPart { job: kubernetes::sat_job(&client, &name), ..Default::default() };
+    let rest = blobs.read(digest)?.filter_map(async |data| Some(UploadPart { job: None, data: data.ok()? }));
+    if let Err(status) = portal.upload(futures::stream::iter([first]).chain(rest)).await {
+        if let Some(job) = submitted.take() {
+            output::note(&job.abandon().await);
+        }
+        return Err(hub_error(status));
+    }
+    created.uploaded = true;
+    blobs.trim(0).ok();
+
+    if args.detach {
+        output::print(|output| writeln!(output, "satjob/{name}"))?;
+        return Ok(None);
+    }
+    output::note(&format!("satjob/{name} created"));
+    let job = results::follow(&client, job, progress).await?;
+    progress.clear();
+    results::conclude(&client, &job).await.map(Some)
+}

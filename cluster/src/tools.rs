@@ -1,0 +1,127 @@
+//! Finding Kubernetes's programs: on PATH, in the cache, from conda-forge, or else from their makers.
+
+use std::{
+    env,
+    fs::{self, File},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use covey_store::folder;
+
+use crate::{ClusterError, release};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    Etcd,
+    ApiServer,
+    ControllerManager,
+    Kubectl,
+    Helm,
+}
+
+impl Tool {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Etcd => "etcd",
+            Self::ApiServer => "kube-apiserver",
+            Self::ControllerManager => "kube-controller-manager",
+            Self::Kubectl => "kubectl",
+            Self::Helm => "helm",
+        }
+    }
+
+    pub(crate) fn version(self) -> &'static str {
+        match self {
+            Self::Etcd => "3.4.16",
+            Self::ApiServer | Self::ControllerManager | Self::Kubectl => "1.34.3",
+            Self::Helm => "4.2.0",
+        }
+    }
+
+    fn conda_package(self) -> &'static str {
+        match self {
+            Self::Etcd => "etcd",
+            Self::ApiServer | Self::ControllerManager => "kubernetes-server",
+            Self::Kubectl => "kubernetes-client",
+            Self::Helm => "kubernetes-helm",
+        }
+    }
+}
+
+pub struct Toolbox {
+    pub path: Vec<PathBuf>,
+    pub cache: PathBuf,
+    /// Stands in for the makers' sites: `https://host/file` is fetched from `MIRROR/host/file`.
+    pub mirror: Option<String>,
+}
+
+impl Toolbox {
+    pub fn from_environment() -> io::Result<Self> {
+        Ok(Self {
+            path: env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect(),
+            cache: folder::cache_home()?.join("tools"),
+            mirror: env::var("COVEY_MIRROR").ok().filter(|mirror| !mirror.is_empty()),
+        })
+    }
+
+    /// Returns the tool's absolute path, after installing it if need be.
+    pub fn find(&self, tool: Tool) -> Result<PathBuf, ClusterError> {
+        if let Some(found) = self.on_path(tool.name()) {
+            return Ok(found);
+        }
+        // A tool counts as cached only once it is here, so a broken install is never used.
+        let cached = self.cache.join(format!("{}-{}", tool.name(), tool.version())).join(tool.name());
+        if !is_executable(&cached) {
+            folder::create_private(cached.parent().unwrap_or(&self.cache))?;
+            let lock = File::create(self.cache.join("lock"))?;
+            lock.lock()?;
+            if !is_executable(&cached) {
+                self.install(tool, &cached)?;
+            }
+        }
+        Ok(cached)
+    }
+
+    fn install(&self, tool: Tool, cached: &Path) -> Result<(), ClusterError> {
+        let conda = ["micromamba", "mamba", "conda"].into_iter().find_map(|name| self.on_path(name));
+        eprintln!("Installing {} {} in {}", tool.name(), tool.version(), self.cache.display());
+        let Some(conda) = conda else { return release::install(tool, self.mirror.as_deref(), cached) };
+
+        let package = format!("{}={}", tool.conda_package(), tool.version());
+        let prefix = self.cache.join("conda").join(package.replace('=', "-"));
+        let (program, whole) = (prefix.join("bin").join(tool.name()), prefix.join("installed"));
+        if !whole.exists() || !is_executable(&program) {
+            fs::remove_dir_all(&prefix).ok();
+            let mut command = Command::new(conda);
+            command.args([
+                "create",
+                "--yes",
+                "--quiet",
+                "--override-channels",
+                "--channel",
+                "conda-forge",
+                "--prefix",
+            ]);
+            let output = command.arg(&prefix).arg(package).output()?;
+            if !output.status.success() || !is_executable(&program) {
+                let output = String::from_utf8_lossy(&output.stderr).trim().into();
+                return Err(ClusterError::Conda { tool: tool.name(), output });
+            }
+            File::create(whole)?;
+        }
+        fs::remove_file(cached).ok();
+        Ok(std::os::unix::fs::symlink(program, cached)?)
+    }
+
+    fn on_path(&self, name: &str) -> Option<PathBuf> {
+        let found = self.path.iter().map(|folder| folder.join(name)).find(|path| is_executable(path))?;
+        std::path::absolute(found).ok()
+    }
+}
+
+fn is_executable(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
+}
