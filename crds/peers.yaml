@@ -141,6 +141,8 @@ spec:
         - spec
         title: Peer
         type: object
+    selectableFields:
+    - jsonPath: .spec.key
     served: true
     storage: true
     subresources:

@@ -117,9 +117,8 @@ async fn start(args: &UpArgs, cluster: &mut Cluster, toolbox: &Toolbox) -> Resul
     cluster.start_controller_manager(toolbox)?;
 
     let mut listen = args.listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
-    match listen.port() {
-        0 => listen.set_port(cluster.hub_port()),
-        port => cluster.set_hub_port(port)?,
+    if listen.port() == 0 {
+        listen.set_port(cluster.hub_port());
     }
     let Reach { advertise, allow_host } = &args.reach;
     let addresses = if advertise.is_empty() { own_addresses(listen)? } else { advertise.clone() };
@@ -144,6 +143,7 @@ async fn start(args: &UpArgs, cluster: &mut Cluster, toolbox: &Toolbox) -> Resul
         kubernetes::portal(&HubInfo { addresses: own.clone(), ..info }, &Identity::generate()?).await
     })
     .await?;
+    cluster.set_hub_port(listen.port())?;
     start_nodelets(cluster, &client, &wanted, own).await
 }
 

@@ -29,7 +29,8 @@ impl Cluster {
         let (url, peer_port, api_port) = (self.etcd_url(), self.state.etcd_peer_port, self.state.api_port);
         // Without client certificates on both of its ports, etcd would be open to every local user.
         let etcd_flags = format!(
-            "--name=covey --data-dir=etcd --listen-client-urls={url} --advertise-client-urls={url}
+            "--name=covey --data-dir=etcd --enable-grpc-gateway=false
+             --listen-client-urls={url} --advertise-client-urls={url}
              --listen-peer-urls=https://127.0.0.1:{peer_port} --initial-advertise-peer-urls=https://127.0.0.1:{peer_port}
              --initial-cluster=covey=https://127.0.0.1:{peer_port}
              --client-cert-auth --trusted-ca-file=pki/etcd-ca.crt --cert-file=pki/etcd.crt --key-file=pki/etcd.key

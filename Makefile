@@ -1,0 +1,30 @@
+CARGO ?= cargo
+# The set of ../shared/data/cnf that bench-sat runs.
+SET ?= medium
+
+.PHONY: demo build test lint crds bench-sat
+
+demo: build
+	target/release/covey solve examples/queens.cnf; test $$? -eq 10
+	@echo "Solved. The program is target/release/covey."
+
+build:
+	scripts/setup build
+	$(CARGO) build --locked --release --package covey
+
+# The second run repeats the solver's tests with the cores' own assertions and checkers on.
+test: lint
+	$(CARGO) test --locked --workspace
+	$(CARGO) test --locked --workspace --features covey-cores/assertions --lib --test sharing -- search:: imports_ clauses_over_
+
+lint:
+	scripts/setup test
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	scripts/setup shellcheck .ci/run scripts/*
+
+crds:
+	COVEY_WRITE_CRDS=1 $(CARGO) test --locked --package covey-api --test crds
+
+bench-sat: build
+	$(CARGO) run --locked --release --package covey-e2e --bin bench-sat -- $(SET)

@@ -1,0 +1,77 @@
+//! Formulas made on the spot, and a check of answers that shares no code with the solver's.
+
+use std::{
+    collections::HashSet,
+    fmt::Write,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use crate::process::Ran;
+
+pub struct Formula {
+    pub variables: i32,
+    pub clauses: Vec<Vec<i32>>,
+}
+
+impl Formula {
+    /// UNSAT. Each further hole makes it about ten times harder.
+    pub fn pigeonhole(holes: i32) -> Self {
+        let seat = |pigeon: i32, hole: i32| pigeon * holes + hole + 1;
+        let mut clauses: Vec<Vec<_>> =
+            (0..=holes).map(|p| (0..holes).map(|h| seat(p, h)).collect()).collect();
+        for (p, q) in (0..=holes).flat_map(|p| (0..p).map(move |q| (p, q))) {
+            clauses.extend((0..holes).map(|h| vec![-seat(p, h), -seat(q, h)]));
+        }
+        Self { variables: holes * (holes + 1), clauses }
+    }
+
+    /// No test lasts long enough to decide it: random 3-SAT, large and far above the threshold.
+    pub fn endless() -> Self {
+        Self::random(1500, 7500, 1, |_| true)
+    }
+
+    /// SAT: random 3-SAT in which making the odd variables true satisfies every clause.
+    pub fn planted(variables: i32, clauses: usize, seed: u64) -> Self {
+        Self::random(variables, clauses, seed, |clause| clause.iter().any(|l| (*l > 0) == (l % 2 != 0)))
+    }
+
+    fn random(variables: i32, count: usize, seed: u64, keep: fn(&Vec<i32>) -> bool) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let clause = || (0..3).map(|_| rng.i32(1..=variables) * if rng.bool() { 1 } else { -1 }).collect();
+        Self { variables, clauses: std::iter::repeat_with(clause).filter(keep).take(count).collect() }
+    }
+
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let mut clauses = Vec::new();
+        let shape = covey_solver::read_clauses(fs::File::open(path)?, false, |clause, _| {
+            clauses.push(clause.into())
+        })?;
+        Ok(Self { variables: shape.variables as i32, clauses })
+    }
+
+    pub fn text(&self) -> String {
+        let mut text = format!("p cnf {} {}\n", self.variables, self.clauses.len());
+        for clause in &self.clauses {
+            clause.iter().for_each(|literal| write!(text, "{literal} ").unwrap());
+            text.push_str("0\n");
+        }
+        text
+    }
+
+    pub fn save(&self, folder: &Path, name: &str) -> PathBuf {
+        fs::write(folder.join(name), self.text()).unwrap();
+        folder.join(name)
+    }
+
+    /// The run must have printed a model that names each variable in turn, and satisfies every clause.
+    #[track_caller]
+    pub fn assert_model(&self, ran: &Ran) {
+        let values = ran.expect(10).out.strip_prefix("s SATISFIABLE\n").expect("a status line");
+        let words = values.lines().flat_map(|line| line.strip_prefix("v ").expect("a v line").split(' '));
+        let model: Vec<i32> = words.map(|word| word.parse().unwrap()).collect();
+        assert!(model.iter().map(|literal| literal.abs()).eq((1..=self.variables).chain([0])));
+        let model: HashSet<_> = model.into_iter().collect();
+        assert!(self.clauses.iter().all(|clause| clause.iter().any(|literal| model.contains(literal))));
+    }
+}

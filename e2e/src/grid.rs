@@ -1,0 +1,148 @@
+//! A grid of a test's own: `covey up` in a scratch folder, driven through the real kubectl.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use covey_cluster::tools::{Tool, Toolbox};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::{
+    eventually,
+    formula::Formula,
+    process::{Ran, Running, feed, run},
+};
+
+pub struct Grid {
+    scratch: TempDir,
+    kubectl: PathBuf,
+}
+
+impl Grid {
+    pub fn up(args: &[&str]) -> Self {
+        let kubectl = Toolbox::from_environment().unwrap().find(Tool::Kubectl).unwrap();
+        // Users' folders have such characters too.
+        let grid = Self { scratch: TempDir::with_prefix("covey grid, é ").unwrap(), kubectl };
+        grid.in_folder("up", args).expect(0);
+        grid
+    }
+
+    pub fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.scratch().join("cluster")
+    }
+
+    /// Runs `covey up` or `covey down` on this grid's folder.
+    pub fn in_folder(&self, command: &str, args: &[&str]) -> Ran {
+        run(crate::covey(&[command]).args(args).arg("--dir").arg(self.folder()))
+    }
+
+    /// What `covey up` recorded.
+    pub fn record(&self) -> Value {
+        serde_json::from_slice(&fs::read(self.folder().join("cluster.json")).unwrap()).unwrap()
+    }
+
+    pub fn process(&self, name: &str) -> Value {
+        self.record()["processes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|process| process["name"] == name)
+            .unwrap()
+            .clone()
+    }
+
+    pub fn pid(&self, name: &str) -> u32 {
+        self.process(name)["pid"].as_u64().unwrap() as u32
+    }
+
+    pub fn covey(&self, args: &[&str]) -> Command {
+        let mut command = crate::covey(args);
+        command.env("KUBECONFIG", self.folder().join("kubeconfig"));
+        command
+    }
+
+    /// `line` is split at its spaces.
+    pub fn kubectl(&self, line: &str) -> Command {
+        let mut command = Command::new(&self.kubectl);
+        command
+            .env("KUBECONFIG", self.folder().join("kubeconfig"))
+            .env("KUBECACHEDIR", self.scratch().join("kubectl"));
+        command.args(line.split(' ')).current_dir(crate::repository());
+        command
+    }
+
+    /// Runs kubectl, which must succeed, and returns its output.
+    #[track_caller]
+    pub fn ask(&self, line: &str) -> String {
+        run(&mut self.kubectl(line)).expect(0).out.clone()
+    }
+
+    pub fn get(&self, object: &str) -> Value {
+        serde_json::from_str(&self.ask(&format!("get {object} -o json"))).unwrap()
+    }
+
+    pub fn create_job(&self, name: &str, spec: Value) -> Ran {
+        let job = json!({"apiVersion": "covey.grid/v1", "kind": "SatJob", "metadata": {"name": name}, "spec": spec});
+        feed(&mut self.kubectl("create -f -"), job.to_string())
+    }
+
+    #[track_caller]
+    pub fn submit(&self, name: &str, formula: &Formula, mut spec: Value) {
+        spec["formula"] = json!({"inline": formula.text()});
+        self.create_job(name, spec).expect(0);
+    }
+
+    #[track_caller]
+    pub fn patch(&self, object: &str, spec: Value) {
+        self.ask(&format!("patch {object} --type merge -p {}", json!({"spec": spec})));
+    }
+
+    /// Waits until a job's status passes `test`, and returns that status.
+    #[track_caller]
+    pub fn await_job(&self, name: &str, test: impl Fn(&Value) -> bool) -> Value {
+        eventually(name, || Some(self.get(&format!("satjob {name}"))["status"].take()).filter(&test))
+    }
+
+    /// Waits for a reason, and returns the message that comes with it.
+    #[track_caller]
+    pub fn await_reason(&self, name: &str, reason: &str) -> String {
+        self.await_job(name, |status| status["reason"] == reason)["message"].as_str().unwrap().into()
+    }
+
+    pub fn token(&self, args: &[&str]) -> String {
+        run(self.covey(&["token", "create"]).args(args)).expect(0).out.strip_suffix('\n').unwrap().into()
+    }
+
+    /// `covey join` as on a desktop, which has no kubeconfig.
+    pub fn join_command(&self, token: &str, name: &str) -> Command {
+        let mut command =
+            crate::covey(&["join", token, "--name", name, "--threads", "1", "--dedicated", "--dir"]);
+        command.arg(self.scratch().join(name)).env_remove("KUBECONFIG");
+        command
+    }
+
+    /// Joins a nodelet of one thread, and waits until it is ready.
+    pub fn join(&self, name: &str) -> Running {
+        let nodelet = Running::start(&mut self.join_command(&self.token(&[]), name));
+        let state = || run(&mut self.kubectl(&format!("get peer {name} -o jsonpath={{.status.state}}"))).out;
+        eventually(name, || (state() == "Ready").then_some(nodelet.pid()));
+        nodelet
+    }
+}
+
+impl Drop for Grid {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = fs::read_to_string(self.folder().join("logs/control-plane.log"));
+            eprintln!("The control plane's log:\n{}", log.unwrap_or_default());
+        }
+        self.in_folder("down", &[]);
+    }
+}

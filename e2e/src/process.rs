@@ -1,0 +1,133 @@
+//! Running commands, and looking at the processes that they start.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    io::{Read, Seek, Write},
+    process::{Child, Command, Stdio},
+    thread,
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::eventually;
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub out: String,
+    pub err: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn expect(&self, code: i32) -> &Self {
+        assert_eq!(self.code, Some(code), "{self:#?}");
+        self
+    }
+
+    /// The command must have failed with exit code 1, saying `cause`.
+    #[track_caller]
+    pub fn expect_error(&self, cause: &str) {
+        assert!(self.expect(1).err.contains(cause), "{self:#?}");
+    }
+
+    #[track_caller]
+    pub fn expect_unsat(&self) {
+        assert_eq!(self.expect(20).out, "s UNSATISFIABLE\n");
+    }
+}
+
+/// A child that is killed if the test ends first.
+pub struct Running {
+    child: Child,
+    outputs: [fs::File; 2],
+}
+
+impl Running {
+    pub fn start(command: &mut Command) -> Self {
+        let outputs = [(); 2].map(|()| tempfile::tempfile().unwrap());
+        let [out, err] = outputs.each_ref().map(|file| file.try_clone().unwrap());
+        Self { child: command.stdout(out).stderr(err).spawn().unwrap(), outputs }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn wait(mut self) -> Ran {
+        let code = eventually("a command to end", || self.child.try_wait().unwrap()).code();
+        let [out, err] = self.outputs.each_mut().map(|file| {
+            let mut bytes = Vec::new();
+            file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+            String::from_utf8_lossy(&bytes).into_owned()
+        });
+        Ran { code, out, err }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.child.kill().and_then(|()| self.child.wait()).ok();
+    }
+}
+
+pub fn run(command: &mut Command) -> Ran {
+    Running::start(command).wait()
+}
+
+/// Runs a command with `input` on a pipe.
+pub fn feed(command: &mut Command, input: impl AsRef<[u8]>) -> Ran {
+    let mut running = Running::start(command.stdin(Stdio::piped()));
+    let (mut pipe, input) = (running.child.stdin.take().unwrap(), input.as_ref().to_vec());
+    thread::spawn(move || pipe.write_all(&input));
+    running.wait()
+}
+
+pub fn signal(pid: u32, signal: Signal) {
+    kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+}
+
+fn status_field(pid: u32, name: &str) -> Option<String> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    status.lines().find_map(|line| Some(line.strip_prefix(name)?.trim().into()))
+}
+
+pub fn is_alive(pid: u32) -> bool {
+    status_field(pid, "State:").is_some_and(|state| !state.starts_with(['Z', 'X']))
+}
+
+/// The living children of a process, their children, and so on.
+pub fn descendants(ancestor: u32) -> Vec<u32> {
+    let all =
+        fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let children =
+        all.filter(|pid| status_field(*pid, "PPid:") == Some(ancestor.to_string()) && is_alive(*pid));
+    children.flat_map(|child| [vec![child], descendants(child)].concat()).collect()
+}
+
+/// The descendants that have solver threads.
+pub fn solving_workers(ancestor: u32) -> Vec<u32> {
+    let solves = |pid: &u32| {
+        let mut threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+        threads.any(|thread| {
+            fs::read_to_string(thread.path().join("comm")).is_ok_and(|name| name.starts_with("lane-"))
+        })
+    };
+    descendants(ancestor).into_iter().filter(solves).collect()
+}
+
+/// Whether a TCP connection has one end in each of the two processes.
+pub fn are_connected(first: u32, second: u32) -> bool {
+    let table = fs::read_to_string("/proc/net/tcp").unwrap();
+    let ends = |pid: u32| -> BTreeSet<_> {
+        let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
+        let sockets: Vec<_> = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok()).collect();
+        let rows = table.lines().skip(1).map(|row| row.split_whitespace().collect::<Vec<_>>());
+        rows.filter(|row| sockets.contains(&format!("socket:[{}]", row[9]).into()))
+            .map(|row| (row[1], row[2]))
+            .collect()
+    };
+    let far = ends(second);
+    ends(first).into_iter().any(|(local, remote)| far.contains(&(remote, local)))
+}

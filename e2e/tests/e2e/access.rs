@@ -1,0 +1,162 @@
+//! Who may join, upload and read, and what a faulty peer can do.
+
+use std::{fs, path::PathBuf};
+
+use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
+use covey_core::{Digest, PeerKey};
+use covey_e2e::{
+    eventually,
+    formula::Formula,
+    grid::Grid,
+    process::{Running, feed, run},
+};
+use covey_link::{Identity, Token, Trust};
+use covey_proto::v1::{self, hub_client::HubClient, peer_client::PeerClient, portal_client::PortalClient};
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+use tonic::{Code, transport::Channel};
+
+async fn dial_hub(token: &Token, identity: &Identity) -> Channel {
+    covey_link::dial_hub(&token.addresses, identity, token.pin).await.unwrap().channel
+}
+
+fn kubeconfig(grid: &Grid, name: &str, credentials: Value) -> PathBuf {
+    let mut config: Value =
+        serde_json::from_slice(&fs::read(grid.folder().join("kubeconfig")).unwrap()).unwrap();
+    config["users"][0]["user"] = credentials;
+    config["contexts"][0]["context"]["namespace"] = "team".into();
+    fs::write(grid.scratch().join(name), config.to_string()).unwrap();
+    grid.scratch().join(name)
+}
+
+fn certificate_user(grid: &Grid, name: &str) -> PathBuf {
+    let (key, mut params) = (rcgen::KeyPair::generate().unwrap(), rcgen::CertificateParams::default());
+    params.distinguished_name.push(rcgen::DnType::CommonName, name);
+    let request = BASE64.encode(params.serialize_request(&key).unwrap().pem().unwrap());
+    let spec = json!({"request": request, "signerName": "kubernetes.io/kube-apiserver-client", "usages": ["client auth"]});
+    let (version, kind) = ("certificates.k8s.io/v1", "CertificateSigningRequest");
+    let object = json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec});
+    feed(&mut grid.kubectl("create -f -"), object.to_string()).expect(0);
+    grid.ask(&format!("certificate approve {name}"));
+    let signed =
+        || Some(grid.get(&format!("csr {name}"))["status"]["certificate"].take()).filter(Value::is_string);
+    let key = BASE64.encode(key.serialize_pem());
+    kubeconfig(
+        grid,
+        name,
+        json!({"client-certificate-data": eventually("a certificate", signed), "client-key-data": key}),
+    )
+}
+
+#[tokio::test]
+async fn uploading_and_reading_take_the_rights_to_create_and_get_the_job() {
+    let grid = Grid::up(&[]);
+    for line in [
+        "create namespace team",
+        "-n team create serviceaccount reader",
+        "-n team create role submit --verb=create --resource=satjobs",
+        "-n team create role read --verb=get --resource=satjobs",
+        "-n team create rolebinding submit --role=submit --user=submitter",
+        "-n team create rolebinding read --role=read --serviceaccount=team:reader",
+    ] {
+        grid.ask(line);
+    }
+    let submitter = certificate_user(&grid, "submitter");
+    let reader =
+        kubeconfig(&grid, "reader", json!({"token": grid.ask("-n team create token reader").trim()}));
+    let formula = Formula::planted(40, 160, 5);
+    let by = |user: &PathBuf, line: &str| {
+        feed(grid.covey(&[]).args(line.split(' ')).env("KUBECONFIG", user), formula.text())
+    };
+
+    assert_eq!(by(&submitter, "solve - --grid --name secret --detach").expect(0).out, "satjob/secret\n");
+    formula.assert_model(&by(&reader, "results secret --wait"));
+    by(&submitter, "results secret").expect_error("forbidden");
+    by(&reader, "solve - --grid").expect_error("forbidden");
+    by(&submitter, "solve - --grid -n default").expect_error("forbidden");
+    by(&submitter, "token create").expect_error("forbidden");
+
+    // Knowing a digest gives another namespace nothing.
+    let digest = grid.get("-n team satjob secret")["spec"]["formula"]["blob"].take();
+    grid.create_job("copy", json!({"formula": {"blob": digest}})).expect(0);
+    grid.await_reason("copy", "WaitingForUpload");
+
+    // Nor does going straight to the hub.
+    let mut portal =
+        PortalClient::new(dial_hub(&grid.token(&[]).parse().unwrap(), &Identity::generate().unwrap()).await);
+    let job = Some(v1::Resource { kind: "SatJob".into(), namespace: "team".into(), name: "secret".into() });
+    let upload = stream::iter([v1::UploadPart { job: job.clone(), data: formula.text().into() }]);
+    assert_eq!(portal.upload(upload).await.unwrap_err().code(), Code::PermissionDenied);
+    let download = portal.download(v1::DownloadRequest { job, result_key: String::new() });
+    assert_eq!(download.await.unwrap_err().code(), Code::PermissionDenied);
+}
+
+#[test]
+fn a_failed_join_prints_its_real_cause() {
+    let grid = Grid::up(&["--peers", "0"]);
+    let good: Token = grid.token(&[]).parse().unwrap();
+    let join = |token: &str| run(&mut grid.join_command(token, "desk"));
+    join(&grid.token(&["--ttl", "1ms"])).expect_error("expired");
+    join(&good.to_string()[..90]).expect_error("cut short");
+    join(&Token { secret: "0".into(), ..good.clone() }.to_string()).expect_error("unknown or was revoked");
+    join(&Token { pin: Digest([0; 32]), ..good.clone() }.to_string()).expect_error("another grid");
+    assert_eq!(grid.ask("get peers"), "");
+
+    let nodelet = grid.join("desk");
+    join(&good.to_string()).expect_error("another nodelet is using");
+    let mut twin = covey_e2e::covey(&["join", &good.to_string(), "--name", "desk", "--dir"]);
+    let _twin = Running::start(twin.arg(grid.scratch().join("twin")));
+    eventually("a second name", || grid.ask("get peers").contains("desk-").then_some(()));
+    grid.ask("delete peer desk");
+    nodelet.wait().expect_error("Peer was deleted");
+
+    grid.in_folder("down", &[]).expect(0);
+    join(&good.to_string()).expect_error("Connection refused");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn strangers_get_nothing_and_a_wrong_model_is_never_shown() {
+    let grid = Grid::up(&[]);
+    let (token, identity): (Token, _) = (grid.token(&[]).parse().unwrap(), Identity::generate().unwrap());
+    let mut hub = HubClient::new(dial_hub(&token, &identity).await);
+    let say = |body| v1::FromPeer { body: Some(body) };
+    let session = || {
+        let hello =
+            v1::Hello { protocol: 1, threads: 1, address: "127.0.0.1:1".into(), version: String::new() };
+        let heartbeats = stream::repeat(()).then(move |()| async move {
+            tokio::time::sleep(covey_core::tracker::HEARTBEAT).await;
+            say(v1::from_peer::Body::Heartbeat(v1::Heartbeat::default()))
+        });
+        stream::iter([say(v1::from_peer::Body::Hello(hello))]).chain(heartbeats)
+    };
+    assert_eq!(hub.session(session()).await.unwrap_err().code(), Code::PermissionDenied);
+
+    let peer = grid.get("peer local-1");
+    let trust = Trust::Peer(PeerKey(peer["spec"]["key"].as_str().unwrap().parse().unwrap()));
+    let link = covey_link::dial(peer["status"]["address"].as_str().unwrap(), &identity, trust).await.unwrap();
+    assert_eq!(
+        PeerClient::new(link.channel).link(stream::pending()).await.unwrap_err().code(),
+        Code::PermissionDenied
+    );
+
+    let enrolment =
+        v1::EnrolRequest { token_id: token.id, token_secret: token.secret, name: "faulty".into() };
+    hub.enrol(enrolment).await.unwrap();
+    let mut orders = hub.session(session()).await.unwrap().into_inner();
+    grid.submit("long", &Formula::endless(), json!({}));
+    let v1::ToPeer { job, body } = orders.message().await.unwrap().unwrap();
+    let Some(v1::to_peer::Body::Assignment(assignment)) = body else { panic!("{body:?}") };
+
+    // A model in which every variable is false.
+    let bits = zstd::encode_all(&[0][..], 1).unwrap();
+    let claim = [&assignment.input[..], b"CVYANS\0\x01\x0a\x01\0\0\0", &bits].concat();
+    let answer = stream::iter([v1::AnswerPart { job, length: claim.len() as u64, data: claim.into() }]);
+    assert!(hub.submit_answer(answer).await.unwrap_err().message().contains("without a true literal"));
+    let status = grid.await_job("long", |status| {
+        status["message"].as_str().is_some_and(|m| m.contains("failed its check"))
+    });
+    assert_eq!(
+        [&status["phase"], &status["peers"], &status["result"]],
+        [&json!("Running"), &json!(1), &Value::Null]
+    );
+}

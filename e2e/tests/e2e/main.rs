@@ -1,0 +1,12 @@
+//! Tests on real processes. They are one program, since each would otherwise be linked apart.
+
+mod access;
+mod corpus;
+mod jobs;
+mod solve;
+mod tools;
+mod up;
+
+fn sha256(bytes: &[u8]) -> String {
+    hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))
+}
