@@ -10,7 +10,7 @@ demo: build
 
 build:
 	scripts/setup build
-	$(CARGO) build --locked --release --package covey
+	$(CARGO) build --locked --release
 
 # The second run repeats the solver's tests with the cores' own assertions and checkers on.
 test: lint
@@ -27,4 +27,4 @@ crds:
 	COVEY_WRITE_CRDS=1 $(CARGO) test --locked --package covey-api --test crds
 
 bench-sat: build
-	$(CARGO) run --locked --release --package covey-e2e --bin bench-sat -- $(SET)
+	target/release/bench-sat $(SET)
