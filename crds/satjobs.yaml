@@ -250,6 +250,7 @@ spec:
                 - PeerGroupNotFound
                 - NoPeers
                 - PeersCordoned
+                - PeersBarred
                 - PeersBusy
                 - Solving
                 - Suspended

@@ -208,6 +208,7 @@ pub enum JobReason {
     PeerGroupNotFound,
     NoPeers,
     PeersCordoned,
+    PeersBarred,
     PeersBusy,
     Solving,
     Suspended,

@@ -19,7 +19,7 @@ pub struct JoinArgs {
     /// From `covey token create`
     #[arg(env = "COVEY_TOKEN", hide_env_values = true)]
     token: String,
-    /// The Peer's name [default: the host name]
+    /// The name of a new Peer. A machine that joins again keeps its own [default: the host name]
     #[arg(long)]
     name: Option<String>,
     #[command(flatten)]
@@ -38,10 +38,10 @@ pub struct NodeletArgs {
     parent: Option<i32>,
 }
 
-/// `join` stores these, and `nodelet` uses the stored ones where it is given none.
+/// `join` stores these. Both commands use the stored ones where they are given none.
 #[derive(Default, clap::Args, Serialize, Deserialize)]
 struct Settings {
-    /// The threads to offer [default: one for each core]
+    /// The threads to offer [default: as at the last join, or one for each core]
     #[arg(long, value_name = "N", value_parser = crate::solve::count(1024))]
     threads: Option<usize>,
     /// Nobody works at this machine, so workers need not give way to other programs
@@ -54,6 +54,17 @@ struct Settings {
 
 impl Record for Settings {
     const VERSION: u32 = 1;
+}
+
+impl Settings {
+    fn or_stored(self, folder: &Path) -> Result<Self> {
+        let stored = record::load::<Self>(&folder.join("settings.json"))?.unwrap_or_default();
+        Ok(Self {
+            threads: self.threads.or(stored.threads),
+            dedicated: self.dedicated || stored.dedicated,
+            listen: self.listen.or(stored.listen),
+        })
+    }
 }
 
 impl NodeletArgs {
@@ -88,13 +99,16 @@ pub async fn join(args: JoinArgs) -> Result<()> {
     let (token, path): (Token, _) = (args.token.parse()?, args.nodelet.folder()?);
     let folder = Folder::open(&path)?;
     let membership = enrol(&folder, &path, &token, &args.name.unwrap_or_else(host_name)).await?;
-    record::save(&path.join("settings.json"), &args.nodelet.settings)?;
+    // Joining again without --dedicated is the way to turn it off.
+    let settings =
+        Settings { dedicated: args.nodelet.settings.dedicated, ..args.nodelet.settings.or_stored(&path)? };
+    record::save(&path.join("settings.json"), &settings)?;
     let dir = if args.nodelet.dir.is_some() { " with the same --dir" } else { "" };
     output::note(&format!(
         "Joined as {}. From now on, `covey nodelet`{dir} needs no token.",
         membership.name
     ));
-    serve(&folder, membership, args.nodelet.settings).await
+    serve(&folder, membership, settings).await
 }
 
 pub async fn nodelet(args: NodeletArgs) -> Result<()> {
@@ -107,14 +121,7 @@ pub async fn nodelet(args: NodeletArgs) -> Result<()> {
     let membership = folder.membership()?;
     let membership = membership
         .with_context(|| format!("{} has not joined a grid: run `covey join TOKEN`", path.display()))?;
-    let (given, stored) =
-        (args.settings, record::load::<Settings>(&path.join("settings.json"))?.unwrap_or_default());
-    let settings = Settings {
-        threads: given.threads.or(stored.threads),
-        dedicated: given.dedicated || stored.dedicated,
-        listen: given.listen.or(stored.listen),
-    };
-    serve(&folder, membership, settings).await
+    serve(&folder, membership, args.settings.or_stored(&path)?).await
 }
 
 async fn serve(folder: &Folder, membership: Membership, settings: Settings) -> Result<()> {

@@ -73,7 +73,12 @@ async fn read(path: &Path, options: &KubeConfigOptions) -> Result<Config> {
 pub fn explain(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => anyhow!("{}", status.message.trim()),
-        other => anyhow!(other).context("cannot reach Kubernetes; is the cluster running?"),
+        other => {
+            let cause = anyhow!(other).root_cause().to_string();
+            anyhow!(
+                "cannot reach Kubernetes ({cause}); check the kubeconfig, or start the cluster with `covey up`"
+            )
+        }
     }
 }
 

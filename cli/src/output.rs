@@ -12,7 +12,7 @@ use covey_solver::{Answer, Model};
 /// The widest `v` line, as in Kissat.
 const LINE_CHARS: usize = 78;
 /// Rises only if a field of `--json` is removed or changes its meaning.
-const JSON_VERSION: u32 = 1;
+pub const JSON_VERSION: u32 = 1;
 
 /// Writes to standard error, and does not mind if that is closed.
 pub fn note(text: &str) {
@@ -47,6 +47,10 @@ pub struct Conclusion {
 impl Conclusion {
     /// Prints in the SAT Competition's format or as JSON, and returns the Competition's exit code.
     pub fn print(&self, json: bool) -> Result<ExitCode> {
+        // A large model, or a reader that has stalled, can make this take long.
+        if self.model().is_some() {
+            crate::process::exit_when_interrupted();
+        }
         let (line, code) = match self.answer {
             Some(Answer::Sat(_)) => ("SATISFIABLE", 10),
             Some(Answer::Unsat) => ("UNSATISFIABLE", 20),

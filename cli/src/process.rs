@@ -52,15 +52,34 @@ pub fn run_daemon(daemon: impl Future<Output = Result<()>>) -> Result<()> {
     outcome
 }
 
-/// Catches Ctrl-C and a request to terminate, from the moment of the call.
+/// Catches Ctrl-C, a request to terminate, and the loss of the terminal, from the moment of the call.
 pub fn interrupted() -> io::Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
+    let hangup = (!ignores_hangup()).then(SignalKind::hangup);
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
+    let mut signals = kinds.map(signal).collect::<io::Result<Vec<_>>>()?;
+    Ok(
+        async move { drop(futures::future::select_all(signals.iter_mut().map(|it| Box::pin(it.recv()))).await) },
+    )
+}
+
+/// `nohup` sets this, and a handler would undo it.
+fn ignores_hangup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask =
+        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & 1 == 1)
+}
+
+/// Makes those signals end the process again. Their handlers outlive the runtime that set them.
+pub fn exit_when_interrupted() {
+    thread::spawn(|| -> io::Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        runtime.block_on(async {
+            interrupted()?.await;
+            io::Result::Ok(())
+        })?;
+        std::process::exit(1)
+    });
 }
 
 /// Makes the children of killed children ours, so that [`reap`] waits for them too.

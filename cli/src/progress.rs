@@ -62,6 +62,10 @@ impl ProgressLine {
         }
     }
 
+    pub fn note(&self, text: &str) {
+        self.bar.suspend(|| output::note(text));
+    }
+
     pub fn clear(&self) {
         self.bar.finish_and_clear();
     }

@@ -28,6 +28,9 @@ pub struct Args {
     /// Wait until the job has ended
     #[arg(long)]
     wait: bool,
+    /// Stop waiting after this long, such as 60s or 2h, and answer UNKNOWN
+    #[arg(long, value_name = "DURATION", value_parser = crate::solve::duration, requires = "wait")]
+    timeout: Option<Duration>,
     /// Print the answer as JSON
     #[arg(long)]
     json: bool,
@@ -61,6 +64,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         tokio::select! {
             conclusion = read => conclusion,
             () = interrupted => Ok(Conclusion::default()),
+            () = tokio::time::sleep(args.timeout.unwrap_or_default()), if args.timeout.is_some() => {
+                Ok(Conclusion::default())
+            }
         }
     })?;
     conclusion.print(args.json)
@@ -86,6 +92,9 @@ pub async fn follow(client: &Client, mut job: SatJob, progress: &mut ProgressLin
         pause = LONGEST_POLL.min(pause.mul_f32(1.3));
         job = match jobs.get_opt(&name).await {
             Ok(Some(latest)) if latest.uid() == job.uid() => latest,
+            Ok(_) if job.spec.ttl_seconds_after_finished.is_some() => {
+                bail!("satjob/{name} was deleted with its result, perhaps by its ttlSecondsAfterFinished")
+            }
             Ok(_) => bail!("satjob/{name} was deleted"),
             Err(kube::Error::Api(status)) if matches!(status.code, 401 | 403) => bail!("{}", status.message),
             Err(error) => {

@@ -26,8 +26,8 @@ pub struct Args {
 
 pub async fn create(args: Args) -> Result<()> {
     let (token, _) = issue(&args.access.client().await?, args.ttl).await?;
-    let ttl = humantime::format_duration(args.ttl);
-    output::note(&format!("For the next {ttl}, a machine can join with:\n\n  covey join {token}\n"));
+    let until = humantime::format_rfc3339_seconds(std::time::SystemTime::now() + args.ttl);
+    output::note(&format!("Until {until}, a machine can join with:\n\n  covey join {token}\n"));
     if token
         .addresses
         .iter()

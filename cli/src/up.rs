@@ -99,9 +99,13 @@ pub async fn up(args: UpArgs) -> Result<()> {
     if started.is_err() && was_down {
         cluster.stop_all()?;
     }
-    started?;
-
-    output::note("Covey is up. To use it from this shell:\n");
+    let (hub, logs) = (started?, cluster.folder().join("logs"));
+    let reach = if hub.ip().is_loopback() { "this machine only" } else { "open to other machines" };
+    output::note(&format!(
+        "Covey is up. Local peers: {}. Hub: {hub}, {reach}. Logs: {}",
+        args.peers,
+        logs.display()
+    ));
     let quoted = |path: &std::path::Path| format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"));
     output::print(|output| {
         writeln!(output, "export KUBECONFIG={}", quoted(&Cluster::kubeconfig_in(cluster.folder())))?;
@@ -110,7 +114,8 @@ pub async fn up(args: UpArgs) -> Result<()> {
     })
 }
 
-async fn start(args: &UpArgs, cluster: &mut Cluster, toolbox: &Toolbox) -> Result<()> {
+/// Returns where the hub listens.
+async fn start(args: &UpArgs, cluster: &mut Cluster, toolbox: &Toolbox) -> Result<SocketAddr> {
     cluster.start_api_server(toolbox)?;
     let client = Access::through(Cluster::kubeconfig_in(cluster.folder())).client().await?;
     wait_for(cluster, &[Tool::Etcd.name(), Tool::ApiServer.name()], async || install(&client).await).await?;
@@ -144,7 +149,8 @@ async fn start(args: &UpArgs, cluster: &mut Cluster, toolbox: &Toolbox) -> Resul
     })
     .await?;
     cluster.set_hub_port(listen.port())?;
-    start_nodelets(cluster, &client, &wanted, own).await
+    start_nodelets(cluster, &client, &wanted, own).await?;
+    Ok(listen)
 }
 
 /// `hub` is where this machine reaches the hub, which an advertised address need not be.
@@ -168,20 +174,24 @@ async fn start_nodelets(
         if !cluster.runs(name, &flags) {
             cluster.stop(name)?;
             let path = cluster.folder().join(name);
-            peers.push((
-                name,
-                join::enrol(&Folder::open(&path)?, &path, &token, &format!("local-{number}")).await?.name,
-            ));
+            let peer =
+                join::enrol(&Folder::open(&path)?, &path, &token, &format!("local-{number}")).await?.name;
+            // After a reboot the Peer still says Ready. A nodelet's new port shows that the status is new.
+            let stale = Api::<Peer>::all(client.clone()).get(&peer).await?.status.unwrap_or_default().address;
+            peers.push((name, peer, stale));
             cluster.ensure(name, &process::launcher(false)?.program, &flags)?;
         }
     }
     secrets
         .delete(&TokenRecord::secret_name(&token.id).unwrap_or_default(), &DeleteParams::default())
         .await?;
-    for (name, peer) in peers {
+    for (name, peer, stale) in peers {
         wait_for(cluster, &[name], async || {
             let status = Api::<Peer>::all(client.clone()).get(&peer).await?.status.unwrap_or_default();
-            ensure!(status.state != PeerState::Offline, "the Peer {peer} is offline");
+            ensure!(
+                status.state != PeerState::Offline && status.address != stale,
+                "the Peer {peer} is offline"
+            );
             Ok(())
         })
         .await?;

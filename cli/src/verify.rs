@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io::{self, BufRead, BufReader, Read},
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -29,8 +29,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         !(is_stdin(&args.file) && is_stdin(&args.model)),
         "only one of the two files can be standard input"
     );
-    let model =
-        open(&args.model).and_then(|file| Ok(Printed::read(file)?)).with_context(|| name(&args.model))?;
+    let model = open(&args.model).and_then(read_model).with_context(|| name(&args.model))?;
     let checked = open(&args.file).and_then(|file| Ok(model.verify(file, args.relaxed)?));
     let (text, code) = match checked.with_context(|| name(&args.file))? {
         Ok(()) => ("s VERIFIED".into(), ExitCode::SUCCESS),
@@ -38,6 +37,22 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     output::print(|output| writeln!(output, "{text}"))?;
     Ok(code)
+}
+
+/// Reads what `--json` prints too.
+fn read_model(file: Box<dyn Read>) -> Result<Printed> {
+    #[derive(serde::Deserialize)]
+    struct Json {
+        model: Option<Vec<i32>>,
+    }
+    let mut file = BufReader::new(file);
+    if !file.fill_buf()?.starts_with(b"{") {
+        return Ok(Printed::read(file)?);
+    }
+    let literals = serde_json::from_reader::<_, Json>(file)?.model.context("this answer has no model")?;
+    Ok(Printed::read(
+        literals.iter().fold("v".to_owned(), |text, literal| text + " " + &literal.to_string()).as_bytes(),
+    )?)
 }
 
 pub fn is_stdin(path: &Path) -> bool {

@@ -36,6 +36,8 @@ pub struct JobReport {
     pub progress: Progress,
     /// The last thing that went wrong and is being retried.
     pub trouble: Option<String>,
+    /// Whether the job is held up until the hub's disk works again.
+    pub stalled: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,6 +57,8 @@ pub enum Wait {
     NoPeers,
     /// Every connected peer is cordoned.
     Cordoned,
+    /// Every available peer is barred from the job, and those that could run it are away.
+    Barred,
     /// Other jobs have every thread.
     Busy,
 }

@@ -9,6 +9,8 @@ use crate::{
     service::{Replies, chunks},
 };
 
+const MAX_UPLOAD_BYTES: u64 = 64 << 30;
+
 #[tonic::async_trait]
 impl v1::portal_server::Portal for Hub {
     type DownloadStream = Replies<v1::Chunk>;
@@ -28,7 +30,15 @@ impl v1::portal_server::Portal for Hub {
         };
         let (mut writer, mut next) =
             (self.blobs().writer().map_err(|error| failed(&error))?, Some(first.data));
+        let mut total = 0;
         while let Some(data) = next {
+            total += data.len() as u64;
+            if total > MAX_UPLOAD_BYTES {
+                return Err(Status::out_of_range(format!(
+                    "the limit of an upload is {} GiB",
+                    MAX_UPLOAD_BYTES >> 30
+                )));
+            }
             writer.write(&data).await.map_err(|error| failed(&error))?;
             next = parts.message().await?.map(|part| part.data);
         }

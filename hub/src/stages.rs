@@ -86,7 +86,7 @@ impl Stages<'_> {
                 (Ok((result, done)), _) => return Ending::Succeeded { verdict: done.verdict, result },
                 (Err(Ending::BadInput(why)), Some((peer, rejection))) => {
                     let reason = format!("a peer's answer failed its check: {why}");
-                    self.hub.state().handle_worker_failure(peer, self.id, &reason, true);
+                    self.hub.state().reject_answer(peer, self.id, &reason);
                     rejection.send(reason).ok();
                 }
                 (Err(ending), _) => return ending,
@@ -99,21 +99,23 @@ impl Stages<'_> {
         let mut crashes = 0;
         loop {
             let permit = room.acquire().await;
-            let trouble = match self.attempt(operation.clone()).await {
-                Ok(output) => return Ok(output),
+            match self.attempt(operation.clone()).await {
+                Ok(output) => {
+                    self.hub.state().set_stall(self.id, None);
+                    return Ok(output);
+                }
                 Err(Failure::Refused(why)) => return Err(Ending::BadInput(why)),
                 Err(Failure::Storage(error)) if error.kind() == io::ErrorKind::NotFound => {
                     return Err(Ending::Broken(format!("the hub lost the input; submit it again: {error}")));
                 }
-                Err(Failure::Storage(error)) => format!("the hub's blob store fails: {error}"),
+                Err(Failure::Storage(error)) => self.hub.state().set_stall(self.id, Some(&error)),
                 Err(Failure::Crashed(cause)) if crashes + 1 == ATTEMPTS => return Err(Ending::Broken(cause)),
                 Err(Failure::Crashed(cause)) => {
                     crashes += 1;
-                    cause
+                    self.hub.state().set_trouble(self.id, &cause);
                 }
-            };
+            }
             drop(permit);
-            self.hub.state().set_trouble(self.id, &trouble);
             tokio::time::sleep(RETRY).await;
         }
     }

@@ -7,7 +7,10 @@ use covey_proto::{
     Malformed,
     v1::{self, from_peer, to_peer},
 };
-use tokio::{sync::mpsc, time::Instant};
+use tokio::{
+    sync::{mpsc, watch},
+    time::Instant,
+};
 
 use crate::{
     job::Job,
@@ -34,6 +37,7 @@ pub(crate) struct Dispatcher {
     supplies: Supplies,
     uplink: Uplink,
     jobs: BTreeMap<JobId, Job>,
+    running: watch::Sender<Vec<v1::Running>>,
     next_heartbeat: Moment,
 }
 
@@ -45,8 +49,13 @@ impl Dispatcher {
             supplies,
             uplink: Uplink::default(),
             jobs: BTreeMap::new(),
+            running: watch::Sender::default(),
             next_heartbeat: Moment::ZERO,
         }
+    }
+
+    pub fn running(&self) -> watch::Receiver<Vec<v1::Running>> {
+        self.running.subscribe()
     }
 
     pub async fn run(mut self, mut events: mpsc::Receiver<Event>) -> Infallible {
@@ -115,7 +124,7 @@ impl Dispatcher {
             (to_peer::Body::Stop(_), _) => self.stop(&id),
             (to_peer::Body::View(change), Some(job)) => {
                 job.change_view(change)?;
-                self.publish_directory();
+                self.publish_jobs();
             }
             (to_peer::Body::Grant(task), Some(job)) => job.pool.handle_grant(task.try_into()?),
             (to_peer::Body::Cancel(task), Some(job)) => job.pool.handle_cancel(&task.try_into()?),
@@ -137,7 +146,7 @@ impl Dispatcher {
         job.view.clear();
         job.change_view(v1::ViewChange { joined: view, left: Vec::new() })?;
         job.set_lanes(lanes);
-        self.publish_directory();
+        self.publish_jobs();
         Ok(())
     }
 
@@ -145,12 +154,15 @@ impl Dispatcher {
         if let Some(job) = self.jobs.remove(id) {
             tracing::info!(job = %id, "stopped");
             job.stop().into_iter().for_each(|update| self.uplink.report(id, update));
-            self.publish_directory();
+            self.publish_jobs();
         }
     }
 
-    fn publish_directory(&self) {
+    fn publish_jobs(&self) {
         self.links.set_directory(self.jobs.values().flat_map(|job| job.view.clone()).collect());
+        let running =
+            self.jobs.iter().map(|(id, job)| v1::Running { job: id.to_string(), lanes: job.lanes.clone() });
+        self.running.send_replace(running.collect());
     }
 
     fn hasten_heartbeat(&mut self) {

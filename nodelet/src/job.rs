@@ -27,7 +27,7 @@ pub(crate) struct Job {
     pub view: Directory,
     worker: Worker,
     gossip: Gossip,
-    lanes: Vec<u32>,
+    pub lanes: Vec<u32>,
     /// What has been counted since the last heartbeat.
     counted: BTreeMap<String, u64>,
 }
@@ -86,7 +86,7 @@ impl Job {
         if !items.is_empty() {
             self.count(counters::ITEMS_RECEIVED, items.len() as u64);
             let topic = Bytes::from_owner(self.recipe.input.0);
-            self.worker.order(to_worker::Body::Items(v1::Items { topic, items }));
+            self.worker.gossip(v1::Items { topic, items });
         }
         Ok(false)
     }

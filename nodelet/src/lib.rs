@@ -81,8 +81,9 @@ pub async fn run(config: Config) -> NodeletError {
     let links = Links::new(membership.clone(), events.clone());
     let supplies = Supplies { cache, launcher, hub: hub_watch, events: events.clone() };
     let dispatcher = Dispatcher::new(membership.identity.key(), links.clone(), supplies);
+    let running = dispatcher.running();
     tokio::select! {
-        error = Dialler { membership, threads, listen, links, hub, events }.stay_connected() => error,
+        error = Dialler { membership, threads, listen, links, running, hub, events }.stay_connected() => error,
         never = dispatcher.run(inbox) => match never {},
     }
 }

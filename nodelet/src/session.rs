@@ -28,6 +28,7 @@ pub(crate) struct Dialler {
     pub threads: usize,
     pub listen: Option<SocketAddr>,
     pub links: Links,
+    pub running: watch::Receiver<Vec<v1::Running>>,
     /// The connection of the current session, for calls beside it.
     pub hub: watch::Sender<Option<HubClient<Channel>>>,
     pub events: mpsc::Sender<Event>,
@@ -80,6 +81,7 @@ impl Dialler {
             protocol: PROTOCOL,
             version: env!("CARGO_PKG_VERSION").into(),
             threads: self.threads as u32,
+            running: self.running.borrow().clone(),
             address: SocketAddr::new(ip, door.bound.port()).to_string(),
         });
 

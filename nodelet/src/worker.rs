@@ -19,8 +19,8 @@ use crate::dispatch::Event;
 /// The inputs of past jobs that are kept, in case they run again.
 const CACHE_BYTES: u64 = 2 << 30;
 const RETRY: Duration = Duration::from_millis(500);
-/// Gossip is dropped while this many orders wait, as they do while a worker loads.
-const BACKLOG: usize = 256;
+/// Gossip is dropped while this many batches wait, as they do while a worker loads or is starved.
+const BACKLOG: usize = 128;
 
 /// What every worker is made from.
 #[derive(Clone)]
@@ -50,14 +50,22 @@ pub(crate) enum WorkerEvent {
 pub(crate) struct Worker {
     /// Tells this worker's events from those of earlier ones.
     pub life: u64,
-    /// Unbounded because the pool never has more orders out than slots, and gossip is bounded apart.
+    /// Unbounded because the pool never has more orders out than slots.
     orders: mpsc::UnboundedSender<to_worker::Body>,
+    gossip: mpsc::Sender<v1::Items>,
     _task: AbortOnDropHandle<()>,
+}
+
+struct Inbox {
+    orders: mpsc::UnboundedReceiver<to_worker::Body>,
+    gossip: mpsc::Receiver<v1::Items>,
 }
 
 impl Worker {
     pub fn start(supplies: Supplies, recipe: Recipe, delay: Duration) -> Self {
-        let (life, (orders, inbox)) = (fastrand::u64(..), mpsc::unbounded_channel());
+        let ((orders, orders_out), (gossip, gossip_out)) =
+            (mpsc::unbounded_channel(), mpsc::channel(BACKLOG));
+        let (life, inbox) = (fastrand::u64(..), Inbox { orders: orders_out, gossip: gossip_out });
         let task = tokio::spawn(async move {
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
@@ -70,11 +78,15 @@ impl Worker {
             };
             life.emit(WorkerEvent::Failed(cause)).await;
         });
-        Self { life, orders, _task: AbortOnDropHandle::new(task) }
+        Self { life, orders, gossip, _task: AbortOnDropHandle::new(task) }
     }
 
     pub fn order(&self, order: to_worker::Body) {
         self.orders.send(order).ok();
+    }
+
+    pub fn gossip(&self, items: v1::Items) {
+        self.gossip.try_send(items).ok();
     }
 }
 
@@ -90,7 +102,7 @@ struct Life {
 }
 
 impl Life {
-    async fn live(&self, inbox: mpsc::UnboundedReceiver<to_worker::Body>) -> io::Result<End> {
+    async fn live(&self, inbox: Inbox) -> io::Result<End> {
         let (orders, mut process) = self.supplies.launcher.spawn(&self.recipe.application)?;
         let listening = async move {
             loop {
@@ -107,20 +119,19 @@ impl Life {
         }
     }
 
-    async fn feed(
-        &self,
-        mut orders: Orders,
-        mut inbox: mpsc::UnboundedReceiver<to_worker::Body>,
-    ) -> io::Result<()> {
+    async fn feed(&self, mut orders: Orders, mut inbox: Inbox) -> io::Result<()> {
         let run = Operation::Run(Bytes::from_owner(self.recipe.input.0));
         let open = v1::Open { params: self.recipe.params.clone(), memory_limit: 0, operation: Some(run) };
         orders.open(open, self.input().await?).await?;
-        while let Some(order) = inbox.recv().await {
-            if inbox.len() < BACKLOG || !matches!(order, to_worker::Body::Items(_)) {
-                orders.send(order).await;
-            }
+        loop {
+            let order = tokio::select! {
+                biased;
+                Some(order) = inbox.orders.recv() => order,
+                Some(items) = inbox.gossip.recv() => to_worker::Body::Items(items),
+                else => return Ok(()),
+            };
+            orders.send(order).await;
         }
-        Ok(())
     }
 
     /// The input, from the cache or else from the hub, however long the hub is away.

@@ -6,7 +6,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use async_trait::async_trait;
 use covey_api::Formula;
 use covey_core::{JobId, PeerKey};
-use covey_hub::{Admission, Authorizer, Denied, Ending, Enrolment, Hub, JobSpec, NoLedger, Phase, Policy};
+use covey_hub::{
+    Admission, Authorizer, Denied, Ending, Enrolment, Hub, JobSpec, NoLedger, Phase, Policy, Wait,
+};
 use covey_link::{Authority, Identity};
 use covey_nodelet::{Folder, Membership};
 use covey_solver::Answer;
@@ -125,6 +127,9 @@ async fn see_through(
             (Phase::Finished(Ending::BadInput(why) | Ending::Broken(why)), _) => {
                 bail!("{}: {why}", verify::name(&args.file))
             }
+            // Nobody will come to empty a disk or bring another peer.
+            (_, Some(trouble)) if report.stalled => bail!("{trouble}"),
+            (Phase::Waiting(Wait::Barred), Some(trouble)) => bail!("{trouble}"),
             // A quick answer draws no line at all.
             _ if !quiet => {}
             (Phase::Running, _) => {

@@ -35,7 +35,10 @@ impl Submitted {
     pub async fn abandon(self) -> String {
         let name = self.job.name_any();
         if self.uploaded {
-            return format!("satjob/{name} stays on the grid: `covey results {name} --wait` follows it");
+            let until =
+                self.job.spec.active_deadline_seconds.map(|seconds| format!(" until it has run {seconds} s"));
+            let until = until.unwrap_or_default();
+            return format!("satjob/{name} goes on{until}: `covey results {name} --wait` follows it");
         }
         let preconditions = Some(Preconditions { uid: self.job.uid(), resource_version: None });
         let params = DeleteParams { preconditions, ..DeleteParams::default() };
@@ -56,6 +59,7 @@ pub async fn solve(
 ) -> Result<Option<Conclusion>> {
     let client = args.access.client().await?;
     let info = kubernetes::hub_info(&client).await?;
+    progress.busy("reading the formula");
     let blobs = Blobs::open(scratch, Durability::Volatile)?;
     let digest = spool(&args.file, &blobs).await?.finish().await?;
     let identity = Identity::generate()?;
@@ -73,12 +77,13 @@ pub async fn solve(
     let name = job.name_any();
     let created = submitted.insert(Submitted { jobs, job: job.clone(), uploaded: false });
 
+    progress.busy("uploading the formula");
     // If the spooled copy cannot be read, the upload ends early, and the hub refuses it by its digest.
     let first = UploadPart { job: kubernetes::sat_job(&client, &name), ..Default::default() };
     let rest = blobs.read(digest)?.filter_map(async |data| Some(UploadPart { job: None, data: data.ok()? }));
     if let Err(status) = portal.upload(futures::stream::iter([first]).chain(rest)).await {
         if let Some(job) = submitted.take() {
-            output::note(&job.abandon().await);
+            progress.note(&job.abandon().await);
         }
         return Err(hub_error(status));
     }
@@ -86,10 +91,17 @@ pub async fn solve(
     blobs.trim(0).ok();
 
     if args.detach {
-        output::print(|output| writeln!(output, "satjob/{name}"))?;
+        progress.clear();
+        let job = format!("satjob/{name}");
+        let line = if args.json {
+            serde_json::json!({"version": output::JSON_VERSION, "job": job}).to_string()
+        } else {
+            job
+        };
+        output::print(|output| writeln!(output, "{line}"))?;
         return Ok(None);
     }
-    output::note(&format!("satjob/{name} created"));
+    progress.note(&format!("satjob/{name} created"));
     let job = results::follow(&client, job, progress).await?;
     progress.clear();
     results::conclude(&client, &job).await.map(Some)

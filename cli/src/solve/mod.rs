@@ -12,7 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use clap::{CommandFactory, builder::RangedU64ValueParser, error::ErrorKind};
+use clap::builder::RangedU64ValueParser;
 use covey_api::{Formula, SatJobSpec};
 
 use crate::{
@@ -24,8 +24,9 @@ use crate::{
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]
+#[value(rename_all = "PascalCase")]
 enum Strategy {
-    /// Three threads in four on the whole formula, the fourth on cubes
+    /// One thread in four on cubes, from the third, and the rest on the whole formula
     Auto,
     /// Every thread on the whole formula
     Portfolio,
@@ -49,7 +50,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
     /// How the threads share the search
-    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
+    #[arg(long, value_enum, ignore_case = true, default_value = "Auto")]
     strategy: Strategy,
     /// Varies the solvers' random choices
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(i32).range(0..))]
@@ -108,9 +109,7 @@ impl Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     if is_stdin(&args.file) && io::stdin().is_terminal() {
-        crate::Command::command()
-            .error(ErrorKind::MissingRequiredArgument, "give a FILE, or pipe a formula in")
-            .exit();
+        output::note("Reading the formula from the terminal. Ctrl-D ends it.");
     }
     let scratch = spool::scratch_folder()?;
     process::adopt_orphans();
@@ -137,7 +136,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         Ok(Some(Conclusion { answer: None, statistics: progress.statistics }))
     });
-    drop(progress);
+    drop((progress, scratch));
     let printed =
         concluded.and_then(|conclusion| conclusion.map_or(Ok(ExitCode::SUCCESS), |it| it.print(args.json)));
     if !args.grid {

@@ -88,8 +88,7 @@ impl Stager {
         };
         Ok(match staged {
             Observation::Staged(digest) if pinned.is_some_and(|pinned| pinned != digest) => {
-                let message =
-                    "The hub lost the formula, and its source has changed since. Create the job again.";
+                let message = "The hub lost the formula, and its source has changed since.";
                 Observation::Doomed(Finding::new(JobReason::BadFormula, message))
             }
             other => other,

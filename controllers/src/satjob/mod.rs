@@ -34,6 +34,8 @@ const PERIOD: Duration = Duration::from_secs(1);
 /// Progress is written at most this often for one job, and for all jobs together at the given rate.
 const PROGRESS_SECONDS: i64 = 2;
 const PROGRESS_WRITES_PER_SECOND: usize = 20;
+/// Every write leaves a copy of an inline formula in etcd until the next compaction.
+const PROGRESS_BYTES_PER_SECOND: usize = 32 << 10;
 
 /// How to run the solver. It is passed in, since the solver is an application like any other.
 #[derive(Clone, Copy)]
@@ -118,7 +120,9 @@ async fn reconcile(job: Arc<SatJob>, context: Arc<Context>) -> Result<Action, ku
         let now = writer::now();
         let new = status::decide(&job, observation, now, covey_link::random_secret);
         let crowding = (context.hub.running_jobs() / PROGRESS_WRITES_PER_SECOND) as i64;
-        if status::is_worth_writing(&old, &new, PROGRESS_SECONDS.max(crowding)) {
+        let bulk =
+            (job.spec.formula.inline.as_ref().map_or(0, String::len) / PROGRESS_BYTES_PER_SECOND) as i64;
+        if status::is_worth_writing(&old, &new, PROGRESS_SECONDS.max(crowding).max(bulk)) {
             let updated = SatJob { status: Some(new.clone()), ..(*job).clone() };
             if context.writer.write_status(&api, &updated).await? && old.reason != new.reason {
                 context.writer.announce(&updated, status::explain(&new), status::is_failed(&new)).await;

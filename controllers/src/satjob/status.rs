@@ -114,6 +114,10 @@ pub(super) fn decide(
     status.completion_time = over.then(|| status.completion_time.clone().unwrap_or(Time(now)));
     if phase == JobPhase::Failed {
         status.result = Some(SatResult::Unknown);
+        if status.reason != JobReason::DeadlineExceeded {
+            status.message =
+                format!("{}. To try again, delete the job first.", status.message.trim_end_matches('.'));
+        }
     }
 
     let kinds =
@@ -138,6 +142,9 @@ fn describe(report: JobReport) -> (JobPhase, Finding) {
         ),
         Phase::Waiting(Wait::Cordoned) => {
             (Pending, JobReason::PeersCordoned, "Every connected peer is cordoned.")
+        }
+        Phase::Waiting(Wait::Barred) => {
+            (Pending, JobReason::PeersBarred, "The job's worker has failed on every peer that is available.")
         }
         Phase::Waiting(Wait::Busy) => {
             (Pending, JobReason::PeersBusy, "Other jobs have every thread of the peers.")
@@ -168,7 +175,12 @@ mod tests {
 
     /// Applies the hub's report at the given second, and says whether that would be written.
     fn step(job: &mut SatJob, phase: Phase, closed: f64, second: i64) -> bool {
-        let report = JobReport { phase, progress: Progress { closed, ..Progress::default() }, trouble: None };
+        let report = JobReport {
+            phase,
+            progress: Progress { closed, ..Progress::default() },
+            trouble: None,
+            stalled: false,
+        };
         let new = decide(
             job,
             Observation::Submitted(report, Statistics::default()),

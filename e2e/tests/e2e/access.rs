@@ -122,7 +122,7 @@ async fn strangers_get_nothing_and_a_wrong_model_is_never_shown() {
     let say = |body| v1::FromPeer { body: Some(body) };
     let session = || {
         let hello =
-            v1::Hello { protocol: 1, threads: 1, address: "127.0.0.1:1".into(), version: String::new() };
+            v1::Hello { protocol: 1, threads: 1, address: "127.0.0.1:1".into(), ..Default::default() };
         let heartbeats = stream::repeat(()).then(move |()| async move {
             tokio::time::sleep(covey_core::tracker::HEARTBEAT).await;
             say(v1::from_peer::Body::Heartbeat(v1::Heartbeat::default()))

@@ -98,6 +98,7 @@ fn verify_tells_a_model_from_a_wrong_one_and_from_none() {
     let model = run(covey(&["solve"]).arg(&example)).expect(10).out.clone();
     let verify = |model: &str| feed(covey(&["verify", "--model", "-"]).arg(&example), model);
     verify(&model).expect(0);
+    verify(&run(covey(&["solve", "--json"]).arg(&example)).out).expect(0);
     assert!(verify(&model.replace('-', "")).expect(1).out.contains("without a true literal"));
     verify("s UNSATISFIABLE\n").expect(2);
 }

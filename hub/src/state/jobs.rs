@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use covey_core::{Digest, Holding, JobId, PeerKey, Update, allot::Lanes, tracker::Tracker};
+use covey_core::{Digest, Holding, JobId, Moment, PeerKey, Update, allot::Lanes, tracker::Tracker};
 use covey_proto::{
     Malformed,
     v1::{self, to_peer},
@@ -18,8 +18,9 @@ use tonic::Status;
 use super::{Change, State};
 use crate::{Ending, JobReport, JobSpec, Outcome, Phase, Policy, Progress, Wait, stages::Claim};
 
-/// How often a job's worker may fail on one peer before that peer is barred from the job.
-const FAILURES_PER_PEER: u32 = 3;
+/// A peer is barred from a job whose worker fails on it this often within the window.
+const FAILURES_PER_PEER: usize = 3;
+const FAILURE_WINDOW: Duration = Duration::from_secs(3600);
 const MAX_COUNTERS: usize = 32;
 const MAX_COUNTER_NAME_BYTES: usize = 64;
 const MAX_REASON_CHARS: usize = 1000;
@@ -40,10 +41,17 @@ pub(super) struct Job {
     pub lanes: Lanes,
     pub running: Duration,
     pub barred: BTreeSet<PeerKey>,
+    /// The lanes that peers still run from an earlier session. Other numbers would restart their threads.
+    pub announced: Lanes,
+    /// Every peer that has had lanes.
+    pub veterans: BTreeSet<PeerKey>,
+    /// The clock stops while an answer is checked, so that a deadline cannot hide it.
+    pub unchecked_claims: usize,
     /// The phase last announced.
     pub phase: Phase,
-    failures: BTreeMap<PeerKey, u32>,
+    failures: BTreeMap<PeerKey, Vec<Moment>>,
     trouble: Option<String>,
+    stalled: bool,
     counters: BTreeMap<String, u64>,
     claims: mpsc::UnboundedSender<Claim>,
     _removal: DropGuard,
@@ -69,10 +77,13 @@ impl Job {
         }
     }
 
-    /// Gives the job up if every peer that could run it has been barred.
-    pub fn give_up_if_barred_from(&self, usable: &BTreeMap<PeerKey, usize>) {
-        if self.wants_threads() && !usable.is_empty() && usable.keys().all(|peer| self.barred.contains(peer))
-        {
+    pub fn is_barred_from(&self, usable: &BTreeMap<PeerKey, usize>) -> bool {
+        !usable.is_empty() && usable.keys().all(|peer| self.barred.contains(peer))
+    }
+
+    /// Gives the job up if it has failed wherever it ran. A good peer that is away may come back.
+    pub fn give_up_if_hopeless(&self, usable: &BTreeMap<PeerKey, usize>) {
+        if self.wants_threads() && self.is_barred_from(usable) && self.veterans.is_subset(&self.barred) {
             self.claims.send(Claim::Hopeless(self.trouble.clone().unwrap_or_default())).ok();
         }
     }
@@ -113,9 +124,13 @@ impl State {
             work: None,
             lanes: Lanes::new(),
             barred: BTreeSet::new(),
+            announced: Lanes::new(),
+            veterans: BTreeSet::new(),
+            unchecked_claims: 0,
             phase: Phase::Preparing,
             failures: BTreeMap::new(),
             trouble: None,
+            stalled: false,
             counters: BTreeMap::new(),
             claims: sender,
             _removal: removed.clone().drop_guard(),
@@ -129,6 +144,16 @@ impl State {
         if let Some(job) = self.jobs.get_mut(id) {
             (job.work, job.trouble) = (Some((prepared, Tracker::new(self.epoch, root_task))), None);
             self.reschedule();
+        }
+    }
+
+    /// `None` when the disk works again.
+    pub fn set_stall(&mut self, id: &JobId, error: Option<&std::io::Error>) {
+        if let Some(job) = self.jobs.get_mut(id) {
+            job.stalled = error.is_some();
+        }
+        if let Some(error) = error {
+            self.set_trouble(id, &format!("the hub cannot store a blob: {error}"));
         }
     }
 
@@ -165,10 +190,20 @@ impl State {
 
     pub fn report(&self, id: &JobId) -> Option<JobReport> {
         if let Some(Outcome { ending, progress }) = self.outcomes.get(id).cloned() {
-            return Some(JobReport { phase: Phase::Finished(ending), progress, trouble: None });
+            return Some(JobReport {
+                phase: Phase::Finished(ending),
+                progress,
+                trouble: None,
+                stalled: false,
+            });
         }
         let job = self.jobs.get(id)?;
-        Some(JobReport { phase: job.phase.clone(), progress: job.progress(), trouble: job.trouble.clone() })
+        Some(JobReport {
+            phase: job.phase.clone(),
+            progress: job.progress(),
+            trouble: job.trouble.clone(),
+            stalled: job.stalled,
+        })
     }
 
     pub fn running_jobs(&self) -> usize {
@@ -187,33 +222,45 @@ impl State {
     }
 
     /// Queues an answer for its check. The receiver gets the reason if it is rejected.
-    pub fn offer_answer(&self, peer: PeerKey, id: &JobId, answer: Bytes) -> oneshot::Receiver<String> {
+    pub fn offer_answer(&mut self, peer: PeerKey, id: &JobId, answer: Bytes) -> oneshot::Receiver<String> {
         let (rejection, receiver) = oneshot::channel();
-        if let Some(job) = self.jobs.get(id) {
+        if let Some(job) = self.jobs.get_mut(id).filter(|job| !job.is_overdue()) {
+            job.unchecked_claims += 1;
             job.claims.send(Claim::Answer { peer, answer, rejection }).ok();
         }
         receiver
     }
 
-    /// A `grave` failure, such as a wrong answer, bars the peer from the job at once.
-    pub fn handle_worker_failure(&mut self, peer: PeerKey, id: &JobId, reason: &str, grave: bool) {
+    /// A wrong answer bars its peer from the job at once.
+    pub fn reject_answer(&mut self, peer: PeerKey, id: &JobId, reason: &str) {
+        self.set_trouble(id, reason);
+        if let Some(job) = self.jobs.get_mut(id) {
+            job.unchecked_claims -= 1;
+            job.barred.insert(peer);
+            self.reschedule();
+        }
+    }
+
+    pub(super) fn handle_worker_failure(&mut self, peer: PeerKey, id: &JobId, reason: &str) {
         self.set_trouble(id, reason);
         let Some(job) = self.jobs.get_mut(id) else { return };
         let failures = job.failures.entry(peer).or_default();
-        *failures += 1;
-        if (grave || *failures >= FAILURES_PER_PEER) && job.barred.insert(peer) {
+        failures.retain(|at| *at + FAILURE_WINDOW > self.now);
+        failures.push(self.now);
+        if failures.len() >= FAILURES_PER_PEER && job.barred.insert(peer) {
             self.reschedule();
         }
     }
 
     pub(super) fn handle_update(&mut self, peer: PeerKey, id: &JobId, update: Update) {
-        if let Some(Job { work: Some((_, tracker)), claims, barred, .. }) = self.jobs.get_mut(id)
+        if let Some(Job { work: Some((_, tracker)), claims, barred, unchecked_claims, .. }) = self.jobs.get_mut(id)
             && !tracker.is_done()
             // A barred peer's word closes nothing.
             && !(barred.contains(&peer) && matches!(update, Update::Closed(_)))
         {
             tracker.handle_update(self.now, peer, update);
             if tracker.is_done() {
+                *unchecked_claims += 1;
                 claims.send(Claim::AllClosed).ok();
             }
         }

@@ -61,7 +61,7 @@ impl State {
         self.now += elapsed;
         self.end_dead_sessions();
         let mut overdue = false;
-        for job in self.jobs.values_mut().filter(|job| !job.lanes.is_empty()) {
+        for job in self.jobs.values_mut().filter(|job| !job.lanes.is_empty() && job.unchecked_claims == 0) {
             job.running += elapsed;
             overdue |= job.is_overdue();
         }

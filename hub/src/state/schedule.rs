@@ -1,5 +1,7 @@
 //! Giving threads to jobs, and telling peers only what changed.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 use covey_core::{
     JobId, PeerKey,
@@ -10,17 +12,28 @@ use covey_proto::v1::{self, to_peer::Body};
 use super::{Change, State};
 use crate::Wait;
 
+/// Adds the announced lanes that no other peer has taken meanwhile.
+fn with_announced(lanes: &Lanes, announced: &Lanes) -> Lanes {
+    let mut taken: BTreeSet<_> = lanes.values().flatten().copied().collect();
+    let free = |(peer, wanted): (&PeerKey, &Vec<u32>)| {
+        (*peer, wanted.iter().copied().filter(|lane| taken.insert(*lane)).collect())
+    };
+    announced.iter().map(free).chain(lanes.clone()).collect()
+}
+
 impl State {
     pub(super) fn reschedule(&mut self) {
         let usable = self.usable_threads();
         let mut wanting: Vec<_> = self.jobs.iter().filter(|(_, job)| job.wants_threads()).collect();
         wanting.sort_by_key(|(_, job)| job.spec.created);
-        let claims = wanting.iter().map(|(_, job)| Claim {
+        let current: Vec<_> =
+            wanting.iter().map(|(_, job)| with_announced(&job.lanes, &job.announced)).collect();
+        let claims = wanting.iter().zip(&current).map(|((_, job), current)| Claim {
             namespace: &job.spec.namespace,
             priority: job.policy.priority,
             max_peers: job.policy.max_peers.unwrap_or(usize::MAX),
             barred: &job.barred,
-            current: &job.lanes,
+            current,
         });
         let allotted = allot(&usable, &claims.collect::<Vec<_>>());
         let idle = self
@@ -40,8 +53,9 @@ impl State {
             (false, false) => Wait::Busy,
         };
         for (id, job) in &mut self.jobs {
-            job.give_up_if_barred_from(&usable);
-            let phase = job.current_phase(wait);
+            job.announced.clear();
+            job.give_up_if_hopeless(&usable);
+            let phase = job.current_phase(if job.is_barred_from(&usable) { Wait::Barred } else { wait });
             if std::mem::replace(&mut job.phase, phase) != job.phase {
                 self.changes.send(Change::Job(id.clone())).ok();
             }
@@ -52,6 +66,7 @@ impl State {
     pub(super) fn assign(&mut self, id: &JobId, lanes: Lanes) {
         let Some(job) = self.jobs.get_mut(id).filter(|job| job.lanes != lanes) else { return };
         let Some((prepared, tracker)) = &mut job.work else { return };
+        job.veterans.extend(lanes.keys());
         let before = std::mem::replace(&mut job.lanes, lanes);
         let members: Vec<_> =
             job.lanes.keys().filter_map(|key| Some((*key, self.sessions.get(key)?.address))).collect();

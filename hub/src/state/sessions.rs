@@ -64,7 +64,11 @@ impl State {
     }
 
     pub fn require_enrolled(&self, key: PeerKey) -> Result<(), Status> {
-        let unknown = || Status::permission_denied("this machine is not enrolled, or its Peer was deleted");
+        let unknown = || {
+            Status::permission_denied(
+                "this machine is not enrolled, or its Peer was deleted; run `covey join` again",
+            )
+        };
         self.roster.get(&key).map(drop).ok_or_else(unknown)
     }
 
@@ -85,6 +89,11 @@ impl State {
         let address = hello.address.parse().map_err(|_| Malformed("address"))?;
         if let Some(earlier) = self.sessions.get(&key) {
             self.close_session(key, earlier.id);
+        }
+        for v1::Running { job, lanes } in hello.running {
+            if let Some(job) = self.jobs.get_mut(&JobId::new(&job)) {
+                job.announced.insert(key, lanes);
+            }
         }
         self.sessions_opened += 1;
         let (queue, messages) = mpsc::channel(QUEUE);
@@ -135,7 +144,7 @@ impl State {
                 self.handle_update(key, &JobId::new(&update.job), update.try_into()?);
             }
             Some(from_peer::Body::WorkerFailed(failure)) => {
-                self.handle_worker_failure(key, &JobId::new(&failure.job), &failure.reason, false);
+                self.handle_worker_failure(key, &JobId::new(&failure.job), &failure.reason);
             }
             Some(from_peer::Body::Hello(_)) | None => {}
         }

@@ -40,8 +40,17 @@ fn hub(policy: Policy) -> (State, Case) {
 }
 
 fn connect(state: &mut State, n: u8) -> (u64, Receiver<v1::ToPeer>) {
-    let hello =
-        v1::Hello { protocol: PROTOCOL, threads: 1, address: "127.0.0.1:1".into(), version: String::new() };
+    reconnect(state, n, Vec::new())
+}
+
+fn reconnect(state: &mut State, n: u8, running: Vec<v1::Running>) -> (u64, Receiver<v1::ToPeer>) {
+    let hello = v1::Hello {
+        protocol: PROTOCOL,
+        threads: 1,
+        address: "127.0.0.1:1".into(),
+        version: String::new(),
+        running,
+    };
     state.open_session(key(n), hello).unwrap()
 }
 
@@ -85,12 +94,17 @@ fn a_silent_peers_task_goes_to_another_and_its_late_messages_are_harmless() {
 }
 
 #[test]
-fn a_wrong_answer_bars_its_peer_and_a_job_with_no_peer_left_is_given_up() {
+fn a_wrong_answer_bars_its_peer_and_a_job_is_given_up_only_if_it_failed_wherever_it_ran() {
     let (mut state, mut case) = hub(Policy::default());
-    let _sessions = [1, 2].map(|n| connect(&mut state, n));
-    state.handle_worker_failure(key(1), &id(), "wrong", true);
+    let sessions = [1, 2].map(|n| connect(&mut state, n));
+    state.offer_answer(key(1), &id(), Bytes::new());
+    case.claims.try_recv().unwrap();
+    state.reject_answer(key(1), &id(), "wrong");
     assert!(state.input_for(key(1), &id()).is_err() && case.claims.is_empty());
-    (0..3).for_each(|_| state.handle_worker_failure(key(2), &id(), "crashed", false));
+    state.close_session(key(2), sessions[1].0);
+    assert!(phase(&state) == Phase::Waiting(Wait::Barred) && case.claims.is_empty());
+    let _back = connect(&mut state, 2);
+    (0..3).for_each(|_| state.handle_worker_failure(key(2), &id(), "crashed"));
     assert!(matches!(case.claims.try_recv(), Ok(Claim::Hopeless(reason)) if reason == "crashed"));
 }
 
@@ -102,4 +116,21 @@ fn a_key_that_leaves_the_roster_loses_its_session() {
     assert!(state.peer(key(1)).is_none() && state.peer(key(2)).is_some());
     assert!(state.require_enrolled(key(1)).is_err());
     assert_eq!(phase(&state), Phase::Waiting(Wait::Cordoned));
+}
+
+#[test]
+fn a_deadline_does_not_pass_while_an_answer_is_checked() {
+    let (mut state, _case) = hub(Policy { deadline: Some(SECOND), ..Policy::default() });
+    let _session = connect(&mut state, 1);
+    state.offer_answer(key(1), &id(), Bytes::new());
+    state.tick(SECOND * 2);
+    assert_eq!(phase(&state), Phase::Running);
+}
+
+#[test]
+fn a_peer_that_reconnects_gets_the_lanes_that_it_runs() {
+    let (mut state, _case) = hub(Policy::default());
+    let (_, mut messages) =
+        reconnect(&mut state, 2, vec![v1::Running { job: id().to_string(), lanes: vec![7] }]);
+    assert!(matches!(&inbox(&mut messages)[0], Body::Assignment(assignment) if assignment.lanes == [7]));
 }
