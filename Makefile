@@ -1,8 +1,11 @@
 CARGO ?= cargo
 # The set of ../shared/data/cnf that bench-sat runs.
 SET ?= medium
+# How many seeds the simulator runs, and the first of them.
+SEEDS ?= 100000
+SEED ?= 0
 
-.PHONY: demo build test lint crds bench-sat
+.PHONY: demo build test lint crds sim bench-sat bench-pool
 
 demo: build
 	target/release/covey solve examples/queens.cnf; test $$? -eq 10
@@ -10,7 +13,7 @@ demo: build
 
 build:
 	scripts/setup build
-	$(CARGO) build --locked --release
+	$(CARGO) build --locked --release --bins --examples
 
 # The second run repeats the solver's tests with the cores' own assertions and checkers on.
 test: lint
@@ -28,3 +31,9 @@ crds:
 
 bench-sat: build
 	target/release/bench-sat $(SET)
+
+bench-pool: build
+	target/release/bench-pool
+
+sim: build
+	target/release/sim $(SEEDS) $(SEED)

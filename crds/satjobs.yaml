@@ -287,6 +287,7 @@ spec:
               statistics:
                 default:
                   conflicts: 0
+                  lemmasRecalled: 0
                   lemmasReceived: 0
                   lemmasShared: 0
                   steals: 0
@@ -295,6 +296,11 @@ spec:
                   conflicts:
                     default: 0
                     description: The conflicts of all solver threads.
+                    format: int64
+                    type: integer
+                  lemmasRecalled:
+                    default: 0
+                    description: Lemmas that workers started with, from the job's bank.
                     format: int64
                     type: integer
                   lemmasReceived:

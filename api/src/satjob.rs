@@ -234,6 +234,8 @@ pub struct Statistics {
     pub lemmas_shared: i64,
     /// Lemmas that peers received straight from other peers, duplicates left out.
     pub lemmas_received: i64,
+    /// Lemmas that workers started with, from the job's bank.
+    pub lemmas_recalled: i64,
     /// Cubes that peers stole straight from other peers.
     pub steals: i64,
 }

@@ -1,19 +1,36 @@
 //! `covey control-plane`: the hub and the controllers in one process.
+//!
+//! A replica's life is a series of terms. In each it takes a lease, stands by until it can lead, and
+//! leads until the lease is lost. Each term has a runtime of its own, so nothing of a lost one lives on.
 
 use std::{
+    convert::Infallible,
     fs,
     net::{IpAddr, SocketAddr},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use covey_api::access::{DEFAULT_NAMESPACE, HubInfo};
 use covey_controllers::{AllowedHosts, ClusterAuthorizer};
-use covey_hub::{EtcdLedger, EtcdTls, Hub, LedgerError};
+use covey_core::tracker::RECONNECT;
+use covey_hub::{EtcdTls, Hub, HubError, LedgerError, Replica};
+use covey_link::Authority;
 use covey_store::{Blobs, Durability};
-use tokio::net::TcpListener;
+use kube::Client;
+use tokio::{
+    net::TcpListener,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
 
-use crate::{join::host_name, kubernetes::Access, process, sat};
+use crate::{join::host_name, kubernetes::Access, output, process, sat};
+
+/// How often the leader looks for new replicas, and how long a replica rests between terms.
+const PERIOD: Duration = Duration::from_secs(1);
+/// How long a replica that is ending waits for etcd.
+const FAREWELL: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 #[command(mut_arg("namespace", |arg| arg.help("Holds the grid's authority and join tokens [default: covey-system]")))]
@@ -22,8 +39,8 @@ pub struct Args {
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:7447")]
     listen: SocketAddr,
     #[command(flatten)]
-    reach: Reach,
-    /// The folder for formulas and results
+    options: Options,
+    /// The folder for formulas and results. Replicas must share it
     #[arg(long, value_name = "D")]
     blobs: PathBuf,
     /// An etcd member's https address, for the ledger. May be repeated
@@ -44,13 +61,16 @@ pub struct Args {
 
 /// The flags that `covey up` passes on.
 #[derive(clap::Args)]
-pub struct Reach {
+pub struct Options {
     /// An address at which machines reach the hub. May be repeated [default: this machine's]
     #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
     pub advertise: Vec<String>,
     /// Let jobs download formulas from HOST, HOST:PORT or *.DOMAIN. May be repeated
     #[arg(long, value_name = "HOST", value_parser = host_pattern)]
     pub allow_host: Vec<String>,
+    /// How long a formula that no job needs is kept
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = crate::solve::duration)]
+    pub keep_blobs: Duration,
 }
 
 fn host_and_port(text: &str) -> Result<String> {
@@ -66,45 +86,140 @@ fn host_pattern(text: &str) -> Result<String> {
     Ok(text.into())
 }
 
-pub async fn run(args: Args) -> Result<()> {
-    let client = args.access.client().await?;
-    let namespace = args.access.namespace.unwrap_or_else(|| DEFAULT_NAMESPACE.into());
-    let roster = covey_controllers::load_roster(&client).await?;
-    let authority = covey_controllers::load_authority(&client, &namespace).await?;
-    // The port comes before the ledger, so that a second start by mistake does not depose the first.
-    let listener =
-        TcpListener::bind(args.listen).await.with_context(|| format!("cannot listen on {}", args.listen))?;
-    let addresses = match args.reach.advertise {
-        given if given.is_empty() => own_addresses(listener.local_addr()?)?,
-        given => given,
-    };
-
-    let read = |path: &Path| fs::read(path).with_context(|| path.display().to_string());
-    let tls = EtcdTls {
-        authority: read(&args.etcd_ca)?,
-        certificate: read(&args.etcd_cert)?,
-        key: read(&args.etcd_key)?,
-    };
-    let ledger = Box::new(EtcdLedger::open(&args.etcd, &tls).await?);
-    let blobs = Blobs::open(&args.blobs, Durability::Synced)?;
-    blobs.clear_partial()?;
-    let config = covey_hub::Config {
-        identity: authority.issue_hub_identity()?,
-        blobs,
-        ledger,
-        authorizer: Box::new(ClusterAuthorizer { client: client.clone(), namespace: namespace.clone() }),
-        launcher: process::launcher(false)?,
-        roster,
-    };
-    let hub = Hub::start(config, listener).await?;
-    tracing::info!(addresses = addresses.join(","), "the hub is listening");
-    covey_controllers::publish(&client, &HubInfo { addresses, authority: authority.pin(), namespace })
-        .await?;
-    tokio::select! {
-        () = covey_controllers::run(client, hub.clone(), sat::APPLICATION, AllowedHosts(args.reach.allow_host)) => {
-            bail!("the controllers stopped")
+pub fn run(args: &Args) -> Result<()> {
+    // Until a term has begun, a failure is likely a mistake in the flags, and is not retried.
+    let mut begun = false;
+    loop {
+        let outcome = process::run_daemon(process::cores().min(4), async |stop| {
+            let rest = if begun { PERIOD } else { Duration::ZERO };
+            let Some(term) = stop
+                .run_until_cancelled(async {
+                    sleep(rest).await;
+                    Term::begin(args).await
+                })
+                .await
+            else {
+                return Ok(());
+            };
+            let term = term?;
+            begun = true;
+            term.serve(stop).await
+        });
+        match outcome {
+            Err(error)
+                if begun
+                    && !matches!(
+                        error.downcast_ref(),
+                        Some(HubError::Ledger(LedgerError::Unreadable(_)))
+                    ) =>
+            {
+                tracing::warn!("{}; starting again", output::describe(&error));
+            }
+            outcome => return outcome,
         }
-        () = hub.deposed() => Err(LedgerError::Deposed.into()),
+    }
+}
+
+struct Term<'a> {
+    args: &'a Args,
+    client: Client,
+    namespace: String,
+    authority: Authority,
+    blobs: Blobs,
+    replica: Replica,
+    listener: Option<TcpListener>,
+}
+
+impl<'a> Term<'a> {
+    async fn begin(args: &'a Args) -> Result<Self> {
+        let client = args.access.client().await?;
+        let namespace = args.access.namespace.clone().unwrap_or_else(|| DEFAULT_NAMESPACE.into());
+        covey_controllers::load_roster(&client).await?;
+        let authority = covey_controllers::load_authority(&client, &namespace).await?;
+        let blobs = Blobs::open(&args.blobs, Durability::Synced)?;
+        let listener = TcpListener::bind(args.listen)
+            .await
+            .with_context(|| format!("cannot listen on {}", args.listen))?;
+        let advertised = match &args.options.advertise[..] {
+            [] => own_addresses(listener.local_addr()?)?,
+            given => given.into(),
+        };
+        let read = |path: &Path| fs::read(path).with_context(|| path.display().to_string());
+        let tls = EtcdTls {
+            authority: read(&args.etcd_ca)?,
+            certificate: read(&args.etcd_cert)?,
+            key: read(&args.etcd_key)?,
+        };
+        let replica = Replica::register(&args.etcd, &tls, &advertised).await?;
+        Ok(Self { args, client, namespace, authority, blobs, replica, listener: Some(listener) })
+    }
+
+    /// Returns `Ok` only when told to stop.
+    async fn serve(mut self, stop: CancellationToken) -> Result<()> {
+        let (replica, mut hub) = (self.replica.clone(), None);
+        let outcome = tokio::select! {
+            Err(error) = self.stand_by_and_lead(&mut hub) => Err(error),
+            () = replica.keep_alive() => Err(anyhow!("this replica lost its lease in etcd")),
+            () = stop.cancelled() => Ok(()),
+        };
+        if let Some(hub) = hub.filter(|_| outcome.is_ok()) {
+            timeout(FAREWELL, hub.flush()).await.ok();
+        }
+        timeout(FAREWELL, replica.resign()).await.ok();
+        outcome
+    }
+
+    async fn stand_by_and_lead(&mut self, started: &mut Option<Hub>) -> Result<Infallible> {
+        let listener = self.listener.take().context("a term leads once")?;
+        let ledger =
+            covey_hub::stand_by(&self.replica, &listener, &own_addresses(listener.local_addr()?)?).await;
+        tracing::info!(address = %listener.local_addr()?, epoch = ledger.epoch(), "leading");
+        self.blobs.clear_partial()?;
+        let config = covey_hub::Config {
+            identity: self.authority.issue_hub_identity()?,
+            blobs: self.blobs.clone(),
+            ledger,
+            authorizer: Box::new(ClusterAuthorizer {
+                client: self.client.clone(),
+                namespace: self.namespace.clone(),
+            }),
+            launcher: process::launcher(false)?,
+            roster: covey_controllers::load_roster(&self.client).await?,
+            reconnect: RECONNECT,
+            keep_blobs: Some(self.args.options.keep_blobs),
+        };
+        let hub = &*started.insert(Hub::start(config, listener).await?);
+        tokio::spawn(self.replica.clone().keep_compacting());
+        let hosts = AllowedHosts(self.args.options.allow_host.clone());
+        tokio::select! {
+            () = covey_controllers::run(self.client.clone(), hub.clone(), sat::APPLICATION, hosts) => bail!("the controllers stopped"),
+            never = self.keep_publishing(hub) => match never {},
+            () = hub.deposed() => Err(LedgerError::Deposed.into()),
+        }
+    }
+
+    /// Tells peers and users where the replicas are.
+    async fn keep_publishing(&self, hub: &Hub) -> Infallible {
+        let mut published = None;
+        loop {
+            if let Ok(addresses) = self.replica.addresses().await
+                && !addresses.is_empty()
+                && published.as_ref() != Some(&addresses)
+            {
+                hub.set_addresses(addresses.clone());
+                let (authority, namespace) = (self.authority.pin(), self.namespace.clone());
+                match covey_controllers::publish(
+                    &self.client,
+                    &HubInfo { addresses: addresses.clone(), authority, namespace },
+                )
+                .await
+                {
+                    Ok(()) => published = Some(addresses),
+                    Err(error) => tracing::warn!(%error, "cannot publish the hub's addresses"),
+                }
+            }
+            sleep(PERIOD).await;
+        }
     }
 }
 
@@ -116,6 +231,9 @@ pub fn own_addresses(bound: SocketAddr) -> Result<Vec<String>> {
     let usable = |ip: &IpAddr| !ip.is_loopback() && (ip.is_ipv4() || bound.is_ipv6());
     let interfaces = if_addrs::get_if_addrs()?.into_iter().filter(|interface| !interface.is_link_local());
     let ips = interfaces.map(|interface| interface.ip()).filter(usable);
-    let named = [host_name(), "localhost".into()].map(|host| format!("{host}:{}", bound.port()));
-    Ok(ips.map(|ip| SocketAddr::new(ip, bound.port()).to_string()).chain(named).collect())
+    let mut addresses: Vec<_> = ips.map(|ip| SocketAddr::new(ip, bound.port()).to_string()).collect();
+    // "localhost" is only for a machine with no network: it would lead another replica back to itself.
+    let host = if addresses.is_empty() { "localhost".into() } else { host_name() };
+    addresses.push(format!("{host}:{}", bound.port()));
+    Ok(addresses)
 }

@@ -11,6 +11,8 @@ use covey_nodelet::{Folder, Membership};
 use covey_store::record::{self, Record};
 use rustix::process::{Pid, Signal, getppid, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use crate::{output, process};
 
@@ -36,6 +38,9 @@ pub struct NodeletArgs {
     /// End with this process, which must be the parent
     #[arg(long, hide = true)]
     parent: Option<i32>,
+    /// Start workers from this program, for tests and benchmarks of other applications
+    #[arg(long, hide = true)]
+    worker_program: Option<PathBuf>,
 }
 
 /// `join` stores these. Both commands use the stored ones where they are given none.
@@ -95,10 +100,12 @@ pub async fn enrol(folder: &Folder, path: &Path, token: &Token, name: &str) -> R
     Ok(membership)
 }
 
-pub async fn join(args: JoinArgs) -> Result<()> {
+pub async fn join(args: JoinArgs, stop: CancellationToken) -> Result<()> {
     let (token, path): (Token, _) = (args.token.parse()?, args.nodelet.folder()?);
     let folder = Folder::open(&path)?;
-    let membership = enrol(&folder, &path, &token, &args.name.unwrap_or_else(host_name)).await?;
+    let name = args.name.unwrap_or_else(host_name);
+    let membership =
+        stop.run_until_cancelled(enrol(&folder, &path, &token, &name)).await.context("interrupted")??;
     // Joining again without --dedicated is the way to turn it off.
     let settings =
         Settings { dedicated: args.nodelet.settings.dedicated, ..args.nodelet.settings.or_stored(&path)? };
@@ -108,10 +115,10 @@ pub async fn join(args: JoinArgs) -> Result<()> {
         "Joined as {}. From now on, `covey nodelet`{dir} needs no token.",
         membership.name
     ));
-    serve(&folder, membership, settings).await
+    serve(&folder, membership, settings, args.nodelet.worker_program, stop).await
 }
 
-pub async fn nodelet(args: NodeletArgs) -> Result<()> {
+pub async fn nodelet(args: NodeletArgs, stop: CancellationToken) -> Result<()> {
     if let Some(parent) = args.parent {
         set_parent_process_death_signal(Some(Signal::KILL))?;
         ensure!(getppid() == Pid::from_raw(parent), "the parent has already ended");
@@ -121,16 +128,33 @@ pub async fn nodelet(args: NodeletArgs) -> Result<()> {
     let membership = folder.membership()?;
     let membership = membership
         .with_context(|| format!("{} has not joined a grid: run `covey join TOKEN`", path.display()))?;
-    serve(&folder, membership, args.settings.or_stored(&path)?).await
+    serve(&folder, membership, args.settings.or_stored(&path)?, args.worker_program, stop).await
 }
 
-async fn serve(folder: &Folder, membership: Membership, settings: Settings) -> Result<()> {
+async fn serve(
+    folder: &Folder,
+    membership: Membership,
+    settings: Settings,
+    worker_program: Option<PathBuf>,
+    stop: CancellationToken,
+) -> Result<()> {
+    let (learnt, mut addresses) = watch::channel(folder.learnt_addresses());
+    let mut launcher = process::launcher(!settings.dedicated)?;
+    launcher.program = worker_program.unwrap_or(launcher.program);
     let config = covey_nodelet::Config {
         membership,
         threads: settings.threads.unwrap_or_else(process::cores),
         listen: settings.listen,
+        learnt,
         cache: folder.cache()?,
-        launcher: process::launcher(!settings.dedicated)?,
+        launcher,
     };
-    Err(covey_nodelet::run(config).await.into())
+    let remember = async {
+        while addresses.changed().await.is_ok() {
+            if let Err(error) = folder.save_learnt_addresses(addresses.borrow().clone()) {
+                tracing::warn!(%error, "cannot store the hub's addresses");
+            }
+        }
+    };
+    Ok(tokio::join!(covey_nodelet::run(config, stop.cancelled()), remember).0?)
 }

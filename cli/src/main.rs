@@ -61,9 +61,11 @@ fn main() -> ExitCode {
         Command::Up(args) => process::block_on(up::up(args)).map(done),
         Command::Down(args) => up::down(args).map(done),
         Command::Token(TokenCommand::Create(args)) => process::block_on(token::create(args)).map(done),
-        Command::Join(args) => process::run_daemon(join::join(args)).map(done),
-        Command::Nodelet(args) => process::run_daemon(join::nodelet(args)).map(done),
-        Command::ControlPlane(args) => process::run_daemon(control_plane::run(args)).map(done),
+        Command::Join(args) => process::run_daemon(1, async |stop| join::join(args, stop).await).map(done),
+        Command::Nodelet(args) => {
+            process::run_daemon(1, async |stop| join::nodelet(args, stop).await).map(done)
+        }
+        Command::ControlPlane(args) => control_plane::run(&args).map(done),
         Command::Worker { application } if application == covey_solver::NAME => {
             covey_sdk::serve(&covey_solver::Solver)
         }

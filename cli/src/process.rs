@@ -9,7 +9,11 @@ use std::{
 use anyhow::{Context, Result};
 use covey_sdk::host::Launcher;
 use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    runtime::Builder,
+    signal::unix::{SignalKind, signal},
+};
+use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
 /// The longest wait for killed children. One that came with this process, from a shell, may never end.
@@ -28,24 +32,26 @@ pub fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
     if let Ok(filter) = EnvFilter::try_from_env("COVEY_LOG") {
         start_logs(filter);
     }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(command);
     // A read from a pipe may never return, so blocked threads are not waited for.
     runtime.shutdown_background();
     outcome
 }
 
-/// Runs a daemon until it fails or is told to stop.
-pub fn run_daemon(daemon: impl Future<Output = Result<()>>) -> Result<()> {
+/// Runs a daemon on `threads` threads. Its token is cancelled when it is told to stop.
+pub fn run_daemon<T>(threads: usize, daemon: impl AsyncFnOnce(CancellationToken) -> Result<T>) -> Result<T> {
     start_logs(EnvFilter::try_from_env("COVEY_LOG").unwrap_or_else(|_| EnvFilter::new("warn,covey=info")));
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(cores().min(4)).enable_all().build()?;
+    let mut builder = if threads > 1 { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+    let runtime = builder.worker_threads(threads).enable_all().build()?;
     let outcome = runtime.block_on(async {
-        let interrupted = interrupted()?;
-        tokio::select! {
-            outcome = daemon => outcome,
-            () = interrupted => Ok(()),
-        }
+        let (interrupted, stop) = (interrupted()?, CancellationToken::new());
+        let cancel = stop.clone().drop_guard();
+        tokio::spawn(async move {
+            interrupted.await;
+            drop(cancel);
+        });
+        daemon(stop).await
     });
     runtime.shutdown_timeout(Duration::from_secs(1));
     reap();
@@ -73,7 +79,7 @@ fn ignores_hangup() -> bool {
 /// Makes those signals end the process again. Their handlers outlive the runtime that set them.
 pub fn exit_when_interrupted() {
     thread::spawn(|| -> io::Result<()> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        let runtime = Builder::new_current_thread().enable_io().build()?;
         runtime.block_on(async {
             interrupted()?.await;
             io::Result::Ok(())
@@ -101,5 +107,5 @@ pub fn reap() {
 
 fn start_logs(filter: EnvFilter) {
     let format = tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
-    format.with_env_filter(filter).with_target(false).init();
+    format.with_env_filter(filter).with_target(false).try_init().ok();
 }

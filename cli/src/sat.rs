@@ -23,6 +23,7 @@ pub fn statistics(progress: &Progress) -> Statistics {
     statistics.conflicts = total(covey_solver::counters::CONFLICTS);
     statistics.lemmas_shared = total(covey_solver::counters::LEMMAS_SHARED);
     statistics.lemmas_received = total(covey_proto::counters::ITEMS_RECEIVED);
+    statistics.lemmas_recalled = total(covey_proto::counters::ITEMS_RECALLED);
     statistics.steals = total(covey_proto::counters::STEALS);
     statistics
 }

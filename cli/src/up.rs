@@ -32,7 +32,7 @@ use serde_json::{from_value, json};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
-    control_plane::{Reach, own_addresses},
+    control_plane::{Options, own_addresses},
     join,
     kubernetes::{self, Access, explain},
     output, process, token,
@@ -61,7 +61,7 @@ pub struct UpArgs {
     #[arg(long, value_name = "ADDR", value_parser = listen_address)]
     listen: Option<SocketAddr>,
     #[command(flatten)]
-    reach: Reach,
+    options: Options,
 }
 
 /// Port 0 stands for the cluster's own.
@@ -125,18 +125,19 @@ async fn start(args: &UpArgs, cluster: &mut Cluster, toolbox: &Toolbox) -> Resul
     if listen.port() == 0 {
         listen.set_port(cluster.hub_port());
     }
-    let Reach { advertise, allow_host } = &args.reach;
+    let Options { advertise, allow_host, keep_blobs } = &args.options;
     let addresses = if advertise.is_empty() { own_addresses(listen)? } else { advertise.clone() };
     let mut flags = vec!["control-plane".into(), format!("--listen={listen}").into(), "--blobs=blobs".into()];
+    flags.push(format!("--keep-blobs={}", keep_blobs.as_secs_f64()).into());
     flags.extend(cluster.access_flags());
     flags.extend(addresses.iter().map(|address| format!("--advertise={address}").into()));
     flags.extend(allow_host.iter().map(|host| format!("--allow-host={host}").into()));
 
-    // Nodelets that outlived their control plane may hold addresses that it no longer has.
+    // Nodelets outlive a control plane that died, and keep their workers, unless its address changes.
     let wanted: Vec<_> = (1..=args.peers).map(|number| format!("{NODELET}{number}")).collect();
-    let restarting = !cluster.runs(CONTROL_PLANE, &flags);
+    let moving = !cluster.was_started_with(CONTROL_PLANE, &flags[1]);
     for name in cluster.running().iter().filter(|name| name.starts_with(NODELET)) {
-        if restarting || !wanted.contains(name) {
+        if moving || !wanted.contains(name) {
             cluster.stop(name)?;
         }
     }
@@ -144,7 +145,10 @@ async fn start(args: &UpArgs, cluster: &mut Cluster, toolbox: &Toolbox) -> Resul
     let own = own_addresses(listen)?;
     wait_for(cluster, &[CONTROL_PLANE, Tool::ControllerManager.name()], async || {
         let info = kubernetes::hub_info(&client).await?;
-        ensure!(info.addresses == addresses, "the hub has not published its addresses");
+        ensure!(
+            addresses.iter().all(|address| info.addresses.contains(address)),
+            "the hub has not published its addresses"
+        );
         kubernetes::portal(&HubInfo { addresses: own.clone(), ..info }, &Identity::generate()?).await
     })
     .await?;

@@ -123,6 +123,11 @@ impl Cluster {
             .any(|process| process.name == name && process.has_args(args) && process.is_alive())
     }
 
+    /// Whether `name`, alive or not, was last started with this argument.
+    pub fn was_started_with(&self, name: &str, arg: &OsString) -> bool {
+        self.state.processes.iter().any(|process| process.name == name && process.has_arg(arg))
+    }
+
     /// Starts `name` in the background, unless it already runs with these arguments.
     pub fn ensure(&mut self, name: &str, program: &Path, args: &[OsString]) -> Result<(), ClusterError> {
         if self.runs(name, args) {

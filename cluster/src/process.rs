@@ -49,6 +49,10 @@ impl Process {
         self.args == texts(args)
     }
 
+    pub fn has_arg(&self, arg: &OsString) -> bool {
+        self.args.iter().any(|own| *own == arg.to_string_lossy())
+    }
+
     pub fn is_alive(&self) -> bool {
         birth(self.pid).is_some_and(|birth| birth == self.birth)
     }

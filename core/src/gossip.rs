@@ -11,7 +11,7 @@ use std::{
 
 use bytes::Bytes;
 
-use crate::{Digest, Moment, PeerKey};
+use crate::{Digest, Moment, PeerKey, view};
 
 const ROUND: Duration = Duration::from_millis(25);
 /// What one round may carry to one peer: 640 KiB a second at the most.
@@ -19,22 +19,20 @@ const ROUND_BYTES: usize = 16 << 10;
 /// What may wait for later rounds. Beyond it the worst items are dropped.
 const BACKLOG_BYTES: usize = 256 << 10;
 /// What an item costs on the wire beside its body.
-pub const ITEM_OVERHEAD: usize = 16;
-/// The largest view in which everyone is sent to directly.
-const SMALL_GROUP: usize = 8;
+const ITEM_OVERHEAD: usize = 16;
 const KEYS_PER_GENERATION: usize = 1 << 17;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Item {
     /// Equal keys mean equal items.
     pub key: u64,
-    /// Lower is better.
+    /// Lower is better. A [`Bank`](crate::Bank) keeps all items of rank 0.
     pub rank: u32,
     pub body: Bytes,
 }
 
 impl Item {
-    fn cost(&self) -> usize {
+    pub(crate) fn cost(&self) -> usize {
         self.body.len() + ITEM_OVERHEAD
     }
 }
@@ -92,15 +90,13 @@ impl Gossip {
     }
 
     pub fn handle_view(&mut self, view: &BTreeSet<PeerKey>) {
-        self.forwards = view.len() > SMALL_GROUP;
-        let ring = view.range(self.me..).chain(view.range(..self.me));
-        let chosen = ring.zip(1usize..).filter(|(_, distance)| !self.forwards || distance.is_power_of_two());
-        self.targets = chosen.map(|(peer, _)| *peer).collect();
+        self.targets = view::ahead(self.me, view);
+        self.forwards = self.targets.len() < view.len();
     }
 
     /// Takes items from this peer's own worker.
-    pub fn handle_local(&mut self, topic: Digest, items: Vec<Item>) {
-        if topic == self.topic {
+    pub fn handle_local(&mut self, items: Vec<Item>) {
+        if !self.targets.is_empty() {
             let fresh = items.into_iter().filter(|item| self.seen.insert(item.key));
             self.backlog.extend(fresh.map(|item| (item, self.me)));
         }
@@ -173,7 +169,7 @@ mod tests {
     /// Spreads one item from the first peer. Returns the deliveries to each worker, and the batches sent.
     fn spread(size: u8) -> (Vec<usize>, usize) {
         let mut peers = group(size);
-        peers[0].handle_local(TOPIC, vec![item(1)]);
+        peers[0].handle_local(vec![item(1)]);
         let (mut delivered, mut sent) = (vec![0; peers.len()], 0);
         for round in 0..10 {
             let batches: Vec<_> =
@@ -208,7 +204,7 @@ mod tests {
     #[test]
     fn a_round_carries_the_best_items_that_fit_and_the_backlog_is_bounded() {
         let gossip = &mut group(2)[0];
-        gossip.handle_local(TOPIC, (0..10_000).rev().map(item).collect());
+        gossip.handle_local((0..10_000).rev().map(item).collect());
         let (_, batch) = gossip.poll_batches(Moment::ZERO).pop().unwrap();
         assert_eq!(batch.items, (0..256).map(item).collect::<Vec<_>>());
         assert_eq!(gossip.backlog.len(), 4096);

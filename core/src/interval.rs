@@ -1,6 +1,8 @@
 //! Exact binary intervals, and disjoint sets of them.
 
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeMap, fmt};
+
+use bytes::Bytes;
 
 /// A share of `[0, 1)`, as the path of halvings that leads to it.
 ///
@@ -54,13 +56,14 @@ impl fmt::Debug for Interval {
     }
 }
 
-/// Disjoint intervals, with siblings merged.
+/// Disjoint intervals with their tasks' results, and siblings merged.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Cover(BTreeSet<Interval>);
+pub(crate) struct Cover(pub BTreeMap<Interval, Vec<Bytes>>);
 
 impl Cover {
-    /// Adds an interval, which replaces everything inside it. Returns the member that now holds it.
-    pub fn insert(&mut self, mut interval: Interval) -> Interval {
+    /// Adds an interval, which replaces everything inside it, results too, so that nothing counts
+    /// twice. Returns the member that now holds it.
+    pub fn insert(&mut self, mut interval: Interval, mut results: Vec<Bytes>) -> Interval {
         if let Some(member) = self.member_around(&interval) {
             return member.clone();
         }
@@ -68,12 +71,18 @@ impl Cover {
             self.0.remove(&inside);
         }
         while let Some((parent, sibling)) = interval.parent_and_sibling()
-            && self.0.remove(&sibling)
+            && let Some(mut more) = self.0.remove(&sibling)
         {
+            results.append(&mut more);
             interval = parent;
         }
-        self.0.insert(interval.clone());
+        self.0.insert(interval.clone(), results);
         interval
+    }
+
+    /// The results, once the cover is whole.
+    pub fn whole(&self) -> Option<&[Bytes]> {
+        self.0.get(&Interval::WHOLE).map(Vec::as_slice)
     }
 
     pub fn covers(&self, interval: &Interval) -> bool {
@@ -85,11 +94,15 @@ impl Cover {
     }
 
     fn member_around(&self, interval: &Interval) -> Option<&Interval> {
-        self.0.range(..=interval).next_back().filter(|member| member.contains(interval))
+        self.0
+            .range(..=interval)
+            .next_back()
+            .map(|(member, _)| member)
+            .filter(|member| member.contains(interval))
     }
 
     fn inside<'a>(&'a self, interval: &'a Interval) -> impl Iterator<Item = &'a Interval> {
-        self.0.range(interval..).take_while(|member| interval.contains(member))
+        self.0.range(interval..).map(|(member, _)| member).take_while(|member| interval.contains(member))
     }
 }
 
@@ -115,7 +128,8 @@ mod tests {
             let intervals: Vec<_> = paths.into_iter().map(Interval).collect();
             let mut cover = Cover::default();
             for interval in &intervals {
-                prop_assert!(cover.insert(interval.clone()).contains(interval));
+                let leaves = vec![Bytes::new(); 16 >> interval.depth()];
+                prop_assert!(cover.insert(interval.clone(), leaves).contains(interval));
             }
             let mut covered = 0;
             for leaf in (0..1 << DEPTH).map(leaf) {
@@ -123,6 +137,7 @@ mod tests {
                 prop_assert_eq!(cover.covers(&leaf), expected);
                 covered += u32::from(expected);
             }
+            prop_assert_eq!(cover.0.values().flatten().count(), covered as usize);
             prop_assert_eq!(cover.covers(&Interval::WHOLE), covered == 16);
             prop_assert_eq!(cover.width_inside(&Interval::WHOLE), f64::from(covered) / 16.0);
         }
@@ -132,10 +147,10 @@ mod tests {
     fn a_sliver_too_thin_for_a_float_keeps_the_cover_open() {
         let (mut cover, mut rest) = (Cover::default(), Interval::WHOLE);
         for _ in 0..2000 {
-            cover.insert(rest.half(false));
+            cover.insert(rest.half(false), Vec::new());
             rest = rest.half(true);
         }
         assert!(!cover.covers(&Interval::WHOLE));
-        assert_eq!(cover.insert(rest), Interval::WHOLE);
+        assert_eq!(cover.insert(rest, Vec::new()), Interval::WHOLE);
     }
 }

@@ -4,16 +4,24 @@
 //! `handle_*` methods, output leaves through `poll_*` methods, and time and seeds are passed in.
 
 pub mod allot;
+mod bank;
 pub mod gossip;
 mod ids;
+mod input;
 mod interval;
+mod outbox;
 pub mod pool;
 mod spectra;
 mod task;
 pub mod tracker;
+mod view;
 
+pub use bank::Bank;
 pub use ids::{BadDigest, Digest, JobId, PeerKey, SpectrumId};
+pub use input::Input;
 pub use interval::Interval;
+pub use outbox::Outbox;
+pub use spectra::SavedSpectrum;
 pub use task::{Holding, Task, TaskId, Update};
 
 /// A point on the driver's monotonic clock, as the time since that clock started.

@@ -5,6 +5,8 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
+
 use crate::{Interval, SpectrumId, TaskId, interval::Cover};
 
 #[derive(Debug, Default)]
@@ -13,6 +15,14 @@ struct Spectrum {
     parent: Option<TaskId>,
     cover: Cover,
     children: BTreeMap<Interval, SpectrumId>,
+}
+
+/// A spectrum as the ledger keeps it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SavedSpectrum {
+    pub id: SpectrumId,
+    pub parent: Option<TaskId>,
+    pub closed: Vec<(Interval, Vec<Bytes>)>,
 }
 
 #[derive(Debug)]
@@ -32,8 +42,35 @@ impl Spectra {
         TaskId::whole(self.root)
     }
 
-    pub fn is_whole(&self) -> bool {
-        self.spectra[&self.root].cover.covers(&Interval::WHOLE)
+    /// Parents come before their children.
+    pub fn save(&self) -> Vec<SavedSpectrum> {
+        let saved = |(id, spectrum): (&SpectrumId, &Spectrum)| SavedSpectrum {
+            id: *id,
+            parent: spectrum.parent.clone(),
+            closed: spectrum.cover.0.clone().into_iter().collect(),
+        };
+        self.spectra.iter().map(saved).collect()
+    }
+
+    /// Returns `None` unless the spectra form one tree.
+    pub fn resume(epoch: u64, saved: Vec<SavedSpectrum>) -> Option<Self> {
+        let root = saved.first().filter(|root| root.parent.is_none())?.id;
+        let newest = saved.last()?.id.max(SpectrumId { epoch, serial: 0 });
+        let mut spectra = BTreeMap::<_, Spectrum>::new();
+        for SavedSpectrum { id, parent, closed } in saved {
+            if id != root {
+                let parent = parent.as_ref().filter(|parent| parent.spectrum < id)?;
+                spectra.get_mut(&parent.spectrum)?.children.insert(parent.interval.clone(), id);
+            }
+            let cover = Cover(closed.into_iter().collect());
+            spectra.insert(id, Spectrum { parent, cover, children: BTreeMap::new() });
+        }
+        Some(Self { root, newest, spectra })
+    }
+
+    /// The results of a disjoint cover of the job, once there is one.
+    pub fn results(&self) -> Option<&[Bytes]> {
+        self.spectra[&self.root].cover.whole()
     }
 
     /// Whether the task is still wanted: known, not done, and not replaced by a restored copy.
@@ -46,12 +83,13 @@ impl Spectra {
     }
 
     /// Credits a finished task. Credit for an unknown spectrum is never applied.
-    pub fn credit(&mut self, mut task: TaskId) {
+    pub fn credit(&mut self, mut task: TaskId, result: Bytes) {
+        let mut results = Vec::from_iter((!result.is_empty()).then_some(result));
         while let Some(spectrum) = self.spectra.get_mut(&task.spectrum) {
-            task.interval = spectrum.cover.insert(task.interval);
-            match &spectrum.parent {
-                Some(parent) if task.interval == Interval::WHOLE => task = parent.clone(),
-                _ => return self.forget_children_inside(&task),
+            task.interval = spectrum.cover.insert(task.interval, results);
+            match spectrum.parent.as_ref().zip(spectrum.cover.whole()) {
+                Some((parent, all)) => (task, results) = (parent.clone(), all.to_vec()),
+                None => return self.forget_children_inside(&task),
             }
         }
     }
@@ -107,19 +145,19 @@ mod tests {
         let mut spectra = Spectra::new(1);
         let original = spectra.root();
         let copy = spectra.replace(&original).unwrap();
-        spectra.credit(original.half(false));
-        spectra.credit(copy.half(true));
-        assert!(!spectra.is_whole());
+        spectra.credit(original.half(false), "result".into());
+        spectra.credit(copy.half(true), "result".into());
+        assert_eq!(spectra.results(), None);
         assert_eq!(spectra.closed_share(), 0.5);
-        spectra.credit(copy.half(false));
-        assert!(spectra.is_whole());
+        spectra.credit(copy.half(false), "result".into());
+        assert_eq!(spectra.results().map(<[_]>::len), Some(2));
     }
 
     #[test]
     fn credit_for_another_leaders_spectrum_is_never_applied() {
         let mut spectra = Spectra::new(2);
-        spectra.credit(Spectra::new(1).root());
-        assert!(!spectra.is_whole());
+        spectra.credit(Spectra::new(1).root(), "result".into());
+        assert_eq!(spectra.results(), None);
     }
 
     #[test]
@@ -127,7 +165,7 @@ mod tests {
         let mut spectra = Spectra::new(1);
         let original = spectra.root().half(true);
         let copy = spectra.replace(&original).unwrap();
-        spectra.credit(original);
+        spectra.credit(original, "result".into());
         assert!(!spectra.is_open(&copy));
         assert_eq!((spectra.spectra.len(), spectra.closed_share()), (1, 0.5));
     }
@@ -140,7 +178,7 @@ mod tests {
             task = spectra.replace(&task).unwrap();
         }
         assert_eq!(spectra.spectra.len(), 2);
-        spectra.credit(task);
-        assert!(spectra.is_whole());
+        spectra.credit(task, "result".into());
+        assert!(spectra.results().is_some());
     }
 }

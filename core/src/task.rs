@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::{Interval, SpectrumId};
+use crate::{Input, Interval, SpectrumId};
 
 /// A task is named by its share of a spectrum. Only one copy of a task ever runs under one id.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,9 +28,9 @@ impl TaskId {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Task {
     pub id: TaskId,
-    /// Rises with every move, so that a late report from an earlier holder is ignored.
+    /// Rises with every move and checkpoint, so that a late report from an earlier holder is ignored.
     pub counter: u64,
-    /// Meaningful only to the application.
+    /// What is left to do, and the partial result. Meaningful only to the application.
     pub input: Bytes,
 }
 
@@ -45,9 +45,13 @@ pub struct Holding {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Update {
     /// Both halves travel as one update, so the hub never knows just one of them.
-    Split { id: TaskId, lower: Bytes, upper: Bytes },
-    /// The task's whole share is done.
-    Closed(TaskId),
+    Split { id: TaskId, lower: Input, upper: Input },
+    /// The input now holds the progress so far.
+    Checkpoint { id: TaskId, counter: u64, input: Input },
+    /// The task's whole share is done. The result is empty if the job sums nothing.
+    Closed { id: TaskId, result: Bytes },
+    /// The task's worker died.
+    Crashed(TaskId),
     /// The peer gave the task up, undone.
     Released(TaskId),
 }

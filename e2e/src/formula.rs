@@ -36,6 +36,47 @@ impl Formula {
         Self::random(variables, clauses, seed, |clause| clause.iter().any(|l| (*l > 0) == (l % 2 != 0)))
     }
 
+    /// Two numbers of `bits` bits whose product is given: SAT for a product of two primes, and UNSAT for
+    /// a prime. Each further bit makes it about twice as hard.
+    pub fn factoring(bits: u32, satisfiable: bool) -> Self {
+        let prime_below = |n: u64| (2..n).rev().find(|n| (2..=n.isqrt()).all(|d| n % d != 0)).unwrap();
+        let (small, large) =
+            (prime_below((618_034 << bits) / 1_000_000), prime_below((866_025 << bits) / 1_000_000));
+        let product = if satisfiable { small * large } else { prime_below(small * large) };
+        let (bits, zero) = (bits as i32, 2 * bits as i32 + 1);
+        let mut circuit = Self { variables: zero, clauses: vec![vec![-zero]] };
+        let mut sum = vec![zero; 2 * bits as usize];
+        for row in 0..bits {
+            let mut carry = zero;
+            for column in 0..bits {
+                let term = circuit.gate(&[1 + row, 1 + bits + column], |ones| ones == 2);
+                let (place, inputs) = ((row + column) as usize, [sum[(row + column) as usize], term, carry]);
+                (sum[place], carry) =
+                    (circuit.gate(&inputs, |ones| ones % 2 == 1), circuit.gate(&inputs, |ones| ones >= 2));
+            }
+            sum[(row + bits) as usize] = carry;
+        }
+        circuit.clauses.extend(
+            sum.iter().zip(0..).map(|(wire, bit)| vec![if product >> bit & 1 == 1 { *wire } else { -wire }]),
+        );
+        circuit
+    }
+
+    /// Adds a variable that is `output` of the number of true inputs.
+    fn gate(&mut self, inputs: &[i32], output: fn(u32) -> bool) -> i32 {
+        self.variables += 1;
+        for row in 0..1u32 << inputs.len() {
+            let others =
+                inputs.iter().zip(0..).map(|(input, bit)| if row >> bit & 1 == 1 { -input } else { *input });
+            self.clauses.push(
+                others
+                    .chain([if output(row.count_ones()) { self.variables } else { -self.variables }])
+                    .collect(),
+            );
+        }
+        self.variables
+    }
+
     fn random(variables: i32, count: usize, seed: u64, keep: fn(&Vec<i32>) -> bool) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let clause = || (0..3).map(|_| rng.i32(1..=variables) * if rng.bool() { 1 } else { -1 }).collect();

@@ -7,13 +7,14 @@ use std::{
 };
 
 use covey_cluster::tools::{Tool, Toolbox};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{
     eventually,
     formula::Formula,
-    process::{Ran, Running, feed, run},
+    process::{Ran, Running, feed, is_alive, run, signal},
 };
 
 pub struct Grid {
@@ -114,6 +115,46 @@ impl Grid {
     #[track_caller]
     pub fn await_reason(&self, name: &str, reason: &str) -> String {
         self.await_job(name, |status| status["reason"] == reason)["message"].as_str().unwrap().into()
+    }
+
+    /// The command of another replica, with the flags of the one that `covey up` started.
+    pub fn replica_command(&self) -> Command {
+        let flags = self.process("control-plane")["args"].take();
+        let flags = flags.as_array().unwrap().iter().map(|flag| flag.as_str().unwrap());
+        let mut command = crate::covey(&[]);
+        command.args(flags.filter(|flag| !flag.starts_with("--listen") && !flag.starts_with("--advertise")));
+        command.arg("--listen=127.0.0.1:0").current_dir(self.folder());
+        command
+    }
+
+    pub fn hub_addresses(&self) -> Vec<String> {
+        self.ask("-n kube-public get configmap covey-hub -o jsonpath={.data.addresses}")
+            .split(',')
+            .map(Into::into)
+            .collect()
+    }
+
+    /// Starts a replica, and returns it with its address once peers have been told of it.
+    pub fn add_replica(&self, command: &mut Command) -> (Running, String) {
+        let (before, replica) = (self.hub_addresses(), Running::start(command));
+        (
+            replica,
+            eventually("a replica", || {
+                self.hub_addresses().into_iter().find(|address| !before.contains(address))
+            }),
+        )
+    }
+
+    /// Kills one of the processes that `covey up` started, and waits until it is dead.
+    pub fn kill(&self, name: &str) {
+        let pid = self.pid(name);
+        signal(pid, Signal::KILL);
+        eventually(name, || (!is_alive(pid)).then_some(()));
+    }
+
+    /// Starts the nodelet of a machine that has joined.
+    pub fn restart_nodelet(&self, name: &str) -> Running {
+        Running::start(crate::covey(&["nodelet", "--dir"]).arg(self.scratch().join(name)))
     }
 
     pub fn token(&self, args: &[&str]) -> String {

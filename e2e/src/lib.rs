@@ -5,9 +5,12 @@ pub mod formula;
 pub mod grid;
 pub mod http;
 pub mod process;
+pub mod sim;
+pub mod waiting;
 
 use std::{
     env,
+    io::Write,
     path::{Path, PathBuf},
     process::{Command, Stdio},
     thread,
@@ -29,6 +32,11 @@ pub fn covey(args: &[&str]) -> Command {
     let mut command = Command::new(found.expect("covey is not built: run `make test`"));
     command.args(args).stdin(Stdio::null()).env_remove("COVEY_LOG").env_remove("COVEY_TOKEN");
     command
+}
+
+/// Says that a test cannot run here. It goes past the harness's capture, so it shows though the test passes.
+pub fn skip(what: &str, why: &str) {
+    std::io::stderr().write_all(format!("SKIPPED {what}: {why}\n").as_bytes()).unwrap();
 }
 
 /// Waits until `probe` gives a value.

@@ -84,8 +84,9 @@ pub fn feed(command: &mut Command, input: impl AsRef<[u8]>) -> Ran {
     running.wait()
 }
 
+/// Does nothing to a process that has already ended.
 pub fn signal(pid: u32, signal: Signal) {
-    kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+    kill_process(Pid::from_raw(pid as i32).unwrap(), signal).ok();
 }
 
 fn status_field(pid: u32, name: &str) -> Option<String> {
@@ -115,6 +116,12 @@ pub fn solving_workers(ancestor: u32) -> Vec<u32> {
         })
     };
     descendants(ancestor).into_iter().filter(solves).collect()
+}
+
+/// The processor time that a process has used, in hundredths of a second.
+pub fn cpu_ticks(pid: u32) -> u64 {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    stat.rsplit_once(") ").and_then(|(_, fields)| fields.split(' ').nth(11)?.parse().ok()).unwrap_or(0)
 }
 
 /// Whether a TCP connection has one end in each of the two processes.

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use covey_core::Digest;
 use serde::{Deserialize, Serialize};
 
-/// The part of a job that never changes.
+/// What a job is. Only `params` may change, and only for workers that start later.
 #[derive(Clone, Debug)]
 pub struct JobSpec {
     pub namespace: String,
@@ -32,6 +32,8 @@ pub struct Policy {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct JobReport {
+    /// The blob as it was submitted.
+    pub input: Digest,
     pub phase: Phase,
     pub progress: Progress,
     /// The last thing that went wrong and is being retried.
@@ -76,6 +78,12 @@ pub enum Ending {
     Broken(String),
 }
 
+impl Ending {
+    pub(crate) fn result(&self) -> Option<Digest> {
+        if let Self::Succeeded { result, .. } = self { Some(*result) } else { None }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     pub peers: usize,
@@ -88,6 +96,7 @@ pub struct Progress {
 /// What the ledger keeps of a finished job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
+    pub input: Digest,
     pub ending: Ending,
     pub progress: Progress,
 }

@@ -4,11 +4,14 @@
 //! [`Authorizer`], and whoever owns the hub tells it which peers and jobs there are.
 
 mod authorizer;
+mod collector;
 mod job;
 mod ledger;
 mod portal;
+mod saver;
 mod service;
 mod stages;
+mod standby;
 mod state;
 
 use std::{
@@ -19,23 +22,23 @@ use std::{
 };
 
 pub use authorizer::{Authorizer, Denied, Enrolment, JobName};
-use covey_core::{Digest, JobId, PeerKey};
+use covey_core::{Digest, JobId, PeerKey, tracker::TICK};
 use covey_link::Identity;
 use covey_proto::v1::{hub_server::HubServer, portal_server::PortalServer};
 use covey_sdk::host::Launcher;
 use covey_store::{BlobStream, BlobWriter, Blobs};
 pub use job::{Ending, JobReport, JobSpec, Outcome, Phase, Policy, Progress, Wait};
-pub use ledger::{EtcdLedger, EtcdTls, Ledger, LedgerError, NoLedger};
+pub use ledger::{Campaign, EtcdTls, FileLedger, Ledger, LedgerError, NoLedger, Replica};
+pub use standby::stand_by;
 pub use state::{Admission, Change, PeerReport};
 use tokio::{
     net::TcpListener,
-    sync::{Semaphore, broadcast},
+    sync::{RwLock, Semaphore, broadcast},
     time::{Instant, MissedTickBehavior},
 };
 
 use crate::{ledger::Journal, state::State};
 
-const TICK: Duration = Duration::from_millis(100);
 /// The most that one tick advances the hub's clock. A hub that was itself stalled must not take the
 /// gap for its peers' silence.
 const LONGEST_TICK: Duration = Duration::from_secs(1);
@@ -49,6 +52,10 @@ pub struct Config {
     pub authorizer: Box<dyn Authorizer>,
     pub launcher: Launcher,
     pub roster: BTreeMap<PeerKey, Admission>,
+    /// How long the peers of an earlier hub get to come back with their tasks.
+    pub reconnect: Duration,
+    /// How long a blob that nothing needs is kept after its last use. `None` keeps all.
+    pub keep_blobs: Option<Duration>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -71,15 +78,35 @@ struct Inner {
     launcher: Launcher,
     preparers: Semaphore,
     checkers: Semaphore,
+    /// Held by the one save that is under way.
+    saving: tokio::sync::Mutex<()>,
+    /// The collector writes, so that it cannot delete a blob that has just been stored again.
+    storing: RwLock<()>,
 }
 
 impl Hub {
     pub async fn start(config: Config, listener: TcpListener) -> Result<Self, HubError> {
-        let Config { identity, blobs, ledger, authorizer, launcher, roster } = config;
-        let state = Mutex::new(State::new(ledger.epoch(), ledger::recall(&*ledger).await?));
-        let (preparers, checkers) = (Semaphore::new(WORKERS), Semaphore::new(WORKERS));
-        let journal = Journal::start(ledger);
-        let hub = Self(Arc::new(Inner { state, blobs, journal, authorizer, launcher, preparers, checkers }));
+        let Config { identity, blobs, ledger, authorizer, launcher, roster, reconnect, keep_blobs } = config;
+        let (epoch, mut recalled) = (ledger.epoch(), ledger::recall(&*ledger).await?);
+        let journal = Journal::start(ledger, &mut recalled);
+        let hub = Self(Arc::new(Inner {
+            state: Mutex::new(State::new(epoch, recalled.outcomes, recalled.rights)),
+            blobs,
+            journal,
+            authorizer,
+            launcher,
+            preparers: Semaphore::new(WORKERS),
+            checkers: Semaphore::new(WORKERS),
+            saving: Default::default(),
+            storing: RwLock::default(),
+        }));
+        for (id, job) in recalled.jobs {
+            hub.resume(id, job, reconnect).await?;
+        }
+        tokio::spawn(hub.clone().keep_saving());
+        if let Some(keep) = keep_blobs {
+            tokio::spawn(hub.clone().keep_collecting(epoch, keep));
+        }
         hub.set_roster(roster);
         let server = covey_link::server()
             .add_service(HubServer::new(hub.clone()))
@@ -104,6 +131,11 @@ impl Hub {
         self.state().set_roster(roster);
     }
 
+    /// Tells peers, now and when they connect, every address at which they can reach a hub.
+    pub fn set_addresses(&self, addresses: Vec<String>) {
+        self.state().set_addresses(addresses);
+    }
+
     /// `None` unless the peer is connected.
     pub fn peer(&self, key: PeerKey) -> Option<PeerReport> {
         self.state().peer(key)
@@ -117,7 +149,7 @@ impl Hub {
         self.state().running_jobs()
     }
 
-    /// Starts a job, or changes the policy of one that the hub already has.
+    /// Starts a job whose namespace has its input, or changes one that the hub already has.
     pub fn submit(&self, id: &JobId, spec: JobSpec, policy: Policy) {
         let admitted = self.state().submit(id, spec, policy);
         if let Some(case) = admitted {
@@ -138,6 +170,7 @@ impl Hub {
     pub fn remove(&self, id: &JobId) {
         let mut state = self.state();
         state.remove(id);
+        self.0.journal.forget_job(id);
         self.0.journal.forget_outcome(id);
     }
 
@@ -147,7 +180,7 @@ impl Hub {
 
     /// Stores a blob, and records the namespace's right to use it.
     pub async fn keep_blob(&self, namespace: &str, writer: BlobWriter) -> Result<Digest, HubError> {
-        let digest = writer.finish().await?;
+        let digest = self.finish_blob(writer).await?;
         self.0.journal.record_right(namespace, digest).await?;
         self.state().grant_right(namespace, digest);
         Ok(digest)
@@ -164,6 +197,11 @@ impl Hub {
             Some(Phase::Finished(Ending::Succeeded { result, .. })) => self.0.blobs.read(result),
             _ => Err(io::Error::new(io::ErrorKind::NotFound, "the hub has no result for this job")),
         }
+    }
+
+    async fn finish_blob(&self, writer: BlobWriter) -> io::Result<Digest> {
+        let _storing = self.0.storing.read().await;
+        writer.finish().await
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

@@ -26,6 +26,7 @@ pub(crate) fn chunks(blob: BlobStream) -> Response<Replies<v1::Chunk>> {
 impl v1::hub_server::Hub for Hub {
     type SessionStream = Replies<v1::ToPeer>;
     type FetchInputStream = Replies<v1::Chunk>;
+    type FetchBankStream = Replies<v1::Items>;
 
     async fn enrol(&self, request: Request<v1::EnrolRequest>) -> Result<Response<v1::Enrolled>, Status> {
         let (key, mut changes) = (caller(&request)?, self.changes());
@@ -63,6 +64,14 @@ impl v1::hub_server::Hub for Hub {
     ) -> Result<Response<Self::FetchInputStream>, Status> {
         let prepared = self.state().input_for(caller(&request)?, &JobId::new(&request.get_ref().job))?;
         Ok(chunks(self.blobs().read(prepared).map_err(|error| Status::data_loss(error.to_string()))?))
+    }
+
+    async fn fetch_bank(
+        &self,
+        request: Request<v1::JobName>,
+    ) -> Result<Response<Self::FetchBankStream>, Status> {
+        let bank = self.state().bank_for(caller(&request)?, &JobId::new(&request.get_ref().job))?;
+        Ok(Response::new(futures::stream::iter(bank).map(Ok).boxed()))
     }
 
     async fn submit_answer(

@@ -25,7 +25,8 @@ pub(crate) enum Claim {
         answer: Bytes,
         rejection: oneshot::Sender<String>,
     },
-    AllClosed,
+    /// With the tasks' results.
+    AllClosed(Vec<Bytes>),
     /// No peer can run the job.
     Hopeless(String),
 }
@@ -43,19 +44,21 @@ impl From<io::Error> for Failure {
 }
 
 /// Runs until the job's outcome is durable, or the job is removed.
-pub(crate) async fn see_through(hub: Hub, Case { id, spec, claims, removed }: Case) {
+pub(crate) async fn see_through(hub: Hub, Case { id, spec, prepared, claims, removed }: Case) {
     let stages = Stages { hub: &hub, id: &id, spec: &spec };
-    let Some(ending) = removed.run_until_cancelled(stages.reach_end(claims)).await else { return };
+    let Some(ending) = removed.run_until_cancelled(stages.reach_end(prepared, claims)).await else { return };
     // Queued under the lock, so that a removal's delete cannot come before this write.
     let (outcome, durable) = {
-        let state = hub.state();
+        let mut state = hub.state();
         let Some(outcome) = state.outcome(&id, ending) else { return };
         let durable = hub.0.journal.record_outcome(&id, &outcome);
         (outcome, durable)
     };
     if durable.await.is_ok() {
         tracing::info!(job = %id, ending = ?outcome.ending, "job ended");
-        hub.state().finish(&id, outcome);
+        let mut state = hub.state();
+        state.finish(&id, outcome);
+        hub.0.journal.forget_job(&id);
     }
 }
 
@@ -66,22 +69,36 @@ struct Stages<'a> {
 }
 
 impl Stages<'_> {
-    async fn reach_end(&self, mut claims: mpsc::UnboundedReceiver<Claim>) -> Ending {
-        let prepared = match self.persevere(&self.hub.0.preparers, Operation::Prepare(v1::Empty {})).await {
-            Ok((prepared, done)) => {
-                self.hub.state().set_prepared(self.id, prepared, done.root_task);
-                prepared
-            }
-            Err(ending) => return ending,
+    async fn prepare(&self) -> Result<Digest, Ending> {
+        let (prepared, done) =
+            self.persevere(&self.hub.0.preparers, Operation::Prepare(v1::Empty {})).await?;
+        self.hub.state().set_prepared(self.id, prepared, done.root_task);
+        Ok(prepared)
+    }
+
+    async fn reach_end(
+        &self,
+        prepared: Option<Digest>,
+        mut claims: mpsc::UnboundedReceiver<Claim>,
+    ) -> Ending {
+        let prepared = match prepared {
+            Some(prepared) => prepared,
+            None => match self.prepare().await {
+                Ok(prepared) => prepared,
+                Err(ending) => return ending,
+            },
         };
         loop {
-            let (answer, claimant) = match claims.recv().await {
-                Some(Claim::Answer { peer, answer, rejection }) => (Some(answer), Some((peer, rejection))),
-                Some(Claim::AllClosed) => (None, None),
+            let (answer, results, claimant) = match claims.recv().await {
+                Some(Claim::Answer { peer, answer, rejection }) => {
+                    (Some(answer), Vec::new(), Some((peer, rejection)))
+                }
+                Some(Claim::AllClosed(results)) => (None, results, None),
                 Some(Claim::Hopeless(reason)) => return Ending::Broken(reason),
                 None => return Ending::Broken("the job was removed".into()),
             };
-            let check = Operation::Check(v1::Check { prepared: Bytes::from_owner(prepared.0), answer });
+            let check =
+                Operation::Check(v1::Check { prepared: Bytes::from_owner(prepared.0), answer, results });
             match (self.persevere(&self.hub.0.checkers, check).await, claimant) {
                 (Ok((result, done)), _) => return Ending::Succeeded { verdict: done.verdict, result },
                 (Err(Ending::BadInput(why)), Some((peer, rejection))) => {
@@ -136,7 +153,7 @@ impl Stages<'_> {
             Err(error) = orders.open(open, input) => return Err(error.into()),
             done = collect(process, &mut output) => done?,
         };
-        Ok((output.finish().await?, done))
+        Ok((self.hub.finish_blob(output).await?, done))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
 use covey_core::Digest;
+use futures::{StreamExt, stream::FuturesUnordered};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
@@ -12,6 +13,12 @@ use tonic::transport::{Channel, Endpoint};
 use crate::{HUB_NAME, Identity, Trust, verify};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// The patience for a link that may be busy with a large transfer, or has no need to fail fast.
+pub const PATIENT: Duration = Duration::from_secs(30);
+/// The head start that each of the hub's addresses has on the next.
+const STAGGER: Duration = Duration::from_millis(200);
+/// A ping waits behind this much of a download at the most.
+const WINDOW_BYTES: u32 = 512 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DialError {
@@ -34,14 +41,19 @@ pub struct Link {
     pub local: IpAddr,
 }
 
-/// Dials `address`, which is `host:port`.
-pub async fn dial(address: &str, identity: &Identity, trust: Trust) -> Result<Link, DialError> {
+/// Dials `address`, which is `host:port`. The link breaks if a ping goes unanswered for `patience`.
+pub async fn dial(
+    address: &str,
+    identity: &Identity,
+    trust: Trust,
+    patience: Duration,
+) -> Result<Link, DialError> {
     let attempt = async {
         let unreachable = |error| DialError::Unreachable(address.into(), error);
         let socket = TcpStream::connect(address).await.map_err(unreachable)?;
         socket.set_nodelay(true).map_err(unreachable)?;
         let local = socket.local_addr().map_err(unreachable)?.ip();
-        match secure(socket, identity, trust).await {
+        match secure(socket, identity, trust, patience).await {
             Ok(channel) => Ok(Link { channel, local }),
             Err(error) if is_stranger(&error) => Err(DialError::Stranger(address.into())),
             Err(error) => Err(DialError::Handshake(address.into(), error)),
@@ -51,18 +63,38 @@ pub async fn dial(address: &str, identity: &Identity, trust: Trust) -> Result<Li
 }
 
 /// Dials the first of the hub's addresses that answers. If none does, returns the first one's error.
-pub async fn dial_hub(addresses: &[String], identity: &Identity, pin: Digest) -> Result<Link, DialError> {
-    let mut failure = None;
-    for address in addresses {
-        match dial(address, identity, Trust::Hub(pin)).await {
-            Ok(link) => return Ok(link),
-            Err(error) => failure = failure.or(Some(error)),
+///
+/// They race, since a replica that hangs still takes connections.
+pub async fn dial_hub(
+    addresses: &[String],
+    identity: &Identity,
+    pin: Digest,
+    patience: Duration,
+) -> Result<Link, DialError> {
+    let attempt = |place: usize| async move {
+        if place > 0 {
+            tokio::time::sleep(STAGGER * place as u32).await;
+        }
+        (place, dial(&addresses[place], identity, Trust::Hub(pin), patience).await)
+    };
+    let mut attempts: FuturesUnordered<_> = (0..addresses.len()).map(attempt).collect();
+    let mut failure = DialError::NoAddress;
+    while let Some(outcome) = attempts.next().await {
+        match outcome {
+            (_, Ok(link)) => return Ok(link),
+            (0, Err(error)) => failure = error,
+            _ => {}
         }
     }
-    Err(failure.unwrap_or(DialError::NoAddress))
+    Err(failure)
 }
 
-async fn secure(socket: TcpStream, identity: &Identity, trust: Trust) -> io::Result<Channel> {
+async fn secure(
+    socket: TcpStream,
+    identity: &Identity,
+    trust: Trust,
+    patience: Duration,
+) -> io::Result<Channel> {
     let config = verify::client_config(identity, trust).map_err(io::Error::other)?;
     let name = ServerName::try_from(HUB_NAME).map_err(io::Error::other)?;
     let mut stream = Some(TlsConnector::from(Arc::new(config)).connect(name, socket).await?);
@@ -72,8 +104,9 @@ async fn secure(socket: TcpStream, identity: &Identity, trust: Trust) -> io::Res
         std::future::ready(stream.take().map(TokioIo::new).ok_or_else(closed))
     });
     let endpoint = Endpoint::from_static("http://covey")
-        .http2_keep_alive_interval(Duration::from_secs(5))
-        .keep_alive_timeout(TIMEOUT);
+        .http2_keep_alive_interval(patience / 2)
+        .keep_alive_timeout(patience)
+        .initial_connection_window_size(WINDOW_BYTES);
     endpoint.connect_with_connector(connector).await.map_err(io::Error::other)
 }
 

@@ -12,7 +12,7 @@ mod token;
 mod verify;
 
 pub use accept::{accept, caller, server};
-pub use dial::{DialError, Link, dial, dial_hub};
+pub use dial::{DialError, Link, PATIENT, dial, dial_hub};
 pub use identity::{Authority, BadKey, Identity};
 pub use token::{BadToken, Token, random_secret};
 pub use verify::Trust;

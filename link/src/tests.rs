@@ -11,7 +11,7 @@ async fn meet(shown: &Identity, trust: Trust) -> Result<(), DialError> {
     let address = listener.local_addr().unwrap().to_string();
     let mut incoming = accept(listener, shown).unwrap();
     let caller = Identity::generate().unwrap();
-    let _link = dial(&address, &caller, trust).await?;
+    let _link = dial(&address, &caller, trust, PATIENT).await?;
     assert_eq!(incoming.next().await.unwrap().unwrap().connect_info(), caller.key());
     Ok(())
 }

@@ -1,10 +1,10 @@
 //! The nodelet's one loop. It owns all jobs, takes events in turn, and never waits for anything else.
 
-use std::{collections::BTreeMap, convert::Infallible};
+use std::{collections::BTreeMap, pin::pin, time::Duration};
 
 use covey_core::{JobId, Moment, PeerKey, tracker::HEARTBEAT};
 use covey_proto::{
-    Malformed,
+    Malformed, counters,
     v1::{self, from_peer, to_peer},
 };
 use tokio::{
@@ -18,6 +18,11 @@ use crate::{
     uplink::Uplink,
     worker::{Recipe, Supplies, WorkerEvent},
 };
+
+/// How long workers get to checkpoint and return their tasks when the nodelet leaves.
+const HANDOVER: Duration = Duration::from_secs(2);
+/// How soon a steal is followed by a heartbeat, which tells the hub who has the task now.
+const AFTER_STEAL: Duration = Duration::from_millis(100);
 
 pub(crate) enum Event {
     /// A session began, with this queue to the hub, or it ended.
@@ -39,6 +44,7 @@ pub(crate) struct Dispatcher {
     jobs: BTreeMap<JobId, Job>,
     running: watch::Sender<Vec<v1::Running>>,
     next_heartbeat: Moment,
+    start: Instant,
 }
 
 impl Dispatcher {
@@ -51,6 +57,7 @@ impl Dispatcher {
             jobs: BTreeMap::new(),
             running: watch::Sender::default(),
             next_heartbeat: Moment::ZERO,
+            start: Instant::now(),
         }
     }
 
@@ -58,23 +65,45 @@ impl Dispatcher {
         self.running.subscribe()
     }
 
-    pub async fn run(mut self, mut events: mpsc::Receiver<Event>) -> Infallible {
-        let start = Instant::now();
+    /// Works until `leave`, then hands its tasks to the hub and lets go of the session.
+    pub async fn run(mut self, events: &mut mpsc::Receiver<Event>, leave: impl Future<Output = ()>) {
+        let mut leave = pin!(leave);
         loop {
-            let deadline =
-                self.jobs.values().filter_map(Job::deadline).fold(self.next_heartbeat, Moment::min);
-            if let Ok(Some(event)) = tokio::time::timeout_at(start + deadline, events.recv()).await
-                && let Err(error) = self.handle(event)
-            {
+            tokio::select! {
+                () = &mut leave => break,
+                () = self.turn(events) => {}
+            }
+        }
+        self.jobs.values_mut().for_each(|job| job.set_lanes(Vec::new()));
+        let returned = async {
+            while self.jobs.values().any(|job| job.pool.is_running_tasks()) {
+                self.turn(events).await;
+            }
+        };
+        tokio::time::timeout(HANDOVER, returned).await.ok();
+        self.jobs.keys().cloned().collect::<Vec<_>>().iter().for_each(|id| self.stop(id));
+        self.uplink.flush();
+    }
+
+    async fn turn(&mut self, events: &mut mpsc::Receiver<Event>) {
+        let deadline = self.jobs.values().filter_map(Job::deadline).fold(self.next_heartbeat, Moment::min);
+        let mut event = tokio::time::timeout_at(self.start + deadline, events.recv()).await.ok().flatten();
+        // All that waits is taken at once, so that a burst costs one round of messages.
+        let mut waiting = events.len();
+        while let Some(next) = event {
+            if let Err(error) = self.handle(next) {
                 tracing::warn!(%error, "dropped a message");
             }
-            let now = start.elapsed();
-            self.jobs.values_mut().for_each(|job| job.act(now, &mut self.uplink, &self.links));
-            if now >= self.next_heartbeat {
-                self.next_heartbeat = now + HEARTBEAT;
-                let jobs = self.jobs.values_mut().map(Job::inventory);
-                self.uplink.tell(|| from_peer::Body::Heartbeat(v1::Heartbeat { jobs: jobs.collect() }));
-            }
+            event = waiting.checked_sub(1).and_then(|_| events.try_recv().ok());
+            waiting = waiting.saturating_sub(1);
+        }
+        let now = self.start.elapsed();
+        self.jobs.values_mut().for_each(|job| job.act(now, &mut self.uplink, &self.links));
+        self.uplink.flush();
+        if now >= self.next_heartbeat {
+            self.next_heartbeat = now + HEARTBEAT;
+            let jobs = self.jobs.values_mut().map(Job::inventory);
+            self.uplink.tell(|| from_peer::Body::Heartbeat(v1::Heartbeat { jobs: jobs.collect() }));
         }
     }
 
@@ -90,13 +119,14 @@ impl Dispatcher {
                     self.jobs.get_mut(&JobId::new(&job)).filter(|job| job.view.contains_key(&from))
                     && job.handle_peer(from, body)?
                 {
-                    self.hasten_heartbeat();
+                    self.next_heartbeat = self.next_heartbeat.min(self.start.elapsed() + AFTER_STEAL);
                 }
             }
             Event::Worker { job: id, life, event } => {
                 let Some(job) = self.jobs.get_mut(&id).filter(|job| job.is_life(life)) else { return Ok(()) };
                 match event {
                     WorkerEvent::Report(report) => job.handle_report(report)?,
+                    WorkerEvent::Warmed(items) => job.count(counters::ITEMS_RECALLED, items as u64),
                     WorkerEvent::Answered => {
                         // Its tasks stay open, in case the answer is lost or rejected.
                         job.pool.handle_worker_exit();
@@ -119,7 +149,9 @@ impl Dispatcher {
 
     fn handle_hub(&mut self, id: JobId, body: to_peer::Body) -> Result<(), Malformed> {
         match (body, self.jobs.get_mut(&id)) {
-            (to_peer::Body::Acknowledged(sequence), _) => self.uplink.acknowledge(sequence),
+            (to_peer::Body::Durable(sequence), _) => self.uplink.outbox.handle_durable(sequence),
+            (to_peer::Body::Gap(sequence), _) => self.uplink.outbox.handle_gap(sequence),
+            (to_peer::Body::Locate(_), _) => self.hasten_heartbeat(),
             (to_peer::Body::Assignment(assignment), _) => self.take_assignment(id, assignment)?,
             (to_peer::Body::Stop(_), _) => self.stop(&id),
             (to_peer::Body::View(change), Some(job)) => {
@@ -128,7 +160,7 @@ impl Dispatcher {
             }
             (to_peer::Body::Grant(task), Some(job)) => job.pool.handle_grant(task.try_into()?),
             (to_peer::Body::Cancel(task), Some(job)) => job.pool.handle_cancel(&task.try_into()?),
-            (_, None) => {}
+            (to_peer::Body::Addresses(_), _) | (_, None) => {}
         }
         Ok(())
     }
@@ -153,7 +185,7 @@ impl Dispatcher {
     fn stop(&mut self, id: &JobId) {
         if let Some(job) = self.jobs.remove(id) {
             tracing::info!(job = %id, "stopped");
-            job.stop().into_iter().for_each(|update| self.uplink.report(id, update));
+            job.stop().into_iter().for_each(|(update, base)| self.uplink.report(id, update, base));
             self.publish_jobs();
         }
     }

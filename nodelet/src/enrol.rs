@@ -7,7 +7,7 @@ use crate::{Membership, NodeletError};
 
 /// The token's secret is sent only once the hub has shown the authority that the token pins.
 pub async fn enrol(token: &Token, identity: Identity, name: &str) -> Result<Membership, NodeletError> {
-    let link = covey_link::dial_hub(&token.addresses, &identity, token.pin).await?;
+    let link = covey_link::dial_hub(&token.addresses, &identity, token.pin, covey_link::PATIENT).await?;
     let request =
         EnrolRequest { token_id: token.id.clone(), token_secret: token.secret.clone(), name: name.into() };
     let name = HubClient::new(link.channel).enrol(request).await?.into_inner().name;

@@ -1,4 +1,5 @@
-//! A nodelet's folder: its key and enrolment in `peer.json`, and a cache of inputs in `blobs/`.
+//! A nodelet's folder: its key and enrolment in `peer.json`, the hub's other addresses in `hub.json`,
+//! and a cache of inputs in `blobs/`.
 
 use std::{
     fs::File,
@@ -26,6 +27,15 @@ struct Stored {
 }
 
 impl Record for Stored {
+    const VERSION: u32 = 1;
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Learnt {
+    addresses: Vec<String>,
+}
+
+impl Record for Learnt {
     const VERSION: u32 = 1;
 }
 
@@ -65,6 +75,15 @@ impl Folder {
             hub_addresses: membership.hub_addresses.clone(),
         };
         record::save(&self.path.join("peer.json"), &stored)
+    }
+
+    /// The addresses that the hub last gave. They only help, so a damaged file counts as none.
+    pub fn learnt_addresses(&self) -> Vec<String> {
+        record::load::<Learnt>(&self.path.join("hub.json")).ok().flatten().unwrap_or_default().addresses
+    }
+
+    pub fn save_learnt_addresses(&self, addresses: Vec<String>) -> io::Result<()> {
+        record::save(&self.path.join("hub.json"), &Learnt { addresses })
     }
 
     pub fn cache(&self) -> io::Result<Blobs> {

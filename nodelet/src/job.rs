@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 use covey_core::{
-    Moment, PeerKey, Update,
+    Bank, Moment, PeerKey, Update,
     gossip::Gossip,
     pool::{Effect, Pool, Progress, Ticket},
 };
@@ -20,6 +20,10 @@ use crate::{
 };
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
+/// What all of a job's peers together deposit in its bank with each heartbeat, beside the essential items.
+const DEPOSIT_BYTES: usize = 64 << 10;
+/// The most that one heartbeat carries. Only a flood of essential items reaches it.
+const LARGEST_DEPOSIT_BYTES: usize = 256 << 10;
 
 pub(crate) struct Job {
     pub recipe: Recipe,
@@ -27,6 +31,8 @@ pub(crate) struct Job {
     pub view: Directory,
     worker: Worker,
     gossip: Gossip,
+    /// The best of what the worker has gossiped since the last heartbeat.
+    deposit: Bank,
     pub lanes: Vec<u32>,
     /// What has been counted since the last heartbeat.
     counted: BTreeMap<String, u64>,
@@ -35,10 +41,11 @@ pub(crate) struct Job {
 impl Job {
     pub fn start(me: PeerKey, recipe: Recipe, supplies: &Supplies) -> Self {
         Self {
-            pool: Pool::new(fastrand::u64(..)),
+            pool: Pool::new(me, fastrand::u64(..)),
             view: Directory::new(),
             worker: Worker::start(supplies.clone(), recipe.clone(), Duration::ZERO),
             gossip: Gossip::new(me, recipe.input),
+            deposit: Bank::new(DEPOSIT_BYTES),
             lanes: Vec::new(),
             counted: BTreeMap::new(),
             recipe,
@@ -64,12 +71,13 @@ impl Job {
         let peers = self.view.keys().copied().collect();
         self.pool.handle_view(&peers);
         self.gossip.handle_view(&peers);
+        self.deposit.set_budget(DEPOSIT_BYTES / (peers.len() + 1));
         self.worker.order(to_worker::Body::Peers(peers.len() as u32));
         Ok(())
     }
 
     pub fn restart_worker(&mut self, supplies: &Supplies) {
-        self.pool.handle_worker_exit();
+        self.pool.handle_worker_crash();
         self.worker = Worker::start(supplies.clone(), self.recipe.clone(), RESTART_DELAY);
         self.worker.order(to_worker::Body::Peers(self.view.len() as u32));
         self.set_lanes(self.lanes.clone());
@@ -82,11 +90,10 @@ impl Job {
             self.count(counters::STEALS, stolen.into());
             return Ok(stolen);
         };
-        let items: Vec<_> = self.gossip.handle_batch(batch.try_into()?).into_iter().map(Into::into).collect();
+        let items = self.gossip.handle_batch(batch.try_into()?);
         if !items.is_empty() {
             self.count(counters::ITEMS_RECEIVED, items.len() as u64);
-            let topic = Bytes::from_owner(self.recipe.input.0);
-            self.worker.gossip(v1::Items { topic, items });
+            self.worker.gossip(v1::Items::new(self.recipe.input, items));
         }
         Ok(false)
     }
@@ -99,11 +106,18 @@ impl Job {
                 self.pool.handle_progress(Progress::Split { ticket: Ticket(ticket), kept, given });
             }
             Body::Unsplittable(ticket) => self.pool.handle_progress(Progress::Unsplittable(Ticket(ticket))),
-            Body::Closed(ticket) => self.pool.handle_progress(Progress::Closed(Ticket(ticket))),
+            Body::Spare(spare) => self.pool.handle_progress(Progress::Spare(spare as usize)),
+            Body::Checkpoint(v1::Start { ticket, input }) => {
+                self.pool.handle_progress(Progress::Checkpoint { ticket: Ticket(ticket), input });
+            }
+            Body::Closed(v1::Closed { ticket, result }) => {
+                self.pool.handle_progress(Progress::Closed { ticket: Ticket(ticket), result });
+            }
             Body::Returned(ticket) => self.pool.handle_progress(Progress::Returned(Ticket(ticket))),
-            Body::Items(v1::Items { topic, items }) => {
-                self.gossip
-                    .handle_local(covey_proto::digest(&topic)?, items.into_iter().map(Into::into).collect());
+            Body::Items(items) => {
+                let items = items.about(self.recipe.input);
+                items.iter().for_each(|item| self.deposit.insert(item));
+                self.gossip.handle_local(items);
             }
             Body::Counters(counters) => {
                 counters.amounts.iter().for_each(|(name, amount)| self.count(name, *amount))
@@ -121,12 +135,13 @@ impl Job {
         let send = |peer, body| links.send(peer, v1::PeerMessage { job: job.to_string(), body: Some(body) });
         for effect in self.pool.poll_effects(now) {
             match effect {
-                Effect::Report(update) => uplink.report(job, update),
+                Effect::Report(update, base) => uplink.report(job, update, base),
                 Effect::Send(peer, message) => send(peer, message.into()),
                 Effect::Start(Ticket(ticket), input) => {
                     self.worker.order(to_worker::Body::Start(v1::Start { ticket, input }));
                 }
                 Effect::Split(Ticket(ticket)) => self.worker.order(to_worker::Body::Split(ticket)),
+                Effect::Checkpoint(Ticket(ticket)) => self.worker.order(to_worker::Body::Checkpoint(ticket)),
                 Effect::Cancel(Ticket(ticket)) => self.worker.order(to_worker::Body::Cancel(ticket)),
             }
         }
@@ -141,16 +156,17 @@ impl Job {
         v1::Inventory {
             job: self.recipe.job.to_string(),
             held: self.pool.inventory().into_iter().map(Into::into).collect(),
+            deposit: Some(v1::Items::new(self.recipe.input, self.deposit.withdraw(LARGEST_DEPOSIT_BYTES))),
             counters: Some(v1::Counters { amounts: std::mem::take(&mut self.counted) }),
         }
     }
 
     /// Kills the worker, and gives up its tasks.
-    pub fn stop(self) -> Vec<Update> {
+    pub fn stop(self) -> Vec<(Update, Bytes)> {
         self.pool.release()
     }
 
-    fn count(&mut self, name: &str, amount: u64) {
+    pub fn count(&mut self, name: &str, amount: u64) {
         let total = self.counted.entry(name.into()).or_default();
         *total = total.saturating_add(amount);
     }

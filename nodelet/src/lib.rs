@@ -12,7 +12,7 @@ mod session;
 mod uplink;
 mod worker;
 
-use std::{io, net::SocketAddr, sync::Arc};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use covey_core::Digest;
 use covey_link::{DialError, Identity};
@@ -26,6 +26,8 @@ use crate::{dispatch::Dispatcher, links::Links, session::Dialler, worker::Suppli
 
 /// The events that may wait for the dispatcher. Beyond them, their sources are made to wait.
 const EVENTS: usize = 1024;
+/// How long a nodelet that leaves waits for the hub to take its last words.
+const FAREWELL: Duration = Duration::from_secs(1);
 
 /// What makes a machine a peer of one grid.
 pub struct Membership {
@@ -41,6 +43,8 @@ pub struct Config {
     pub threads: usize,
     /// Where other peers dial this one. By default, a free port on the interface that reaches the hub.
     pub listen: Option<SocketAddr>,
+    /// The hub's other addresses. The nodelet keeps them up to date, for its owner to store.
+    pub learnt: watch::Sender<Vec<String>>,
     pub cache: Blobs,
     pub launcher: Launcher,
 }
@@ -72,18 +76,26 @@ impl From<tonic::Status> for NodeletError {
     }
 }
 
-/// Runs until the hub shuts this machine out. Dropping the future kills the workers.
-pub async fn run(config: Config) -> NodeletError {
-    let Config { membership, threads, listen, cache, launcher } = config;
+/// Runs until `leave`, and then hands its tasks on, or until the hub shuts this machine out.
+/// Dropping the future kills the workers.
+pub async fn run(config: Config, leave: impl Future<Output = ()>) -> Result<(), NodeletError> {
+    let Config { membership, threads, listen, learnt, cache, launcher } = config;
     let membership = Arc::new(membership);
-    let (events, inbox) = mpsc::channel(EVENTS);
-    let (hub, hub_watch) = watch::channel(None);
+    let (events, mut inbox) = mpsc::channel(EVENTS);
+    let (hub, mut connection) = watch::channel(None);
     let links = Links::new(membership.clone(), events.clone());
-    let supplies = Supplies { cache, launcher, hub: hub_watch, events: events.clone() };
+    let supplies = Supplies { cache, launcher, hub: connection.clone(), events: events.clone() };
     let dispatcher = Dispatcher::new(membership.identity.key(), links.clone(), supplies);
     let running = dispatcher.running();
+    let dialler = Dialler { membership, threads, listen, links, learnt, running, hub, events };
+    let work = async {
+        dispatcher.run(&mut inbox, leave).await;
+        inbox.close();
+        // The hub ends the session once it has read all that was sent.
+        tokio::time::timeout(FAREWELL, connection.wait_for(Option::is_none)).await.ok();
+    };
     tokio::select! {
-        error = Dialler { membership, threads, listen, links, running, hub, events }.stay_connected() => error,
-        never = dispatcher.run(inbox) => match never {},
+        error = dialler.stay_connected() => Err(error),
+        () = work => Ok(()),
     }
 }

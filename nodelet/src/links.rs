@@ -69,7 +69,14 @@ impl Links {
     }
 
     async fn dial(self, peer: PeerKey, address: String, outgoing: mpsc::Receiver<PeerMessage>) {
-        let link = match covey_link::dial(&address, &self.0.membership.identity, Trust::Peer(peer)).await {
+        let link = match covey_link::dial(
+            &address,
+            &self.0.membership.identity,
+            Trust::Peer(peer),
+            covey_link::PATIENT,
+        )
+        .await
+        {
             Ok(link) => link,
             Err(error) => {
                 tracing::debug!(peer = ?peer.0, %error, "no direct link");

@@ -19,7 +19,9 @@ use tonic::transport::Channel;
 use crate::{Membership, NodeletError, dispatch::Event, links::Links};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(3);
+const LONGEST_RETRY: Duration = Duration::from_millis(1500);
+/// A hub that leaves a ping unanswered for this long is given up, so that its successor is found.
+const PATIENCE: Duration = Duration::from_secs(3);
 /// The messages that may wait for the hub.
 const QUEUE: usize = 1024;
 
@@ -28,6 +30,8 @@ pub(crate) struct Dialler {
     pub threads: usize,
     pub listen: Option<SocketAddr>,
     pub links: Links,
+    /// The addresses that the hub last gave, beside the token's.
+    pub learnt: watch::Sender<Vec<String>>,
     pub running: watch::Receiver<Vec<v1::Running>>,
     /// The connection of the current session, for calls beside it.
     pub hub: watch::Sender<Option<HubClient<Channel>>>,
@@ -53,7 +57,7 @@ impl Dialler {
                 Ok(()) => "the hub ended the session".into(),
             };
             let was_connected = self.hub.send_replace(None).is_some();
-            if was_connected || error != last_error {
+            if (was_connected || error != last_error) && !self.events.is_closed() {
                 tracing::warn!("{error}; trying again");
             }
             self.events.send(Event::Session(None)).await.ok();
@@ -67,7 +71,10 @@ impl Dialler {
 
     async fn hold_session(&self, door: &mut Option<Door>) -> Result<(), NodeletError> {
         let Membership { identity, pin, hub_addresses, name } = &*self.membership;
-        let link = covey_link::dial_hub(hub_addresses, identity, *pin).await?;
+        let learnt =
+            self.learnt.borrow().clone().into_iter().filter(|address| !hub_addresses.contains(address));
+        let addresses: Vec<_> = hub_addresses.iter().cloned().chain(learnt).collect();
+        let link = covey_link::dial_hub(&addresses, identity, *pin, PATIENCE).await?;
         let asked = self.listen.unwrap_or((link.local, 0).into());
         // A laptop that moved has another address.
         let door = match door.take().filter(|door| door.asked == asked) {
@@ -94,7 +101,11 @@ impl Dialler {
         self.hub.send_replace(Some(client));
         self.events.send(Event::Session(Some(queue))).await.ok();
         while let Some(message) = incoming.message().await? {
-            self.events.send(Event::Hub(message)).await.ok();
+            if let Some(v1::to_peer::Body::Addresses(v1::Addresses { addresses })) = message.body {
+                self.learnt.send_if_modified(|learnt| std::mem::replace(learnt, addresses) != *learnt);
+            } else {
+                self.events.send(Event::Hub(message)).await.ok();
+            }
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! One life of a job's worker: fetch the input, start the process, and carry messages until it ends.
 
-use std::{io, time::Duration};
+use std::{convert::Infallible, io, time::Duration};
 
 use bytes::Bytes;
 use covey_core::{Digest, JobId};
@@ -41,6 +41,8 @@ pub(crate) struct Recipe {
 
 pub(crate) enum WorkerEvent {
     Report(from_worker::Body),
+    /// The worker was given this many items from the job's bank.
+    Warmed(usize),
     /// The worker gave an answer, and was ended.
     Answered,
     Failed(String),
@@ -66,12 +68,13 @@ impl Worker {
         let ((orders, orders_out), (gossip, gossip_out)) =
             (mpsc::unbounded_channel(), mpsc::channel(BACKLOG));
         let (life, inbox) = (fastrand::u64(..), Inbox { orders: orders_out, gossip: gossip_out });
+        let warming = gossip.clone();
         let task = tokio::spawn(async move {
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }
             let life = Life { supplies, recipe, life };
-            let cause = match life.live(inbox).await {
+            let cause = match life.live(inbox, warming).await {
                 Ok(End::Answer(answer)) => return life.deliver(answer).await,
                 Ok(End::Death(cause)) => cause,
                 Err(error) => format!("cannot run a worker: {error}"),
@@ -102,7 +105,7 @@ struct Life {
 }
 
 impl Life {
-    async fn live(&self, inbox: Inbox) -> io::Result<End> {
+    async fn live(&self, inbox: Inbox, gossip: mpsc::Sender<v1::Items>) -> io::Result<End> {
         let (orders, mut process) = self.supplies.launcher.spawn(&self.recipe.application)?;
         let listening = async move {
             loop {
@@ -115,6 +118,7 @@ impl Life {
         };
         tokio::select! {
             Err(error) = self.feed(orders, inbox) => Err(error),
+            never = self.warm(gossip) => match never {},
             end = listening => Ok(end),
         }
     }
@@ -132,6 +136,19 @@ impl Life {
             };
             orders.send(order).await;
         }
+    }
+
+    /// Passes the job's bank to the worker, beside its work. A worker does without it if the hub is away.
+    async fn warm(&self, gossip: mpsc::Sender<v1::Items>) -> Infallible {
+        if let Ok(mut bank) =
+            self.hub().await.fetch_bank(v1::JobName { job: self.recipe.job.to_string() }).await
+        {
+            while let Ok(Some(items)) = bank.get_mut().message().await {
+                self.emit(WorkerEvent::Warmed(items.items.len())).await;
+                gossip.send(items).await.ok();
+            }
+        }
+        std::future::pending().await
     }
 
     /// The input, from the cache or else from the hub, however long the hub is away.

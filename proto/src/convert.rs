@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use covey_core::{
-    Digest, Holding, Interval, JobId, PeerKey, SpectrumId, Task, TaskId, Update,
+    Digest, Holding, Input, Interval, JobId, PeerKey, SpectrumId, Task, TaskId, Update,
     gossip::{Batch, Item},
     pool::Message,
 };
@@ -74,11 +74,33 @@ impl TryFrom<v1::Holding> for Holding {
     }
 }
 
+impl From<Input> for v1::Input {
+    fn from(input: Input) -> Self {
+        match input {
+            Input::Whole(tail) => Self { tail, shared: 0, base: 0 },
+            Input::Delta { base, shared, tail } => Self { tail, shared: shared as u32, base },
+        }
+    }
+}
+
+fn input(input: Option<v1::Input>) -> Result<Input, Malformed> {
+    Ok(match input.ok_or(Malformed("input"))? {
+        v1::Input { tail, shared: 0, .. } => Input::Whole(tail),
+        v1::Input { tail, shared, base } => Input::Delta { base, shared: shared as usize, tail },
+    })
+}
+
 impl v1::Update {
     pub fn new(sequence: u64, job: &JobId, update: Update) -> Self {
         let (id, change) = match update {
-            Update::Split { id, lower, upper } => (id, Change::Split(v1::Halves { lower, upper })),
-            Update::Closed(id) => (id, Change::Closed(v1::Empty {})),
+            Update::Split { id, lower, upper } => {
+                (id, Change::Split(v1::Halves { lower: Some(lower.into()), upper: Some(upper.into()) }))
+            }
+            Update::Checkpoint { id, counter, input } => {
+                (id, Change::Checkpoint(v1::Checkpoint { counter, input: Some(input.into()) }))
+            }
+            Update::Closed { id, result } => (id, Change::Closed(result)),
+            Update::Crashed(id) => (id, Change::Crashed(v1::Empty {})),
             Update::Released(id) => (id, Change::Released(v1::Empty {})),
         };
         Self { sequence, job: job.to_string(), task: Some(id.into()), change: Some(change) }
@@ -91,10 +113,27 @@ impl TryFrom<v1::Update> for Update {
     fn try_from(update: v1::Update) -> Result<Self, Malformed> {
         let id = task_id(update.task)?;
         Ok(match update.change.ok_or(Malformed("change"))? {
-            Change::Split(v1::Halves { lower, upper }) => Self::Split { id, lower, upper },
-            Change::Closed(_) => Self::Closed(id),
+            Change::Split(halves) => {
+                Self::Split { id, lower: input(halves.lower)?, upper: input(halves.upper)? }
+            }
+            Change::Checkpoint(saved) => {
+                Self::Checkpoint { id, counter: saved.counter, input: input(saved.input)? }
+            }
+            Change::Closed(result) => Self::Closed { id, result },
+            Change::Crashed(_) => Self::Crashed(id),
             Change::Released(_) => Self::Released(id),
         })
+    }
+}
+
+impl v1::Items {
+    pub fn new(topic: Digest, items: impl IntoIterator<Item = Item>) -> Self {
+        Self { topic: Bytes::from_owner(topic.0), items: items.into_iter().map(Into::into).collect() }
+    }
+
+    /// The items, or none if they are about another input.
+    pub fn about(self, topic: Digest) -> Vec<Item> {
+        if self.topic[..] == topic.0 { self.items.into_iter().map(Into::into).collect() } else { Vec::new() }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The messages of `covey.v1`, and their conversions to and from the types of `covey-core`.
 
 mod convert;
+mod saved;
 
 pub use convert::{Malformed, digest, peer_key};
 
@@ -14,6 +15,8 @@ pub mod counters {
     pub const STEALS: &str = "steals";
     /// Gossiped items that came straight from another peer, and were new.
     pub const ITEMS_RECEIVED: &str = "itemsReceived";
+    /// Items that workers started with, from the job's bank.
+    pub const ITEMS_RECALLED: &str = "itemsRecalled";
 }
 
 /// Hub and nodelet must agree on this. It rises only for a change that older peers cannot ignore.

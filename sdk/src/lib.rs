@@ -26,12 +26,11 @@ pub trait Application {
     /// Loads the prepared input. The worker stays idle until it is given lanes.
     fn run(&self, job: Job, prepared: &mut dyn Read, reporter: Reporter) -> Result<Box<dyn Worker>, Error>;
 
-    /// Checks `answer` against the submitted input, writes the job's result, and returns it in a word.
-    /// `answer` is `None` when all tasks were closed.
+    /// Checks the ending against the submitted input, writes the job's result, and returns it in a word.
     fn check(
         &self,
         job: Job,
-        answer: Option<&[u8]>,
+        ending: Ending,
         input: &mut dyn Read,
         result: &mut dyn Write,
     ) -> Result<String, Error>;
@@ -48,6 +47,14 @@ impl<'a> Job<'a> {
     pub fn new(params: &'a [u8], prepared: Digest) -> Self {
         Self { params, prepared }
     }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Ending<'a> {
+    /// A worker gave this answer.
+    Answer(&'a [u8]),
+    /// Every task is closed. These are the results, less the empty ones, of tasks that cover the job once.
+    AllClosed(&'a [&'a [u8]]),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -72,12 +79,15 @@ pub type Ticket = u64;
 #[non_exhaustive]
 pub enum Order {
     /// Use one thread for each of these lanes from now on. Lanes are numbered from 0 across the job.
+    /// Report the new [`Report::Slots`], then checkpoint and return the tasks that no longer fit.
     Lanes(Vec<u32>),
     /// The job now has this many other peers.
     Peers(usize),
     Start(Ticket, Vec<u8>),
     /// Reply with [`Report::Split`] or [`Report::Unsplittable`], unless the task ends first.
     Split(Ticket),
+    /// Reply with [`Report::Checkpoint`] if the task has progress to save.
+    Checkpoint(Ticket),
     /// Stop the task. Its slot counts as free at once, and no reply is needed.
     Cancel(Ticket),
     /// What other peers gossiped.
@@ -89,7 +99,14 @@ pub enum Order {
 pub enum Report {
     /// How many tasks the worker can run at once. It starts at 0.
     Slots(usize),
-    /// The two inputs together must cover the task's input.
+    /// How many tasks to split off before any thief asks. It starts at 0, which splits only on demand.
+    Spare(usize),
+    /// An input from which the task can go on, on any peer. It must hold the partial result too.
+    Checkpoint {
+        ticket: Ticket,
+        input: Vec<u8>,
+    },
+    /// The two inputs together must cover what is left of the task. Only one may hold the partial result.
     Split {
         ticket: Ticket,
         kept: Vec<u8>,
@@ -97,7 +114,10 @@ pub enum Report {
     },
     Unsplittable(Ticket),
     /// The task is done in full. Never report this for a task that was cut short.
-    Closed(Ticket),
+    Closed {
+        ticket: Ticket,
+        result: Vec<u8>,
+    },
     /// The worker stopped the task, undone.
     Returned(Ticket),
     /// Ends this worker, and the job too if it passes [`Application::check`].
@@ -112,7 +132,7 @@ pub enum Report {
 pub struct Item {
     /// Equal keys mean equal items.
     pub key: u64,
-    /// Lower is better.
+    /// Lower is better. The job's bank keeps the best items for new workers, and all of rank 0.
     pub rank: u32,
     pub body: Vec<u8>,
 }

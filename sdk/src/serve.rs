@@ -14,8 +14,9 @@ use covey_proto::{
 };
 use prost::Message;
 use rustix::process::{Resource, Rlimit, Signal};
+use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{Application, Digest, Error, Item, Job, MAX_FRAME_BYTES, Order, Report, Reporter};
+use crate::{Application, Digest, Ending, Error, Item, Job, MAX_FRAME_BYTES, Order, Report, Reporter};
 
 /// Serves one operation for the host on standard input, which is a socket, and then ends the process.
 pub fn serve(application: &dyn Application) -> ! {
@@ -34,6 +35,9 @@ pub fn serve(application: &dyn Application) -> ! {
 fn connect() -> io::Result<(Incoming, Outgoing)> {
     // The socket's end also stops a worker, but not one that is frozen or busy loading.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    // Ctrl-C reaches the host too, which may want a last checkpoint. The handler outlives its runtime.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    runtime.block_on(async { signal(SignalKind::interrupt()).map(drop) })?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let incoming =
         Incoming { socket: BufReader::new(socket.try_clone()?), chunk: Bytes::new(), ended: false };
@@ -54,7 +58,9 @@ fn operate(application: &dyn Application, mut input: Incoming, output: Outgoing)
             .map(|root| v1::Done { root_task: root.into(), ..Default::default() }),
         Operation::Check(check) => {
             let job = Job::new(&open.params, digest(&check.prepared)?);
-            let verdict = application.check(job, check.answer.as_deref(), &mut input, &mut writer);
+            let results: Vec<&[u8]> = check.results.iter().map(AsRef::as_ref).collect();
+            let ending = check.answer.as_deref().map_or(Ending::AllClosed(&results), Ending::Answer);
+            let verdict = application.check(job, ending, &mut input, &mut writer);
             verdict.map(|verdict| v1::Done { verdict, ..Default::default() })
         }
         Operation::Run(prepared) => {
@@ -82,6 +88,7 @@ fn run(application: &dyn Application, job: Job, mut input: Incoming, output: Out
             Ok(Some(In::Peers(count))) => Order::Peers(count as usize),
             Ok(Some(In::Start(start))) => Order::Start(start.ticket, start.input.into()),
             Ok(Some(In::Split(ticket))) => Order::Split(ticket),
+            Ok(Some(In::Checkpoint(ticket))) => Order::Checkpoint(ticket),
             Ok(Some(In::Cancel(ticket))) => Order::Cancel(ticket),
             Ok(Some(In::Items(batch))) if batch.topic[..] == topic => {
                 let item = |v1::Item { key, rank, body }| Item { key, rank, body: body.into() };
@@ -103,7 +110,9 @@ fn encode(report: Report, topic: Digest) -> Out {
             Out::Split(v1::Split { ticket, kept: kept.into(), given: given.into() })
         }
         Report::Unsplittable(ticket) => Out::Unsplittable(ticket),
-        Report::Closed(ticket) => Out::Closed(ticket),
+        Report::Spare(spare) => Out::Spare(spare as u32),
+        Report::Checkpoint { ticket, input } => Out::Checkpoint(v1::Start { ticket, input: input.into() }),
+        Report::Closed { ticket, result } => Out::Closed(v1::Closed { ticket, result: result.into() }),
         Report::Returned(ticket) => Out::Returned(ticket),
         Report::Answer(answer) => Out::Answer(answer.into()),
         Report::Items(items) => {

@@ -11,7 +11,7 @@ mod variables;
 use std::io::{Read, Write};
 
 pub use answer::Answer;
-use covey_sdk::{Application, Error, Job, Reporter, Worker};
+use covey_sdk::{Application, Ending, Error, Job, Reporter, Worker};
 pub use input::{InputError, MAX_TEXT_BYTES, Shape, check_start, read_clauses};
 pub use model::{Flaw, Model, Printed};
 pub use params::{Params, Strategy};
@@ -39,12 +39,15 @@ impl Application for Solver {
     fn check(
         &self,
         job: Job,
-        answer: Option<&[u8]>,
+        ending: Ending,
         input: &mut dyn Read,
         result: &mut dyn Write,
     ) -> Result<String, Error> {
-        // Only a refuted cube is ever closed, so a job whose cubes are all closed has no model.
-        let mut answer = answer.map_or(Ok(Answer::Unsat), |claim| Answer::from_claim(claim, job.prepared))?;
+        let mut answer = match ending {
+            Ending::Answer(claim) => Answer::from_claim(claim, job.prepared)?,
+            // Only a refuted cube is ever closed.
+            Ending::AllClosed(_) => Answer::Unsat,
+        };
         if let Answer::Sat(model) = &mut answer {
             model.check(input, Params::from_bytes(job.params)?.relaxed)?.map_err(refused)?;
         }
@@ -72,8 +75,12 @@ mod tests {
     fn check(model: &[u32], digest: u8) -> Result<Answer, String> {
         let claim = Answer::Sat(Model::new(2, model.iter().copied())).to_claim([digest; 32]);
         let mut result = Vec::new();
-        let checked =
-            Solver.check(Job::new(&[], [1; 32]), Some(&claim), &mut FORMULA.as_bytes(), &mut result);
+        let checked = Solver.check(
+            Job::new(&[], [1; 32]),
+            Ending::Answer(&claim),
+            &mut FORMULA.as_bytes(),
+            &mut result,
+        );
         checked.map(|_| Answer::read(&result[..]).unwrap()).map_err(|error| error.to_string())
     }
 

@@ -31,13 +31,19 @@ pub enum Durability {
 pub struct Blobs {
     whole: PathBuf,
     partial: PathBuf,
+    trash: PathBuf,
     durability: Durability,
 }
 
 impl Blobs {
     pub fn open(root: &Path, durability: Durability) -> io::Result<Self> {
         // The folder's name is the version of the layout.
-        let blobs = Self { whole: root.join("v1"), partial: root.join("partial"), durability };
+        let blobs = Self {
+            whole: root.join("v1"),
+            partial: root.join("partial"),
+            trash: root.join("trash"),
+            durability,
+        };
         folder::create_private(&blobs.whole)?;
         folder::create_private(&blobs.partial)?;
         Ok(blobs)
@@ -46,6 +52,35 @@ impl Blobs {
     /// Removes what writers left when their process died. No writer may be at work.
     pub fn clear_partial(&self) -> io::Result<()> {
         fs::read_dir(&self.partial)?.try_for_each(|entry| fs::remove_file(entry?.path()))
+    }
+
+    /// The blobs that nothing has written or read since `time`.
+    pub fn unused_since(&self, time: SystemTime) -> io::Result<Vec<Digest>> {
+        let old = self.list()?.into_iter().filter(|(used, ..)| *used < time);
+        Ok(old
+            .filter_map(|(_, _, path)| format!("blake3:{}", path.file_name()?.to_str()?).parse().ok())
+            .collect())
+    }
+
+    /// Makes `epoch` the only one that can discard blobs.
+    ///
+    /// A blob is discarded by way of its epoch's own folder, and this removes all the others. So the
+    /// file system refuses a deposed leader, however long it was paused after it decided.
+    pub fn fence(&self, epoch: u64) -> io::Result<()> {
+        folder::create_private(&self.trash.join(epoch.to_string()))?;
+        for entry in fs::read_dir(&self.trash)? {
+            let entry = entry?;
+            if entry.file_name().to_str().and_then(|name| name.parse().ok()) != Some(epoch) {
+                fs::remove_dir_all(entry.path())?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn discard(&self, epoch: u64, digest: Digest) -> io::Result<()> {
+        let doomed = self.trash.join(epoch.to_string()).join(digest.hex());
+        fs::rename(self.path(digest), &doomed)?;
+        fs::remove_file(doomed)
     }
 
     pub fn contains(&self, digest: Digest) -> bool {
@@ -92,12 +127,7 @@ impl Blobs {
 
     /// Removes the least recently used blobs beyond `bytes`. Open streams are not disturbed.
     pub fn trim(&self, bytes: u64) -> io::Result<()> {
-        let mut blobs = Vec::new();
-        for entry in fs::read_dir(&self.whole)? {
-            let entry = entry?;
-            let metadata = entry.metadata()?;
-            blobs.push((metadata.modified()?, metadata.len(), entry.path()));
-        }
+        let mut blobs = self.list()?;
         blobs.sort();
         let mut total = 0;
         for (_, size, path) in blobs.into_iter().rev() {
@@ -107,6 +137,15 @@ impl Blobs {
             }
         }
         Ok(())
+    }
+
+    /// Each blob's time of last use, size and path.
+    fn list(&self) -> io::Result<Vec<(SystemTime, u64, PathBuf)>> {
+        let describe = |entry: fs::DirEntry| {
+            let metadata = entry.metadata()?;
+            Ok((metadata.modified()?, metadata.len(), entry.path()))
+        };
+        fs::read_dir(&self.whole)?.map(|entry| describe(entry?)).collect()
     }
 
     fn path(&self, digest: Digest) -> PathBuf {
@@ -165,6 +204,16 @@ mod tests {
         let error = blobs.read(digest).unwrap().try_collect::<Vec<_>>().await.unwrap_err();
         assert!(error.to_string().contains("damaged"));
         assert!(!blobs.contains(digest));
+    }
+
+    #[tokio::test]
+    async fn a_deposed_epoch_cannot_discard() {
+        let root = tempfile::tempdir().unwrap();
+        let blobs = Blobs::open(root.path(), Durability::Volatile).unwrap();
+        let digest = put(&blobs, "formula").await;
+        [1, 2].into_iter().try_for_each(|epoch| blobs.fence(epoch)).unwrap();
+        assert!(blobs.discard(1, digest).is_err() && blobs.contains(digest));
+        assert!(blobs.discard(2, digest).is_ok() && !blobs.contains(digest));
     }
 
     #[tokio::test]

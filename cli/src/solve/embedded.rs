@@ -1,18 +1,19 @@
 //! The embedded mode: a hub and its nodelets inside the command, on loopback, with no Kubernetes.
 
-use std::{collections::BTreeMap, net::Ipv4Addr, path::Path, process::Stdio, time::Duration};
+use std::{collections::BTreeMap, fs::File, net::Ipv4Addr, path::Path, process::Stdio, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use async_trait::async_trait;
 use covey_api::Formula;
 use covey_core::{JobId, PeerKey};
 use covey_hub::{
-    Admission, Authorizer, Denied, Ending, Enrolment, Hub, JobSpec, NoLedger, Phase, Policy, Wait,
+    Admission, Authorizer, Denied, Ending, Enrolment, FileLedger, Hub, JobSpec, Ledger, NoLedger, Phase,
+    Policy, Wait,
 };
 use covey_link::{Authority, Identity};
 use covey_nodelet::{Folder, Membership};
 use covey_solver::Answer;
-use covey_store::{Blobs, Durability};
+use covey_store::{Blobs, Durability, folder};
 use futures::{FutureExt, TryStreamExt, future::LocalBoxFuture};
 use tokio::{net::TcpListener, process::Command};
 
@@ -32,7 +33,37 @@ impl Authorizer for Closed {
     }
 }
 
-pub async fn solve(args: &Args, scratch: &Path, progress: &mut ProgressLine) -> Result<Conclusion> {
+/// The folder of `--state`, locked, and the hub that saves to it.
+pub struct Kept {
+    hub: Hub,
+    _lock: File,
+}
+
+impl Kept {
+    pub async fn flush(&self) {
+        tokio::time::timeout(Duration::from_secs(5), self.hub.flush()).await.ok();
+    }
+}
+
+fn open_state(folder: &Path) -> Result<(File, Box<dyn Ledger>, Blobs)> {
+    folder::create_private(folder)?;
+    let lock = folder::try_lock(&folder.join("lock"))?;
+    let lock = lock.with_context(|| format!("another `covey solve` is using {}", folder.display()))?;
+    let blobs = Blobs::open(&folder.join("blobs"), Durability::Synced)?;
+    blobs.clear_partial()?;
+    Ok((lock, Box::new(FileLedger::open(folder.join("ledger.json"))?), blobs))
+}
+
+pub async fn solve(
+    args: &Args,
+    scratch: &Path,
+    progress: &mut ProgressLine,
+    kept: &mut Option<Kept>,
+) -> Result<Conclusion> {
+    let (lock, ledger, blobs) = match &args.state {
+        Some(folder) => open_state(folder).map(|(lock, ledger, blobs)| (Some(lock), ledger, blobs))?,
+        None => (None, Box::new(NoLedger) as _, Blobs::open(&scratch.join("hub"), Durability::Volatile)?),
+    };
     let peers = args.peers.unwrap_or(1);
     let threads = args.threads.unwrap_or((process::cores() / peers).max(1));
     let (authority, listener) = (Authority::generate()?, TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?);
@@ -42,28 +73,34 @@ pub async fn solve(args: &Args, scratch: &Path, progress: &mut ProgressLine) -> 
         Ok(Membership { identity: Identity::generate()?, name, pin: authority.pin(), hub_addresses })
     };
     let members = (0..peers).map(member).collect::<Result<Vec<_>>>()?;
+    let keys: Vec<_> = members.iter().map(|member| member.identity.key()).collect();
     let config = covey_hub::Config {
         identity: authority.issue_hub_identity()?,
-        blobs: Blobs::open(&scratch.join("hub"), Durability::Volatile)?,
-        ledger: Box::new(NoLedger),
+        blobs,
+        ledger,
         authorizer: Box::new(Closed),
         launcher: process::launcher(false)?,
-        roster: members
-            .iter()
-            .map(|member| (member.identity.key(), Admission::default()))
-            .collect::<BTreeMap<_, _>>(),
+        roster: roster(&keys, true),
+        // The peers of an earlier run ended with it.
+        reconnect: Duration::ZERO,
+        keep_blobs: Some(Duration::from_secs(60)),
     };
     let hub = Hub::start(config, listener).await?;
+    *kept = lock.map(|lock| Kept { hub: hub.clone(), _lock: lock });
     let nodelets = members.into_iter().map(|member| match args.peers {
         Some(_) => as_process(member, threads, scratch),
         None => in_process(member, threads, &hub),
     });
     let nodelets = futures::future::join_all(nodelets.collect::<Result<Vec<_>>>()?);
     tokio::select! {
-        conclusion = see_through(args, &hub, peers, progress) => conclusion,
+        conclusion = see_through(args, &hub, &keys, progress) => conclusion,
         // The job outlives any nodelet but the last.
         mut errors = nodelets => Err(errors.swap_remove(0).context("every nodelet has stopped")),
     }
+}
+
+fn roster(keys: &[PeerKey], cordoned: bool) -> BTreeMap<PeerKey, Admission> {
+    keys.iter().map(|key| (*key, Admission { cordoned, max_threads: None })).collect()
 }
 
 /// Ends only if the nodelet does, with the reason.
@@ -71,8 +108,16 @@ type Nodelet = LocalBoxFuture<'static, anyhow::Error>;
 
 fn in_process(membership: Membership, threads: usize, hub: &Hub) -> Result<Nodelet> {
     let (cache, launcher) = (hub.blobs().clone(), process::launcher(false)?);
-    let config = covey_nodelet::Config { membership, threads, listen: None, cache, launcher };
-    Ok(covey_nodelet::run(config).map(Into::into).boxed_local())
+    let config = covey_nodelet::Config {
+        membership,
+        threads,
+        listen: None,
+        learnt: Default::default(),
+        cache,
+        launcher,
+    };
+    let stopped = covey_nodelet::run(config, std::future::pending());
+    Ok(stopped.map(|outcome| outcome.map_or_else(Into::into, |()| anyhow!("it left"))).boxed_local())
 }
 
 fn as_process(membership: Membership, threads: usize, scratch: &Path) -> Result<Nodelet> {
@@ -91,20 +136,24 @@ fn as_process(membership: Membership, threads: usize, scratch: &Path) -> Result<
 async fn see_through(
     args: &Args,
     hub: &Hub,
-    peers: usize,
+    peers: &[PeerKey],
     progress: &mut ProgressLine,
 ) -> Result<Conclusion> {
     let mut changes = hub.changes();
-    let input = hub.keep_blob(NAMESPACE, spool(&args.file, hub.blobs()).await?).await?;
-    // Threads take their roles when the job starts, so it should find all its peers there.
-    let gathered = async {
-        while hub.connected_peers() < peers {
-            changes.recv().await.ok();
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(10), gathered).await.ok();
-
     let (id, params) = (JobId::new("solve"), sat::params(&args.spec(Formula::default())).into());
+    let spooled = spool(&args.file, hub.blobs()).await?;
+    if let Some((folder, earlier)) = args.state.as_ref().zip(hub.job(&id)) {
+        let folder = folder.display();
+        ensure!(
+            earlier.input == spooled.digest(),
+            "{folder} holds the search of another formula; remove it, or choose another folder"
+        );
+        if !matches!(earlier.phase, Phase::Finished(_)) {
+            let (seconds, closed) = (earlier.progress.running.as_secs(), percent(earlier.progress.closed));
+            progress.note(&format!("Continuing from {folder}, after {seconds} s, with {closed} closed."));
+        }
+    }
+    let input = hub.keep_blob(NAMESPACE, spooled).await?;
     let application = covey_solver::NAME.into();
     let spec = JobSpec {
         namespace: NAMESPACE.into(),
@@ -115,16 +164,35 @@ async fn see_through(
         ran_before: Duration::ZERO,
     };
     hub.submit(&id, spec, Policy::default());
+    // Threads take their roles when they start, so the peers are cordoned until all are there.
+    let gathered = async {
+        while hub.connected_peers() < peers.len() {
+            changes.recv().await.ok();
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(10), gathered).await.ok();
+    hub.set_roster(roster(peers, false));
+    follow(args, hub, &id, progress).await
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.1}%", (share * 100.0).min(99.9))
+}
+
+async fn follow(args: &Args, hub: &Hub, id: &JobId, progress: &mut ProgressLine) -> Result<Conclusion> {
+    let (mut changes, mut quiet) = (hub.changes(), false);
     loop {
-        let quiet = tokio::time::timeout(REFRESH, changes.recv()).await.is_err();
-        let report = hub.job(&id).context("the hub lost the job")?;
+        let report = hub.job(id).context("the hub lost the job")?;
         let statistics = sat::statistics(&report.progress);
         match (report.phase, report.trouble) {
             (Phase::Finished(Ending::Succeeded { .. }), _) => {
-                let result = hub.read_result(&id)?.try_collect::<Vec<_>>().await?.concat();
+                let result = hub.read_result(id)?.try_collect::<Vec<_>>().await?.concat();
                 return Ok(Conclusion { answer: Some(Answer::read(&result[..])?), statistics });
             }
             (Phase::Finished(Ending::BadInput(why) | Ending::Broken(why)), _) => {
+                // A failure is not kept, so that the folder serves for the next try.
+                hub.remove(id);
+                hub.flush().await?;
                 bail!("{}: {why}", verify::name(&args.file))
             }
             // Nobody will come to empty a disk or bring another peer.
@@ -133,12 +201,12 @@ async fn see_through(
             // A quick answer draws no line at all.
             _ if !quiet => {}
             (Phase::Running, _) => {
-                let closed = format!("{:.1}%", (report.progress.closed * 100.0).min(99.9));
-                progress.running(report.progress.peers, statistics, &closed);
+                progress.running(report.progress.peers, statistics, &percent(report.progress.closed));
             }
             (_, Some(trouble)) => progress.waiting(&trouble),
             (Phase::Preparing, None) => progress.busy("reading the formula"),
             (_, None) => progress.busy("waiting for a nodelet"),
         }
+        quiet = tokio::time::timeout(REFRESH, changes.recv()).await.is_err();
     }
 }

@@ -61,6 +61,9 @@ pub struct Args {
     /// Print the answer as JSON
     #[arg(long)]
     json: bool,
+    /// Keep the search in this folder. The same command then continues after a kill or a timeout
+    #[arg(long, value_name = "DIR", conflicts_with = "grid")]
+    state: Option<PathBuf>,
     /// Submit the formula as a SatJob, instead of solving it here
     #[arg(long)]
     grid: bool,
@@ -113,24 +116,27 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let scratch = spool::scratch_folder()?;
     process::adopt_orphans();
-    let (mut progress, mut submitted) = (ProgressLine::new(), None);
+    let (mut progress, mut submitted, mut kept) = (ProgressLine::new(), None, None);
     let concluded = process::block_on(async {
         let interrupted = process::interrupted()?;
         let solving = async {
             if args.grid {
                 grid::solve(&args, scratch.path(), &mut progress, &mut submitted).await
             } else {
-                embedded::solve(&args, scratch.path(), &mut progress).await.map(Some)
+                embedded::solve(&args, scratch.path(), &mut progress, &mut kept).await.map(Some)
             }
         };
         tokio::select! {
-            // Ctrl-C reaches the workers too, and their deaths must not be taken for a failure.
+            // Ctrl-C reaches the nodelets too, and their ends must not be taken for a failure.
             biased;
             () = interrupted => {}
             concluded = solving => return concluded,
             () = tokio::time::sleep(args.timeout.unwrap_or_default()), if args.timeout.is_some() => {}
         }
         progress.clear();
+        if let Some(state) = &kept {
+            state.flush().await;
+        }
         if let Some(job) = submitted.take() {
             output::note(&job.abandon().await);
         }

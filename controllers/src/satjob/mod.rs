@@ -156,7 +156,9 @@ async fn observe(job: &SatJob, status: &SatJobStatus, context: &Context) -> Resu
     let (id, namespace) = (job_id(job), job.namespace().unwrap_or_default());
     let pinned: Option<Digest> = status.formula_digest.as_ref().and_then(|digest| digest.parse().ok());
     // The digest is pinned in the status before any work starts, so that the work is always on one formula.
-    let Some(input) = pinned.filter(|digest| context.hub.has_blob(&namespace, *digest)) else {
+    let Some(input) =
+        pinned.filter(|digest| context.hub.job(&id).is_some() || context.hub.has_blob(&namespace, *digest))
+    else {
         return context.stager.stage(job, pinned).await;
     };
     let spec = JobSpec {

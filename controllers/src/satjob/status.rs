@@ -176,6 +176,7 @@ mod tests {
     /// Applies the hub's report at the given second, and says whether that would be written.
     fn step(job: &mut SatJob, phase: Phase, closed: f64, second: i64) -> bool {
         let report = JobReport {
+            input: Digest([0; 32]),
             phase,
             progress: Progress { closed, ..Progress::default() },
             trouble: None,

@@ -8,15 +8,20 @@
 mod tests;
 mod thief;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::Duration,
+};
 
 use bytes::Bytes;
 
 use self::thief::Thief;
-use crate::{Holding, Interval, Moment, PeerKey, Task, TaskId, Update};
+use crate::{Holding, Input, Interval, Moment, PeerKey, Task, TaskId, Update};
 
 /// How many thieves may wait on each running task. Others are better off elsewhere.
 const THIEVES_PER_TASK: usize = 2;
+/// How long a task runs before it is asked for a checkpoint, and so the most that a crash undoes.
+const CHECKPOINT_PERIOD: Duration = Duration::from_secs(3);
 
 /// Names a running task to the worker. After a split it stays with the half that the worker keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,13 +41,22 @@ pub enum Message {
 pub enum Progress {
     /// How many tasks the worker can run at once.
     Slots(usize),
+    /// How many tasks to split off eagerly, and keep ready for thieves.
+    Spare(usize),
+    Checkpoint {
+        ticket: Ticket,
+        input: Bytes,
+    },
     Split {
         ticket: Ticket,
         kept: Bytes,
         given: Bytes,
     },
     Unsplittable(Ticket),
-    Closed(Ticket),
+    Closed {
+        ticket: Ticket,
+        result: Bytes,
+    },
     /// The worker stopped the task, undone.
     Returned(Ticket),
 }
@@ -50,10 +64,12 @@ pub enum Progress {
 /// What the driver must do, in the order given.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Effect {
-    Report(Update),
+    /// Tell the hub. The bytes are the task's input before the update, for [`Outbox`](crate::Outbox).
+    Report(Update, Bytes),
     Send(PeerKey, Message),
     Start(Ticket, Bytes),
     Split(Ticket),
+    Checkpoint(Ticket),
     Cancel(Ticket),
 }
 
@@ -68,18 +84,26 @@ enum Splitting {
 struct Running {
     task: Task,
     splitting: Splitting,
+    /// Set at the next poll, which knows the time.
+    checkpoint_due: Option<Moment>,
 }
 
 impl Running {
     fn new(task: Task) -> Self {
         let too_deep = task.id.interval.depth() >= Interval::MAX_DEPTH;
-        Self { task, splitting: if too_deep { Splitting::Impossible } else { Splitting::Possible } }
+        Self {
+            task,
+            checkpoint_due: None,
+            splitting: if too_deep { Splitting::Impossible } else { Splitting::Possible },
+        }
     }
 }
 
 #[derive(Debug)]
 pub struct Pool {
+    me: PeerKey,
     slots: usize,
+    spare: usize,
     queue: VecDeque<Task>,
     running: BTreeMap<Ticket, Running>,
     tickets: u64,
@@ -94,9 +118,11 @@ pub struct Pool {
 
 impl Pool {
     /// The seed must differ between pools, since it also keeps their requests apart.
-    pub fn new(seed: u64) -> Self {
+    pub fn new(me: PeerKey, seed: u64) -> Self {
         Self {
+            me,
             slots: 0,
+            spare: 0,
             queue: VecDeque::new(),
             running: BTreeMap::new(),
             tickets: 0,
@@ -111,7 +137,7 @@ impl Pool {
     pub fn handle_view(&mut self, view: &BTreeSet<PeerKey>) {
         self.requests.retain(|(peer, _)| view.contains(peer));
         self.sleepers.retain(|peer| view.contains(peer));
-        self.thief.handle_view(view);
+        self.thief.handle_view(self.me, view);
     }
 
     /// Takes a task from the hub.
@@ -150,13 +176,16 @@ impl Pool {
     pub fn handle_progress(&mut self, progress: Progress) {
         match progress {
             Progress::Slots(slots) => self.slots = slots,
+            Progress::Spare(spare) => self.spare = spare,
+            Progress::Checkpoint { ticket, input } => self.record_checkpoint(ticket, input),
             Progress::Split { ticket, kept, given } => self.record_split(ticket, kept, given),
             Progress::Unsplittable(ticket) => {
                 self.running.entry(ticket).and_modify(|running| running.splitting = Splitting::Impossible);
             }
-            Progress::Closed(ticket) => {
+            Progress::Closed { ticket, result } => {
                 if let Some(running) = self.running.remove(&ticket) {
-                    self.effects.push(Effect::Report(Update::Closed(running.task.id)));
+                    self.effects
+                        .push(Effect::Report(Update::Closed { id: running.task.id, result }, Bytes::new()));
                 }
             }
             Progress::Returned(ticket) => {
@@ -175,13 +204,25 @@ impl Pool {
         }
     }
 
-    /// Leaves the job. The worker must not be heard from again.
-    pub fn release(self) -> Vec<Update> {
+    /// Gives the running tasks up, so that the hub can try them elsewhere and count whom they kill.
+    pub fn handle_worker_crash(&mut self) {
+        self.slots = 0;
+        let crashed = std::mem::take(&mut self.running).into_values();
+        self.effects
+            .extend(crashed.map(|running| Effect::Report(Update::Crashed(running.task.id), Bytes::new())));
+    }
+
+    pub fn is_running_tasks(&self) -> bool {
+        !self.running.is_empty()
+    }
+
+    /// Leaves the job, and returns the last reports. The worker must not be heard from again.
+    pub fn release(self) -> Vec<(Update, Bytes)> {
         let reports = self.effects.iter().filter_map(|effect| match effect {
-            Effect::Report(update) => Some(update.clone()),
+            Effect::Report(update, base) => Some((update.clone(), base.clone())),
             _ => None,
         });
-        reports.chain(self.tasks().map(|task| Update::Released(task.id.clone()))).collect()
+        reports.chain(self.tasks().map(|task| (Update::Released(task.id.clone()), Bytes::new()))).collect()
     }
 
     pub fn inventory(&self) -> Vec<Holding> {
@@ -190,14 +231,16 @@ impl Pool {
 
     /// When to call [`Self::poll_effects`] again if nothing else happens.
     pub fn poll_deadline(&self) -> Option<Moment> {
-        self.thief.deadline()
+        self.running.values().filter_map(|running| running.checkpoint_due).chain(self.thief.deadline()).min()
     }
 
     pub fn poll_effects(&mut self, now: Moment) -> Vec<Effect> {
         self.fill_slots();
         self.serve_thieves();
         let free = self.slots.saturating_sub(self.running.len());
-        let underway = self.order_splits(free + self.requests.len());
+        let underway =
+            self.order_splits(free + self.requests.len() + self.spare.saturating_sub(self.queue.len()));
+        self.order_checkpoints(now);
         let steal = self.thief.poll(now, free > underway);
         self.effects.extend(steal.map(|(victim, request)| Effect::Send(victim, Message::Steal { request })));
         std::mem::take(&mut self.effects)
@@ -213,10 +256,31 @@ impl Pool {
 
     fn record_split(&mut self, ticket: Ticket, kept: Bytes, given: Bytes) {
         let Some(running) = self.running.get_mut(&ticket) else { return };
-        let id = running.task.id.clone();
+        let Task { id, input: base, .. } = running.task.clone();
         *running = Running::new(Task { id: id.half(false), counter: 0, input: kept.clone() });
         self.handle_grant(Task { id: id.half(true), counter: 0, input: given.clone() });
-        self.effects.push(Effect::Report(Update::Split { id, lower: kept, upper: given }));
+        let update = Update::Split { id, lower: Input::Whole(kept), upper: Input::Whole(given) };
+        self.effects.push(Effect::Report(update, base));
+    }
+
+    fn record_checkpoint(&mut self, ticket: Ticket, input: Bytes) {
+        if let Some(Running { task, .. }) = self.running.get_mut(&ticket).filter(|it| it.task.input != input)
+        {
+            let base = std::mem::replace(&mut task.input, input.clone());
+            task.counter = task.counter.saturating_add(1);
+            let update =
+                Update::Checkpoint { id: task.id.clone(), counter: task.counter, input: Input::Whole(input) };
+            self.effects.push(Effect::Report(update, base));
+        }
+    }
+
+    fn order_checkpoints(&mut self, now: Moment) {
+        for (ticket, running) in &mut self.running {
+            if running.checkpoint_due.take_if(|due| *due <= now).is_some() {
+                self.effects.push(Effect::Checkpoint(*ticket));
+            }
+            running.checkpoint_due.get_or_insert(now + CHECKPOINT_PERIOD);
+        }
     }
 
     fn fill_slots(&mut self) {

@@ -10,7 +10,7 @@ fn root() -> Task {
 }
 
 fn pool(me: u8, other: u8, slots: usize) -> Pool {
-    let mut pool = Pool::new(me.into());
+    let mut pool = Pool::new(peer(me), me.into());
     pool.handle_view(&[peer(other)].into());
     pool.handle_progress(Progress::Slots(slots));
     pool
@@ -45,8 +45,15 @@ fn a_split_is_reported_whole_before_its_half_leaves() {
     let (mut victim, mut thief) = mid_steal();
     victim.handle_progress(halves());
     let effects = victim.poll_effects(NOW);
-    let [Effect::Report(report), Effect::Send(_, gift)] = &effects[..] else { panic!("{effects:?}") };
-    assert_eq!(*report, Update::Split { id: root().id, lower: "kept".into(), upper: "given".into() });
+    let [Effect::Report(report, _), Effect::Send(_, gift)] = &effects[..] else { panic!("{effects:?}") };
+    assert_eq!(
+        *report,
+        Update::Split {
+            id: root().id,
+            lower: Input::Whole("kept".into()),
+            upper: Input::Whole("given".into())
+        }
+    );
     assert!(thief.handle_message(peer(VICTIM), gift.clone()));
     assert_eq!(thief.poll_effects(NOW), [Effect::Start(Ticket(1), "given".into())]);
     assert_eq!(thief.inventory(), [Holding { id: root().id.half(true), counter: 1 }]);
@@ -67,7 +74,7 @@ fn a_late_gift_is_taken_and_a_repeated_one_is_not() {
 #[test]
 fn a_task_that_ends_before_it_splits_leaves_the_thief_asleep_until_woken() {
     let (mut victim, mut thief) = mid_steal();
-    victim.handle_progress(Progress::Closed(Ticket(1)));
+    victim.handle_progress(Progress::Closed { ticket: Ticket(1), result: Bytes::new() });
     victim.handle_progress(Progress::Slots(0));
     thief.handle_message(peer(VICTIM), only_message(&mut victim));
     assert_eq!(thief.poll_effects(NOW), []);
@@ -94,10 +101,10 @@ fn a_dead_workers_task_runs_again_and_earns_no_credit() {
     let (mut victim, _) = mid_steal();
     victim.handle_view(&BTreeSet::new());
     victim.handle_worker_exit();
-    victim.handle_progress(Progress::Closed(Ticket(1)));
+    victim.handle_progress(Progress::Closed { ticket: Ticket(1), result: Bytes::new() });
     victim.handle_progress(Progress::Slots(1));
     assert_eq!(victim.poll_effects(NOW), [Effect::Start(Ticket(2), "root".into())]);
-    assert_eq!(victim.release(), [Update::Released(root().id)]);
+    assert_eq!(victim.release(), [(Update::Released(root().id), Bytes::new())]);
 }
 
 #[test]
@@ -107,4 +114,33 @@ fn a_cancel_reaches_the_halves_made_since() {
     victim.handle_cancel(&root().id);
     assert!(victim.poll_effects(NOW).contains(&Effect::Cancel(Ticket(1))));
     assert_eq!(victim.inventory(), []);
+}
+
+#[test]
+fn a_checkpoint_is_asked_for_reported_once_and_resumed_from() {
+    let mut pool = pool(VICTIM, THIEF, 1);
+    pool.handle_grant(root());
+    pool.poll_effects(NOW);
+    assert_eq!(pool.poll_effects(pool.poll_deadline().unwrap()), [Effect::Checkpoint(Ticket(1))]);
+    (0..2).for_each(|_| {
+        pool.handle_progress(Progress::Checkpoint { ticket: Ticket(1), input: "later".into() })
+    });
+    pool.handle_progress(Progress::Returned(Ticket(1)));
+    let update = Update::Checkpoint { id: root().id, counter: 1, input: Input::Whole("later".into()) };
+    assert_eq!(
+        pool.poll_effects(NOW),
+        [Effect::Report(update, "root".into()), Effect::Start(Ticket(2), "later".into())]
+    );
+}
+
+#[test]
+fn eager_splitting_keeps_a_task_ready_for_a_thief() {
+    let mut pool = pool(VICTIM, THIEF, 1);
+    pool.handle_progress(Progress::Spare(1));
+    pool.handle_grant(root());
+    assert!(pool.poll_effects(NOW).contains(&Effect::Split(Ticket(1))));
+    pool.handle_progress(halves());
+    assert!(!pool.poll_effects(NOW).contains(&Effect::Split(Ticket(1))));
+    pool.handle_message(peer(THIEF), Message::Steal { request: 1 });
+    assert!(matches!(pool.poll_effects(NOW)[..], [Effect::Send(_, Message::Give { .. }), Effect::Split(_)]));
 }

@@ -5,10 +5,10 @@ use std::{
     time::Duration,
 };
 
-use crate::{Moment, PeerKey};
+use crate::{Moment, PeerKey, view};
 
 /// How many victims are tried in a row.
-const SWEEP: usize = 8;
+const SWEEP: usize = 16;
 /// How long a victim may take before the next is tried. Its late gift is still accepted.
 const PATIENCE: Duration = Duration::from_millis(500);
 /// The pause between sweeps, which matters only when a wake is lost or a victim was never asked.
@@ -48,8 +48,8 @@ impl Thief {
         }
     }
 
-    pub fn handle_view(&mut self, view: &BTreeSet<PeerKey>) {
-        self.view = view.iter().copied().collect();
+    pub fn handle_view(&mut self, me: PeerKey, view: &BTreeSet<PeerKey>) {
+        self.view = view::around(me, view);
         self.lead = self.lead.filter(|peer| view.contains(peer));
         self.sweep = None;
         self.wake();

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tonic::{Code, transport::Channel};
 
 async fn dial_hub(token: &Token, identity: &Identity) -> Channel {
-    covey_link::dial_hub(&token.addresses, identity, token.pin).await.unwrap().channel
+    covey_link::dial_hub(&token.addresses, identity, token.pin, covey_link::PATIENT).await.unwrap().channel
 }
 
 fn kubeconfig(grid: &Grid, name: &str, credentials: Value) -> PathBuf {
@@ -133,7 +133,10 @@ async fn strangers_get_nothing_and_a_wrong_model_is_never_shown() {
 
     let peer = grid.get("peer local-1");
     let trust = Trust::Peer(PeerKey(peer["spec"]["key"].as_str().unwrap().parse().unwrap()));
-    let link = covey_link::dial(peer["status"]["address"].as_str().unwrap(), &identity, trust).await.unwrap();
+    let link =
+        covey_link::dial(peer["status"]["address"].as_str().unwrap(), &identity, trust, covey_link::PATIENT)
+            .await
+            .unwrap();
     assert_eq!(
         PeerClient::new(link.channel).link(stream::pending()).await.unwrap_err().code(),
         Code::PermissionDenied
@@ -144,8 +147,12 @@ async fn strangers_get_nothing_and_a_wrong_model_is_never_shown() {
     hub.enrol(enrolment).await.unwrap();
     let mut orders = hub.session(session()).await.unwrap().into_inner();
     grid.submit("long", &Formula::endless(), json!({}));
-    let v1::ToPeer { job, body } = orders.message().await.unwrap().unwrap();
-    let Some(v1::to_peer::Body::Assignment(assignment)) = body else { panic!("{body:?}") };
+    let (job, assignment) = loop {
+        let v1::ToPeer { job, body } = orders.message().await.unwrap().unwrap();
+        if let Some(v1::to_peer::Body::Assignment(assignment)) = body {
+            break (job, assignment);
+        }
+    };
 
     // A model in which every variable is false.
     let bits = zstd::encode_all(&[0][..], 1).unwrap();

@@ -1,14 +1,10 @@
 //! Public instances with known answers.
 
-use std::io::Write;
-
 use covey_e2e::{corpus, covey, formula::Formula, process::run};
 
 fn check(set: &str, flags: &str) {
     let Some(instances) = corpus::instances(set) else {
-        // Written past the harness's capture, so that it shows though the test passes.
-        let notice = format!("SKIPPED {set} with {flags}: ../shared/data/cnf is missing\n");
-        return std::io::stderr().write_all(notice.as_bytes()).unwrap();
+        return covey_e2e::skip(&format!("{set} with {flags}"), "../shared/data/cnf is missing");
     };
     assert!(!instances.is_empty());
     for instance in instances {

@@ -155,3 +155,42 @@ fn formulas_come_from_every_source() {
     run(grid.kubectl("apply -f").arg("My Job.yaml").current_dir(grid.scratch())).expect(0);
     assert_eq!(result("windows").expect(10).out, "s SATISFIABLE\nv -1 2 0\n");
 }
+
+#[test]
+fn namespaces_share_first_then_priority_then_age() {
+    let grid = Grid::up(&["--peers", "0"]);
+    let _nodelets = ["a", "b"].map(|name| grid.join(name));
+    let await_peers = |job: &str, peers: u64| grid.await_job(job, |status| status["peers"] == peers);
+    grid.submit("old", &Formula::endless(), json!({}));
+    await_peers("old", 2);
+    grid.submit("urgent", &Formula::endless(), json!({"priority": 5}));
+    await_peers("urgent", 2);
+    grid.await_reason("old", "PeersBusy");
+
+    grid.ask("create namespace team");
+    feed(
+        &mut grid.covey(&["solve", "--grid", "--detach", "-n", "team", "--name", "guest"]),
+        Formula::endless().text(),
+    )
+    .expect(0);
+    await_peers("guest -n team", 1);
+    await_peers("urgent", 1);
+    grid.submit("young", &Formula::endless(), json!({}));
+    grid.ask("delete satjob urgent");
+    await_peers("old", 1);
+    grid.await_reason("young", "PeersBusy");
+}
+
+#[test]
+fn a_deleted_peer_loses_its_links_even_if_it_does_not_stop() {
+    let grid = Grid::up(&["--peers", "0"]);
+    let (stays, goes) = (grid.join("stays"), grid.join("goes"));
+    grid.submit("long", &Formula::endless(), json!({}));
+    eventually("a direct link", || are_connected(stays.pid(), goes.pid()).then_some(()));
+    signal(goes.pid(), Signal::STOP);
+    grid.ask("delete peer goes");
+    grid.await_job("long", |status| status["peers"] == 1);
+    eventually("the link to close", || (!are_connected(stays.pid(), goes.pid())).then_some(()));
+    signal(goes.pid(), Signal::CONT);
+    goes.wait().expect_error("Peer was deleted");
+}

@@ -2,7 +2,12 @@
 
 mod access;
 mod corpus;
+mod faults;
 mod jobs;
+mod ledger;
+mod pool;
+mod resume;
+mod sim;
 mod solve;
 mod tools;
 mod up;

@@ -3,10 +3,9 @@
 use std::{fs, net::TcpListener, os::unix::fs::PermissionsExt};
 
 use covey_e2e::{
-    covey, eventually,
     formula::Formula,
     grid::Grid,
-    process::{Running, descendants, is_alive, run},
+    process::{descendants, is_alive, run},
 };
 use serde_json::json;
 
@@ -39,7 +38,7 @@ fn state_survives_down_and_no_process_does() {
 }
 
 #[test]
-fn etcd_is_closed_to_other_users_and_refuses_a_deposed_control_plane() {
+fn etcd_is_closed_to_other_users() {
     let grid = Grid::up(&["--peers", "0"]);
     assert_eq!(fs::metadata(grid.folder().join("pki")).unwrap().permissions().mode() & 0o077, 0);
     for port in ["etcdPort", "etcdPeerPort"].map(|name| grid.record()[name].take()) {
@@ -60,27 +59,6 @@ fn etcd_is_closed_to_other_users_and_refuses_a_deposed_control_plane() {
         ask("--client-certificate=admin.crt --client-key=admin.key").expect(1);
         ask("--token=none").expect(1);
     }
-
-    let (old, flags) = (grid.pid("control-plane"), grid.process("control-plane")["args"].take());
-    let flags = flags.as_array().unwrap().iter().map(|flag| flag.as_str().unwrap());
-    let kept = flags.filter(|flag| !flag.starts_with("--listen") && !flag.starts_with("--advertise"));
-    let published = || grid.ask("-n kube-public get configmap covey-hub -o jsonpath={.data.addresses}");
-    let first = published();
-    let _successor =
-        Running::start(covey(&[]).args(kept).arg("--listen=127.0.0.1:0").current_dir(grid.folder()));
-    eventually("the successor", || (published() != first).then_some(()));
-    // Staging a formula is a write to the ledger. The successor may get to any one job first.
-    let mut jobs = 0..;
-    eventually("the old control plane to stop", || {
-        let number = jobs.next()?;
-        grid.submit(&format!("job-{number}"), &Formula::planted(9, 9, number), json!({}));
-        (!is_alive(old)).then_some(())
-    });
-    assert!(
-        fs::read_to_string(grid.folder().join("logs/control-plane.log"))
-            .unwrap()
-            .contains("taken over the ledger")
-    );
 }
 
 #[test]

@@ -1,16 +1,33 @@
 //! The one writer of the ledger. It keeps writes in order, batches them, and outlasts outages.
 
-use std::time::Duration;
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
+use bytes::Bytes;
 use covey_core::{Digest, JobId};
+use covey_proto::v1::{SavedHead, SavedJob};
+use futures::{FutureExt, future::BoxFuture};
+use prost::Message;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Ledger, LedgerError, OUTCOMES, RIGHTS, Writes};
+use super::{JOBS, Ledger, LedgerError, OUTCOMES, PIECES, RIGHTS, Recalled, TOMBSTONES, Writes};
 use crate::Outcome;
 
-/// etcd takes 128 operations in a transaction.
-const BATCH: usize = 100;
-const RETRY: Duration = Duration::from_secs(1);
+/// etcd takes 128 operations and 1.5 MiB in a transaction. A batch closes once it has passed either
+/// figure here, so it can be one piece larger.
+const BATCH_WRITES: usize = 100;
+const BATCH_BYTES: usize = 768 << 10;
+const PIECE_BYTES: usize = 512 << 10;
+const RETRY: Duration = Duration::from_millis(500);
+
+/// Waits until a write, which is already queued, is durable.
+type Durable = BoxFuture<'static, Result<(), LedgerError>>;
 
 struct Entry {
     key: String,
@@ -18,53 +35,104 @@ struct Entry {
     durable: oneshot::Sender<()>,
 }
 
-/// The queue holds at most an entry or two for each job, so it needs no bound of its own.
-pub(crate) struct Journal(mpsc::UnboundedSender<Entry>);
+pub(crate) struct Journal {
+    /// Those who write much wait for it to be durable, so the queue needs no bound of its own.
+    queue: mpsc::UnboundedSender<Entry>,
+    epoch: u64,
+    pieces_written: AtomicU64,
+    /// The keys of the pieces of each job that the ledger has.
+    pieces: Mutex<BTreeMap<JobId, Vec<String>>>,
+}
 
 impl Journal {
-    pub fn start(ledger: Box<dyn Ledger>) -> Self {
-        let (sender, entries) = mpsc::unbounded_channel();
+    pub fn start(ledger: Box<dyn Ledger>, recalled: &mut Recalled) -> Self {
+        let ((queue, entries), pieces) =
+            (mpsc::unbounded_channel(), std::mem::take(&mut recalled.pieces).into());
+        let journal = Self { queue, epoch: ledger.epoch(), pieces_written: 0.into(), pieces };
+        journal.delete(recalled.litter.drain(..));
         tokio::spawn(write_all(ledger, entries));
-        Self(sender)
+        journal
     }
 
     pub async fn deposed(&self) {
-        self.0.closed().await;
+        self.queue.closed().await;
     }
 
-    pub fn record_outcome(
-        &self,
-        job: &JobId,
-        outcome: &Outcome,
-    ) -> impl Future<Output = Result<(), LedgerError>> + use<> {
-        let value = serde_json::to_vec(outcome).expect("an outcome is plain data");
-        self.write(format!("{OUTCOMES}{job}"), Some(value))
+    /// New pieces go under new keys, and the head last, so a crash leaves the old state or the new.
+    pub fn record_job(&self, id: &JobId, job: &SavedJob) -> Durable {
+        let bytes = job.encode_to_vec();
+        let mut pieces = bytes.chunks(PIECE_BYTES);
+        let first = Bytes::copy_from_slice(pieces.next().unwrap_or_default());
+        let write_piece = |piece: &[u8]| {
+            let key = format!("{PIECES}{id}/{}-{}", self.epoch, self.pieces_written.fetch_add(1, Relaxed));
+            drop(self.write(key.clone(), Some(piece.into())));
+            key
+        };
+        let head = SavedHead { first, more: pieces.map(write_piece).collect() };
+        let durable = self.write(format!("{JOBS}{id}"), Some(head.encode_to_vec()));
+        let old = self.pieces.lock().expect("a panic ends the process").insert(id.clone(), head.more);
+        self.delete(old.into_iter().flatten());
+        durable
+    }
+
+    pub fn forget_job(&self, id: &JobId) {
+        if let Some(pieces) = self.pieces.lock().expect("a panic ends the process").remove(id) {
+            self.delete([format!("{JOBS}{id}")].into_iter().chain(pieces));
+        }
+    }
+
+    pub fn record_outcome(&self, job: &JobId, outcome: &Outcome) -> Durable {
+        self.write(
+            format!("{OUTCOMES}{job}"),
+            Some(serde_json::to_vec(outcome).expect("an outcome is plain data")),
+        )
     }
 
     pub fn forget_outcome(&self, job: &JobId) {
-        drop(self.write(format!("{OUTCOMES}{job}"), None));
+        self.delete([format!("{OUTCOMES}{job}")]);
     }
 
-    pub async fn record_right(&self, namespace: &str, blob: Digest) -> Result<(), LedgerError> {
-        self.write(format!("{RIGHTS}{namespace}/{blob}"), Some(Vec::new())).await
+    pub fn record_right(&self, namespace: &str, blob: Digest) -> Durable {
+        self.write(format!("{RIGHTS}{namespace}/{blob}"), Some(Vec::new()))
     }
 
-    /// Queues the write at once. The future only waits for it to be durable.
-    fn write(
-        &self,
-        key: String,
-        value: Option<Vec<u8>>,
-    ) -> impl Future<Output = Result<(), LedgerError>> + use<> {
+    /// Also ends these namespaces' rights to the blob.
+    pub fn record_tombstone(&self, blob: Digest, namespaces: &[String]) -> Durable {
+        self.delete(namespaces.iter().map(|namespace| format!("{RIGHTS}{namespace}/{blob}")));
+        self.write(format!("{TOMBSTONES}{blob}"), Some(Vec::new()))
+    }
+
+    pub fn forget_tombstone(&self, blob: Digest) {
+        self.delete([format!("{TOMBSTONES}{blob}")]);
+    }
+
+    /// Waits for all earlier writes, by way of one that changes nothing.
+    pub fn barrier(&self) -> Durable {
+        self.write(TOMBSTONES.into(), None)
+    }
+
+    fn delete(&self, keys: impl IntoIterator<Item = String>) {
+        keys.into_iter().for_each(|key| drop(self.write(key, None)));
+    }
+
+    fn write(&self, key: String, value: Option<Vec<u8>>) -> Durable {
         let (durable, confirmation) = oneshot::channel();
-        self.0.send(Entry { key, value, durable }).ok();
-        async { confirmation.await.map_err(|_| LedgerError::Deposed) }
+        self.queue.send(Entry { key, value, durable }).ok();
+        confirmation.map(|confirmed| confirmed.map_err(|_| LedgerError::Deposed)).boxed()
     }
 }
 
 async fn write_all(ledger: Box<dyn Ledger>, mut entries: mpsc::UnboundedReceiver<Entry>) {
-    let mut batch = Vec::new();
-    while entries.recv_many(&mut batch, BATCH).await > 0 {
-        let writes: Writes = batch.iter_mut().map(|entry| (entry.key.clone(), entry.value.take())).collect();
+    while let Some(first) = entries.recv().await {
+        let (mut writes, mut waiting, mut bytes, mut next) = (Writes::new(), Vec::new(), 0, Some(first));
+        while let Some(Entry { key, value, durable }) = next {
+            bytes += key.len() + value.as_ref().map_or(0, Vec::len);
+            writes.insert(key, value);
+            waiting.push(durable);
+            next = (writes.len() < BATCH_WRITES && bytes < BATCH_BYTES)
+                .then(|| entries.try_recv().ok())
+                .flatten();
+        }
         while let Err(error) = ledger.commit(&writes).await {
             if matches!(error, LedgerError::Deposed) {
                 return;
@@ -72,8 +140,6 @@ async fn write_all(ledger: Box<dyn Ledger>, mut entries: mpsc::UnboundedReceiver
             tracing::warn!(%error, "retrying a write to the ledger");
             tokio::time::sleep(RETRY).await;
         }
-        for entry in batch.drain(..) {
-            entry.durable.send(()).ok();
-        }
+        waiting.into_iter().for_each(|durable| durable.send(()).unwrap_or_default());
     }
 }

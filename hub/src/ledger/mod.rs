@@ -1,22 +1,37 @@
-//! What the hub must not forget: jobs' outcomes, and namespaces' rights to blobs.
+//! What the hub must not forget. It may lag, but is always a consistent earlier state.
 //!
-//! Keys start with the version of the format. `v1/outcomes/JOB` holds an [`Outcome`] as JSON, and
-//! `v1/rights/NAMESPACE/DIGEST` is empty.
+//! | Key | Value |
+//! |---|---|
+//! | `v1/jobs/JOB` | A `SavedHead`, with the first piece of an unfinished job's `SavedJob` |
+//! | `v1/pieces/JOB/...` | The other pieces, which the head names |
+//! | `v1/outcomes/JOB` | An [`Outcome`], as JSON |
+//! | `v1/rights/NAMESPACE/DIGEST` | Empty |
+//! | `v1/tombstones/DIGEST` | Empty. The blob is being deleted |
 
 mod etcd;
+mod file;
 mod journal;
+mod replica;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use covey_core::{Digest, JobId};
-pub use etcd::{EtcdLedger, EtcdTls};
+use covey_proto::v1::{SavedHead, SavedJob};
+pub use file::FileLedger;
 pub(crate) use journal::Journal;
+use prost::Message;
+pub use replica::{Campaign, EtcdTls, Replica};
 
 use crate::Outcome;
 
+const JOBS: &str = "v1/jobs/";
+const PIECES: &str = "v1/pieces/";
 const OUTCOMES: &str = "v1/outcomes/";
 const RIGHTS: &str = "v1/rights/";
+const TOMBSTONES: &str = "v1/tombstones/";
 
 #[derive(Debug, thiserror::Error)]
 pub enum LedgerError {
@@ -60,23 +75,49 @@ impl Ledger for NoLedger {
 
 #[derive(Default)]
 pub(crate) struct Recalled {
+    pub jobs: BTreeMap<JobId, SavedJob>,
     pub outcomes: BTreeMap<JobId, Outcome>,
     pub rights: BTreeSet<(String, Digest)>,
+    /// The keys of each job's pieces.
+    pieces: BTreeMap<JobId, Vec<String>>,
+    /// What an earlier hub had no time to delete.
+    litter: Vec<String>,
 }
 
 pub(crate) async fn recall(ledger: &dyn Ledger) -> Result<Recalled, LedgerError> {
+    let entries: BTreeMap<_, _> = ledger.load().await?.into_iter().collect();
     let mut recalled = Recalled::default();
-    for (key, value) in ledger.load().await? {
-        let unreadable = || LedgerError::Unreadable(key.clone());
-        if let Some(job) = key.strip_prefix(OUTCOMES) {
-            recalled
-                .outcomes
-                .insert(JobId::new(job), serde_json::from_slice(&value).map_err(|_| unreadable())?);
-        } else {
-            let right = key.strip_prefix(RIGHTS).and_then(|rest| rest.split_once('/'));
-            let (namespace, digest) = right.ok_or_else(unreadable)?;
-            recalled.rights.insert((namespace.into(), digest.parse().map_err(|_| unreadable())?));
-        }
+    for (key, value) in &entries {
+        recalled.read(key, value, &entries).ok_or_else(|| LedgerError::Unreadable(key.clone()))?;
     }
+    let named: BTreeSet<_> = recalled.pieces.values().flatten().collect();
+    recalled.litter.extend(entries.into_keys().filter(|key| key.starts_with(PIECES) && !named.contains(key)));
     Ok(recalled)
+}
+
+impl Recalled {
+    fn read(&mut self, key: &str, value: &[u8], entries: &BTreeMap<String, Vec<u8>>) -> Option<()> {
+        if let Some(job) = key.strip_prefix(OUTCOMES) {
+            self.outcomes.insert(JobId::new(job), serde_json::from_slice(value).ok()?);
+        } else if let Some(right) = key.strip_prefix(RIGHTS) {
+            let (namespace, digest) = right.split_once('/')?;
+            self.rights.insert((namespace.into(), digest.parse().ok()?));
+        } else if let Some(job) =
+            key.strip_prefix(JOBS).filter(|job| !entries.contains_key(&format!("{OUTCOMES}{job}")))
+        {
+            let SavedHead { first, more } = SavedHead::decode(value).ok()?;
+            let pieces =
+                more.iter().map(|key| entries.get(key).map(Vec::as_slice)).collect::<Option<Vec<_>>>()?;
+            self.jobs.insert(
+                JobId::new(job),
+                SavedJob::decode(&[&first[..], &pieces.concat()].concat()[..]).ok()?,
+            );
+            self.pieces.insert(JobId::new(job), more);
+        } else if key.starts_with(JOBS) || key.starts_with(TOMBSTONES) {
+            self.litter.push(key.into());
+        } else if !key.starts_with(PIECES) {
+            return None;
+        }
+        Some(())
+    }
 }

@@ -1,108 +1,31 @@
 //! Each job's state, from its submission to its outcome.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::time::Duration;
 
 use bytes::Bytes;
-use covey_core::{Digest, Holding, JobId, Moment, PeerKey, Update, allot::Lanes, tracker::Tracker};
+use covey_core::{
+    Digest, Holding, JobId, PeerKey, Update,
+    allot::Lanes,
+    tracker::{Gap, Tracker},
+};
 use covey_proto::{
     Malformed,
     v1::{self, to_peer},
 };
-use tokio::sync::{mpsc, oneshot};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio::sync::oneshot;
 use tonic::Status;
 
-use super::{Change, State};
-use crate::{Ending, JobReport, JobSpec, Outcome, Phase, Policy, Progress, Wait, stages::Claim};
+use super::{
+    Case, Change, State,
+    job::{Job, Work},
+};
+use crate::{Ending, JobReport, JobSpec, Outcome, Phase, Policy, stages::Claim};
 
 /// A peer is barred from a job whose worker fails on it this often within the window.
 const FAILURES_PER_PEER: usize = 3;
-const FAILURE_WINDOW: Duration = Duration::from_secs(3600);
-const MAX_COUNTERS: usize = 32;
-const MAX_COUNTER_NAME_BYTES: usize = 64;
+const FAILURE_WINDOW: Duration = Duration::from_secs(600);
 const MAX_REASON_CHARS: usize = 1000;
-
-/// What the task that sees a new job through needs.
-pub(crate) struct Case {
-    pub id: JobId,
-    pub spec: JobSpec,
-    pub claims: mpsc::UnboundedReceiver<Claim>,
-    pub removed: CancellationToken,
-}
-
-pub(super) struct Job {
-    pub spec: JobSpec,
-    pub policy: Policy,
-    /// The prepared input and its tasks, once there are any.
-    pub work: Option<(Digest, Tracker)>,
-    pub lanes: Lanes,
-    pub running: Duration,
-    pub barred: BTreeSet<PeerKey>,
-    /// The lanes that peers still run from an earlier session. Other numbers would restart their threads.
-    pub announced: Lanes,
-    /// Every peer that has had lanes.
-    pub veterans: BTreeSet<PeerKey>,
-    /// The clock stops while an answer is checked, so that a deadline cannot hide it.
-    pub unchecked_claims: usize,
-    /// The phase last announced.
-    pub phase: Phase,
-    failures: BTreeMap<PeerKey, Vec<Moment>>,
-    trouble: Option<String>,
-    stalled: bool,
-    counters: BTreeMap<String, u64>,
-    claims: mpsc::UnboundedSender<Claim>,
-    _removal: DropGuard,
-}
-
-impl Job {
-    pub fn is_overdue(&self) -> bool {
-        self.policy.deadline.is_some_and(|deadline| self.running >= deadline)
-    }
-
-    pub fn wants_threads(&self) -> bool {
-        self.work.is_some() && !self.policy.suspended && !self.is_overdue()
-    }
-
-    /// `wait` is why the job would have no threads.
-    pub fn current_phase(&self, wait: Wait) -> Phase {
-        match self {
-            _ if self.is_overdue() => Phase::Overdue,
-            _ if self.policy.suspended => Phase::Suspended,
-            Self { work: None, .. } => Phase::Preparing,
-            _ if self.lanes.is_empty() => Phase::Waiting(wait),
-            _ => Phase::Running,
-        }
-    }
-
-    pub fn is_barred_from(&self, usable: &BTreeMap<PeerKey, usize>) -> bool {
-        !usable.is_empty() && usable.keys().all(|peer| self.barred.contains(peer))
-    }
-
-    /// Gives the job up if it has failed wherever it ran. A good peer that is away may come back.
-    pub fn give_up_if_hopeless(&self, usable: &BTreeMap<PeerKey, usize>) {
-        if self.wants_threads() && self.is_barred_from(usable) && self.veterans.is_subset(&self.barred) {
-            self.claims.send(Claim::Hopeless(self.trouble.clone().unwrap_or_default())).ok();
-        }
-    }
-
-    fn progress(&self) -> Progress {
-        let closed = self.work.as_ref().map_or(0.0, |(_, tracker)| tracker.closed_share());
-        Progress { peers: self.lanes.len(), closed, running: self.running, counters: self.counters.clone() }
-    }
-
-    fn count(&mut self, counters: v1::Counters) {
-        for (name, amount) in counters.amounts {
-            let fits = self.counters.len() < MAX_COUNTERS && name.len() <= MAX_COUNTER_NAME_BYTES;
-            if fits || self.counters.contains_key(&name) {
-                let total = self.counters.entry(name).or_default();
-                *total = total.saturating_add(amount);
-            }
-        }
-    }
-}
+const BANK_ITEMS_PER_MESSAGE: usize = 4096;
 
 impl State {
     /// Returns the job's case if the job is new.
@@ -111,38 +34,26 @@ impl State {
             return None;
         }
         if let Some(job) = self.jobs.get_mut(id) {
+            (job.running, job.spec.params) = (job.running.max(spec.ran_before), spec.params);
             if std::mem::replace(&mut job.policy, policy) != policy {
+                job.work.iter_mut().for_each(|work| work.saved = None);
                 self.reschedule();
             }
             return None;
         }
-        let ((sender, claims), removed) = (mpsc::unbounded_channel(), CancellationToken::new());
-        let mut job = Job {
-            running: spec.ran_before,
-            spec: spec.clone(),
-            policy,
-            work: None,
-            lanes: Lanes::new(),
-            barred: BTreeSet::new(),
-            announced: Lanes::new(),
-            veterans: BTreeSet::new(),
-            unchecked_claims: 0,
-            phase: Phase::Preparing,
-            failures: BTreeMap::new(),
-            trouble: None,
-            stalled: false,
-            counters: BTreeMap::new(),
-            claims: sender,
-            _removal: removed.clone().drop_guard(),
-        };
-        job.phase = job.current_phase(Wait::NoPeers);
+        // The collector may have taken the blob since the caller looked.
+        if !self.has_right(&spec.namespace, spec.input) {
+            return None;
+        }
+        let (job, case) = Job::new(id.clone(), spec, policy, None);
         self.jobs.insert(id.clone(), job);
-        Some(Case { id: id.clone(), spec, claims, removed })
+        Some(case)
     }
 
     pub fn set_prepared(&mut self, id: &JobId, prepared: Digest, root_task: Bytes) {
         if let Some(job) = self.jobs.get_mut(id) {
-            (job.work, job.trouble) = (Some((prepared, Tracker::new(self.epoch, root_task))), None);
+            job.work = Some(Work::new(prepared, Tracker::new(self.epoch, root_task), self.now));
+            job.trouble = None;
             self.reschedule();
         }
     }
@@ -166,8 +77,10 @@ impl State {
     }
 
     /// What to record if the job ends now. `None` if it was removed.
-    pub fn outcome(&self, id: &JobId, ending: Ending) -> Option<Outcome> {
-        Some(Outcome { ending, progress: self.jobs.get(id)?.progress() })
+    pub fn outcome(&mut self, id: &JobId, ending: Ending) -> Option<Outcome> {
+        let job = self.jobs.get_mut(id)?;
+        job.result = ending.result();
+        Some(Outcome { input: job.spec.input, ending, progress: job.progress() })
     }
 
     /// Ends a job whose outcome is durable.
@@ -189,8 +102,9 @@ impl State {
     }
 
     pub fn report(&self, id: &JobId) -> Option<JobReport> {
-        if let Some(Outcome { ending, progress }) = self.outcomes.get(id).cloned() {
+        if let Some(Outcome { input, ending, progress }) = self.outcomes.get(id).cloned() {
             return Some(JobReport {
+                input,
                 phase: Phase::Finished(ending),
                 progress,
                 trouble: None,
@@ -199,6 +113,7 @@ impl State {
         }
         let job = self.jobs.get(id)?;
         Some(JobReport {
+            input: job.spec.input,
             phase: job.phase.clone(),
             progress: job.progress(),
             trouble: job.trouble.clone(),
@@ -216,9 +131,21 @@ impl State {
 
     /// The job's prepared input, if the peer is assigned to the job.
     pub fn input_for(&self, peer: PeerKey, id: &JobId) -> Result<Digest, Status> {
+        Ok(self.work_for(peer, id)?.prepared)
+    }
+
+    pub fn bank_for(&self, peer: PeerKey, id: &JobId) -> Result<Vec<v1::Items>, Status> {
+        let work = self.work_for(peer, id)?;
+        let items: Vec<_> = work.bank.items().cloned().collect();
+        Ok(items
+            .chunks(BANK_ITEMS_PER_MESSAGE)
+            .map(|chunk| v1::Items::new(work.prepared, chunk.to_vec()))
+            .collect())
+    }
+
+    fn work_for(&self, peer: PeerKey, id: &JobId) -> Result<&Work, Status> {
         let job = self.jobs.get(id).filter(|job| job.lanes.contains_key(&peer));
-        let work = job.and_then(|job| job.work.as_ref());
-        work.map(|(prepared, _)| *prepared).ok_or_else(|| Status::not_found("this peer has no such job"))
+        job.and_then(|job| job.work.as_ref()).ok_or_else(|| Status::not_found("this peer has no such job"))
     }
 
     /// Queues an answer for its check. The receiver gets the reason if it is rejected.
@@ -252,18 +179,17 @@ impl State {
         }
     }
 
-    pub(super) fn handle_update(&mut self, peer: PeerKey, id: &JobId, update: Update) {
-        if let Some(Job { work: Some((_, tracker)), claims, barred, unchecked_claims, .. }) = self.jobs.get_mut(id)
-            && !tracker.is_done()
+    pub(super) fn handle_update(&mut self, peer: PeerKey, id: &JobId, update: Update) -> Result<(), Gap> {
+        if let Some(job) = self.jobs.get_mut(id)
+            && let Some(Work { tracker, .. }) = &mut job.work
+            && tracker.results().is_none()
             // A barred peer's word closes nothing.
-            && !(barred.contains(&peer) && matches!(update, Update::Closed(_)))
+            && !(job.barred.contains(&peer) && matches!(update, Update::Closed { .. }))
         {
-            tracker.handle_update(self.now, peer, update);
-            if tracker.is_done() {
-                *unchecked_claims += 1;
-                claims.send(Claim::AllClosed).ok();
-            }
+            tracker.handle_update(self.now, peer, update)?;
+            job.claim_if_ended();
         }
+        Ok(())
     }
 
     pub(super) fn handle_inventory(
@@ -277,8 +203,14 @@ impl State {
             job.count(inventory.counters.unwrap_or_default());
         }
         let replies = match job {
-            Some(Job { work: Some((_, tracker)), lanes, .. }) if lanes.contains_key(&peer) => {
-                let unwanted = tracker.handle_inventory(self.now, peer, held);
+            Some(Job { work: Some(work), lanes, .. }) if lanes.contains_key(&peer) => {
+                inventory
+                    .deposit
+                    .unwrap_or_default()
+                    .about(work.prepared)
+                    .iter()
+                    .for_each(|item| work.bank.insert(item));
+                let unwanted = work.tracker.handle_inventory(self.now, peer, held);
                 unwanted.into_iter().map(|task| to_peer::Body::Cancel(task.into())).collect()
             }
             // The peer was away when it lost the job.

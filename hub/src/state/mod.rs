@@ -1,6 +1,8 @@
 //! All that the hub knows, behind one lock. Nothing here waits: messages go into sessions' queues.
 
+mod job;
 mod jobs;
+mod saving;
 mod schedule;
 mod sessions;
 #[cfg(test)]
@@ -14,10 +16,10 @@ use std::{
 use covey_core::{Digest, JobId, Moment, PeerKey};
 use tokio::sync::broadcast;
 
-pub(crate) use self::jobs::Case;
+pub(crate) use self::job::Case;
 pub use self::sessions::{Admission, PeerReport};
-use self::{jobs::Job, sessions::Session};
-use crate::{Outcome, ledger::Recalled};
+use self::{job::Job, sessions::Session};
+use crate::Outcome;
 
 /// A listener that falls this far behind misses changes, and must look for itself.
 const CHANGES: usize = 4096;
@@ -36,6 +38,8 @@ pub(crate) struct State {
     roster: BTreeMap<PeerKey, Admission>,
     sessions: BTreeMap<PeerKey, Session>,
     sessions_opened: u64,
+    /// Those of all the control plane's replicas.
+    addresses: Vec<String>,
     jobs: BTreeMap<JobId, Job>,
     outcomes: BTreeMap<JobId, Outcome>,
     rights: BTreeSet<(String, Digest)>,
@@ -43,13 +47,14 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub fn new(epoch: u64, Recalled { outcomes, rights }: Recalled) -> Self {
+    pub fn new(epoch: u64, outcomes: BTreeMap<JobId, Outcome>, rights: BTreeSet<(String, Digest)>) -> Self {
         Self {
             epoch,
             now: Moment::ZERO,
             roster: BTreeMap::new(),
             sessions: BTreeMap::new(),
             sessions_opened: 0,
+            addresses: Vec::new(),
             jobs: BTreeMap::new(),
             outcomes,
             rights,
@@ -78,6 +83,18 @@ impl State {
 
     pub fn has_right(&self, namespace: &str, blob: Digest) -> bool {
         self.rights.contains(&(namespace.into(), blob))
+    }
+
+    /// Of the blobs given, returns those that nothing needs, each with the namespaces that lose their right to it.
+    pub fn condemn(&mut self, blobs: Vec<Digest>) -> BTreeMap<Digest, Vec<String>> {
+        let results = self.outcomes.values().filter_map(|outcome| outcome.ending.result());
+        let needed: BTreeSet<_> = self.jobs.values().flat_map(Job::blobs).chain(results).collect();
+        let mut doomed: BTreeMap<_, _> =
+            blobs.into_iter().filter(|blob| !needed.contains(blob)).map(|blob| (blob, Vec::new())).collect();
+        self.rights.retain(|(namespace, blob)| {
+            doomed.get_mut(blob).map(|losers| losers.push(namespace.clone())).is_none()
+        });
+        doomed
     }
 
     fn announce(&self, change: Change) {

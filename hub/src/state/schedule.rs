@@ -9,7 +9,7 @@ use covey_core::{
 };
 use covey_proto::v1::{self, to_peer::Body};
 
-use super::{Change, State};
+use super::{Change, State, job::Work};
 use crate::Wait;
 
 /// Adds the announced lanes that no other peer has taken meanwhile.
@@ -65,7 +65,7 @@ impl State {
 
     pub(super) fn assign(&mut self, id: &JobId, lanes: Lanes) {
         let Some(job) = self.jobs.get_mut(id).filter(|job| job.lanes != lanes) else { return };
-        let Some((prepared, tracker)) = &mut job.work else { return };
+        let Some(Work { prepared, tracker, .. }) = &mut job.work else { return };
         job.veterans.extend(lanes.keys());
         let before = std::mem::replace(&mut job.lanes, lanes);
         let members: Vec<_> =
@@ -84,9 +84,9 @@ impl State {
             left: left.iter().map(|key| Bytes::from_owner(key.0.0)).collect(),
         };
 
-        let mut messages = Vec::new();
+        let (mut messages, mut missing) = (Vec::new(), false);
         for key in left {
-            tracker.handle_departure(self.now, key);
+            missing |= tracker.handle_departure(self.now, key);
             messages.push((key, Body::Stop(v1::Empty {})));
         }
         for (key, lanes) in &job.lanes {
@@ -103,8 +103,9 @@ impl State {
                 messages.push((*key, Body::View(change.clone())));
             }
         }
+        messages.extend(job.lanes.keys().filter(|_| missing).map(|key| (*key, Body::Locate(v1::Empty {}))));
         for (key, body) in messages {
-            if !matches!(body, Body::View(_)) {
+            if matches!(body, Body::Assignment(_) | Body::Stop(_)) {
                 self.announce(Change::Peer(key));
             }
             if let Some(session) = self.sessions.get_mut(&key) {
@@ -115,7 +116,7 @@ impl State {
 
     pub(super) fn send_grants(&mut self) {
         for (id, job) in &mut self.jobs {
-            let Some((_, tracker)) = &mut job.work else { continue };
+            let Some(Work { tracker, .. }) = &mut job.work else { continue };
             for (peer, task) in tracker.poll_grants(self.now, &job.lanes.keys().copied().collect::<Vec<_>>())
             {
                 if let Some(session) = self.sessions.get_mut(&peer) {

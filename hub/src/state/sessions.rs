@@ -1,8 +1,8 @@
 //! Peers' sessions. A peer is alive exactly while its stream is, by the hub's own clock.
 
-use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr};
 
-use covey_core::{JobId, Moment, PeerKey};
+use covey_core::{JobId, Moment, PeerKey, tracker::SILENCE};
 use covey_proto::{
     Malformed, PROTOCOL,
     v1::{self, from_peer, to_peer},
@@ -12,8 +12,6 @@ use tonic::Status;
 
 use super::{Change, State};
 
-/// A peer that sends nothing for this long is taken for dead.
-const SILENCE: Duration = Duration::from_secs(4);
 /// The messages that may wait for one peer. A peer that falls further behind loses its session.
 const QUEUE: usize = 8192;
 const MAX_THREADS: u32 = 1024;
@@ -34,9 +32,17 @@ pub struct PeerReport {
     pub version: String,
 }
 
+pub(crate) struct Receipt {
+    peer: PeerKey,
+    session: u64,
+    sequence: u64,
+}
+
 pub(super) struct Session {
     id: u64,
     heard: Moment,
+    /// The sequence number of the last update, until a save takes it.
+    unsaved: Option<u64>,
     queue: mpsc::Sender<v1::ToPeer>,
     overflowed: bool,
     pub threads: usize,
@@ -45,6 +51,12 @@ pub(super) struct Session {
 }
 
 impl Session {
+    fn send_addresses(&mut self, addresses: &[String]) {
+        if !addresses.is_empty() {
+            self.send("", to_peer::Body::Addresses(v1::Addresses { addresses: addresses.into() }));
+        }
+    }
+
     pub fn send(&mut self, job: &str, body: to_peer::Body) {
         // Once a message is lost, later ones could be misread.
         self.overflowed =
@@ -60,6 +72,32 @@ impl State {
             enrolled.for_each(|key| self.announce(Change::Peer(*key)));
             self.end_dead_sessions();
             self.reschedule();
+        }
+    }
+
+    pub fn set_addresses(&mut self, addresses: Vec<String>) {
+        self.sessions.values_mut().for_each(|session| session.send_addresses(&addresses));
+        self.addresses = addresses;
+    }
+
+    /// The updates that a save made now would hold.
+    pub fn take_receipts(&mut self) -> Vec<Receipt> {
+        let receipt = |(peer, session): (&PeerKey, &mut Session)| {
+            Some(Receipt { peer: *peer, session: session.id, sequence: session.unsaved.take()? })
+        };
+        self.sessions.iter_mut().filter_map(receipt).collect()
+    }
+
+    /// Tells peers that those updates are durable.
+    pub fn send_receipts(&mut self, receipts: Vec<Receipt>) {
+        for Receipt { peer, session, sequence } in receipts {
+            self.send(peer, session, to_peer::Body::Durable(sequence));
+        }
+    }
+
+    fn send(&mut self, peer: PeerKey, id: u64, body: to_peer::Body) {
+        if let Some(session) = self.sessions.get_mut(&peer).filter(|session| session.id == id) {
+            session.send("", body);
         }
     }
 
@@ -97,9 +135,10 @@ impl State {
         }
         self.sessions_opened += 1;
         let (queue, messages) = mpsc::channel(QUEUE);
-        let session = Session {
+        let mut session = Session {
             id: self.sessions_opened,
             heard: self.now,
+            unsaved: None,
             queue,
             overflowed: false,
             threads: hello.threads.min(MAX_THREADS) as usize,
@@ -107,6 +146,7 @@ impl State {
             version: hello.version.chars().take(MAX_VERSION_CHARS).collect(),
         };
         tracing::info!(peer = ?key.0, %address, threads = session.threads, "peer connected");
+        session.send_addresses(&self.addresses);
         self.sessions.insert(key, session);
         self.announce(Change::Peer(key));
         self.reschedule();
@@ -140,8 +180,10 @@ impl State {
                 }
             }
             Some(from_peer::Body::Update(update)) => {
-                session.send("", to_peer::Body::Acknowledged(update.sequence));
-                self.handle_update(key, &JobId::new(&update.job), update.try_into()?);
+                let sequence = *session.unsaved.insert(update.sequence);
+                if self.handle_update(key, &JobId::new(&update.job), update.try_into()?).is_err() {
+                    self.send(key, id, to_peer::Body::Gap(sequence));
+                }
             }
             Some(from_peer::Body::WorkerFailed(failure)) => {
                 self.handle_worker_failure(key, &JobId::new(&failure.job), &failure.reason);

@@ -32,7 +32,7 @@ fn spec() -> JobSpec {
 
 /// A hub with two enrolled peers and a prepared job.
 fn hub(policy: Policy) -> (State, Case) {
-    let mut state = State::new(1, Recalled::default());
+    let mut state = State::new(1, BTreeMap::new(), [("default".into(), spec().input)].into());
     state.set_roster([1, 2].map(|n| (key(n), Admission::default())).into());
     let case = state.submit(&id(), spec(), policy).unwrap();
     state.set_prepared(&id(), Digest([9; 32]), Bytes::new());
@@ -86,7 +86,10 @@ fn a_silent_peers_task_goes_to_another_and_its_late_messages_are_harmless() {
         state.tick(SECOND);
         assert_eq!(state.handle_message(key(2), live, heartbeat()), Ok(true));
     }
-    assert!(matches!(inbox(&mut messages)[..], [Body::Assignment(_), Body::View(_), Body::Grant(_)]));
+    assert!(matches!(
+        inbox(&mut messages)[..],
+        [Body::Assignment(_), Body::View(_), Body::Locate(_), Body::Grant(_)]
+    ));
     let _again = connect(&mut state, 1);
     assert_eq!(state.handle_message(key(1), silent, heartbeat()), Ok(false));
     state.close_session(key(1), silent);
@@ -133,4 +136,13 @@ fn a_peer_that_reconnects_gets_the_lanes_that_it_runs() {
     let (_, mut messages) =
         reconnect(&mut state, 2, vec![v1::Running { job: id().to_string(), lanes: vec![7] }]);
     assert!(matches!(&inbox(&mut messages)[0], Body::Assignment(assignment) if assignment.lanes == [7]));
+}
+
+#[test]
+fn the_collector_spares_what_a_job_needs_and_takes_rights_with_their_blobs() {
+    let (mut state, _case) = hub(Policy::default());
+    let [input, prepared, stray] = [0, 9, 5].map(|n| Digest([n; 32]));
+    state.grant_right("team", stray);
+    assert_eq!(state.condemn(vec![input, prepared, stray]), [(stray, vec!["team".into()])].into());
+    assert!(state.has_right("default", input) && !state.has_right("team", stray));
 }

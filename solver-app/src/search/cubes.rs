@@ -111,7 +111,7 @@ impl Desk {
     fn close(&self, ticket: Ticket) {
         if let Some(mut state) = self.holding(ticket) {
             state.task = None;
-            self.shared.reporter.send(Report::Closed(ticket));
+            self.shared.reporter.send(Report::Closed { ticket, result: Vec::new() });
         }
     }
 

@@ -22,6 +22,8 @@ use super::{counters, limit::LengthLimit, wire};
 const THREAD_BUDGET: usize = 800_000;
 /// What a peer should receive from all the others together, in bytes a second.
 const PEER_BUDGET: usize = 400_000;
+/// What a peer with no others offers to the job's bank, in bytes a second.
+const BANK_BUDGET: usize = 50_000;
 /// What an item costs beside its body.
 const ITEM_OVERHEAD: usize = 16;
 /// Lemmas over more decision levels than this seldom help another thread.
@@ -114,7 +116,7 @@ impl Exchange {
             return;
         }
         let to_threads = state.threads > 1 && size <= state.thread_limit.length();
-        let to_peers = state.peers > 0 && size <= state.peer_limit.length();
+        let to_peers = size <= state.peer_limit.length();
         if to_threads || size == 1 {
             state.append(author.lane, lemma);
             state.thread_limit.spend(size * size_of::<i32>());
@@ -129,7 +131,7 @@ impl Exchange {
             state.peer_limit.spend(item.body.len() + ITEM_OVERHEAD);
             state.outgoing.push(item);
         }
-        state.shared += u64::from(to_threads || to_peers);
+        state.shared += u64::from(to_threads || (to_peers && state.peers > 0));
     }
 
     /// Takes lemmas from other peers.
@@ -172,13 +174,13 @@ impl Exchange {
     pub fn adapt(&self, round: Duration) {
         let share = |per_second: usize| per_second * round.as_millis() as usize / 1000;
         let mut state = self.lock();
-        let senders = state.peers.max(1);
+        let outward = PEER_BUDGET.checked_div(state.peers).unwrap_or(BANK_BUDGET);
         state.thread_limit.adapt(share(THREAD_BUDGET));
-        state.peer_limit.adapt(share(PEER_BUDGET) / senders);
+        state.peer_limit.adapt(share(outward));
         self.longest_wanted.store(state.longest_wanted(), Relaxed);
     }
 
-    /// Takes the lemmas for other peers, and the counts since the last call.
+    /// Takes the lemmas for other peers and the bank, and the counts since the last call.
     pub fn drain(&self) -> Vec<Report> {
         let mut state = self.lock();
         let counts = [
@@ -202,7 +204,7 @@ impl Exchange {
 impl State {
     fn longest_wanted(&self) -> usize {
         let for_threads = if self.threads > 1 { self.thread_limit.length() } else { 0 };
-        for_threads.max(if self.peers > 0 { self.peer_limit.length() } else { 0 })
+        for_threads.max(self.peer_limit.length())
     }
 
     fn end(&self) -> usize {

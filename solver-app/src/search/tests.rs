@@ -73,7 +73,7 @@ fn solve(clauses: &[Vec<i32>], params: Params, totals: &mut Totals) -> Answer {
                 totals.splits += 1;
                 queue.push(given);
             }
-            Report::Closed(ticket) => {
+            Report::Closed { ticket, .. } => {
                 totals.closed += 1;
                 running.remove(&ticket).unwrap();
                 // A round would come too late for formulas this small.
@@ -92,7 +92,7 @@ fn solve(clauses: &[Vec<i32>], params: Params, totals: &mut Totals) -> Answer {
             {
                 let ticket = ticket << 8 | running.len() as u64;
                 running.insert(ticket, index);
-                let shallow = cube.len() < DIGEST.len() + 5;
+                let shallow = wire::decode_cube(&cube, DIGEST, 20).unwrap().len() < 5;
                 worker.handle(Order::Start(ticket, cube)).unwrap();
                 if shallow {
                     worker.handle(Order::Split(ticket)).unwrap();
@@ -149,6 +149,7 @@ fn a_lane_that_is_taken_away_returns_its_cube_and_closes_nothing() {
     reports.iter().find(|report| matches!(report, Report::Count(counters::CONFLICTS, _))).unwrap();
     worker.handle(Order::Lanes(vec![])).unwrap();
     drop(worker);
-    let rest: Vec<_> = reports.iter().filter(|report| !matches!(report, Report::Count(..))).collect();
+    let rest: Vec<_> =
+        reports.iter().filter(|report| !matches!(report, Report::Count(..) | Report::Items(_))).collect();
     assert!(matches!(rest[..], [Report::Slots(0), Report::Returned(7)]), "{rest:?}");
 }

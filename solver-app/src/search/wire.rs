@@ -16,18 +16,46 @@ fn literal(code: u64, variables: u32) -> Option<i32> {
     Some(if code & 1 == 1 { -variable } else { variable })
 }
 
-/// The formula's digest, then a varint for each literal.
+const SPARSE: u8 = 0;
+const DENSE: u8 = 1;
+
+/// The formula's digest, then the smaller of two encodings. The sparse one has a varint for each
+/// literal. The dense one has the lowest variable, then two bits for it and each variable after it.
 pub(super) fn encode_cube(cube: &[i32], formula: Digest) -> Vec<u8> {
-    let mut bytes = formula.to_vec();
-    cube.iter().for_each(|&literal| encode_varint(code(literal), &mut bytes));
-    bytes
+    let (mut sparse, mut dense) = (vec![SPARSE], vec![DENSE]);
+    cube.iter().for_each(|&literal| encode_varint(code(literal), &mut sparse));
+    let variables = cube.iter().map(|literal| literal.unsigned_abs() as usize);
+    let (lowest, highest) = (variables.clone().min().unwrap_or(0), variables.max().unwrap_or(0));
+    encode_varint(lowest as u64, &mut dense);
+    let (start, end) = (dense.len(), dense.len() + (highest - lowest) / 4 + 1);
+    if end >= sparse.len() {
+        return [&formula[..], &sparse].concat();
+    }
+    dense.resize(end, 0);
+    for bit in cube.iter().map(|&literal| code(literal) as usize - 2 * lowest) {
+        dense[start + bit / 8] |= 1 << (bit % 8);
+    }
+    [&formula[..], &dense].concat()
 }
 
 pub(super) fn decode_cube(bytes: &[u8], formula: Digest, variables: u32) -> Option<Vec<i32>> {
-    let mut rest = if bytes == ROOT_CUBE { bytes } else { bytes.strip_prefix(&formula)? };
     let mut cube = Vec::new();
-    while !rest.is_empty() {
-        cube.push(literal(decode_varint(&mut rest).ok()?, variables)?);
+    if bytes == ROOT_CUBE {
+        return Some(cube);
+    }
+    match bytes.strip_prefix(&formula)?.split_first()? {
+        (&SPARSE, mut rest) => {
+            while !rest.is_empty() {
+                cube.push(literal(decode_varint(&mut rest).ok()?, variables)?);
+            }
+        }
+        (&DENSE, mut rest) => {
+            let lowest = u32::try_from(decode_varint(&mut rest).ok()?).ok()?;
+            for bit in (0..rest.len() * 8).filter(|bit| rest[bit / 8] >> (bit % 8) & 1 == 1) {
+                cube.push(literal(2 * u64::from(lowest) + bit as u64, variables)?);
+            }
+        }
+        _ => return None,
     }
     Some(cube)
 }
@@ -42,12 +70,13 @@ pub(super) fn key(sorted: &[i32]) -> u64 {
 }
 
 /// The glue, then the differences between the codes of the literals, which must be sorted by variable.
+/// Units get rank 0, which the job's bank always keeps.
 pub(super) fn encode_lemma(lemma: Lemma, key: u64) -> Item {
     let (mut body, mut previous) = (vec![lemma.glue.min(MAX_LEMMA as u32) as u8], 0);
     for code in lemma.literals.iter().copied().map(code) {
         encode_varint(code - std::mem::replace(&mut previous, code), &mut body);
     }
-    Item { key, rank: lemma.literals.len() as u32, body }
+    Item { key, rank: lemma.literals.len() as u32 - 1, body }
 }
 
 /// Returns `None` unless the literals are those that the key names.
@@ -73,6 +102,16 @@ mod tests {
         assert_eq!(decode_cube(&bytes, [1; 32], 300), Some(vec![300, -2]));
         assert_eq!(decode_cube(&bytes, [2; 32], 300), None);
         assert_eq!(decode_cube(&bytes, [1; 32], 299), None);
+    }
+
+    #[test]
+    fn a_cube_takes_the_smaller_encoding() {
+        let close: Vec<_> =
+            (1000..1040).map(|variable| if variable % 3 == 0 { -variable } else { variable }).collect();
+        for (cube, size) in [(close, 13), (vec![1, -9000], 5)] {
+            let bytes = encode_cube(&cube, [1; 32]);
+            assert_eq!((bytes.len() - 32, decode_cube(&bytes, [1; 32], 9000)), (size, Some(cube)));
+        }
     }
 
     #[test]

@@ -1,0 +1,79 @@
+//! The ledger in a real etcd.
+
+use std::fs;
+
+use covey_e2e::{eventually, formula::Formula, grid::Grid, process::run};
+use covey_hub::{Campaign, EtcdTls, LedgerError, Replica};
+use etcd_client::{Certificate, Client, ConnectOptions, GetOptions, Identity, TlsOptions};
+use serde_json::json;
+
+fn access(grid: &Grid) -> ([String; 1], EtcdTls) {
+    let read = |name| fs::read(grid.folder().join("pki").join(name)).unwrap();
+    let tls = EtcdTls {
+        authority: read("etcd-ca.crt"),
+        certificate: read("etcd-client.crt"),
+        key: read("etcd-client.key"),
+    };
+    ([format!("https://127.0.0.1:{}", grid.record()["etcdPort"])], tls)
+}
+
+/// The kind of each entry in the ledger.
+#[tokio::main(flavor = "current_thread")]
+async fn entries(grid: &Grid) -> Vec<String> {
+    let (endpoints, tls) = access(grid);
+    let tls = TlsOptions::new()
+        .ca_certificate(Certificate::from_pem(tls.authority))
+        .identity(Identity::from_pem(tls.certificate, tls.key));
+    let mut client = Client::connect(endpoints, Some(ConnectOptions::new().with_tls(tls))).await.unwrap();
+    let found = client.get("/covey/ledger/", Some(GetOptions::new().with_prefix())).await.unwrap();
+    found.kvs().iter().map(|entry| entry.key_str().unwrap().split('/').nth(4).unwrap().into()).collect()
+}
+
+#[test]
+fn a_finished_job_leaves_only_its_result_and_a_deleted_one_nothing() {
+    let (grid, formula) = (Grid::up(&["--keep-blobs", "3s"]), Formula::planted(40, 160, 7));
+    let blobs = || fs::read_dir(grid.folder().join("blobs/v1")).unwrap().count();
+    let await_left = |kinds: &[&str], count| {
+        eventually("the collector", || (entries(&grid) == kinds && blobs() == count).then_some(()))
+    };
+    grid.submit("long", &Formula::endless(), json!({}));
+    grid.await_job("long", |status| status["statistics"]["conflicts"].as_i64() > Some(0));
+    grid.patch("satjob long", json!({"suspend": true}));
+    grid.submit("done", &formula, json!({}));
+    grid.ask("wait --for=condition=Complete satjob/done --timeout=5m");
+    // The suspended job keeps its input, its binary form and its bank.
+    await_left(&["jobs", "outcomes", "rights"], 4);
+    grid.ask("delete satjob long");
+    await_left(&["outcomes"], 1);
+    formula.assert_model(&run(&mut grid.covey(&["results", "done"])));
+    grid.ask("delete satjob done");
+    await_left(&[], 0);
+}
+
+#[tokio::test]
+async fn etcd_itself_refuses_a_deposed_leader_and_takes_the_largest_batch() {
+    let grid = Grid::up(&["--peers", "0"]);
+    grid.kill("control-plane");
+    let (endpoints, tls) = access(&grid);
+    let lead = async || loop {
+        let replica = Replica::register(&endpoints, &tls, &[]).await.unwrap();
+        if let Campaign::Won(ledger) = replica.campaign(&[]).await.unwrap() {
+            return (replica, ledger);
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+    };
+    // The first never renews its lease, as if it were paused.
+    let ((_, old), (replica, new)) = (lead().await, lead().await);
+    tokio::spawn(async move { replica.keep_alive().await });
+    assert!(new.epoch() > old.epoch());
+    assert!(matches!(
+        old.commit(&[("stale".into(), Some(Vec::new()))].into()).await,
+        Err(LedgerError::Deposed)
+    ));
+    for batch in 0..4 {
+        new.commit(&(0..100).map(|n| (format!("{batch}/{n}"), Some(vec![7; 13 << 10]))).collect())
+            .await
+            .unwrap();
+    }
+    assert_eq!(new.load().await.unwrap().len(), 400);
+}

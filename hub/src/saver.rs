@@ -1,0 +1,89 @@
+//! Saving unfinished jobs, and going on from what an earlier hub saved.
+
+use std::{io, time::Duration};
+
+use covey_core::{Digest, JobId, tracker::SAVE};
+use covey_proto::{digest, v1};
+use futures::TryStreamExt;
+use prost::Message;
+
+use crate::{Hub, LedgerError, stages};
+
+/// etcd keeps every write until it is compacted, so large states are saved less often.
+const BYTES_PER_SECOND: f64 = 512e3;
+/// A bank's blob opens with this, whose last byte is the version, and then holds an `Items`.
+const BANK_MAGIC: &[u8] = b"CVYBNK\0\x01";
+
+impl Hub {
+    /// Makes all that the hub knows durable. Call it before an orderly end.
+    pub async fn flush(&self) -> Result<(), LedgerError> {
+        self.save(true).await?;
+        self.0.journal.barrier().await
+    }
+
+    pub(crate) async fn keep_saving(self) {
+        let mut pause = SAVE;
+        loop {
+            tokio::time::sleep(pause).await;
+            let Ok(bytes) = self.save(false).await else { return };
+            pause = SAVE.max(Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND));
+        }
+    }
+
+    /// Returns how many bytes went to the ledger.
+    async fn save(&self, everything: bool) -> Result<usize, LedgerError> {
+        let _saving = self.0.saving.lock().await;
+        let banks = self.state().take_unsaved_banks(everything);
+        for (id, bank) in banks {
+            // The job goes on without: its last bank is only less fresh.
+            match self.store_bank(&bank).await {
+                Ok(blob) => self.state().set_bank_blob(&id, blob),
+                Err(error) => self.state().set_trouble(&id, &format!("the hub cannot store a blob: {error}")),
+            }
+        }
+        // Queued under the lock, so that a removal's delete cannot come before these writes.
+        let (receipts, bytes, writes) = {
+            let mut state = self.state();
+            let jobs = state.take_unsaved_jobs(everything);
+            let writes: Vec<_> = jobs.iter().map(|(id, job)| self.0.journal.record_job(id, job)).collect();
+            (state.take_receipts(), jobs.iter().map(|(_, job)| job.encoded_len()).sum(), writes)
+        };
+        futures::future::try_join_all(writes).await?;
+        self.state().send_receipts(receipts);
+        Ok(bytes)
+    }
+
+    pub(crate) async fn resume(
+        &self,
+        id: JobId,
+        saved: v1::SavedJob,
+        reconnect: Duration,
+    ) -> Result<(), LedgerError> {
+        if ![&saved.input, &saved.prepared]
+            .iter()
+            .all(|blob| digest(blob).is_ok_and(|it| self.blobs().contains(it)))
+        {
+            tracing::warn!(job = %id, "the job's blobs are lost, so it starts again");
+            self.0.journal.forget_job(&id);
+            return Ok(());
+        }
+        let bank = self.load_bank(&saved.bank).await.unwrap_or_default();
+        let case = self.state().resume(id.clone(), saved, bank, reconnect);
+        tokio::spawn(stages::see_through(
+            self.clone(),
+            case.map_err(|_| LedgerError::Unreadable(id.to_string()))?,
+        ));
+        Ok(())
+    }
+
+    async fn store_bank(&self, bank: &v1::Items) -> io::Result<Digest> {
+        let mut writer = self.blobs().writer()?;
+        writer.write(&[BANK_MAGIC, &bank.encode_to_vec()].concat()).await?;
+        self.finish_blob(writer).await
+    }
+
+    async fn load_bank(&self, blob: &[u8]) -> Option<v1::Items> {
+        let chunks: Vec<_> = self.blobs().read(digest(blob).ok()?).ok()?.try_collect().await.ok()?;
+        v1::Items::decode(chunks.concat().strip_prefix(BANK_MAGIC)?).ok()
+    }
+}

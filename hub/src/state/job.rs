@@ -1,0 +1,171 @@
+//! What the hub holds of one unfinished job.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use covey_core::{Bank, Digest, JobId, Moment, PeerKey, allot::Lanes, tracker::Tracker};
+use covey_proto::v1;
+use tokio::sync::mpsc;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::{JobSpec, Phase, Policy, Progress, Wait, stages::Claim};
+
+const BANK_BYTES: usize = 1 << 20;
+const MAX_COUNTERS: usize = 32;
+const MAX_COUNTER_NAME_BYTES: usize = 64;
+
+/// What the task that sees a job through needs.
+pub(crate) struct Case {
+    pub id: JobId,
+    pub spec: JobSpec,
+    /// Set for a job that an earlier hub prepared.
+    pub prepared: Option<Digest>,
+    pub claims: mpsc::UnboundedReceiver<Claim>,
+    pub removed: CancellationToken,
+}
+
+/// What a job has once its input is prepared.
+pub(super) struct Work {
+    pub prepared: Digest,
+    pub tracker: Tracker,
+    pub bank: Bank,
+    pub bank_blob: Option<Digest>,
+    /// The tracker's revision and the time when the job was last saved. `None` asks for a save.
+    pub saved: Option<(u64, Moment)>,
+    /// The same for the bank.
+    pub bank_saved: (u64, Moment),
+}
+
+impl Work {
+    pub fn new(prepared: Digest, tracker: Tracker, now: Moment) -> Self {
+        Self {
+            prepared,
+            tracker,
+            bank: Bank::new(BANK_BYTES),
+            bank_blob: None,
+            saved: None,
+            bank_saved: (0, now),
+        }
+    }
+}
+
+pub(super) struct Job {
+    pub spec: JobSpec,
+    pub policy: Policy,
+    pub work: Option<Work>,
+    /// The checked result, while its outcome is on its way to the ledger.
+    pub result: Option<Digest>,
+    pub lanes: Lanes,
+    pub running: Duration,
+    pub barred: BTreeSet<PeerKey>,
+    /// The lanes that peers still run from an earlier session. Other numbers would restart their threads.
+    pub announced: Lanes,
+    /// Every peer that has had lanes.
+    pub veterans: BTreeSet<PeerKey>,
+    /// The clock stops while an answer is checked, so that a deadline cannot hide it.
+    pub unchecked_claims: usize,
+    /// The phase last announced.
+    pub phase: Phase,
+    pub failures: BTreeMap<PeerKey, Vec<Moment>>,
+    pub trouble: Option<String>,
+    pub stalled: bool,
+    pub counters: BTreeMap<String, u64>,
+    pub claims: mpsc::UnboundedSender<Claim>,
+    _removal: DropGuard,
+}
+
+impl Job {
+    pub fn new(id: JobId, spec: JobSpec, policy: Policy, work: Option<Work>) -> (Self, Case) {
+        let ((sender, claims), removed) = (mpsc::unbounded_channel(), CancellationToken::new());
+        let prepared = work.as_ref().map(|work| work.prepared);
+        let mut job = Self {
+            running: spec.ran_before,
+            spec: spec.clone(),
+            policy,
+            work,
+            result: None,
+            lanes: Lanes::new(),
+            barred: BTreeSet::new(),
+            announced: Lanes::new(),
+            veterans: BTreeSet::new(),
+            unchecked_claims: 0,
+            phase: Phase::Preparing,
+            failures: BTreeMap::new(),
+            trouble: None,
+            stalled: false,
+            counters: BTreeMap::new(),
+            claims: sender,
+            _removal: removed.clone().drop_guard(),
+        };
+        job.phase = job.current_phase(Wait::NoPeers);
+        job.claim_if_ended();
+        (job, Case { id, spec, prepared, claims, removed })
+    }
+
+    /// Passes the job on to its end if its tasks are all closed, or one of them is poison.
+    pub fn claim_if_ended(&mut self) {
+        let Some(Work { tracker, .. }) = &self.work else { return };
+        if let Some(results) = tracker.results() {
+            self.unchecked_claims += 1;
+            self.claims.send(Claim::AllClosed(results.into())).ok();
+        } else if tracker.is_poisoned() {
+            let cause = self.trouble.clone().unwrap_or_default();
+            self.claims
+                .send(Claim::Hopeless(format!("one task kills every worker that takes it: {cause}")))
+                .ok();
+        }
+    }
+
+    /// The blobs that the job needs.
+    pub fn blobs(&self) -> impl Iterator<Item = Digest> {
+        let work = self.work.iter().flat_map(|work| [Some(work.prepared), work.bank_blob]);
+        work.chain([Some(self.spec.input), self.result]).flatten()
+    }
+
+    pub fn is_overdue(&self) -> bool {
+        self.policy.deadline.is_some_and(|deadline| self.running >= deadline)
+    }
+
+    pub fn wants_threads(&self) -> bool {
+        self.work.is_some() && !self.policy.suspended && !self.is_overdue()
+    }
+
+    /// `wait` is why the job would have no threads.
+    pub fn current_phase(&self, wait: Wait) -> Phase {
+        match self {
+            _ if self.is_overdue() => Phase::Overdue,
+            _ if self.policy.suspended => Phase::Suspended,
+            Self { work: None, .. } => Phase::Preparing,
+            _ if self.lanes.is_empty() => Phase::Waiting(wait),
+            _ => Phase::Running,
+        }
+    }
+
+    pub fn is_barred_from(&self, usable: &BTreeMap<PeerKey, usize>) -> bool {
+        !usable.is_empty() && usable.keys().all(|peer| self.barred.contains(peer))
+    }
+
+    /// Gives the job up if it has failed wherever it ran. A good peer that is away may come back.
+    pub fn give_up_if_hopeless(&self, usable: &BTreeMap<PeerKey, usize>) {
+        if self.wants_threads() && self.is_barred_from(usable) && self.veterans.is_subset(&self.barred) {
+            self.claims.send(Claim::Hopeless(self.trouble.clone().unwrap_or_default())).ok();
+        }
+    }
+
+    pub fn progress(&self) -> Progress {
+        let closed = self.work.as_ref().map_or(0.0, |work| work.tracker.closed_share());
+        Progress { peers: self.lanes.len(), closed, running: self.running, counters: self.counters.clone() }
+    }
+
+    pub fn count(&mut self, counters: v1::Counters) {
+        for (name, amount) in counters.amounts {
+            let fits = self.counters.len() < MAX_COUNTERS && name.len() <= MAX_COUNTER_NAME_BYTES;
+            if fits || self.counters.contains_key(&name) {
+                let total = self.counters.entry(name).or_default();
+                *total = total.saturating_add(amount);
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Jobs as the ledger keeps them, and back.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use covey_core::{Digest, JobId, tracker::Tracker};
+use covey_proto::{Malformed, digest, v1};
+
+use super::{
+    Case, State,
+    job::{Job, Work},
+};
+use crate::{JobSpec, Policy};
+
+/// How often a running job is saved for its running time and its totals alone, and its bank.
+const REFRESH: Duration = Duration::from_secs(2);
+const BANK_REFRESH: Duration = Duration::from_secs(5);
+
+impl State {
+    /// The jobs to save now. With `everything`, none waits for its turn.
+    pub fn take_unsaved_jobs(&mut self, everything: bool) -> Vec<(JobId, v1::SavedJob)> {
+        let unsaved = |(id, job): (&JobId, &mut Job)| {
+            let work = job.work.as_mut()?;
+            let current = work.saved.is_some_and(|(revision, at)| {
+                revision == work.tracker.revision()
+                    && (job.lanes.is_empty() || (self.now < at + REFRESH && !everything))
+            });
+            if current {
+                return None;
+            }
+            work.saved = Some((work.tracker.revision(), self.now));
+            Some((id.clone(), save(job, job.work.as_ref()?)))
+        };
+        self.jobs.iter_mut().filter_map(unsaved).collect()
+    }
+
+    /// The banks to save now, worst item first, as they are to be put back.
+    pub fn take_unsaved_banks(&mut self, everything: bool) -> Vec<(JobId, v1::Items)> {
+        let unsaved = |(id, job): (&JobId, &mut Job)| {
+            let work = job.work.as_mut()?;
+            let (revision, at) = work.bank_saved;
+            let due = everything || job.lanes.is_empty() || self.now >= at + BANK_REFRESH;
+            (due && revision != work.bank.revision()).then(|| {
+                work.bank_saved = (work.bank.revision(), self.now);
+                (id.clone(), v1::Items::new(work.prepared, work.bank.items().rev().cloned()))
+            })
+        };
+        self.jobs.iter_mut().filter_map(unsaved).collect()
+    }
+
+    pub fn set_bank_blob(&mut self, id: &JobId, blob: Digest) {
+        if let Some(work) = self.jobs.get_mut(id).and_then(|job| job.work.as_mut()) {
+            (work.bank_blob, work.saved) = (Some(blob), None);
+        }
+    }
+
+    pub fn resume(
+        &mut self,
+        id: JobId,
+        saved: v1::SavedJob,
+        bank: v1::Items,
+        reconnect: Duration,
+    ) -> Result<Case, Malformed> {
+        let tasks = saved.tasks.unwrap_or_default().try_into()?;
+        let tracker = Tracker::resume(self.epoch, self.now + reconnect, tasks).ok_or(Malformed("spectra"))?;
+        let mut work = Work::new(digest(&saved.prepared)?, tracker, self.now);
+        bank.about(work.prepared).iter().for_each(|item| work.bank.insert(item));
+        (work.bank_blob, work.bank_saved.0) = (digest(&saved.bank).ok(), work.bank.revision());
+        let spec = JobSpec {
+            namespace: saved.namespace,
+            application: saved.application,
+            params: saved.params,
+            input: digest(&saved.input)?,
+            created: saved.created,
+            ran_before: Duration::from_millis(saved.running_millis),
+        };
+        let policy = Policy {
+            priority: saved.priority,
+            max_peers: saved.max_peers.map(|peers| peers as usize),
+            suspended: saved.suspended,
+            deadline: saved.deadline_millis.map(Duration::from_millis),
+        };
+        let (mut job, case) = Job::new(id.clone(), spec, policy, Some(work));
+        job.count(saved.counters.unwrap_or_default());
+        self.jobs.insert(id, job);
+        Ok(case)
+    }
+}
+
+fn save(job: &Job, work: &Work) -> v1::SavedJob {
+    let bytes = |digest: Digest| Bytes::from_owner(digest.0);
+    v1::SavedJob {
+        namespace: job.spec.namespace.clone(),
+        application: job.spec.application.clone(),
+        params: job.spec.params.clone(),
+        input: bytes(job.spec.input),
+        prepared: bytes(work.prepared),
+        bank: work.bank_blob.map(bytes).unwrap_or_default(),
+        created: job.spec.created,
+        running_millis: job.running.as_millis() as u64,
+        counters: Some(v1::Counters { amounts: job.counters.clone() }),
+        priority: job.policy.priority,
+        max_peers: job.policy.max_peers.map(|peers| peers as u32),
+        suspended: job.policy.suspended,
+        deadline_millis: job.policy.deadline.map(|deadline| deadline.as_millis() as u64),
+        tasks: Some(work.tracker.save().into()),
+    }
+}
