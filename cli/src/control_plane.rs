@@ -166,7 +166,7 @@ impl<'a> Term<'a> {
             timeout(FAREWELL, hub.flush()).await.ok();
         }
         timeout(FAREWELL, replica.resign()).await.ok();
-        outcome
+        if stop.is_cancelled() { Ok(()) } else { outcome }
     }
 
     async fn stand_by_and_lead(&mut self, started: &mut Option<Hub>) -> Result<Infallible> {

@@ -3,21 +3,23 @@
 //! A blob that was used lately is spared, since its job may be on its way. Any other first loses its
 //! rights and gets a tombstone, in a write that the ledger refuses a deposed hub.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    io,
+    time::{Duration, SystemTime},
+};
+
+use covey_core::Digest;
 
 use crate::{Hub, HubError};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 impl Hub {
-    pub(crate) async fn keep_collecting(self, epoch: u64, keep: Duration) {
-        if let Err(error) = self.blobs().fence(epoch) {
-            tracing::warn!(%error, "cannot fence the blob store");
-        }
+    pub(crate) async fn keep_collecting(self, keep: Duration) {
         // Jobs that the ledger lacks get this long to be submitted again.
         tokio::time::sleep(keep).await;
         loop {
-            match self.collect(epoch, keep).await {
+            match self.collect(|| self.blobs().unused_since(SystemTime::now() - keep)).await {
                 Err(HubError::Ledger(_)) => return,
                 Err(error) => tracing::warn!(%error, "cannot collect blobs"),
                 Ok(()) => {}
@@ -26,9 +28,15 @@ impl Hub {
         }
     }
 
-    async fn collect(&self, epoch: u64, keep: Duration) -> Result<(), HubError> {
-        let _alone = self.0.storing.write().await;
-        let unused = self.blobs().unused_since(SystemTime::now() - keep)?;
+    /// Deletes those of the candidates that nothing needs.
+    pub(crate) async fn collect(
+        &self,
+        candidates: impl FnOnce() -> io::Result<Vec<Digest>>,
+    ) -> Result<(), HubError> {
+        let (_alone, epoch) = (self.0.storing.write().await, self.0.journal.epoch);
+        // Again, since the disk may have been full when this hub started.
+        self.blobs().fence(epoch)?;
+        let unused = candidates()?;
         let doomed = self.state().condemn(unused);
         let tombstones =
             doomed.iter().map(|(blob, namespaces)| self.0.journal.record_tombstone(*blob, namespaces));

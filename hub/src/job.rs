@@ -28,6 +28,8 @@ pub struct Policy {
     pub suspended: bool,
     /// A limit on running time. Waiting does not count.
     pub deadline: Option<Duration>,
+    /// The job waits, with its progress, where it would otherwise fail for its workers' failures.
+    pub outlasts_failures: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

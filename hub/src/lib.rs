@@ -100,12 +100,15 @@ impl Hub {
             saving: Default::default(),
             storing: RwLock::default(),
         }));
+        if let Err(error) = hub.blobs().fence(epoch) {
+            tracing::warn!(%error, "cannot fence the blob store");
+        }
         for (id, job) in recalled.jobs {
             hub.resume(id, job, reconnect).await?;
         }
         tokio::spawn(hub.clone().keep_saving());
         if let Some(keep) = keep_blobs {
-            tokio::spawn(hub.clone().keep_collecting(epoch, keep));
+            tokio::spawn(hub.clone().keep_collecting(keep));
         }
         hub.set_roster(roster);
         let server = covey_link::server()

@@ -33,12 +33,15 @@ impl Hub {
     /// Returns how many bytes went to the ledger.
     async fn save(&self, everything: bool) -> Result<usize, LedgerError> {
         let _saving = self.0.saving.lock().await;
-        let banks = self.state().take_unsaved_banks(everything);
+        let (banks, mut replaced) = (self.state().take_unsaved_banks(everything), Vec::new());
         for (id, bank) in banks {
             // The job goes on without: its last bank is only less fresh.
             match self.store_bank(&bank).await {
-                Ok(blob) => self.state().set_bank_blob(&id, blob),
-                Err(error) => self.state().set_trouble(&id, &format!("the hub cannot store a blob: {error}")),
+                Ok(blob) => replaced.extend(self.state().set_bank_blob(&id, blob)),
+                Err(error) => {
+                    self.state().retry_bank(&id);
+                    self.state().set_trouble(&id, &format!("the hub cannot store a blob: {error}"));
+                }
             }
         }
         // Queued under the lock, so that a removal's delete cannot come before these writes.
@@ -50,6 +53,10 @@ impl Hub {
         };
         futures::future::try_join_all(writes).await?;
         self.state().send_receipts(receipts);
+        // What this misses, the collector finds later.
+        if !replaced.is_empty() {
+            self.collect(|| Ok(replaced)).await.ok();
+        }
         Ok(bytes)
     }
 
@@ -63,8 +70,8 @@ impl Hub {
             .iter()
             .all(|blob| digest(blob).is_ok_and(|it| self.blobs().contains(it)))
         {
-            tracing::warn!(job = %id, "the job's blobs are lost, so it starts again");
-            self.0.journal.forget_job(&id);
+            tracing::warn!(job = %id, "the job's blobs are missing, so its input must be supplied again");
+            self.state().shelve(id, saved);
             return Ok(());
         }
         let bank = self.load_bank(&saved.bank).await.unwrap_or_default();

@@ -82,7 +82,7 @@ impl v1::hub_server::Hub for Hub {
         let mut parts = request.into_inner();
         let first = parts.message().await?.ok_or(Malformed("answer"))?;
         let (job, mut answer) = (JobId::new(&first.job), Vec::from(first.data));
-        self.state().input_for(peer, &job)?;
+        self.state().require_veteran(peer, &job)?;
         while let Some(part) = parts.message().await? {
             answer.extend_from_slice(&part.data);
             if answer.len() > MAX_ANSWER_BYTES {

@@ -24,8 +24,9 @@ pub async fn stand_by(replica: &Replica, listener: &TcpListener, direct: &[Strin
             match replica.campaign(direct).await {
                 Ok(Campaign::Won(ledger)) => return ledger,
                 Ok(Campaign::Lost(addresses)) => {
-                    // A predecessor on this very address keeps the key until its lease runs out.
-                    let others = if addresses == direct { Vec::new() } else { addresses };
+                    // The leader can have an address of ours: it was our predecessor, or has the same bridge.
+                    let others: Vec<_> =
+                        addresses.into_iter().filter(|address| !direct.contains(address)).collect();
                     if *leader.borrow() != others {
                         tracing::info!(leader = others.join(","), "standing by");
                         leader.send_replace(others);

@@ -75,7 +75,8 @@ impl Worker {
             }
             let life = Life { supplies, recipe, life };
             let cause = match life.live(inbox, warming).await {
-                Ok(End::Answer(answer)) => return life.deliver(answer).await,
+                // On a task of its own, which outlives this peer's part in the job.
+                Ok(End::Answer(answer)) => return drop(tokio::spawn(life.deliver(answer))),
                 Ok(End::Death(cause)) => cause,
                 Err(error) => format!("cannot run a worker: {error}"),
             };
@@ -138,15 +139,20 @@ impl Life {
         }
     }
 
-    /// Passes the job's bank to the worker, beside its work. A worker does without it if the hub is away.
+    /// Passes the job's bank to the worker, beside its work.
     async fn warm(&self, gossip: mpsc::Sender<v1::Items>) -> Infallible {
-        if let Ok(mut bank) =
-            self.hub().await.fetch_bank(v1::JobName { job: self.recipe.job.to_string() }).await
-        {
-            while let Ok(Some(items)) = bank.get_mut().message().await {
+        let gossip = &gossip;
+        let fetch = || async move {
+            let mut bank =
+                self.hub().await.fetch_bank(v1::JobName { job: self.recipe.job.to_string() }).await?;
+            while let Some(items) = bank.get_mut().message().await? {
                 self.emit(WorkerEvent::Warmed(items.items.len())).await;
                 gossip.send(items).await.ok();
             }
+            Ok::<_, tonic::Status>(())
+        };
+        while fetch().await.is_err() {
+            tokio::time::sleep(RETRY).await;
         }
         std::future::pending().await
     }
@@ -178,8 +184,8 @@ impl Life {
         }
     }
 
-    /// Offers an answer until the hub has judged it. The hub then stops the job on this peer either way.
-    async fn deliver(&self, answer: Bytes) {
+    /// Offers an answer until the hub has rejected it, or has the job no more.
+    async fn deliver(self, answer: Bytes) {
         self.emit(WorkerEvent::Answered).await;
         let (job, length) = (self.recipe.job.to_string(), answer.len() as u64);
         let rest = answer
@@ -187,13 +193,14 @@ impl Life {
             .map(|data| v1::AnswerPart { data: answer.slice_ref(data), ..Default::default() });
         let parts: Vec<_> =
             [v1::AnswerPart { job, length, data: Bytes::new() }].into_iter().chain(rest).collect();
-        loop {
+        for attempt in 1.. {
             match self.hub().await.submit_answer(futures::stream::iter(parts.clone())).await {
                 Err(status) if status.code() == Code::InvalidArgument => {
                     return tracing::error!(job = %self.recipe.job, "{}", status.message());
                 }
+                Err(status) if status.code() == Code::NotFound => return,
                 // Even an answer that passed is lost if the hub dies before it is durable.
-                Ok(_) | Err(_) => tokio::time::sleep(RETRY).await,
+                Ok(_) | Err(_) => tokio::time::sleep(RETRY * attempt.min(60)).await,
             }
         }
     }

@@ -64,13 +64,13 @@ impl Blobs {
 
     /// Makes `epoch` the only one that can discard blobs.
     ///
-    /// A blob is discarded by way of its epoch's own folder, and this removes all the others. So the
+    /// A blob is discarded by way of its epoch's own folder, and this removes the earlier ones. So the
     /// file system refuses a deposed leader, however long it was paused after it decided.
     pub fn fence(&self, epoch: u64) -> io::Result<()> {
         folder::create_private(&self.trash.join(epoch.to_string()))?;
         for entry in fs::read_dir(&self.trash)? {
             let entry = entry?;
-            if entry.file_name().to_str().and_then(|name| name.parse().ok()) != Some(epoch) {
+            if entry.file_name().to_str().and_then(|name| name.parse().ok()) < Some(epoch) {
                 fs::remove_dir_all(entry.path())?;
             }
         }

@@ -140,7 +140,7 @@ async fn see_through(
     progress: &mut ProgressLine,
 ) -> Result<Conclusion> {
     let mut changes = hub.changes();
-    let (id, params) = (JobId::new("solve"), sat::params(&args.spec(Formula::default())).into());
+    let (id, mut options) = (JobId::new("solve"), args.spec(Formula::default()));
     let spooled = spool(&args.file, hub.blobs()).await?;
     if let Some((folder, earlier)) = args.state.as_ref().zip(hub.job(&id)) {
         let folder = folder.display();
@@ -148,6 +148,8 @@ async fn see_through(
             earlier.input == spooled.digest(),
             "{folder} holds the search of another formula; remove it, or choose another folder"
         );
+        // The file was accepted before, perhaps only under --relaxed, and its model is checked by that rule.
+        options.relaxed = true;
         if !matches!(earlier.phase, Phase::Finished(_)) {
             let (seconds, closed) = (earlier.progress.running.as_secs(), percent(earlier.progress.closed));
             progress.note(&format!("Continuing from {folder}, after {seconds} s, with {closed} closed."));
@@ -158,12 +160,12 @@ async fn see_through(
     let spec = JobSpec {
         namespace: NAMESPACE.into(),
         application,
-        params,
+        params: sat::params(&options).into(),
         input,
         created: 0,
         ran_before: Duration::ZERO,
     };
-    hub.submit(&id, spec, Policy::default());
+    hub.submit(&id, spec, Policy { outlasts_failures: args.state.is_some(), ..Policy::default() });
     // Threads take their roles when they start, so the peers are cordoned until all are there.
     let gathered = async {
         while hub.connected_peers() < peers.len() {

@@ -173,6 +173,7 @@ async fn observe(job: &SatJob, status: &SatJobStatus, context: &Context) -> Resu
         priority: job.spec.priority,
         max_peers: job.spec.max_peers.map(|peers| peers as usize),
         suspended: job.spec.suspend,
+        outlasts_failures: false,
         deadline: job.spec.active_deadline_seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs())),
     };
     context.hub.submit(&id, spec, policy);

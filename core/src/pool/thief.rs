@@ -11,7 +11,8 @@ use crate::{Moment, PeerKey, view};
 const SWEEP: usize = 16;
 /// How long a victim may take before the next is tried. Its late gift is still accepted.
 const PATIENCE: Duration = Duration::from_millis(500);
-/// The pause between sweeps, which matters only when a wake is lost or a victim was never asked.
+/// After each nap the oldest promise is doubted, in case its wake was lost. Doubting all would swamp
+/// a grid that is mostly idle.
 const NAP: Duration = Duration::from_secs(1);
 /// How many unanswered steals are remembered.
 const UNANSWERED: usize = 64;
@@ -31,7 +32,9 @@ pub(super) struct Thief {
     sweep: Option<Vec<PeerKey>>,
     /// The peer that last had work, and so the first to be asked.
     lead: Option<PeerKey>,
-    unanswered: VecDeque<u64>,
+    unanswered: VecDeque<(u64, PeerKey)>,
+    /// Victims that refused, and so will send a wake. Asking them again would be in vain.
+    promised: VecDeque<PeerKey>,
     mood: Mood,
 }
 
@@ -44,6 +47,7 @@ impl Thief {
             sweep: None,
             lead: None,
             unanswered: VecDeque::new(),
+            promised: VecDeque::new(),
             mood: Mood::Ready,
         }
     }
@@ -51,13 +55,14 @@ impl Thief {
     pub fn handle_view(&mut self, me: PeerKey, view: &BTreeSet<PeerKey>) {
         self.view = view::around(me, view);
         self.lead = self.lead.filter(|peer| view.contains(peer));
+        self.promised.retain(|peer| view.contains(peer));
         self.sweep = None;
         self.wake();
     }
 
     /// Returns whether the gift answers a steal that had no answer yet.
     pub fn handle_gift(&mut self, from: PeerKey, request: u64) -> bool {
-        let first = self.answer(request);
+        let first = self.answer(request).is_some();
         if first {
             self.lead = Some(from);
         }
@@ -65,10 +70,12 @@ impl Thief {
     }
 
     pub fn handle_refusal(&mut self, request: u64) {
-        self.answer(request);
+        let victim = self.answer(request).filter(|victim| !self.promised.contains(victim));
+        self.promised.extend(victim);
     }
 
     pub fn handle_wake(&mut self, from: PeerKey) {
+        self.promised.retain(|peer| *peer != from);
         if let Some(sweep) = &mut self.sweep {
             sweep.retain(|peer| *peer != from);
             sweep.push(from);
@@ -92,7 +99,10 @@ impl Thief {
         }
         match self.mood {
             Mood::Asking { until, .. } | Mood::Asleep { until } if now < until => return None,
-            Mood::Asleep { .. } => self.sweep = None,
+            Mood::Asleep { .. } => {
+                self.sweep = None;
+                self.promised.pop_front();
+            }
             Mood::Asking { .. } | Mood::Ready => {}
         }
         if self.sweep.is_none() {
@@ -106,26 +116,28 @@ impl Thief {
         if self.unanswered.len() == UNANSWERED {
             self.unanswered.pop_front();
         }
-        self.unanswered.push_back(request);
+        self.unanswered.push_back((request, victim));
         self.mood = Mood::Asking { request, until: now + PATIENCE };
         Some((victim, request))
     }
 
     fn plan_sweep(&mut self) -> Vec<PeerKey> {
         let lead = self.lead.take();
-        let others = self.view.iter().copied().filter(|peer| Some(*peer) != lead);
+        let others =
+            self.view.iter().copied().filter(|peer| Some(*peer) != lead && !self.promised.contains(peer));
         let mut sweep = self.rng.choose_multiple(others, SWEEP);
         self.rng.shuffle(&mut sweep);
         sweep.extend(lead);
         sweep
     }
 
-    fn answer(&mut self, answered: u64) -> bool {
+    /// Returns the victim, if the steal had no answer yet.
+    fn answer(&mut self, answered: u64) -> Option<PeerKey> {
         if matches!(self.mood, Mood::Asking { request, .. } if request == answered) {
             self.mood = Mood::Ready;
         }
-        let position = self.unanswered.iter().position(|&request| request == answered);
-        position.and_then(|position| self.unanswered.remove(position)).is_some()
+        let position = self.unanswered.iter().position(|(request, _)| *request == answered);
+        position.and_then(|position| self.unanswered.remove(position)).map(|(_, victim)| victim)
     }
 
     fn wake(&mut self) {

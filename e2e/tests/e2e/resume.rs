@@ -1,5 +1,7 @@
 //! Jobs that go on from their closed cubes and their bank.
 
+use std::collections::BTreeSet;
+
 use covey_e2e::{
     covey, eventually,
     formula::Formula,
@@ -85,12 +87,27 @@ fn a_state_folder_continues_after_a_kill_and_refuses_another_formula() {
     let first = Running::start(solve(&[]).arg(&file));
     eventually("a worker", || solving_workers(first.pid()).pop());
     run(solve(&[]).arg(&file)).expect_error("another `covey solve` is using");
-    // Both inputs, one binary form, and two banks: by the second, the ledger names the first.
+    // A bank is deleted only once the ledger names its successor.
+    let blobs = || -> BTreeSet<_> {
+        std::fs::read_dir(state.join("blobs/v1")).unwrap().flatten().map(|it| it.file_name()).collect()
+    };
+    let mut seen = BTreeSet::new();
     eventually("a saved bank", || {
-        (std::fs::read_dir(state.join("blobs/v1")).ok()?.count() >= 5).then_some(())
+        seen.extend(blobs());
+        (!seen.is_subset(&blobs())).then_some(())
     });
     signal(first.pid(), Signal::KILL);
     first.wait();
+
+    // Nor does a run whose workers keep dying cost the search.
+    let (doomed, mut killed) = (Running::start(solve(&[]).arg(&file)), Vec::new());
+    while killed.len() < 3 {
+        killed.push(eventually("a worker", || {
+            solving_workers(doomed.pid()).pop().filter(|pid| !killed.contains(pid))
+        }));
+        signal(killed[killed.len() - 1], Signal::KILL);
+    }
+    doomed.wait().expect_error("SIGKILL");
 
     feed(&mut solve(&[]), Formula::pigeonhole(3).text()).expect_error("another formula");
     eventually("the bank to be recalled", || {

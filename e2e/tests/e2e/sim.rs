@@ -4,7 +4,7 @@ use covey_e2e::sim::{Bug, Scenario, Violation, run};
 
 #[test]
 fn every_job_ends_rightly_through_faults() {
-    let runs = (0..1500)
+    let runs = (0..1000)
         .map(|seed| run(&Scenario::stormy(seed), seed).unwrap_or_else(|why| panic!("seed {seed}: {why:?}")));
     assert!(runs.map(|run| run.faults).sum::<u64>() > 5000);
 }

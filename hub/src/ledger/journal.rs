@@ -38,7 +38,7 @@ struct Entry {
 pub(crate) struct Journal {
     /// Those who write much wait for it to be durable, so the queue needs no bound of its own.
     queue: mpsc::UnboundedSender<Entry>,
-    epoch: u64,
+    pub epoch: u64,
     pieces_written: AtomicU64,
     /// The keys of the pieces of each job that the ledger has.
     pieces: Mutex<BTreeMap<JobId, Vec<String>>>,

@@ -110,12 +110,18 @@ impl Job {
         if let Some(results) = tracker.results() {
             self.unchecked_claims += 1;
             self.claims.send(Claim::AllClosed(results.into())).ok();
-        } else if tracker.is_poisoned() {
+        } else if tracker.is_poisoned() && !self.policy.outlasts_failures {
             let cause = self.trouble.clone().unwrap_or_default();
             self.claims
                 .send(Claim::Hopeless(format!("one task kills every worker that takes it: {cause}")))
                 .ok();
         }
+    }
+
+    /// Returns whether the peer was not barred before.
+    pub fn bar(&mut self, peer: PeerKey) -> bool {
+        self.work.iter_mut().for_each(|work| work.saved = None);
+        self.barred.insert(peer)
     }
 
     /// The blobs that the job needs.
@@ -149,7 +155,8 @@ impl Job {
 
     /// Gives the job up if it has failed wherever it ran. A good peer that is away may come back.
     pub fn give_up_if_hopeless(&self, usable: &BTreeMap<PeerKey, usize>) {
-        if self.wants_threads() && self.is_barred_from(usable) && self.veterans.is_subset(&self.barred) {
+        let failed_everywhere = self.is_barred_from(usable) && self.veterans.is_subset(&self.barred);
+        if self.wants_threads() && failed_everywhere && !self.policy.outlasts_failures {
             self.claims.send(Claim::Hopeless(self.trouble.clone().unwrap_or_default())).ok();
         }
     }

@@ -51,8 +51,10 @@ impl State {
     }
 
     pub fn set_prepared(&mut self, id: &JobId, prepared: Digest, root_task: Bytes) {
+        let tracker = self.unshelve(id, prepared).unwrap_or_else(|| Tracker::new(self.epoch, root_task));
         if let Some(job) = self.jobs.get_mut(id) {
-            job.work = Some(Work::new(prepared, Tracker::new(self.epoch, root_task), self.now));
+            job.work = Some(Work::new(prepared, tracker, self.now));
+            job.claim_if_ended();
             job.trouble = None;
             self.reschedule();
         }
@@ -69,7 +71,7 @@ impl State {
     }
 
     pub fn set_trouble(&mut self, id: &JobId, trouble: &str) {
-        if let Some(job) = self.jobs.get_mut(id) {
+        if let Some(job) = self.jobs.get_mut(id).filter(|job| job.trouble.as_deref() != Some(trouble)) {
             tracing::warn!(job = %id, trouble);
             job.trouble = Some(trouble.chars().take(MAX_REASON_CHARS).collect());
             self.announce(Change::Job(id.clone()));
@@ -93,6 +95,7 @@ impl State {
 
     pub fn remove(&mut self, id: &JobId) {
         self.outcomes.remove(id);
+        self.shelved.remove(id);
         if self.jobs.contains_key(id) {
             self.assign(id, Lanes::new());
             self.jobs.remove(id);
@@ -126,7 +129,7 @@ impl State {
     }
 
     pub fn job_ids(&self) -> Vec<JobId> {
-        self.jobs.keys().chain(self.outcomes.keys()).cloned().collect()
+        self.jobs.keys().chain(self.outcomes.keys()).chain(self.shelved.keys()).cloned().collect()
     }
 
     /// The job's prepared input, if the peer is assigned to the job.
@@ -141,6 +144,13 @@ impl State {
             .chunks(BANK_ITEMS_PER_MESSAGE)
             .map(|chunk| v1::Items::new(work.prepared, chunk.to_vec()))
             .collect())
+    }
+
+    /// An answer is welcome even from a peer that has lost its lanes since, as it may in a failover.
+    pub fn require_veteran(&self, peer: PeerKey, id: &JobId) -> Result<(), Status> {
+        self.require_enrolled(peer)?;
+        let job = self.jobs.get(id).filter(|job| job.veterans.contains(&peer) && !job.barred.contains(&peer));
+        job.map(drop).ok_or_else(|| Status::not_found("this peer has no such job"))
     }
 
     fn work_for(&self, peer: PeerKey, id: &JobId) -> Result<&Work, Status> {
@@ -163,7 +173,7 @@ impl State {
         self.set_trouble(id, reason);
         if let Some(job) = self.jobs.get_mut(id) {
             job.unchecked_claims -= 1;
-            job.barred.insert(peer);
+            job.bar(peer);
             self.reschedule();
         }
     }
@@ -174,7 +184,7 @@ impl State {
         let failures = job.failures.entry(peer).or_default();
         failures.retain(|at| *at + FAILURE_WINDOW > self.now);
         failures.push(self.now);
-        if failures.len() >= FAILURES_PER_PEER && job.barred.insert(peer) {
+        if failures.len() >= FAILURES_PER_PEER && job.bar(peer) {
             self.reschedule();
         }
     }

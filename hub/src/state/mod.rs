@@ -41,6 +41,8 @@ pub(crate) struct State {
     /// Those of all the control plane's replicas.
     addresses: Vec<String>,
     jobs: BTreeMap<JobId, Job>,
+    /// Saved jobs whose blobs are missing.
+    shelved: BTreeMap<JobId, covey_proto::v1::SavedJob>,
     outcomes: BTreeMap<JobId, Outcome>,
     rights: BTreeSet<(String, Digest)>,
     pub changes: broadcast::Sender<Change>,
@@ -56,6 +58,7 @@ impl State {
             sessions_opened: 0,
             addresses: Vec::new(),
             jobs: BTreeMap::new(),
+            shelved: BTreeMap::new(),
             outcomes,
             rights,
             changes: broadcast::channel(CHANGES).0,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use covey_core::{Digest, JobId, tracker::Tracker};
-use covey_proto::{Malformed, digest, v1};
+use covey_proto::{Malformed, digest, peer_key, v1};
 
 use super::{
     Case, State,
@@ -39,7 +39,7 @@ impl State {
         let unsaved = |(id, job): (&JobId, &mut Job)| {
             let work = job.work.as_mut()?;
             let (revision, at) = work.bank_saved;
-            let due = everything || job.lanes.is_empty() || self.now >= at + BANK_REFRESH;
+            let due = everything || self.now >= at + BANK_REFRESH;
             (due && revision != work.bank.revision()).then(|| {
                 work.bank_saved = (work.bank.revision(), self.now);
                 (id.clone(), v1::Items::new(work.prepared, work.bank.items().rev().cloned()))
@@ -48,10 +48,28 @@ impl State {
         self.jobs.iter_mut().filter_map(unsaved).collect()
     }
 
-    pub fn set_bank_blob(&mut self, id: &JobId, blob: Digest) {
+    /// Returns the blob that this one replaces.
+    pub fn set_bank_blob(&mut self, id: &JobId, blob: Digest) -> Option<Digest> {
+        let work = self.jobs.get_mut(id)?.work.as_mut()?;
+        work.saved = None;
+        work.bank_blob.replace(blob)
+    }
+
+    /// Makes the bank due again, after a save that failed.
+    pub fn retry_bank(&mut self, id: &JobId) {
         if let Some(work) = self.jobs.get_mut(id).and_then(|job| job.work.as_mut()) {
-            (work.bank_blob, work.saved) = (Some(blob), None);
+            work.bank_saved.0 = 0;
         }
+    }
+
+    /// Keeps the tasks of a job whose blobs are missing, in case the same input is prepared again.
+    pub fn shelve(&mut self, id: JobId, saved: v1::SavedJob) {
+        self.shelved.insert(id, saved);
+    }
+
+    pub(super) fn unshelve(&mut self, id: &JobId, prepared: Digest) -> Option<Tracker> {
+        let saved = self.shelved.remove(id).filter(|saved| saved.prepared[..] == prepared.0)?;
+        Tracker::resume(self.epoch, self.now, saved.tasks?.try_into().ok()?)
     }
 
     pub fn resume(
@@ -79,8 +97,11 @@ impl State {
             max_peers: saved.max_peers.map(|peers| peers as usize),
             suspended: saved.suspended,
             deadline: saved.deadline_millis.map(Duration::from_millis),
+            ..Policy::default()
         };
         let (mut job, case) = Job::new(id.clone(), spec, policy, Some(work));
+        let keys = |list: &[Bytes]| list.iter().map(|key| peer_key(key)).collect::<Result<_, _>>();
+        (job.veterans, job.barred) = (keys(&saved.veterans)?, keys(&saved.barred)?);
         job.count(saved.counters.unwrap_or_default());
         self.jobs.insert(id, job);
         Ok(case)
@@ -103,6 +124,8 @@ fn save(job: &Job, work: &Work) -> v1::SavedJob {
         max_peers: job.policy.max_peers.map(|peers| peers as u32),
         suspended: job.policy.suspended,
         deadline_millis: job.policy.deadline.map(|deadline| deadline.as_millis() as u64),
+        veterans: job.veterans.iter().map(|peer| bytes(peer.0)).collect(),
+        barred: job.barred.iter().map(|peer| bytes(peer.0)).collect(),
         tasks: Some(work.tracker.save().into()),
     }
 }

@@ -65,8 +65,9 @@ impl State {
 
     pub(super) fn assign(&mut self, id: &JobId, lanes: Lanes) {
         let Some(job) = self.jobs.get_mut(id).filter(|job| job.lanes != lanes) else { return };
-        let Some(Work { prepared, tracker, .. }) = &mut job.work else { return };
+        let Some(Work { prepared, tracker, saved, .. }) = &mut job.work else { return };
         job.veterans.extend(lanes.keys());
+        *saved = None;
         let before = std::mem::replace(&mut job.lanes, lanes);
         let members: Vec<_> =
             job.lanes.keys().filter_map(|key| Some((*key, self.sessions.get(key)?.address))).collect();
@@ -117,8 +118,10 @@ impl State {
     pub(super) fn send_grants(&mut self) {
         for (id, job) in &mut self.jobs {
             let Some(Work { tracker, .. }) = &mut job.work else { continue };
-            for (peer, task) in tracker.poll_grants(self.now, &job.lanes.keys().copied().collect::<Vec<_>>())
-            {
+            // A task that went from one weak peer to the next would look like poison.
+            let (sound, weak): (Vec<_>, Vec<_>) =
+                job.lanes.keys().partition(|peer| !job.failures.contains_key(peer));
+            for (peer, task) in tracker.poll_grants(self.now, if sound.is_empty() { &weak } else { &sound }) {
                 if let Some(session) = self.sessions.get_mut(&peer) {
                     session.send(&id.to_string(), Body::Grant(task.into()));
                 }

@@ -146,3 +146,18 @@ fn the_collector_spares_what_a_job_needs_and_takes_rights_with_their_blobs() {
     assert_eq!(state.condemn(vec![input, prepared, stray]), [(stray, vec!["team".into()])].into());
     assert!(state.has_right("default", input) && !state.has_right("team", stray));
 }
+
+#[test]
+fn a_new_leader_knows_who_ran_a_job_and_who_is_barred_from_it() {
+    let (mut old, _case) = hub(Policy::default());
+    let _sessions = [1, 2].map(|n| connect(&mut old, n));
+    (0..3).for_each(|_| old.handle_worker_failure(key(1), &id(), "crashed"));
+    let (_, saved) = old.take_unsaved_jobs(false).remove(0);
+
+    let mut new = State::new(2, BTreeMap::new(), BTreeSet::new());
+    let case = new.resume(id(), saved, v1::Items::default(), SECOND).unwrap();
+    new.set_roster([1, 2].map(|n| (key(n), Admission::default())).into());
+    let _barred = connect(&mut new, 1);
+    assert!(phase(&new) == Phase::Waiting(Wait::Barred) && case.claims.is_empty());
+    assert!(new.require_veteran(key(1), &id()).is_err() && new.require_veteran(key(2), &id()).is_ok());
+}

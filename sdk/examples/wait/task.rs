@@ -1,7 +1,7 @@
 //! A task that only waits. Work is a range of microseconds, and the result is how many were waited.
 
-/// What is left after this is not worth a steal, which takes a few messages.
-const SHORTEST_SPLIT: u64 = 20_000;
+/// A task with less left than this is not worth a steal, which takes a few messages.
+const SHORTEST_SPLIT: u64 = 150_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Wait {
