@@ -5,7 +5,7 @@ SET ?= medium
 SEEDS ?= 100000
 SEED ?= 0
 
-.PHONY: demo build test lint crds sim bench-sat bench-pool
+.PHONY: demo build test lint crds sim bench-sat bench-pool bench-overlay
 
 demo: build
 	target/release/covey solve examples/queens.cnf; test $$? -eq 10
@@ -34,6 +34,10 @@ bench-sat: build
 
 bench-pool: build
 	target/release/bench-pool
+
+bench-overlay: build
+	scripts/setup test
+	target/release/bench-overlay $(PARTS)
 
 sim: build
 	target/release/sim $(SEEDS) $(SEED)

@@ -23,6 +23,9 @@ spec:
     - jsonPath: .status.busyThreads
       name: Busy
       type: integer
+    - jsonPath: .status.segment
+      name: Segment
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -118,6 +121,10 @@ spec:
               message:
                 default: ''
                 description: Why the machine is in its state.
+                type: string
+              segment:
+                default: ''
+                description: Peers of one segment can all dial each other. It is found by probing, and empty while offline.
                 type: string
               state:
                 default: Offline

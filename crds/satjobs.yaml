@@ -111,7 +111,7 @@ spec:
                 type: integer
               peerGroup:
                 default: default
-                description: The group whose peers run the job. "default" holds every peer. It cannot be changed.
+                description: The PeerGroup whose peers run the job. It cannot be changed.
                 maxLength: 253
                 minLength: 1
                 type: string
@@ -248,6 +248,7 @@ spec:
                 - WaitingForUpload
                 - WaitingForConfigMap
                 - PeerGroupNotFound
+                - NamespaceNotAllowed
                 - NoPeers
                 - PeersCordoned
                 - PeersBarred
@@ -286,16 +287,34 @@ spec:
                 type: string
               statistics:
                 default:
+                  bytesDirect: 0
+                  bytesRelayed: 0
                   conflicts: 0
+                  lemmasAcrossSegments: 0
                   lemmasRecalled: 0
                   lemmasReceived: 0
                   lemmasShared: 0
                   steals: 0
                 description: Totals over all peers.
                 properties:
+                  bytesDirect:
+                    default: 0
+                    description: The bytes that peers sent each other over direct links.
+                    format: int64
+                    type: integer
+                  bytesRelayed:
+                    default: 0
+                    description: The bytes that they sent each other through the hub.
+                    format: int64
+                    type: integer
                   conflicts:
                     default: 0
                     description: The conflicts of all solver threads.
+                    format: int64
+                    type: integer
+                  lemmasAcrossSegments:
+                    default: 0
+                    description: Those of them that gossip brought from another network segment.
                     format: int64
                     type: integer
                   lemmasRecalled:
@@ -305,7 +324,7 @@ spec:
                     type: integer
                   lemmasReceived:
                     default: 0
-                    description: Lemmas that peers received straight from other peers, duplicates left out.
+                    description: Lemmas that peers received from other peers, duplicates left out.
                     format: int64
                     type: integer
                   lemmasShared:
@@ -315,7 +334,7 @@ spec:
                     type: integer
                   steals:
                     default: 0
-                    description: Cubes that peers stole straight from other peers.
+                    description: Cubes that peers stole from other peers.
                     format: int64
                     type: integer
                 type: object

@@ -2,6 +2,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=covey");
     let files = ["hub", "ledger", "peer", "worker"].map(|name| format!("covey/v1/{name}.proto"));
     let descriptors = protox::compile(files, ["."])?;
-    tonic_prost_build::configure().bytes(".").btree_map(".").compile_fds(descriptors)?;
+    tonic_prost_build::configure()
+        .boxed(".covey.v1.ToPeer.body.assignment")
+        .bytes(".")
+        .btree_map(".")
+        .compile_fds(descriptors)?;
     Ok(())
 }

@@ -2,10 +2,15 @@
 
 #[doc(hidden)]
 pub mod access;
+mod aggregation;
+mod group;
 mod peer;
 mod satjob;
+mod topology;
 mod yaml;
 
+pub use aggregation::{Aggregation, AggregationSpec, AggregationStatus, Function, TreeMethod};
+pub use group::{PeerGroup, PeerGroupSpec, PeerGroupStatus};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 pub use peer::{Peer, PeerSpec, PeerState, PeerStatus};
@@ -13,10 +18,11 @@ pub use satjob::{
     ConfigMapKey, Formula, JobPhase, JobReason, SatJob, SatJobSpec, SatJobStatus, SatResult, Statistics,
     Strategy,
 };
+pub use topology::{Topology, TopologyPart, TopologySpec, TopologyStatus, TopologyType};
 #[doc(hidden)]
 pub use yaml::to_yaml;
 
 /// The definitions that a cluster needs. `crds/` holds the same as YAML.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![Peer::crd(), SatJob::crd()]
+    vec![Aggregation::crd(), Peer::crd(), PeerGroup::crd(), SatJob::crd(), Topology::crd()]
 }

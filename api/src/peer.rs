@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
     printcolumn = r#"{"name": "State", "type": "string", "jsonPath": ".status.state"}"#,
     printcolumn = r#"{"name": "Threads", "type": "integer", "jsonPath": ".status.threads"}"#,
     printcolumn = r#"{"name": "Busy", "type": "integer", "jsonPath": ".status.busyThreads"}"#,
+    printcolumn = r#"{"name": "Segment", "type": "string", "jsonPath": ".status.segment"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name": "Address", "type": "string", "jsonPath": ".status.address", "priority": 1}"#,
     printcolumn = r#"{"name": "Version", "type": "string", "jsonPath": ".status.version", "priority": 1}"#,
@@ -56,6 +57,8 @@ pub struct PeerStatus {
     pub busy_threads: i32,
     /// Where other peers dial the machine.
     pub address: String,
+    /// Peers of one segment can all dial each other. It is found by probing, and empty while offline.
+    pub segment: String,
     /// The release of Covey that it runs.
     pub version: String,
     /// Ready is true while the machine is connected and not cordoned.

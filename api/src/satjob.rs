@@ -35,7 +35,7 @@ pub struct SatJobSpec {
     )]
     pub formula: Formula,
 
-    /// The group whose peers run the job. "default" holds every peer. It cannot be changed.
+    /// The PeerGroup whose peers run the job. It cannot be changed.
     #[serde(default = "default_group")]
     #[schemars(length(min = 1, max = 253))]
     #[x_kube(validation = Rule::new("self == oldSelf").message("peerGroup cannot be changed"))]
@@ -84,7 +84,7 @@ pub struct SatJobSpec {
     pub ttl_seconds_after_finished: Option<i64>,
 }
 
-fn default_group() -> String {
+pub(crate) fn default_group() -> String {
     "default".into()
 }
 
@@ -206,6 +206,7 @@ pub enum JobReason {
     WaitingForUpload,
     WaitingForConfigMap,
     PeerGroupNotFound,
+    NamespaceNotAllowed,
     NoPeers,
     PeersCordoned,
     PeersBarred,
@@ -232,10 +233,16 @@ pub struct Statistics {
     pub conflicts: i64,
     /// Lemmas that solver threads passed on, to other threads or other peers.
     pub lemmas_shared: i64,
-    /// Lemmas that peers received straight from other peers, duplicates left out.
+    /// Lemmas that peers received from other peers, duplicates left out.
     pub lemmas_received: i64,
+    /// Those of them that gossip brought from another network segment.
+    pub lemmas_across_segments: i64,
     /// Lemmas that workers started with, from the job's bank.
     pub lemmas_recalled: i64,
-    /// Cubes that peers stole straight from other peers.
+    /// Cubes that peers stole from other peers.
     pub steals: i64,
+    /// The bytes that peers sent each other over direct links.
+    pub bytes_direct: i64,
+    /// The bytes that they sent each other through the hub.
+    pub bytes_relayed: i64,
 }

@@ -87,6 +87,7 @@ fn host_pattern(text: &str) -> Result<String> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    process::raise_file_limit();
     // Until a term has begun, a failure is likely a mistake in the flags, and is not retried.
     let mut begun = false;
     loop {
@@ -185,6 +186,7 @@ impl<'a> Term<'a> {
             }),
             launcher: process::launcher(false)?,
             roster: covey_controllers::load_roster(&self.client).await?,
+            probing: true,
             reconnect: RECONNECT,
             keep_blobs: Some(self.args.options.keep_blobs),
         };

@@ -16,6 +16,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{output, process};
 
+const DEFAULT_MAX_CACHE: u64 = 4 << 30;
+
 #[derive(clap::Args)]
 pub struct JoinArgs {
     /// From `covey token create`
@@ -55,6 +57,22 @@ struct Settings {
     /// Where other peers dial this one [default: a free port on the interface that reaches the hub]
     #[arg(long, value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
+    /// The most direct links to other peers. The rest go through the hub [default: 32]
+    #[arg(long, value_name = "N")]
+    max_links: Option<u16>,
+    /// The most disk space for jobs' inputs, such as 500Mi or 20Gi [default: 4Gi]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_cache: Option<u64>,
+}
+
+fn size(text: &str) -> Result<u64> {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let units = [("M", 1_000_000), ("G", 1_000_000_000), ("Mi", 1 << 20), ("Gi", 1 << 30)];
+    let unit =
+        units.into_iter().find(|(name, _)| *name == unit.trim_end_matches('B')).map(|(_, bytes)| bytes);
+    let bytes =
+        unit.and_then(|unit| number.parse::<u64>().ok()?.checked_mul(unit)).filter(|bytes| *bytes > 0);
+    bytes.context("write a whole number above zero with M, G, Mi or Gi, such as 500Mi")
 }
 
 impl Record for Settings {
@@ -68,6 +86,8 @@ impl Settings {
             threads: self.threads.or(stored.threads),
             dedicated: self.dedicated || stored.dedicated,
             listen: self.listen.or(stored.listen),
+            max_links: self.max_links.or(stored.max_links),
+            max_cache: self.max_cache.or(stored.max_cache),
         })
     }
 }
@@ -146,7 +166,9 @@ async fn serve(
         threads: settings.threads.unwrap_or_else(process::cores),
         listen: settings.listen,
         learnt,
+        max_links: settings.max_links.map_or(covey_nodelet::DEFAULT_MAX_LINKS, usize::from),
         cache: folder.cache()?,
+        max_cache_bytes: settings.max_cache.unwrap_or(DEFAULT_MAX_CACHE),
         launcher,
     };
     let remember = async {

@@ -8,7 +8,9 @@ use std::{
 
 use anyhow::{Context, Result};
 use covey_sdk::host::Launcher;
-use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
+use rustix::process::{
+    Resource, Rlimit, WaitOptions, getpid, getrlimit, set_child_subreaper, setrlimit, wait,
+};
 use tokio::{
     runtime::Builder,
     signal::unix::{SignalKind, signal},
@@ -25,6 +27,12 @@ pub fn launcher(yielding: bool) -> Result<Launcher> {
 
 pub fn cores() -> usize {
     thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Each session is an open file, and the usual soft limit is 1,024.
+pub fn raise_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
 }
 
 /// Runs a command. Whatever it spawned is dropped afterwards, which kills its workers.

@@ -25,5 +25,8 @@ pub fn statistics(progress: &Progress) -> Statistics {
     statistics.lemmas_received = total(covey_proto::counters::ITEMS_RECEIVED);
     statistics.lemmas_recalled = total(covey_proto::counters::ITEMS_RECALLED);
     statistics.steals = total(covey_proto::counters::STEALS);
+    statistics.lemmas_across_segments = total(covey_proto::counters::ITEMS_FROM_AFAR);
+    statistics.bytes_direct = total(covey_proto::counters::BYTES_DIRECT);
+    statistics.bytes_relayed = total(covey_proto::counters::BYTES_RELAYED);
     statistics
 }

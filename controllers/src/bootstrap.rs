@@ -1,19 +1,18 @@
 //! What a control plane needs from the cluster before it starts, and what it tells the cluster then.
 
-use std::collections::BTreeMap;
-
 use covey_api::{
-    Peer, SatJob,
+    Aggregation, Peer, PeerGroup, SatJob, Topology,
     access::{HubInfo, authority},
 };
-use covey_core::PeerKey;
-use covey_hub::Admission;
+use covey_hub::{DEFAULT_GROUP, Roster};
 use covey_link::{Authority, BadKey};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{
     Api, Client,
     api::{ListParams, Patch, PatchParams, PostParams},
 };
+
+use crate::roster::Groups;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BootstrapError {
@@ -29,21 +28,35 @@ pub enum BootstrapError {
     Kubernetes(#[from] kube::Error),
 }
 
-/// The enrolled peers. The hub must have them before it listens, or it would turn them away.
-pub async fn load_roster(client: &Client) -> Result<BTreeMap<PeerKey, Admission>, BootstrapError> {
+/// The hub must have this before it listens, or it would turn peers away and stop their jobs.
+pub async fn load_roster(client: &Client) -> Result<Roster, BootstrapError> {
     let listed = async {
         Api::<SatJob>::all(client.clone()).list_metadata(&ListParams::default().limit(1)).await?;
-        Api::<Peer>::all(client.clone()).list(&ListParams::default()).await
+        let all = ListParams::default();
+        let groups = Groups::new(
+            &Api::<PeerGroup>::all(client.clone()).list(&all).await?,
+            &Api::<Topology>::all(client.clone()).list(&all).await?,
+            &Api::<Aggregation>::all(client.clone()).list(&all).await?,
+        );
+        Ok(groups.roster(&Api::<Peer>::all(client.clone()).list(&all).await?))
     };
     match listed.await {
         Err(kube::Error::Api(status)) if status.code == 404 => Err(BootstrapError::NoCrds),
-        peers => Ok(crate::peer::roster(&peers?.items)),
+        roster => Ok(roster?),
     }
 }
 
-/// The grid's authority. The first control plane to start makes it.
+/// The grid's authority. The first control plane to start makes it, and before it the default group.
 pub async fn load_authority(client: &Client, namespace: &str) -> Result<Authority, BootstrapError> {
     let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
+    // Only then, so that deleting the group closes it for good.
+    if secrets.get_metadata_opt(authority::NAME).await?.is_none() {
+        let group = PeerGroup::new(DEFAULT_GROUP, Default::default());
+        match Api::all(client.clone()).create(&PostParams::default(), &group).await {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => {}
+            created => drop(created?),
+        }
+    }
     let fresh = authority::to_secret(Authority::generate()?.to_pem());
     let secret = match secrets.create(&PostParams::default(), &fresh).await {
         Err(kube::Error::Api(status)) if status.is_already_exists() => secrets.get(authority::NAME).await?,

@@ -1,9 +1,15 @@
 //! The reconcilers. Each works out a status in a pure function, and writes it only if it changed.
 
+mod aggregation;
 mod authorizer;
 mod bootstrap;
+mod group;
+mod pace;
 mod peer;
+mod registry;
+mod roster;
 mod satjob;
+mod summary;
 mod writer;
 
 use std::fmt::Debug;
@@ -26,30 +32,30 @@ use tokio::sync::broadcast::error::RecvError;
 
 /// Runs the controllers for as long as the future is polled.
 pub async fn run(client: Client, hub: Hub, application: SatApplication, hosts: AllowedHosts) {
-    tokio::join!(peer::run(client.clone(), hub.clone()), satjob::run(client, hub, application, hosts));
+    let (registry, peers) = registry::Registry::start(&client, hub.clone());
+    tokio::join!(
+        peer::run(client.clone(), registry.clone(), peers),
+        summary::run(client.clone(), &registry, &registry.groups),
+        summary::run(client.clone(), &registry, &registry.topologies),
+        summary::run(client.clone(), &registry, &registry.aggregations),
+        satjob::run(client, hub, application, hosts),
+    );
 }
 
-/// Watches all objects of a kind. `changed` is called when the store has changed and is complete.
-fn watch_all<K>(
+/// Watches all objects of a kind. The store is up to date with each event that the stream has yielded.
+fn watch<K>(
     client: Client,
-    changed: impl Fn(&Store<K>, &watcher::Event<K>) + Send + 'static,
-) -> (Store<K>, impl Stream<Item = Result<K, watcher::Error>> + Send + 'static)
+) -> (Store<K>, impl Stream<Item = watcher::Result<watcher::Event<K>>> + Send + 'static)
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
     let (store, writer) = reflector::store();
-    let seen = store.clone();
     let events = watcher(Api::all(client), watcher::Config::default())
         .default_backoff()
         .modify(|object: &mut K| object.meta_mut().managed_fields = None)
         .reflect(writer)
-        .inspect_err(|error| tracing::warn!(%error, kind = %K::kind(&()), "the watch failed"))
-        .inspect_ok(move |event| {
-            if !matches!(event, watcher::Event::Init | watcher::Event::InitApply(_)) {
-                changed(&seen, event);
-            }
-        });
-    (store, events.applied_objects())
+        .inspect_err(|error| tracing::warn!(%error, kind = %K::kind(&()), "the watch failed"));
+    (store, events)
 }
 
 /// The hub's changes. Those missed are made up for by the reconcilers' own periods.

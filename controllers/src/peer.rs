@@ -1,11 +1,10 @@
-//! `Peer` resources are the hub's roster, and show what the hub sees of each machine.
+//! A `Peer`'s status shows what the hub sees of the machine.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use covey_api::{Peer, PeerState, PeerStatus};
-use covey_core::PeerKey;
-use covey_hub::{Admission, Change, Hub, PeerReport};
-use futures::StreamExt;
+use covey_hub::{Change, Hub, PeerReport};
+use futures::{Stream, StreamExt};
 use k8s_openapi::jiff::Timestamp;
 use kube::{
     Api, Client,
@@ -16,50 +15,46 @@ use kube::{
     },
 };
 
-use crate::writer::{self, Explanation, Writer};
+use crate::{
+    pace::Pace,
+    registry::Registry,
+    roster::key,
+    writer::{self, Explanation, Writer},
+};
 
 const RESYNC: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(2);
 /// Short jobs come and go within this time, and then cost no write.
 const DEBOUNCE: Duration = Duration::from_millis(200);
+const WRITES_PER_SECOND: u32 = 25;
+const BURST: u32 = 200;
 
 struct Context {
     api: Api<Peer>,
     hub: Hub,
     writer: Writer,
+    pace: Pace,
 }
 
-fn key(peer: &Peer) -> Option<PeerKey> {
-    peer.spec.key.parse().ok().map(PeerKey)
-}
-
-pub(crate) fn roster<'a>(peers: impl IntoIterator<Item = &'a Peer>) -> BTreeMap<PeerKey, Admission> {
-    let entry = |peer: &Peer| {
-        let max_threads = peer.spec.max_threads.map(|threads| threads as usize);
-        Some((key(peer)?, Admission { cordoned: peer.spec.cordoned, max_threads }))
-    };
-    peers.into_iter().filter(|peer| peer.metadata.deletion_timestamp.is_none()).filter_map(entry).collect()
-}
-
-pub(crate) async fn run(client: Client, hub: Hub) {
-    let listener = hub.clone();
-    let (store, peers) = crate::watch_all(client.clone(), move |store, _| {
-        listener.set_roster(roster(store.state().iter().map(Arc::as_ref)));
-    });
-    let known = store.clone();
+pub(crate) async fn run(
+    client: Client,
+    registry: Registry,
+    peers: impl Stream<Item = Peer> + Send + 'static,
+) {
+    let (hub, store) = (registry.hub.clone(), registry.peers.clone());
     let changed = crate::hub_changes(&hub).filter_map(move |change| {
-        let found = match change {
-            Change::Peer(changed) => known.find(|peer| key(peer) == Some(changed)),
+        std::future::ready(match change {
+            Change::Peer(key) => registry.known().names.get(&key).map(|name| ObjectRef::new(name)),
             _ => None,
-        };
-        std::future::ready(found.map(|peer| ObjectRef::from_obj(&*peer)))
+        })
     });
-    let context = Context { api: Api::all(client.clone()), hub, writer: Writer::new(client) };
+    let pace = Pace::new(WRITES_PER_SECOND, BURST);
+    let context = Context { api: Api::all(client.clone()), hub, writer: Writer::new(client), pace };
     let retry = |_, error: &kube::Error, _| {
         tracing::warn!(%error, "cannot write a Peer's status");
         Action::requeue(RETRY)
     };
-    Controller::for_stream(peers, store)
+    Controller::for_stream(peers.map(Ok), store)
         .with_config(controller::Config::default().debounce(DEBOUNCE).concurrency(8))
         .reconcile_on(changed)
         .run(reconcile, retry, Arc::new(context))
@@ -68,11 +63,14 @@ pub(crate) async fn run(client: Client, hub: Hub) {
 }
 
 async fn reconcile(peer: Arc<Peer>, context: Arc<Context>) -> Result<Action, kube::Error> {
-    let status = decide(&peer, key(&peer).and_then(|key| context.hub.peer(key)), writer::now());
-    if peer.status.as_ref() != Some(&status) {
+    let current = || decide(&peer, key(&peer).and_then(|key| context.hub.peer(key)), writer::now());
+    if peer.status.as_ref() != Some(&current()) {
+        // While statuses queue, events are left out.
+        let (unhurried, status) = (context.pace.wait(1).await, current());
         let new_state = peer.status.as_ref().map(|old| old.state) != Some(status.state);
         let updated = Peer { status: Some(status.clone()), ..(*peer).clone() };
-        if context.writer.write_status(&context.api, &updated).await? && new_state {
+        if context.writer.write_status(&context.api, &updated).await? && new_state && unhurried {
+            context.pace.wait(1).await;
             context.writer.announce(&updated, explain(&status), false).await;
         }
     }
@@ -91,9 +89,11 @@ fn decide(peer: &Peer, session: Option<PeerReport>, now: Timestamp) -> PeerStatu
         (Some(_), false) => (PeerState::Ready, "The machine is connected."),
     };
     (status.state, status.message, status.busy_threads) = (state, message.into(), 0);
+    status.segment =
+        session.as_ref().map(|session| format!("segment-{}", session.segment.0)).unwrap_or_default();
     if let Some(session) = session {
         (status.threads, status.busy_threads) = (session.threads as i32, session.busy_threads as i32);
-        (status.address, status.version) = (session.address.to_string(), session.version);
+        (status.address, status.version) = (session.address, session.version);
     }
     let ready = state == PeerState::Ready;
     status.conditions =

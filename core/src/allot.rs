@@ -21,9 +21,9 @@ pub struct Claim<'a> {
     pub namespace: &'a str,
     pub priority: i32,
     pub max_peers: usize,
-    /// Peers that cannot run this job.
-    pub barred: &'a BTreeSet<PeerKey>,
-    pub current: &'a Lanes,
+    /// The peers that may run it.
+    pub peers: BTreeSet<PeerKey>,
+    pub current: Lanes,
 }
 
 /// Returns the new lanes of each claim. Claims are given oldest first.
@@ -31,15 +31,13 @@ pub fn allot(threads: &BTreeMap<PeerKey, usize>, claims: &[Claim]) -> Vec<Lanes>
     let mut free = threads.clone();
     let mut shares: Vec<_> =
         claims.iter().zip(quotas(threads, claims)).map(|(claim, quota)| Share::new(claim, quota)).collect();
-    for share in &mut shares {
-        // The lowest lanes stay, because applications put their most useful roles there.
-        let mut held: Vec<_> = share.claim.current.iter().collect();
-        held.sort_by_key(|(_, lanes)| lanes.first());
-        for (peer, lanes) in held {
-            share.take(&mut free, *peer, lanes.len());
-        }
+    // Jobs with the fewest peers to choose from go first, or the others could take just those.
+    let mut by_choice: Vec<_> = shares.iter_mut().collect();
+    by_choice.sort_by_key(|share| share.claim.peers.len());
+    for equals in by_choice.chunk_by_mut(|a, b| a.claim.peers.len() == b.claim.peers.len()) {
+        equals.iter_mut().for_each(|share| share.keep(&mut free));
+        equals.iter_mut().for_each(|share| share.fill(&mut free));
     }
-    shares.iter_mut().for_each(|share| share.fill(&mut free));
     // Caps on peers can leave a quota unused, and no thread should idle for that.
     for share in &mut shares {
         share.quota = usize::MAX;
@@ -50,11 +48,17 @@ pub fn allot(threads: &BTreeMap<PeerKey, usize>, claims: &[Claim]) -> Vec<Lanes>
 
 fn quotas(threads: &BTreeMap<PeerKey, usize>, claims: &[Claim]) -> Vec<usize> {
     let most_usable = |claim: &Claim| {
-        let mut sizes: Vec<_> = threads.iter().filter(|(peer, _)| !claim.barred.contains(peer)).collect();
+        let mut sizes: Vec<_> = threads.iter().filter(|(peer, _)| claim.peers.contains(peer)).collect();
         sizes.sort_by_key(|(_, size)| Reverse(**size));
         sizes.iter().take(claim.max_peers).map(|(_, size)| **size).sum::<usize>()
     };
     let caps: Vec<_> = claims.iter().map(most_usable).collect();
+    // A job's thread counts against every set of peers that holds all of the job's.
+    let sets = Vec::from_iter(claims.iter().map(|claim| &claim.peers).collect::<BTreeSet<_>>());
+    let mut room: Vec<usize> =
+        sets.iter().map(|set| set.iter().filter_map(|key| threads.get(key)).sum()).collect();
+    let within = |claim: &Claim| (0..sets.len()).filter(|set| claim.peers.is_subset(sets[*set])).collect();
+    let within: Vec<Vec<_>> = claims.iter().map(within).collect();
     let mut quotas = vec![0; claims.len()];
     // A namespace is known by its oldest job, which also breaks ties between namespaces.
     let mut oldest = BTreeMap::new();
@@ -62,12 +66,14 @@ fn quotas(threads: &BTreeMap<PeerKey, usize>, claims: &[Claim]) -> Vec<usize> {
         claims.iter().enumerate().map(|(job, claim)| *oldest.entry(claim.namespace).or_insert(job)).collect();
     let mut by_namespace = vec![0; claims.len()];
     for _ in 0..threads.values().sum() {
-        let Some(next) = (0..claims.len()).filter(|&job| quotas[job] < caps[job]).min_by_key(|&job| {
+        let has_room = |&job: &usize| quotas[job] < caps[job] && within[job].iter().all(|set| room[*set] > 0);
+        let Some(next) = (0..claims.len()).filter(has_room).min_by_key(|&job| {
             (by_namespace[namespaces[job]], namespaces[job], Reverse(claims[job].priority), quotas[job])
         }) else {
             break;
         };
         quotas[next] += 1;
+        within[next].iter().for_each(|set| room[*set] -= 1);
         by_namespace[namespaces[next]] += 1;
     }
     quotas
@@ -88,12 +94,19 @@ impl<'a> Share<'a> {
     fn take(&mut self, free: &mut BTreeMap<PeerKey, usize>, peer: PeerKey, most: usize) {
         let Some(free) = free.get_mut(&peer) else { return };
         let count = most.min(*free).min(self.quota);
-        let may_join = self.threads.len() < self.claim.max_peers && !self.claim.barred.contains(&peer);
+        let may_join = self.threads.len() < self.claim.max_peers && self.claim.peers.contains(&peer);
         if count > 0 && (may_join || self.threads.contains_key(&peer)) {
             *self.threads.entry(peer).or_default() += count;
             *free -= count;
             self.quota -= count;
         }
+    }
+
+    /// The lowest lanes stay, because applications put their most useful roles there.
+    fn keep(&mut self, free: &mut BTreeMap<PeerKey, usize>) {
+        let mut held: Vec<_> = self.claim.current.iter().collect();
+        held.sort_by_key(|(_, lanes)| lanes.first());
+        held.into_iter().for_each(|(peer, lanes)| self.take(free, *peer, lanes.len()));
     }
 
     /// Prefers the job's own peers and then the emptiest, since each peer holds the input once.
@@ -123,11 +136,14 @@ mod tests {
     use super::*;
     use crate::ids::peer;
 
-    static NOBODY: BTreeSet<PeerKey> = BTreeSet::new();
-    static NOTHING: Lanes = Lanes::new();
-
     fn claim(namespace: &str, priority: i32) -> Claim<'_> {
-        Claim { namespace, priority, max_peers: usize::MAX, barred: &NOBODY, current: &NOTHING }
+        Claim {
+            namespace,
+            priority,
+            max_peers: usize::MAX,
+            peers: (0..9).map(peer).collect(),
+            current: Lanes::new(),
+        }
     }
 
     fn peers(sizes: &[usize]) -> BTreeMap<PeerKey, usize> {
@@ -153,14 +169,23 @@ mod tests {
     #[test]
     fn what_a_capped_or_barred_job_cannot_use_goes_to_the_next() {
         assert_eq!(totals(&[2, 4, 2], &[Claim { max_peers: 1, ..claim("a", 1) }, claim("a", 0)]), [4, 4]);
-        let barred = [peer(1)].into();
-        assert_eq!(totals(&[2, 4], &[Claim { barred: &barred, ..claim("a", 1) }, claim("a", 0)]), [2, 4]);
+        assert_eq!(
+            totals(&[2, 4], &[Claim { peers: [peer(0)].into(), ..claim("a", 1) }, claim("a", 0)]),
+            [2, 4]
+        );
+    }
+
+    #[test]
+    fn the_jobs_of_a_small_group_share_it_though_another_job_was_there_first() {
+        let small = || Claim { peers: [peer(0)].into(), ..claim("a", 0) };
+        let current = [(peer(0), vec![0, 1, 2, 3]), (peer(1), (4..20).collect())].into();
+        assert_eq!(totals(&[4, 16], &[Claim { current, ..claim("a", 0) }, small(), small()]), [16, 2, 2]);
     }
 
     #[test]
     fn a_job_that_shrinks_or_grows_keeps_its_lowest_lanes_in_place() {
         let before: Lanes = [(peer(0), vec![2, 3]), (peer(1), vec![0, 1])].into();
-        let running = || Claim { current: &before, ..claim("a", 0) };
+        let running = || Claim { current: before.clone(), ..claim("a", 0) };
         let shrunk = allot(&peers(&[2, 2]), &[running(), claim("a", 0)]);
         assert_eq!(shrunk, [[(peer(1), vec![0, 1])].into(), [(peer(0), vec![0, 1])].into()]);
         let mut grown = before.clone();

@@ -1,26 +1,26 @@
-//! Gossip of opaque items among a job's peers, best first, within a byte budget.
+//! Gossip of opaque items among a job's peers, best first, within byte budgets.
 //!
-//! In a small group each peer sends its own items to all the others, so nothing travels twice. In a
-//! large one it sends to peers at doubling distances around the ring of keys, and they pass on what
-//! is new to them, so that a peer's traffic grows only with the logarithm of the group's size.
+//! A peer merges what is new to it with its own items, and each round passes on only the best that
+//! fit. So it receives no more than a few links' budgets, however large the grid. Links inside a segment
+//! have short rounds and a large budget, and those between segments long rounds and a small one.
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    time::Duration,
-};
+use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::{Digest, Moment, PeerKey, view};
+use crate::{Digest, Moment, PeerKey, View, seen::Seen, view::Spread};
 
-const ROUND: Duration = Duration::from_millis(25);
-/// What one round may carry to one peer: 640 KiB a second at the most.
-const ROUND_BYTES: usize = 16 << 10;
+/// The length of a round, and the most that it carries on one link: 480 and 32 KiB a second.
+const NEAR: (Duration, usize) = (Duration::from_millis(25), 12 << 10);
+const FAR: (Duration, usize) = (Duration::from_millis(500), 16 << 10);
 /// What may wait for later rounds. Beyond it the worst items are dropped.
-const BACKLOG_BYTES: usize = 256 << 10;
+const BACKLOG_BYTES: usize = 64 << 10;
+/// How many routes a round uses, where they do not form a tree.
+const FANOUT: usize = 4;
+/// A congested link's budget is halved, and then regains this share of the most in each round.
+const STEPS: usize = 32;
 /// What an item costs on the wire beside its body.
 const ITEM_OVERHEAD: usize = 16;
-const KEYS_PER_GENERATION: usize = 1 << 17;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Item {
@@ -32,7 +32,7 @@ pub struct Item {
 }
 
 impl Item {
-    pub(crate) fn cost(&self) -> usize {
+    pub fn cost(&self) -> usize {
         self.body.len() + ITEM_OVERHEAD
     }
 }
@@ -46,19 +46,80 @@ pub struct Batch {
     pub items: Vec<Item>,
 }
 
-/// Remembers recent keys in bounded memory: when a generation fills, the one before it is forgotten.
-#[derive(Debug, Default)]
-struct Seen {
-    young: HashSet<u64>,
-    old: HashSet<u64>,
+/// The links of one kind, near or far.
+#[derive(Debug)]
+struct Channel {
+    round: Duration,
+    most: usize,
+    /// Each target with its budget for a round.
+    targets: Vec<(PeerKey, usize)>,
+    fanout: usize,
+    /// Each item with the start of the key of the peer that it came from.
+    backlog: Vec<(Item, u64)>,
+    next_round: Moment,
 }
 
-impl Seen {
-    fn insert(&mut self, key: u64) -> bool {
-        if self.young.len() >= KEYS_PER_GENERATION {
-            self.old = std::mem::take(&mut self.young);
+fn tag(peer: PeerKey) -> u64 {
+    crate::topology::chord_position(peer)
+}
+
+/// How many items from the front fit in `budget`.
+fn fitting<'a>(items: impl Iterator<Item = &'a Item>, budget: usize) -> usize {
+    items.scan(budget, |left, item| left.checked_sub(item.cost()).map(|rest| *left = rest)).count()
+}
+
+impl Channel {
+    fn new((round, most): (Duration, usize)) -> Self {
+        Self {
+            round,
+            most,
+            targets: Vec::new(),
+            fanout: FANOUT,
+            backlog: Vec::new(),
+            next_round: Moment::ZERO,
         }
-        !self.old.contains(&key) && self.young.insert(key)
+    }
+
+    fn set_targets(&mut self, targets: Vec<PeerKey>) {
+        let known = |peer| self.targets.iter().find(|(target, _)| *target == peer).copied();
+        self.targets = targets.into_iter().map(|peer| known(peer).unwrap_or((peer, self.most))).collect();
+    }
+
+    fn offer(&mut self, items: &[Item], source: PeerKey) {
+        if self.targets.iter().any(|(target, _)| *target != source) {
+            let small = items.iter().filter(|item| item.cost() <= self.most);
+            self.backlog.extend(small.map(|item| (item.clone(), tag(source))));
+            if self.backlog.len() > 2 * BACKLOG_BYTES / ITEM_OVERHEAD {
+                self.keep_best(BACKLOG_BYTES);
+            }
+        }
+    }
+
+    fn keep_best(&mut self, bytes: usize) {
+        self.backlog.sort_by_key(|(item, _)| item.rank);
+        self.backlog.truncate(fitting(self.backlog.iter().map(|(item, _)| item), bytes));
+    }
+
+    fn deadline(&self) -> Option<Moment> {
+        (!self.backlog.is_empty()).then_some(self.next_round)
+    }
+
+    fn poll(&mut self, now: Moment, rng: &mut fastrand::Rng) -> Vec<(PeerKey, Vec<Item>)> {
+        if self.deadline().is_none_or(|due| now < due) {
+            return Vec::new();
+        }
+        self.next_round = now + self.round;
+        self.keep_best(self.most + BACKLOG_BYTES);
+        let count = fitting(self.backlog.iter().map(|(item, _)| item), self.most);
+        let round: Vec<_> = self.backlog.drain(..count).collect();
+        rng.shuffle(&mut self.targets);
+        let batches = self.targets.iter_mut().take(self.fanout).map(|(target, budget)| {
+            let news = round.iter().filter(|(_, source)| *source != tag(*target)).map(|(item, _)| item);
+            let items: Vec<_> = news.clone().take(fitting(news, *budget)).cloned().collect();
+            *budget = self.most.min(*budget + self.most / STEPS);
+            (*target, items)
+        });
+        batches.filter(|(_, items)| !items.is_empty()).collect()
     }
 }
 
@@ -66,90 +127,88 @@ impl Seen {
 pub struct Gossip {
     me: PeerKey,
     topic: Digest,
-    targets: Vec<PeerKey>,
-    forwards: bool,
+    rng: fastrand::Rng,
+    near: Channel,
+    far: Channel,
+    spread: Spread,
     seen: Seen,
-    /// Each item with the peer that it came from.
-    backlog: Vec<(Item, PeerKey)>,
     sequence: u64,
-    next_round: Moment,
 }
 
 impl Gossip {
-    pub fn new(me: PeerKey, topic: Digest) -> Self {
-        Self {
-            me,
-            topic,
-            targets: Vec::new(),
-            forwards: false,
-            seen: Seen::default(),
-            backlog: Vec::new(),
-            sequence: 0,
-            next_round: Moment::ZERO,
-        }
+    pub fn new(me: PeerKey, topic: Digest, seed: u64) -> Self {
+        let (near, far, rng) = (Channel::new(NEAR), Channel::new(FAR), fastrand::Rng::with_seed(seed));
+        Self { me, topic, rng, near, far, spread: Spread::Direct, seen: Seen::default(), sequence: 0 }
     }
 
-    pub fn handle_view(&mut self, view: &BTreeSet<PeerKey>) {
-        self.targets = view::ahead(self.me, view);
-        self.forwards = self.targets.len() < view.len();
+    pub fn handle_view(&mut self, view: &View) {
+        let routes = view.routes(self.me);
+        self.spread = routes.spread;
+        self.near.fanout = if routes.spread == Spread::Epidemic { FANOUT } else { usize::MAX };
+        self.near.set_targets(routes.near);
+        self.far.set_targets(routes.far);
     }
 
-    /// Takes items from this peer's own worker.
-    pub fn handle_local(&mut self, items: Vec<Item>) {
-        if !self.targets.is_empty() {
-            let fresh = items.into_iter().filter(|item| self.seen.insert(item.key));
-            self.backlog.extend(fresh.map(|item| (item, self.me)));
-        }
+    /// How many peers get this one's items in a single fast hop.
+    pub fn reach(&self) -> usize {
+        self.near.targets.len().min(self.near.fanout)
+    }
+
+    /// Takes items from this peer's own worker, and returns those that it had not seen.
+    pub fn handle_local(&mut self, items: Vec<Item>) -> Vec<Item> {
+        let fresh = self.handle_delivery(items);
+        self.near.offer(&fresh, self.me);
+        self.far.offer(&fresh, self.me);
+        fresh
+    }
+
+    /// Takes items that every peer gets another way, and returns those that are new.
+    pub fn handle_delivery(&mut self, mut items: Vec<Item>) -> Vec<Item> {
+        items.retain(|item| self.seen.insert(item.key));
+        items
     }
 
     /// Returns the batch's items that are new to this peer.
-    pub fn handle_batch(&mut self, mut batch: Batch) -> Vec<Item> {
+    pub fn handle_batch(&mut self, batch: Batch) -> Vec<Item> {
         if batch.topic != self.topic {
             return Vec::new();
         }
-        batch.items.retain(|item| self.seen.insert(item.key));
-        if self.forwards {
-            self.backlog.extend(batch.items.iter().map(|item| (item.clone(), batch.origin)));
+        let fresh = self.handle_delivery(batch.items);
+        if self.spread != Spread::Direct || self.near.targets.iter().all(|(peer, _)| *peer != batch.origin) {
+            self.near.offer(&fresh, batch.origin);
         }
-        batch.items
+        self.far.offer(&fresh, batch.origin);
+        fresh
+    }
+
+    /// The link to this peer had no room for a batch.
+    pub fn handle_congestion(&mut self, peer: PeerKey) {
+        let targets = self.near.targets.iter_mut().chain(&mut self.far.targets);
+        targets.filter(|(target, _)| *target == peer).for_each(|(_, budget)| *budget /= 2);
     }
 
     pub fn poll_deadline(&self) -> Option<Moment> {
-        (!self.backlog.is_empty()).then_some(self.next_round)
+        self.near.deadline().into_iter().chain(self.far.deadline()).min()
     }
 
     pub fn poll_batches(&mut self, now: Moment) -> Vec<(PeerKey, Batch)> {
-        if self.backlog.is_empty() || now < self.next_round {
-            return Vec::new();
-        }
-        self.next_round = now + ROUND;
-        self.sequence += 1;
-        self.backlog.retain(|(item, _)| item.cost() <= ROUND_BYTES);
-        self.backlog.sort_by_key(|(item, _)| item.rank);
-        let round: Vec<_> = self.backlog.drain(..self.fitting(ROUND_BYTES)).collect();
-        self.backlog.truncate(self.fitting(BACKLOG_BYTES));
-        let batches = self.targets.iter().map(|&target| {
-            let news = round.iter().filter(|(_, source)| *source != target);
-            let items = news.map(|(item, _)| item.clone()).collect();
+        let rounds = [&mut self.near, &mut self.far].map(|channel| channel.poll(now, &mut self.rng));
+        let batch = |(target, items)| {
+            self.sequence += 1;
             (target, Batch { topic: self.topic, origin: self.me, sequence: self.sequence, items })
-        });
-        batches.filter(|(_, batch)| !batch.items.is_empty()).collect()
-    }
-
-    /// How many items from the front of the backlog fit in `budget`.
-    fn fitting(&self, budget: usize) -> usize {
-        let left = self.backlog.iter().scan(budget, |left, (item, _)| {
-            *left = left.checked_sub(item.cost())?;
-            Some(())
-        });
-        left.count()
+        };
+        rounds.into_iter().flatten().map(batch).collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ids::peer;
+    use crate::{
+        ids::peer,
+        segments::Segment,
+        topology::{Overlay, Shape, Traits},
+    };
 
     const TOPIC: Digest = Digest([7; 32]);
 
@@ -157,26 +216,29 @@ mod tests {
         Item { key, rank: key as u32, body: vec![0; 48].into() }
     }
 
-    fn group(size: u8) -> Vec<Gossip> {
-        let member = |me| {
-            let mut gossip = Gossip::new(peer(me), TOPIC);
-            gossip.handle_view(&(0..size).filter(|other| *other != me).map(peer).collect());
+    fn group(shape: Shape, size: u8, segments: u8) -> Vec<Gossip> {
+        let mut overlay = Overlay::new(vec![shape]);
+        (0..size).for_each(|n| {
+            overlay.join(peer(n), Traits { segment: Segment((n % segments).into()), capability: 0 })
+        });
+        let member = |(me, changes)| {
+            let (mut gossip, mut view) = (Gossip::new(me, TOPIC, tag(me)), View::default());
+            view.apply(changes);
+            gossip.handle_view(&view);
             gossip
         };
-        (0..size).map(member).collect()
+        overlay.poll_changes().into_iter().map(member).collect()
     }
 
-    /// Spreads one item from the first peer. Returns the deliveries to each worker, and the batches sent.
-    fn spread(size: u8) -> (Vec<usize>, usize) {
-        let mut peers = group(size);
-        peers[0].handle_local(vec![item(1)]);
-        let (mut delivered, mut sent) = (vec![0; peers.len()], 0);
-        for round in 0..10 {
+    /// Spreads one item from the last peer. Returns the deliveries to workers, and the batches sent.
+    fn spread(mut peers: Vec<Gossip>) -> (usize, usize) {
+        peers.last_mut().unwrap().handle_local(vec![item(1)]);
+        let (mut delivered, mut sent) = (0, 0);
+        for round in 0..60 {
             let batches: Vec<_> =
-                peers.iter_mut().flat_map(|peer| peer.poll_batches(ROUND * round)).collect();
+                peers.iter_mut().flat_map(|peer| peer.poll_batches(FAR.0 * round)).collect();
             for (to, batch) in batches {
-                let to = usize::from(to.0.0[0]);
-                delivered[to] += peers[to].handle_batch(batch).len();
+                delivered += peers[usize::from(to.0.0[0])].handle_batch(batch).len();
                 sent += 1;
             }
         }
@@ -184,30 +246,48 @@ mod tests {
     }
 
     #[test]
-    fn in_a_small_group_an_item_crosses_each_link_once() {
-        assert_eq!(spread(4), (vec![0, 1, 1, 1], 3));
+    fn in_a_small_group_or_a_tree_an_item_reaches_each_peer_over_one_link() {
+        assert_eq!(spread(group(Shape::Complete, 4, 1)), (3, 3));
+        assert_eq!(spread(group(Shape::Complete, 12, 2)), (11, 11));
+        assert_eq!(spread(group(Shape::SegmentAware, 200, 2)), (199, 199));
     }
 
     #[test]
-    fn in_a_large_group_every_worker_gets_an_item_once() {
-        let (delivered, sent) = spread(200);
-        assert_eq!((delivered[0], &delivered[1..]), (0, &[1; 199][..]));
-        assert!(sent <= 200 * 8);
+    fn under_any_topology_an_item_reaches_nearly_all_over_a_few_links_each() {
+        for shape in [Shape::Complete, Shape::Ring, Shape::Chord, Shape::Random { view_size: 8 }] {
+            let (delivered, sent) = spread(group(shape, 100, 1));
+            assert!((90..100).contains(&delivered) && sent <= 100 * FANOUT, "{shape:?}: {delivered}, {sent}");
+        }
     }
 
     #[test]
     fn a_batch_about_another_input_is_dropped() {
         let batch = Batch { topic: Digest([8; 32]), origin: peer(1), sequence: 1, items: vec![item(1)] };
-        assert_eq!(group(2)[0].handle_batch(batch), []);
+        assert_eq!(group(Shape::Complete, 2, 1)[0].handle_batch(batch), []);
     }
 
     #[test]
     fn a_round_carries_the_best_items_that_fit_and_the_backlog_is_bounded() {
-        let gossip = &mut group(2)[0];
-        gossip.handle_local((0..10_000).rev().map(item).collect());
-        let (_, batch) = gossip.poll_batches(Moment::ZERO).pop().unwrap();
-        assert_eq!(batch.items, (0..256).map(item).collect::<Vec<_>>());
-        assert_eq!(gossip.backlog.len(), 4096);
-        assert_eq!(gossip.poll_batches(ROUND / 2), []);
+        for (segments, (round, bytes)) in [(1, NEAR), (2, FAR)] {
+            let gossip = &mut group(Shape::Complete, 2, segments)[0];
+            gossip.handle_local((0..10_000).rev().map(item).collect());
+            let (_, batch) = gossip.poll_batches(Moment::ZERO).pop().unwrap();
+            assert_eq!(batch.items, (0..bytes as u64 / 64).map(item).collect::<Vec<_>>());
+            assert!(gossip.near.backlog.len() + gossip.far.backlog.len() <= BACKLOG_BYTES / 64);
+            assert_eq!((gossip.poll_batches(round / 2), gossip.poll_deadline()), (vec![], Some(round)));
+        }
+    }
+
+    #[test]
+    fn a_congested_link_alone_gets_less_until_it_recovers() {
+        let gossip = &mut group(Shape::Complete, 3, 1)[0];
+        gossip.handle_congestion(peer(1));
+        let mut sizes = (0..20).map(|round| {
+            gossip.handle_local((round * 192..(round + 1) * 192).map(item).collect());
+            let mut batches = gossip.poll_batches(NEAR.0 * round as u32);
+            batches.sort_by_key(|(to, _)| *to);
+            batches.iter().map(|(_, batch)| batch.items.len()).collect::<Vec<_>>()
+        });
+        assert_eq!((sizes.next(), sizes.last()), (Some(vec![96, 192]), Some(vec![192, 192])));
     }
 }

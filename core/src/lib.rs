@@ -3,16 +3,24 @@
 //! Nothing here reads a clock, draws entropy or touches the network. Input arrives through
 //! `handle_*` methods, output leaves through `poll_*` methods, and time and seeds are passed in.
 
+pub mod aggregation;
 pub mod allot;
 mod bank;
+pub mod cast;
 pub mod gossip;
 mod ids;
 mod input;
 mod interval;
+pub mod links;
 mod outbox;
 pub mod pool;
+mod seen;
+pub mod segments;
 mod spectra;
+pub mod swarm;
 mod task;
+pub mod topology;
+mod totals;
 pub mod tracker;
 mod view;
 
@@ -23,6 +31,8 @@ pub use interval::Interval;
 pub use outbox::Outbox;
 pub use spectra::SavedSpectrum;
 pub use task::{Holding, Task, TaskId, Update};
+pub use totals::Totals;
+pub use view::{Neighbour, Role, View, ViewChange};
 
 /// A point on the driver's monotonic clock, as the time since that clock started.
 pub type Moment = std::time::Duration;

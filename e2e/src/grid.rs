@@ -89,9 +89,14 @@ impl Grid {
         serde_json::from_str(&self.ask(&format!("get {object} -o json"))).unwrap()
     }
 
+    pub fn create(&self, kind: &str, name: &str, spec: Value) -> Ran {
+        let object =
+            json!({"apiVersion": "covey.grid/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+        feed(&mut self.kubectl("create -f -"), object.to_string())
+    }
+
     pub fn create_job(&self, name: &str, spec: Value) -> Ran {
-        let job = json!({"apiVersion": "covey.grid/v1", "kind": "SatJob", "metadata": {"name": name}, "spec": spec});
-        feed(&mut self.kubectl("create -f -"), job.to_string())
+        self.create("SatJob", name, spec)
     }
 
     #[track_caller]
@@ -105,10 +110,15 @@ impl Grid {
         self.ask(&format!("patch {object} --type merge -p {}", json!({"spec": spec})));
     }
 
-    /// Waits until a job's status passes `test`, and returns that status.
+    /// Waits until an object's status passes `test`, and returns that status.
+    #[track_caller]
+    pub fn await_status(&self, object: &str, test: impl Fn(&Value) -> bool) -> Value {
+        eventually(object, || Some(self.get(object)["status"].take()).filter(&test))
+    }
+
     #[track_caller]
     pub fn await_job(&self, name: &str, test: impl Fn(&Value) -> bool) -> Value {
-        eventually(name, || Some(self.get(&format!("satjob {name}"))["status"].take()).filter(&test))
+        self.await_status(&format!("satjob {name}"), test)
     }
 
     /// Waits for a reason, and returns the message that comes with it.

@@ -1,12 +1,13 @@
 //! What the end-to-end tests and the benchmarks are built from.
 
+pub mod app_grid;
 pub mod corpus;
 pub mod formula;
 pub mod grid;
 pub mod http;
+pub mod load;
 pub mod process;
 pub mod sim;
-pub mod waiting;
 
 use std::{
     env,
@@ -17,6 +18,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use covey_cluster::tools::{Tool, Toolbox};
+
 /// Only a hang takes this long. No test passes or fails by its speed.
 const HANG: Duration = Duration::from_secs(300);
 
@@ -24,14 +27,39 @@ pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
 }
 
-/// The `covey` that cargo built beside this program.
-pub fn covey(args: &[&str]) -> Command {
+/// A program that cargo built beside this one.
+fn built(name: &str) -> PathBuf {
     let own = env::current_exe().unwrap();
-    let found =
-        own.ancestors().skip(1).take(2).map(|folder| folder.join("covey")).find(|path| path.is_file());
-    let mut command = Command::new(found.expect("covey is not built: run `make test`"));
+    let found = own.ancestors().skip(1).take(2).map(|folder| folder.join(name)).find(|path| path.is_file());
+    found.unwrap_or_else(|| panic!("{name} is not built: run `make test`"))
+}
+
+pub fn covey(args: &[&str]) -> Command {
+    let mut command = Command::new(built("covey"));
     command.args(args).stdin(Stdio::null()).env_remove("COVEY_LOG").env_remove("COVEY_TOKEN");
     command
+}
+
+/// The program `offices` in namespaces of its own, or why it cannot run here.
+pub fn offices() -> Result<Command, &'static str> {
+    let private = || {
+        let mut command = Command::new("unshare");
+        command.args(["--user", "--map-root-user", "--net", "--mount"]);
+        command.env("PATH", format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default()));
+        command
+    };
+    let probe = "ip link add type veth && nft 'add table t; add chain t c { type nat hook postrouting priority 0; }'";
+    if !private().args(["sh", "-c", probe]).output().is_ok_and(|output| output.status.success()) {
+        return Err("it needs `ip`, `nft`, and a kernel that lets a user make network namespaces with NAT");
+    }
+    // Nothing can be installed from inside.
+    let toolbox = Toolbox::from_environment().unwrap();
+    for tool in [Tool::Etcd, Tool::ApiServer, Tool::ControllerManager, Tool::Kubectl] {
+        toolbox.find(tool).unwrap();
+    }
+    let mut command = private();
+    command.arg(built("offices"));
+    Ok(command)
 }
 
 /// Says that a test cannot run here. It goes past the harness's capture, so it shows though the test passes.

@@ -94,6 +94,11 @@ fn status_field(pid: u32, name: &str) -> Option<String> {
     status.lines().find_map(|line| Some(line.strip_prefix(name)?.trim().into()))
 }
 
+/// The most memory that a process has had resident, in bytes.
+pub fn peak_memory(pid: u32) -> u64 {
+    status_field(pid, "VmHWM:").unwrap().trim_end_matches(" kB").parse::<u64>().unwrap() << 10
+}
+
 pub fn is_alive(pid: u32) -> bool {
     status_field(pid, "State:").is_some_and(|state| !state.starts_with(['Z', 'X']))
 }
@@ -126,13 +131,13 @@ pub fn cpu_ticks(pid: u32) -> u64 {
 
 /// Whether a TCP connection has one end in each of the two processes.
 pub fn are_connected(first: u32, second: u32) -> bool {
-    let table = fs::read_to_string("/proc/net/tcp").unwrap();
     let ends = |pid: u32| -> BTreeSet<_> {
+        let table = fs::read_to_string(format!("/proc/{pid}/net/tcp")).unwrap();
         let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
         let sockets: Vec<_> = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok()).collect();
         let rows = table.lines().skip(1).map(|row| row.split_whitespace().collect::<Vec<_>>());
         rows.filter(|row| sockets.contains(&format!("socket:[{}]", row[9]).into()))
-            .map(|row| (row[1], row[2]))
+            .map(|row| (row[1].to_owned(), row[2].to_owned()))
             .collect()
     };
     let far = ends(second);

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug)]
 pub struct JobSpec {
     pub namespace: String,
+    pub group: String,
     pub application: String,
     pub params: Bytes,
     /// The blob as it was submitted.
@@ -58,8 +59,11 @@ pub enum Phase {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
+    NoGroup,
+    /// The group does not take jobs from the namespace.
+    Forbidden,
     NoPeers,
-    /// Every connected peer is cordoned.
+    /// Every connected peer of the group is cordoned.
     Cordoned,
     /// Every available peer is barred from the job, and those that could run it are away.
     Barred,

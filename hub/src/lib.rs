@@ -8,6 +8,7 @@ mod collector;
 mod job;
 mod ledger;
 mod portal;
+mod roster;
 mod saver;
 mod service;
 mod stages;
@@ -15,22 +16,27 @@ mod standby;
 mod state;
 
 use std::{
-    collections::BTreeMap,
     io,
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
 pub use authorizer::{Authorizer, Denied, Enrolment, JobName};
-use covey_core::{Digest, JobId, PeerKey, tracker::TICK};
+use covey_core::{
+    Digest, JobId, PeerKey,
+    aggregation::{Method, Summary},
+    segments::Segments,
+    tracker::TICK,
+};
 use covey_link::Identity;
 use covey_proto::v1::{hub_server::HubServer, portal_server::PortalServer};
 use covey_sdk::host::Launcher;
 use covey_store::{BlobStream, BlobWriter, Blobs};
 pub use job::{Ending, JobReport, JobSpec, Outcome, Phase, Policy, Progress, Wait};
 pub use ledger::{Campaign, EtcdTls, FileLedger, Ledger, LedgerError, NoLedger, Replica};
+pub use roster::{Admission, DEFAULT_GROUP, GroupReport, GroupSpec, PeerReport, Roster};
 pub use standby::stand_by;
-pub use state::{Admission, Change, PeerReport};
+pub use state::Change;
 use tokio::{
     net::TcpListener,
     sync::{RwLock, Semaphore, broadcast},
@@ -51,7 +57,9 @@ pub struct Config {
     pub ledger: Box<dyn Ledger>,
     pub authorizer: Box<dyn Authorizer>,
     pub launcher: Launcher,
-    pub roster: BTreeMap<PeerKey, Admission>,
+    pub roster: Roster,
+    /// Whether to probe for network segments. If not, all peers are taken to be in one.
+    pub probing: bool,
     /// How long the peers of an earlier hub get to come back with their tasks.
     pub reconnect: Duration,
     /// How long a blob that nothing needs is kept after its last use. `None` keeps all.
@@ -86,11 +94,13 @@ struct Inner {
 
 impl Hub {
     pub async fn start(config: Config, listener: TcpListener) -> Result<Self, HubError> {
-        let Config { identity, blobs, ledger, authorizer, launcher, roster, reconnect, keep_blobs } = config;
+        let Config { identity, blobs, ledger, authorizer, launcher, roster, probing, reconnect, keep_blobs } =
+            config;
         let (epoch, mut recalled) = (ledger.epoch(), ledger::recall(&*ledger).await?);
         let journal = Journal::start(ledger, &mut recalled);
+        let segments = probing.then(|| Segments::new(fastrand::u64(..)));
         let hub = Self(Arc::new(Inner {
-            state: Mutex::new(State::new(epoch, recalled.outcomes, recalled.rights)),
+            state: Mutex::new(State::new(epoch, recalled.outcomes, recalled.rights, segments)),
             blobs,
             journal,
             authorizer,
@@ -129,9 +139,23 @@ impl Hub {
         self.state().changes.subscribe()
     }
 
-    /// Sets which keys are enrolled. Sessions of any others end.
-    pub fn set_roster(&self, roster: BTreeMap<PeerKey, Admission>) {
+    /// Sets which keys are enrolled, and which groups there are. Sessions of any other keys end.
+    pub fn set_roster(&self, roster: Roster) {
         self.state().set_roster(roster);
+    }
+
+    /// Changes one key's line in the roster. `None` shuts it out.
+    pub fn admit(&self, key: PeerKey, admission: Option<Admission>) {
+        self.state().admit(key, admission);
+    }
+
+    pub fn group(&self, name: &str) -> Option<GroupReport> {
+        self.state().group(name)
+    }
+
+    /// A sensor that the roster asks for, reduced over the group. `None` while no peer reports it.
+    pub fn reading(&self, group: &str, method: Method, sensor: &str) -> Option<Summary> {
+        self.state().reading(group, method, sensor)
     }
 
     /// Tells peers, now and when they connect, every address at which they can reach a hub.

@@ -2,12 +2,10 @@
 
 use covey_link::caller;
 use covey_proto::{Malformed, v1};
+use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{
-    Hub,
-    service::{Replies, chunks},
-};
+use crate::{Hub, service::Replies};
 
 const MAX_UPLOAD_BYTES: u64 = 64 << 30;
 
@@ -57,6 +55,8 @@ impl v1::portal_server::Portal for Hub {
     ) -> Result<Response<Self::DownloadStream>, Status> {
         let v1::DownloadRequest { job, result_key } = request.into_inner();
         let job = self.0.authorizer.allow_download(&job.ok_or(Malformed("job"))?, &result_key).await?;
-        Ok(chunks(self.read_result(&job)?))
+        Ok(Response::new(
+            self.read_result(&job)?.map_ok(|data| v1::Chunk { data }).map_err(Status::from).boxed(),
+        ))
     }
 }

@@ -66,16 +66,14 @@ impl Hub {
         saved: v1::SavedJob,
         reconnect: Duration,
     ) -> Result<(), LedgerError> {
-        if ![&saved.input, &saved.prepared]
-            .iter()
-            .all(|blob| digest(blob).is_ok_and(|it| self.blobs().contains(it)))
-        {
+        let size = |blob: &[u8]| self.blobs().size(digest(blob).ok()?).ok();
+        let Some(bytes) = size(&saved.input).and(size(&saved.prepared)) else {
             tracing::warn!(job = %id, "the job's blobs are missing, so its input must be supplied again");
             self.state().shelve(id, saved);
             return Ok(());
-        }
+        };
         let bank = self.load_bank(&saved.bank).await.unwrap_or_default();
-        let case = self.state().resume(id.clone(), saved, bank, reconnect);
+        let case = self.state().resume(id.clone(), saved, bytes, bank, reconnect);
         tokio::spawn(stages::see_through(
             self.clone(),
             case.map_err(|_| LedgerError::Unreadable(id.to_string()))?,

@@ -5,8 +5,7 @@ use std::time::Duration;
 use covey_core::{JobId, PeerKey};
 use covey_link::caller;
 use covey_proto::{MAX_ANSWER_BYTES, Malformed, v1};
-use covey_store::BlobStream;
-use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures::{StreamExt, stream::BoxStream};
 use tokio::{sync::broadcast::error::RecvError, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -18,14 +17,13 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
-pub(crate) fn chunks(blob: BlobStream) -> Response<Replies<v1::Chunk>> {
-    Response::new(blob.map_ok(|data| v1::Chunk { data }).map_err(Status::from).boxed())
+fn lost(error: std::io::Error) -> Status {
+    Status::data_loss(format!("the hub cannot read the input: {error}"))
 }
 
 #[tonic::async_trait]
 impl v1::hub_server::Hub for Hub {
     type SessionStream = Replies<v1::ToPeer>;
-    type FetchInputStream = Replies<v1::Chunk>;
     type FetchBankStream = Replies<v1::Items>;
 
     async fn enrol(&self, request: Request<v1::EnrolRequest>) -> Result<Response<v1::Enrolled>, Status> {
@@ -58,12 +56,26 @@ impl v1::hub_server::Hub for Hub {
         Ok(Response::new(ReceiverStream::new(outgoing).map(Ok).boxed()))
     }
 
-    async fn fetch_input(
-        &self,
-        request: Request<v1::JobName>,
-    ) -> Result<Response<Self::FetchInputStream>, Status> {
-        let prepared = self.state().input_for(caller(&request)?, &JobId::new(&request.get_ref().job))?;
-        Ok(chunks(self.blobs().read(prepared).map_err(|error| Status::data_loss(error.to_string()))?))
+    async fn fetch_manifest(&self, request: Request<v1::JobName>) -> Result<Response<v1::Manifest>, Status> {
+        let (prepared, manifest) =
+            self.state().input_for(caller(&request)?, &JobId::new(&request.get_ref().job))?;
+        let make = async || {
+            let digests = self.blobs().chunk_digests(prepared).await.map_err(lost)?;
+            Ok::<_, Status>(v1::Manifest { digests: digests.iter().flat_map(|digest| digest.0).collect() })
+        };
+        Ok(Response::new(manifest.get_or_try_init(make).await?.clone()))
+    }
+
+    async fn fetch_chunk(&self, request: Request<v1::ChunkRequest>) -> Result<Response<v1::Chunk>, Status> {
+        let job = JobId::new(&request.get_ref().job);
+        let (prepared, _) = self.state().input_for(caller(&request)?, &job)?;
+        let data = self.blobs().read_chunk(prepared, request.get_ref().index).await.map_err(lost)?;
+        self.state().count_served(&job, data.len());
+        Ok(Response::new(v1::Chunk { data }))
+    }
+
+    async fn find_source(&self, request: Request<v1::SourceRequest>) -> Result<Response<v1::Source>, Status> {
+        self.state().find_source(caller(&request)?, request.get_ref()).map(Response::new)
     }
 
     async fn fetch_bank(

@@ -72,7 +72,8 @@ impl Stages<'_> {
     async fn prepare(&self) -> Result<Digest, Ending> {
         let (prepared, done) =
             self.persevere(&self.hub.0.preparers, Operation::Prepare(v1::Empty {})).await?;
-        self.hub.state().set_prepared(self.id, prepared, done.root_task);
+        let bytes = self.hub.blobs().size(prepared).map_err(|error| Ending::Broken(error.to_string()))?;
+        self.hub.state().set_prepared(self.id, prepared, bytes, done.root_task);
         Ok(prepared)
     }
 

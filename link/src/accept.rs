@@ -9,19 +9,18 @@ use std::{
 };
 
 use covey_core::PeerKey;
+use futures::{Stream, StreamExt, stream::BoxStream};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpListener, TcpStream},
-    sync::{Semaphore, mpsc},
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
-use tokio_stream::wrappers::ReceiverStream;
 use tonic::{
     Request, Status,
     transport::{Server, server::Connected},
 };
 
-use crate::{Identity, verify};
+use crate::{Identity, Wire, verify};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HANDSHAKES: usize = 512;
@@ -37,25 +36,14 @@ pub fn caller<T>(request: &Request<T>) -> Result<PeerKey, Status> {
 }
 
 /// The connections that finish a mutual handshake, for [`server`]. Dropping the stream closes the port.
-pub fn accept(listener: TcpListener, identity: &Identity) -> io::Result<ReceiverStream<io::Result<Secured>>> {
-    let acceptor = TlsAcceptor::from(Arc::new(verify::server_config(identity).map_err(io::Error::other)?));
-    let (secured, incoming) = mpsc::channel(16);
-    let room = Arc::new(Semaphore::new(MAX_HANDSHAKES));
-    tokio::spawn(async move {
-        while let Ok(permit) = room.clone().acquire_owned().await {
-            let accepted = tokio::select! {
-                accepted = listener.accept() => accepted,
-                () = secured.closed() => return,
-            };
-            let (acceptor, secured) = (acceptor.clone(), secured.clone());
-            match accepted {
-                Ok((socket, from)) => drop(tokio::spawn(async move {
-                    match handshake(acceptor, socket).await {
-                        Ok(connection) => drop(secured.send(Ok(connection)).await),
-                        Err(error) => tracing::debug!(%from, %error, "handshake failed"),
-                    }
-                    drop(permit);
-                })),
+pub fn accept(listener: TcpListener, identity: &Identity) -> io::Result<Incoming<TcpStream>> {
+    let sockets = futures::stream::unfold(listener, async |listener| {
+        loop {
+            match listener.accept().await {
+                Ok((socket, _)) => {
+                    socket.set_nodelay(true).ok();
+                    return Some((socket, listener));
+                }
                 Err(error) => {
                     // Usually the process is out of file descriptors, and trying again at once would spin.
                     tracing::warn!(%error, "cannot accept a connection");
@@ -64,24 +52,38 @@ pub fn accept(listener: TcpListener, identity: &Identity) -> io::Result<Receiver
             }
         }
     });
-    Ok(ReceiverStream::new(incoming))
+    accept_over(sockets, identity)
 }
 
-async fn handshake(acceptor: TlsAcceptor, socket: TcpStream) -> io::Result<Secured> {
-    socket.set_nodelay(true)?;
-    let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)).await??;
+/// The same over any streams of bytes.
+pub fn accept_over<S: Wire>(
+    wires: impl Stream<Item = S> + Send + 'static,
+    identity: &Identity,
+) -> io::Result<Incoming<S>> {
+    let acceptor = TlsAcceptor::from(Arc::new(verify::server_config(identity).map_err(io::Error::other)?));
+    let attempts = wires.map(move |wire| tokio::spawn(handshake(acceptor.clone(), wire)));
+    let secured = attempts.buffer_unordered(MAX_HANDSHAKES).filter_map(async |outcome| {
+        outcome.ok()?.inspect_err(|error| tracing::debug!(%error, "handshake failed")).ok().map(Ok)
+    });
+    Ok(secured.boxed())
+}
+
+async fn handshake<S: Wire>(acceptor: TlsAcceptor, wire: S) -> io::Result<Secured<S>> {
+    let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, acceptor.accept(wire)).await??;
     let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let key = verify::key_of(leaf.ok_or(io::ErrorKind::PermissionDenied)?).map_err(io::Error::other)?;
     Ok(Secured { stream, key: PeerKey(key) })
 }
 
+type Incoming<S> = BoxStream<'static, io::Result<Secured<S>>>;
+
 /// A connection that tells gRPC its caller's key.
-pub struct Secured {
-    stream: TlsStream<TcpStream>,
+pub struct Secured<S> {
+    stream: TlsStream<S>,
     key: PeerKey,
 }
 
-impl Connected for Secured {
+impl<S: Wire> Connected for Secured<S> {
     type ConnectInfo = PeerKey;
 
     fn connect_info(&self) -> PeerKey {
@@ -89,13 +91,13 @@ impl Connected for Secured {
     }
 }
 
-impl AsyncRead for Secured {
+impl<S: Wire> AsyncRead for Secured<S> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_read(cx, buffer)
     }
 }
 
-impl AsyncWrite for Secured {
+impl<S: Wire> AsyncWrite for Secured<S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, data: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(cx, data)
     }

@@ -10,9 +10,11 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::{HUB_NAME, Identity, Trust, verify};
+use crate::{HUB_NAME, Identity, Trust, Wire, verify};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// A peer is near or else behind a firewall, and there is the relay. This allows for one lost packet.
+const PEER_CONNECT: Duration = Duration::from_millis(1500);
 /// The patience for a link that may be busy with a large transfer, or has no need to fail fast.
 pub const PATIENT: Duration = Duration::from_secs(30);
 /// The head start that each of the hub's addresses has on the next.
@@ -50,7 +52,9 @@ pub async fn dial(
 ) -> Result<Link, DialError> {
     let attempt = async {
         let unreachable = |error| DialError::Unreachable(address.into(), error);
-        let socket = TcpStream::connect(address).await.map_err(unreachable)?;
+        let limit = if matches!(trust, Trust::Peer(_)) { PEER_CONNECT } else { TIMEOUT * 2 };
+        let connected = tokio::time::timeout(limit, TcpStream::connect(address)).await;
+        let socket = connected.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(unreachable)?;
         socket.set_nodelay(true).map_err(unreachable)?;
         let local = socket.local_addr().map_err(unreachable)?.ip();
         match secure(socket, identity, trust, patience).await {
@@ -89,8 +93,13 @@ pub async fn dial_hub(
     Err(failure)
 }
 
+/// Runs the same handshake over a stream that is already open.
+pub async fn dial_over(wire: impl Wire, identity: &Identity, trust: Trust) -> io::Result<Channel> {
+    tokio::time::timeout(TIMEOUT, secure(wire, identity, trust, PATIENT)).await?
+}
+
 async fn secure(
-    socket: TcpStream,
+    socket: impl Wire,
     identity: &Identity,
     trust: Trust,
     patience: Duration,

@@ -11,11 +11,16 @@ mod identity;
 mod token;
 mod verify;
 
-pub use accept::{accept, caller, server};
-pub use dial::{DialError, Link, PATIENT, dial, dial_hub};
+pub use accept::{accept, accept_over, caller, server};
+pub use dial::{DialError, Link, PATIENT, dial, dial_hub, dial_over};
 pub use identity::{Authority, BadKey, Identity};
 pub use token::{BadToken, Token, random_secret};
 pub use verify::Trust;
+
+/// What TLS can run over: a socket, or a tunnel through the hub.
+pub trait Wire: tokio::io::AsyncRead + tokio::io::AsyncWrite + Unpin + Send + 'static {}
+
+impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Unpin + Send + 'static> Wire for T {}
 
 /// The name in the hub's certificate. It is fixed, so the hub can be reached at any address.
 const HUB_NAME: &str = "hub.covey.grid";

@@ -1,6 +1,6 @@
 use covey_core::Digest;
+use futures::StreamExt;
 use tokio::net::TcpListener;
-use tokio_stream::StreamExt;
 use tonic::transport::server::Connected;
 
 use super::*;
@@ -9,10 +9,10 @@ use super::*;
 async fn meet(shown: &Identity, trust: Trust) -> Result<(), DialError> {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap().to_string();
-    let mut incoming = accept(listener, shown).unwrap();
-    let caller = Identity::generate().unwrap();
+    let (mut incoming, caller) = (accept(listener, shown).unwrap(), Identity::generate().unwrap());
+    let accepted = tokio::spawn(async move { incoming.next().await });
     let _link = dial(&address, &caller, trust, PATIENT).await?;
-    assert_eq!(incoming.next().await.unwrap().unwrap().connect_info(), caller.key());
+    assert_eq!(accepted.await.unwrap().unwrap().unwrap().connect_info(), caller.key());
     Ok(())
 }
 

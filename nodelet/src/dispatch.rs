@@ -1,11 +1,14 @@
-//! The nodelet's one loop. It owns all jobs, takes events in turn, and never waits for anything else.
+//! The nodelet's one loop. It owns all jobs and groups, takes events in turn, and never waits for anything else.
 
 use std::{collections::BTreeMap, pin::pin, time::Duration};
 
-use covey_core::{JobId, Moment, PeerKey, tracker::HEARTBEAT};
+use covey_core::{
+    JobId, Moment, PeerKey,
+    tracker::{HEARTBEAT, IDLE_HEARTBEAT},
+};
 use covey_proto::{
     Malformed, counters,
-    v1::{self, from_peer, to_peer},
+    v1::{self, from_peer, peer_message, to_peer},
 };
 use tokio::{
     sync::{mpsc, watch},
@@ -13,8 +16,11 @@ use tokio::{
 };
 
 use crate::{
+    contacts::Contacts,
+    group::Group,
     job::Job,
-    links::Links,
+    links::Way,
+    sensors::Sensors,
     uplink::Uplink,
     worker::{Recipe, Supplies, WorkerEvent},
 };
@@ -26,9 +32,9 @@ const AFTER_STEAL: Duration = Duration::from_millis(100);
 
 pub(crate) enum Event {
     /// A session began, with this queue to the hub, or it ended.
-    Session(Option<mpsc::Sender<from_peer::Body>>),
+    Session(Option<mpsc::Sender<v1::FromPeer>>),
     Hub(v1::ToPeer),
-    Peer(PeerKey, v1::PeerMessage),
+    Peer(PeerKey, Way, v1::PeerMessage),
     Worker {
         job: JobId,
         life: u64,
@@ -38,23 +44,28 @@ pub(crate) enum Event {
 
 pub(crate) struct Dispatcher {
     me: PeerKey,
-    links: Links,
+    sensors: Sensors,
     supplies: Supplies,
     uplink: Uplink,
     jobs: BTreeMap<JobId, Job>,
+    groups: BTreeMap<String, Group>,
+    /// Whether views or lanes have changed in this turn.
+    changed: bool,
     running: watch::Sender<Vec<v1::Running>>,
     next_heartbeat: Moment,
     start: Instant,
 }
 
 impl Dispatcher {
-    pub fn new(me: PeerKey, links: Links, supplies: Supplies) -> Self {
+    pub fn new(me: PeerKey, threads: usize, supplies: Supplies) -> Self {
         Self {
             me,
-            links,
+            sensors: Sensors::new(threads),
             supplies,
             uplink: Uplink::default(),
             jobs: BTreeMap::new(),
+            groups: BTreeMap::new(),
+            changed: false,
             running: watch::Sender::default(),
             next_heartbeat: Moment::ZERO,
             start: Instant::now(),
@@ -86,7 +97,9 @@ impl Dispatcher {
     }
 
     async fn turn(&mut self, events: &mut mpsc::Receiver<Event>) {
-        let deadline = self.jobs.values().filter_map(Job::deadline).fold(self.next_heartbeat, Moment::min);
+        let deadlines =
+            self.jobs.values().map(Job::deadline).chain(self.groups.values().map(Group::deadline));
+        let deadline = deadlines.flatten().fold(self.next_heartbeat, Moment::min);
         let mut event = tokio::time::timeout_at(self.start + deadline, events.recv()).await.ok().flatten();
         // All that waits is taken at once, so that a burst costs one round of messages.
         let mut waiting = events.len();
@@ -97,49 +110,80 @@ impl Dispatcher {
             event = waiting.checked_sub(1).and_then(|_| events.try_recv().ok());
             waiting = waiting.saturating_sub(1);
         }
-        let now = self.start.elapsed();
-        self.jobs.values_mut().for_each(|job| job.act(now, &mut self.uplink, &self.links));
+        if std::mem::take(&mut self.changed) {
+            self.publish();
+        }
+        self.act(self.start.elapsed());
+    }
+
+    fn act(&mut self, now: Moment) {
+        let links = &self.supplies.links;
+        self.jobs.values_mut().for_each(|job| job.act(now, &mut self.uplink, links));
+        for (name, group) in &mut self.groups {
+            // A group learns nothing of other groups' jobs but the threads that they take.
+            let read = |sensor: &str| {
+                let jobs = self.jobs.values().filter(|job| job.recipe.group == *name);
+                let sensed = jobs.filter_map(|job| job.sense(sensor)).reduce(|a, b| a + b);
+                sensed.or(self.sensors.read(now, sensor, self.jobs.values().map(|job| job.lanes.len()).sum()))
+            };
+            group.act(now, name, &mut self.uplink, links, read);
+        }
         self.uplink.flush();
         if now >= self.next_heartbeat {
-            self.next_heartbeat = now + HEARTBEAT;
-            let jobs = self.jobs.values_mut().map(Job::inventory);
-            self.uplink.tell(|| from_peer::Body::Heartbeat(v1::Heartbeat { jobs: jobs.collect() }));
+            self.next_heartbeat = now + if self.jobs.is_empty() { IDLE_HEARTBEAT } else { HEARTBEAT };
+            let jobs = self.jobs.values_mut().map(|job| job.inventory(links));
+            self.uplink.tell("", || Some(from_peer::Body::Heartbeat(v1::Heartbeat { jobs: jobs.collect() })));
         }
     }
 
     fn handle(&mut self, event: Event) -> Result<(), Malformed> {
+        let now = self.start.elapsed();
         match event {
             Event::Session(session) => {
+                // Jobs go on without the hub, but groups begin anew with each session.
+                self.groups.clear();
+                self.jobs.values_mut().for_each(|job| job.news.caster.set_connected(false));
                 self.uplink.set_session(session);
-                self.hasten_heartbeat();
+                (self.changed, self.next_heartbeat) = (true, now);
             }
-            Event::Hub(v1::ToPeer { job, body: Some(body) }) => self.handle_hub(JobId::new(&job), body)?,
-            Event::Peer(from, v1::PeerMessage { job, body: Some(body) }) => {
-                if let Some(job) =
-                    self.jobs.get_mut(&JobId::new(&job)).filter(|job| job.view.contains_key(&from))
-                    && job.handle_peer(from, body)?
+            Event::Hub(v1::ToPeer { job, group, body: Some(body) }) => {
+                use to_peer::Body::{Assignment, Lanes, Stop, View};
+                self.changed |= matches!(body, Assignment(_) | Lanes(_) | Stop(_) | View(_));
+                if group.is_empty() {
+                    self.handle_hub(now, JobId::new(&job), body)?
+                } else {
+                    self.handle_group(group, body)?
+                }
+            }
+            Event::Peer(
+                from,
+                _,
+                v1::PeerMessage { scope, body: Some(peer_message::Body::Reduction(reduction)) },
+            ) => {
+                if let Some(group) = self.groups.get_mut(&scope) {
+                    group.handle_reduction(now, from, reduction)?;
+                }
+            }
+            Event::Peer(from, way, v1::PeerMessage { scope, body: Some(body) }) => {
+                if let Some(job) = self.jobs.get_mut(&JobId::new(&scope))
+                    && job.handle_peer(now, from, way, body)?
                 {
-                    self.next_heartbeat = self.next_heartbeat.min(self.start.elapsed() + AFTER_STEAL);
+                    self.next_heartbeat = self.next_heartbeat.min(now + AFTER_STEAL);
                 }
             }
             Event::Worker { job: id, life, event } => {
                 let Some(job) = self.jobs.get_mut(&id).filter(|job| job.is_life(life)) else { return Ok(()) };
                 match event {
                     WorkerEvent::Report(report) => job.handle_report(report)?,
-                    WorkerEvent::Warmed(items) => job.count(counters::ITEMS_RECALLED, items as u64),
+                    WorkerEvent::Warmed(items) => job.counted.add(counters::ITEMS_RECALLED, items as u64),
                     WorkerEvent::Answered => {
                         // Its tasks stay open, in case the answer is lost or rejected.
                         job.pool.handle_worker_exit();
-                        self.hasten_heartbeat();
+                        self.next_heartbeat = now;
                     }
-                    WorkerEvent::Failed(reason) => {
-                        tracing::warn!(job = %id, "{reason}");
-                        job.restart_worker(&self.supplies);
-                        self.uplink.tell(|| {
-                            from_peer::Body::WorkerFailed(v1::WorkerFailed { job: id.to_string(), reason })
-                        });
-                    }
+                    WorkerEvent::Failed(reason) => job.fault = Some(reason),
                 }
+                self.restart_if_faulty(&id);
             }
             // Kinds of message that only a newer release knows.
             Event::Hub(_) | Event::Peer(..) => {}
@@ -147,57 +191,90 @@ impl Dispatcher {
         Ok(())
     }
 
-    fn handle_hub(&mut self, id: JobId, body: to_peer::Body) -> Result<(), Malformed> {
+    fn handle_hub(&mut self, now: Moment, id: JobId, body: to_peer::Body) -> Result<(), Malformed> {
         match (body, self.jobs.get_mut(&id)) {
             (to_peer::Body::Durable(sequence), _) => self.uplink.outbox.handle_durable(sequence),
             (to_peer::Body::Gap(sequence), _) => self.uplink.outbox.handle_gap(sequence),
-            (to_peer::Body::Locate(_), _) => self.hasten_heartbeat(),
-            (to_peer::Body::Assignment(assignment), _) => self.take_assignment(id, assignment)?,
+            (to_peer::Body::Locate(_), _) => self.next_heartbeat = now,
+            (to_peer::Body::Assignment(assignment), _) => self.take_assignment(now, id, *assignment)?,
             (to_peer::Body::Stop(_), _) => self.stop(&id),
-            (to_peer::Body::View(change), Some(job)) => {
-                job.change_view(change)?;
-                self.publish_jobs();
+            (to_peer::Body::Serve(member), Some(job)) => {
+                self.supplies.shelf.grant_pass(covey_proto::peer_key(&member.key)?, id, job.recipe.input);
             }
-            (to_peer::Body::Grant(task), Some(job)) => job.pool.handle_grant(task.try_into()?),
-            (to_peer::Body::Cancel(task), Some(job)) => job.pool.handle_cancel(&task.try_into()?),
-            (to_peer::Body::Addresses(_), _) | (_, None) => {}
+            (body, Some(job)) => {
+                job.handle_hub(now, body)?;
+                self.restart_if_faulty(&id);
+            }
+            (_, None) => {}
         }
         Ok(())
     }
 
-    fn take_assignment(&mut self, id: JobId, assignment: v1::Assignment) -> Result<(), Malformed> {
-        let v1::Assignment { application, params, input, lanes, view } = assignment;
+    fn handle_group(&mut self, name: String, body: to_peer::Body) -> Result<(), Malformed> {
+        match body {
+            to_peer::Body::View(change) => self.groups.entry(name).or_default().change_view(change)?,
+            to_peer::Body::Sensing(sensing) => {
+                self.groups.entry(name).or_default().set_sensing(self.me, sensing)
+            }
+            to_peer::Body::Stop(_) => drop(self.groups.remove(&name)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn take_assignment(
+        &mut self,
+        now: Moment,
+        id: JobId,
+        assignment: v1::Assignment,
+    ) -> Result<(), Malformed> {
+        let v1::Assignment { application, params, input, input_bytes, lanes, view, group, peers } =
+            assignment;
         let input = covey_proto::digest(&input)?;
         // A hub of another release may prepare the same job differently.
         if self.jobs.get(&id).is_some_and(|job| job.recipe.input != input) {
             self.stop(&id);
         }
         tracing::info!(job = %id, threads = lanes.len(), "working");
-        let recipe = Recipe { job: id.clone(), application, params, input };
+        self.next_heartbeat = self.next_heartbeat.min(now + HEARTBEAT);
+        let recipe = Recipe { job: id.clone(), group, application, params, input, input_bytes };
         let job = self.jobs.entry(id).or_insert_with(|| Job::start(self.me, recipe, &self.supplies));
-        job.view.clear();
-        job.change_view(v1::ViewChange { joined: view, left: Vec::new() })?;
+        job.contacts = Contacts::default();
+        job.news.caster.set_connected(true);
+        job.handle_hub(now, to_peer::Body::View(v1::ViewChange { joined: view, left: Vec::new() }))?;
+        job.handle_hub(now, to_peer::Body::Peers(peers))?;
         job.set_lanes(lanes);
-        self.publish_jobs();
         Ok(())
+    }
+
+    fn restart_if_faulty(&mut self, id: &JobId) {
+        if let Some(job) = self.jobs.get_mut(id)
+            && let Some(reason) = job.fault.take()
+        {
+            tracing::warn!(job = %id, "{reason}");
+            job.restart_worker(&self.supplies);
+            self.uplink.tell("", || {
+                Some(from_peer::Body::WorkerFailed(v1::WorkerFailed { job: id.to_string(), reason }))
+            });
+        }
     }
 
     fn stop(&mut self, id: &JobId) {
         if let Some(job) = self.jobs.remove(id) {
             tracing::info!(job = %id, "stopped");
             job.stop().into_iter().for_each(|(update, base)| self.uplink.report(id, update, base));
-            self.publish_jobs();
         }
     }
 
-    fn publish_jobs(&self) {
-        self.links.set_directory(self.jobs.values().flat_map(|job| job.view.clone()).collect());
+    fn publish(&self) {
+        let contacts = self
+            .groups
+            .values()
+            .map(|group| &group.contacts)
+            .chain(self.jobs.values().map(|job| &job.contacts));
+        self.supplies.links.set_directory(contacts.flat_map(|contacts| contacts.addresses.clone()).collect());
         let running =
             self.jobs.iter().map(|(id, job)| v1::Running { job: id.to_string(), lanes: job.lanes.clone() });
         self.running.send_replace(running.collect());
-    }
-
-    fn hasten_heartbeat(&mut self) {
-        self.next_heartbeat = Moment::ZERO;
     }
 }

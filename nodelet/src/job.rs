@@ -1,53 +1,58 @@
-//! This peer's part in one job: its worker, wired to the task pool and to gossip.
+//! This peer's part in one job: its worker, wired to the task pool and to the other workers' news.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 use covey_core::{
-    Bank, Moment, PeerKey, Update,
-    gossip::Gossip,
+    Moment, PeerKey, Role, Totals, Update,
+    aggregation::MAX_SENSORS,
+    cast::bimodal,
+    gossip::Item,
     pool::{Effect, Pool, Progress, Ticket},
 };
 use covey_proto::{
-    Malformed, counters,
-    v1::{self, from_worker, peer_message, to_worker},
+    MAX_NAME_BYTES, Malformed, counters,
+    v1::{self, from_worker, peer_message, to_peer, to_worker},
 };
 
 use crate::{
-    links::{Directory, Links},
+    contacts::Contacts,
+    links::{Links, Way},
+    news::{Delivery, News},
     uplink::Uplink,
     worker::{Recipe, Supplies, Worker},
 };
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
-/// What all of a job's peers together deposit in its bank with each heartbeat, beside the essential items.
-const DEPOSIT_BYTES: usize = 64 << 10;
-/// The most that one heartbeat carries. Only a flood of essential items reaches it.
-const LARGEST_DEPOSIT_BYTES: usize = 256 << 10;
 
 pub(crate) struct Job {
     pub recipe: Recipe,
     pub pool: Pool,
-    pub view: Directory,
+    pub news: News,
+    pub contacts: Contacts,
     worker: Worker,
-    gossip: Gossip,
-    /// The best of what the worker has gossiped since the last heartbeat.
-    deposit: Bank,
     pub lanes: Vec<u32>,
-    /// What has been counted since the last heartbeat.
-    counted: BTreeMap<String, u64>,
+    /// How many other peers the job has. The view may hold far fewer.
+    others: u32,
+    /// What this peer and its children in the aggregation tree have counted since the last heartbeat.
+    pub counted: Totals,
+    sensed: BTreeMap<String, f64>,
+    /// Why the worker must be ended, though it lives.
+    pub fault: Option<String>,
 }
 
 impl Job {
     pub fn start(me: PeerKey, recipe: Recipe, supplies: &Supplies) -> Self {
         Self {
             pool: Pool::new(me, fastrand::u64(..)),
-            view: Directory::new(),
+            news: News::new(me, recipe.input),
+            contacts: Contacts::default(),
             worker: Worker::start(supplies.clone(), recipe.clone(), Duration::ZERO),
-            gossip: Gossip::new(me, recipe.input),
-            deposit: Bank::new(DEPOSIT_BYTES),
             lanes: Vec::new(),
-            counted: BTreeMap::new(),
+            others: 0,
+            counted: Totals::default(),
+            sensed: BTreeMap::new(),
+            fault: None,
             recipe,
         }
     }
@@ -61,41 +66,106 @@ impl Job {
         self.worker.order(to_worker::Body::Lanes(v1::Lanes { lanes: self.lanes.clone() }));
     }
 
-    pub fn change_view(&mut self, change: v1::ViewChange) -> Result<(), Malformed> {
-        for key in change.left {
-            self.view.remove(&covey_proto::peer_key(&key)?);
-        }
-        for member in change.joined {
-            self.view.insert(covey_proto::peer_key(&member.key)?, member.address);
-        }
-        let peers = self.view.keys().copied().collect();
-        self.pool.handle_view(&peers);
-        self.gossip.handle_view(&peers);
-        self.deposit.set_budget(DEPOSIT_BYTES / (peers.len() + 1));
-        self.worker.order(to_worker::Body::Peers(peers.len() as u32));
-        Ok(())
-    }
-
     pub fn restart_worker(&mut self, supplies: &Supplies) {
         self.pool.handle_worker_crash();
+        self.sensed.clear();
         self.worker = Worker::start(supplies.clone(), self.recipe.clone(), RESTART_DELAY);
-        self.worker.order(to_worker::Body::Peers(self.view.len() as u32));
+        self.worker.order(to_worker::Body::Peers(self.others));
         self.set_lanes(self.lanes.clone());
     }
 
+    /// The value of a sensor named `APPLICATION/NAME`.
+    pub fn sense(&self, sensor: &str) -> Option<f64> {
+        self.sensed.get(sensor.strip_prefix(&self.recipe.application)?.strip_prefix('/')?).copied()
+    }
+
+    pub fn handle_hub(&mut self, now: Moment, body: to_peer::Body) -> Result<(), Malformed> {
+        use to_peer::Body;
+        match body {
+            Body::View(change) => {
+                self.contacts.apply(change)?;
+                self.pool.handle_view(&self.contacts.view);
+                self.news.handle_view(&self.contacts.view);
+            }
+            Body::Peers(others) => {
+                self.others = others;
+                self.news.set_others(others as usize);
+                self.worker.order(to_worker::Body::Peers(others));
+            }
+            Body::Lanes(lanes) => self.set_lanes(lanes.lanes),
+            Body::Grant(task) => self.pool.handle_grant(task.try_into()?),
+            Body::Cancel(task) => self.pool.handle_cancel(&task.try_into()?),
+            Body::Shed(_) => self.pool.handle_shed(),
+            Body::Multicast(data) => self.handle_multicast(now, None, data.try_into()?)?,
+            Body::Cast(cast) => {
+                let cast = cast.try_into()?;
+                if self.news.caster.handle_cast(&cast)
+                    && !self.worker.cast(to_worker::Body::Groupcast(cast.body))
+                {
+                    self.fault = Some("the worker fell too far behind the job's groupcast".into());
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
     /// Returns whether the message brought a task.
-    pub fn handle_peer(&mut self, from: PeerKey, body: peer_message::Body) -> Result<bool, Malformed> {
-        let peer_message::Body::Batch(batch) = body else {
-            let stolen = self.pool.handle_message(from, body.try_into()?);
-            self.count(counters::STEALS, stolen.into());
-            return Ok(stolen);
-        };
-        let items = self.gossip.handle_batch(batch.try_into()?);
-        if !items.is_empty() {
-            self.count(counters::ITEMS_RECEIVED, items.len() as u64);
-            self.worker.gossip(v1::Items::new(self.recipe.input, items));
+    pub fn handle_peer(
+        &mut self,
+        now: Moment,
+        from: PeerKey,
+        way: Way,
+        body: peer_message::Body,
+    ) -> Result<bool, Malformed> {
+        use peer_message::Body;
+        let neighbour = self.contacts.view.get(&from).copied();
+        // A gift answers a steal that this peer made, though the view may have changed since.
+        if neighbour.is_none() && !matches!(body, Body::Give(_)) {
+            return Ok(false);
+        }
+        let bytes = if way == Way::Direct { counters::BYTES_DIRECT } else { counters::BYTES_RELAYED };
+        self.counted.add(bytes, body.encoded_len() as u64);
+        match body {
+            Body::Batch(batch) => {
+                let items = self.news.gossip.handle_batch(batch.try_into()?);
+                if neighbour.is_some_and(|neighbour| neighbour.segment.is_some()) {
+                    self.counted.add(counters::ITEMS_FROM_AFAR, items.len() as u64);
+                }
+                self.deliver(items);
+            }
+            Body::Multicast(_) | Body::Held(_) | Body::Solicit(_) => {
+                self.handle_multicast(now, Some(from), body.try_into()?)?
+            }
+            Body::Counters(counters) => self.counted.merge(&counters.amounts),
+            body => {
+                let stolen = self.pool.handle_message(from, body.try_into()?);
+                self.counted.add(counters::STEALS, stolen.into());
+                return Ok(stolen);
+            }
         }
         Ok(false)
+    }
+
+    fn handle_multicast(
+        &mut self,
+        now: Moment,
+        from: Option<PeerKey>,
+        message: bimodal::Message,
+    ) -> Result<(), Malformed> {
+        match self.news.handle_multicast(now, from, message)? {
+            Some(Delivery::Items(items)) => self.deliver(items),
+            Some(Delivery::Message(body)) => _ = self.worker.cast(to_worker::Body::Multicast(body)),
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn deliver(&mut self, items: Vec<Item>) {
+        if !items.is_empty() {
+            self.counted.add(counters::ITEMS_RECEIVED, items.len() as u64);
+            self.worker.gossip(v1::Items::new(self.recipe.input, items));
+        }
     }
 
     pub fn handle_report(&mut self, report: from_worker::Body) -> Result<(), Malformed> {
@@ -114,13 +184,15 @@ impl Job {
                 self.pool.handle_progress(Progress::Closed { ticket: Ticket(ticket), result });
             }
             Body::Returned(ticket) => self.pool.handle_progress(Progress::Returned(Ticket(ticket))),
-            Body::Items(items) => {
-                let items = items.about(self.recipe.input);
-                items.iter().for_each(|item| self.deposit.insert(item));
-                self.gossip.handle_local(items);
-            }
-            Body::Counters(counters) => {
-                counters.amounts.iter().for_each(|(name, amount)| self.count(name, *amount))
+            Body::Items(items) => self.news.spread(items),
+            Body::Groupcast(body) => self.fault = self.news.groupcast(body).err(),
+            Body::Multicast(body) => self.fault = self.news.multicast(body).err(),
+            Body::Counters(counters) => self.counted.merge(&counters.amounts),
+            Body::Sense(v1::Sense { sensor, value }) => {
+                let fits = self.sensed.len() < MAX_SENSORS && sensor.len() <= MAX_NAME_BYTES;
+                if fits || self.sensed.contains_key(&sensor) {
+                    self.sensed.insert(sensor, value);
+                }
             }
             Body::Chunk(_) | Body::Done(_) | Body::Refused(_) | Body::Answer(_) => {
                 return Err(Malformed("report"));
@@ -129,14 +201,13 @@ impl Job {
         Ok(())
     }
 
-    /// Carries out what the pool and gossip want done.
+    /// Carries out what the protocols want done.
     pub fn act(&mut self, now: Moment, uplink: &mut Uplink, links: &Links) {
         let job = &self.recipe.job;
-        let send = |peer, body| links.send(peer, v1::PeerMessage { job: job.to_string(), body: Some(body) });
         for effect in self.pool.poll_effects(now) {
             match effect {
                 Effect::Report(update, base) => uplink.report(job, update, base),
-                Effect::Send(peer, message) => send(peer, message.into()),
+                Effect::Send(peer, message) => _ = links.send(peer, job.to_string(), message.into()),
                 Effect::Start(Ticket(ticket), input) => {
                     self.worker.order(to_worker::Body::Start(v1::Start { ticket, input }));
                 }
@@ -145,29 +216,31 @@ impl Job {
                 Effect::Cancel(Ticket(ticket)) => self.worker.order(to_worker::Body::Cancel(ticket)),
             }
         }
-        self.gossip.poll_batches(now).into_iter().for_each(|(peer, batch)| send(peer, batch.into()));
+        self.news.act(now, job, uplink, links);
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        self.pool.poll_deadline().into_iter().chain(self.gossip.poll_deadline()).min()
+        self.pool.poll_deadline().into_iter().chain(self.news.deadline()).min()
     }
 
-    pub fn inventory(&mut self) -> v1::Inventory {
+    /// The counts go up the aggregation tree, or with the inventory if this peer has no way up.
+    pub fn inventory(&mut self, links: &Links) -> v1::Inventory {
+        let job = self.recipe.job.to_string();
+        let counters = v1::Counters { amounts: std::mem::take(&mut self.counted).amounts().clone() };
+        let mut collector = self.contacts.view.with(Role::Collector).filter(|_| !counters.amounts.is_empty());
+        let passed_up = collector
+            .any(|peer| links.send(peer, job.clone(), peer_message::Body::Counters(counters.clone())));
         v1::Inventory {
-            job: self.recipe.job.to_string(),
+            job,
             held: self.pool.inventory().into_iter().map(Into::into).collect(),
-            deposit: Some(v1::Items::new(self.recipe.input, self.deposit.withdraw(LARGEST_DEPOSIT_BYTES))),
-            counters: Some(v1::Counters { amounts: std::mem::take(&mut self.counted) }),
+            deposit: Some(self.news.take_deposit()),
+            counters: (!passed_up).then(|| counters.clone()),
+            hungry: self.contacts.view.is_blind() && self.pool.is_hungry(),
         }
     }
 
     /// Kills the worker, and gives up its tasks.
     pub fn stop(self) -> Vec<(Update, Bytes)> {
         self.pool.release()
-    }
-
-    pub fn count(&mut self, name: &str, amount: u64) {
-        let total = self.counted.entry(name.into()).or_default();
-        *total = total.saturating_add(amount);
     }
 }

@@ -1,13 +1,20 @@
 //! The nodelet: the daemon that lends a machine's threads to the grid.
 //!
 //! It dials the hub, runs a worker for each job that it is assigned, and steals tasks and gossips
-//! items over direct links to the job's other peers. It knows nothing of SAT or Kubernetes.
+//! items over links to the job's other peers. It knows nothing of SAT or Kubernetes.
 
+mod contacts;
 mod dispatch;
 mod enrol;
 mod folder;
+#[cfg(test)]
+mod fuzz;
+mod group;
+mod input;
 mod job;
 mod links;
+mod news;
+mod sensors;
 mod session;
 mod uplink;
 mod worker;
@@ -21,9 +28,18 @@ use covey_store::Blobs;
 pub use enrol::enrol;
 pub use folder::Folder;
 use tokio::sync::{mpsc, watch};
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::{dispatch::Dispatcher, links::Links, session::Dialler, worker::Supplies};
+use crate::{
+    dispatch::Dispatcher,
+    input::Shelf,
+    links::{Door, Links, Tunnels, Way},
+    session::Dialler,
+    worker::Supplies,
+};
 
+pub const DEFAULT_MAX_LINKS: usize = 32;
 /// The events that may wait for the dispatcher. Beyond them, their sources are made to wait.
 const EVENTS: usize = 1024;
 /// How long a nodelet that leaves waits for the hub to take its last words.
@@ -45,7 +61,10 @@ pub struct Config {
     pub listen: Option<SocketAddr>,
     /// The hub's other addresses. The nodelet keeps them up to date, for its owner to store.
     pub learnt: watch::Sender<Vec<String>>,
+    /// The most direct links to other peers. The rest are relayed.
+    pub max_links: usize,
     pub cache: Blobs,
+    pub max_cache_bytes: u64,
     pub launcher: Launcher,
 }
 
@@ -79,15 +98,20 @@ impl From<tonic::Status> for NodeletError {
 /// Runs until `leave`, and then hands its tasks on, or until the hub shuts this machine out.
 /// Dropping the future kills the workers.
 pub async fn run(config: Config, leave: impl Future<Output = ()>) -> Result<(), NodeletError> {
-    let Config { membership, threads, listen, learnt, cache, launcher } = config;
+    let Config { membership, threads, listen, learnt, max_links, cache, max_cache_bytes, launcher } = config;
     let membership = Arc::new(membership);
     let (events, mut inbox) = mpsc::channel(EVENTS);
     let (hub, mut connection) = watch::channel(None);
-    let links = Links::new(membership.clone(), events.clone());
-    let supplies = Supplies { cache, launcher, hub: connection.clone(), events: events.clone() };
-    let dispatcher = Dispatcher::new(membership.identity.key(), links.clone(), supplies);
+    let ((tunnels, callers), shelf) = (Tunnels::new(), Shelf::new(cache, max_cache_bytes));
+    let links = Links::new(membership.clone(), events.clone(), tunnels.clone(), max_links);
+    let door = Door { links: links.clone(), shelf: shelf.clone(), way: Way::Direct };
+    let relayed = covey_link::accept_over(ReceiverStream::new(callers), &membership.identity)?;
+    let server = Door { way: Way::Relayed, ..door.clone() }.router().serve_with_incoming(relayed);
+    let _server = AbortOnDropHandle::new(tokio::spawn(server));
+    let supplies = Supplies { shelf, links, launcher, hub: connection.clone(), events: events.clone() };
+    let dispatcher = Dispatcher::new(membership.identity.key(), threads, supplies);
     let running = dispatcher.running();
-    let dialler = Dialler { membership, threads, listen, links, learnt, running, hub, events };
+    let dialler = Dialler { membership, threads, listen, door, tunnels, learnt, running, hub, events };
     let work = async {
         dispatcher.run(&mut inbox, leave).await;
         inbox.close();

@@ -4,9 +4,9 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use covey_proto::{
     PROTOCOL,
-    v1::{self, from_peer::Body, hub_client::HubClient},
+    v1::{self, from_peer::Body, hub_client::HubClient, to_peer},
 };
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use tokio::{
     net::TcpListener,
     sync::{mpsc, watch},
@@ -16,7 +16,11 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::Channel;
 
-use crate::{Membership, NodeletError, dispatch::Event, links::Links};
+use crate::{
+    Membership, NodeletError,
+    dispatch::Event,
+    links::{Door, Tunnels},
+};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_millis(1500);
@@ -29,7 +33,8 @@ pub(crate) struct Dialler {
     pub membership: Arc<Membership>,
     pub threads: usize,
     pub listen: Option<SocketAddr>,
-    pub links: Links,
+    pub door: Door,
+    pub tunnels: Tunnels,
     /// The addresses that the hub last gave, beside the token's.
     pub learnt: watch::Sender<Vec<String>>,
     pub running: watch::Receiver<Vec<v1::Running>>,
@@ -39,7 +44,7 @@ pub(crate) struct Dialler {
 }
 
 /// The port on which other peers dial this one.
-struct Door {
+struct Port {
     asked: SocketAddr,
     bound: SocketAddr,
     _server: AbortOnDropHandle<()>,
@@ -48,14 +53,15 @@ struct Door {
 impl Dialler {
     /// Returns only an error that trying again cannot mend.
     pub async fn stay_connected(self) -> NodeletError {
-        let (mut door, mut pause, mut last_error) = (None, FIRST_RETRY, String::new());
+        let (mut port, mut pause, mut last_error, born) = (None, FIRST_RETRY, String::new(), Instant::now());
         loop {
             let started = Instant::now();
-            let error = match self.hold_session(&mut door).await {
+            let error = match self.hold_session(&mut port, born).await {
                 Err(error @ (NodeletError::Refused(_) | NodeletError::Listen(..))) => return error,
                 Err(error) => error.to_string(),
                 Ok(()) => "the hub ended the session".into(),
             };
+            self.tunnels.end_session();
             let was_connected = self.hub.send_replace(None).is_some();
             if (was_connected || error != last_error) && !self.events.is_closed() {
                 tracing::warn!("{error}; trying again");
@@ -69,7 +75,7 @@ impl Dialler {
         }
     }
 
-    async fn hold_session(&self, door: &mut Option<Door>) -> Result<(), NodeletError> {
+    async fn hold_session(&self, port: &mut Option<Port>, born: Instant) -> Result<(), NodeletError> {
         let Membership { identity, pin, hub_addresses, name } = &*self.membership;
         let learnt =
             self.learnt.borrow().clone().into_iter().filter(|address| !hub_addresses.contains(address));
@@ -77,45 +83,68 @@ impl Dialler {
         let link = covey_link::dial_hub(&addresses, identity, *pin, PATIENCE).await?;
         let asked = self.listen.unwrap_or((link.local, 0).into());
         // A laptop that moved has another address.
-        let door = match door.take().filter(|door| door.asked == asked) {
-            Some(kept) => door.insert(kept),
+        let port = match port.take().filter(|port| port.asked == asked) {
+            Some(kept) => port.insert(kept),
             None => {
-                door.insert(self.open_door(asked).await.map_err(|error| NodeletError::Listen(asked, error))?)
+                port.insert(self.open_port(asked).await.map_err(|error| NodeletError::Listen(asked, error))?)
             }
         };
-        let ip = Some(door.bound.ip()).filter(|ip| !ip.is_unspecified()).unwrap_or(link.local);
+        let ip = Some(port.bound.ip()).filter(|ip| !ip.is_unspecified()).unwrap_or(link.local);
         let hello = Body::Hello(v1::Hello {
             protocol: PROTOCOL,
             version: env!("CARGO_PKG_VERSION").into(),
             threads: self.threads as u32,
+            uptime: born.elapsed().as_secs() as u32,
             running: self.running.borrow().clone(),
-            address: SocketAddr::new(ip, door.bound.port()).to_string(),
+            address: SocketAddr::new(ip, port.bound.port()).to_string(),
         });
 
         let (queue, outgoing) = mpsc::channel(QUEUE);
-        let bodies = futures::stream::iter([hello]).chain(ReceiverStream::new(outgoing));
+        let (say, farewell) = (|body| v1::FromPeer { body: Some(body), scope: String::new() }, [None]);
+        let frames =
+            ReceiverStream::new(self.tunnels.begin_session()).map(move |frame| Some(say(Body::Relay(frame))));
+        // The two take turns, so tunnels cannot hold a heartbeat up. The stream ends with the dispatcher's.
+        let messages =
+            stream::select(ReceiverStream::new(outgoing).map(Some).chain(stream::iter(farewell)), frames);
         let mut client = HubClient::new(link.channel);
-        let mut incoming =
-            client.session(bodies.map(|body| v1::FromPeer { body: Some(body) })).await?.into_inner();
+        let messages =
+            stream::iter([say(hello)]).chain(messages.scan((), |(), message| std::future::ready(message)));
+        let mut incoming = client.session(messages).await?.into_inner();
         tracing::info!(name, threads = self.threads, "connected to the hub");
         self.hub.send_replace(Some(client));
+        let session = queue.downgrade();
         self.events.send(Event::Session(Some(queue))).await.ok();
         while let Some(message) = incoming.message().await? {
-            if let Some(v1::to_peer::Body::Addresses(v1::Addresses { addresses })) = message.body {
-                self.learnt.send_if_modified(|learnt| std::mem::replace(learnt, addresses) != *learnt);
-            } else {
-                self.events.send(Event::Hub(message)).await.ok();
+            match message.body {
+                Some(to_peer::Body::Addresses(v1::Addresses { addresses })) => {
+                    self.learnt.send_if_modified(|learnt| std::mem::replace(learnt, addresses) != *learnt);
+                }
+                Some(to_peer::Body::Relay(frame)) => self.tunnels.handle_frame(frame),
+                Some(to_peer::Body::Probe(member)) => self.probe(member, session.clone()),
+                _ => drop(self.events.send(Event::Hub(message)).await),
             }
         }
         Ok(())
     }
 
-    async fn open_door(&self, asked: SocketAddr) -> std::io::Result<Door> {
+    /// Tells the hub whether a peer answers at its address, with its own key.
+    fn probe(&self, member: v1::Member, session: mpsc::WeakSender<v1::FromPeer>) {
+        let links = self.door.links.clone();
+        tokio::spawn(async move {
+            let reached = links.dial(covey_proto::peer_key(&member.key).ok()?, &member.address).await.is_ok();
+            let body = Some(Body::Probed(v1::Probed { peer: member.key, reached }));
+            session.upgrade()?.send(v1::FromPeer { body, scope: String::new() }).await.ok()
+        });
+    }
+
+    async fn open_port(&self, asked: SocketAddr) -> std::io::Result<Port> {
         let listener = TcpListener::bind(asked).await?;
         let bound = listener.local_addr()?;
-        let server = covey_link::server()
-            .add_service(v1::peer_server::PeerServer::new(self.links.clone()))
+        let server = self
+            .door
+            .clone()
+            .router()
             .serve_with_incoming(covey_link::accept(listener, &self.membership.identity)?);
-        Ok(Door { asked, bound, _server: AbortOnDropHandle::new(tokio::spawn(async { drop(server.await) })) })
+        Ok(Port { asked, bound, _server: AbortOnDropHandle::new(tokio::spawn(async { drop(server.await) })) })
     }
 }

@@ -7,12 +7,12 @@ use tokio::sync::mpsc;
 
 #[derive(Default)]
 pub(crate) struct Uplink {
-    session: Option<mpsc::Sender<Body>>,
+    session: Option<mpsc::Sender<v1::FromPeer>>,
     pub outbox: Outbox,
 }
 
 impl Uplink {
-    pub fn set_session(&mut self, session: Option<mpsc::Sender<Body>>) {
+    pub fn set_session(&mut self, session: Option<mpsc::Sender<v1::FromPeer>>) {
         self.session = session;
         self.outbox.handle_session();
     }
@@ -22,13 +22,14 @@ impl Uplink {
     }
 
     /// Sends a message that may be lost. It is made only if there is room, and never overtakes an update.
-    pub fn tell(&mut self, message: impl FnOnce() -> Body) {
+    /// Returns whether one was sent.
+    pub fn tell(&mut self, scope: &str, message: impl FnOnce() -> Option<Body>) -> bool {
         self.flush();
-        if let Some(session) = self.session.as_ref().filter(|_| !self.outbox.has_unsent())
-            && let Ok(room) = session.try_reserve()
-        {
-            room.send(message());
-        }
+        let session = self.session.as_ref().filter(|_| !self.outbox.has_unsent());
+        let send = |room: mpsc::Permit<_>| {
+            message().map(|body| room.send(v1::FromPeer { body: Some(body), scope: scope.into() }))
+        };
+        session.and_then(|session| session.try_reserve().ok()).and_then(send).is_some()
     }
 
     /// Sends as many updates as the session has room for.
@@ -36,7 +37,8 @@ impl Uplink {
         while let Some(Ok(room)) = self.session.as_ref().map(mpsc::Sender::try_reserve)
             && let Some((sequence, job, update)) = self.outbox.poll_update()
         {
-            room.send(Body::Update(v1::Update::new(sequence, &job, update)));
+            let body = Some(Body::Update(v1::Update::new(sequence, &job, update)));
+            room.send(v1::FromPeer { body, scope: String::new() });
         }
     }
 }

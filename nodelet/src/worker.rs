@@ -9,34 +9,47 @@ use covey_proto::{
     v1::{self, from_worker, hub_client::HubClient, open::Operation, to_worker},
 };
 use covey_sdk::host::{Launcher, Orders};
-use covey_store::{BlobStream, Blobs};
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, transport::Channel};
 
-use crate::dispatch::Event;
+use crate::{dispatch::Event, input::Shelf, links::Links};
 
-/// The inputs of past jobs that are kept, in case they run again.
-const CACHE_BYTES: u64 = 2 << 30;
 const RETRY: Duration = Duration::from_millis(500);
 /// Gossip is dropped while this many batches wait, as they do while a worker loads or is starved.
 const BACKLOG: usize = 128;
+/// The groupcast and multicast messages that may wait. The hub's whole log fits.
+const CASTS: usize = 8192;
 
 /// What every worker is made from.
 #[derive(Clone)]
 pub(crate) struct Supplies {
-    pub cache: Blobs,
+    pub shelf: Shelf,
+    pub links: Links,
     pub launcher: Launcher,
     pub hub: watch::Receiver<Option<HubClient<Channel>>>,
     pub events: mpsc::Sender<Event>,
 }
 
+impl Supplies {
+    /// Waits for a session.
+    pub async fn hub(&self) -> HubClient<Channel> {
+        let connected = self.hub.clone().wait_for(Option::is_some).await.ok().and_then(|hub| hub.clone());
+        match connected {
+            Some(hub) => hub,
+            None => std::future::pending().await,
+        }
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Recipe {
     pub job: JobId,
+    pub group: String,
     pub application: String,
     pub params: Bytes,
     pub input: Digest,
+    pub input_bytes: u64,
 }
 
 pub(crate) enum WorkerEvent {
@@ -54,12 +67,14 @@ pub(crate) struct Worker {
     pub life: u64,
     /// Unbounded because the pool never has more orders out than slots.
     orders: mpsc::UnboundedSender<to_worker::Body>,
+    casts: mpsc::Sender<to_worker::Body>,
     gossip: mpsc::Sender<v1::Items>,
     _task: AbortOnDropHandle<()>,
 }
 
 struct Inbox {
     orders: mpsc::UnboundedReceiver<to_worker::Body>,
+    casts: mpsc::Receiver<to_worker::Body>,
     gossip: mpsc::Receiver<v1::Items>,
 }
 
@@ -67,7 +82,9 @@ impl Worker {
     pub fn start(supplies: Supplies, recipe: Recipe, delay: Duration) -> Self {
         let ((orders, orders_out), (gossip, gossip_out)) =
             (mpsc::unbounded_channel(), mpsc::channel(BACKLOG));
-        let (life, inbox) = (fastrand::u64(..), Inbox { orders: orders_out, gossip: gossip_out });
+        let (casts, casts_out) = mpsc::channel(CASTS);
+        let (life, inbox) =
+            (fastrand::u64(..), Inbox { orders: orders_out, casts: casts_out, gossip: gossip_out });
         let warming = gossip.clone();
         let task = tokio::spawn(async move {
             if !delay.is_zero() {
@@ -82,11 +99,16 @@ impl Worker {
             };
             life.emit(WorkerEvent::Failed(cause)).await;
         });
-        Self { life, orders, gossip, _task: AbortOnDropHandle::new(task) }
+        Self { life, orders, casts, gossip, _task: AbortOnDropHandle::new(task) }
     }
 
     pub fn order(&self, order: to_worker::Body) {
         self.orders.send(order).ok();
+    }
+
+    /// Returns false if the worker lives, and has no room for the message.
+    pub fn cast(&self, message: to_worker::Body) -> bool {
+        !matches!(self.casts.try_send(message), Err(mpsc::error::TrySendError::Full(_)))
     }
 
     pub fn gossip(&self, items: v1::Items) {
@@ -127,11 +149,15 @@ impl Life {
     async fn feed(&self, mut orders: Orders, mut inbox: Inbox) -> io::Result<()> {
         let run = Operation::Run(Bytes::from_owner(self.recipe.input.0));
         let open = v1::Open { params: self.recipe.params.clone(), memory_limit: 0, operation: Some(run) };
-        orders.open(open, self.input().await?).await?;
+        let input = self.supplies.input(&self.recipe).await?;
+        let (supplies, recipe) = (self.supplies.clone(), self.recipe.clone());
+        let _seeding = AbortOnDropHandle::new(tokio::spawn(async move { supplies.seed(&recipe).await }));
+        orders.open(open, input).await?;
         loop {
             let order = tokio::select! {
                 biased;
                 Some(order) = inbox.orders.recv() => order,
+                Some(message) = inbox.casts.recv() => message,
                 Some(items) = inbox.gossip.recv() => to_worker::Body::Items(items),
                 else => return Ok(()),
             };
@@ -143,8 +169,12 @@ impl Life {
     async fn warm(&self, gossip: mpsc::Sender<v1::Items>) -> Infallible {
         let gossip = &gossip;
         let fetch = || async move {
-            let mut bank =
-                self.hub().await.fetch_bank(v1::JobName { job: self.recipe.job.to_string() }).await?;
+            let mut bank = self
+                .supplies
+                .hub()
+                .await
+                .fetch_bank(v1::JobName { job: self.recipe.job.to_string() })
+                .await?;
             while let Some(items) = bank.get_mut().message().await? {
                 self.emit(WorkerEvent::Warmed(items.items.len())).await;
                 gossip.send(items).await.ok();
@@ -157,33 +187,6 @@ impl Life {
         std::future::pending().await
     }
 
-    /// The input, from the cache or else from the hub, however long the hub is away.
-    async fn input(&self) -> io::Result<BlobStream> {
-        let cache = &self.supplies.cache;
-        loop {
-            if let Ok(cached) = cache.read(self.recipe.input) {
-                return Ok(cached);
-            }
-            cache.trim(CACHE_BYTES).ok();
-            let mut writer = cache.writer()?;
-            match self.hub().await.fetch_input(v1::JobName { job: self.recipe.job.to_string() }).await {
-                Ok(mut chunks) => {
-                    while let Ok(Some(chunk)) = chunks.get_mut().message().await {
-                        writer.write(&chunk.data).await?;
-                    }
-                }
-                Err(status) if status.code() == Code::DataLoss => {
-                    return Err(io::Error::other(status.message()));
-                }
-                Err(status) => tracing::debug!(%status, "cannot fetch an input"),
-            }
-            if writer.digest() == self.recipe.input {
-                return cache.read(writer.finish().await?);
-            }
-            tokio::time::sleep(RETRY).await;
-        }
-    }
-
     /// Offers an answer until the hub has rejected it, or has the job no more.
     async fn deliver(self, answer: Bytes) {
         self.emit(WorkerEvent::Answered).await;
@@ -194,7 +197,7 @@ impl Life {
         let parts: Vec<_> =
             [v1::AnswerPart { job, length, data: Bytes::new() }].into_iter().chain(rest).collect();
         for attempt in 1.. {
-            match self.hub().await.submit_answer(futures::stream::iter(parts.clone())).await {
+            match self.supplies.hub().await.submit_answer(futures::stream::iter(parts.clone())).await {
                 Err(status) if status.code() == Code::InvalidArgument => {
                     return tracing::error!(job = %self.recipe.job, "{}", status.message());
                 }
@@ -202,15 +205,6 @@ impl Life {
                 // Even an answer that passed is lost if the hub dies before it is durable.
                 Ok(_) | Err(_) => tokio::time::sleep(RETRY * attempt.min(60)).await,
             }
-        }
-    }
-
-    async fn hub(&self) -> HubClient<Channel> {
-        let connected =
-            self.supplies.hub.clone().wait_for(Option::is_some).await.ok().and_then(|hub| hub.clone());
-        match connected {
-            Some(hub) => hub,
-            None => std::future::pending().await,
         }
     }
 

@@ -9,6 +9,9 @@ use covey_core::{
 
 use crate::v1::{self, peer_message::Body, update::Change};
 
+/// Well above what a round of gossip carries.
+const MAX_BATCH_BYTES: usize = 64 << 10;
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("malformed message: bad or missing {0}")]
 pub struct Malformed(pub &'static str);
@@ -164,6 +167,9 @@ impl TryFrom<v1::Batch> for Batch {
     type Error = Malformed;
 
     fn try_from(batch: v1::Batch) -> Result<Self, Malformed> {
+        if batch.items.iter().map(|item| item.body.len() + 1).sum::<usize>() > MAX_BATCH_BYTES {
+            return Err(Malformed("batch"));
+        }
         Ok(Self {
             topic: digest(&batch.topic)?,
             origin: peer_key(&batch.origin)?,
@@ -195,7 +201,7 @@ impl TryFrom<Body> for Message {
             }
             Body::Refuse(request) => Self::Refuse { request },
             Body::Wake(_) => Self::Wake,
-            Body::Batch(_) => return Err(Malformed("pool message")),
+            _ => return Err(Malformed("pool message")),
         })
     }
 }

@@ -81,7 +81,7 @@ pub enum Order {
     /// Use one thread for each of these lanes from now on. Lanes are numbered from 0 across the job.
     /// Report the new [`Report::Slots`], then checkpoint and return the tasks that no longer fit.
     Lanes(Vec<u32>),
-    /// The job now has this many other peers.
+    /// The job now has this many other peers, to within an eighth.
     Peers(usize),
     Start(Ticket, Vec<u8>),
     /// Reply with [`Report::Split`] or [`Report::Unsplittable`], unless the task ends first.
@@ -92,6 +92,10 @@ pub enum Order {
     Cancel(Ticket),
     /// What other peers gossiped.
     Items(Vec<Item>),
+    /// What some worker of the job, perhaps this one, reported as [`Report::Groupcast`].
+    Groupcast(Vec<u8>),
+    /// The same for [`Report::Multicast`].
+    Multicast(Vec<u8>),
 }
 
 #[derive(Clone, Debug)]
@@ -126,6 +130,12 @@ pub enum Report {
     Items(Vec<Item>),
     /// Adds to one of the job's named totals.
     Count(&'static str, u64),
+    /// Up to 64 KiB for every worker of the job. All get these reliably, and in one order.
+    Groupcast(Vec<u8>),
+    /// Up to 64 KiB for the job's present workers, who nearly all get it. It costs the hub far less.
+    Multicast(Vec<u8>),
+    /// Sets a sensor, which an `Aggregation` knows as `APPLICATION/NAME`.
+    Sense(&'static str, f64),
 }
 
 #[derive(Clone, Debug)]

@@ -94,6 +94,8 @@ fn run(application: &dyn Application, job: Job, mut input: Incoming, output: Out
                 let item = |v1::Item { key, rank, body }| Item { key, rank, body: body.into() };
                 Order::Items(batch.items.into_iter().map(item).collect())
             }
+            Ok(Some(In::Groupcast(body))) => Order::Groupcast(body.into()),
+            Ok(Some(In::Multicast(body))) => Order::Multicast(body.into()),
             // Items about another input, and orders that a newer host knows.
             Ok(_) => continue,
             // Leaves at once, since tidying up a large worker takes longer than the kernel does.
@@ -122,6 +124,9 @@ fn encode(report: Report, topic: Digest) -> Out {
                 items: items.into_iter().map(item).collect(),
             })
         }
+        Report::Groupcast(body) => Out::Groupcast(body.into()),
+        Report::Multicast(body) => Out::Multicast(body.into()),
+        Report::Sense(sensor, value) => Out::Sense(v1::Sense { sensor: sensor.into(), value }),
         Report::Count(name, amount) => {
             Out::Counters(v1::Counters { amounts: [(name.into(), amount)].into() })
         }

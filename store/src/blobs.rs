@@ -87,6 +87,10 @@ impl Blobs {
         self.path(digest).exists()
     }
 
+    pub fn size(&self, digest: Digest) -> io::Result<u64> {
+        Ok(self.path(digest).metadata()?.len())
+    }
+
     pub fn writer(&self) -> io::Result<BlobWriter> {
         let (file, path) = NamedTempFile::new_in(&self.partial)?.into_parts();
         Ok(BlobWriter { blobs: self.clone(), file: file.into(), path, hasher: blake3::Hasher::new() })
@@ -148,7 +152,7 @@ impl Blobs {
         fs::read_dir(&self.whole)?.map(|entry| describe(entry?)).collect()
     }
 
-    fn path(&self, digest: Digest) -> PathBuf {
+    pub(crate) fn path(&self, digest: Digest) -> PathBuf {
         self.whole.join(digest.hex())
     }
 }

@@ -1,14 +1,14 @@
 //! The embedded mode: a hub and its nodelets inside the command, on loopback, with no Kubernetes.
 
-use std::{collections::BTreeMap, fs::File, net::Ipv4Addr, path::Path, process::Stdio, time::Duration};
+use std::{fs::File, net::Ipv4Addr, path::Path, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use async_trait::async_trait;
 use covey_api::Formula;
-use covey_core::{JobId, PeerKey};
+use covey_core::{JobId, PeerKey, topology::Shape};
 use covey_hub::{
-    Admission, Authorizer, Denied, Ending, Enrolment, FileLedger, Hub, JobSpec, Ledger, NoLedger, Phase,
-    Policy, Wait,
+    Authorizer, DEFAULT_GROUP, Denied, Ending, Enrolment, FileLedger, Hub, JobSpec, Ledger, NoLedger, Phase,
+    Policy, Roster, Wait,
 };
 use covey_link::{Authority, Identity};
 use covey_nodelet::{Folder, Membership};
@@ -81,6 +81,7 @@ pub async fn solve(
         authorizer: Box::new(Closed),
         launcher: process::launcher(false)?,
         roster: roster(&keys, true),
+        probing: false,
         // The peers of an earlier run ended with it.
         reconnect: Duration::ZERO,
         keep_blobs: Some(Duration::from_secs(60)),
@@ -99,8 +100,8 @@ pub async fn solve(
     }
 }
 
-fn roster(keys: &[PeerKey], cordoned: bool) -> BTreeMap<PeerKey, Admission> {
-    keys.iter().map(|key| (*key, Admission { cordoned, max_threads: None })).collect()
+fn roster(keys: &[PeerKey], cordoned: bool) -> Roster {
+    Roster::flat(keys.iter().copied(), &[Shape::Complete], cordoned)
 }
 
 /// Ends only if the nodelet does, with the reason.
@@ -113,7 +114,9 @@ fn in_process(membership: Membership, threads: usize, hub: &Hub) -> Result<Nodel
         threads,
         listen: None,
         learnt: Default::default(),
+        max_links: covey_nodelet::DEFAULT_MAX_LINKS,
         cache,
+        max_cache_bytes: u64::MAX,
         launcher,
     };
     let stopped = covey_nodelet::run(config, std::future::pending());
@@ -124,7 +127,7 @@ fn as_process(membership: Membership, threads: usize, scratch: &Path) -> Result<
     let folder = scratch.join(&membership.name);
     Folder::open(&folder)?.save(&membership)?;
     let mut command = Command::new(process::launcher(false)?.program);
-    command.args(["nodelet", "--dedicated", "--threads", &threads.to_string()]);
+    command.args(["nodelet", "--dedicated", "--max-cache", "64Gi", "--threads", &threads.to_string()]);
     command.args(["--parent", &std::process::id().to_string(), "--dir"]).arg(folder);
     if std::env::var_os("COVEY_LOG").is_none() {
         command.env("COVEY_LOG", "off");
@@ -159,6 +162,7 @@ async fn see_through(
     let application = covey_solver::NAME.into();
     let spec = JobSpec {
         namespace: NAMESPACE.into(),
+        group: DEFAULT_GROUP.into(),
         application,
         params: sat::params(&options).into(),
         input,

@@ -70,6 +70,9 @@ pub struct Args {
     /// The SatJob's name [default: made from the file's]
     #[arg(long, requires = "grid")]
     name: Option<String>,
+    /// The PeerGroup that runs the SatJob [default: default]
+    #[arg(long, value_name = "NAME", requires = "grid")]
+    peer_group: Option<String>,
     /// Print the SatJob's name and return, instead of waiting for the answer
     #[arg(long, requires = "grid")]
     detach: bool,
@@ -104,6 +107,7 @@ impl Args {
             Strategy::Portfolio => covey_api::Strategy::Portfolio,
             Strategy::Split => covey_api::Strategy::Split,
         };
+        spec.peer_group = self.peer_group.clone().unwrap_or(spec.peer_group);
         (spec.seed, spec.relaxed) = (self.seed, self.relaxed);
         spec.active_deadline_seconds = self.timeout.map(|timeout| timeout.as_secs_f64().ceil() as i64);
         spec

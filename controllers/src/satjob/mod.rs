@@ -5,17 +5,17 @@ mod status;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use covey_api::{JobReason, SatJob, SatJobSpec, SatJobStatus, Statistics};
+use covey_api::{SatJob, SatJobSpec, SatJobStatus, Statistics};
 use covey_core::{Digest, JobId};
 use covey_hub::{Change, Hub, JobSpec, Policy, Progress};
 pub use formula::AllowedHosts;
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::jiff::Timestamp;
 use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, Preconditions},
     runtime::{
-        Controller,
+        Controller, WatchStreamExt,
         controller::{self, Action},
         reflector::{ObjectRef, Store},
         watcher,
@@ -23,10 +23,7 @@ use kube::{
 };
 use tokio::sync::Notify;
 
-use self::{
-    formula::Stager,
-    status::{Finding, Observation},
-};
+use self::{formula::Stager, status::Observation};
 use crate::writer::{self, Writer};
 
 /// How often an unfinished job is looked at, beside when something changes.
@@ -60,7 +57,8 @@ fn job_id(job: &SatJob) -> JobId {
 pub(crate) async fn run(client: Client, hub: Hub, application: SatApplication, hosts: AllowedHosts) {
     let deleted = Arc::new(Notify::new());
     let notify = deleted.clone();
-    let (store, jobs) = crate::watch_all(client.clone(), move |_, event| {
+    let (store, jobs) = crate::watch(client.clone());
+    let jobs = jobs.inspect_ok(move |event| {
         if matches!(event, watcher::Event::Delete(_)) {
             notify.notify_one();
         }
@@ -74,7 +72,7 @@ pub(crate) async fn run(client: Client, hub: Hub, application: SatApplication, h
         tracing::warn!(%error, "cannot reconcile a SatJob");
         Action::requeue(PERIOD * 2)
     };
-    let controller = Controller::for_stream(jobs, store.clone())
+    let controller = Controller::for_stream(jobs.applied_objects(), store.clone())
         .with_config(controller::Config::default().concurrency(32))
         .reconcile_on(changed)
         .run(reconcile, retry, context.clone());
@@ -146,13 +144,6 @@ async fn reconcile(job: Arc<SatJob>, context: Arc<Context>) -> Result<Action, ku
 
 /// Moves the job one step on, and says how it then stands.
 async fn observe(job: &SatJob, status: &SatJobStatus, context: &Context) -> Result<Observation, kube::Error> {
-    if job.spec.peer_group != "default" {
-        let message = format!(
-            "There is no peer group {:?}. The group \"default\" holds every peer.",
-            job.spec.peer_group
-        );
-        return Ok(Observation::Held(Finding::new(JobReason::PeerGroupNotFound, message)));
-    }
     let (id, namespace) = (job_id(job), job.namespace().unwrap_or_default());
     let pinned: Option<Digest> = status.formula_digest.as_ref().and_then(|digest| digest.parse().ok());
     // The digest is pinned in the status before any work starts, so that the work is always on one formula.
@@ -163,6 +154,7 @@ async fn observe(job: &SatJob, status: &SatJobStatus, context: &Context) -> Resu
     };
     let spec = JobSpec {
         namespace,
+        group: job.spec.peer_group.clone(),
         application: context.application.name.into(),
         params: (context.application.params)(&job.spec).into(),
         input,
@@ -179,6 +171,6 @@ async fn observe(job: &SatJob, status: &SatJobStatus, context: &Context) -> Resu
     context.hub.submit(&id, spec, policy);
     Ok(context.hub.job(&id).map_or(Observation::Staged(input), |report| {
         let statistics = (context.application.statistics)(&report.progress);
-        Observation::Submitted(report, statistics)
+        Observation::Submitted(report.into(), statistics)
     }))
 }

@@ -33,7 +33,7 @@ pub(super) enum Observation {
     Doomed(Finding),
     /// The formula has just reached the blob store.
     Staged(Digest),
-    Submitted(JobReport, Statistics),
+    Submitted(Box<JobReport>, Statistics),
 }
 
 pub(super) fn is_failed(status: &SatJobStatus) -> bool {
@@ -99,7 +99,7 @@ pub(super) fn decide(
                 status.result = Some(if verdict == "SAT" { SatResult::Sat } else { SatResult::Unsat });
                 status.result_key.get_or_insert_with(new_key);
             }
-            describe(report)
+            describe(*report, &job.spec.peer_group)
         }
     };
     (status.phase, status.reason, status.message) = (phase, finding.reason, finding.message);
@@ -131,17 +131,30 @@ pub(super) fn decide(
     status
 }
 
-fn describe(report: JobReport) -> (JobPhase, Finding) {
+fn describe(report: JobReport, group: &str) -> (JobPhase, Finding) {
     use JobPhase::{Failed, Pending, Running, Succeeded, Suspended};
     let (phase, reason, message) = match &report.phase {
         Phase::Preparing => (Pending, JobReason::Preparing, PREPARING),
+        Phase::Waiting(Wait::NoGroup) => (
+            Pending,
+            JobReason::PeerGroupNotFound,
+            &*format!("There is no peer group {group:?}. `kubectl get peergroups` lists them."),
+        ),
+        Phase::Waiting(Wait::Forbidden) => (
+            Pending,
+            JobReason::NamespaceNotAllowed,
+            &*format!("The job's namespace is not in spec.namespaces of the peer group {group:?}."),
+        ),
         Phase::Waiting(Wait::NoPeers) => (
             Pending,
             JobReason::NoPeers,
-            "No peers are connected. Add one with `covey token create` and `covey join`.",
+            &*format!(
+                "No peer of the group {group:?} is connected. Add one with `covey token create` and `covey join`, \
+                 and give it any labels that the group selects."
+            ),
         ),
         Phase::Waiting(Wait::Cordoned) => {
-            (Pending, JobReason::PeersCordoned, "Every connected peer is cordoned.")
+            (Pending, JobReason::PeersCordoned, "Every connected peer of the group is cordoned.")
         }
         Phase::Waiting(Wait::Barred) => {
             (Pending, JobReason::PeersBarred, "The job's worker has failed on every peer that is available.")
@@ -184,7 +197,7 @@ mod tests {
         };
         let new = decide(
             job,
-            Observation::Submitted(report, Statistics::default()),
+            Observation::Submitted(report.into(), Statistics::default()),
             Timestamp::from_second(second).unwrap(),
             || "key".into(),
         );

@@ -16,7 +16,7 @@ use std::{
 use bytes::Bytes;
 
 use self::thief::Thief;
-use crate::{Holding, Input, Interval, Moment, PeerKey, Task, TaskId, Update};
+use crate::{Holding, Input, Interval, Moment, PeerKey, Task, TaskId, Update, View};
 
 /// How many thieves may wait on each running task. Others are better off elsewhere.
 const THIEVES_PER_TASK: usize = 2;
@@ -112,6 +112,8 @@ pub struct Pool {
     requests: VecDeque<(PeerKey, u64)>,
     /// Thieves that were refused, and wait to be woken.
     sleepers: BTreeSet<PeerKey>,
+    /// How many tasks the hub wants, for peers that have nobody to steal from.
+    owed: usize,
     gained_work: bool,
     effects: Vec<Effect>,
 }
@@ -129,14 +131,15 @@ impl Pool {
             thief: Thief::new(seed),
             requests: VecDeque::new(),
             sleepers: BTreeSet::new(),
+            owed: 0,
             gained_work: false,
             effects: Vec::new(),
         }
     }
 
-    pub fn handle_view(&mut self, view: &BTreeSet<PeerKey>) {
-        self.requests.retain(|(peer, _)| view.contains(peer));
-        self.sleepers.retain(|peer| view.contains(peer));
+    pub fn handle_view(&mut self, view: &View) {
+        self.requests.retain(|(peer, _)| view.contains_key(peer));
+        self.sleepers.retain(|peer| view.contains_key(peer));
         self.thief.handle_view(self.me, view);
     }
 
@@ -144,6 +147,16 @@ impl Pool {
     pub fn handle_grant(&mut self, task: Task) {
         self.queue.push_back(task);
         self.gained_work = true;
+    }
+
+    /// The hub asks for a task to pass on.
+    pub fn handle_shed(&mut self) {
+        self.owed = 1;
+    }
+
+    /// Whether a slot is free, and no task of this peer's own can fill it.
+    pub fn is_hungry(&self) -> bool {
+        self.slots > self.running.len() + self.queue.len() + self.count(Splitting::Underway)
     }
 
     /// Drops a task that the hub no longer wants, and the halves made of it since.
@@ -238,8 +251,8 @@ impl Pool {
         self.fill_slots();
         self.serve_thieves();
         let free = self.slots.saturating_sub(self.running.len());
-        let underway =
-            self.order_splits(free + self.requests.len() + self.spare.saturating_sub(self.queue.len()));
+        let wanted = self.requests.len() + self.owed + self.spare.saturating_sub(self.queue.len());
+        let underway = self.order_splits(free + wanted);
         self.order_checkpoints(now);
         let steal = self.thief.poll(now, free > underway);
         self.effects.extend(steal.map(|(victim, request)| Effect::Send(victim, Message::Steal { request })));
@@ -297,6 +310,12 @@ impl Pool {
         let served = self.queue.len().min(self.requests.len());
         for ((peer, request), task) in self.requests.drain(..served).zip(self.queue.drain(..served)) {
             self.effects.push(Effect::Send(peer, Message::Give { request, task }));
+        }
+        if self.owed > 0
+            && let Some(task) = self.queue.pop_front()
+        {
+            self.owed -= 1;
+            self.effects.push(Effect::Report(Update::Released(task.id), Bytes::new()));
         }
         let room = THIEVES_PER_TASK * (self.running.len() - self.count(Splitting::Impossible));
         if std::mem::take(&mut self.gained_work) && (self.requests.len() < room || !self.queue.is_empty()) {

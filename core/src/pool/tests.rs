@@ -11,7 +11,7 @@ fn root() -> Task {
 
 fn pool(me: u8, other: u8, slots: usize) -> Pool {
     let mut pool = Pool::new(peer(me), me.into());
-    pool.handle_view(&[peer(other)].into());
+    pool.handle_view(&View::complete([peer(other)]));
     pool.handle_progress(Progress::Slots(slots));
     pool
 }
@@ -99,7 +99,7 @@ fn a_free_slot_splits_at_home_before_it_steals() {
 #[test]
 fn a_dead_workers_task_runs_again_and_earns_no_credit() {
     let (mut victim, _) = mid_steal();
-    victim.handle_view(&BTreeSet::new());
+    victim.handle_view(&View::default());
     victim.handle_worker_exit();
     victim.handle_progress(Progress::Closed { ticket: Ticket(1), result: Bytes::new() });
     victim.handle_progress(Progress::Slots(1));
@@ -143,4 +143,18 @@ fn eager_splitting_keeps_a_task_ready_for_a_thief() {
     assert!(!pool.poll_effects(NOW).contains(&Effect::Split(Ticket(1))));
     pool.handle_message(peer(THIEF), Message::Steal { request: 1 });
     assert!(matches!(pool.poll_effects(NOW)[..], [Effect::Send(_, Message::Give { .. }), Effect::Split(_)]));
+}
+
+#[test]
+fn a_peer_that_sees_nobody_sheds_half_a_task_to_the_hub() {
+    let mut pool = pool(VICTIM, THIEF, 1);
+    pool.handle_view(&View::default());
+    assert!(pool.is_hungry());
+    pool.handle_grant(root());
+    pool.handle_shed();
+    assert!(pool.poll_effects(NOW).contains(&Effect::Split(Ticket(1))) && !pool.is_hungry());
+    pool.handle_progress(halves());
+    let released = Effect::Report(Update::Released(root().id.half(true)), Bytes::new());
+    assert_eq!(pool.poll_effects(NOW).last(), Some(&released));
+    assert_eq!(pool.poll_effects(NOW), []);
 }

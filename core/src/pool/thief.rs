@@ -1,11 +1,8 @@
 //! Choosing victims: one steal at a time, a few refusals in a row, then sleep until woken.
 
-use std::{
-    collections::{BTreeSet, VecDeque},
-    time::Duration,
-};
+use std::{collections::VecDeque, time::Duration};
 
-use crate::{Moment, PeerKey, view};
+use crate::{Moment, PeerKey, View};
 
 /// How many victims are tried in a row.
 const SWEEP: usize = 16;
@@ -27,7 +24,8 @@ enum Mood {
 #[derive(Debug)]
 pub(super) struct Thief {
     rng: fastrand::Rng,
-    view: Vec<PeerKey>,
+    /// Those in this segment, and those in others.
+    victims: [Vec<PeerKey>; 2],
     /// Victims still to try, the next one last. `None` before a sweep begins.
     sweep: Option<Vec<PeerKey>>,
     /// The peer that last had work, and so the first to be asked.
@@ -43,7 +41,7 @@ impl Thief {
         let rng = fastrand::Rng::with_seed(seed);
         Self {
             rng,
-            view: Vec::new(),
+            victims: Default::default(),
             sweep: None,
             lead: None,
             unanswered: VecDeque::new(),
@@ -52,10 +50,10 @@ impl Thief {
         }
     }
 
-    pub fn handle_view(&mut self, me: PeerKey, view: &BTreeSet<PeerKey>) {
-        self.view = view::around(me, view);
-        self.lead = self.lead.filter(|peer| view.contains(peer));
-        self.promised.retain(|peer| view.contains(peer));
+    pub fn handle_view(&mut self, me: PeerKey, view: &View) {
+        self.victims = view.victims(me);
+        self.lead = self.lead.filter(|peer| view.contains_key(peer));
+        self.promised.retain(|peer| view.contains_key(peer));
         self.sweep = None;
         self.wake();
     }
@@ -123,10 +121,15 @@ impl Thief {
 
     fn plan_sweep(&mut self) -> Vec<PeerKey> {
         let lead = self.lead.take();
-        let others =
-            self.view.iter().copied().filter(|peer| Some(*peer) != lead && !self.promised.contains(peer));
-        let mut sweep = self.rng.choose_multiple(others, SWEEP);
-        self.rng.shuffle(&mut sweep);
+        let mut sweep = Vec::new();
+        // Other segments come last, since a steal from there loads the hub.
+        for victims in self.victims.iter().rev() {
+            let open =
+                victims.iter().copied().filter(|peer| Some(*peer) != lead && !self.promised.contains(peer));
+            let mut chosen = self.rng.choose_multiple(open, SWEEP);
+            self.rng.shuffle(&mut chosen);
+            sweep.extend(chosen);
+        }
         sweep.extend(lead);
         sweep
     }

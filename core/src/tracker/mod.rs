@@ -23,6 +23,9 @@ use crate::{
 pub const HEARTBEAT: Duration = Duration::from_millis(500);
 /// A peer that sends nothing for this long is taken for dead.
 pub const SILENCE: Duration = Duration::from_secs(3);
+/// The same two for a peer without jobs, since those are most of a large grid's load on the hub.
+pub const IDLE_HEARTBEAT: Duration = Duration::from_secs(2);
+pub const IDLE_SILENCE: Duration = Duration::from_millis(4500);
 /// How long a new leader leaves peers to reconnect and name their tasks.
 pub const RECONNECT: Duration = Duration::from_secs(3);
 /// How often the hub polls for grants.
@@ -77,6 +80,8 @@ pub struct Tracker {
     records: BTreeMap<TaskId, Record>,
     /// Open tasks known to be split, so that a late update cannot bring them back.
     split: BTreeSet<TaskId>,
+    /// Peers that want work and can steal none, each with whether another was asked to shed some for it.
+    hungry: BTreeMap<PeerKey, bool>,
     revision: u64,
     poisoned: bool,
 }
@@ -85,7 +90,14 @@ impl Tracker {
     pub fn new(epoch: u64, root_input: Bytes) -> Self {
         let spectra = Spectra::new(epoch);
         let records = [(spectra.root(), Record::new(root_input, 0, Custody::Fresh))].into();
-        Self { spectra, records, split: BTreeSet::new(), revision: 0, poisoned: false }
+        Self {
+            spectra,
+            records,
+            split: BTreeSet::new(),
+            hungry: BTreeMap::new(),
+            revision: 0,
+            poisoned: false,
+        }
     }
 
     /// Goes on from what an earlier leader saved. Tasks that no peer has named by `until` are restored.
@@ -99,6 +111,7 @@ impl Tracker {
             spectra: Spectra::resume(epoch, saved.spectra)?,
             records: saved.tasks.into_iter().map(record).collect(),
             split: saved.split.into_iter().collect(),
+            hungry: BTreeMap::new(),
             revision: 0,
             poisoned: false,
         })
@@ -179,8 +192,19 @@ impl Tracker {
         unwanted
     }
 
-    /// Returns whether tasks are missing. If so, ask the job's peers for their inventories at once.
+    /// Stands in for stealing among peers that see nobody. Returns whether this one should shed a task.
+    pub fn handle_appetite(&mut self, peer: PeerKey, hungry: bool, holds_tasks: bool) -> bool {
+        if hungry {
+            self.hungry.insert(peer, false);
+            return false;
+        }
+        self.hungry.remove(&peer);
+        holds_tasks && self.hungry.values_mut().any(|asked| !std::mem::replace(asked, true))
+    }
+
+    /// Returns whether tasks are missing. If so, ask those who saw the peer for their inventories at once.
     pub fn handle_departure(&mut self, now: Moment, departed: PeerKey) -> bool {
+        self.hungry.remove(&departed);
         let mut missing = false;
         for record in self.records.values_mut() {
             if let Custody::Held { peer, until } = &mut record.custody
@@ -208,8 +232,11 @@ impl Tracker {
         for (id, record) in
             self.records.iter_mut().filter(|(_, record)| matches!(record.custody, Custody::Fresh))
         {
-            let best = loads.iter_mut().min_by_key(|(peer, load)| (record.victims.contains(peer), **load));
+            let best = loads.iter_mut().min_by_key(|(peer, load)| {
+                (record.victims.contains(peer), !self.hungry.contains_key(peer), **load)
+            });
             if let Some((&peer, load)) = best {
+                self.hungry.remove(&peer);
                 *load += 1;
                 record.custody = Custody::Held { peer: Some(peer), until: now + AUDIT };
                 grants.push((peer, Task { id: id.clone(), counter: 0, input: record.input.clone() }));

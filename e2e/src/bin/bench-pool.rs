@@ -7,10 +7,10 @@ use std::{
 
 use anyhow::{Result, anyhow, ensure};
 use covey_e2e::{
+    app_grid::{AppGrid, WAIT},
     formula::Formula,
     grid::Grid,
     sim::{self, Churn, Scenario},
-    waiting::WaitGrid,
 };
 use serde_json::{Value, json};
 
@@ -43,14 +43,15 @@ async fn main() -> Result<ExitCode> {
         met &= report(name, work, &times, Some(target));
     }
 
-    let grid = WaitGrid::start(PEERS).await?;
+    let grid = AppGrid::start(WAIT, PEERS, &[]).await?;
     for (name, warm_up, target) in [("warm", WARM_UP, Some(90.0)), ("cold", Duration::ZERO, None)] {
         let mut times = Vec::new();
         for run in 0..RUNS {
             // The last job's workers and links take a moment to go.
             tokio::time::sleep(Duration::from_secs(1)).await;
             let start = SystemTime::now() + warm_up;
-            let total = grid.total(&grid.submit(&format!("{name}-{run}"), SHORT, start, LONG).await?).await?;
+            let total =
+                grid.total(&grid.submit_wait(&format!("{name}-{run}"), SHORT, start, LONG).await?).await?;
             times.push(start.elapsed()?);
             ensure!(total == SHORT.as_micros(), "the results add up to {total}");
         }

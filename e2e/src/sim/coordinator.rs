@@ -1,14 +1,12 @@
 //! The hub's driver around the tracker: sessions, saves, and a ledger that outlives crashes.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    rc::Rc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 use covey_core::{
     Holding, Moment, PeerKey, Task, Update,
+    segments::Segment,
+    topology::{Overlay, Traits},
     tracker::{RECONNECT, SAVE, SILENCE, Saved, TICK, Tracker},
 };
 
@@ -16,7 +14,7 @@ use super::{
     Bug, SUBMISSION,
     peer::{self, Order},
     task::Wait,
-    world::{Event, World},
+    world::{self, Event, World},
 };
 
 /// How long a write to the ledger takes, when nothing delays it.
@@ -34,7 +32,7 @@ pub(super) enum Input {
 /// What a peer says in a session.
 pub(super) enum Word {
     Hello,
-    Heartbeat(Vec<Holding>),
+    Heartbeat { held: Vec<Holding>, hungry: bool },
     Update(u64, Update),
     Closed,
 }
@@ -54,6 +52,7 @@ pub(super) struct Coordinator {
     /// Counts crashes, and so is the epoch.
     life: u64,
     sessions: BTreeMap<PeerKey, Session>,
+    overlay: Overlay,
     ledger: Option<Saved>,
     /// The revision that the ledger has or is getting, and whether it is still getting it.
     saved: (Option<u64>, bool),
@@ -70,6 +69,7 @@ impl Coordinator {
             down: false,
             life: 1,
             sessions: BTreeMap::new(),
+            overlay: Overlay::new(world.scenario.topology.into()),
             ledger: None,
             saved: (None, false),
         }
@@ -83,9 +83,15 @@ impl Coordinator {
                 world.after(noticed, Event::Peer(key, peer::Input::Order(session.id, Order::Closed)));
             }
             (self.down, self.life, self.saved) = (true, self.life + 1, (None, false));
+            self.overlay = Overlay::new(world.scenario.topology.into());
             let outage = world.up_to(Duration::from_secs(6));
             world.after(outage, Event::Coordinator(Input::Restart));
         }
+    }
+
+    pub fn swap_topology(&mut self, world: &mut World) {
+        self.overlay.set_shapes(world.scenario.topology.into());
+        self.share_views(world, None);
     }
 
     pub fn handle(&mut self, world: &mut World, input: Input) {
@@ -102,7 +108,7 @@ impl Coordinator {
                     None => Tracker::new(epoch, root.to_bytes().into()),
                 });
                 self.down = false;
-                self.share_view(world);
+                self.share_views(world, None);
             }
             Input::Tick => {
                 let silent = self.sessions.iter().filter(|(_, session)| world.now > session.heard + SILENCE);
@@ -137,7 +143,10 @@ impl Coordinator {
         if matches!(word, Word::Hello) && !self.down {
             self.close(world, key);
             self.sessions.insert(key, Session { id, heard: world.now, unsaved: None });
-            return self.share_view(world);
+            let segment = Segment((world::place(key) % world.scenario.segments) as u64);
+            self.overlay.join(key, Traits { segment, capability: 0 });
+            send(world, key, id, Order::Assignment);
+            return self.share_views(world, None);
         }
         let Some(session) = self.sessions.get_mut(&key).filter(|session| session.id == id) else {
             return send(world, key, id, Order::Closed);
@@ -145,7 +154,10 @@ impl Coordinator {
         session.heard = world.now;
         match (word, &mut self.tracker) {
             (Word::Closed, _) => self.close(world, key),
-            (Word::Heartbeat(held), Some(tracker)) => {
+            (Word::Heartbeat { held, hungry }, Some(tracker)) => {
+                if tracker.handle_appetite(key, hungry, !held.is_empty()) {
+                    send(world, key, id, Order::Shed);
+                }
                 for task in tracker.handle_inventory(world.now, key, held) {
                     send(world, key, id, Order::Cancel(task));
                 }
@@ -164,18 +176,22 @@ impl Coordinator {
     fn close(&mut self, world: &mut World, key: PeerKey) {
         let Some(session) = self.sessions.remove(&key) else { return };
         send(world, key, session.id, Order::Closed);
-        self.share_view(world);
-        if self.tracker.as_mut().is_some_and(|tracker| tracker.handle_departure(world.now, key)) {
-            self.sessions.iter().for_each(|(key, session)| send(world, *key, session.id, Order::Locate));
-        }
+        self.overlay.leave(key);
+        let missing = self.tracker.as_mut().is_some_and(|tracker| tracker.handle_departure(world.now, key));
+        self.share_views(world, missing.then_some(key));
     }
 
-    fn share_view(&mut self, world: &mut World) {
+    /// Those who saw the `missed` peer are asked to locate its tasks.
+    fn share_views(&mut self, world: &mut World, missed: Option<PeerKey>) {
         if self.tracker.is_some() {
-            let view: Rc<BTreeSet<_>> = Rc::new(self.sessions.keys().copied().collect());
-            self.sessions
-                .iter()
-                .for_each(|(key, session)| send(world, *key, session.id, Order::View(view.clone())));
+            for (key, changes) in self.overlay.poll_changes() {
+                let (id, saw) =
+                    (self.sessions[&key].id, changes.iter().any(|(seen, _)| Some(*seen) == missed));
+                [Order::View(changes)]
+                    .into_iter()
+                    .chain(saw.then_some(Order::Locate))
+                    .for_each(|order| send(world, key, id, order));
+            }
             self.grant(world);
         }
     }

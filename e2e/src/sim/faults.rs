@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use covey_core::PeerKey;
 
-use super::{Simulation, coordinator::Word, peer::Peer, world};
+use super::{Simulation, TOPOLOGIES, coordinator::Word, peer::Peer, world};
 
 const LONGEST: Duration = Duration::from_secs(8);
 
@@ -18,7 +18,7 @@ impl Simulation {
         let (place, other) = (world.rng.usize(..self.peers.len()), world.rng.usize(..self.peers.len()));
         let (length, other) = (world.up_to(LONGEST), self.peers[other].key);
         let peer = &mut self.peers[place];
-        match world.rng.u8(..10) {
+        match world.rng.u8(..11) {
             0 => self.coordinator.crash(world),
             1 => peer.crash_worker(world),
             2 => peer.sleep(world, length),
@@ -32,6 +32,10 @@ impl Simulation {
                 self.replace(place);
             }
             8 => drop(self.replace(place)),
+            9 => {
+                world.scenario.topology = TOPOLOGIES[world.rng.usize(..TOPOLOGIES.len())];
+                self.coordinator.swap_topology(world);
+            }
             _ => self.replace(place).leave(&mut self.world),
         }
     }

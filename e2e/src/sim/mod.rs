@@ -7,6 +7,7 @@
 mod check;
 mod coordinator;
 mod faults;
+pub mod overlay;
 mod peer;
 mod scenario;
 #[path = "../../../sdk/examples/wait/task.rs"]
@@ -17,7 +18,7 @@ use std::time::Duration;
 
 pub use check::Violation;
 use covey_core::Moment;
-pub use scenario::{Bug, Churn, Faults, Scenario};
+pub use scenario::{Bug, Churn, Faults, Scenario, TOPOLOGIES};
 
 use self::{
     coordinator::Coordinator,

@@ -1,13 +1,12 @@
 //! A nodelet's driver around the pool and the outbox, with a worker that waits.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    rc::Rc,
+    collections::{BTreeMap, VecDeque},
     time::Duration,
 };
 
 use covey_core::{
-    Holding, JobId, Moment, Outbox, PeerKey, Task, TaskId,
+    Holding, JobId, Moment, Outbox, PeerKey, Task, TaskId, View, ViewChange,
     pool::{Effect, Message, Pool, Progress, Ticket},
     tracker::{HEARTBEAT, SILENCE},
 };
@@ -22,9 +21,6 @@ use super::{
 /// How long a worker's report takes, which is when it can cross with an order.
 const WORKER_DELAY: Duration = Duration::from_micros(100);
 const REDIAL: Duration = Duration::from_millis(200);
-/// The parameters of a session's length in seconds, which is log-normal.
-const MU: f64 = 7.6;
-const SIGMA: f64 = 2.2;
 
 pub(super) enum Input {
     Order(u64, Order),
@@ -37,7 +33,10 @@ pub(super) enum Input {
 
 /// What the coordinator says in a session.
 pub(super) enum Order {
-    View(Rc<BTreeSet<PeerKey>>),
+    /// The view begins anew.
+    Assignment,
+    View(Vec<ViewChange>),
+    Shed,
     Grant(Task),
     Cancel(TaskId),
     Durable(u64),
@@ -54,7 +53,7 @@ pub(super) struct Peer {
     asleep_until: Moment,
     pool: Pool,
     outbox: Outbox,
-    view: Rc<BTreeSet<PeerKey>>,
+    view: View,
     worker: u64,
     /// On their way from the worker, in order.
     reports: VecDeque<Progress>,
@@ -76,7 +75,7 @@ impl Peer {
             asleep_until: Moment::ZERO,
             pool: Pool::new(key, world.rng.u64(..)),
             outbox: Outbox::default(),
-            view: Rc::default(),
+            view: View::default(),
             worker: 0,
             reports: VecDeque::new(),
             tasks: BTreeMap::new(),
@@ -88,13 +87,8 @@ impl Peer {
         peer.start_worker(world, Duration::ZERO);
         peer.handle(world, Input::Dial);
         if let Some(churn) = world.scenario.churn {
-            // Box and Muller's transform.
-            let normal = (-2.0 * (1.0 - world.rng.f64()).ln()).sqrt()
-                * (std::f64::consts::TAU * world.rng.f64()).cos();
-            world.after(
-                Duration::from_secs_f64((MU + SIGMA * normal).exp() / churn.factor),
-                Event::SessionOver(key),
-            );
+            let length = churn.session(&mut world.rng);
+            world.after(length, Event::SessionOver(key));
         }
         peer
     }
@@ -106,7 +100,9 @@ impl Peer {
         self.work(world);
         match input {
             Input::Order(session, order) if self.session == Some(session) => self.obey(world, order),
-            Input::Direct(from, message) if self.view.contains(&from) => {
+            Input::Direct(from, message)
+                if self.view.contains_key(&from) || matches!(message, Message::Give { .. }) =>
+            {
                 self.pool.handle_message(from, message);
             }
             Input::Worker(worker)
@@ -174,10 +170,15 @@ impl Peer {
 
     fn obey(&mut self, world: &mut World, order: Order) {
         match order {
-            Order::View(view) => {
-                self.pool.handle_view(&view);
-                self.view = view;
+            Order::Assignment => {
+                self.view = View::default();
+                self.pool.handle_view(&self.view);
             }
+            Order::View(changes) => {
+                self.view.apply(changes);
+                self.pool.handle_view(&self.view);
+            }
+            Order::Shed => self.pool.handle_shed(),
             Order::Grant(task) => self.pool.handle_grant(task),
             Order::Cancel(task) => self.pool.handle_cancel(&task),
             Order::Durable(sequence) => self.outbox.handle_durable(sequence),
@@ -198,7 +199,11 @@ impl Peer {
         self.flush(world);
         if clock >= self.next_heartbeat {
             self.next_heartbeat = clock + HEARTBEAT;
-            self.say(world, Word::Heartbeat([self.pool.inventory(), self.given.clone()].concat()));
+            let (held, hungry) = (
+                [self.pool.inventory(), self.given.clone()].concat(),
+                self.view.is_blind() && self.pool.is_hungry(),
+            );
+            self.say(world, Word::Heartbeat { held, hungry });
         }
         let ends = self.tasks.values().map(|task| clock + Duration::from_micros(task.left()));
         let wait = ends

@@ -2,9 +2,28 @@
 
 use std::time::Duration;
 
+use covey_core::topology::Shape;
+
+/// The parameters of a session's length in seconds, which is log-normal.
+const MU: f64 = 7.6;
+const SIGMA: f64 = 2.2;
+/// One of each kind. The first is `Blind`.
+pub const TOPOLOGIES: [&[Shape]; 8] = [
+    &[],
+    &[Shape::Complete],
+    &[Shape::Ring],
+    &[Shape::Tree { view_size: 3 }],
+    &[Shape::Random { view_size: 4 }],
+    &[Shape::Chord],
+    &[Shape::SegmentAware],
+    &[Shape::Ring, Shape::Tree { view_size: 3 }],
+];
+
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub peers: usize,
+    pub segments: usize,
+    pub topology: &'static [Shape],
     pub slots: usize,
     /// Tasks that each peer splits off eagerly.
     pub spare: usize,
@@ -37,6 +56,14 @@ pub struct Churn {
     pub crashes: f64,
 }
 
+impl Churn {
+    pub(super) fn session(&self, rng: &mut fastrand::Rng) -> Duration {
+        // Box and Muller's transform.
+        let normal = (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (std::f64::consts::TAU * rng.f64()).cos();
+        Duration::from_secs_f64((MU + SIGMA * normal).exp() / self.factor)
+    }
+}
+
 /// A mistake planted in the simulated drivers, to show that the checkers would catch it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bug {
@@ -53,15 +80,29 @@ pub enum Bug {
 impl Scenario {
     pub fn calm(peers: usize, work: Duration) -> Self {
         let latency = Duration::from_millis(1);
-        Self { peers, slots: 1, spare: 0, work, latency, faults: Faults::default(), churn: None, bug: None }
+        Self {
+            peers,
+            segments: 1,
+            topology: &[Shape::SegmentAware],
+            slots: 1,
+            spare: 0,
+            work,
+            latency,
+            faults: Faults::default(),
+            churn: None,
+            bug: None,
+        }
     }
 
     /// The seed picks the grid and the rates of its faults.
     pub fn stormy(seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(!seed);
+        let topology = TOPOLOGIES[rng.usize(..TOPOLOGIES.len())];
         let mut pick = |choices: &[f64]| choices[rng.usize(..choices.len())];
         let peers = pick(&[1.0, 2.0, 3.0, 3.0, 5.0, 5.0, 12.0]);
         Self {
+            topology,
+            segments: pick(&[1.0, 1.0, 3.0]) as usize,
             slots: pick(&[1.0, 1.0, 2.0]) as usize,
             spare: pick(&[0.0, 0.0, 1.0]) as usize,
             faults: Faults {

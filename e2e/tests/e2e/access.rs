@@ -119,7 +119,7 @@ async fn strangers_get_nothing_and_a_wrong_model_is_never_shown() {
     let grid = Grid::up(&[]);
     let (token, identity): (Token, _) = (grid.token(&[]).parse().unwrap(), Identity::generate().unwrap());
     let mut hub = HubClient::new(dial_hub(&token, &identity).await);
-    let say = |body| v1::FromPeer { body: Some(body) };
+    let say = |body| v1::FromPeer { body: Some(body), scope: String::new() };
     let session = || {
         let hello =
             v1::Hello { protocol: 1, threads: 1, address: "127.0.0.1:1".into(), ..Default::default() };
@@ -148,7 +148,7 @@ async fn strangers_get_nothing_and_a_wrong_model_is_never_shown() {
     let mut orders = hub.session(session()).await.unwrap().into_inner();
     grid.submit("long", &Formula::endless(), json!({}));
     let (job, assignment) = loop {
-        let v1::ToPeer { job, body } = orders.message().await.unwrap().unwrap();
+        let v1::ToPeer { job, body, .. } = orders.message().await.unwrap().unwrap();
         if let Some(v1::to_peer::Body::Assignment(assignment)) = body {
             break (job, assignment);
         }

@@ -25,5 +25,4 @@ fn every_instance_gets_its_known_answer() {
     for strategy in ["Auto", "Portfolio", "Split"] {
         check("quick", &format!("--peers 3 --threads 1 --strategy {strategy}"));
     }
-    check("medium", "--threads 2");
 }

@@ -3,8 +3,10 @@
 mod access;
 mod corpus;
 mod faults;
+mod groups;
 mod jobs;
 mod ledger;
+mod overlay;
 mod pool;
 mod resume;
 mod sim;

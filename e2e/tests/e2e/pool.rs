@@ -3,8 +3,8 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use covey_e2e::{
+    app_grid::{AppGrid, WAIT},
     process::{descendants, signal},
-    waiting::WaitGrid,
 };
 use rustix::process::Signal;
 
@@ -12,8 +12,8 @@ const NEVER: Duration = Duration::from_secs(1 << 30);
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_result_counts_once_through_a_crash_a_leave_a_kill_and_a_sleep() {
-    let (mut grid, work) = (WaitGrid::start(5).await.unwrap(), Duration::from_secs(30));
-    let job = grid.submit("sum", work, UNIX_EPOCH, NEVER).await.unwrap();
+    let (mut grid, work) = (AppGrid::start(WAIT, 5, &[]).await.unwrap(), Duration::from_secs(30));
+    let job = grid.submit_wait("sum", work, UNIX_EPOCH, NEVER).await.unwrap();
     grid.report_when(&job, |report| report.progress.counters.get("steals") >= Some(&4)).await.unwrap();
     let pids: Vec<_> = grid.nodelets.iter().map(|nodelet| nodelet.pid()).collect();
     descendants(pids[0]).into_iter().for_each(|worker| signal(worker, Signal::KILL));
@@ -28,11 +28,11 @@ async fn every_result_counts_once_through_a_crash_a_leave_a_kill_and_a_sleep() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_task_that_kills_every_worker_fails_its_job_with_the_reason() {
-    let grid = WaitGrid::start(6).await.unwrap();
+    let grid = AppGrid::start(WAIT, 6, &[]).await.unwrap();
     // Too short to split, and deadly from its start.
-    let job = grid.submit("poison", Duration::from_millis(5), UNIX_EPOCH, Duration::ZERO).await.unwrap();
+    let job = grid.submit_wait("poison", Duration::from_millis(5), UNIX_EPOCH, Duration::ZERO).await.unwrap();
     let failure = grid.total(&job).await.unwrap_err().to_string();
     assert!(failure.contains("kills every worker") && failure.contains("the planted crash"), "{failure}");
-    let next = grid.submit("sound", Duration::from_secs(1), UNIX_EPOCH, NEVER).await.unwrap();
+    let next = grid.submit_wait("sound", Duration::from_secs(1), UNIX_EPOCH, NEVER).await.unwrap();
     assert_eq!(grid.total(&next).await.unwrap(), 1_000_000);
 }

@@ -1,6 +1,13 @@
 //! The simulator's quick share of seeds. `make sim` runs 100,000.
 
-use covey_e2e::sim::{Bug, Scenario, Violation, run};
+use std::time::Duration;
+
+use covey_core::{aggregation::Method, topology::Shape};
+use covey_e2e::sim::{
+    Bug, Scenario, Violation,
+    overlay::{aggregation, gossip, multicast},
+    run,
+};
 
 #[test]
 fn every_job_ends_rightly_through_faults() {
@@ -41,4 +48,25 @@ fn a_steal_lost_between_live_peers_is_caught() {
 #[test]
 fn a_result_counted_twice_is_caught() {
     assert!(is_caught(Bug::CopyPartialResult, |violation| matches!(violation, Violation::WrongSum { .. })));
+}
+
+#[test]
+fn multicast_reaches_the_peers_that_stay_at_a_cost_that_follows_the_segments() {
+    let outcome = multicast::run(160, 2, Duration::from_secs(10), 1);
+    assert!(outcome.delivered >= 0.999 && outcome.hub_copies == 6.0, "{outcome:?}");
+}
+
+#[test]
+fn what_a_peer_gets_by_gossip_does_not_grow_with_the_grid() {
+    let [small, large] = [100, 400].map(|peers| gossip::run(Shape::SegmentAware, peers, 4));
+    assert!((large / small - 1.0).abs() <= 0.2, "{small} and {large}");
+}
+
+#[test]
+fn trees_with_stable_peers_on_top_count_better_than_trees_in_id_order() {
+    for method in [Method::Id, Method::Competition] {
+        let [aware, by_id] =
+            [true, false].map(|aware| aggregation::run(method, aware, 150, Duration::from_secs(200), 1));
+        assert!(aware.error < by_id.error, "{method:?}: {aware:?} and {by_id:?}");
+    }
 }

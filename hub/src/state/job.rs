@@ -2,19 +2,21 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
-use covey_core::{Bank, Digest, JobId, Moment, PeerKey, allot::Lanes, tracker::Tracker};
+use covey_core::{
+    Bank, Digest, JobId, Moment, PeerKey, Totals, allot::Lanes, swarm::Swarm, tracker::Tracker,
+};
 use covey_proto::v1;
-use tokio::sync::mpsc;
+use tokio::sync::{OnceCell, mpsc};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::crew::Crew;
 use crate::{JobSpec, Phase, Policy, Progress, Wait, stages::Claim};
 
 const BANK_BYTES: usize = 1 << 20;
-const MAX_COUNTERS: usize = 32;
-const MAX_COUNTER_NAME_BYTES: usize = 64;
 
 /// What the task that sees a job through needs.
 pub(crate) struct Case {
@@ -29,6 +31,11 @@ pub(crate) struct Case {
 /// What a job has once its input is prepared.
 pub(super) struct Work {
     pub prepared: Digest,
+    /// The prepared input's length.
+    pub bytes: u64,
+    /// Made when a peer first asks.
+    pub manifest: Arc<OnceCell<v1::Manifest>>,
+    pub swarm: Swarm,
     pub tracker: Tracker,
     pub bank: Bank,
     pub bank_blob: Option<Digest>,
@@ -39,9 +46,12 @@ pub(super) struct Work {
 }
 
 impl Work {
-    pub fn new(prepared: Digest, tracker: Tracker, now: Moment) -> Self {
+    pub fn new(prepared: Digest, bytes: u64, tracker: Tracker, now: Moment) -> Self {
         Self {
             prepared,
+            bytes,
+            manifest: Arc::default(),
+            swarm: Swarm::new(bytes),
             tracker,
             bank: Bank::new(BANK_BYTES),
             bank_blob: None,
@@ -58,6 +68,7 @@ pub(super) struct Job {
     /// The checked result, while its outcome is on its way to the ledger.
     pub result: Option<Digest>,
     pub lanes: Lanes,
+    pub crew: Crew,
     pub running: Duration,
     pub barred: BTreeSet<PeerKey>,
     /// The lanes that peers still run from an earlier session. Other numbers would restart their threads.
@@ -71,7 +82,7 @@ pub(super) struct Job {
     pub failures: BTreeMap<PeerKey, Vec<Moment>>,
     pub trouble: Option<String>,
     pub stalled: bool,
-    pub counters: BTreeMap<String, u64>,
+    pub counters: Totals,
     pub claims: mpsc::UnboundedSender<Claim>,
     _removal: DropGuard,
 }
@@ -87,6 +98,7 @@ impl Job {
             work,
             result: None,
             lanes: Lanes::new(),
+            crew: Crew::default(),
             barred: BTreeSet::new(),
             announced: Lanes::new(),
             veterans: BTreeSet::new(),
@@ -95,7 +107,7 @@ impl Job {
             failures: BTreeMap::new(),
             trouble: None,
             stalled: false,
-            counters: BTreeMap::new(),
+            counters: Totals::default(),
             claims: sender,
             _removal: removed.clone().drop_guard(),
         };
@@ -149,30 +161,20 @@ impl Job {
         }
     }
 
-    pub fn is_barred_from(&self, usable: &BTreeMap<PeerKey, usize>) -> bool {
-        !usable.is_empty() && usable.keys().all(|peer| self.barred.contains(peer))
-    }
-
     /// Gives the job up if it has failed wherever it ran. A good peer that is away may come back.
-    pub fn give_up_if_hopeless(&self, usable: &BTreeMap<PeerKey, usize>) {
-        let failed_everywhere = self.is_barred_from(usable) && self.veterans.is_subset(&self.barred);
-        if self.wants_threads() && failed_everywhere && !self.policy.outlasts_failures {
+    pub fn give_up_if_hopeless(&self) {
+        if self.wants_threads() && self.veterans.is_subset(&self.barred) && !self.policy.outlasts_failures {
             self.claims.send(Claim::Hopeless(self.trouble.clone().unwrap_or_default())).ok();
         }
     }
 
     pub fn progress(&self) -> Progress {
         let closed = self.work.as_ref().map_or(0.0, |work| work.tracker.closed_share());
-        Progress { peers: self.lanes.len(), closed, running: self.running, counters: self.counters.clone() }
-    }
-
-    pub fn count(&mut self, counters: v1::Counters) {
-        for (name, amount) in counters.amounts {
-            let fits = self.counters.len() < MAX_COUNTERS && name.len() <= MAX_COUNTER_NAME_BYTES;
-            if fits || self.counters.contains_key(&name) {
-                let total = self.counters.entry(name).or_default();
-                *total = total.saturating_add(amount);
-            }
+        Progress {
+            peers: self.lanes.len(),
+            closed,
+            running: self.running,
+            counters: self.counters.amounts().clone(),
         }
     }
 }

@@ -27,6 +27,10 @@ const FAILURE_WINDOW: Duration = Duration::from_secs(600);
 const MAX_REASON_CHARS: usize = 1000;
 const BANK_ITEMS_PER_MESSAGE: usize = 4096;
 
+pub(super) fn no_such_job() -> Status {
+    Status::not_found("this peer has no such job")
+}
+
 impl State {
     /// Returns the job's case if the job is new.
     pub fn submit(&mut self, id: &JobId, spec: JobSpec, policy: Policy) -> Option<Case> {
@@ -50,10 +54,10 @@ impl State {
         Some(case)
     }
 
-    pub fn set_prepared(&mut self, id: &JobId, prepared: Digest, root_task: Bytes) {
+    pub fn set_prepared(&mut self, id: &JobId, prepared: Digest, bytes: u64, root_task: Bytes) {
         let tracker = self.unshelve(id, prepared).unwrap_or_else(|| Tracker::new(self.epoch, root_task));
         if let Some(job) = self.jobs.get_mut(id) {
-            job.work = Some(Work::new(prepared, tracker, self.now));
+            job.work = Some(Work::new(prepared, bytes, tracker, self.now));
             job.claim_if_ended();
             job.trouble = None;
             self.reschedule();
@@ -132,11 +136,6 @@ impl State {
         self.jobs.keys().chain(self.outcomes.keys()).chain(self.shelved.keys()).cloned().collect()
     }
 
-    /// The job's prepared input, if the peer is assigned to the job.
-    pub fn input_for(&self, peer: PeerKey, id: &JobId) -> Result<Digest, Status> {
-        Ok(self.work_for(peer, id)?.prepared)
-    }
-
     pub fn bank_for(&self, peer: PeerKey, id: &JobId) -> Result<Vec<v1::Items>, Status> {
         let work = self.work_for(peer, id)?;
         let items: Vec<_> = work.bank.items().cloned().collect();
@@ -150,12 +149,12 @@ impl State {
     pub fn require_veteran(&self, peer: PeerKey, id: &JobId) -> Result<(), Status> {
         self.require_enrolled(peer)?;
         let job = self.jobs.get(id).filter(|job| job.veterans.contains(&peer) && !job.barred.contains(&peer));
-        job.map(drop).ok_or_else(|| Status::not_found("this peer has no such job"))
+        job.map(drop).ok_or_else(no_such_job)
     }
 
-    fn work_for(&self, peer: PeerKey, id: &JobId) -> Result<&Work, Status> {
+    pub(super) fn work_for(&self, peer: PeerKey, id: &JobId) -> Result<&Work, Status> {
         let job = self.jobs.get(id).filter(|job| job.lanes.contains_key(&peer));
-        job.and_then(|job| job.work.as_ref()).ok_or_else(|| Status::not_found("this peer has no such job"))
+        job.and_then(|job| job.work.as_ref()).ok_or_else(no_such_job)
     }
 
     /// Queues an answer for its check. The receiver gets the reason if it is rejected.
@@ -207,28 +206,25 @@ impl State {
         peer: PeerKey,
         inventory: v1::Inventory,
     ) -> Result<(), Malformed> {
-        let held = inventory.held.into_iter().map(Holding::try_from).collect::<Result<_, _>>()?;
-        let mut job = self.jobs.get_mut(&JobId::new(&inventory.job));
+        let held: Vec<_> = inventory.held.into_iter().map(Holding::try_from).collect::<Result<_, _>>()?;
+        let id = JobId::new(&inventory.job);
+        let mut job = self.jobs.get_mut(&id);
         if let Some(job) = &mut job {
-            job.count(inventory.counters.unwrap_or_default());
+            job.counters.merge(&inventory.counters.unwrap_or_default().amounts);
         }
         let replies = match job {
             Some(Job { work: Some(work), lanes, .. }) if lanes.contains_key(&peer) => {
-                inventory
-                    .deposit
-                    .unwrap_or_default()
-                    .about(work.prepared)
-                    .iter()
-                    .for_each(|item| work.bank.insert(item));
+                let deposit = inventory.deposit.unwrap_or_default().about(work.prepared);
+                deposit.iter().for_each(|item| work.bank.insert(item));
+                let shed = work.tracker.handle_appetite(peer, inventory.hungry, !held.is_empty());
                 let unwanted = work.tracker.handle_inventory(self.now, peer, held);
-                unwanted.into_iter().map(|task| to_peer::Body::Cancel(task.into())).collect()
+                let cancels = unwanted.into_iter().map(|task| to_peer::Body::Cancel(task.into()));
+                cancels.chain(shed.then_some(to_peer::Body::Shed(v1::Empty {}))).collect()
             }
             // The peer was away when it lost the job.
             _ => vec![to_peer::Body::Stop(v1::Empty {})],
         };
-        if let Some(session) = self.sessions.get_mut(&peer) {
-            replies.into_iter().for_each(|reply| session.send(&inventory.job, reply));
-        }
+        replies.into_iter().for_each(|reply| self.sessions.send_about_job(peer, &id, reply));
         Ok(())
     }
 }

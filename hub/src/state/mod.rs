@@ -1,9 +1,16 @@
 //! All that the hub knows, behind one lock. Nothing here waits: messages go into sessions' queues.
 
+mod crew;
+#[cfg(test)]
+mod fuzz;
+mod groups;
+mod inputs;
 mod job;
 mod jobs;
+mod network;
 mod saving;
 mod schedule;
+mod session;
 mod sessions;
 #[cfg(test)]
 mod tests;
@@ -13,14 +20,15 @@ use std::{
     time::Duration,
 };
 
-use covey_core::{Digest, JobId, Moment, PeerKey};
+use covey_core::{Digest, JobId, Moment, PeerKey, segments::Segments};
 use tokio::sync::broadcast;
 
 pub(crate) use self::job::Case;
-pub use self::sessions::{Admission, PeerReport};
-use self::{job::Job, sessions::Session};
-use crate::Outcome;
+use self::{groups::Group, job::Job, session::Sessions};
+use crate::{Admission, Outcome};
 
+/// With more sessions than this, work that grows with their number waits for the next tick.
+const SMALL_GRID: usize = 256;
 /// A listener that falls this far behind misses changes, and must look for itself.
 const CHANGES: usize = 4096;
 
@@ -36,7 +44,13 @@ pub(crate) struct State {
     epoch: u64,
     now: Moment,
     roster: BTreeMap<PeerKey, Admission>,
-    sessions: BTreeMap<PeerKey, Session>,
+    groups: BTreeMap<String, Group>,
+    /// `None` where there is no probing.
+    segments: Option<Segments>,
+    rng: fastrand::Rng,
+    /// Whether the peers have changed since the jobs were last scheduled.
+    unscheduled: bool,
+    sessions: Sessions,
     sessions_opened: u64,
     /// Those of all the control plane's replicas.
     addresses: Vec<String>,
@@ -49,12 +63,21 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub fn new(epoch: u64, outcomes: BTreeMap<JobId, Outcome>, rights: BTreeSet<(String, Digest)>) -> Self {
+    pub fn new(
+        epoch: u64,
+        outcomes: BTreeMap<JobId, Outcome>,
+        rights: BTreeSet<(String, Digest)>,
+        segments: Option<Segments>,
+    ) -> Self {
         Self {
             epoch,
             now: Moment::ZERO,
             roster: BTreeMap::new(),
-            sessions: BTreeMap::new(),
+            groups: BTreeMap::new(),
+            segments,
+            rng: fastrand::Rng::new(),
+            unscheduled: false,
+            sessions: Sessions::default(),
             sessions_opened: 0,
             addresses: Vec::new(),
             jobs: BTreeMap::new(),
@@ -67,13 +90,14 @@ impl State {
 
     pub fn tick(&mut self, elapsed: Duration) {
         self.now += elapsed;
-        self.end_dead_sessions();
+        self.review_sessions();
+        self.probe();
         let mut overdue = false;
         for job in self.jobs.values_mut().filter(|job| !job.lanes.is_empty() && job.unchecked_claims == 0) {
             job.running += elapsed;
             overdue |= job.is_overdue();
         }
-        if overdue {
+        if overdue || self.unscheduled {
             self.reschedule();
         }
         self.send_grants();

@@ -10,7 +10,7 @@ use super::{
     Case, State,
     job::{Job, Work},
 };
-use crate::{JobSpec, Policy};
+use crate::{DEFAULT_GROUP, JobSpec, Policy};
 
 /// How often a running job is saved for its running time and its totals alone, and its bank.
 const REFRESH: Duration = Duration::from_secs(2);
@@ -76,16 +76,18 @@ impl State {
         &mut self,
         id: JobId,
         saved: v1::SavedJob,
+        bytes: u64,
         bank: v1::Items,
         reconnect: Duration,
     ) -> Result<Case, Malformed> {
         let tasks = saved.tasks.unwrap_or_default().try_into()?;
         let tracker = Tracker::resume(self.epoch, self.now + reconnect, tasks).ok_or(Malformed("spectra"))?;
-        let mut work = Work::new(digest(&saved.prepared)?, tracker, self.now);
+        let mut work = Work::new(digest(&saved.prepared)?, bytes, tracker, self.now);
         bank.about(work.prepared).iter().for_each(|item| work.bank.insert(item));
         (work.bank_blob, work.bank_saved.0) = (digest(&saved.bank).ok(), work.bank.revision());
         let spec = JobSpec {
             namespace: saved.namespace,
+            group: Some(saved.group).filter(|group| !group.is_empty()).unwrap_or(DEFAULT_GROUP.into()),
             application: saved.application,
             params: saved.params,
             input: digest(&saved.input)?,
@@ -102,7 +104,7 @@ impl State {
         let (mut job, case) = Job::new(id.clone(), spec, policy, Some(work));
         let keys = |list: &[Bytes]| list.iter().map(|key| peer_key(key)).collect::<Result<_, _>>();
         (job.veterans, job.barred) = (keys(&saved.veterans)?, keys(&saved.barred)?);
-        job.count(saved.counters.unwrap_or_default());
+        job.counters.merge(&saved.counters.unwrap_or_default().amounts);
         self.jobs.insert(id, job);
         Ok(case)
     }
@@ -112,6 +114,7 @@ fn save(job: &Job, work: &Work) -> v1::SavedJob {
     let bytes = |digest: Digest| Bytes::from_owner(digest.0);
     v1::SavedJob {
         namespace: job.spec.namespace.clone(),
+        group: job.spec.group.clone(),
         application: job.spec.application.clone(),
         params: job.spec.params.clone(),
         input: bytes(job.spec.input),
@@ -119,7 +122,7 @@ fn save(job: &Job, work: &Work) -> v1::SavedJob {
         bank: work.bank_blob.map(bytes).unwrap_or_default(),
         created: job.spec.created,
         running_millis: job.running.as_millis() as u64,
-        counters: Some(v1::Counters { amounts: job.counters.clone() }),
+        counters: Some(v1::Counters { amounts: job.counters.amounts().clone() }),
         priority: job.policy.priority,
         max_peers: job.policy.max_peers.map(|peers| peers as u32),
         suspended: job.policy.suspended,

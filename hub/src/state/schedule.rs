@@ -1,15 +1,17 @@
-//! Giving threads to jobs, and telling peers only what changed.
+//! Giving threads to jobs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use bytes::Bytes;
 use covey_core::{
     JobId, PeerKey,
     allot::{Claim, Lanes, allot},
 };
-use covey_proto::v1::{self, to_peer::Body};
+use covey_proto::v1::to_peer::Body;
 
-use super::{Change, State, job::Work};
+use super::{
+    Change, SMALL_GRID, State,
+    job::{Job, Work},
+};
 use crate::Wait;
 
 /// Adds the announced lanes that no other peer has taken meanwhile.
@@ -22,97 +24,71 @@ fn with_announced(lanes: &Lanes, announced: &Lanes) -> Lanes {
 }
 
 impl State {
+    /// Scheduling looks at every peer, so in a large grid it waits for the next tick.
+    pub(super) fn reschedule_soon(&mut self) {
+        self.unscheduled = true;
+        if self.sessions.len() <= SMALL_GRID {
+            self.reschedule();
+        }
+    }
+
     pub(super) fn reschedule(&mut self) {
-        let usable = self.usable_threads();
-        let mut wanting: Vec<_> = self.jobs.iter().filter(|(_, job)| job.wants_threads()).collect();
-        wanting.sort_by_key(|(_, job)| job.spec.created);
-        let current: Vec<_> =
-            wanting.iter().map(|(_, job)| with_announced(&job.lanes, &job.announced)).collect();
-        let claims = wanting.iter().zip(&current).map(|((_, job), current)| Claim {
+        self.unscheduled = false;
+        if self.jobs.is_empty() {
+            return;
+        }
+        let threads = self.usable_threads();
+        let mut jobs: Vec<_> =
+            self.jobs.iter().map(|(id, job)| (id, job, self.candidates(job, &threads))).collect();
+        jobs.sort_by_key(|(_, job, _)| job.spec.created);
+        let claims = jobs.iter().map(|(_, job, candidates)| Claim {
             namespace: &job.spec.namespace,
             priority: job.policy.priority,
             max_peers: job.policy.max_peers.unwrap_or(usize::MAX),
-            barred: &job.barred,
-            current,
+            peers: candidates.as_ref().ok().filter(|_| job.wants_threads()).cloned().unwrap_or_default(),
+            current: with_announced(&job.lanes, &job.announced),
         });
-        let allotted = allot(&usable, &claims.collect::<Vec<_>>());
-        let idle = self
-            .jobs
-            .iter()
-            .filter(|(_, job)| !job.wants_threads())
-            .map(|(id, _)| (id.clone(), Lanes::new()));
-        for (id, lanes) in
-            idle.chain(wanting.iter().map(|(id, _)| (*id).clone()).zip(allotted)).collect::<Vec<_>>()
-        {
+        let allotted = allot(&threads, &claims.collect::<Vec<_>>());
+        let waits =
+            jobs.into_iter().map(|(id, _, candidates)| (id.clone(), candidates.err().unwrap_or(Wait::Busy)));
+        for ((id, wait), lanes) in waits.zip(allotted).collect::<Vec<_>>() {
             self.assign(&id, lanes);
-        }
-
-        let wait = match (self.sessions.is_empty(), usable.is_empty()) {
-            (true, _) => Wait::NoPeers,
-            (false, true) => Wait::Cordoned,
-            (false, false) => Wait::Busy,
-        };
-        for (id, job) in &mut self.jobs {
+            let Some(job) = self.jobs.get_mut(&id) else { continue };
             job.announced.clear();
-            job.give_up_if_hopeless(&usable);
-            let phase = job.current_phase(if job.is_barred_from(&usable) { Wait::Barred } else { wait });
+            if wait == Wait::Barred {
+                job.give_up_if_hopeless();
+            }
+            let phase = job.current_phase(wait);
             if std::mem::replace(&mut job.phase, phase) != job.phase {
-                self.changes.send(Change::Job(id.clone())).ok();
+                self.announce(Change::Job(id));
             }
         }
         self.send_grants();
     }
 
-    pub(super) fn assign(&mut self, id: &JobId, lanes: Lanes) {
-        let Some(job) = self.jobs.get_mut(id).filter(|job| job.lanes != lanes) else { return };
-        let Some(Work { prepared, tracker, saved, .. }) = &mut job.work else { return };
-        job.veterans.extend(lanes.keys());
-        *saved = None;
-        let before = std::mem::replace(&mut job.lanes, lanes);
-        let members: Vec<_> =
-            job.lanes.keys().filter_map(|key| Some((*key, self.sessions.get(key)?.address))).collect();
-        let view = |keep: &dyn Fn(&PeerKey) -> bool| {
-            let kept = members.iter().filter(|(key, _)| keep(key));
-            kept.map(|(key, address)| v1::Member {
-                key: Bytes::from_owner(key.0.0),
-                address: address.to_string(),
-            })
-            .collect()
-        };
-        let left: Vec<_> = before.keys().filter(|key| !job.lanes.contains_key(key)).copied().collect();
-        let change = v1::ViewChange {
-            joined: view(&|key| !before.contains_key(key)),
-            left: left.iter().map(|key| Bytes::from_owner(key.0.0)).collect(),
-        };
+    /// The threads that jobs may use on each connected peer that is not cordoned.
+    fn usable_threads(&self) -> BTreeMap<PeerKey, usize> {
+        let usable = self.sessions.iter().filter_map(|(key, session)| {
+            let admission = self.roster.get(key).filter(|admission| !admission.cordoned)?;
+            Some((*key, session.threads.min(admission.max_threads.unwrap_or(usize::MAX))))
+        });
+        usable.collect()
+    }
 
-        let (mut messages, mut missing) = (Vec::new(), false);
-        for key in left {
-            missing |= tracker.handle_departure(self.now, key);
-            messages.push((key, Body::Stop(v1::Empty {})));
-        }
-        for (key, lanes) in &job.lanes {
-            if before.get(key) != Some(lanes) {
-                let assignment = v1::Assignment {
-                    application: job.spec.application.clone(),
-                    params: job.spec.params.clone(),
-                    input: Bytes::from_owner(prepared.0),
-                    lanes: lanes.clone(),
-                    view: view(&|other| other != key),
-                };
-                messages.push((*key, Body::Assignment(assignment)));
-            } else if change != v1::ViewChange::default() {
-                messages.push((*key, Body::View(change.clone())));
-            }
-        }
-        messages.extend(job.lanes.keys().filter(|_| missing).map(|key| (*key, Body::Locate(v1::Empty {}))));
-        for (key, body) in messages {
-            if matches!(body, Body::Assignment(_) | Body::Stop(_)) {
-                self.announce(Change::Peer(key));
-            }
-            if let Some(session) = self.sessions.get_mut(&key) {
-                session.send(&id.to_string(), body);
-            }
-        }
+    /// The peers that may run a job, or why there are none.
+    fn candidates(&self, job: &Job, threads: &BTreeMap<PeerKey, usize>) -> Result<BTreeSet<PeerKey>, Wait> {
+        let members = self.group_for(&job.spec)?.overlay.members();
+        let mut usable = members.keys().filter(|key| threads.contains_key(key)).peekable();
+        usable.peek().ok_or(if members.is_empty() { Wait::NoPeers } else { Wait::Cordoned })?;
+        let allowed: BTreeSet<_> = usable.filter(|key| !job.barred.contains(key)).copied().collect();
+        Some(allowed).filter(|allowed| !allowed.is_empty()).ok_or(Wait::Barred)
+    }
+
+    pub(super) fn assign(&mut self, id: &JobId, lanes: Lanes) {
+        let Some(job) = self.jobs.get_mut(id) else { return };
+        let changed =
+            job.set_lanes(self.now, id, lanes, self.groups.get(&job.spec.group), &mut self.sessions);
+        changed.into_iter().for_each(|key| self.announce(Change::Peer(key)));
     }
 
     pub(super) fn send_grants(&mut self) {
@@ -122,9 +98,7 @@ impl State {
             let (sound, weak): (Vec<_>, Vec<_>) =
                 job.lanes.keys().partition(|peer| !job.failures.contains_key(peer));
             for (peer, task) in tracker.poll_grants(self.now, if sound.is_empty() { &weak } else { &sound }) {
-                if let Some(session) = self.sessions.get_mut(&peer) {
-                    session.send(&id.to_string(), Body::Grant(task.into()));
-                }
+                self.sessions.send_about_job(peer, id, Body::Grant(task.into()));
             }
         }
     }

@@ -1,36 +1,27 @@
-//! Peers' sessions. A peer is alive exactly while its stream is, by the hub's own clock.
+//! The life of sessions. A peer is alive exactly while its stream is, by the hub's own clock.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{net::SocketAddr, time::Duration};
 
-use covey_core::{JobId, Moment, PeerKey, tracker::SILENCE};
+use covey_core::{
+    JobId, PeerKey,
+    topology::{Traits, capability},
+    tracker::{IDLE_SILENCE, SILENCE},
+};
 use covey_proto::{
     Malformed, PROTOCOL,
-    v1::{self, from_peer, to_peer},
+    v1::{self, from_peer::Body, to_peer},
 };
 use tokio::sync::mpsc;
 use tonic::Status;
 
-use super::{Change, State};
+use super::{
+    Change, State,
+    session::{QUEUE, Session},
+};
+use crate::PeerReport;
 
-/// The messages that may wait for one peer. A peer that falls further behind loses its session.
-const QUEUE: usize = 8192;
 const MAX_THREADS: u32 = 1024;
 const MAX_VERSION_CHARS: usize = 64;
-
-/// What the operator allows an enrolled peer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Admission {
-    pub cordoned: bool,
-    pub max_threads: Option<usize>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PeerReport {
-    pub threads: usize,
-    pub busy_threads: usize,
-    pub address: SocketAddr,
-    pub version: String,
-}
 
 pub(crate) struct Receipt {
     peer: PeerKey,
@@ -38,46 +29,22 @@ pub(crate) struct Receipt {
     sequence: u64,
 }
 
-pub(super) struct Session {
-    id: u64,
-    heard: Moment,
-    /// The sequence number of the last update, until a save takes it.
-    unsaved: Option<u64>,
-    queue: mpsc::Sender<v1::ToPeer>,
-    overflowed: bool,
-    pub threads: usize,
-    pub address: SocketAddr,
-    version: String,
-}
-
-impl Session {
-    fn send_addresses(&mut self, addresses: &[String]) {
-        if !addresses.is_empty() {
-            self.send("", to_peer::Body::Addresses(v1::Addresses { addresses: addresses.into() }));
-        }
-    }
-
-    pub fn send(&mut self, job: &str, body: to_peer::Body) {
-        // Once a message is lost, later ones could be misread.
-        self.overflowed =
-            self.overflowed || self.queue.try_send(v1::ToPeer { job: job.into(), body: Some(body) }).is_err();
-    }
-}
-
 impl State {
-    pub fn set_roster(&mut self, roster: BTreeMap<PeerKey, Admission>) {
-        if roster != self.roster {
-            let before = std::mem::replace(&mut self.roster, roster);
-            let enrolled = self.roster.keys().filter(|key| !before.contains_key(key));
-            enrolled.for_each(|key| self.announce(Change::Peer(*key)));
-            self.end_dead_sessions();
-            self.reschedule();
-        }
+    pub fn set_addresses(&mut self, addresses: Vec<String>) {
+        self.addresses = addresses;
+        self.sessions
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|key| self.send_addresses(key));
     }
 
-    pub fn set_addresses(&mut self, addresses: Vec<String>) {
-        self.sessions.values_mut().for_each(|session| session.send_addresses(&addresses));
-        self.addresses = addresses;
+    fn send_addresses(&mut self, key: PeerKey) {
+        if !self.addresses.is_empty() {
+            self.sessions
+                .send(key, to_peer::Body::Addresses(v1::Addresses { addresses: self.addresses.clone() }));
+        }
     }
 
     /// The updates that a save made now would hold.
@@ -91,14 +58,14 @@ impl State {
     /// Tells peers that those updates are durable.
     pub fn send_receipts(&mut self, receipts: Vec<Receipt>) {
         for Receipt { peer, session, sequence } in receipts {
-            self.send(peer, session, to_peer::Body::Durable(sequence));
+            if self.is_current(peer, session) {
+                self.sessions.send(peer, to_peer::Body::Durable(sequence));
+            }
         }
     }
 
-    fn send(&mut self, peer: PeerKey, id: u64, body: to_peer::Body) {
-        if let Some(session) = self.sessions.get_mut(&peer).filter(|session| session.id == id) {
-            session.send("", body);
-        }
+    fn is_current(&self, key: PeerKey, id: u64) -> bool {
+        self.sessions.get(&key).is_some_and(|session| session.id == id)
     }
 
     pub fn require_enrolled(&self, key: PeerKey) -> Result<(), Status> {
@@ -124,7 +91,8 @@ impl State {
             );
             return Err(Status::failed_precondition(why));
         }
-        let address = hello.address.parse().map_err(|_| Malformed("address"))?;
+        let address = (!hello.address.is_empty()).then(|| hello.address.parse::<SocketAddr>());
+        let address = address.transpose().map_err(|_| Malformed("address"))?;
         if let Some(earlier) = self.sessions.get(&key) {
             self.close_session(key, earlier.id);
         }
@@ -135,30 +103,51 @@ impl State {
         }
         self.sessions_opened += 1;
         let (queue, messages) = mpsc::channel(QUEUE);
-        let mut session = Session {
+        let (threads, uptime) =
+            (hello.threads.min(MAX_THREADS) as usize, Duration::from_secs(hello.uptime.into()));
+        let session = Session {
             id: self.sessions_opened,
-            heard: self.now,
+            expires: self.now + IDLE_SILENCE,
+            patience: IDLE_SILENCE,
             unsaved: None,
             queue,
             overflowed: false,
-            threads: hello.threads.min(MAX_THREADS) as usize,
-            address,
+            threads,
+            address: address.map(|address| address.to_string()).unwrap_or_default(),
             version: hello.version.chars().take(MAX_VERSION_CHARS).collect(),
+            opened: (self.now, uptime),
+            traits: Traits { segment: self.place(key, address), capability: capability(threads, uptime) },
+            away: false,
         };
-        tracing::info!(peer = ?key.0, %address, threads = session.threads, "peer connected");
-        session.send_addresses(&self.addresses);
+        tracing::info!(peer = ?key.0, address = session.address, threads, "peer connected");
         self.sessions.insert(key, session);
+        self.send_addresses(key);
         self.announce(Change::Peer(key));
-        self.reschedule();
+        self.regroup(key);
+        self.probe_soon();
+        // What it announced is honoured at once, or its first heartbeat would be answered with a stop.
+        if self.jobs.values().any(|job| job.announced.contains_key(&key)) {
+            self.reschedule();
+        } else {
+            self.reschedule_soon();
+        }
         Ok((self.sessions_opened, messages))
     }
 
     pub fn close_session(&mut self, key: PeerKey, id: u64) {
-        if self.sessions.get(&key).is_some_and(|session| session.id == id) {
+        if self.is_current(key, id) {
+            self.end_session(key);
+            self.regroup(key);
+            self.reschedule_soon();
+        }
+    }
+
+    /// The caller must then regroup the peer.
+    pub(super) fn end_session(&mut self, key: PeerKey) {
+        if self.sessions.remove(&key).is_some() {
             tracing::info!(peer = ?key.0, "peer disconnected");
-            self.sessions.remove(&key);
+            self.segments.iter_mut().for_each(|segments| segments.handle_leave(key));
             self.announce(Change::Peer(key));
-            self.reschedule();
         }
     }
 
@@ -172,52 +161,61 @@ impl State {
         let Some(session) = self.sessions.get_mut(&key).filter(|session| session.id == id) else {
             return Ok(false);
         };
-        session.heard = self.now;
+        if let Some(Body::Heartbeat(heartbeat)) = &message.body {
+            session.patience = if heartbeat.jobs.is_empty() { IDLE_SILENCE } else { SILENCE };
+        }
+        session.expires = self.now + session.patience;
         match message.body {
-            Some(from_peer::Body::Heartbeat(heartbeat)) => {
-                for inventory in heartbeat.jobs {
-                    self.handle_inventory(key, inventory)?;
-                }
+            Some(Body::Heartbeat(heartbeat)) => {
+                heartbeat.jobs.into_iter().try_for_each(|inventory| self.handle_inventory(key, inventory))?
             }
-            Some(from_peer::Body::Update(update)) => {
+            Some(Body::Update(update)) => {
                 let sequence = *session.unsaved.insert(update.sequence);
                 if self.handle_update(key, &JobId::new(&update.job), update.try_into()?).is_err() {
-                    self.send(key, id, to_peer::Body::Gap(sequence));
+                    self.sessions.send(key, to_peer::Body::Gap(sequence));
                 }
             }
-            Some(from_peer::Body::WorkerFailed(failure)) => {
+            Some(Body::WorkerFailed(failure)) => {
                 self.handle_worker_failure(key, &JobId::new(&failure.job), &failure.reason);
             }
-            Some(from_peer::Body::Hello(_)) | None => {}
+            Some(Body::Away(away)) => {
+                session.away = away;
+                self.regroup(key);
+                self.reschedule_soon();
+            }
+            Some(Body::Relay(frame)) => self.relay(key, frame)?,
+            Some(Body::Probed(probed)) => self.handle_probed(key, probed)?,
+            Some(Body::Cast(cast)) => self.handle_cast(key, &JobId::new(&message.scope), cast)?,
+            Some(Body::Multicast(data)) => self.handle_multicast(key, &JobId::new(&message.scope), data)?,
+            Some(Body::Reduction(reduction)) => self.handle_reduction(key, &message.scope, reduction)?,
+            Some(Body::Hello(_)) | None => {}
         }
         Ok(true)
     }
 
     pub fn peer(&self, key: PeerKey) -> Option<PeerReport> {
-        let Session { threads, address, version, .. } = self.sessions.get(&key)?;
+        let Session { threads, address, version, traits, .. } = self.sessions.get(&key)?;
         let busy_threads = self.jobs.values().filter_map(|job| job.lanes.get(&key)).map(Vec::len).sum();
-        Some(PeerReport { threads: *threads, busy_threads, address: *address, version: version.clone() })
+        let (address, version) = (address.clone(), version.clone());
+        Some(PeerReport { threads: *threads, busy_threads, address, segment: traits.segment, version })
     }
 
     pub fn connected_peers(&self) -> usize {
         self.sessions.len()
     }
 
-    /// The threads that jobs may use on each connected peer that is not cordoned.
-    pub(super) fn usable_threads(&self) -> BTreeMap<PeerKey, usize> {
-        let usable = |(key, session): (&PeerKey, &Session)| {
-            let admission = self.roster.get(key).filter(|admission| !admission.cordoned)?;
-            Some((*key, session.threads.min(admission.max_threads.unwrap_or(usize::MAX))))
-        };
-        self.sessions.iter().filter_map(usable).collect()
-    }
-
-    pub(super) fn end_dead_sessions(&mut self) {
-        let dead = self.sessions.iter().filter(|(key, session)| {
-            session.overflowed || self.now > session.heard + SILENCE || !self.roster.contains_key(key)
-        });
-        for (key, id) in dead.map(|(key, session)| (*key, session.id)).collect::<Vec<_>>() {
-            self.close_session(key, id);
+    /// Ends the sessions of the dead, and raises the capabilities of those that have lasted.
+    pub(super) fn review_sessions(&mut self) {
+        let (mut dead, mut risen) = (Vec::new(), Vec::new());
+        for (key, session) in self.sessions.iter_mut() {
+            let current = capability(session.threads, session.opened.1 + (self.now - session.opened.0));
+            if session.overflowed || self.now > session.expires {
+                dead.push((*key, session.id));
+            } else if std::mem::replace(&mut session.traits.capability, current) != current {
+                risen.push(*key);
+            }
         }
+        dead.into_iter().for_each(|(key, id)| self.close_session(key, id));
+        risen.into_iter().for_each(|key| self.regroup(key));
     }
 }

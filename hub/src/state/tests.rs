@@ -1,4 +1,5 @@
 use bytes::Bytes;
+use covey_core::topology::Shape;
 use covey_proto::{
     PROTOCOL,
     v1::{self, from_peer, to_peer::Body},
@@ -6,15 +7,15 @@ use covey_proto::{
 use tokio::sync::mpsc::Receiver;
 
 use super::*;
-use crate::{JobSpec, Phase, Policy, Wait, stages::Claim};
+use crate::{DEFAULT_GROUP, JobSpec, Phase, Policy, Roster, Wait, stages::Claim};
 
 const SECOND: Duration = Duration::from_secs(1);
 
-fn key(n: u8) -> PeerKey {
+pub(super) fn key(n: u8) -> PeerKey {
     PeerKey(Digest([n; 32]))
 }
 
-fn id() -> JobId {
+pub(super) fn id() -> JobId {
     JobId::new("job")
 }
 
@@ -22,6 +23,7 @@ fn spec() -> JobSpec {
     let (namespace, application) = ("default".into(), "test".into());
     JobSpec {
         namespace,
+        group: DEFAULT_GROUP.into(),
         application,
         params: Bytes::new(),
         input: Digest([0; 32]),
@@ -30,16 +32,20 @@ fn spec() -> JobSpec {
     }
 }
 
+pub(super) fn roster() -> Roster {
+    Roster::flat([1, 2].map(key), &[Shape::Complete], false)
+}
+
 /// A hub with two enrolled peers and a prepared job.
-fn hub(policy: Policy) -> (State, Case) {
-    let mut state = State::new(1, BTreeMap::new(), [("default".into(), spec().input)].into());
-    state.set_roster([1, 2].map(|n| (key(n), Admission::default())).into());
+pub(super) fn hub(policy: Policy) -> (State, Case) {
+    let mut state = State::new(1, BTreeMap::new(), [("default".into(), spec().input)].into(), None);
+    state.set_roster(roster());
     let case = state.submit(&id(), spec(), policy).unwrap();
-    state.set_prepared(&id(), Digest([9; 32]), Bytes::new());
+    state.set_prepared(&id(), Digest([9; 32]), 0, Bytes::new());
     (state, case)
 }
 
-fn connect(state: &mut State, n: u8) -> (u64, Receiver<v1::ToPeer>) {
+pub(super) fn connect(state: &mut State, n: u8) -> (u64, Receiver<v1::ToPeer>) {
     reconnect(state, n, Vec::new())
 }
 
@@ -48,14 +54,17 @@ fn reconnect(state: &mut State, n: u8, running: Vec<v1::Running>) -> (u64, Recei
         protocol: PROTOCOL,
         threads: 1,
         address: "127.0.0.1:1".into(),
-        version: String::new(),
         running,
+        ..Default::default()
     };
     state.open_session(key(n), hello).unwrap()
 }
 
 fn inbox(messages: &mut Receiver<v1::ToPeer>) -> Vec<Body> {
-    std::iter::from_fn(|| messages.try_recv().ok()?.body).collect()
+    std::iter::from_fn(|| messages.try_recv().ok())
+        .filter(|it| it.group.is_empty())
+        .filter_map(|it| it.body)
+        .collect()
 }
 
 fn phase(state: &State) -> Phase {
@@ -81,14 +90,17 @@ fn a_silent_peers_task_goes_to_another_and_its_late_messages_are_harmless() {
     let (mut state, _case) = hub(Policy::default());
     let (silent, _unread) = connect(&mut state, 1);
     let (live, mut messages) = connect(&mut state, 2);
-    let heartbeat = || v1::FromPeer { body: Some(from_peer::Body::Heartbeat(v1::Heartbeat::default())) };
+    let heartbeat = || v1::FromPeer {
+        body: Some(from_peer::Body::Heartbeat(v1::Heartbeat::default())),
+        ..Default::default()
+    };
     for _ in 0..7 {
         state.tick(SECOND);
         assert_eq!(state.handle_message(key(2), live, heartbeat()), Ok(true));
     }
     assert!(matches!(
         inbox(&mut messages)[..],
-        [Body::Assignment(_), Body::View(_), Body::Locate(_), Body::Grant(_)]
+        [Body::Assignment(_), Body::Peers(0), Body::View(_), Body::Locate(_), Body::Grant(_)]
     ));
     let _again = connect(&mut state, 1);
     assert_eq!(state.handle_message(key(1), silent, heartbeat()), Ok(false));
@@ -115,7 +127,7 @@ fn a_wrong_answer_bars_its_peer_and_a_job_is_given_up_only_if_it_failed_wherever
 fn a_key_that_leaves_the_roster_loses_its_session() {
     let (mut state, _case) = hub(Policy::default());
     let _sessions = [1, 2].map(|n| connect(&mut state, n));
-    state.set_roster([(key(2), Admission { cordoned: true, max_threads: None })].into());
+    state.set_roster(Roster::flat([key(2)], &[], true));
     assert!(state.peer(key(1)).is_none() && state.peer(key(2)).is_some());
     assert!(state.require_enrolled(key(1)).is_err());
     assert_eq!(phase(&state), Phase::Waiting(Wait::Cordoned));
@@ -154,10 +166,47 @@ fn a_new_leader_knows_who_ran_a_job_and_who_is_barred_from_it() {
     (0..3).for_each(|_| old.handle_worker_failure(key(1), &id(), "crashed"));
     let (_, saved) = old.take_unsaved_jobs(false).remove(0);
 
-    let mut new = State::new(2, BTreeMap::new(), BTreeSet::new());
-    let case = new.resume(id(), saved, v1::Items::default(), SECOND).unwrap();
-    new.set_roster([1, 2].map(|n| (key(n), Admission::default())).into());
+    let mut new = State::new(2, BTreeMap::new(), BTreeSet::new(), None);
+    let case = new.resume(id(), saved, 0, v1::Items::default(), SECOND).unwrap();
+    new.set_roster(roster());
     let _barred = connect(&mut new, 1);
     assert!(phase(&new) == Phase::Waiting(Wait::Barred) && case.claims.is_empty());
     assert!(new.require_veteran(key(1), &id()).is_err() && new.require_veteran(key(2), &id()).is_ok());
+}
+
+#[test]
+fn a_job_stays_inside_its_group_and_so_does_the_relay() {
+    let (mut state, _case) = hub(Policy::default());
+    let [(first, mut near), (_, mut far)] = [1, 2].map(|n| connect(&mut state, n));
+    let frame = v1::Frame { peer: Bytes::from_owner(key(2).0.0), data: "tls".into(), ..Default::default() };
+    let relay = v1::FromPeer { body: Some(from_peer::Body::Relay(frame)), ..Default::default() };
+    state.handle_message(key(1), first, relay.clone()).unwrap();
+    assert!(matches!(inbox(&mut far).last(), Some(Body::Relay(frame)) if frame.peer[..] == key(1).0.0));
+
+    state.admit(key(2), Some(Admission::default()));
+    state.handle_message(key(1), first, relay).unwrap();
+    assert!(matches!(inbox(&mut far)[..], [Body::Stop(_)]));
+    assert!(matches!(inbox(&mut near).last(), Some(Body::Relay(frame)) if frame.data.is_empty()));
+    assert!(state.input_for(key(2), &id()).is_err() && state.bank_for(key(2), &id()).is_err());
+
+    let mut closed = roster();
+    closed.groups.values_mut().for_each(|group| group.namespaces = Some(["other".into()].into()));
+    for (roster, wait) in
+        [(Roster { groups: BTreeMap::new(), ..roster() }, Wait::NoGroup), (closed, Wait::Forbidden)]
+    {
+        state.set_roster(roster);
+        assert!(phase(&state) == Phase::Waiting(wait) && state.input_for(key(1), &id()).is_err());
+    }
+}
+
+#[test]
+fn a_peer_that_reads_nothing_loses_its_tunnels_and_costs_nobody_a_session() {
+    let (mut state, _case) = hub(Policy::default());
+    let [(first, mut near), _unread] = [1, 2].map(|n| connect(&mut state, n));
+    let frame = v1::Frame { peer: Bytes::from_owner(key(2).0.0), data: "tls".into(), ..Default::default() };
+    let relay = v1::FromPeer { body: Some(from_peer::Body::Relay(frame)), ..Default::default() };
+    (0..20_000).for_each(|_| assert_eq!(state.handle_message(key(1), first, relay.clone()), Ok(true)));
+    state.tick(SECOND);
+    assert!(matches!(inbox(&mut near).last(), Some(Body::Relay(frame)) if frame.data.is_empty()));
+    assert_eq!(state.connected_peers(), 2);
 }

@@ -58,6 +58,7 @@ struct State {
     peer_limit: LengthLimit,
     outgoing: Vec<Item>,
     shared: u64,
+    reported_conflicts: u64,
 }
 
 /// A thread's place in the log, and the records that it has fetched but not yet imported.
@@ -170,6 +171,10 @@ impl Exchange {
         self.conflicts.fetch_add(conflicts, Relaxed);
     }
 
+    pub fn conflicts(&self) -> u64 {
+        self.conflicts.load(Relaxed)
+    }
+
     /// Ends a round of the given length.
     pub fn adapt(&self, round: Duration) {
         let share = |per_second: usize| per_second * round.as_millis() as usize / 1000;
@@ -183,8 +188,9 @@ impl Exchange {
     /// Takes the lemmas for other peers and the bank, and the counts since the last call.
     pub fn drain(&self) -> Vec<Report> {
         let mut state = self.lock();
+        let conflicts = self.conflicts();
         let counts = [
-            (counters::CONFLICTS, self.conflicts.swap(0, Relaxed)),
+            (counters::CONFLICTS, conflicts - std::mem::replace(&mut state.reported_conflicts, conflicts)),
             (counters::LEMMAS_SHARED, std::mem::take(&mut state.shared)),
         ];
         let counts = counts.into_iter().filter(|(_, amount)| *amount > 0);

@@ -19,7 +19,7 @@ use std::{
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use covey_cores::{Formula, Kissat, Outcome, Setting};
@@ -195,9 +195,16 @@ fn attack_whole(shared: &Shared, lane: u32, settings: &[Setting], stop: &AtomicB
 }
 
 fn run_rounds(shared: &Weak<Shared>) {
+    let mut sensed = (Instant::now(), 0);
     loop {
         thread::sleep(ROUND);
         let Some(shared) = shared.upgrade() else { return };
+        if sensed.0.elapsed().as_secs() >= 1 {
+            let (since, before) =
+                std::mem::replace(&mut sensed, (Instant::now(), shared.exchange.conflicts()));
+            let rate = (sensed.1 - before) as f64 / since.elapsed().as_secs_f64();
+            shared.reporter.send(Report::Sense("conflictsPerSecond", rate));
+        }
         shared.exchange.adapt(ROUND);
         shared.flush();
     }

@@ -115,6 +115,20 @@ mod tests {
     }
 
     #[test]
+    fn random_bytes_never_panic_or_name_a_variable_outside_the_formula() {
+        let (mut rng, mut read) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..100_000 {
+            let byte = |rng: &mut fastrand::Rng| [0, 1, 0xff, rng.u8(..)][rng.usize(..4)];
+            let body: Vec<_> = (0..rng.u8(..14)).map(|_| byte(&mut rng)).collect();
+            let mut literals = decode_cube(&[&[1; 32], &body[..]].concat(), [1; 32], 300).unwrap_or_default();
+            read += literals.len();
+            assert!(literals.iter().all(|literal| (1..=300).contains(&literal.abs())));
+            assert!(decode_lemma(&Item { key: 7, rank: 0, body }, 300, &mut literals).is_none());
+        }
+        assert!(read > 1000);
+    }
+
+    #[test]
     fn a_lemma_that_lost_or_changed_a_literal_is_dropped() {
         let literals = [-1, 2, -300];
         let item = encode_lemma(Lemma { literals: &literals, glue: 2 }, key(&literals));

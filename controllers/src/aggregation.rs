@@ -1,0 +1,56 @@
+//! The status of an `Aggregation`.
+
+use std::time::Duration;
+
+use covey_api::{Aggregation, AggregationSpec, AggregationStatus, Function};
+use covey_core::aggregation::{MAX_SENSORS, Summary};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+
+use crate::{
+    registry::Registry,
+    roster::{Groups, method},
+    summary::{Finding, Summarised},
+};
+
+fn value(function: Function, summary: Summary) -> f64 {
+    let exact = match function {
+        Function::Min => summary.min,
+        Function::Max => summary.max,
+        Function::Mean => summary.sum / summary.count as f64,
+        Function::Count => summary.count as f64,
+        _ => summary.sum,
+    };
+    format!("{exact:.3}").parse().unwrap_or(exact)
+}
+
+impl Summarised for Aggregation {
+    const CONDITION: &str = "Ready";
+
+    fn decide(&self, groups: &Groups, registry: &Registry) -> Finding<AggregationStatus> {
+        let AggregationSpec { peer_group, sensor, function, .. } = &self.spec;
+        let (summary, mut status) =
+            (registry.hub.reading(peer_group, method(self), sensor), AggregationStatus::default());
+        status.value = summary.map(|summary| value(*function, summary));
+        status.peers = summary.map_or(0, |summary| summary.count.try_into().unwrap_or(i32::MAX));
+        let (reason, message) = match groups.0.get(peer_group).map(|group| group.spec.sensors.get(&method(self))) {
+            None => ("PeerGroupNotFound", format!("There is no peer group {peer_group:?}.")),
+            Some(Some(sensors)) if sensors.len() == MAX_SENSORS && !sensors.contains(sensor) => {
+                ("TooManySensors", format!("The group already has {MAX_SENSORS} sensors for this method."))
+            }
+            Some(_) if summary.is_none() => (
+                "NoReadings",
+                "No connected peer of the group has the sensor. An application's exists only while its job runs.".into(),
+            ),
+            Some(_) => ("Ready", "The group's peers are measuring.".into()),
+        };
+        Finding { status, holds: summary.is_some(), reason, message }
+    }
+
+    fn conditions(status: &mut AggregationStatus) -> &mut Vec<Condition> {
+        &mut status.conditions
+    }
+
+    fn period(&self) -> Duration {
+        Duration::from_secs(self.spec.period_seconds.unsigned_abs().into())
+    }
+}

@@ -1,0 +1,102 @@
+//! From `Peer`s, `PeerGroup`s, `Topology`s and `Aggregation`s to the hub's roster.
+
+use std::collections::BTreeMap;
+
+use covey_api::{Aggregation, Peer, PeerGroup, Topology, TopologySpec, TopologyType, TreeMethod};
+use covey_core::{
+    PeerKey,
+    aggregation::{MAX_SENSORS, Method},
+    topology::Shape,
+};
+use covey_hub::{Admission, GroupSpec, Roster};
+use kube::{
+    ResourceExt,
+    core::{Selector, SelectorExt},
+};
+
+pub(crate) fn key(peer: &Peer) -> Option<PeerKey> {
+    peer.spec.key.parse().ok().map(PeerKey)
+}
+
+pub(crate) fn method(aggregation: &Aggregation) -> Method {
+    if aggregation.spec.method == TreeMethod::Competition { Method::Competition } else { Method::Id }
+}
+
+fn shapes(spec: &TopologySpec) -> Vec<Shape> {
+    let parts = spec.parts.iter().flatten().map(|part| (part.kind, part.view_size));
+    let shape = |(kind, view_size): (TopologyType, Option<i32>)| match kind {
+        TopologyType::Complete => Some(Shape::Complete),
+        TopologyType::Ring => Some(Shape::Ring),
+        TopologyType::Tree => Some(Shape::Tree { view_size: view_size.unwrap_or(3) as usize }),
+        TopologyType::Random => Some(Shape::Random { view_size: view_size.unwrap_or(8) as usize }),
+        TopologyType::Chord => Some(Shape::Chord),
+        TopologyType::SegmentAware => Some(Shape::SegmentAware),
+        _ => None,
+    };
+    parts.chain([(spec.kind, spec.view_size)]).filter_map(shape).collect()
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Group {
+    /// One that makes no sense chooses nobody.
+    pub selector: Result<Selector, String>,
+    /// `None` if the group names a `Topology` that does not exist.
+    pub topology: Option<TopologyType>,
+    pub spec: GroupSpec,
+}
+
+/// All that decides a peer's groups, and what they are like.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Groups(pub BTreeMap<String, Group>);
+
+impl Groups {
+    pub fn new<'a>(
+        groups: impl IntoIterator<Item = &'a PeerGroup>,
+        topologies: impl IntoIterator<Item = &'a Topology>,
+        aggregations: impl IntoIterator<Item = &'a Aggregation>,
+    ) -> Self {
+        let topologies: BTreeMap<_, _> = topologies.into_iter().map(|it| (it.name_any(), &it.spec)).collect();
+        let fallback = TopologySpec::default();
+        let group = |group: &PeerGroup| {
+            let topology =
+                group.spec.topology.as_ref().map_or(Some(&fallback), |name| topologies.get(name).copied());
+            let namespaces = group.spec.namespaces.clone().map(FromIterator::from_iter);
+            let spec = GroupSpec {
+                topology: shapes(topology.unwrap_or(&fallback)),
+                namespaces,
+                ..Default::default()
+            };
+            let selector = Selector::try_from(group.spec.selector.clone()).map_err(|error| error.to_string());
+            (group.name_any(), Group { selector, topology: topology.map(|it| it.kind), spec })
+        };
+        let mut groups: BTreeMap<_, _> = groups.into_iter().map(group).collect();
+        // The oldest keep their sensors when there are too many.
+        let mut aggregations: Vec<_> = aggregations.into_iter().collect();
+        aggregations.sort_by_key(|it| (it.creation_timestamp(), it.name_any()));
+        for aggregation in aggregations {
+            if let Some(group) = groups.get_mut(&aggregation.spec.peer_group) {
+                let sensors = group.spec.sensors.entry(method(aggregation)).or_default();
+                sensors.extend((sensors.len() < MAX_SENSORS).then(|| aggregation.spec.sensor.clone()));
+            }
+        }
+        Self(groups)
+    }
+
+    /// `None` for a peer that is being deleted.
+    pub fn admission(&self, peer: &Peer) -> Option<Admission> {
+        let chooses =
+            |group: &Group| group.selector.as_ref().is_ok_and(|selector| selector.matches(peer.labels()));
+        peer.metadata.deletion_timestamp.is_none().then(|| Admission {
+            cordoned: peer.spec.cordoned,
+            max_threads: peer.spec.max_threads.map(|threads| threads as usize),
+            groups: self.0.iter().filter(|(_, group)| chooses(group)).map(|(name, _)| name.clone()).collect(),
+        })
+    }
+
+    pub fn roster<'a>(&self, peers: impl IntoIterator<Item = &'a Peer>) -> Roster {
+        Roster {
+            peers: peers.into_iter().filter_map(|peer| key(peer).zip(self.admission(peer))).collect(),
+            groups: self.0.iter().map(|(name, group)| (name.clone(), group.spec.clone())).collect(),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The reconciler of the kinds whose status only sums up what the hub sees.
+
+use std::{collections::BTreeMap, fmt::Debug, time::Duration};
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Condition, jiff::Timestamp};
+use kube::{Api, Client, Resource, ResourceExt, core::object::HasStatus, runtime::reflector::Store};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    pace::Pace,
+    registry::Registry,
+    roster::Groups,
+    writer::{self, Explanation, Writer},
+};
+
+const TICK: Duration = Duration::from_millis(500);
+const WRITES_PER_SECOND: u32 = 10;
+
+/// A status without its one condition, and what that condition says.
+pub(crate) struct Finding<S> {
+    pub status: S,
+    pub holds: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+pub(crate) trait Summarised: HasStatus<Status: Clone + Default + PartialEq> {
+    const CONDITION: &str;
+
+    fn decide(&self, groups: &Groups, registry: &Registry) -> Finding<Self::Status>;
+    fn conditions(status: &mut Self::Status) -> &mut Vec<Condition>;
+
+    /// The least time between two writes for one spec and one reason.
+    fn period(&self) -> Duration {
+        Duration::from_secs(2)
+    }
+}
+
+/// The object with its new status, and the condition before and after.
+fn update<K: Summarised + Resource + Clone>(
+    object: &K,
+    finding: Finding<K::Status>,
+    now: Timestamp,
+) -> (K, Option<Condition>, Condition) {
+    let (Finding { mut status, holds, reason, message }, mut updated) = (finding, object.clone());
+    let old = std::mem::take(K::conditions(updated.status_mut().get_or_insert_default()));
+    let why = Explanation { reason: reason.into(), message: &message };
+    let condition = why.condition(K::CONDITION, holds, object.meta().generation, &old, now);
+    *K::conditions(&mut status) = vec![condition.clone()];
+    *updated.status_mut() = Some(status);
+    (updated, old.into_iter().next(), condition)
+}
+
+pub(crate) async fn run<K>(client: Client, registry: &Registry, store: &Store<K>)
+where
+    K: Summarised + Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
+{
+    let (api, writer, pace) =
+        (Api::<K>::all(client.clone()), Writer::new(client), Pace::new(WRITES_PER_SECOND, 50));
+    let mut resting = BTreeMap::new();
+    loop {
+        sleep(TICK).await;
+        resting.retain(|_, until| Instant::now() < *until);
+        for object in store.state() {
+            let finding = registry.known().groups.as_ref().map(|groups| object.decide(groups, registry));
+            let Some((updated, old, new)) = finding.map(|it| update(&*object, it, writer::now())) else {
+                continue;
+            };
+            let name = (object.uid(), new.observed_generation, new.reason.clone());
+            if updated.status() == object.status() || resting.contains_key(&name) {
+                continue;
+            }
+            pace.wait(1).await;
+            match writer.write_status(&api, &updated).await {
+                Ok(true) => {
+                    resting.insert(name, Instant::now() + object.period());
+                    if old.is_none_or(|old| old.reason != new.reason) {
+                        writer
+                            .announce(
+                                &updated,
+                                Explanation { reason: new.reason, message: &new.message },
+                                false,
+                            )
+                            .await;
+                    }
+                }
+                Ok(false) => {}
+                Err(error) => tracing::warn!(%error, kind = %K::kind(&()), "cannot write a status"),
+            }
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! A view, with the addresses of its peers.
+
+use covey_core::View;
+use covey_proto::{Malformed, v1};
+
+use crate::links::Directory;
+
+#[derive(Default)]
+pub(crate) struct Contacts {
+    pub view: View,
+    pub addresses: Directory,
+}
+
+impl Contacts {
+    pub fn apply(&mut self, change: v1::ViewChange) -> Result<(), Malformed> {
+        for ((key, neighbour), address) in change.changes()? {
+            self.view.apply([(key, neighbour)]);
+            match neighbour {
+                Some(_) => self.addresses.insert(key, address),
+                None => self.addresses.remove(&key),
+            };
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! Damaged messages from a peer, through every decoder and into the protocols behind them.
+
+#[path = "../../proto/fuzz/mutate.rs"]
+mod mutate;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use covey_core::{Digest, JobId, Neighbour, PeerKey};
+use covey_link::Identity;
+use covey_proto::v1::{self, payload, peer_message::Body, to_peer};
+use covey_store::{Blobs, Durability};
+use prost::Message;
+
+use crate::{group::Group, job::Job, links::Way, uplink::Uplink, worker::Recipe, *};
+
+#[tokio::test]
+async fn no_message_from_a_peer_causes_a_panic() {
+    let scratch = tempfile::tempdir().unwrap();
+    let (identity, input, other) = (Identity::generate().unwrap(), Digest([7; 32]), PeerKey(Digest([9; 32])));
+    let (me, (events, _inbox), (tunnels, _callers)) = (identity.key(), mpsc::channel(1), Tunnels::new());
+    let membership = Membership { identity, name: String::new(), pin: input, hub_addresses: Vec::new() };
+    let links = Links::new(membership.into(), events.clone(), tunnels.clone(), 0);
+    let shelf = Shelf::new(Blobs::open(scratch.path(), Durability::Volatile).unwrap(), 0);
+    let launcher = Launcher { program: scratch.path().join("none"), yielding: false };
+    let supplies = Supplies { shelf, links: links.clone(), launcher, hub: watch::channel(None).1, events };
+    let (job, params) = (JobId::new("job"), Bytes::new());
+    let recipe =
+        Recipe { job, group: "group".into(), application: "none".into(), params, input, input_bytes: 0 };
+
+    let (mut job, mut group, mut uplink) =
+        (Job::start(me, recipe, &supplies), Group::default(), Uplink::default());
+    let neighbour = Some(Neighbour { roles: u32::MAX, segment: None, lead: -1 });
+    let view = v1::ViewChange::new(vec![(other, neighbour), (PeerKey(input), neighbour)], |_| String::new());
+    job.handle_hub(Duration::ZERO, to_peer::Body::View(view.clone())).unwrap();
+    job.handle_report(v1::from_worker::Body::Slots(1)).unwrap();
+    group.change_view(view).unwrap();
+    group.set_sensing(
+        me,
+        v1::Sensing { trees: [0, 1].map(|method| v1::Tree { method, sensors: vec![] }).into() },
+    );
+
+    let (topic, items) =
+        (Bytes::from_owner(input.0), vec![v1::Item { key: 1, rank: 0, body: "item".into() }; 3]);
+    let payload = v1::Payload {
+        body: Some(payload::Body::Items(v1::Items { topic: topic.clone(), items: items.clone() })),
+    };
+    let task = v1::Task { id: Some(mutate::task_id()), counter: u64::MAX, input: "cube".into() };
+    let samples = [
+        Body::Steal(1),
+        Body::Give(v1::Gift { request: 1, task: Some(task) }),
+        Body::Refuse(1),
+        Body::Wake(v1::Empty {}),
+        Body::Batch(v1::Batch { topic: topic.clone(), origin: topic, sequence: 1, items }),
+        Body::Multicast(v1::Multicast { id: u64::MAX, body: payload.encode_to_vec().into() }),
+        Body::Held(v1::Ids { ids: vec![0, u64::MAX, 9, 3] }),
+        Body::Solicit(v1::Ids { ids: vec![u64::MAX, 2] }),
+        Body::Counters(mutate::counters()),
+        Body::Reduction(mutate::reduction()),
+    ];
+    let samples = samples.map(|body| v1::PeerMessage { scope: String::new(), body: Some(body) });
+    let (mut now, mut outcomes, mut frames) = (Duration::ZERO, [0, 0], tunnels.begin_session());
+    for body in mutate::mutants(&samples).filter_map(|message| message.body) {
+        now += Duration::from_millis(10);
+        let outcome = match body {
+            Body::Reduction(reduction) => group.handle_reduction(now, other, reduction),
+            body => job.handle_peer(now, other, Way::Direct, body).map(drop),
+        };
+        outcomes[usize::from(outcome.is_ok())] += 1;
+        job.act(now, &mut uplink, &links);
+        group.act(now, "group", &mut uplink, &links, |_| None);
+    }
+    assert!(outcomes.iter().all(|count| *count > 100), "{outcomes:?} were refused and accepted");
+
+    let frame = v1::Frame { peer: Bytes::from_owner(other.0.0), tunnel: 1, opens: true, data: "tls".into() };
+    mutate::mutants(&[frame]).for_each(|frame| tunnels.handle_frame(frame));
+    assert!(frames.recv().await.unwrap().data.is_empty(), "a frame for no tunnel is answered by closing it");
+}

@@ -1,0 +1,61 @@
+//! The gRPC service that other peers call.
+
+use std::time::Duration;
+
+use covey_core::JobId;
+use covey_proto::v1::{self, PeerMessage, peer_server::PeerServer};
+use futures::{StreamExt, stream::BoxStream};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Links, Way};
+use crate::input::Shelf;
+
+/// How long a caller may wait for the hub's word on its key, which can be on its way.
+const VOUCH_WAIT: Duration = Duration::from_secs(3);
+/// The largest message on a link. It bounds a task's input.
+pub(super) const MAX_MESSAGE_BYTES: usize = 4 << 20;
+
+/// The service for the connections that come one way.
+#[derive(Clone)]
+pub(crate) struct Door {
+    pub links: Links,
+    pub shelf: Shelf,
+    pub way: Way,
+}
+
+impl Door {
+    pub fn router(self) -> tonic::transport::server::Router {
+        covey_link::server().add_service(PeerServer::new(self).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    }
+}
+
+#[tonic::async_trait]
+impl v1::peer_server::Peer for Door {
+    type LinkStream = BoxStream<'static, Result<PeerMessage, Status>>;
+
+    async fn link(
+        &self,
+        request: Request<Streaming<PeerMessage>>,
+    ) -> Result<Response<Self::LinkStream>, Status> {
+        let (peer, mut directory) = (covey_link::caller(&request)?, self.links.0.directory.subscribe());
+        let vouched = tokio::time::timeout(VOUCH_WAIT, directory.wait_for(|known| known.contains_key(&peer)));
+        if !vouched.await.is_ok_and(|found| found.is_ok()) {
+            return Err(Status::permission_denied("the hub has not vouched for this key"));
+        }
+        let mut state = self.links.state();
+        if self.way == Way::Direct && !state.table.handle_open(self.links.now(), peer) {
+            return Err(Status::resource_exhausted("this peer has all the direct links that it may have"));
+        }
+        self.links.review(&mut state);
+        // Replies go back over the caller's link, which works even where this peer could not dial it.
+        let (id, outgoing) = state.add_line(peer);
+        tokio::spawn(self.links.clone().carry(peer, id, self.way, request.into_inner()));
+        Ok(Response::new(ReceiverStream::new(outgoing).map(Ok).boxed()))
+    }
+
+    async fn fetch_chunk(&self, request: Request<v1::ChunkRequest>) -> Result<Response<v1::Chunk>, Status> {
+        let (peer, v1::ChunkRequest { job, index }) = (covey_link::caller(&request)?, request.into_inner());
+        Ok(Response::new(v1::Chunk { data: self.shelf.serve(peer, JobId::new(&job), index).await? }))
+    }
+}

@@ -1,0 +1,200 @@
+//! Links to other peers: direct where that works and there is room, and otherwise relayed by the hub.
+//!
+//! They are opened on first use, and only with keys that the hub vouched for. Sending never waits:
+//! what a slow or unreachable peer cannot take is lost, as the protocols allow.
+
+mod dial;
+mod door;
+mod tunnels;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use covey_core::{
+    Moment, PeerKey,
+    links::{Action, LinkTable},
+};
+use covey_proto::v1::{PeerMessage, peer_message::Body};
+use tokio::{
+    sync::{mpsc, watch},
+    time::Instant,
+};
+use tonic::Streaming;
+
+pub(crate) use self::{door::Door, tunnels::Tunnels};
+use crate::{Membership, dispatch::Event};
+
+/// The messages that may wait for one peer. Bulk may fill only a part, so that it cannot block a steal.
+const QUEUE: usize = 256;
+const GOSSIP_QUEUE: usize = 16;
+const MULTICAST_QUEUE: usize = 128;
+/// How long a link to a peer that has left the view is still read, since a task may be on its way.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// The addresses of the peers in this one's views.
+pub(crate) type Directory = BTreeMap<PeerKey, String>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Way {
+    Direct,
+    Relayed,
+}
+
+/// This end of a link. Dropping it closes the link once both ends have said all that they had to.
+struct Line {
+    id: u64,
+    /// `None` while it is being opened.
+    way: Option<Way>,
+    queue: mpsc::Sender<PeerMessage>,
+}
+
+struct State {
+    table: LinkTable,
+    /// A peer has two lines if both ends dialled at once.
+    lines: BTreeMap<PeerKey, Vec<Line>>,
+    opened: u64,
+}
+
+impl State {
+    fn add_line(&mut self, peer: PeerKey) -> (u64, mpsc::Receiver<PeerMessage>) {
+        let (queue, outgoing) = mpsc::channel(QUEUE);
+        self.opened += 1;
+        self.lines.entry(peer).or_default().push(Line { id: self.opened, way: None, queue });
+        (self.opened, outgoing)
+    }
+
+    fn direct(&self, peer: PeerKey) -> Option<&Line> {
+        self.lines.get(&peer)?.iter().find(|line| line.way == Some(Way::Direct))
+    }
+
+    fn close(&mut self, peer: PeerKey, doomed: impl Fn(&Line) -> bool) {
+        self.lines.entry(peer).and_modify(|lines| lines.retain(|line| !doomed(line)));
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Links(Arc<Inner>);
+
+struct Inner {
+    membership: Arc<Membership>,
+    events: mpsc::Sender<Event>,
+    tunnels: Tunnels,
+    directory: watch::Sender<Directory>,
+    state: Mutex<State>,
+    start: Instant,
+}
+
+impl Links {
+    pub fn new(
+        membership: Arc<Membership>,
+        events: mpsc::Sender<Event>,
+        tunnels: Tunnels,
+        cap: usize,
+    ) -> Self {
+        let state = Mutex::new(State { table: LinkTable::new(cap), lines: BTreeMap::new(), opened: 0 });
+        Self(Arc::new(Inner {
+            membership,
+            events,
+            tunnels,
+            directory: Default::default(),
+            state,
+            start: Instant::now(),
+        }))
+    }
+
+    /// Closes the links to peers that have left or moved.
+    pub fn set_directory(&self, directory: Directory) {
+        if *self.0.directory.borrow() == directory {
+            return;
+        }
+        let before = self.0.directory.send_replace(directory);
+        let (directory, mut state) = (self.0.directory.borrow(), self.state());
+        for (peer, _) in before.iter().filter(|(peer, address)| directory.get(peer) != Some(address)) {
+            state.lines.remove(peer);
+            state.table.forget(*peer);
+        }
+    }
+
+    /// Returns false if the message was dropped.
+    pub fn send(&self, peer: PeerKey, scope: String, body: Body) -> bool {
+        let Some(takes_calls) = self.0.directory.borrow().get(&peer).map(|address| !address.is_empty())
+        else {
+            return false;
+        };
+        let mut state = self.state();
+        state.table.handle_traffic(peer);
+        if state.lines.get(&peer).is_none_or(Vec::is_empty) {
+            let direct = takes_calls && state.table.claim_dial(self.now(), peer);
+            tokio::spawn(self.clone().connect(peer, direct, state.add_line(peer)));
+        }
+        self.review(&mut state);
+        let Some(line) = state.direct(peer).or(state.lines[&peer].first()) else { return false };
+        let share = match body {
+            Body::Batch(_) => GOSSIP_QUEUE,
+            Body::Multicast(_) => MULTICAST_QUEUE,
+            _ => QUEUE,
+        };
+        QUEUE - line.queue.capacity() < share
+            && line.queue.try_send(PeerMessage { scope, body: Some(body) }).is_ok()
+    }
+
+    fn review(&self, state: &mut State) {
+        for action in state.table.poll_actions(self.now()) {
+            match action {
+                Action::Dial(peer) => drop(tokio::spawn(self.clone().upgrade(peer))),
+                Action::Close(peer) => state.close(peer, |line| line.way == Some(Way::Direct)),
+            }
+        }
+    }
+
+    /// Passes on what arrives over an open line, until it ends.
+    async fn carry(self, peer: PeerKey, id: u64, way: Way, mut incoming: Streaming<PeerMessage>) {
+        tracing::debug!(peer = ?peer.0, ?way, "linked");
+        {
+            let mut state = self.state();
+            let lines = state.lines.get_mut(&peer).into_iter().flatten();
+            lines.filter(|line| line.id == id).for_each(|line| line.way = Some(way));
+            if state.direct(peer).is_some() {
+                state.close(peer, |line| line.way == Some(Way::Relayed));
+            }
+        }
+        let forward = async {
+            while let Ok(Some(message)) = incoming.message().await {
+                self.state().table.handle_traffic(peer);
+                self.0.events.send(Event::Peer(peer, way, message)).await.ok();
+            }
+        };
+        let disowned = async {
+            self.0.directory.subscribe().wait_for(|known| !known.contains_key(&peer)).await.ok();
+            tokio::time::sleep(LINGER).await;
+        };
+        tokio::select! {
+            () = forward => {}
+            () = disowned => {}
+        }
+        self.end_line(peer, id, way);
+    }
+
+    fn end_line(&self, peer: PeerKey, id: u64, way: Way) {
+        let known = self.0.directory.borrow().contains_key(&peer);
+        let mut state = self.state();
+        state.close(peer, |line| line.id == id);
+        if !known {
+            state.lines.remove(&peer);
+            state.table.forget(peer);
+        } else if way == Way::Direct && state.direct(peer).is_none() {
+            state.table.handle_close(self.now(), peer);
+        }
+    }
+
+    fn now(&self) -> Moment {
+        self.0.start.elapsed()
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().expect("a panic ends the process")
+    }
+}
