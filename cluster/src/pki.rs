@@ -20,15 +20,18 @@ pub(crate) fn ensure(pki: &Path) -> Result<(), ClusterError> {
     folder::create_private(&draft)?;
     let write = |name: String, pem: String| folder::write_private(&draft.join(name), pem.as_bytes());
     for (authority, leaves) in [("etcd-ca", ["etcd", "etcd-client"]), ("ca", ["apiserver", "admin"])] {
-        let (key, mut params) = (KeyPair::generate()?, named(authority, Vec::new())?);
+        let (key, mut params) =
+            (KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?, named(authority, Vec::new())?);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         write(format!("{authority}.crt"), params.self_signed(&key)?.pem())?;
         write(format!("{authority}.key"), key.serialize_pem())?;
         let issuer = Issuer::new(params, key);
         for leaf in leaves {
-            let (key, mut params) =
-                (KeyPair::generate()?, named(leaf, vec!["localhost".into(), "127.0.0.1".into()])?);
+            let (key, mut params) = (
+                KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?,
+                named(leaf, vec!["localhost".into(), "127.0.0.1".into()])?,
+            );
             params.use_authority_key_identifier_extension = true;
             params.extended_key_usages =
                 vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
@@ -39,7 +42,7 @@ pub(crate) fn ensure(pki: &Path) -> Result<(), ClusterError> {
             write(format!("{leaf}.key"), key.serialize_pem())?;
         }
     }
-    let signer = KeyPair::generate()?;
+    let signer = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
     write("service-account.key".into(), signer.serialize_pem())?;
     write("service-account.pub".into(), signer.public_key_pem())?;
     Ok(fs::rename(draft, pki)?)

@@ -18,7 +18,7 @@ pub struct Identity {
 
 impl Identity {
     pub fn generate() -> Result<Self, BadKey> {
-        Self::self_signed(KeyPair::generate()?)
+        Self::self_signed(new_key()?)
     }
 
     pub fn from_pem(pem: &str) -> Result<Self, BadKey> {
@@ -48,7 +48,7 @@ pub struct Authority(KeyPair);
 
 impl Authority {
     pub fn generate() -> Result<Self, BadKey> {
-        Ok(Self(KeyPair::generate()?))
+        Ok(Self(new_key()?))
     }
 
     pub fn from_pem(pem: &str) -> Result<Self, BadKey> {
@@ -68,11 +68,16 @@ impl Authority {
         let mut params = named("covey authority");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         let root = params.self_signed(&self.0)?;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let leaf =
             CertificateParams::new([HUB_NAME.to_owned()])?.signed_by(&key, &Issuer::new(params, &self.0))?;
         Ok(Identity { key, chain: vec![leaf.into(), root.into()] })
     }
+}
+
+/// The library's default is P-384, whose handshakes cost ten times as much.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 fn fingerprint(key: &KeyPair) -> Digest {
