@@ -77,7 +77,7 @@ impl Group {
                 assert!(
                     children.iter().all(|child| self.with(*child, role) == [*parent] && keys.contains(child))
                 );
-                assert!(!ranked || children.iter().all(|child| rank(parent) < rank(child)));
+                assert!(!ranked || children.iter().all(|child| rank(parent).0 <= rank(child).0));
                 children
             };
             level = level.iter().flat_map(children).collect();

@@ -50,13 +50,20 @@ impl Tree {
         self.wire(edges, place, 1);
     }
 
+    /// Every move disturbs an aggregation, so in its tree equals keep their places.
+    fn displaces(&self, below: Rank, above: Rank) -> bool {
+        if self.role == Role::Collector { below.0 < above.0 } else { below < above }
+    }
+
     /// Moves a peer up or down until it is in order.
     fn settle(&mut self, edges: &mut Edges, mut place: usize) {
         let rank = self.slots[place];
         while self.ranked {
-            let above = self.parent(place).filter(|parent| rank < self.slots[*parent]);
+            let above = self.parent(place).filter(|parent| self.displaces(rank, self.slots[*parent]));
             let below = self.children(place).min_by_key(|child| self.slots[*child]);
-            let Some(next) = above.or(below.filter(|child| self.slots[*child] < rank)) else { return };
+            let Some(next) = above.or(below.filter(|child| self.displaces(self.slots[*child], rank))) else {
+                return;
+            };
             self.put(edges, place, self.slots[next]);
             self.put(edges, next, rank);
             place = next;

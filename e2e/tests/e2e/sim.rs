@@ -65,8 +65,8 @@ fn what_a_peer_gets_by_gossip_does_not_grow_with_the_grid() {
 #[test]
 fn trees_with_stable_peers_on_top_count_better_than_trees_in_id_order() {
     for method in [Method::Id, Method::Competition] {
-        let [aware, by_id] =
-            [true, false].map(|aware| aggregation::run(method, aware, 150, Duration::from_secs(200), 1));
-        assert!(aware.error < by_id.error, "{method:?}: {aware:?} and {by_id:?}");
+        let error = |aware, seed| aggregation::run(method, aware, 150, Duration::from_secs(140), seed).error;
+        let [aware, by_id] = [true, false].map(|aware| (1..=3).map(|seed| error(aware, seed)).sum::<f64>());
+        assert!(aware < by_id, "{method:?}: {aware} and {by_id}");
     }
 }

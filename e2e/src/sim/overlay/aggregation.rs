@@ -14,6 +14,10 @@ use crate::sim::Churn;
 
 const STEP: Duration = Duration::from_millis(50);
 const CHURN: Churn = Churn { factor: 32.0, crashes: 1.0 };
+/// How long peers have come and gone before the tree is built. Their uptimes then show their stability.
+const HISTORY: Duration = Duration::from_secs(3600);
+/// How long the tree gets to form.
+const SETTLING: Duration = Duration::from_secs(60);
 const SENSOR: &str = "one";
 
 struct Counter<const COMPETES: bool>(Reducer);
@@ -46,7 +50,7 @@ pub struct Outcome {
     pub hub_children: f64,
 }
 
-/// The first half of `length` lets the peers' stability show. Unless `aware`, the tree is in id order.
+/// Unless `aware`, the tree is in id order.
 pub fn run(method: Method, aware: bool, peers: usize, length: Duration, seed: u64) -> Outcome {
     match method {
         Method::Id => {
@@ -64,13 +68,18 @@ fn count<const COMPETES: bool>(
     length: Duration,
 ) -> Outcome {
     for _ in 0..peers {
-        let life = CHURN.session(&mut network.rng);
+        let mut life = Duration::ZERO;
+        network.now = Moment::ZERO;
+        while network.now + life <= HISTORY {
+            (network.now, life) = (network.now + life, CHURN.session(&mut network.rng));
+        }
         network.join(Segment(0), life);
     }
+    network.now = HISTORY;
     // The hub's draws are apart, so that both kinds of tree meet the same peers.
     let (mut root, mut draws) = (Children::default(), fastrand::Rng::with_seed(1));
     let (mut error, mut children, mut samples) = (0.0, 0, 0.0);
-    while network.now < length {
+    while network.now < HISTORY + SETTLING + length {
         network.churn(|rng| CHURN.session(rng));
         for (from, message) in network.advance() {
             network.overlay.handle_orphan(from, matches!(message, Message::Report(_)), &mut draws);
@@ -84,7 +93,7 @@ fn count<const COMPETES: bool>(
             .iter()
             .filter(|(_, noticed)| *noticed <= network.now + STEP)
             .for_each(|(key, _)| root.remove(*key));
-        if network.now > length / 2 && network.is_at_multiple_of(ROUND) {
+        if network.now > HISTORY + SETTLING && network.is_at_multiple_of(ROUND) {
             let counted =
                 root.reduce(network.now, Readings::new()).get(SENSOR).map_or(0.0, |summary| summary.sum);
             error += (counted / peers as f64 - 1.0).abs();

@@ -38,7 +38,7 @@ struct Network<N: Node> {
     now: Moment,
     step: Duration,
     loss: f64,
-    /// If not, all peers count as equally capable, and so are placed by their keys.
+    /// If not, peers are ranked by their keys.
     aware: bool,
     rng: fastrand::Rng,
     overlay: Overlay,
@@ -71,7 +71,8 @@ impl<N: Node> Network<N> {
             key,
             Member { node, view: View::default(), segment, born, dies: born.saturating_add(life) },
         );
-        self.overlay.join(key, Traits { segment, capability: 0 });
+        let by_key = u32::from_be_bytes([0, key.0.0[0], key.0.0[1], key.0.0[2]]);
+        self.overlay.join(key, Traits { segment, capability: if self.aware { 0 } else { by_key } });
     }
 
     /// Replaces each peer whose time is up by a new one, which lives for as long as `life` says.
