@@ -5,7 +5,7 @@ SET ?= medium
 SEEDS ?= 100000
 SEED ?= 0
 
-.PHONY: demo build test lint crds sim bench-sat bench-pool bench-overlay
+.PHONY: demo build test lint crds sim bench-sat bench-pool bench-overlay bench-isolation
 
 demo: build
 	target/release/covey solve examples/queens.cnf; test $$? -eq 10
@@ -38,6 +38,9 @@ bench-pool: build
 bench-overlay: build
 	scripts/setup test
 	target/release/bench-overlay $(PARTS)
+
+bench-isolation: build
+	target/release/bench-isolation $(PARTS)
 
 sim: build
 	target/release/sim $(SEEDS) $(SEED)

@@ -17,6 +17,9 @@ spec:
     - jsonPath: .status.state
       name: State
       type: string
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
     - jsonPath: .status.threads
       name: Threads
       type: integer
@@ -29,6 +32,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.sandbox
+      name: Sandbox
+      priority: 1
+      type: string
     - jsonPath: .status.address
       name: Address
       priority: 1
@@ -47,12 +54,22 @@ spec:
         description: A machine that joined the grid with `covey join`. Deleting it shuts the machine out.
         properties:
           spec:
-            description: Which machine this is, and what it may do.
+            description: Which machine this is, and what it may do. The limits add to its owner's, and never loosen them.
             properties:
               cordoned:
                 default: false
                 description: Takes the machine's work away, and gives it no more.
                 type: boolean
+              hours:
+                description: When work may run, in the machine's own time, such as "Mon-Fri 19:00-07:00" and "Sat-Sun".
+                items:
+                  maxLength: 32
+                  minLength: 3
+                  pattern: ^((Mon|Tue|Wed|Thu|Fri|Sat|Sun)(-(Mon|Tue|Wed|Thu|Fri|Sat|Sun))?($| \b))?(([01]?[0-9]|2[0-3]):[0-5][0-9]-(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00))?$
+                  type: string
+                maxItems: 32
+                nullable: true
+                type: array
               key:
                 description: The digest of the machine's public key, which is its identity. It cannot be changed.
                 maxLength: 71
@@ -61,6 +78,28 @@ spec:
                 x-kubernetes-validations:
                 - message: the key cannot be changed
                   rule: self == oldSelf
+              maxBandwidth:
+                description: A cap on the bytes a second, in and out together, such as 2M.
+                nullable: true
+                pattern: ^[1-9][0-9]{0,5}(k|M|G|T|Ki|Mi|Gi|Ti)$
+                type: string
+              maxCpuPercent:
+                description: A cap on the processor, as a share of all its cores.
+                format: int32
+                maximum: 100.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+              maxDisk:
+                description: A cap on disk space, such as 10Gi.
+                nullable: true
+                pattern: ^[1-9][0-9]{0,5}(k|M|G|T|Ki|Mi|Gi|Ti)$
+                type: string
+              maxMemory:
+                description: A cap on the memory of all work, such as 4Gi.
+                nullable: true
+                pattern: ^[1-9][0-9]{0,5}(k|M|G|T|Ki|Mi|Gi|Ti)$
+                type: string
               maxThreads:
                 description: 'Uses fewer threads than the machine offers. It never uses more. Unset: all that it offers.'
                 format: int32
@@ -68,6 +107,14 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
+              onlyOnMains:
+                default: false
+                description: Work does not run on battery.
+                type: boolean
+              onlyWhenIdle:
+                default: false
+                description: Work runs only while nobody uses the machine.
+                type: boolean
             required:
             - key
             type: object
@@ -86,7 +133,7 @@ spec:
                 type: integer
               conditions:
                 default: []
-                description: Ready is true while the machine is connected and not cordoned.
+                description: Ready is true while that is the state.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -122,15 +169,38 @@ spec:
                 default: ''
                 description: Why the machine is in its state.
                 type: string
+              plan:
+                default: ''
+                description: The IsolationPlan that it follows. Empty while it has nothing to run.
+                type: string
+              platform:
+                default: ''
+                description: Such as linux/amd64.
+                type: string
+              reason:
+                default: ''
+                description: 'Why it is paused: PausedByOwner, OwnerActive, OnBattery, OutsideHours, LowMemory, BadConfig or NoSandbox.'
+                type: string
+              sandbox:
+                default: ''
+                description: Full, Landlock for Landlock and seccomp without namespaces, or None.
+                type: string
               segment:
                 default: ''
                 description: Peers of one segment can all dial each other. It is found by probing, and empty while offline.
                 type: string
+              shortcomings:
+                default: []
+                description: Each limit, signal or level of isolation that does not work there, and why.
+                items:
+                  type: string
+                type: array
               state:
                 default: Offline
-                description: Ready, Cordoned or Offline.
+                description: Ready, Paused, Cordoned or Offline.
                 enum:
                 - Ready
+                - Paused
                 - Cordoned
                 - Offline
                 type: string
@@ -143,6 +213,10 @@ spec:
                 default: ''
                 description: The release of Covey that it runs.
                 type: string
+              virtualMachines:
+                default: false
+                description: Whether it can run virtual machines.
+                type: boolean
             type: object
         required:
         - spec

@@ -251,6 +251,8 @@ spec:
                 - NamespaceNotAllowed
                 - NoPeers
                 - PeersCordoned
+                - PeersPaused
+                - NotEnoughMemory
                 - PeersBarred
                 - PeersBusy
                 - Solving
@@ -294,7 +296,9 @@ spec:
                   lemmasRecalled: 0
                   lemmasReceived: 0
                   lemmasShared: 0
+                  memoryReductions: 0
                   steals: 0
+                  threadsShed: 0
                 description: Totals over all peers.
                 properties:
                   bytesDirect:
@@ -332,9 +336,19 @@ spec:
                     description: Lemmas that solver threads passed on, to other threads or other peers.
                     format: int64
                     type: integer
+                  memoryReductions:
+                    default: 0
+                    description: How often workers dropped lemmas to stay within their memory.
+                    format: int64
+                    type: integer
                   steals:
                     default: 0
                     description: Cubes that peers stole from other peers.
+                    format: int64
+                    type: integer
+                  threadsShed:
+                    default: 0
+                    description: How often they gave up a thread for that.
                     format: int64
                     type: integer
                 type: object

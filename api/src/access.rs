@@ -14,6 +14,8 @@ use kube::api::ObjectMeta;
 
 /// On a job: the key that may upload its blob. Setting it takes the right to create the job.
 pub const UPLOADER_ANNOTATION: &str = "covey.grid/uploader";
+/// On a module: the digest of the blob that this key may upload.
+pub const UPLOAD_ANNOTATION: &str = "covey.grid/upload";
 pub const DEFAULT_NAMESPACE: &str = "covey-system";
 
 const VERSION: (&str, &str) = ("version", "1");

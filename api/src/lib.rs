@@ -4,6 +4,8 @@
 pub mod access;
 mod aggregation;
 mod group;
+mod isolation;
+mod module;
 mod peer;
 mod satjob;
 mod topology;
@@ -11,8 +13,13 @@ mod yaml;
 
 pub use aggregation::{Aggregation, AggregationSpec, AggregationStatus, Function, TreeMethod};
 pub use group::{PeerGroup, PeerGroupSpec, PeerGroupStatus};
+pub use isolation::{
+    Environments, IsolationConstraint, IsolationConstraintSpec, IsolationConstraintStatus, IsolationLevel,
+    IsolationPlan, IsolationPlanSpec, IsolationPlanStatus, Placement,
+};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
+pub use module::{Code, Directive, Limits, Module, ModuleSpec, ModuleStatus, Platform, Service};
 pub use peer::{Peer, PeerSpec, PeerState, PeerStatus};
 pub use satjob::{
     ConfigMapKey, Formula, JobPhase, JobReason, SatJob, SatJobSpec, SatJobStatus, SatResult, Statistics,
@@ -20,9 +27,18 @@ pub use satjob::{
 };
 pub use topology::{Topology, TopologyPart, TopologySpec, TopologyStatus, TopologyType};
 #[doc(hidden)]
-pub use yaml::to_yaml;
+pub use yaml::{from_yaml, to_yaml};
 
 /// The definitions that a cluster needs. `crds/` holds the same as YAML.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![Aggregation::crd(), Peer::crd(), PeerGroup::crd(), SatJob::crd(), Topology::crd()]
+    vec![
+        Aggregation::crd(),
+        IsolationConstraint::crd(),
+        IsolationPlan::crd(),
+        Module::crd(),
+        Peer::crd(),
+        PeerGroup::crd(),
+        SatJob::crd(),
+        Topology::crd(),
+    ]
 }

@@ -5,7 +5,11 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Which machine this is, and what it may do.
+use crate::module::QUANTITY;
+
+const HOURS: &str = "^((Mon|Tue|Wed|Thu|Fri|Sat|Sun)(-(Mon|Tue|Wed|Thu|Fri|Sat|Sun))?($| \\b))?(([01]?[0-9]|2[0-3]):[0-5][0-9]-(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00))?$";
+
+/// Which machine this is, and what it may do. The limits add to its owner's, and never loosen them.
 #[derive(Clone, Debug, Default, CustomResource, KubeSchema, Serialize, Deserialize)]
 #[kube(
     group = "covey.grid",
@@ -16,10 +20,12 @@ use serde::{Deserialize, Serialize};
     selectable = ".spec.key",
     doc = "A machine that joined the grid with `covey join`. Deleting it shuts the machine out.",
     printcolumn = r#"{"name": "State", "type": "string", "jsonPath": ".status.state"}"#,
+    printcolumn = r#"{"name": "Reason", "type": "string", "jsonPath": ".status.reason"}"#,
     printcolumn = r#"{"name": "Threads", "type": "integer", "jsonPath": ".status.threads"}"#,
     printcolumn = r#"{"name": "Busy", "type": "integer", "jsonPath": ".status.busyThreads"}"#,
     printcolumn = r#"{"name": "Segment", "type": "string", "jsonPath": ".status.segment"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name": "Sandbox", "type": "string", "jsonPath": ".status.sandbox", "priority": 1}"#,
     printcolumn = r#"{"name": "Address", "type": "string", "jsonPath": ".status.address", "priority": 1}"#,
     printcolumn = r#"{"name": "Version", "type": "string", "jsonPath": ".status.version", "priority": 1}"#,
     printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1}"#
@@ -40,6 +46,39 @@ pub struct PeerSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 1024))]
     pub max_threads: Option<i32>,
+
+    /// A cap on the processor, as a share of all its cores.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 100))]
+    pub max_cpu_percent: Option<i32>,
+
+    /// A cap on the memory of all work, such as 4Gi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = QUANTITY))]
+    pub max_memory: Option<String>,
+
+    /// A cap on disk space, such as 10Gi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = QUANTITY))]
+    pub max_disk: Option<String>,
+
+    /// A cap on the bytes a second, in and out together, such as 2M.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = QUANTITY))]
+    pub max_bandwidth: Option<String>,
+
+    /// When work may run, in the machine's own time, such as "Mon-Fri 19:00-07:00" and "Sat-Sun".
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32), inner(length(min = 3, max = 32), regex(pattern = HOURS)))]
+    pub hours: Option<Vec<String>>,
+
+    /// Work runs only while nobody uses the machine.
+    #[serde(default)]
+    pub only_when_idle: bool,
+
+    /// Work does not run on battery.
+    #[serde(default)]
+    pub only_on_mains: bool,
 }
 
 /// How the machine stands. The control plane writes it.
@@ -47,8 +86,10 @@ pub struct PeerSpec {
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
 pub struct PeerStatus {
-    /// Ready, Cordoned or Offline.
+    /// Ready, Paused, Cordoned or Offline.
     pub state: PeerState,
+    /// Why it is paused: PausedByOwner, OwnerActive, OnBattery, OutsideHours, LowMemory, BadConfig or NoSandbox.
+    pub reason: String,
     /// Why the machine is in its state.
     pub message: String,
     /// The threads that the machine offered when it last connected.
@@ -61,7 +102,17 @@ pub struct PeerStatus {
     pub segment: String,
     /// The release of Covey that it runs.
     pub version: String,
-    /// Ready is true while the machine is connected and not cordoned.
+    /// Such as linux/amd64.
+    pub platform: String,
+    /// Full, Landlock for Landlock and seccomp without namespaces, or None.
+    pub sandbox: String,
+    /// Whether it can run virtual machines.
+    pub virtual_machines: bool,
+    /// Each limit, signal or level of isolation that does not work there, and why.
+    pub shortcomings: Vec<String>,
+    /// The IsolationPlan that it follows. Empty while it has nothing to run.
+    pub plan: String,
+    /// Ready is true while that is the state.
     pub conditions: Vec<Condition>,
 }
 
@@ -69,6 +120,7 @@ pub struct PeerStatus {
 #[non_exhaustive]
 pub enum PeerState {
     Ready,
+    Paused,
     Cordoned,
     #[default]
     Offline,

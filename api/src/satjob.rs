@@ -209,6 +209,8 @@ pub enum JobReason {
     NamespaceNotAllowed,
     NoPeers,
     PeersCordoned,
+    PeersPaused,
+    NotEnoughMemory,
     PeersBarred,
     PeersBusy,
     Solving,
@@ -245,4 +247,8 @@ pub struct Statistics {
     pub bytes_direct: i64,
     /// The bytes that they sent each other through the hub.
     pub bytes_relayed: i64,
+    /// How often workers dropped lemmas to stay within their memory.
+    pub memory_reductions: i64,
+    /// How often they gave up a thread for that.
+    pub threads_shed: i64,
 }

@@ -65,7 +65,7 @@ pub struct Options {
     /// An address at which machines reach the hub. May be repeated [default: this machine's]
     #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
     pub advertise: Vec<String>,
-    /// Let jobs download formulas from HOST, HOST:PORT or *.DOMAIN. May be repeated
+    /// Let formulas and code be downloaded from HOST, HOST:PORT or *.DOMAIN. May be repeated
     #[arg(long, value_name = "HOST", value_parser = host_pattern)]
     pub allow_host: Vec<String>,
     /// How long a formula that no job needs is kept
@@ -184,7 +184,7 @@ impl<'a> Term<'a> {
                 client: self.client.clone(),
                 namespace: self.namespace.clone(),
             }),
-            launcher: process::launcher(false)?,
+            launcher: process::launcher()?,
             roster: covey_controllers::load_roster(&self.client).await?,
             probing: true,
             reconnect: RECONNECT,
@@ -194,7 +194,7 @@ impl<'a> Term<'a> {
         tokio::spawn(self.replica.clone().keep_compacting());
         let hosts = AllowedHosts(self.args.options.allow_host.clone());
         tokio::select! {
-            () = covey_controllers::run(self.client.clone(), hub.clone(), sat::APPLICATION, hosts) => bail!("the controllers stopped"),
+            () = covey_controllers::run(self.client.clone(), hub.clone(), &self.namespace, sat::APPLICATION, hosts) => bail!("the controllers stopped"),
             never = self.keep_publishing(hub) => match never {},
             () = hub.deposed() => Err(LedgerError::Deposed.into()),
         }

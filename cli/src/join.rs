@@ -7,15 +7,16 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use covey_link::{Identity, Token};
-use covey_nodelet::{Folder, Membership};
+use covey_nodelet::{Folder, Host, Membership};
 use covey_store::record::{self, Record};
 use rustix::process::{Pid, Signal, getppid, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::{output, process};
+use crate::{output, process, service};
 
+pub const SETTINGS: &str = "settings.json";
 const DEFAULT_MAX_CACHE: u64 = 4 << 30;
 
 #[derive(clap::Args)]
@@ -26,32 +27,44 @@ pub struct JoinArgs {
     /// The name of a new Peer. A machine that joins again keeps its own [default: the host name]
     #[arg(long)]
     name: Option<String>,
+    /// Have systemd run the nodelet from now on, and return
+    #[arg(long)]
+    install_service: bool,
     #[command(flatten)]
     nodelet: NodeletArgs,
 }
 
 #[derive(clap::Args)]
-pub struct NodeletArgs {
-    /// Holds the machine's key and cache [default: ~/.local/state/covey/nodelet]
+pub struct Place {
+    /// Holds the machine's key, config and cache [default: ~/.local/state/covey/nodelet]
     #[arg(long, value_name = "D")]
     dir: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct NodeletArgs {
+    #[command(flatten)]
+    place: Place,
     #[command(flatten)]
     settings: Settings,
     /// End with this process, which must be the parent
     #[arg(long, hide = true)]
     parent: Option<i32>,
-    /// Start workers from this program, for tests and benchmarks of other applications
+    /// Start workers as plain children, with no plan, sandbox or owner, as the embedded mode does
     #[arg(long, hide = true)]
+    bare: bool,
+    /// Start workers from this program, for tests and benchmarks of other applications
+    #[arg(long, hide = true, requires = "bare")]
     worker_program: Option<PathBuf>,
 }
 
 /// `join` stores these. Both commands use the stored ones where they are given none.
-#[derive(Default, clap::Args, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, clap::Args, Serialize, Deserialize)]
 struct Settings {
     /// The threads to offer [default: as at the last join, or one for each core]
     #[arg(long, value_name = "N", value_parser = crate::solve::count(1024))]
     threads: Option<usize>,
-    /// Nobody works at this machine, so workers need not give way to other programs
+    /// Nobody works at this machine, so the config's times and caps and the idle priority do not apply
     #[arg(long)]
     dedicated: bool,
     /// Where other peers dial this one [default: a free port on the interface that reaches the hub]
@@ -61,18 +74,8 @@ struct Settings {
     #[arg(long, value_name = "N")]
     max_links: Option<u16>,
     /// The most disk space for jobs' inputs, such as 500Mi or 20Gi [default: 4Gi]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
+    #[arg(long, value_name = "SIZE", value_parser = covey_core::quantity::parse)]
     max_cache: Option<u64>,
-}
-
-fn size(text: &str) -> Result<u64> {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let units = [("M", 1_000_000), ("G", 1_000_000_000), ("Mi", 1 << 20), ("Gi", 1 << 30)];
-    let unit =
-        units.into_iter().find(|(name, _)| *name == unit.trim_end_matches('B')).map(|(_, bytes)| bytes);
-    let bytes =
-        unit.and_then(|unit| number.parse::<u64>().ok()?.checked_mul(unit)).filter(|bytes| *bytes > 0);
-    bytes.context("write a whole number above zero with M, G, Mi or Gi, such as 500Mi")
 }
 
 impl Record for Settings {
@@ -81,7 +84,7 @@ impl Record for Settings {
 
 impl Settings {
     fn or_stored(self, folder: &Path) -> Result<Self> {
-        let stored = record::load::<Self>(&folder.join("settings.json"))?.unwrap_or_default();
+        let stored = record::load::<Self>(&folder.join(SETTINGS))?.unwrap_or_default();
         Ok(Self {
             threads: self.threads.or(stored.threads),
             dedicated: self.dedicated || stored.dedicated,
@@ -92,8 +95,8 @@ impl Settings {
     }
 }
 
-impl NodeletArgs {
-    fn folder(&self) -> Result<PathBuf> {
+impl Place {
+    pub fn folder(&self) -> Result<PathBuf> {
         self.dir.clone().map_or_else(|| Ok(covey_store::folder::state_home()?.join("nodelet")), Ok)
     }
 }
@@ -121,21 +124,33 @@ pub async fn enrol(folder: &Folder, path: &Path, token: &Token, name: &str) -> R
 }
 
 pub async fn join(args: JoinArgs, stop: CancellationToken) -> Result<()> {
-    let (token, path): (Token, _) = (args.token.parse()?, args.nodelet.folder()?);
+    let (token, path): (Token, _) = (args.token.parse()?, args.nodelet.place.folder()?);
     let folder = Folder::open(&path)?;
+    let config = folder.prepare_config()?;
     let name = args.name.unwrap_or_else(host_name);
     let membership =
         stop.run_until_cancelled(enrol(&folder, &path, &token, &name)).await.context("interrupted")??;
     // Joining again without --dedicated is the way to turn it off.
     let settings =
         Settings { dedicated: args.nodelet.settings.dedicated, ..args.nodelet.settings.or_stored(&path)? };
-    record::save(&path.join("settings.json"), &settings)?;
-    let dir = if args.nodelet.dir.is_some() { " with the same --dir" } else { "" };
+    record::save(&path.join(SETTINGS), &settings)?;
+    let dir = if args.nodelet.place.dir.is_some() { " with the same --dir" } else { "" };
     output::note(&format!(
         "Joined as {}. From now on, `covey nodelet`{dir} needs no token.",
         membership.name
     ));
-    serve(&folder, membership, settings, args.nodelet.worker_program, stop).await
+    if !settings.dedicated {
+        output::note(&format!(
+            "{} says when work may run and what it may take. `covey status` shows what runs.",
+            config.display()
+        ));
+    }
+    if args.install_service {
+        drop(folder);
+        return service::install(&path, settings.dedicated);
+    }
+    service::advise_on_apparmor()?;
+    serve(&folder, membership, settings, args.nodelet, stop).await
 }
 
 pub async fn nodelet(args: NodeletArgs, stop: CancellationToken) -> Result<()> {
@@ -143,24 +158,25 @@ pub async fn nodelet(args: NodeletArgs, stop: CancellationToken) -> Result<()> {
         set_parent_process_death_signal(Some(Signal::KILL))?;
         ensure!(getppid() == Pid::from_raw(parent), "the parent has already ended");
     }
-    let path = args.folder()?;
+    let path = args.place.folder()?;
     let folder = Folder::open(&path)?;
     let membership = folder.membership()?;
     let membership = membership
         .with_context(|| format!("{} has not joined a grid: run `covey join TOKEN`", path.display()))?;
-    serve(&folder, membership, args.settings.or_stored(&path)?, args.worker_program, stop).await
+    serve(&folder, membership, args.settings.or_stored(&path)?, args, stop).await
 }
 
 async fn serve(
     folder: &Folder,
     membership: Membership,
     settings: Settings,
-    worker_program: Option<PathBuf>,
+    args: NodeletArgs,
     stop: CancellationToken,
 ) -> Result<()> {
     let (learnt, mut addresses) = watch::channel(folder.learnt_addresses());
-    let mut launcher = process::launcher(!settings.dedicated)?;
-    launcher.program = worker_program.unwrap_or(launcher.program);
+    let host = Host { folder: args.place.folder()?, dedicated: settings.dedicated };
+    let mut launcher = process::launcher()?;
+    launcher.program = args.worker_program.unwrap_or(launcher.program);
     let config = covey_nodelet::Config {
         membership,
         threads: settings.threads.unwrap_or_else(process::cores),
@@ -170,6 +186,7 @@ async fn serve(
         cache: folder.cache()?,
         max_cache_bytes: settings.max_cache.unwrap_or(DEFAULT_MAX_CACHE),
         launcher,
+        host: (!args.bare).then_some(host),
     };
     let remember = async {
         while addresses.changed().await.is_ok() {
@@ -178,5 +195,5 @@ async fn serve(
             }
         }
     };
-    Ok(tokio::join!(covey_nodelet::run(config, stop.cancelled()), remember).0?)
+    Ok(tokio::join!(covey_nodelet::run(config, stop), remember).0?)
 }

@@ -10,7 +10,9 @@ use anyhow::{Context, Result, anyhow};
 use covey_api::access::HubInfo;
 use covey_cluster::Cluster;
 use covey_link::Identity;
-use covey_proto::v1::{Resource, portal_client::PortalClient};
+use covey_proto::v1::{Resource, UploadPart, portal_client::PortalClient};
+use covey_store::BlobStream;
+use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Client, Config,
@@ -95,8 +97,19 @@ pub async fn portal(info: &HubInfo, identity: &Identity) -> Result<PortalClient<
     Ok(PortalClient::new(link.context("the hub is out of reach")?.channel))
 }
 
-pub fn sat_job(client: &Client, name: &str) -> Option<Resource> {
-    Some(Resource { kind: "SatJob".into(), namespace: client.default_namespace().into(), name: name.into() })
+pub fn resource(client: &Client, kind: &str, name: &str) -> Option<Resource> {
+    Some(Resource { kind: kind.into(), namespace: client.default_namespace().into(), name: name.into() })
+}
+
+/// If the content cannot be read, the upload ends early, and the hub refuses it by its digest.
+pub async fn upload(
+    portal: &mut PortalClient<Channel>,
+    job: Option<Resource>,
+    content: BlobStream,
+) -> Result<()> {
+    let rest = content.filter_map(async |data| Some(UploadPart { job: None, data: data.ok()? }));
+    let parts = futures::stream::iter([UploadPart { job, ..Default::default() }]).chain(rest);
+    portal.upload(parts).await.map(drop).map_err(hub_error)
 }
 
 pub fn hub_error(status: tonic::Status) -> anyhow::Error {

@@ -1,13 +1,17 @@
 //! `covey`: the one binary, which wires the other crates together.
 
 mod control_plane;
+mod isolation;
 mod join;
 mod kubernetes;
+mod module;
 mod output;
+mod owner;
 mod process;
 mod progress;
 mod results;
 mod sat;
+mod service;
 mod solve;
 mod token;
 mod up;
@@ -38,10 +42,40 @@ enum Command {
     Join(join::JoinArgs),
     /// Run the nodelet of a machine that has joined
     Nodelet(join::NodeletArgs),
+    /// Show what runs on this machine, for whom, and why it is paused
+    Status(join::Place),
+    /// Freeze this machine's work now. If the pause lasts, the work goes elsewhere
+    Pause(owner::PauseArgs),
+    /// Lift a pause
+    Resume(join::Place),
+    /// Take this machine out of its grid, and remove its service and its files
+    Leave(join::Place),
+    /// Manage modules
+    #[command(subcommand)]
+    Module(ModuleCommand),
+    /// Plan isolation without a cluster
+    #[command(subcommand)]
+    Isolation(IsolationCommand),
     /// Run the hub and the controllers
     ControlPlane(control_plane::Args),
     #[command(hide = true)]
     Worker { application: String },
+    #[command(hide = true)]
+    Confine,
+    #[command(hide = true)]
+    Guest,
+}
+
+#[derive(Subcommand)]
+enum ModuleCommand {
+    /// Make a file a Module's code for its platform, and print its digest
+    Upload(module::Args),
+}
+
+#[derive(Subcommand)]
+enum IsolationCommand {
+    /// Place modules in the fewest machines, sandboxes and cgroups
+    Plan(isolation::Args),
 }
 
 #[derive(Subcommand)]
@@ -65,6 +99,14 @@ fn main() -> ExitCode {
         Command::Nodelet(args) => {
             process::run_daemon(1, async |stop| join::nodelet(args, stop).await).map(done)
         }
+        Command::Status(place) => owner::status(&place).map(done),
+        Command::Pause(args) => owner::pause(&args).map(done),
+        Command::Resume(place) => owner::resume(&place).map(done),
+        Command::Leave(place) => process::block_on(owner::leave(&place)).map(done),
+        Command::Module(ModuleCommand::Upload(args)) => process::block_on(module::upload(args)).map(done),
+        Command::Isolation(IsolationCommand::Plan(args)) => isolation::plan(&args).map(done),
+        Command::Confine => covey_nodelet::confine(),
+        Command::Guest => covey_nodelet::guest().map(done).map_err(Into::into),
         Command::ControlPlane(args) => control_plane::run(&args).map(done),
         Command::Worker { application } if application == covey_solver::NAME => {
             covey_sdk::serve(&covey_solver::Solver)

@@ -21,8 +21,8 @@ use tracing_subscriber::EnvFilter;
 /// The longest wait for killed children. One that came with this process, from a shell, may never end.
 const REAPING: Duration = Duration::from_secs(3);
 
-pub fn launcher(yielding: bool) -> Result<Launcher> {
-    Ok(Launcher { program: std::env::current_exe().context("cannot find the covey program")?, yielding })
+pub fn launcher() -> Result<Launcher> {
+    Ok(Launcher { program: std::env::current_exe().context("cannot find the covey program")? })
 }
 
 pub fn cores() -> usize {

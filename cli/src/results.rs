@@ -42,9 +42,13 @@ fn job_name(text: &str) -> Result<String> {
     let (kind, name) = text.split_once('/').unwrap_or(("satjob", text));
     let known = matches!(kind.to_ascii_lowercase().trim_end_matches(".covey.grid"), "satjob" | "satjobs");
     ensure!(known, "{kind:?} is no kind of job; write NAME or satjob/NAME");
+    object_name(name)
+}
+
+pub fn object_name(name: &str) -> Result<String> {
     ensure!(
         !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c)),
-        "no job can have this name"
+        "nothing can have this name"
     );
     Ok(name.into())
 }
@@ -144,7 +148,7 @@ pub async fn conclude(client: &Client, job: &SatJob) -> Result<Conclusion> {
 
 async fn download(client: &Client, name: &str, result_key: String) -> Result<Answer> {
     let mut portal = kubernetes::portal(&kubernetes::hub_info(client).await?, &Identity::generate()?).await?;
-    let request = DownloadRequest { job: kubernetes::sat_job(client, name), result_key };
+    let request = DownloadRequest { job: kubernetes::resource(client, "SatJob", name), result_key };
     let (mut chunks, mut bytes) =
         (portal.download(request).await.map_err(hub_error)?.into_inner(), Vec::new());
     while let Some(chunk) = chunks.message().await.map_err(hub_error)? {

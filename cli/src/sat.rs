@@ -28,5 +28,7 @@ pub fn statistics(progress: &Progress) -> Statistics {
     statistics.lemmas_across_segments = total(covey_proto::counters::ITEMS_FROM_AFAR);
     statistics.bytes_direct = total(covey_proto::counters::BYTES_DIRECT);
     statistics.bytes_relayed = total(covey_proto::counters::BYTES_RELAYED);
+    statistics.memory_reductions = total(covey_solver::counters::REDUCTIONS);
+    statistics.threads_shed = total(covey_solver::counters::THREADS_SHED);
     statistics
 }

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use covey_api::{
-    Peer, PeerState, SatJob,
+    Peer, PeerState,
     access::{DEFAULT_NAMESPACE, HubInfo, TokenRecord},
 };
 use covey_cluster::{
@@ -25,7 +25,7 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{DeleteParams, ListParams, Patch, PatchParams},
+    api::{DeleteParams, Patch, PatchParams},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{from_value, json};
@@ -141,7 +141,7 @@ async fn start(args: &UpArgs, cluster: &mut Cluster, toolbox: &Toolbox) -> Resul
             cluster.stop(name)?;
         }
     }
-    cluster.ensure(CONTROL_PLANE, &process::launcher(false)?.program, &flags)?;
+    cluster.ensure(CONTROL_PLANE, &process::launcher()?.program, &flags)?;
     let own = own_addresses(listen)?;
     wait_for(cluster, &[CONTROL_PLANE, Tool::ControllerManager.name()], async || {
         let info = kubernetes::hub_info(&client).await?;
@@ -183,7 +183,7 @@ async fn start_nodelets(
             // After a reboot the Peer still says Ready. A nodelet's new port shows that the status is new.
             let stale = Api::<Peer>::all(client.clone()).get(&peer).await?.status.unwrap_or_default().address;
             peers.push((name, peer, stale));
-            cluster.ensure(name, &process::launcher(false)?.program, &flags)?;
+            cluster.ensure(name, &process::launcher()?.program, &flags)?;
         }
     }
     secrets
@@ -239,9 +239,7 @@ async fn install(client: &Client) -> Result<()> {
     }))?;
     apply(&Api::namespaced(client.clone(), HubInfo::NAMESPACE), role).await?;
     apply(&Api::namespaced(client.clone(), HubInfo::NAMESPACE), binding).await?;
-    let one = ListParams::default().limit(1);
-    Api::<SatJob>::all(client.clone()).list_metadata(&one).await?;
-    Api::<Peer>::all(client.clone()).list_metadata(&one).await?;
+    covey_controllers::load_roster(client).await?;
     client.request_text(tonic::codegen::http::Request::get("/readyz").body(Vec::new())?).await?;
     Ok(())
 }

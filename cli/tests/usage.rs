@@ -8,9 +8,23 @@ fn status(args: &str) -> Option<i32> {
 
 #[test]
 fn every_command_has_help() {
-    for command in
-        ["solve", "verify", "results", "up", "down", "token create", "join", "nodelet", "control-plane"]
-    {
+    for command in [
+        "solve",
+        "verify",
+        "results",
+        "up",
+        "down",
+        "token create",
+        "join",
+        "nodelet",
+        "status",
+        "pause",
+        "resume",
+        "leave",
+        "module upload",
+        "isolation plan",
+        "control-plane",
+    ] {
         assert_eq!(status(&format!("{command} --help")), Some(0), "{command}");
     }
 }

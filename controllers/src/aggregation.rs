@@ -23,28 +23,37 @@ fn value(function: Function, summary: Summary) -> f64 {
     format!("{exact:.3}").parse().unwrap_or(exact)
 }
 
+pub(crate) fn decide(
+    object: &Aggregation,
+    groups: &Groups,
+    registry: &Registry,
+) -> Finding<AggregationStatus> {
+    let AggregationSpec { peer_group, sensor, function, .. } = &object.spec;
+    let (summary, mut status) =
+        (registry.hub.reading(peer_group, method(object), sensor), AggregationStatus::default());
+    status.value = summary.map(|summary| value(*function, summary));
+    status.peers = summary.map_or(0, |summary| summary.count.try_into().unwrap_or(i32::MAX));
+    let (reason, message) = match groups
+        .0
+        .get(peer_group)
+        .map(|group| group.spec.sensors.get(&method(object)))
+    {
+        None => ("PeerGroupNotFound", format!("There is no peer group {peer_group:?}.")),
+        Some(Some(sensors)) if sensors.len() == MAX_SENSORS && !sensors.contains(sensor) => {
+            ("TooManySensors", format!("The group already has {MAX_SENSORS} sensors for this method."))
+        }
+        Some(_) if summary.is_none() => (
+            "NoReadings",
+            "No connected peer of the group has the sensor. An application's exists only while its job runs."
+                .into(),
+        ),
+        Some(_) => ("Ready", "The group's peers are measuring.".into()),
+    };
+    Finding { status, holds: summary.is_some(), reason: reason.into(), message }
+}
+
 impl Summarised for Aggregation {
     const CONDITION: &str = "Ready";
-
-    fn decide(&self, groups: &Groups, registry: &Registry) -> Finding<AggregationStatus> {
-        let AggregationSpec { peer_group, sensor, function, .. } = &self.spec;
-        let (summary, mut status) =
-            (registry.hub.reading(peer_group, method(self), sensor), AggregationStatus::default());
-        status.value = summary.map(|summary| value(*function, summary));
-        status.peers = summary.map_or(0, |summary| summary.count.try_into().unwrap_or(i32::MAX));
-        let (reason, message) = match groups.0.get(peer_group).map(|group| group.spec.sensors.get(&method(self))) {
-            None => ("PeerGroupNotFound", format!("There is no peer group {peer_group:?}.")),
-            Some(Some(sensors)) if sensors.len() == MAX_SENSORS && !sensors.contains(sensor) => {
-                ("TooManySensors", format!("The group already has {MAX_SENSORS} sensors for this method."))
-            }
-            Some(_) if summary.is_none() => (
-                "NoReadings",
-                "No connected peer of the group has the sensor. An application's exists only while its job runs.".into(),
-            ),
-            Some(_) => ("Ready", "The group's peers are measuring.".into()),
-        };
-        Finding { status, holds: summary.is_some(), reason, message }
-    }
 
     fn conditions(status: &mut AggregationStatus) -> &mut Vec<Condition> {
         &mut status.conditions

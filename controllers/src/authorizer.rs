@@ -1,16 +1,18 @@
 //! The hub's questions about rights, answered from objects that only RBAC let someone write or read.
 
+use std::fmt::Debug;
+
 use async_trait::async_trait;
 use covey_api::{
-    Peer, PeerSpec, SatJob,
-    access::{TokenRecord, UPLOADER_ANNOTATION},
+    Module, Peer, PeerSpec, SatJob,
+    access::{TokenRecord, UPLOAD_ANNOTATION, UPLOADER_ANNOTATION},
 };
 use covey_core::{Digest, JobId, PeerKey};
 use covey_hub::{Authorizer, Denied, Enrolment, JobName};
-use k8s_openapi::{api::core::v1::Secret, jiff::Timestamp};
+use k8s_openapi::{NamespaceResourceScope, api::core::v1::Secret, jiff::Timestamp};
 use kube::{
-    Api, Client, ResourceExt,
-    api::{ListParams, PostParams},
+    Api, Client, Resource, ResourceExt,
+    api::{DeleteParams, ListParams, PostParams},
 };
 
 /// Leaves room for a suffix within the 63 characters of a label's value.
@@ -50,7 +52,13 @@ impl ClusterAuthorizer {
     }
 
     /// Says the same whether the job is missing or closed to the caller.
-    async fn find<T>(&self, job: &JobName, open: impl Fn(&SatJob) -> Option<T>) -> Result<T, Denied> {
+    async fn find<K, T>(&self, job: &JobName, open: impl Fn(&K) -> Option<T>) -> Result<T, Denied>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+            + Clone
+            + Debug
+            + serde::de::DeserializeOwned,
+    {
         let refused = || Denied::Refused("there is no such job, or it gives you no such right".into());
         // The names become part of a URL.
         let is_name = |name: &str| {
@@ -58,10 +66,10 @@ impl ClusterAuthorizer {
                 && name.len() <= 253
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.')
         };
-        if job.kind != "SatJob" || !is_name(&job.namespace) || !is_name(&job.name) {
+        if job.kind != K::kind(&()) || !is_name(&job.namespace) || !is_name(&job.name) {
             return Err(refused());
         }
-        let found = Api::<SatJob>::namespaced(self.client.clone(), &job.namespace).get_opt(&job.name).await;
+        let found = Api::<K>::namespaced(self.client.clone(), &job.namespace).get_opt(&job.name).await;
         found.map_err(unavailable)?.as_ref().and_then(open).ok_or_else(refused)
     }
 }
@@ -88,8 +96,24 @@ impl Authorizer for ClusterAuthorizer {
         Err(Denied::Refused("other machines have this name; choose another with --name".into()))
     }
 
+    async fn withdraw(&self, key: PeerKey) -> Result<(), Denied> {
+        let same_key = ListParams::default().fields(&format!("spec.key={}", key.0));
+        Api::<Peer>::all(self.client.clone())
+            .delete_collection(&DeleteParams::default(), &same_key)
+            .await
+            .map(drop)
+            .map_err(unavailable)
+    }
+
     async fn allow_upload(&self, caller: PeerKey, job: &JobName) -> Result<Digest, Denied> {
-        self.find(job, |job| {
+        if job.kind == Module::kind(&()) {
+            let upload = |module: &Module| {
+                let named = module.annotations().get(UPLOADER_ANNOTATION) == Some(&caller.0.to_string());
+                module.annotations().get(UPLOAD_ANNOTATION).filter(|_| named)?.parse().ok()
+            };
+            return self.find(job, upload).await;
+        }
+        self.find(job, |job: &SatJob| {
             let named = job.annotations().get(UPLOADER_ANNOTATION) == Some(&caller.0.to_string());
             job.spec.formula.blob.as_ref().filter(|_| named)?.parse().ok()
         })
@@ -97,7 +121,7 @@ impl Authorizer for ClusterAuthorizer {
     }
 
     async fn allow_download(&self, job: &JobName, result_key: &str) -> Result<JobId, Denied> {
-        self.find(job, |job| {
+        self.find(job, |job: &SatJob| {
             // Digests are compared, so that the time taken tells nothing about the key.
             let expected = Digest::of(job.status.as_ref()?.result_key.as_ref()?.as_bytes());
             job.uid().filter(|_| expected == Digest::of(result_key.as_bytes())).map(|uid| JobId::new(&uid))

@@ -1,7 +1,7 @@
 //! What a control plane needs from the cluster before it starts, and what it tells the cluster then.
 
 use covey_api::{
-    Aggregation, Peer, PeerGroup, SatJob, Topology,
+    Aggregation, IsolationConstraint, IsolationPlan, Module, Peer, PeerGroup, SatJob, Topology,
     access::{HubInfo, authority},
 };
 use covey_hub::{DEFAULT_GROUP, Roster};
@@ -31,7 +31,11 @@ pub enum BootstrapError {
 /// The hub must have this before it listens, or it would turn peers away and stop their jobs.
 pub async fn load_roster(client: &Client) -> Result<Roster, BootstrapError> {
     let listed = async {
-        Api::<SatJob>::all(client.clone()).list_metadata(&ListParams::default().limit(1)).await?;
+        let one = ListParams::default().limit(1);
+        Api::<SatJob>::all(client.clone()).list_metadata(&one).await?;
+        Api::<Module>::all(client.clone()).list_metadata(&one).await?;
+        Api::<IsolationConstraint>::all(client.clone()).list_metadata(&one).await?;
+        Api::<IsolationPlan>::all(client.clone()).list_metadata(&one).await?;
         let all = ListParams::default();
         let groups = Groups::new(
             &Api::<PeerGroup>::all(client.clone()).list(&all).await?,

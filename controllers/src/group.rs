@@ -10,49 +10,53 @@ use crate::{
     summary::{Finding, Summarised},
 };
 
+pub(crate) fn decide_group(
+    object: &PeerGroup,
+    groups: &Groups,
+    registry: &Registry,
+) -> Finding<PeerGroupStatus> {
+    let (group, report) =
+        (groups.0.get(&object.name_any()), registry.hub.group(&object.name_any()).unwrap_or_default());
+    let mut status = PeerGroupStatus::default();
+    (status.peers, status.connected_peers) = (report.enrolled as i32, report.connected as i32);
+    status.segments = report.segments as i32;
+    status.topology_type = format!("{:?}", group.and_then(|group| group.topology).unwrap_or_default());
+    let (reason, message) = match group {
+        Some(Group { selector: Err(why), .. }) => {
+            ("BadSelector", format!("The selector chooses nobody: {why}."))
+        }
+        Some(Group { topology: None, .. }) => {
+            let name = object.spec.topology.as_deref().unwrap_or_default();
+            ("TopologyNotFound", format!("There is no Topology {name:?}, so the group is SegmentAware."))
+        }
+        _ if report.enrolled == 0 => ("NoPeers", "The selector matches no Peer's labels.".into()),
+        _ if report.connected == 0 => ("PeersOffline", "None of the group's peers is connected.".into()),
+        _ => ("Ready", "The group has connected peers.".into()),
+    };
+    Finding { status, holds: reason == "Ready", reason: reason.into(), message }
+}
+
 impl Summarised for PeerGroup {
     const CONDITION: &str = "Ready";
-
-    fn decide(&self, groups: &Groups, registry: &Registry) -> Finding<PeerGroupStatus> {
-        let (group, report) =
-            (groups.0.get(&self.name_any()), registry.hub.group(&self.name_any()).unwrap_or_default());
-        let mut status = PeerGroupStatus::default();
-        (status.peers, status.connected_peers) = (report.enrolled as i32, report.connected as i32);
-        status.segments = report.segments as i32;
-        status.topology_type = format!("{:?}", group.and_then(|group| group.topology).unwrap_or_default());
-        let (reason, message) = match group {
-            Some(Group { selector: Err(why), .. }) => {
-                ("BadSelector", format!("The selector chooses nobody: {why}."))
-            }
-            Some(Group { topology: None, .. }) => {
-                let name = self.spec.topology.as_deref().unwrap_or_default();
-                ("TopologyNotFound", format!("There is no Topology {name:?}, so the group is SegmentAware."))
-            }
-            _ if report.enrolled == 0 => ("NoPeers", "The selector matches no Peer's labels.".into()),
-            _ if report.connected == 0 => ("PeersOffline", "None of the group's peers is connected.".into()),
-            _ => ("Ready", "The group has connected peers.".into()),
-        };
-        Finding { status, holds: reason == "Ready", reason, message }
-    }
 
     fn conditions(status: &mut PeerGroupStatus) -> &mut Vec<Condition> {
         &mut status.conditions
     }
 }
 
+pub(crate) fn decide_topology(object: &Topology, registry: &Registry) -> Finding<TopologyStatus> {
+    let mut status = TopologyStatus::default();
+    status.groups =
+        registry.groups.state().iter().filter(|it| it.spec.topology == object.metadata.name).count() as i32;
+    let (reason, message) = match status.groups {
+        0 => ("Unused", "No PeerGroup names it in spec.topology."),
+        _ => ("InUse", "A PeerGroup names it in spec.topology."),
+    };
+    Finding { holds: status.groups > 0, status, reason: reason.into(), message: message.into() }
+}
+
 impl Summarised for Topology {
     const CONDITION: &str = "InUse";
-
-    fn decide(&self, _: &Groups, registry: &Registry) -> Finding<TopologyStatus> {
-        let mut status = TopologyStatus::default();
-        status.groups =
-            registry.groups.state().iter().filter(|it| it.spec.topology == self.metadata.name).count() as i32;
-        let (reason, message) = match status.groups {
-            0 => ("Unused", "No PeerGroup names it in spec.topology."),
-            _ => ("InUse", "A PeerGroup names it in spec.topology."),
-        };
-        Finding { holds: status.groups > 0, status, reason, message: message.into() }
-    }
 
     fn conditions(status: &mut TopologyStatus) -> &mut Vec<Condition> {
         &mut status.conditions

@@ -4,11 +4,13 @@ mod aggregation;
 mod authorizer;
 mod bootstrap;
 mod group;
+mod isolation;
 mod pace;
 mod peer;
 mod registry;
 mod roster;
 mod satjob;
+mod stager;
 mod summary;
 mod writer;
 
@@ -18,6 +20,7 @@ pub use authorizer::{ClusterAuthorizer, resource_name};
 pub use bootstrap::{BootstrapError, load_authority, load_roster, publish};
 use covey_hub::{Change, Hub};
 use futures::{Stream, StreamExt, TryStreamExt};
+pub use isolation::{Problem, Unit};
 use kube::{
     Api, Client, Resource,
     runtime::{
@@ -26,19 +29,34 @@ use kube::{
         watcher,
     },
 };
-pub use satjob::{AllowedHosts, SatApplication};
+pub use satjob::SatApplication;
 use serde::de::DeserializeOwned;
+pub use stager::AllowedHosts;
 use tokio::sync::broadcast::error::RecvError;
 
-/// Runs the controllers for as long as the future is polled.
-pub async fn run(client: Client, hub: Hub, application: SatApplication, hosts: AllowedHosts) {
+/// Runs the controllers for as long as the future is polled. `operator` is the operator's namespace.
+pub async fn run(client: Client, hub: Hub, operator: &str, application: SatApplication, hosts: AllowedHosts) {
     let (registry, peers) = registry::Registry::start(&client, hub.clone());
+    let (jobs, job_events) = watch(client.clone());
     tokio::join!(
         peer::run(client.clone(), registry.clone(), peers),
-        summary::run(client.clone(), &registry, &registry.groups),
-        summary::run(client.clone(), &registry, &registry.topologies),
-        summary::run(client.clone(), &registry, &registry.aggregations),
-        satjob::run(client, hub, application, hosts),
+        summary::run(&client, &registry.groups, |it| Some(group::decide_group(
+            it,
+            registry.known().groups.as_ref()?,
+            &registry
+        ))),
+        summary::run(&client, &registry.topologies, |it| registry
+            .known()
+            .groups
+            .as_ref()
+            .map(|_| group::decide_topology(it, &registry))),
+        summary::run(&client, &registry.aggregations, |it| Some(aggregation::decide(
+            it,
+            registry.known().groups.as_ref()?,
+            &registry
+        ))),
+        isolation::run(&client, &registry, operator, (application.name, &jobs), hosts.clone()),
+        satjob::run(client.clone(), hub, application, hosts.clone(), (jobs.clone(), job_events)),
     );
 }
 

@@ -67,7 +67,8 @@ async fn reconcile(peer: Arc<Peer>, context: Arc<Context>) -> Result<Action, kub
     if peer.status.as_ref() != Some(&current()) {
         // While statuses queue, events are left out.
         let (unhurried, status) = (context.pace.wait(1).await, current());
-        let new_state = peer.status.as_ref().map(|old| old.state) != Some(status.state);
+        let new_state =
+            peer.status.as_ref().map(|old| (old.state, &old.reason)) != Some((status.state, &status.reason));
         let updated = Peer { status: Some(status.clone()), ..(*peer).clone() };
         if context.writer.write_status(&context.api, &updated).await? && new_state && unhurried {
             context.pace.wait(1).await;
@@ -78,22 +79,32 @@ async fn reconcile(peer: Arc<Peer>, context: Arc<Context>) -> Result<Action, kub
 }
 
 fn explain(status: &PeerStatus) -> Explanation<'_> {
-    Explanation { reason: format!("{:?}", status.state), message: &status.message }
+    let reason = if status.reason.is_empty() { format!("{:?}", status.state) } else { status.reason.clone() };
+    Explanation { reason, message: &status.message }
 }
 
 fn decide(peer: &Peer, session: Option<PeerReport>, now: Timestamp) -> PeerStatus {
     let mut status = peer.status.clone().unwrap_or_default();
-    let (state, message) = match (&session, peer.spec.cordoned) {
+    let pause = session.as_ref().and_then(|it| it.standing.pause.as_ref()).filter(|_| !peer.spec.cordoned);
+    let (state, message) = match (&session, pause) {
         (None, _) => (PeerState::Offline, "The machine has no session with the hub."),
-        (Some(_), true) => (PeerState::Cordoned, "The machine gets no work while spec.cordoned is true."),
-        (Some(_), false) => (PeerState::Ready, "The machine is connected."),
+        _ if peer.spec.cordoned => {
+            (PeerState::Cordoned, "The machine gets no work while spec.cordoned is true.")
+        }
+        (_, Some(pause)) => (PeerState::Paused, &*pause.message),
+        (_, None) => (PeerState::Ready, "The machine is connected."),
     };
+    status.reason = pause.map(|pause| pause.reason.clone()).unwrap_or_default();
+    status.plan = session.as_ref().map(|session| session.standing.plan.clone()).unwrap_or_default();
     (status.state, status.message, status.busy_threads) = (state, message.into(), 0);
     status.segment =
         session.as_ref().map(|session| format!("segment-{}", session.segment.0)).unwrap_or_default();
     if let Some(session) = session {
         (status.threads, status.busy_threads) = (session.threads as i32, session.busy_threads as i32);
         (status.address, status.version) = (session.address, session.version);
+        let premises = session.standing.premises.clone().unwrap_or_default();
+        (status.platform, status.sandbox) = (premises.platform, premises.sandbox);
+        (status.virtual_machines, status.shortcomings) = (premises.machines, premises.shortcomings);
     }
     let ready = state == PeerState::Ready;
     status.conditions =

@@ -19,7 +19,7 @@ use crate::{
     watch,
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Known {
     /// `None` until every kind has been listed. The hub then still has the roster that it started with.
     pub groups: Option<Groups>,

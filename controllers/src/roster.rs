@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use covey_api::{Aggregation, Peer, PeerGroup, Topology, TopologySpec, TopologyType, TreeMethod};
+use covey_api::{Aggregation, Peer, PeerGroup, PeerSpec, Topology, TopologySpec, TopologyType, TreeMethod};
 use covey_core::{
     PeerKey,
     aggregation::{MAX_SENSORS, Method},
     topology::Shape,
 };
 use covey_hub::{Admission, GroupSpec, Roster};
+use covey_proto::v1::Terms;
 use kube::{
     ResourceExt,
     core::{Selector, SelectorExt},
@@ -20,6 +21,23 @@ pub(crate) fn key(peer: &Peer) -> Option<PeerKey> {
 
 pub(crate) fn method(aggregation: &Aggregation) -> Method {
     if aggregation.spec.method == TreeMethod::Competition { Method::Competition } else { Method::Id }
+}
+
+/// The API server has checked its form.
+pub(crate) fn bytes(quantity: &Option<String>) -> Option<u64> {
+    covey_core::quantity::parse(quantity.as_ref()?).ok()
+}
+
+fn terms(spec: &PeerSpec) -> Terms {
+    Terms {
+        only_when_idle: spec.only_when_idle,
+        only_on_mains: spec.only_on_mains,
+        hours: spec.hours.clone().unwrap_or_default(),
+        cpu_percent: spec.max_cpu_percent.map(i32::unsigned_abs),
+        memory: bytes(&spec.max_memory),
+        disk: bytes(&spec.max_disk),
+        bandwidth: bytes(&spec.max_bandwidth),
+    }
 }
 
 fn shapes(spec: &TopologySpec) -> Vec<Shape> {
@@ -82,6 +100,12 @@ impl Groups {
         Self(groups)
     }
 
+    pub fn admits(&self, group: &str, namespace: &str) -> bool {
+        self.0
+            .get(group)
+            .is_some_and(|group| group.spec.namespaces.as_ref().is_none_or(|all| all.contains(namespace)))
+    }
+
     /// `None` for a peer that is being deleted.
     pub fn admission(&self, peer: &Peer) -> Option<Admission> {
         let chooses =
@@ -89,6 +113,7 @@ impl Groups {
         peer.metadata.deletion_timestamp.is_none().then(|| Admission {
             cordoned: peer.spec.cordoned,
             max_threads: peer.spec.max_threads.map(|threads| threads as usize),
+            terms: terms(&peer.spec),
             groups: self.0.iter().filter(|(_, group)| chooses(group)).map(|(name, _)| name.clone()).collect(),
         })
     }

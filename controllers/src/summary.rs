@@ -9,8 +9,6 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     pace::Pace,
-    registry::Registry,
-    roster::Groups,
     writer::{self, Explanation, Writer},
 };
 
@@ -18,18 +16,24 @@ const TICK: Duration = Duration::from_millis(500);
 const WRITES_PER_SECOND: u32 = 10;
 
 /// A status without its one condition, and what that condition says.
+#[derive(Clone)]
 pub(crate) struct Finding<S> {
     pub status: S,
     pub holds: bool,
-    pub reason: &'static str,
+    pub reason: String,
     pub message: String,
 }
 
-pub(crate) trait Summarised: HasStatus<Status: Clone + Default + PartialEq> {
+pub(crate) trait Summarised:
+    Resource<DynamicType = ()> + Sized + HasStatus<Status: Clone + Default + PartialEq>
+{
     const CONDITION: &str;
 
-    fn decide(&self, groups: &Groups, registry: &Registry) -> Finding<Self::Status>;
     fn conditions(status: &mut Self::Status) -> &mut Vec<Condition>;
+
+    fn api(&self, client: Client) -> Api<Self> {
+        Api::all(client)
+    }
 
     /// The least time between two writes for one spec and one reason.
     fn period(&self) -> Duration {
@@ -38,33 +42,36 @@ pub(crate) trait Summarised: HasStatus<Status: Clone + Default + PartialEq> {
 }
 
 /// The object with its new status, and the condition before and after.
-fn update<K: Summarised + Resource + Clone>(
+fn update<K: Summarised + Clone>(
     object: &K,
     finding: Finding<K::Status>,
     now: Timestamp,
 ) -> (K, Option<Condition>, Condition) {
     let (Finding { mut status, holds, reason, message }, mut updated) = (finding, object.clone());
     let old = std::mem::take(K::conditions(updated.status_mut().get_or_insert_default()));
-    let why = Explanation { reason: reason.into(), message: &message };
+    let why = Explanation { reason, message: &message };
     let condition = why.condition(K::CONDITION, holds, object.meta().generation, &old, now);
     *K::conditions(&mut status) = vec![condition.clone()];
     *updated.status_mut() = Some(status);
     (updated, old.into_iter().next(), condition)
 }
 
-pub(crate) async fn run<K>(client: Client, registry: &Registry, store: &Store<K>)
-where
-    K: Summarised + Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
+/// `decide` gives `None` while it cannot tell.
+pub(crate) async fn run<K>(
+    client: &Client,
+    store: &Store<K>,
+    decide: impl Fn(&K) -> Option<Finding<K::Status>>,
+) where
+    K: Summarised + Clone + Debug + Serialize + DeserializeOwned,
 {
-    let (api, writer, pace) =
-        (Api::<K>::all(client.clone()), Writer::new(client), Pace::new(WRITES_PER_SECOND, 50));
+    let (writer, pace) = (Writer::new(client.clone()), Pace::new(WRITES_PER_SECOND, 50));
     let mut resting = BTreeMap::new();
     loop {
         sleep(TICK).await;
         resting.retain(|_, until| Instant::now() < *until);
         for object in store.state() {
-            let finding = registry.known().groups.as_ref().map(|groups| object.decide(groups, registry));
-            let Some((updated, old, new)) = finding.map(|it| update(&*object, it, writer::now())) else {
+            let Some((updated, old, new)) = decide(&object).map(|it| update(&*object, it, writer::now()))
+            else {
                 continue;
             };
             let name = (object.uid(), new.observed_generation, new.reason.clone());
@@ -72,7 +79,7 @@ where
                 continue;
             }
             pace.wait(1).await;
-            match writer.write_status(&api, &updated).await {
+            match writer.write_status(&object.api(client.clone()), &updated).await {
                 Ok(true) => {
                     resting.insert(name, Instant::now() + object.period());
                     if old.is_none_or(|old| old.reason != new.reason) {

@@ -23,7 +23,15 @@ pub struct Claim<'a> {
     pub max_peers: usize,
     /// The peers that may run it.
     pub peers: BTreeSet<PeerKey>,
+    /// The most threads of it that a peer's memory holds, where that is known.
+    pub room: BTreeMap<PeerKey, usize>,
     pub current: Lanes,
+}
+
+impl Claim<'_> {
+    fn room_on(&self, peer: &PeerKey) -> usize {
+        self.room.get(peer).copied().unwrap_or(usize::MAX)
+    }
 }
 
 /// Returns the new lanes of each claim. Claims are given oldest first.
@@ -48,9 +56,10 @@ pub fn allot(threads: &BTreeMap<PeerKey, usize>, claims: &[Claim]) -> Vec<Lanes>
 
 fn quotas(threads: &BTreeMap<PeerKey, usize>, claims: &[Claim]) -> Vec<usize> {
     let most_usable = |claim: &Claim| {
-        let mut sizes: Vec<_> = threads.iter().filter(|(peer, _)| claim.peers.contains(peer)).collect();
-        sizes.sort_by_key(|(_, size)| Reverse(**size));
-        sizes.iter().take(claim.max_peers).map(|(_, size)| **size).sum::<usize>()
+        let allowed = threads.iter().filter(|(peer, _)| claim.peers.contains(peer));
+        let mut sizes: Vec<_> = allowed.map(|(peer, size)| claim.room_on(peer).min(*size)).collect();
+        sizes.sort_by_key(|size| Reverse(*size));
+        sizes.iter().take(claim.max_peers).sum::<usize>()
     };
     let caps: Vec<_> = claims.iter().map(most_usable).collect();
     // A job's thread counts against every set of peers that holds all of the job's.
@@ -93,7 +102,8 @@ impl<'a> Share<'a> {
 
     fn take(&mut self, free: &mut BTreeMap<PeerKey, usize>, peer: PeerKey, most: usize) {
         let Some(free) = free.get_mut(&peer) else { return };
-        let count = most.min(*free).min(self.quota);
+        let room = self.claim.room_on(&peer) - self.threads.get(&peer).unwrap_or(&0);
+        let count = most.min(*free).min(self.quota).min(room);
         let may_join = self.threads.len() < self.claim.max_peers && self.claim.peers.contains(&peer);
         if count > 0 && (may_join || self.threads.contains_key(&peer)) {
             *self.threads.entry(peer).or_default() += count;
@@ -142,6 +152,7 @@ mod tests {
             priority,
             max_peers: usize::MAX,
             peers: (0..9).map(peer).collect(),
+            room: BTreeMap::new(),
             current: Lanes::new(),
         }
     }
@@ -172,6 +183,14 @@ mod tests {
         assert_eq!(
             totals(&[2, 4], &[Claim { peers: [peer(0)].into(), ..claim("a", 1) }, claim("a", 0)]),
             [2, 4]
+        );
+    }
+
+    #[test]
+    fn a_large_job_gets_only_the_threads_that_memory_holds() {
+        assert_eq!(
+            totals(&[4, 4], &[Claim { room: [(peer(0), 1)].into(), ..claim("a", 1) }, claim("a", 0)]),
+            [5, 3]
         );
     }
 

@@ -54,7 +54,7 @@ impl AppGrid {
                 Membership { identity: Identity::generate()?, name, pin: authority.pin(), hub_addresses };
             Folder::open(&folder)?.save(&membership)?;
             keys.push(membership.identity.key());
-            let mut command = covey(&["nodelet", "--dedicated", "--threads", "1", "--dir"]);
+            let mut command = covey(&["nodelet", "--bare", "--threads", "1", "--dir"]);
             command.arg(folder).args(flags).arg("--worker-program").arg(&program).env("COVEY_LOG", "error");
             commands.push(command);
         }
@@ -63,7 +63,7 @@ impl AppGrid {
             blobs: Blobs::open(&scratch.path().join("hub"), Durability::Volatile)?,
             ledger: Box::new(NoLedger),
             authorizer: Box::new(Closed),
-            launcher: Launcher { program, yielding: false },
+            launcher: Launcher { program },
             roster: Roster::flat(keys.clone(), &[Shape::SegmentAware], false),
             probing: true,
             reconnect: Duration::ZERO,

@@ -2,12 +2,14 @@
 
 pub mod app_grid;
 pub mod corpus;
+pub mod desk;
 pub mod formula;
 pub mod grid;
 pub mod http;
 pub mod load;
 pub mod process;
 pub mod sim;
+pub mod table;
 
 use std::{
     env,
@@ -48,7 +50,8 @@ pub fn offices() -> Result<Command, &'static str> {
         command.env("PATH", format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default()));
         command
     };
-    let probe = "ip link add type veth && nft 'add table t; add chain t c { type nat hook postrouting priority 0; }'";
+    let probe =
+        "ip link add type veth && nft 'add table t; add chain t c { type nat hook postrouting priority 0; }'";
     if !private().args(["sh", "-c", probe]).output().is_ok_and(|output| output.status.success()) {
         return Err("it needs `ip`, `nft`, and a kernel that lets a user make network namespaces with NAT");
     }

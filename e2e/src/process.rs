@@ -94,9 +94,33 @@ fn status_field(pid: u32, name: &str) -> Option<String> {
     status.lines().find_map(|line| Some(line.strip_prefix(name)?.trim().into()))
 }
 
-/// The most memory that a process has had resident, in bytes.
+/// In bytes, and 0 for a process that has ended.
+fn memory(pid: u32, field: &str) -> u64 {
+    status_field(pid, field).map_or(0, |text| text.trim_end_matches(" kB").parse::<u64>().unwrap() << 10)
+}
+
+/// The most that it has had resident.
 pub fn peak_memory(pid: u32) -> u64 {
-    status_field(pid, "VmHWM:").unwrap().trim_end_matches(" kB").parse::<u64>().unwrap() << 10
+    memory(pid, "VmHWM:")
+}
+
+pub fn resident_memory(pid: u32) -> u64 {
+    memory(pid, "VmRSS:")
+}
+
+/// What it has resident, less what can be read from files again.
+pub fn own_memory(pid: u32) -> u64 {
+    memory(pid, "RssAnon:")
+}
+
+/// By a signal, or by its cgroup.
+pub fn is_frozen(pid: u32) -> bool {
+    let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
+    let cgroup = cgroups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or_default();
+    let events = ["", "/unified"]
+        .map(|mount| fs::read_to_string(format!("/sys/fs/cgroup{mount}{cgroup}/cgroup.events")));
+    events.iter().flatten().any(|events| events.contains("frozen 1"))
+        || status_field(pid, "State:").is_some_and(|state| state.starts_with('T'))
 }
 
 pub fn is_alive(pid: u32) -> bool {

@@ -30,6 +30,11 @@ pub trait Authorizer: Send + Sync {
     /// the hub's roster.
     async fn enrol(&self, key: PeerKey, request: &Enrolment) -> Result<String, Denied>;
 
+    /// Ends the key's enrolment, at its own wish.
+    async fn withdraw(&self, _key: PeerKey) -> Result<(), Denied> {
+        Err(Denied::Refused("this hub's peers are fixed".into()))
+    }
+
     /// Returns the digest of the blob that `caller` may upload for the job.
     async fn allow_upload(&self, _caller: PeerKey, _job: &JobName) -> Result<Digest, Denied> {
         Err(Denied::Refused("this hub takes no uploads".into()))

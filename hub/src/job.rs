@@ -65,6 +65,13 @@ pub enum Wait {
     NoPeers,
     /// Every connected peer of the group is cordoned.
     Cordoned,
+    /// Every connected peer of the group that is not cordoned has given way to its owner.
+    Paused,
+    /// One thread needs this many bytes, and no available peer has more than `largest`.
+    Memory {
+        needs: u64,
+        largest: u64,
+    },
     /// Every available peer is barred from the job, and those that could run it are away.
     Barred,
     /// Other jobs have every thread.

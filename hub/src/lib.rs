@@ -16,6 +16,7 @@ mod standby;
 mod state;
 
 use std::{
+    collections::BTreeMap,
     io,
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
@@ -29,12 +30,12 @@ use covey_core::{
     tracker::TICK,
 };
 use covey_link::Identity;
-use covey_proto::v1::{hub_server::HubServer, portal_server::PortalServer};
+use covey_proto::v1::{Plan, hub_server::HubServer, portal_server::PortalServer};
 use covey_sdk::host::Launcher;
 use covey_store::{BlobStream, BlobWriter, Blobs};
 pub use job::{Ending, JobReport, JobSpec, Outcome, Phase, Policy, Progress, Wait};
 pub use ledger::{Campaign, EtcdTls, FileLedger, Ledger, LedgerError, NoLedger, Replica};
-pub use roster::{Admission, DEFAULT_GROUP, GroupReport, GroupSpec, PeerReport, Roster};
+pub use roster::{Admission, DEFAULT_GROUP, GroupReport, GroupSpec, PeerReport, Roster, Site};
 pub use standby::stand_by;
 pub use state::Change;
 use tokio::{
@@ -166,6 +167,25 @@ impl Hub {
     /// `None` unless the peer is connected.
     pub fn peer(&self, key: PeerKey) -> Option<PeerReport> {
         self.state().peer(key)
+    }
+
+    pub fn sites(&self) -> Vec<Site> {
+        self.state().sites()
+    }
+
+    /// Sends the plan to those of the peers whose session does not have it yet.
+    pub fn set_plan(&self, peers: &[PeerKey], plan: &Arc<Plan>) {
+        self.state().set_plan(peers, plan);
+    }
+
+    /// Sets which blobs are the code of modules. They are kept, and served to the peers whose plans name them.
+    pub fn set_code(&self, lengths: BTreeMap<Digest, u64>) {
+        self.state().set_code(lengths);
+    }
+
+    /// The unfinished jobs, each with whether peers work on it.
+    pub fn live_jobs(&self) -> Vec<(JobId, bool)> {
+        self.state().live_jobs()
     }
 
     pub fn connected_peers(&self) -> usize {

@@ -1,8 +1,12 @@
 //! What the hub is told about peers and groups, and what it tells.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use covey_core::{PeerKey, aggregation::Method, segments::Segment, topology::Shape};
+use covey_proto::v1::{Standing, Terms};
 
 pub const DEFAULT_GROUP: &str = "default";
 
@@ -16,7 +20,7 @@ pub struct Roster {
 impl Roster {
     /// All the peers in the default group, which is open to every namespace.
     pub fn flat(keys: impl IntoIterator<Item = PeerKey>, topology: &[Shape], cordoned: bool) -> Self {
-        let admission = Admission { cordoned, max_threads: None, groups: [DEFAULT_GROUP.into()].into() };
+        let admission = Admission { cordoned, groups: [DEFAULT_GROUP.into()].into(), ..Admission::default() };
         Self {
             peers: keys.into_iter().map(|key| (key, admission.clone())).collect(),
             groups: [(DEFAULT_GROUP.into(), GroupSpec { topology: topology.into(), ..GroupSpec::default() })]
@@ -30,6 +34,7 @@ impl Roster {
 pub struct Admission {
     pub cordoned: bool,
     pub max_threads: Option<usize>,
+    pub terms: Terms,
     pub groups: BTreeSet<String>,
 }
 
@@ -42,7 +47,7 @@ pub struct GroupSpec {
     pub sensors: BTreeMap<Method, BTreeSet<String>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct PeerReport {
     pub threads: usize,
     pub busy_threads: usize,
@@ -50,6 +55,15 @@ pub struct PeerReport {
     pub address: String,
     pub segment: Segment,
     pub version: String,
+    pub standing: Arc<Standing>,
+}
+
+/// A connected peer that takes plans.
+pub struct Site {
+    pub key: PeerKey,
+    /// The groups whose modules and jobs it runs. None while it is cordoned.
+    pub groups: BTreeSet<String>,
+    pub standing: Arc<Standing>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

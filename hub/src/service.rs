@@ -40,6 +40,14 @@ impl v1::hub_server::Hub for Hub {
         Ok(Response::new(v1::Enrolled { name }))
     }
 
+    async fn leave(&self, request: Request<v1::Empty>) -> Result<Response<v1::Empty>, Status> {
+        let key = caller(&request)?;
+        if self.state().require_enrolled(key).is_ok() {
+            self.0.authorizer.withdraw(key).await?;
+        }
+        Ok(Response::new(v1::Empty {}))
+    }
+
     async fn session(
         &self,
         request: Request<Streaming<v1::FromPeer>>,
@@ -51,7 +59,7 @@ impl v1::hub_server::Hub for Hub {
         let Some(v1::from_peer::Body::Hello(hello)) = first.and_then(|message| message.body) else {
             return Err(Malformed("hello").into());
         };
-        let (session, outgoing) = self.state().open_session(key, hello)?;
+        let (session, outgoing) = self.state().open_session(key, *hello)?;
         tokio::spawn(self.clone().listen(key, session, incoming));
         Ok(Response::new(ReceiverStream::new(outgoing).map(Ok).boxed()))
     }

@@ -73,7 +73,7 @@ impl Stages<'_> {
         let (prepared, done) =
             self.persevere(&self.hub.0.preparers, Operation::Prepare(v1::Empty {})).await?;
         let bytes = self.hub.blobs().size(prepared).map_err(|error| Ending::Broken(error.to_string()))?;
-        self.hub.state().set_prepared(self.id, prepared, bytes, done.root_task);
+        self.hub.state().set_prepared(self.id, prepared, bytes, done);
         Ok(prepared)
     }
 

@@ -106,16 +106,26 @@ async fn secure(
 ) -> io::Result<Channel> {
     let config = verify::client_config(identity, trust).map_err(io::Error::other)?;
     let name = ServerName::try_from(HUB_NAME).map_err(io::Error::other)?;
-    let mut stream = Some(TlsConnector::from(Arc::new(config)).connect(name, socket).await?);
-    // The handshake is done first, so that its failure keeps its cause. gRPC gets the stream once.
-    let connector = tower::service_fn(move |_| {
-        let closed = || io::Error::new(io::ErrorKind::NotConnected, "the link is closed");
-        std::future::ready(stream.take().map(TokioIo::new).ok_or_else(closed))
-    });
+    // The handshake is done first, so that its failure keeps its cause.
+    let stream = TlsConnector::from(Arc::new(config)).connect(name, socket).await?;
     let endpoint = Endpoint::from_static("http://covey")
         .http2_keep_alive_interval(patience / 2)
         .keep_alive_timeout(patience)
         .initial_connection_window_size(WINDOW_BYTES);
+    connect(endpoint, stream).await
+}
+
+/// gRPC without TLS or pings, for a wire that never leaves this machine and may be frozen for long.
+pub async fn speak_over(wire: impl Wire) -> io::Result<Channel> {
+    connect(Endpoint::from_static("http://covey"), wire).await
+}
+
+async fn connect(endpoint: Endpoint, wire: impl Wire) -> io::Result<Channel> {
+    let mut wire = Some(wire);
+    let connector = tower::service_fn(move |_| {
+        let closed = || io::Error::new(io::ErrorKind::NotConnected, "the link is closed");
+        std::future::ready(wire.take().map(TokioIo::new).ok_or_else(closed))
+    });
     endpoint.connect_with_connector(connector).await.map_err(io::Error::other)
 }
 

@@ -12,7 +12,7 @@ mod token;
 mod verify;
 
 pub use accept::{accept, accept_over, caller, server};
-pub use dial::{DialError, Link, PATIENT, dial, dial_hub, dial_over};
+pub use dial::{DialError, Link, PATIENT, dial, dial_hub, dial_over, speak_over};
 pub use identity::{Authority, BadKey, Identity};
 pub use token::{BadToken, Token, random_secret};
 pub use verify::Trust;

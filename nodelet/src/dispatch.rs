@@ -1,6 +1,10 @@
 //! The nodelet's one loop. It owns all jobs and groups, takes events in turn, and never waits for anything else.
 
-use std::{collections::BTreeMap, pin::pin, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    pin::pin,
+    time::Duration,
+};
 
 use covey_core::{
     JobId, Moment, PeerKey,
@@ -49,6 +53,10 @@ pub(crate) struct Dispatcher {
     uplink: Uplink,
     jobs: BTreeMap<JobId, Job>,
     groups: BTreeMap<String, Group>,
+    standing: watch::Receiver<v1::Standing>,
+    /// The standing as last acted on, and those that the hub has yet to hear.
+    current: v1::Standing,
+    untold: VecDeque<v1::Standing>,
     /// Whether views or lanes have changed in this turn.
     changed: bool,
     running: watch::Sender<Vec<v1::Running>>,
@@ -58,9 +66,13 @@ pub(crate) struct Dispatcher {
 
 impl Dispatcher {
     pub fn new(me: PeerKey, threads: usize, supplies: Supplies) -> Self {
+        let current = supplies.dossier.standing.borrow().clone();
         Self {
             me,
             sensors: Sensors::new(threads),
+            standing: supplies.dossier.standing.subscribe(),
+            current,
+            untold: VecDeque::new(),
             supplies,
             uplink: Uplink::default(),
             jobs: BTreeMap::new(),
@@ -92,7 +104,7 @@ impl Dispatcher {
             }
         };
         tokio::time::timeout(HANDOVER, returned).await.ok();
-        self.jobs.keys().cloned().collect::<Vec<_>>().iter().for_each(|id| self.stop(id));
+        self.stop_all();
         self.uplink.flush();
     }
 
@@ -100,7 +112,14 @@ impl Dispatcher {
         let deadlines =
             self.jobs.values().map(Job::deadline).chain(self.groups.values().map(Group::deadline));
         let deadline = deadlines.flatten().fold(self.next_heartbeat, Moment::min);
-        let mut event = tokio::time::timeout_at(self.start + deadline, events.recv()).await.ok().flatten();
+        let mut event = tokio::select! {
+            biased;
+            _ = self.standing.changed() => {
+                self.take_standing();
+                None
+            }
+            event = tokio::time::timeout_at(self.start + deadline, events.recv()) => event.ok().flatten(),
+        };
         // All that waits is taken at once, so that a burst costs one round of messages.
         let mut waiting = events.len();
         while let Some(next) = event {
@@ -111,9 +130,35 @@ impl Dispatcher {
             waiting = waiting.saturating_sub(1);
         }
         if std::mem::take(&mut self.changed) {
+            self.share_memory();
             self.publish();
         }
         self.act(self.start.elapsed());
+    }
+
+    fn take_standing(&mut self) {
+        self.current = self.standing.borrow_and_update().clone();
+        if self.current.away {
+            self.stop_all();
+        }
+        // The hub must hear of an absence, however short, since it ended the jobs here.
+        self.untold.retain(|earlier| earlier.away && !self.current.away);
+        self.untold.push_back(self.current.clone());
+        self.changed = true;
+    }
+
+    /// Jobs share the memory as they share the threads.
+    fn share_memory(&mut self) {
+        let threads = self.jobs.values().map(|job| job.lanes.len() as u64).sum::<u64>().max(1);
+        if let Some(memory) = self.current.memory {
+            self.jobs
+                .values_mut()
+                .for_each(|job| job.set_memory(memory / threads * job.lanes.len().max(1) as u64));
+        }
+    }
+
+    fn stop_all(&mut self) {
+        self.jobs.keys().cloned().collect::<Vec<_>>().iter().for_each(|id| self.stop(id));
     }
 
     fn act(&mut self, now: Moment) {
@@ -128,7 +173,7 @@ impl Dispatcher {
             };
             group.act(now, name, &mut self.uplink, links, read);
         }
-        self.uplink.flush();
+        while self.uplink.tell("", || Some(from_peer::Body::Standing(self.untold.pop_front()?.into()))) {}
         if now >= self.next_heartbeat {
             self.next_heartbeat = now + if self.jobs.is_empty() { IDLE_HEARTBEAT } else { HEARTBEAT };
             let jobs = self.jobs.values_mut().map(|job| job.inventory(links));
@@ -144,6 +189,8 @@ impl Dispatcher {
                 self.groups.clear();
                 self.jobs.values_mut().for_each(|job| job.news.caster.set_connected(false));
                 self.uplink.set_session(session);
+                self.untold =
+                    Vec::from_iter(self.current.premises.as_ref().map(|_| self.current.clone())).into();
                 (self.changed, self.next_heartbeat) = (true, now);
             }
             Event::Hub(v1::ToPeer { job, group, body: Some(body) }) => {
@@ -181,6 +228,7 @@ impl Dispatcher {
                         job.pool.handle_worker_exit();
                         self.next_heartbeat = now;
                     }
+                    WorkerEvent::Moved => job.move_worker(&self.supplies),
                     WorkerEvent::Failed(reason) => job.fault = Some(reason),
                 }
                 self.restart_if_faulty(&id);
@@ -196,10 +244,14 @@ impl Dispatcher {
             (to_peer::Body::Durable(sequence), _) => self.uplink.outbox.handle_durable(sequence),
             (to_peer::Body::Gap(sequence), _) => self.uplink.outbox.handle_gap(sequence),
             (to_peer::Body::Locate(_), _) => self.next_heartbeat = now,
+            (to_peer::Body::Assignment(_), _) if self.current.away => {}
             (to_peer::Body::Assignment(assignment), _) => self.take_assignment(now, id, *assignment)?,
             (to_peer::Body::Stop(_), _) => self.stop(&id),
-            (to_peer::Body::Serve(member), Some(job)) => {
-                self.supplies.shelf.grant_pass(covey_proto::peer_key(&member.key)?, id, job.recipe.input);
+            (to_peer::Body::Serve(member), job) => {
+                // A module's code goes by its digest.
+                if let Some(input) = job.map(|job| job.recipe.input).or(id.to_string().parse().ok()) {
+                    self.supplies.shelf.grant_pass(covey_proto::peer_key(&member.key)?, id, input);
+                }
             }
             (body, Some(job)) => {
                 job.handle_hub(now, body)?;
@@ -239,6 +291,8 @@ impl Dispatcher {
         self.next_heartbeat = self.next_heartbeat.min(now + HEARTBEAT);
         let recipe = Recipe { job: id.clone(), group, application, params, input, input_bytes };
         let job = self.jobs.entry(id).or_insert_with(|| Job::start(self.me, recipe, &self.supplies));
+        // The worker must know its memory before it starts threads. Its share follows.
+        self.current.memory.inspect(|memory| job.set_memory(*memory));
         job.contacts = Contacts::default();
         job.news.caster.set_connected(true);
         job.handle_hub(now, to_peer::Body::View(v1::ViewChange { joined: view, left: Vec::new() }))?;

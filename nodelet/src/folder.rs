@@ -1,5 +1,5 @@
 //! A nodelet's folder: its key and enrolment in `peer.json`, the hub's other addresses in `hub.json`,
-//! and a cache of inputs in `blobs/`.
+//! a cache of inputs in `blobs/`, the owner's `config.toml` and `pause.json`, and its programs' files.
 
 use std::{
     fs::File,
@@ -15,7 +15,12 @@ use covey_store::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Membership, NodeletError};
+use crate::{
+    Membership, NodeletError,
+    estate::SCRATCH,
+    linux::remove_all,
+    owner::{OwnerConfig, config, control},
+};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -53,6 +58,10 @@ impl Folder {
         Ok(Self { path: path.into(), _lock: lock.ok_or_else(in_use)? })
     }
 
+    pub fn has_joined(path: &Path) -> bool {
+        path.join("peer.json").exists()
+    }
+
     /// `None` if this machine has not joined a grid.
     pub fn membership(&self) -> io::Result<Option<Membership>> {
         let path = self.path.join("peer.json");
@@ -84,6 +93,29 @@ impl Folder {
 
     pub fn save_learnt_addresses(&self, addresses: Vec<String>) -> io::Result<()> {
         record::save(&self.path.join("hub.json"), &Learnt { addresses })
+    }
+
+    /// Checks the owner's config, after writing the default one if there is none. Returns its path.
+    pub fn prepare_config(&self) -> io::Result<PathBuf> {
+        OwnerConfig::open(&self.path).map(|_| self.path.join(config::FILE))
+    }
+
+    /// Removes the nodelet's files and those named, and then the folder unless it holds others.
+    pub fn erase(self, others: &[&str]) -> io::Result<()> {
+        [SCRATCH, "blobs/v1", "blobs/partial"]
+            .into_iter()
+            .try_for_each(|name| remove_all(&self.path.join(name)))?;
+        let own = [config::FILE, control::PAUSE, control::SOCKET, "hub.json", "peer.json", "lock"];
+        for path in others
+            .iter()
+            .chain(&own)
+            .map(|name| self.path.join(name))
+            .filter(|path| path.symlink_metadata().is_ok())
+        {
+            std::fs::remove_file(&path).map_err(|error| folder::at(&path, error))?;
+        }
+        [self.path.join("blobs"), self.path].iter().for_each(|folder| _ = std::fs::remove_dir(folder));
+        Ok(())
     }
 
     pub fn cache(&self) -> io::Result<Blobs> {

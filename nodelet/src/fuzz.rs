@@ -22,8 +22,16 @@ async fn no_message_from_a_peer_causes_a_panic() {
     let membership = Membership { identity, name: String::new(), pin: input, hub_addresses: Vec::new() };
     let links = Links::new(membership.into(), events.clone(), tunnels.clone(), 0);
     let shelf = Shelf::new(Blobs::open(scratch.path(), Durability::Volatile).unwrap(), 0);
-    let launcher = Launcher { program: scratch.path().join("none"), yielding: false };
-    let supplies = Supplies { shelf, links: links.clone(), launcher, hub: watch::channel(None).1, events };
+    let launcher = Launcher { program: scratch.path().join("none") };
+    let supplies = Supplies {
+        shelf,
+        links: links.clone(),
+        launcher,
+        estate: None,
+        dossier: Dossier::default(),
+        hub: watch::channel(None).1,
+        events,
+    };
     let (job, params) = (JobId::new("job"), Bytes::new());
     let recipe =
         Recipe { job, group: "group".into(), application: "none".into(), params, input, input_bytes: 0 };

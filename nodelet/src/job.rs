@@ -32,6 +32,7 @@ pub(crate) struct Job {
     pub contacts: Contacts,
     worker: Worker,
     pub lanes: Vec<u32>,
+    memory: Option<u64>,
     /// How many other peers the job has. The view may hold far fewer.
     others: u32,
     /// What this peer and its children in the aggregation tree have counted since the last heartbeat.
@@ -49,6 +50,7 @@ impl Job {
             contacts: Contacts::default(),
             worker: Worker::start(supplies.clone(), recipe.clone(), Duration::ZERO),
             lanes: Vec::new(),
+            memory: None,
             others: 0,
             counted: Totals::default(),
             sensed: BTreeMap::new(),
@@ -66,11 +68,28 @@ impl Job {
         self.worker.order(to_worker::Body::Lanes(v1::Lanes { lanes: self.lanes.clone() }));
     }
 
+    pub fn set_memory(&mut self, bytes: u64) {
+        if self.memory.replace(bytes) != Some(bytes) {
+            self.worker.order(to_worker::Body::Memory(bytes));
+        }
+    }
+
     pub fn restart_worker(&mut self, supplies: &Supplies) {
         self.pool.handle_worker_crash();
+        self.replace_worker(supplies, RESTART_DELAY);
+    }
+
+    /// A move is no fault of the tasks.
+    pub fn move_worker(&mut self, supplies: &Supplies) {
+        self.pool.handle_worker_exit();
+        self.replace_worker(supplies, Duration::ZERO);
+    }
+
+    fn replace_worker(&mut self, supplies: &Supplies, delay: Duration) {
         self.sensed.clear();
-        self.worker = Worker::start(supplies.clone(), self.recipe.clone(), RESTART_DELAY);
+        self.worker = Worker::start(supplies.clone(), self.recipe.clone(), delay);
         self.worker.order(to_worker::Body::Peers(self.others));
+        self.memory.inspect(|bytes| self.worker.order(to_worker::Body::Memory(*bytes)));
         self.set_lanes(self.lanes.clone());
     }
 

@@ -5,7 +5,9 @@
 
 mod contacts;
 mod dispatch;
+mod dossier;
 mod enrol;
+mod estate;
 mod folder;
 #[cfg(test)]
 mod fuzz;
@@ -13,7 +15,9 @@ mod group;
 mod input;
 mod job;
 mod links;
+mod linux;
 mod news;
+mod owner;
 mod sensors;
 mod session;
 mod uplink;
@@ -25,16 +29,24 @@ use covey_core::Digest;
 use covey_link::{DialError, Identity};
 use covey_sdk::host::Launcher;
 use covey_store::Blobs;
-pub use enrol::enrol;
+pub use enrol::{enrol, withdraw};
 pub use folder::Folder;
+pub use linux::{apparmor_blocks_namespaces, confine, guest};
+pub use owner::{
+    Host,
+    control::{Request, ask, current_pause, pause, resume},
+};
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     dispatch::Dispatcher,
+    dossier::Dossier,
+    estate::Estate,
     input::Shelf,
     links::{Door, Links, Tunnels, Way},
+    owner::{OwnerConfig, Warden},
     session::Dialler,
     worker::Supplies,
 };
@@ -66,6 +78,8 @@ pub struct Config {
     pub cache: Blobs,
     pub max_cache_bytes: u64,
     pub launcher: Launcher,
+    /// Without one, workers are plain children, and there are no modules and no terms.
+    pub host: Option<Host>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -95,10 +109,20 @@ impl From<tonic::Status> for NodeletError {
     }
 }
 
+/// Leaves nothing of a site behind, however the nodelet ends.
+struct Tenure(Estate);
+
+impl Drop for Tenure {
+    fn drop(&mut self) {
+        self.0.site.close();
+    }
+}
+
 /// Runs until `leave`, and then hands its tasks on, or until the hub shuts this machine out.
 /// Dropping the future kills the workers.
-pub async fn run(config: Config, leave: impl Future<Output = ()>) -> Result<(), NodeletError> {
-    let Config { membership, threads, listen, learnt, max_links, cache, max_cache_bytes, launcher } = config;
+pub async fn run(config: Config, leave: CancellationToken) -> Result<(), NodeletError> {
+    let Config { membership, threads, listen, learnt, max_links, cache, max_cache_bytes, launcher, host } =
+        config;
     let membership = Arc::new(membership);
     let (events, mut inbox) = mpsc::channel(EVENTS);
     let (hub, mut connection) = watch::channel(None);
@@ -108,12 +132,32 @@ pub async fn run(config: Config, leave: impl Future<Output = ()>) -> Result<(), 
     let relayed = covey_link::accept_over(ReceiverStream::new(callers), &membership.identity)?;
     let server = Door { way: Way::Relayed, ..door.clone() }.router().serve_with_incoming(relayed);
     let _server = AbortOnDropHandle::new(tokio::spawn(server));
-    let supplies = Supplies { shelf, links, launcher, hub: connection.clone(), events: events.clone() };
+    let dossier = Dossier::default();
+    let mut supplies = Supplies {
+        shelf,
+        links,
+        launcher,
+        estate: None,
+        dossier: dossier.clone(),
+        hub: connection.clone(),
+        events: events.clone(),
+    };
+    let (mut _tenure, mut tasks) = (None, tokio::task::JoinSet::new());
+    if let Some(host) = host {
+        let config = OwnerConfig::open(&host.folder)?;
+        let estate = Estate::open(&supplies.launcher.program, &host.folder, !host.dedicated, &config).await?;
+        (_tenure, supplies.estate) = (Some(Tenure(estate.clone())), Some(estate.clone()));
+        let warden =
+            Warden::start(host, membership.name.clone(), config, estate.clone(), supplies.clone()).await?;
+        tasks.spawn(warden.watch(leave.clone()));
+        tasks.spawn(estate.follow(supplies.clone()));
+    }
     let dispatcher = Dispatcher::new(membership.identity.key(), threads, supplies);
     let running = dispatcher.running();
-    let dialler = Dialler { membership, threads, listen, door, tunnels, learnt, running, hub, events };
+    let dialler =
+        Dialler { membership, threads, listen, door, tunnels, learnt, running, dossier, hub, events };
     let work = async {
-        dispatcher.run(&mut inbox, leave).await;
+        dispatcher.run(&mut inbox, leave.cancelled()).await;
         inbox.close();
         // The hub ends the session once it has read all that was sent.
         tokio::time::timeout(FAREWELL, connection.wait_for(Option::is_none)).await.ok();

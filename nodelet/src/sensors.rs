@@ -1,8 +1,10 @@
 //! The built-in sensors. They read Linux's `/proc`.
 
-use std::{collections::BTreeMap, fs, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use covey_core::Moment;
+
+use crate::linux::number;
 
 /// A measurement is shared by all the groups and trees that ask within this time.
 const FRESH: Duration = Duration::from_millis(900);
@@ -10,12 +12,6 @@ const FRESH: Duration = Duration::from_millis(900);
 pub(crate) struct Sensors {
     threads: usize,
     measured: BTreeMap<&'static str, (Option<f64>, Moment)>,
-}
-
-/// The number after `label` at the start of a line.
-fn number(file: &str, label: &str) -> Option<f64> {
-    let text = fs::read_to_string(file).ok()?;
-    text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
 }
 
 impl Sensors {

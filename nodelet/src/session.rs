@@ -19,6 +19,7 @@ use tonic::transport::Channel;
 use crate::{
     Membership, NodeletError,
     dispatch::Event,
+    dossier::Dossier,
     links::{Door, Tunnels},
 };
 
@@ -28,6 +29,8 @@ const LONGEST_RETRY: Duration = Duration::from_millis(1500);
 const PATIENCE: Duration = Duration::from_secs(3);
 /// The messages that may wait for the hub.
 const QUEUE: usize = 1024;
+/// A plan holds the arguments of all its modules.
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
 pub(crate) struct Dialler {
     pub membership: Arc<Membership>,
@@ -38,6 +41,7 @@ pub(crate) struct Dialler {
     /// The addresses that the hub last gave, beside the token's.
     pub learnt: watch::Sender<Vec<String>>,
     pub running: watch::Receiver<Vec<v1::Running>>,
+    pub dossier: Dossier,
     /// The connection of the current session, for calls beside it.
     pub hub: watch::Sender<Option<HubClient<Channel>>>,
     pub events: mpsc::Sender<Event>,
@@ -90,14 +94,15 @@ impl Dialler {
             }
         };
         let ip = Some(port.bound.ip()).filter(|ip| !ip.is_unspecified()).unwrap_or(link.local);
-        let hello = Body::Hello(v1::Hello {
+        let hello = Body::Hello(Box::new(v1::Hello {
             protocol: PROTOCOL,
             version: env!("CARGO_PKG_VERSION").into(),
             threads: self.threads as u32,
             uptime: born.elapsed().as_secs() as u32,
             running: self.running.borrow().clone(),
             address: SocketAddr::new(ip, port.bound.port()).to_string(),
-        });
+            standing: Some(self.dossier.standing.borrow().clone()),
+        }));
 
         let (queue, outgoing) = mpsc::channel(QUEUE);
         let (say, farewell) = (|body| v1::FromPeer { body: Some(body), scope: String::new() }, [None]);
@@ -106,7 +111,7 @@ impl Dialler {
         // The two take turns, so tunnels cannot hold a heartbeat up. The stream ends with the dispatcher's.
         let messages =
             stream::select(ReceiverStream::new(outgoing).map(Some).chain(stream::iter(farewell)), frames);
-        let mut client = HubClient::new(link.channel);
+        let mut client = HubClient::new(link.channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let messages =
             stream::iter([say(hello)]).chain(messages.scan((), |(), message| std::future::ready(message)));
         let mut incoming = client.session(messages).await?.into_inner();
@@ -119,6 +124,11 @@ impl Dialler {
                 Some(to_peer::Body::Addresses(v1::Addresses { addresses })) => {
                     self.learnt.send_if_modified(|learnt| std::mem::replace(learnt, addresses) != *learnt);
                 }
+                Some(to_peer::Body::Terms(terms)) => match terms.try_into() {
+                    Ok(terms) => _ = self.dossier.terms.send_replace(terms),
+                    Err(error) => tracing::warn!(%error, "dropped the cluster's terms"),
+                },
+                Some(to_peer::Body::Plan(plan)) => _ = self.dossier.plan.send_replace(plan),
                 Some(to_peer::Body::Relay(frame)) => self.tunnels.handle_frame(frame),
                 Some(to_peer::Body::Probe(member)) => self.probe(member, session.clone()),
                 _ => drop(self.events.send(Event::Hub(message)).await),

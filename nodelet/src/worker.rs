@@ -13,7 +13,13 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, transport::Channel};
 
-use crate::{dispatch::Event, input::Shelf, links::Links};
+use crate::{
+    dispatch::Event,
+    dossier::Dossier,
+    estate::{Estate, Lodging},
+    input::Shelf,
+    links::Links,
+};
 
 const RETRY: Duration = Duration::from_millis(500);
 /// Gossip is dropped while this many batches wait, as they do while a worker loads or is starved.
@@ -27,6 +33,9 @@ pub(crate) struct Supplies {
     pub shelf: Shelf,
     pub links: Links,
     pub launcher: Launcher,
+    /// Without one, the launcher starts workers.
+    pub estate: Option<Estate>,
+    pub dossier: Dossier,
     pub hub: watch::Receiver<Option<HubClient<Channel>>>,
     pub events: mpsc::Sender<Event>,
 }
@@ -58,6 +67,8 @@ pub(crate) enum WorkerEvent {
     Warmed(usize),
     /// The worker gave an answer, and was ended.
     Answered,
+    /// The plan has it elsewhere, so it was ended.
+    Moved,
     Failed(String),
 }
 
@@ -94,6 +105,7 @@ impl Worker {
             let cause = match life.live(inbox, warming).await {
                 // On a task of its own, which outlives this peer's part in the job.
                 Ok(End::Answer(answer)) => return drop(tokio::spawn(life.deliver(answer))),
+                Ok(End::Moved) => return life.emit(WorkerEvent::Moved).await,
                 Ok(End::Death(cause)) => cause,
                 Err(error) => format!("cannot run a worker: {error}"),
             };
@@ -118,6 +130,7 @@ impl Worker {
 
 enum End {
     Answer(Bytes),
+    Moved,
     Death(String),
 }
 
@@ -129,7 +142,14 @@ struct Life {
 
 impl Life {
     async fn live(&self, inbox: Inbox, gossip: mpsc::Sender<v1::Items>) -> io::Result<End> {
-        let (orders, mut process) = self.supplies.launcher.spawn(&self.recipe.application)?;
+        let Recipe { job, application, .. } = &self.recipe;
+        let Lodging { orders, mut process, ceiling, moved } = match &self.supplies.estate {
+            Some(estate) => estate.lodge_worker(job, application).await?,
+            None => {
+                let (orders, process) = self.supplies.launcher.spawn(application)?;
+                Lodging { orders, process, ceiling: u64::MAX, moved: Box::pin(std::future::pending()) }
+            }
+        };
         let listening = async move {
             loop {
                 match process.next_report().await {
@@ -140,13 +160,14 @@ impl Life {
             }
         };
         tokio::select! {
-            Err(error) = self.feed(orders, inbox) => Err(error),
+            Err(error) = self.feed(orders, inbox, ceiling) => Err(error),
+            () = moved => Ok(End::Moved),
             never = self.warm(gossip) => match never {},
             end = listening => Ok(end),
         }
     }
 
-    async fn feed(&self, mut orders: Orders, mut inbox: Inbox) -> io::Result<()> {
+    async fn feed(&self, mut orders: Orders, mut inbox: Inbox, ceiling: u64) -> io::Result<()> {
         let run = Operation::Run(Bytes::from_owner(self.recipe.input.0));
         let open = v1::Open { params: self.recipe.params.clone(), memory_limit: 0, operation: Some(run) };
         let input = self.supplies.input(&self.recipe).await?;
@@ -156,7 +177,10 @@ impl Life {
         loop {
             let order = tokio::select! {
                 biased;
-                Some(order) = inbox.orders.recv() => order,
+                Some(order) = inbox.orders.recv() => match order {
+                    to_worker::Body::Memory(bytes) => to_worker::Body::Memory(bytes.min(ceiling)),
+                    other => other,
+                },
                 Some(message) = inbox.casts.recv() => message,
                 Some(items) = inbox.gossip.recv() => to_worker::Body::Items(items),
                 else => return Ok(()),

@@ -1,6 +1,7 @@
 //! The messages of `covey.v1`, and their conversions to and from the types of `covey-core`.
 
 mod convert;
+mod module;
 mod overlay;
 mod saved;
 

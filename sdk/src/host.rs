@@ -4,40 +4,40 @@ use std::{io, os::fd::OwnedFd, path::PathBuf, process::Stdio, time::Duration};
 
 use bytes::Bytes;
 use covey_proto::v1::{self, from_worker, to_worker};
-use futures::{SinkExt, Stream, StreamExt, TryStreamExt};
+use futures::{FutureExt, SinkExt, Stream, StreamExt, TryStreamExt, future::BoxFuture};
 use prost::Message;
-use rustix::process::Pid;
 use tokio::{
-    io::AsyncReadExt,
+    io::{AsyncRead, AsyncReadExt},
     net::{
         UnixStream,
         unix::{OwnedReadHalf, OwnedWriteHalf},
     },
-    process::{Child, ChildStderr, Command},
-    task::JoinHandle,
+    process::Command,
 };
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
 use crate::MAX_FRAME_BYTES;
 
-/// How much of a worker's standard error is kept to explain its death.
+/// How much of a program's output is kept to explain its death.
 const LAST_WORDS_BYTES: usize = 512;
-const LOWEST_PRIORITY: i32 = 19;
 
 /// Starts workers as `program worker APPLICATION`.
 #[derive(Clone, Debug)]
 pub struct Launcher {
     pub program: PathBuf,
-    /// Whether workers give way to every other program.
-    pub yielding: bool,
 }
 
 impl Launcher {
+    pub fn args(application: &str) -> Vec<String> {
+        ["worker", "--", application].map(Into::into).into()
+    }
+
+    /// Starts a worker as a plain child, with no sandbox.
     pub fn spawn(&self, application: &str) -> io::Result<(Orders, Process)> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         // The environment is cleared because it can hold secrets, and because solvers read options from it.
         let mut child = Command::new(&self.program)
-            .args(["worker", "--", application])
+            .args(Self::args(application))
             .env_clear()
             .envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)))
             .stdin(OwnedFd::from(theirs))
@@ -45,19 +45,22 @@ impl Launcher {
             .stderr(Stdio::piped())
             .kill_on_drop(true)
             .spawn()?;
-        if self.yielding
-            && let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32))
-        {
-            // The worker starts its threads only once it has orders, so they all inherit this.
-            rustix::process::setpriority_process(Some(pid), LOWEST_PRIORITY)?;
-        }
         ours.set_nonblocking(true)?;
-        let (read, write) = UnixStream::from_std(ours)?.into_split();
-        let codec = || LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_codec();
-        let last_words = tokio::spawn(last_words(child.stderr.take()));
-        let process = Process { reports: FramedRead::new(read, codec()), child, last_words };
-        Ok((Orders(FramedWrite::new(write, codec())), process))
+        let words = tokio::spawn(last_words(child.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?));
+        let end = async move {
+            let status =
+                child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
+            epitaph(&status, &words.await.unwrap_or_default())
+        };
+        Ok(attach(UnixStream::from_std(ours)?, end.boxed()))
     }
+}
+
+/// Talks to a worker that runs until `end`, which says how it ended, is dropped.
+pub fn attach(socket: UnixStream, end: BoxFuture<'static, String>) -> (Orders, Process) {
+    let (read, write) = socket.into_split();
+    let codec = || LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_codec();
+    (Orders(FramedWrite::new(write, codec())), Process { reports: FramedRead::new(read, codec()), end })
 }
 
 pub struct Orders(FramedWrite<OwnedWriteHalf, LengthDelimitedCodec>);
@@ -86,8 +89,7 @@ impl Orders {
 /// A worker process, which is killed when this is dropped.
 pub struct Process {
     reports: FramedRead<OwnedReadHalf, LengthDelimitedCodec>,
-    child: Child,
-    last_words: JoinHandle<String>,
+    end: BoxFuture<'static, String>,
 }
 
 impl Process {
@@ -102,23 +104,24 @@ impl Process {
     }
 
     /// Says how the worker ended, once there are no more reports.
-    pub async fn cause_of_death(mut self) -> String {
-        let Ok(Ok(status)) = tokio::time::timeout(Duration::from_secs(5), self.child.wait()).await else {
-            return "the worker broke the protocol".into();
-        };
-        match self.last_words.await.unwrap_or_default().as_str() {
-            "" => format!("the worker ended ({status})"),
-            words => format!("the worker ended ({status}): {words}"),
-        }
+    pub async fn cause_of_death(self) -> String {
+        let end = tokio::time::timeout(Duration::from_secs(5), self.end).await;
+        format!("the worker {}", end.unwrap_or_else(|_| "broke the protocol".into()))
     }
 }
 
-async fn last_words(stderr: Option<ChildStderr>) -> String {
-    let mut tail = Vec::new();
-    if let Some(mut stderr) = stderr {
-        while let Ok(1..) = stderr.read_buf(&mut tail).await {
-            tail.drain(..tail.len().saturating_sub(LAST_WORDS_BYTES));
-        }
+/// Goes on a sentence that names the program.
+pub fn epitaph(how: &str, words: &str) -> String {
+    if words.is_empty() { format!("ended ({how})") } else { format!("ended ({how}): {words}") }
+}
+
+/// The end of a program's output, as one line.
+pub async fn last_words(mut output: impl AsyncRead + Unpin) -> String {
+    let (mut tail, mut buffer) = (Vec::new(), vec![0; 4096]);
+    while let Ok(count @ 1..) = output.read(&mut buffer).await {
+        tail.extend(&buffer[..count]);
+        tail.drain(..tail.len().saturating_sub(LAST_WORDS_BYTES));
     }
-    String::from_utf8_lossy(&tail).split_whitespace().collect::<Vec<_>>().join(" ")
+    let text = String::from_utf8_lossy(&tail).replace(char::is_control, " ");
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
 }

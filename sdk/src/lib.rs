@@ -20,8 +20,9 @@ pub use serve::serve;
 pub type Digest = [u8; 32];
 
 pub trait Application {
-    /// Writes the input that peers get, and returns the input of the job's first task.
-    fn prepare(&self, params: &[u8], input: &mut dyn Read, output: &mut dyn Write) -> Result<Vec<u8>, Error>;
+    /// Writes the input that peers get.
+    fn prepare(&self, params: &[u8], input: &mut dyn Read, output: &mut dyn Write)
+    -> Result<Prepared, Error>;
 
     /// Loads the prepared input. The worker stays idle until it is given lanes.
     fn run(&self, job: Job, prepared: &mut dyn Read, reporter: Reporter) -> Result<Box<dyn Worker>, Error>;
@@ -34,6 +35,24 @@ pub trait Application {
         input: &mut dyn Read,
         result: &mut dyn Write,
     ) -> Result<String, Error>;
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Prepared {
+    first_task: Vec<u8>,
+    footprint: covey_proto::v1::Footprint,
+}
+
+impl Prepared {
+    /// Takes the input of the job's first task.
+    pub fn new(first_task: Vec<u8>) -> Self {
+        Self { first_task, ..Self::default() }
+    }
+
+    /// Says about how many bytes a worker needs. A peer then gets only the lanes that its memory holds.
+    pub fn with_memory(self, base: u64, per_lane: u64) -> Self {
+        Self { footprint: covey_proto::v1::Footprint { base, per_lane }, ..self }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -83,6 +102,8 @@ pub enum Order {
     Lanes(Vec<u32>),
     /// The job now has this many other peers, to within an eighth.
     Peers(usize),
+    /// Keep to this many bytes of memory from now on. A worker that does not may be killed.
+    Memory(u64),
     Start(Ticket, Vec<u8>),
     /// Reply with [`Report::Split`] or [`Report::Unsplittable`], unless the task ends first.
     Split(Ticket),

@@ -53,9 +53,9 @@ fn operate(application: &dyn Application, mut input: Incoming, output: Outgoing)
     }
     let mut writer = BufWriter::with_capacity(CHUNK_BYTES, output.clone());
     let done = match open.operation.ok_or_else(unexpected)? {
-        Operation::Prepare(_) => application
-            .prepare(&open.params, &mut input, &mut writer)
-            .map(|root| v1::Done { root_task: root.into(), ..Default::default() }),
+        Operation::Prepare(_) => application.prepare(&open.params, &mut input, &mut writer).map(|it| {
+            v1::Done { root_task: it.first_task.into(), footprint: Some(it.footprint), ..Default::default() }
+        }),
         Operation::Check(check) => {
             let job = Job::new(&open.params, digest(&check.prepared)?);
             let results: Vec<&[u8]> = check.results.iter().map(AsRef::as_ref).collect();
@@ -86,6 +86,7 @@ fn run(application: &dyn Application, job: Job, mut input: Incoming, output: Out
         let order = match input.receive() {
             Ok(Some(In::Lanes(lanes))) => Order::Lanes(lanes.lanes),
             Ok(Some(In::Peers(count))) => Order::Peers(count as usize),
+            Ok(Some(In::Memory(bytes))) => Order::Memory(bytes),
             Ok(Some(In::Start(start))) => Order::Start(start.ticket, start.input.into()),
             Ok(Some(In::Split(ticket))) => Order::Split(ticket),
             Ok(Some(In::Checkpoint(ticket))) => Order::Checkpoint(ticket),

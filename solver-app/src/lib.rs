@@ -11,7 +11,7 @@ mod variables;
 use std::io::{Read, Write};
 
 pub use answer::Answer;
-use covey_sdk::{Application, Ending, Error, Job, Reporter, Worker};
+use covey_sdk::{Application, Ending, Error, Job, Prepared, Reporter, Worker};
 pub use input::{InputError, MAX_TEXT_BYTES, Shape, check_start, read_clauses};
 pub use model::{Flaw, Model, Printed};
 pub use params::{Params, Strategy};
@@ -23,11 +23,22 @@ pub const NAME: &str = "sat";
 pub struct Solver;
 
 impl Application for Solver {
-    fn prepare(&self, params: &[u8], input: &mut dyn Read, output: &mut dyn Write) -> Result<Vec<u8>, Error> {
-        let mut writer = binary::Writer::new(output)?;
-        read_clauses(input, Params::from_bytes(params)?.relaxed, |clause, _| writer.push(clause))?;
+    fn prepare(
+        &self,
+        params: &[u8],
+        input: &mut dyn Read,
+        output: &mut dyn Write,
+    ) -> Result<Prepared, Error> {
+        let (params, mut writer, mut literals) =
+            (Params::from_bytes(params)?, binary::Writer::new(output)?, 0);
+        let shape = read_clauses(input, params.relaxed, |clause, _| {
+            literals += clause.len() as u64 + 1;
+            writer.push(clause)
+        })?;
         writer.finish()?;
-        Ok(search::ROOT_CUBE.into())
+        let (base, per_lane) =
+            search::footprint(literals.min(shape.variables.into()), literals, params.strategy());
+        Ok(Prepared::new(search::ROOT_CUBE.into()).with_memory(base, per_lane))
     }
 
     fn run(&self, job: Job, prepared: &mut dyn Read, reporter: Reporter) -> Result<Box<dyn Worker>, Error> {

@@ -79,7 +79,7 @@ pub async fn solve(
         blobs,
         ledger,
         authorizer: Box::new(Closed),
-        launcher: process::launcher(false)?,
+        launcher: process::launcher()?,
         roster: roster(&keys, true),
         probing: false,
         // The peers of an earlier run ended with it.
@@ -108,7 +108,7 @@ fn roster(keys: &[PeerKey], cordoned: bool) -> Roster {
 type Nodelet = LocalBoxFuture<'static, anyhow::Error>;
 
 fn in_process(membership: Membership, threads: usize, hub: &Hub) -> Result<Nodelet> {
-    let (cache, launcher) = (hub.blobs().clone(), process::launcher(false)?);
+    let (cache, launcher) = (hub.blobs().clone(), process::launcher()?);
     let config = covey_nodelet::Config {
         membership,
         threads,
@@ -118,16 +118,17 @@ fn in_process(membership: Membership, threads: usize, hub: &Hub) -> Result<Nodel
         cache,
         max_cache_bytes: u64::MAX,
         launcher,
+        host: None,
     };
-    let stopped = covey_nodelet::run(config, std::future::pending());
+    let stopped = covey_nodelet::run(config, Default::default());
     Ok(stopped.map(|outcome| outcome.map_or_else(Into::into, |()| anyhow!("it left"))).boxed_local())
 }
 
 fn as_process(membership: Membership, threads: usize, scratch: &Path) -> Result<Nodelet> {
     let folder = scratch.join(&membership.name);
     Folder::open(&folder)?.save(&membership)?;
-    let mut command = Command::new(process::launcher(false)?.program);
-    command.args(["nodelet", "--dedicated", "--max-cache", "64Gi", "--threads", &threads.to_string()]);
+    let mut command = Command::new(process::launcher()?.program);
+    command.args(["nodelet", "--bare", "--max-cache", "64Gi", "--threads", &threads.to_string()]);
     command.args(["--parent", &std::process::id().to_string(), "--dir"]).arg(folder);
     if std::env::var_os("COVEY_LOG").is_none() {
         command.env("COVEY_LOG", "off");

@@ -6,9 +6,7 @@ use anyhow::Result;
 use covey_api::{Formula, SatJob, access::UPLOADER_ANNOTATION};
 use covey_controllers::resource_name;
 use covey_link::Identity;
-use covey_proto::v1::UploadPart;
 use covey_store::{Blobs, Durability};
-use futures::StreamExt;
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, PostParams, Preconditions},
@@ -16,7 +14,7 @@ use kube::{
 
 use super::{Args, spool::spool};
 use crate::{
-    kubernetes::{self, explain, hub_error},
+    kubernetes::{self, explain},
     output::{self, Conclusion},
     progress::ProgressLine,
     results,
@@ -78,14 +76,14 @@ pub async fn solve(
     let created = submitted.insert(Submitted { jobs, job: job.clone(), uploaded: false });
 
     progress.busy("uploading the formula");
-    // If the spooled copy cannot be read, the upload ends early, and the hub refuses it by its digest.
-    let first = UploadPart { job: kubernetes::sat_job(&client, &name), ..Default::default() };
-    let rest = blobs.read(digest)?.filter_map(async |data| Some(UploadPart { job: None, data: data.ok()? }));
-    if let Err(status) = portal.upload(futures::stream::iter([first]).chain(rest)).await {
+    if let Err(error) =
+        kubernetes::upload(&mut portal, kubernetes::resource(&client, "SatJob", &name), blobs.read(digest)?)
+            .await
+    {
         if let Some(job) = submitted.take() {
             progress.note(&job.abandon().await);
         }
-        return Err(hub_error(status));
+        return Err(error);
     }
     created.uploaded = true;
     blobs.trim(0).ok();

@@ -2,7 +2,7 @@
 
 mod embedded;
 mod grid;
-mod spool;
+pub mod spool;
 
 use std::{
     io::{self, IsTerminal},

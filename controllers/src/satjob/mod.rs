@@ -1,15 +1,13 @@
 //! The `SatJob` controller: stages each job's formula, hands the job to the hub, and reports back.
 
-mod formula;
 mod status;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use covey_api::{SatJob, SatJobSpec, SatJobStatus, Statistics};
+use covey_api::{JobReason, SatJob, SatJobSpec, SatJobStatus, Statistics};
 use covey_core::{Digest, JobId};
 use covey_hub::{Change, Hub, JobSpec, Policy, Progress};
-pub use formula::AllowedHosts;
-use futures::{StreamExt, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt};
 use k8s_openapi::jiff::Timestamp;
 use kube::{
     Api, Client, ResourceExt,
@@ -23,8 +21,11 @@ use kube::{
 };
 use tokio::sync::Notify;
 
-use self::{formula::Stager, status::Observation};
-use crate::writer::{self, Writer};
+use self::status::Observation;
+use crate::{
+    stager::{AllowedHosts, Finding, Stager, Staging},
+    writer::{self, Writer},
+};
 
 /// How often an unfinished job is looked at, beside when something changes.
 const PERIOD: Duration = Duration::from_secs(1);
@@ -54,10 +55,18 @@ fn job_id(job: &SatJob) -> JobId {
     JobId::new(job.metadata.uid.as_deref().unwrap_or_default())
 }
 
-pub(crate) async fn run(client: Client, hub: Hub, application: SatApplication, hosts: AllowedHosts) {
+pub(crate) async fn run(
+    client: Client,
+    hub: Hub,
+    application: SatApplication,
+    hosts: AllowedHosts,
+    (store, jobs): (
+        Store<SatJob>,
+        impl Stream<Item = watcher::Result<watcher::Event<SatJob>>> + Send + 'static,
+    ),
+) {
     let deleted = Arc::new(Notify::new());
     let notify = deleted.clone();
-    let (store, jobs) = crate::watch(client.clone());
     let jobs = jobs.inspect_ok(move |event| {
         if matches!(event, watcher::Event::Delete(_)) {
             notify.notify_one();
@@ -66,7 +75,7 @@ pub(crate) async fn run(client: Client, hub: Hub, application: SatApplication, h
     let known = store.clone();
     let changed =
         crate::hub_changes(&hub).flat_map(move |change| futures::stream::iter(affected(&known, &change)));
-    let stager = Stager::new(client.clone(), hub.clone(), hosts);
+    let stager = Stager::new(client.clone(), hub.clone(), hosts, "covey solve --grid");
     let context = Arc::new(Context { writer: Writer::new(client.clone()), client, hub, application, stager });
     let retry = |_, error: &kube::Error, _| {
         tracing::warn!(%error, "cannot reconcile a SatJob");
@@ -150,7 +159,15 @@ async fn observe(job: &SatJob, status: &SatJobStatus, context: &Context) -> Resu
     let Some(input) =
         pinned.filter(|digest| context.hub.job(&id).is_some() || context.hub.has_blob(&namespace, *digest))
     else {
-        return context.stager.stage(job, pinned).await;
+        return Ok(Observation::Staging(
+            match context.stager.stage(id, &namespace, &job.spec.formula).await? {
+                Staging::Staged(digest) if pinned.is_some_and(|pinned| pinned != digest) => {
+                    let message = "The hub lost the formula, and its source has changed since.";
+                    Staging::Doomed(Finding::new(JobReason::BadFormula, message))
+                }
+                other => other,
+            },
+        ));
     };
     let spec = JobSpec {
         namespace,
@@ -169,7 +186,7 @@ async fn observe(job: &SatJob, status: &SatJobStatus, context: &Context) -> Resu
         deadline: job.spec.active_deadline_seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs())),
     };
     context.hub.submit(&id, spec, policy);
-    Ok(context.hub.job(&id).map_or(Observation::Staged(input), |report| {
+    Ok(context.hub.job(&id).map_or(Observation::Staging(Staging::Staged(input)), |report| {
         let statistics = (context.application.statistics)(&report.progress);
         Observation::Submitted(report.into(), statistics)
     }))

@@ -1,38 +1,24 @@
 //! Working out a `SatJob`'s status. Nothing here reads a clock or the network.
 
 use covey_api::{JobPhase, JobReason, SatJob, SatJobStatus, SatResult, Statistics};
-use covey_core::Digest;
+use covey_core::quantity;
 use covey_hub::{Ending, JobReport, Phase, Wait};
 use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::Time,
     jiff::{SignedDuration, Timestamp},
 };
 
-use crate::writer::Explanation;
+use crate::{
+    stager::{Finding, Staging},
+    writer::Explanation,
+};
 
 const PREPARING: &str = "The formula is being read.";
 const SUSPENDED: &str = "The job is stopped while spec.suspend is true.";
 
 #[derive(Clone, Debug)]
-pub(super) struct Finding {
-    reason: JobReason,
-    message: String,
-}
-
-impl Finding {
-    pub fn new(reason: JobReason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
-    }
-}
-
-#[derive(Clone, Debug)]
 pub(super) enum Observation {
-    /// The job cannot start now.
-    Held(Finding),
-    /// The job can never start.
-    Doomed(Finding),
-    /// The formula has just reached the blob store.
-    Staged(Digest),
+    Staging(Staging),
     Submitted(Box<JobReport>, Statistics),
 }
 
@@ -81,12 +67,12 @@ pub(super) fn decide(
     (status.result, status.peers, status.update_time) = (None, 0, Some(Time(now)));
     let mut closed = 0.0;
     let (phase, finding) = match observation {
-        Observation::Held(_) if job.spec.suspend => {
+        Observation::Staging(Staging::Held(_)) if job.spec.suspend => {
             (JobPhase::Suspended, Finding::new(JobReason::Suspended, SUSPENDED))
         }
-        Observation::Held(finding) => (JobPhase::Pending, finding),
-        Observation::Doomed(finding) => (JobPhase::Failed, finding),
-        Observation::Staged(digest) => {
+        Observation::Staging(Staging::Held(finding)) => (JobPhase::Pending, finding),
+        Observation::Staging(Staging::Doomed(finding)) => (JobPhase::Failed, finding),
+        Observation::Staging(Staging::Staged(digest)) => {
             status.formula_digest = Some(digest.to_string());
             (JobPhase::Pending, Finding::new(JobReason::Preparing, PREPARING))
         }
@@ -156,6 +142,20 @@ fn describe(report: JobReport, group: &str) -> (JobPhase, Finding) {
         Phase::Waiting(Wait::Cordoned) => {
             (Pending, JobReason::PeersCordoned, "Every connected peer of the group is cordoned.")
         }
+        Phase::Waiting(Wait::Paused) => (
+            Pending,
+            JobReason::PeersPaused,
+            "Every available peer of the group is paused. `kubectl get peers` says why.",
+        ),
+        Phase::Waiting(Wait::Memory { needs, largest }) => (
+            Pending,
+            JobReason::NotEnoughMemory,
+            &*format!(
+                "One thread needs about {} of memory, and no available peer has more than {} to give. Add a larger peer, or raise a cap.",
+                quantity::describe(*needs),
+                quantity::describe(*largest)
+            ),
+        ),
         Phase::Waiting(Wait::Barred) => {
             (Pending, JobReason::PeersBarred, "The job's worker has failed on every peer that is available.")
         }
@@ -182,6 +182,7 @@ fn describe(report: JobReport, group: &str) -> (JobPhase, Finding) {
 #[cfg(test)]
 mod tests {
     use covey_api::{Formula, SatJobSpec};
+    use covey_core::Digest;
     use covey_hub::Progress;
 
     use super::*;

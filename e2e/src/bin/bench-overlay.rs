@@ -14,32 +14,12 @@ use covey_e2e::{
     app_grid::{AppGrid, ECHO},
     load::Load,
     sim::overlay::{aggregation, gossip, multicast},
+    table::Table,
 };
 use covey_proto::counters::INPUT_BYTES_FROM_HUB;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 const PARTS: [&str; 7] = ["offices", "sessions", "chord", "multicast", "blob", "gossip", "aggregation"];
-
-#[derive(Default)]
-struct Table {
-    missed: bool,
-}
-
-impl Table {
-    fn row(&mut self, name: &str, figure: String, target: &str, met: bool) {
-        self.missed |= !met;
-        let verdict = if target.is_empty() {
-            String::new()
-        } else {
-            format!("target {target}: {}", if met { "met" } else { "MISSED" })
-        };
-        println!("{name:<72}{figure:>12}  {verdict}");
-    }
-
-    fn note(&mut self, name: &str, figure: String) {
-        self.row(name, figure, "", true);
-    }
-}
 
 #[tokio::main(flavor = "multi_thread")]
 async fn main() -> Result<ExitCode> {
@@ -69,7 +49,7 @@ async fn main() -> Result<ExitCode> {
         }
         println!();
     }
-    Ok(if table.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(table.exit_code())
 }
 
 async fn sessions(table: &mut Table) -> Result<()> {

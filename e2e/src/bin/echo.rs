@@ -6,7 +6,7 @@
 use std::io::{self, Read, Write};
 
 use covey_core::Digest;
-use covey_sdk::{Application, Ending, Error, Job, Order, Report, Reporter, Worker};
+use covey_sdk::{Application, Ending, Error, Job, Order, Prepared, Report, Reporter, Worker};
 
 const CASTS: usize = 50;
 
@@ -17,9 +17,9 @@ fn main() {
 struct Echo;
 
 impl Application for Echo {
-    fn prepare(&self, _: &[u8], input: &mut dyn Read, output: &mut dyn Write) -> Result<Vec<u8>, Error> {
+    fn prepare(&self, _: &[u8], input: &mut dyn Read, output: &mut dyn Write) -> Result<Prepared, Error> {
         io::copy(input, output)?;
-        Ok(Vec::new())
+        Ok(Prepared::default())
     }
 
     fn run(&self, job: Job, prepared: &mut dyn Read, reporter: Reporter) -> Result<Box<dyn Worker>, Error> {

@@ -27,7 +27,9 @@ impl Peer {
     pub async fn connect(hub: &Token, identity: Arc<Identity>) -> Result<Self> {
         let link = covey_link::dial_hub(&hub.addresses, &identity, hub.pin, PATIENT).await?;
         let (queue, queued) = mpsc::channel(4);
-        queue.send(Body::Hello(v1::Hello { protocol: PROTOCOL, threads: 1, ..Default::default() })).await?;
+        queue
+            .send(Body::Hello(v1::Hello { protocol: PROTOCOL, threads: 1, ..Default::default() }.into()))
+            .await?;
         let messages =
             ReceiverStream::new(queued).map(|body| v1::FromPeer { body: Some(body), scope: String::new() });
         let mut incoming = HubClient::new(link.channel).session(messages).await?.into_inner();
@@ -67,7 +69,7 @@ impl Peer {
 
     /// Leaves the group or joins it, and waits for the hub's answer.
     pub async fn set_away(&mut self, away: bool) -> Result<()> {
-        self.queue.send(Body::Away(away)).await?;
+        self.queue.send(Body::Standing(v1::Standing { away, ..Default::default() }.into())).await?;
         self.view.wait_for(|view| view.is_none() == away).await?;
         Ok(())
     }

@@ -104,7 +104,7 @@ fn a_failed_join_prints_its_real_cause() {
 
     let nodelet = grid.join("desk");
     join(&good.to_string()).expect_error("another nodelet is using");
-    let mut twin = covey_e2e::covey(&["join", &good.to_string(), "--name", "desk", "--dir"]);
+    let mut twin = covey_e2e::covey(&["join", &good.to_string(), "--name", "desk", "--dedicated", "--dir"]);
     let _twin = Running::start(twin.arg(grid.scratch().join("twin")));
     eventually("a second name", || grid.ask("get peers").contains("desk-").then_some(()));
     grid.ask("delete peer desk");
@@ -127,7 +127,7 @@ async fn strangers_get_nothing_and_a_wrong_model_is_never_shown() {
             tokio::time::sleep(covey_core::tracker::HEARTBEAT).await;
             say(v1::from_peer::Body::Heartbeat(v1::Heartbeat::default()))
         });
-        stream::iter([say(v1::from_peer::Body::Hello(hello))]).chain(heartbeats)
+        stream::iter([say(v1::from_peer::Body::Hello(hello.into()))]).chain(heartbeats)
     };
     assert_eq!(hub.session(session()).await.unwrap_err().code(), Code::PermissionDenied);
 

@@ -75,7 +75,8 @@ fn sensors_are_reduced_by_both_methods_and_the_trees_heal() {
     // More peers than the hub takes as children, so that some report to others.
     let token = grid.token(&[]);
     let join = |threads: usize| {
-        let mut command = covey_e2e::covey(&["join", &token, "--threads", &threads.to_string(), "--dir"]);
+        let mut command =
+            covey_e2e::covey(&["join", &token, "--dedicated", "--threads", &threads.to_string(), "--dir"]);
         covey_e2e::process::Running::start(command.arg(grid.scratch().join(threads.to_string())))
     };
     let mut nodelets: Vec<_> = (1..=12).map(join).collect();

@@ -72,7 +72,7 @@ impl Job {
         sessions.send_about_job(key, id, Body::Stop(v1::Empty {}));
         if let Some(work) = &mut self.work {
             work.saved = None;
-            work.swarm.handle_leave(key);
+            work.stock.swarm.handle_leave(key);
             self.crew.missed.extend(work.tracker.handle_departure(now, key).then_some(key));
         }
     }
@@ -94,7 +94,7 @@ impl Job {
                 application: self.spec.application.clone(),
                 params: self.spec.params.clone(),
                 input: Bytes::from_owner(work.prepared.0),
-                input_bytes: work.bytes,
+                input_bytes: work.stock.bytes,
                 group: self.spec.group.clone(),
                 lanes: self.lanes[key].clone(),
                 peers: size as u32 - 1,

@@ -37,7 +37,15 @@ fn no_message_from_a_peer_causes_a_panic() {
         update(1, Change::Checkpoint(v1::Checkpoint { counter: u64::MAX, input })),
         update(40, Change::Closed("result".into())),
         update(1, Change::Released(v1::Empty {})),
-        Body::Away(false),
+        Body::Standing(
+            v1::Standing {
+                memory: Some(500),
+                threads: Some(1),
+                premises: Some(v1::Premises { rules: vec![v1::Rule::default()], ..Default::default() }),
+                ..Default::default()
+            }
+            .into(),
+        ),
         Body::Relay(v1::Frame { peer: peer.clone(), tunnel: 1, opens: true, data: "tls".into() }),
         Body::Probed(v1::Probed { peer, reached: true }),
         Body::Cast(v1::Cast { origin: 1, sequence: u64::MAX, body: "news".into() }),

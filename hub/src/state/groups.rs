@@ -87,11 +87,13 @@ impl State {
 
     /// Puts a peer in the groups that it belongs to now, and takes it out of the others and their jobs.
     pub(super) fn regroup(&mut self, key: PeerKey) {
-        let admission = self.roster.get(&key);
-        if admission.is_none() {
+        if !self.roster.contains_key(&key) {
             self.end_session(key);
         }
-        let traits = self.sessions.get(&key).filter(|session| !session.away).map(|session| session.traits);
+        self.share_terms(key);
+        let traits =
+            self.sessions.get(&key).filter(|session| !session.standing.away).map(|session| session.traits);
+        self.code.values_mut().filter(|_| traits.is_none()).for_each(|stock| stock.swarm.handle_leave(key));
         for (name, group) in &mut self.groups {
             let wanted = traits.filter(|_| self.roster.get(&key).is_some_and(|it| it.groups.contains(name)));
             match (group.overlay.members().contains_key(&key), wanted) {

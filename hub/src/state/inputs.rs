@@ -1,8 +1,8 @@
-//! Who may fetch a job's prepared input, and from whom.
+//! Who may fetch a job's prepared input or a module's code, and from whom.
 
 use std::{sync::Arc, time::Duration};
 
-use covey_core::{Digest, JobId, PeerKey};
+use covey_core::{Digest, JobId, PeerKey, swarm::Swarm};
 use covey_proto::{
     counters::INPUT_BYTES_FROM_HUB,
     v1::{self, to_peer::Body},
@@ -15,14 +15,45 @@ use super::{State, jobs::no_such_job};
 /// How long a new peer's download waits for its segment to be found, which may spare the hub a copy.
 const SETTLING: Duration = Duration::from_secs(2);
 
+/// A blob that peers fetch.
+pub(super) struct Stock {
+    digest: Digest,
+    pub bytes: u64,
+    /// Made when a peer first asks.
+    manifest: Arc<OnceCell<v1::Manifest>>,
+    pub swarm: Swarm,
+}
+
+impl Stock {
+    pub fn new(digest: Digest, bytes: u64) -> Self {
+        Self { digest, bytes, manifest: Arc::default(), swarm: Swarm::new(bytes) }
+    }
+}
+
 impl State {
-    /// The job's prepared input and the place for its manifest, if the peer is assigned to the job.
+    /// `id` is a job that the peer is assigned to, or the digest of code in its plan.
+    fn stock_for(&mut self, peer: PeerKey, id: &JobId) -> Result<&mut Stock, Status> {
+        let stock = match id.to_string().parse::<Digest>() {
+            Ok(digest) => {
+                let plan = self.sessions.get(&peer).and_then(|session| session.plan.as_ref());
+                let mut modules = plan.iter().flat_map(|plan| &plan.placed).flat_map(|placed| &placed.module);
+                self.code.get_mut(&digest).filter(|_| modules.any(|module| module.code[..] == digest.0))
+            }
+            Err(_) => {
+                let job = self.jobs.get_mut(id).filter(|job| job.lanes.contains_key(&peer));
+                job.and_then(|job| Some(&mut job.work.as_mut()?.stock))
+            }
+        };
+        stock.ok_or_else(no_such_job)
+    }
+
+    /// The blob, and the place for its manifest.
     pub fn input_for(
-        &self,
+        &mut self,
         peer: PeerKey,
         id: &JobId,
     ) -> Result<(Digest, Arc<OnceCell<v1::Manifest>>), Status> {
-        self.work_for(peer, id).map(|work| (work.prepared, work.manifest.clone()))
+        self.stock_for(peer, id).map(|stock| (stock.digest, stock.manifest.clone()))
     }
 
     pub fn count_served(&mut self, id: &JobId, bytes: usize) {
@@ -32,17 +63,15 @@ impl State {
     }
 
     pub fn find_source(&mut self, peer: PeerKey, request: &v1::SourceRequest) -> Result<v1::Source, Status> {
-        let id = JobId::new(&request.job);
-        let job = self.jobs.get_mut(&id).filter(|job| job.lanes.contains_key(&peer));
-        let (work, session) =
-            job.and_then(|job| job.work.as_mut()).zip(self.sessions.get(&peer)).ok_or_else(no_such_job)?;
-        if self.now < session.opened.0 + SETTLING
-            && self.segments.as_ref().is_some_and(|it| it.is_searching(peer))
+        let (id, now, session) =
+            (JobId::new(&request.job), self.now, self.sessions.get(&peer).ok_or_else(no_such_job)?);
+        if now < session.opened.0 + SETTLING && self.segments.as_ref().is_some_and(|it| it.is_searching(peer))
         {
             return Err(Status::unavailable("this peer's segment is not known yet"));
         }
+        let segment = session.traits.segment;
         let source =
-            work.swarm.handle_ask(self.now, peer, session.traits.segment, request.have, request.failed);
+            self.stock_for(peer, &id)?.swarm.handle_ask(now, peer, segment, request.have, request.failed);
         if let Some(source) = source.filter(|source| self.sessions.has_room(*source)) {
             self.sessions.send_about_job(source, &id, Body::Serve(self.sessions.member(peer)));
         }

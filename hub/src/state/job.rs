@@ -2,18 +2,15 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
     time::Duration,
 };
 
-use covey_core::{
-    Bank, Digest, JobId, Moment, PeerKey, Totals, allot::Lanes, swarm::Swarm, tracker::Tracker,
-};
+use covey_core::{Bank, Digest, JobId, Moment, PeerKey, Totals, allot::Lanes, tracker::Tracker};
 use covey_proto::v1;
-use tokio::sync::{OnceCell, mpsc};
+use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::crew::Crew;
+use super::{crew::Crew, inputs::Stock};
 use crate::{JobSpec, Phase, Policy, Progress, Wait, stages::Claim};
 
 const BANK_BYTES: usize = 1 << 20;
@@ -31,11 +28,8 @@ pub(crate) struct Case {
 /// What a job has once its input is prepared.
 pub(super) struct Work {
     pub prepared: Digest,
-    /// The prepared input's length.
-    pub bytes: u64,
-    /// Made when a peer first asks.
-    pub manifest: Arc<OnceCell<v1::Manifest>>,
-    pub swarm: Swarm,
+    pub stock: Stock,
+    pub footprint: v1::Footprint,
     pub tracker: Tracker,
     pub bank: Bank,
     pub bank_blob: Option<Digest>,
@@ -46,12 +40,17 @@ pub(super) struct Work {
 }
 
 impl Work {
-    pub fn new(prepared: Digest, bytes: u64, tracker: Tracker, now: Moment) -> Self {
+    pub fn new(
+        prepared: Digest,
+        bytes: u64,
+        footprint: Option<v1::Footprint>,
+        tracker: Tracker,
+        now: Moment,
+    ) -> Self {
         Self {
             prepared,
-            bytes,
-            manifest: Arc::default(),
-            swarm: Swarm::new(bytes),
+            stock: Stock::new(prepared, bytes),
+            footprint: footprint.unwrap_or_default(),
             tracker,
             bank: Bank::new(BANK_BYTES),
             bank_blob: None,

@@ -54,10 +54,10 @@ impl State {
         Some(case)
     }
 
-    pub fn set_prepared(&mut self, id: &JobId, prepared: Digest, bytes: u64, root_task: Bytes) {
-        let tracker = self.unshelve(id, prepared).unwrap_or_else(|| Tracker::new(self.epoch, root_task));
+    pub fn set_prepared(&mut self, id: &JobId, prepared: Digest, bytes: u64, done: v1::Done) {
+        let tracker = self.unshelve(id, prepared).unwrap_or_else(|| Tracker::new(self.epoch, done.root_task));
         if let Some(job) = self.jobs.get_mut(id) {
-            job.work = Some(Work::new(prepared, bytes, tracker, self.now));
+            job.work = Some(Work::new(prepared, bytes, done.footprint, tracker, self.now));
             job.claim_if_ended();
             job.trouble = None;
             self.reschedule();
@@ -132,6 +132,10 @@ impl State {
         self.jobs.values().filter(|job| !job.lanes.is_empty()).count()
     }
 
+    pub fn live_jobs(&self) -> Vec<(JobId, bool)> {
+        self.jobs.iter().map(|(id, job)| (id.clone(), !job.lanes.is_empty())).collect()
+    }
+
     pub fn job_ids(&self) -> Vec<JobId> {
         self.jobs.keys().chain(self.outcomes.keys()).chain(self.shelved.keys()).cloned().collect()
     }
@@ -152,7 +156,7 @@ impl State {
         job.map(drop).ok_or_else(no_such_job)
     }
 
-    pub(super) fn work_for(&self, peer: PeerKey, id: &JobId) -> Result<&Work, Status> {
+    fn work_for(&self, peer: PeerKey, id: &JobId) -> Result<&Work, Status> {
         let job = self.jobs.get(id).filter(|job| job.lanes.contains_key(&peer));
         job.and_then(|job| job.work.as_ref()).ok_or_else(no_such_job)
     }

@@ -8,6 +8,7 @@ mod inputs;
 mod job;
 mod jobs;
 mod network;
+mod plans;
 mod saving;
 mod schedule;
 mod session;
@@ -24,7 +25,7 @@ use covey_core::{Digest, JobId, Moment, PeerKey, segments::Segments};
 use tokio::sync::broadcast;
 
 pub(crate) use self::job::Case;
-use self::{groups::Group, job::Job, session::Sessions};
+use self::{groups::Group, inputs::Stock, job::Job, session::Sessions};
 use crate::{Admission, Outcome};
 
 /// With more sessions than this, work that grows with their number waits for the next tick.
@@ -55,6 +56,8 @@ pub(crate) struct State {
     /// Those of all the control plane's replicas.
     addresses: Vec<String>,
     jobs: BTreeMap<JobId, Job>,
+    /// The code of modules.
+    code: BTreeMap<Digest, Stock>,
     /// Saved jobs whose blobs are missing.
     shelved: BTreeMap<JobId, covey_proto::v1::SavedJob>,
     outcomes: BTreeMap<JobId, Outcome>,
@@ -81,6 +84,7 @@ impl State {
             sessions_opened: 0,
             addresses: Vec::new(),
             jobs: BTreeMap::new(),
+            code: BTreeMap::new(),
             shelved: BTreeMap::new(),
             outcomes,
             rights,
@@ -115,7 +119,8 @@ impl State {
     /// Of the blobs given, returns those that nothing needs, each with the namespaces that lose their right to it.
     pub fn condemn(&mut self, blobs: Vec<Digest>) -> BTreeMap<Digest, Vec<String>> {
         let results = self.outcomes.values().filter_map(|outcome| outcome.ending.result());
-        let needed: BTreeSet<_> = self.jobs.values().flat_map(Job::blobs).chain(results).collect();
+        let needed: BTreeSet<_> =
+            self.jobs.values().flat_map(Job::blobs).chain(results).chain(self.code.keys().copied()).collect();
         let mut doomed: BTreeMap<_, _> =
             blobs.into_iter().filter(|blob| !needed.contains(blob)).map(|blob| (blob, Vec::new())).collect();
         self.rights.retain(|(namespace, blob)| {

@@ -82,7 +82,7 @@ impl State {
     ) -> Result<Case, Malformed> {
         let tasks = saved.tasks.unwrap_or_default().try_into()?;
         let tracker = Tracker::resume(self.epoch, self.now + reconnect, tasks).ok_or(Malformed("spectra"))?;
-        let mut work = Work::new(digest(&saved.prepared)?, bytes, tracker, self.now);
+        let mut work = Work::new(digest(&saved.prepared)?, bytes, saved.footprint, tracker, self.now);
         bank.about(work.prepared).iter().for_each(|item| work.bank.insert(item));
         (work.bank_blob, work.bank_saved.0) = (digest(&saved.bank).ok(), work.bank.revision());
         let spec = JobSpec {
@@ -129,6 +129,7 @@ fn save(job: &Job, work: &Work) -> v1::SavedJob {
         deadline_millis: job.policy.deadline.map(|deadline| deadline.as_millis() as u64),
         veterans: job.veterans.iter().map(|peer| bytes(peer.0)).collect(),
         barred: job.barred.iter().map(|peer| bytes(peer.0)).collect(),
+        footprint: Some(work.footprint),
         tasks: Some(work.tracker.save().into()),
     }
 }

@@ -46,6 +46,7 @@ impl State {
             priority: job.policy.priority,
             max_peers: job.policy.max_peers.unwrap_or(usize::MAX),
             peers: candidates.as_ref().ok().filter(|_| job.wants_threads()).cloned().unwrap_or_default(),
+            room: candidates.iter().flatten().filter_map(|key| Some((*key, self.room(job, key)?))).collect(),
             current: with_announced(&job.lanes, &job.announced),
         });
         let allotted = allot(&threads, &claims.collect::<Vec<_>>());
@@ -70,7 +71,9 @@ impl State {
     fn usable_threads(&self) -> BTreeMap<PeerKey, usize> {
         let usable = self.sessions.iter().filter_map(|(key, session)| {
             let admission = self.roster.get(key).filter(|admission| !admission.cordoned)?;
-            Some((*key, session.threads.min(admission.max_threads.unwrap_or(usize::MAX))))
+            let caps =
+                admission.max_threads.into_iter().chain(session.standing.threads.map(|most| most as usize));
+            Some((*key, caps.fold(session.threads, usize::min)))
         });
         usable.collect()
     }
@@ -79,9 +82,32 @@ impl State {
     fn candidates(&self, job: &Job, threads: &BTreeMap<PeerKey, usize>) -> Result<BTreeSet<PeerKey>, Wait> {
         let members = self.group_for(&job.spec)?.overlay.members();
         let mut usable = members.keys().filter(|key| threads.contains_key(key)).peekable();
-        usable.peek().ok_or(if members.is_empty() { Wait::NoPeers } else { Wait::Cordoned })?;
-        let allowed: BTreeSet<_> = usable.filter(|key| !job.barred.contains(key)).copied().collect();
-        Some(allowed).filter(|allowed| !allowed.is_empty()).ok_or(Wait::Barred)
+        if usable.peek().is_none() {
+            let in_group =
+                |key: &&PeerKey| self.roster.get(key).is_some_and(|it| it.groups.contains(&job.spec.group));
+            let (mut connected, mut allowed) =
+                (self.sessions.keys().filter(in_group), threads.keys().filter(in_group));
+            return Err(allowed
+                .next()
+                .map(|_| Wait::Paused)
+                .or(connected.next().map(|_| Wait::Cordoned))
+                .unwrap_or(Wait::NoPeers));
+        }
+        let allowed: Vec<_> = usable.filter(|key| !job.barred.contains(key)).copied().collect();
+        let largest = allowed
+            .iter()
+            .map(|key| self.sessions[key].standing.memory.unwrap_or(0))
+            .max()
+            .ok_or(Wait::Barred)?;
+        let fitting: BTreeSet<_> = allowed.into_iter().filter(|key| self.room(job, key) != Some(0)).collect();
+        let needs =
+            job.work.as_ref().map_or(0, |work| work.footprint.base.saturating_add(work.footprint.per_lane));
+        Some(fitting).filter(|fitting| !fitting.is_empty()).ok_or(Wait::Memory { needs, largest })
+    }
+
+    /// How many of the job's threads the peer's memory holds, if it says what it has.
+    fn room(&self, job: &Job, key: &PeerKey) -> Option<usize> {
+        Some(job.work.as_ref()?.footprint.lanes_in(self.sessions.get(key)?.standing.memory?))
     }
 
     pub(super) fn assign(&mut self, id: &JobId, lanes: Lanes) {

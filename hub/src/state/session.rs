@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     ops::{Deref, DerefMut},
+    sync::Arc,
     time::Duration,
 };
 
@@ -31,8 +32,10 @@ pub(super) struct Session {
     /// When it opened, and how long the nodelet had been up by then.
     pub opened: (Moment, Duration),
     pub traits: Traits,
-    /// Whether the peer has stepped out of its groups.
-    pub away: bool,
+    pub standing: Arc<v1::Standing>,
+    /// What the peer has been given.
+    pub terms: Option<v1::Terms>,
+    pub plan: Option<Arc<v1::Plan>>,
 }
 
 #[derive(Default)]

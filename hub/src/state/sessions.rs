@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use tonic::Status;
 
 use super::{
-    Change, State,
+    Change, State, plans,
     session::{QUEUE, Session},
 };
 use crate::PeerReport;
@@ -93,6 +93,7 @@ impl State {
         }
         let address = (!hello.address.is_empty()).then(|| hello.address.parse::<SocketAddr>());
         let address = address.transpose().map_err(|_| Malformed("address"))?;
+        let standing = plans::check(hello.standing.unwrap_or_default())?;
         if let Some(earlier) = self.sessions.get(&key) {
             self.close_session(key, earlier.id);
         }
@@ -117,7 +118,9 @@ impl State {
             version: hello.version.chars().take(MAX_VERSION_CHARS).collect(),
             opened: (self.now, uptime),
             traits: Traits { segment: self.place(key, address), capability: capability(threads, uptime) },
-            away: false,
+            standing,
+            terms: None,
+            plan: None,
         };
         tracing::info!(peer = ?key.0, address = session.address, threads, "peer connected");
         self.sessions.insert(key, session);
@@ -178,11 +181,7 @@ impl State {
             Some(Body::WorkerFailed(failure)) => {
                 self.handle_worker_failure(key, &JobId::new(&failure.job), &failure.reason);
             }
-            Some(Body::Away(away)) => {
-                session.away = away;
-                self.regroup(key);
-                self.reschedule_soon();
-            }
+            Some(Body::Standing(standing)) => self.handle_standing(key, *standing)?,
             Some(Body::Relay(frame)) => self.relay(key, frame)?,
             Some(Body::Probed(probed)) => self.handle_probed(key, probed)?,
             Some(Body::Cast(cast)) => self.handle_cast(key, &JobId::new(&message.scope), cast)?,
@@ -194,10 +193,12 @@ impl State {
     }
 
     pub fn peer(&self, key: PeerKey) -> Option<PeerReport> {
-        let Session { threads, address, version, traits, .. } = self.sessions.get(&key)?;
+        let Session { threads, address, version, traits, standing, .. } = self.sessions.get(&key)?;
         let busy_threads = self.jobs.values().filter_map(|job| job.lanes.get(&key)).map(Vec::len).sum();
         let (address, version) = (address.clone(), version.clone());
-        Some(PeerReport { threads: *threads, busy_threads, address, segment: traits.segment, version })
+        let (threads, standing) =
+            (standing.threads.map_or(*threads, |most| (*threads).min(most as usize)), standing.clone());
+        Some(PeerReport { threads, busy_threads, address, segment: traits.segment, version, standing })
     }
 
     pub fn connected_peers(&self) -> usize {

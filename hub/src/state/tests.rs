@@ -41,7 +41,12 @@ pub(super) fn hub(policy: Policy) -> (State, Case) {
     let mut state = State::new(1, BTreeMap::new(), [("default".into(), spec().input)].into(), None);
     state.set_roster(roster());
     let case = state.submit(&id(), spec(), policy).unwrap();
-    state.set_prepared(&id(), Digest([9; 32]), 0, Bytes::new());
+    state.set_prepared(
+        &id(),
+        Digest([9; 32]),
+        0,
+        v1::Done { footprint: Some(v1::Footprint { base: 10, per_lane: 90 }), ..Default::default() },
+    );
     (state, case)
 }
 
@@ -209,4 +214,41 @@ fn a_peer_that_reads_nothing_loses_its_tunnels_and_costs_nobody_a_session() {
     state.tick(SECOND);
     assert!(matches!(inbox(&mut near).last(), Some(Body::Relay(frame)) if frame.data.is_empty()));
     assert_eq!(state.connected_peers(), 2);
+}
+
+#[test]
+fn a_job_says_whether_it_waits_for_owners_or_for_memory() {
+    let (mut state, _case) = hub(Policy::default());
+    let _session = connect(&mut state, 1);
+    let phases = [(true, 100), (false, 99), (false, 100)].map(|(away, memory)| {
+        state
+            .handle_standing(key(1), v1::Standing { away, memory: Some(memory), ..Default::default() })
+            .unwrap();
+        phase(&state)
+    });
+    assert_eq!(
+        phases,
+        [
+            Phase::Waiting(Wait::Paused),
+            Phase::Waiting(Wait::Memory { needs: 100, largest: 99 }),
+            Phase::Running
+        ]
+    );
+}
+
+#[test]
+fn code_is_kept_and_served_only_to_the_peers_whose_plans_name_it() {
+    let ((mut state, _case), code) = (hub(Policy::default()), Digest([4; 32]));
+    let _sessions = [1, 2].map(|n| connect(&mut state, n));
+    let module = Some(v1::Module { code: Bytes::from_owner(code.0), ..Default::default() });
+    state.set_code([(code, 1)].into());
+    state.set_plan(
+        &[key(1)],
+        &v1::Plan { placed: vec![v1::Placed { module, ..Default::default() }], ..Default::default() }.into(),
+    );
+    assert_eq!(
+        [1, 2].map(|n| state.input_for(key(n), &JobId::new(&code.to_string())).is_ok()),
+        [true, false]
+    );
+    assert!(state.condemn(vec![code]).is_empty());
 }

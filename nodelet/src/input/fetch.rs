@@ -42,16 +42,14 @@ impl Recipe {
 impl Supplies {
     /// The input, from the cache or else fetched into it, however long the hub is away.
     pub async fn input(&self, recipe: &Recipe) -> io::Result<BlobStream> {
-        let (cache, max_bytes) = (&self.shelf.cache, self.shelf.max_bytes);
+        let (cache, (max_bytes, limit)) = (&self.shelf.cache, self.shelf.limit());
         let claim = self.shelf.claim(recipe.input).await;
         if let Ok(cached) = cache.read(recipe.input) {
             return Ok(cached);
         }
         let room = max_bytes.checked_sub(recipe.input_bytes).ok_or_else(|| {
             let [needed, most] = [recipe.input_bytes, max_bytes].map(|bytes| bytes.div_ceil(1 << 20));
-            io::Error::other(format!(
-                "the input needs {needed} MiB, and this machine's --max-cache is {most} MiB"
-            ))
+            io::Error::other(format!("the input needs {needed} MiB, and {limit} is {most} MiB"))
         })?;
         let chunks = self.manifest(recipe).await?;
         cache.trim(room.saturating_add(cache.download_size(recipe.input))).ok();
@@ -64,7 +62,10 @@ impl Supplies {
                 self.review_source(recipe, download.have(), &mut source).await;
                 next_ask = Instant::now() + ASK;
             }
+            let before = download.have();
             self.fetch_chunk(recipe, &mut download, &mut source).await?;
+            let bytes = (download.have() * CHUNK_BYTES).min(recipe.input_bytes) - before * CHUNK_BYTES;
+            self.links.meter().pace(bytes as usize).await;
         }
         download.finish()?;
         cache.read(recipe.input)

@@ -21,7 +21,9 @@ const WAIT: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub(crate) struct Shelf {
     cache: Blobs,
+    /// From `--max-cache`, and from the terms.
     max_bytes: u64,
+    cap: watch::Sender<Option<u64>>,
     passes: watch::Sender<BTreeMap<(PeerKey, JobId), (Digest, Instant)>>,
     /// How many chunks each download has.
     downloads: watch::Sender<BTreeMap<Digest, u64>>,
@@ -44,7 +46,26 @@ impl Drop for Claim<'_> {
 
 impl Shelf {
     pub fn new(cache: Blobs, max_bytes: u64) -> Self {
-        Self { cache, max_bytes, passes: Default::default(), downloads: Default::default() }
+        Self {
+            cache,
+            max_bytes,
+            cap: Default::default(),
+            passes: Default::default(),
+            downloads: Default::default(),
+        }
+    }
+
+    pub fn cap(&self, bytes: Option<u64>) {
+        self.cap.send_replace(bytes);
+        bytes.map(|bytes| self.cache.trim(bytes));
+    }
+
+    /// The most that the cache may hold, and what says so.
+    fn limit(&self) -> (u64, &'static str) {
+        let capped = self.cap.borrow().filter(|cap| *cap < self.max_bytes);
+        capped.map_or((self.max_bytes, "this machine's --max-cache"), |cap| {
+            (cap, "half of this machine's disk cap")
+        })
     }
 
     pub fn grant_pass(&self, peer: PeerKey, job: JobId, input: Digest) {

@@ -56,6 +56,8 @@ impl v1::peer_server::Peer for Door {
 
     async fn fetch_chunk(&self, request: Request<v1::ChunkRequest>) -> Result<Response<v1::Chunk>, Status> {
         let (peer, v1::ChunkRequest { job, index }) = (covey_link::caller(&request)?, request.into_inner());
-        Ok(Response::new(v1::Chunk { data: self.shelf.serve(peer, JobId::new(&job), index).await? }))
+        let data = self.shelf.serve(peer, JobId::new(&job), index).await?;
+        self.links.meter().pace(data.len()).await;
+        Ok(Response::new(v1::Chunk { data }))
     }
 }

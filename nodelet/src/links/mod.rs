@@ -25,7 +25,7 @@ use tokio::{
 use tonic::Streaming;
 
 pub(crate) use self::{door::Door, tunnels::Tunnels};
-use crate::{Membership, dispatch::Event};
+use crate::{Membership, dispatch::Event, owner::Meter};
 
 /// The messages that may wait for one peer. Bulk may fill only a part, so that it cannot block a steal.
 const QUEUE: usize = 256;
@@ -84,6 +84,7 @@ struct Inner {
     tunnels: Tunnels,
     directory: watch::Sender<Directory>,
     state: Mutex<State>,
+    meter: Meter,
     start: Instant,
 }
 
@@ -101,8 +102,13 @@ impl Links {
             tunnels,
             directory: Default::default(),
             state,
+            meter: Meter::new(),
             start: Instant::now(),
         }))
+    }
+
+    pub fn meter(&self) -> &Meter {
+        &self.0.meter
     }
 
     /// Closes the links to peers that have left or moved.
@@ -137,8 +143,12 @@ impl Links {
             Body::Multicast(_) => MULTICAST_QUEUE,
             _ => QUEUE,
         };
-        QUEUE - line.queue.capacity() < share
-            && line.queue.try_send(PeerMessage { scope, body: Some(body) }).is_ok()
+        let (bytes, has_room) = (body.encoded_len(), QUEUE - line.queue.capacity() < share);
+        let sent = has_room
+            && (share == QUEUE || self.meter().has_room())
+            && line.queue.try_send(PeerMessage { scope, body: Some(body) }).is_ok();
+        self.meter().count(if sent { bytes } else { 0 });
+        sent
     }
 
     fn review(&self, state: &mut State) {
@@ -164,7 +174,11 @@ impl Links {
         let forward = async {
             while let Ok(Some(message)) = incoming.message().await {
                 self.state().table.handle_traffic(peer);
+                let bytes = message.body.as_ref().map_or(0, Body::encoded_len);
+                let is_bulk = matches!(message.body, Some(Body::Batch(_) | Body::Multicast(_)));
                 self.0.events.send(Event::Peer(peer, way, message)).await.ok();
+                // Reading slowly fills the sender's queue, and it then gossips less.
+                if is_bulk { self.meter().pace(bytes).await } else { self.meter().count(bytes) }
             }
         };
         let disowned = async {

@@ -14,7 +14,7 @@ use std::{
     time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
-use covey_sdk::{Application, Ending, Error, Job, Order, Report, Reporter, Ticket, Worker};
+use covey_sdk::{Application, Ending, Error, Job, Order, Prepared, Report, Reporter, Ticket, Worker};
 use task::Wait;
 
 fn main() {
@@ -32,9 +32,9 @@ fn numbers<const N: usize>(text: &mut dyn Read) -> Result<[u64; N], Error> {
 struct Waiting;
 
 impl Application for Waiting {
-    fn prepare(&self, _: &[u8], input: &mut dyn Read, _: &mut dyn Write) -> Result<Vec<u8>, Error> {
+    fn prepare(&self, _: &[u8], input: &mut dyn Read, _: &mut dyn Write) -> Result<Prepared, Error> {
         let [end] = numbers(input)?;
-        Ok(Wait { end, ..Wait::default() }.to_bytes())
+        Ok(Prepared::new(Wait { end, ..Wait::default() }.to_bytes()))
     }
 
     fn run(&self, mut job: Job, _: &mut dyn Read, reporter: Reporter) -> Result<Box<dyn Worker>, Error> {

@@ -30,6 +30,34 @@ struct covey_cadical final : ExternalPropagator, Learner, FixedAssignmentListene
   int signal = COVEY_CONTINUE;
   std::vector<int> outgoing, incoming;
   size_t handed_over = 0;
+  // The number of the reduction that was asked for, and the share to remove in all others.
+  int64_t relief = -1;
+  int usual_target = 0;
+
+  void ask_for_reduction(bool purge) {
+    if (relief < 0)
+      usual_target = internal->opts.reducetarget;
+    relief = internal->stats.reductions + 1;
+    internal->lim.reduce = 0;
+    if (!purge)
+      return;
+    internal->opts.reducetarget = 100;
+    for (Clause *const clause : internal->clauses)
+      if (clause->redundant && clause->glue > 2)
+        clause->used = 0;
+  }
+
+  void poll() {
+    polled_at = internal->stats.conflicts;
+    if (relief >= 0 && internal->stats.reductions >= relief) {
+      relief = -1;
+      internal->opts.reducetarget = usual_target;
+      covey_return_memory();
+    }
+    signal = port->poll(port->context, polled_at);
+    if (signal == COVEY_REDUCE || signal == COVEY_PURGE)
+      ask_for_reduction(signal == COVEY_PURGE);
+  }
 
   bool is_shared(int literal) const {
     return abs(literal) <= external->max_var && !external->ervars[abs(literal)];
@@ -71,10 +99,8 @@ struct covey_cadical final : ExternalPropagator, Learner, FixedAssignmentListene
   }
 
   bool cb_has_external_clause(bool &forgettable) override {
-    if (polled_at != internal->stats.conflicts && signal != COVEY_STOP) {
-      polled_at = internal->stats.conflicts;
-      signal = port->poll(port->context, polled_at);
-    }
+    if (polled_at != internal->stats.conflicts && signal != COVEY_STOP)
+      poll();
     while (signal == COVEY_IMPORT) {
       unsigned size, unused_glue;
       const int *const lemma = port->next(port->context, &size, &unused_glue);

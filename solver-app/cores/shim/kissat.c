@@ -5,9 +5,13 @@
 // UNSAT, and is followed by propagation. So an import costs no restart.
 
 #include "backtrack.h"
+#include "collect.h"
 #include "inline.h"
 #include "learn.h"
 #include "reduce.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "port.h"
 
@@ -15,7 +19,7 @@ typedef struct search {
   const covey_port *port;
   size_t units_seen;
   uint64_t polled_at;
-  bool importing;
+  int signal;
 } search;
 
 // Kissat stores this pointer for a callback that it never calls.
@@ -128,19 +132,53 @@ bool covey_hook_reducing(kissat *solver) {
   if (s->polled_at != CONFLICTS) {
     s->polled_at = CONFLICTS;
     export_units(solver, s);
-    const int signal = s->port->poll(s->port->context, CONFLICTS);
-    if (signal == COVEY_STOP)
+    s->signal = s->port->poll(s->port->context, CONFLICTS);
+    if (s->signal == COVEY_STOP) {
       kissat_terminate(solver);
-    s->importing = signal == COVEY_IMPORT;
+      s->signal = COVEY_CONTINUE;
+    }
   }
-  return s->importing || kissat_reducing(solver);
+  return s->signal != COVEY_CONTINUE || kissat_reducing(solver);
 }
+
+// A stack that shrank keeps the pages beyond its end.
+static void release_pages(void *end, void *allocated) {
+  const uintptr_t page = sysconf(_SC_PAGESIZE);
+  const uintptr_t first = ((uintptr_t)end + page - 1) / page * page, last = (uintptr_t)allocated / page * page;
+  if (first < last)
+    madvise((void *)first, last - first, MADV_DONTNEED);
+}
+
+static int relieve(kissat *solver, bool purge) {
+  const int low = solver->options.reducelow;
+  if (purge) {
+    kissat_backtrack_propagate_and_flush_trail(solver);
+    for (all_clauses(c))
+      if (c->redundant && c->glue > 2)
+        c->used = 0;
+    solver->options.reducelow = 1000;
+  }
+  const int status = kissat_reduce(solver);
+  solver->options.reducelow = low;
+  if (!status) {
+    kissat_defrag_watches(solver);
+    release_pages(solver->arena.end, solver->arena.allocated);
+    release_pages(solver->vectors.stack.end, solver->vectors.stack.allocated);
+    covey_return_memory();
+  }
+  return status;
+}
+
+void covey_kissat_return_memory(void) { covey_return_memory(); }
 
 int covey_hook_reduce(kissat *solver) {
   search *const s = search_of(solver);
-  if (!s->importing)
+  const int signal = s->signal;
+  s->signal = COVEY_CONTINUE;
+  if (signal == COVEY_CONTINUE)
     return kissat_reduce(solver);
-  s->importing = false;
+  if (signal != COVEY_IMPORT)
+    return relieve(solver, signal == COVEY_PURGE);
   const int *lemma;
   unsigned size, glue;
   while (!solver->inconsistent && (lemma = s->port->next(s->port->context, &size, &glue))) {

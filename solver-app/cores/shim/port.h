@@ -3,11 +3,19 @@
 #ifndef COVEY_PORT_H
 #define COVEY_PORT_H
 
+#include <malloc.h>
 #include <stdbool.h>
 #include <stdint.h>
 
 enum { COVEY_MAX_LEMMA = 64 };
-enum { COVEY_CONTINUE = 0, COVEY_IMPORT = 1, COVEY_STOP = 2 };
+enum { COVEY_CONTINUE = 0, COVEY_IMPORT = 1, COVEY_STOP = 2, COVEY_REDUCE = 3, COVEY_PURGE = 4 };
+
+// Freed memory stays with the process until the allocator is told to return it.
+static inline void covey_return_memory(void) {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
 
 typedef struct covey_port {
   void *context;

@@ -13,6 +13,14 @@ pub use cadical::Cadical;
 pub use kissat::Kissat;
 pub use port::{Lemma, MAX_LEMMA, Port, Signal};
 
+/// Gives the system back the memory of cores that were dropped.
+pub fn return_memory() {
+    unsafe extern "C" {
+        safe fn covey_kissat_return_memory();
+    }
+    covey_kissat_return_memory();
+}
+
 /// The most variables that a formula may have. It leaves the cores room for variables of their own.
 pub const MAX_VARIABLES: u32 = (1 << 28) - 1;
 
@@ -32,6 +40,10 @@ impl Formula {
         let in_range =
             variables <= MAX_VARIABLES && literals.iter().all(|each| each.unsigned_abs() <= variables);
         (in_range && literals.last().is_none_or(|&last| last == 0)).then_some(Self { variables, literals })
+    }
+
+    pub fn literals(&self) -> &[i32] {
+        &self.literals
     }
 
     pub fn variables(&self) -> u32 {

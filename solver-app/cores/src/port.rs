@@ -21,6 +21,11 @@ pub enum Signal {
     /// Lemmas are waiting in [`Port::next_import`].
     Import = 1,
     Stop = 2,
+    /// Reduce the clause database now, by the core's own rules.
+    Reduce = 3,
+    /// Keep only the best learnt clauses. Kissat restarts first, so that none is held as a reason.
+    /// CaDiCaL does so when it is stopped.
+    Purge = 4,
 }
 
 pub trait Port {

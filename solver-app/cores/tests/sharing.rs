@@ -33,7 +33,12 @@ impl Port for Feed {
     }
 
     fn poll(&mut self, _: u64) -> Signal {
-        if self.rng.bool() { Signal::Import } else { Signal::Continue }
+        match self.rng.u16(..600) {
+            0 => Signal::Reduce,
+            1 => Signal::Purge,
+            2..300 => Signal::Import,
+            _ => Signal::Continue,
+        }
     }
 
     fn next_import(&mut self) -> Option<Lemma<'_>> {
@@ -63,7 +68,7 @@ fn is_sat(outcome: Outcome, clauses: &Clauses, lemmas: &Clauses) -> bool {
 }
 
 #[test]
-fn imports_at_any_point_change_no_answer() {
+fn imports_and_reductions_at_any_point_change_no_answer() {
     let (mut imported, mut models) = (0, 0);
     for seed in 0..150 {
         let mut rng = fastrand::Rng::with_seed(seed);

@@ -12,6 +12,9 @@ use covey_sdk::{Report, Ticket};
 
 use super::{Shared, port::LanePort, wire};
 
+/// Short of the depth at which the pool takes no more splits.
+const DEEPEST_FORCED: usize = 4000;
+
 #[derive(Clone)]
 struct Task {
     ticket: Ticket,
@@ -63,6 +66,12 @@ impl Desk {
         }
     }
 
+    pub fn force_split(&self) {
+        if self.lock().task.as_ref().is_some_and(|task| task.cube.len() < DEEPEST_FORCED) {
+            self.split_wanted.store(true, Relaxed);
+        }
+    }
+
     pub fn cancel(&self, ticket: Ticket) {
         if let Some(mut state) = self.holding(ticket) {
             state.task = None;
@@ -84,7 +93,7 @@ impl Desk {
     pub fn work(&self, lane: u32, settings: &[Setting]) {
         let shared = &*self.shared;
         let mut core = Cadical::new(&shared.formula, settings);
-        let mut port = LanePort::new(&shared.exchange, lane, &self.stop);
+        let mut port = LanePort::new(shared, lane, &self.stop);
         while let Some(task) = self.next_task() {
             port.pause_for(&self.split_wanted, shared.tuning.split_after);
             match core.solve(&task.cube, &mut port) {

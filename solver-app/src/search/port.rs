@@ -4,7 +4,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use covey_cores::{Lemma, Port, Signal};
 
-use super::exchange::{Exchange, Inbox};
+use super::{
+    Shared,
+    exchange::{Exchange, Inbox},
+    memory::Bell,
+};
 
 /// Conflicts are added to the shared total in steps, so that threads do not fight over its cache line.
 const COUNT_STEP: u64 = 32;
@@ -12,6 +16,8 @@ const COUNT_STEP: u64 = 32;
 pub(super) struct LanePort<'a> {
     exchange: &'a Exchange,
     inbox: Inbox,
+    bell: &'a Bell,
+    heard: u64,
     stop: &'a AtomicBool,
     /// A flag that stops the core too, but only from this many conflicts on.
     pause: Option<(&'a AtomicBool, u64)>,
@@ -20,8 +26,17 @@ pub(super) struct LanePort<'a> {
 }
 
 impl<'a> LanePort<'a> {
-    pub fn new(exchange: &'a Exchange, lane: u32, stop: &'a AtomicBool) -> Self {
-        Self { exchange, inbox: Inbox::new(lane), stop, pause: None, conflicts: 0, counted: 0 }
+    pub fn new(Shared { exchange, bell, .. }: &'a Shared, lane: u32, stop: &'a AtomicBool) -> Self {
+        Self {
+            exchange,
+            inbox: Inbox::new(lane),
+            bell,
+            heard: 0,
+            stop,
+            pause: None,
+            conflicts: 0,
+            counted: 0,
+        }
     }
 
     /// Also stops the core when `flag` is set, but not within the next `grace` conflicts.
@@ -47,6 +62,8 @@ impl Port for LanePort<'_> {
         let paused = self.pause.is_some_and(|(flag, from)| conflicts >= from && flag.load(Relaxed));
         if paused || self.stop.load(Relaxed) {
             Signal::Stop
+        } else if let Some(signal) = self.bell.listen(&mut self.heard) {
+            signal
         } else if self.exchange.fetch(&mut self.inbox) {
             Signal::Import
         } else {

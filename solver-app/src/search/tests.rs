@@ -1,6 +1,12 @@
 //! The real search against brute force, with two workers that split and share as much as they can.
 
-use std::{collections::BTreeMap, sync::mpsc};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        atomic::{AtomicU64, Ordering::Relaxed},
+        mpsc,
+    },
+};
 
 use super::*;
 use crate::Strategy;
@@ -11,6 +17,7 @@ const FORCED: Tuning = Tuning {
     eager_depth: 3,
     // Otherwise preprocessing decides such small formulas before any lemma is imported.
     kissat: &[(c"lucky", 0), (c"preprocess", 0)],
+    memory: || None,
 };
 
 /// Mostly three-literal clauses near the threshold, with gaps, repeats, tautologies and a few short ones.
@@ -132,9 +139,8 @@ fn the_search_agrees_with_brute_force() {
     assert!(splits > 1000 && closed > 1000 && gossiped > 1000 && ended_by_cubes > 10, "{totals:?}");
 }
 
-#[test]
-fn a_lane_that_is_taken_away_returns_its_cube_and_closes_nothing() {
-    // Twelve pigeons in eleven holes take far longer than this test.
+/// A worker on twelve pigeons in eleven holes, which take far longer than any test.
+fn endless(strategy: Strategy, tuning: Tuning) -> (Search, mpsc::Receiver<Report>) {
     let seat = |pigeon: i32, hole: i32| pigeon * 11 + hole + 1;
     let mut literals: Vec<_> = (0..12).flat_map(|p| (0..11).map(move |h| seat(p, h)).chain([0])).collect();
     for (p, q, h) in (0..12).flat_map(|p| (0..p).flat_map(move |q| (0..11).map(move |h| (p, q, h)))) {
@@ -142,8 +148,35 @@ fn a_lane_that_is_taken_away_returns_its_cube_and_closes_nothing() {
     }
     let (sender, reports) = mpsc::channel();
     let reporter = Reporter::new(move |report| drop(sender.send(report)));
-    let params = Params::new(Strategy::Split, 0, false);
-    let mut worker = Search::new(literals, DIGEST, params, Tuning::default(), reporter).unwrap();
+    (Search::new(literals, DIGEST, Params::new(strategy, 0, false), tuning, reporter).unwrap(), reports)
+}
+
+#[test]
+fn under_pressure_a_worker_reduces_then_splits_then_sheds_a_thread_and_grows_again() {
+    static USED: AtomicU64 = AtomicU64::new(0);
+    let (mut worker, reports) =
+        endless(Strategy::Split, Tuning { memory: || Some(USED.load(Relaxed)), ..Tuning::default() });
+    let starts = [7, 8].map(|ticket| Order::Start(ticket, ROOT_CUBE.into()));
+    [Order::Memory(100), Order::Lanes(vec![0, 1])]
+        .into_iter()
+        .chain(starts)
+        .try_for_each(|order| worker.handle(order))
+        .unwrap();
+    let expect = |used, test: fn(&Report) -> bool| {
+        USED.store(used, Relaxed);
+        reports.iter().find(test).unwrap()
+    };
+    expect(76, |report| matches!(report, Report::Count(counters::REDUCTIONS, _)));
+    expect(85, |report| matches!(report, Report::Split { .. }));
+    expect(91, |report| matches!(report, Report::Returned(8)));
+    USED.store(0, Relaxed);
+    worker.handle(Order::Memory(200)).unwrap();
+    expect(0, |report| matches!(report, Report::Slots(2)));
+}
+
+#[test]
+fn a_lane_that_is_taken_away_returns_its_cube_and_closes_nothing() {
+    let (mut worker, reports) = endless(Strategy::Split, Tuning::default());
     worker.handle(Order::Lanes(vec![0])).unwrap();
     worker.handle(Order::Start(7, ROOT_CUBE.into())).unwrap();
     reports.iter().find(|report| matches!(report, Report::Count(counters::CONFLICTS, _))).unwrap();
@@ -151,5 +184,12 @@ fn a_lane_that_is_taken_away_returns_its_cube_and_closes_nothing() {
     drop(worker);
     let rest: Vec<_> =
         reports.iter().filter(|report| !matches!(report, Report::Count(..) | Report::Items(_))).collect();
-    assert!(matches!(rest[..], [Report::Slots(0), Report::Returned(7)]), "{rest:?}");
+    assert!(
+        matches!(
+            rest[..],
+            [Report::Slots(0), Report::Returned(7)]
+                | [Report::Slots(0), Report::Returned(7), Report::Slots(0)]
+        ),
+        "{rest:?}"
+    );
 }

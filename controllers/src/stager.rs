@@ -1,4 +1,4 @@
-//! Getting a job's formula into the hub's blob store, from wherever its spec says.
+//! Getting a formula or a module's code into the hub's blob store, from wherever a spec says.
 
 use std::{
     collections::BTreeMap,
@@ -6,25 +6,20 @@ use std::{
     time::Duration,
 };
 
-use covey_api::{ConfigMapKey, JobReason, SatJob};
+use covey_api::{ConfigMapKey, Formula, JobReason};
 use covey_core::{Digest, JobId};
 use covey_hub::{Hub, HubError};
 use covey_link::download::{DownloadError, download};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
-
-use super::{
-    job_id,
-    status::{Finding, Observation},
-};
 
 const DOWNLOADS_AT_ONCE: usize = 8;
 const FIRST_RETRY: Duration = Duration::from_secs(2);
 const LONGEST_RETRY: Duration = Duration::from_secs(120);
 
-/// The hosts that formulas may be downloaded from: `host`, `host:port` or `*.domain`.
+/// The hosts that formulas and code may be downloaded from: `host`, `host:port` or `*.domain`.
 #[derive(Clone, Debug, Default)]
 pub struct AllowedHosts(pub Vec<String>);
 
@@ -38,28 +33,52 @@ impl AllowedHosts {
     }
 }
 
-type Download = (watch::Receiver<Observation>, AbortOnDropHandle<()>);
+#[derive(Clone, Debug)]
+pub(crate) struct Finding {
+    pub reason: JobReason,
+    pub message: String,
+}
 
-pub(super) struct Stager {
+impl Finding {
+    pub fn new(reason: JobReason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Staging {
+    /// It is not there yet.
+    Held(Finding),
+    /// It never will be.
+    Doomed(Finding),
+    Staged(Digest),
+}
+
+type Download = (watch::Receiver<Staging>, AbortOnDropHandle<()>);
+
+pub(crate) struct Stager {
     client: Client,
     hub: Hub,
     hosts: AllowedHosts,
+    /// The command that uploads such a blob.
+    uploader: &'static str,
     room: Arc<Semaphore>,
     downloads: Mutex<BTreeMap<JobId, Download>>,
 }
 
 impl Stager {
-    pub fn new(client: Client, hub: Hub, hosts: AllowedHosts) -> Self {
+    pub fn new(client: Client, hub: Hub, hosts: AllowedHosts, uploader: &'static str) -> Self {
         Self {
             client,
             hub,
             hosts,
+            uploader,
             room: Arc::new(Semaphore::new(DOWNLOADS_AT_ONCE)),
             downloads: Mutex::default(),
         }
     }
 
-    /// The jobs that have a download.
+    /// The ids that have a download.
     pub fn job_ids(&self) -> Vec<JobId> {
         self.downloads().keys().cloned().collect()
     }
@@ -68,49 +87,35 @@ impl Stager {
         self.downloads().remove(id);
     }
 
-    /// Never waits for a download. `pinned` is set if the formula was staged before and its blob is lost.
-    pub async fn stage(&self, job: &SatJob, pinned: Option<Digest>) -> Result<Observation, kube::Error> {
-        let (formula, namespace) = (&job.spec.formula, job.namespace().unwrap_or_default());
-        let staged = if let Some(text) = &formula.inline {
-            self.store(&namespace, text.as_bytes()).await
-        } else if let Some(entry) = &formula.config_map {
-            self.read_config_map(&namespace, entry).await?
-        } else if let Some((url, sha256)) = formula.url.clone().zip(formula.sha256.clone()) {
-            self.poll_download(job_id(job), Source { namespace, url, sha256 })
+    /// Never waits for a download, which goes by `id`.
+    pub async fn stage(&self, id: JobId, namespace: &str, source: &Formula) -> Result<Staging, kube::Error> {
+        Ok(if let Some(text) = &source.inline {
+            self.store(namespace, text.as_bytes()).await
+        } else if let Some(entry) = &source.config_map {
+            self.read_config_map(namespace, entry).await?
+        } else if let Some((url, sha256)) = source.url.clone().zip(source.sha256.clone()) {
+            self.poll_download(id, Source { namespace: namespace.into(), url, sha256 })
         } else {
-            let uploaded = formula.blob.as_ref().and_then(|digest| digest.parse().ok());
+            let uploaded = source.blob.as_ref().and_then(|digest| digest.parse().ok());
             let message =
-                "The blob has not been uploaded to this namespace. `covey solve --grid` uploads it.";
-            let waiting = Observation::Held(Finding::new(JobReason::WaitingForUpload, message));
-            uploaded
-                .filter(|digest| self.hub.has_blob(&namespace, *digest))
-                .map_or(waiting, Observation::Staged)
-        };
-        Ok(match staged {
-            Observation::Staged(digest) if pinned.is_some_and(|pinned| pinned != digest) => {
-                let message = "The hub lost the formula, and its source has changed since.";
-                Observation::Doomed(Finding::new(JobReason::BadFormula, message))
-            }
-            other => other,
+                format!("The blob has not been uploaded to this namespace. `{}` uploads it.", self.uploader);
+            let waiting = Staging::Held(Finding::new(JobReason::WaitingForUpload, message));
+            uploaded.filter(|digest| self.hub.has_blob(namespace, *digest)).map_or(waiting, Staging::Staged)
         })
     }
 
-    async fn store(&self, namespace: &str, content: &[u8]) -> Observation {
+    async fn store(&self, namespace: &str, content: &[u8]) -> Staging {
         let stored = async {
             let mut writer = self.hub.blobs().writer()?;
             writer.write(content).await?;
             self.hub.keep_blob(namespace, writer).await
         };
-        stored.await.map_or_else(|error| cannot_store(&error), Observation::Staged)
+        stored.await.map_or_else(|error| cannot_store(&error), Staging::Staged)
     }
 
-    async fn read_config_map(
-        &self,
-        namespace: &str,
-        entry: &ConfigMapKey,
-    ) -> Result<Observation, kube::Error> {
+    async fn read_config_map(&self, namespace: &str, entry: &ConfigMapKey) -> Result<Staging, kube::Error> {
         let ConfigMapKey { name, key } = entry;
-        let waiting = |message| Ok(Observation::Held(Finding::new(JobReason::WaitingForConfigMap, message)));
+        let waiting = |message| Ok(Staging::Held(Finding::new(JobReason::WaitingForConfigMap, message)));
         let Some(map) = Api::<ConfigMap>::namespaced(self.client.clone(), namespace).get_opt(name).await?
         else {
             return waiting(format!("The ConfigMap {name:?} does not exist yet."));
@@ -122,18 +127,18 @@ impl Stager {
         }
     }
 
-    fn poll_download(&self, id: JobId, source: Source) -> Observation {
+    fn poll_download(&self, id: JobId, source: Source) -> Staging {
         let mut downloads = self.downloads();
         let (state, _) = downloads.entry(id.clone()).or_insert_with(|| {
             let (sender, state) = watch::channel(downloading(format!("Downloading {}.", source.url)));
             let task = source.persist(self.hub.clone(), self.hosts.clone(), self.room.clone(), sender);
             (state, AbortOnDropHandle::new(tokio::spawn(task)))
         });
-        let observation = state.borrow().clone();
-        if !matches!(observation, Observation::Held(_)) {
+        let staging = state.borrow().clone();
+        if !matches!(staging, Staging::Held(_)) {
             downloads.remove(&id);
         }
-        observation
+        staging
     }
 
     fn downloads(&self) -> MutexGuard<'_, BTreeMap<JobId, Download>> {
@@ -141,15 +146,12 @@ impl Stager {
     }
 }
 
-fn downloading(message: String) -> Observation {
-    Observation::Held(Finding::new(JobReason::Downloading, message))
+fn downloading(message: String) -> Staging {
+    Staging::Held(Finding::new(JobReason::Downloading, message))
 }
 
-fn cannot_store(error: &HubError) -> Observation {
-    Observation::Held(Finding::new(
-        JobReason::Preparing,
-        format!("The hub cannot store the formula: {error}"),
-    ))
+fn cannot_store(error: &HubError) -> Staging {
+    Staging::Held(Finding::new(JobReason::Preparing, format!("The hub cannot store the file: {error}")))
 }
 
 #[derive(Clone)]
@@ -160,22 +162,22 @@ struct Source {
 }
 
 impl Source {
-    /// Tries until the formula is stored, or it is clear that it never will be.
+    /// Tries until the file is stored, or it is clear that it never will be.
     async fn persist(
         self,
         hub: Hub,
         hosts: AllowedHosts,
         room: Arc<Semaphore>,
-        state: watch::Sender<Observation>,
+        state: watch::Sender<Staging>,
     ) {
         let mut pause = FIRST_RETRY;
         loop {
             let permit = room.acquire().await;
-            let observation =
+            let staging =
                 self.attempt(&hub, hosts.clone()).await.unwrap_or_else(|error| cannot_store(&error));
             drop(permit);
-            state.send_replace(observation);
-            if !matches!(*state.borrow(), Observation::Held(_)) {
+            state.send_replace(staging);
+            if !matches!(*state.borrow(), Staging::Held(_)) {
                 return;
             }
             tokio::time::sleep(pause).await;
@@ -183,7 +185,7 @@ impl Source {
         }
     }
 
-    async fn attempt(&self, hub: &Hub, hosts: AllowedHosts) -> Result<Observation, HubError> {
+    async fn attempt(&self, hub: &Hub, hosts: AllowedHosts) -> Result<Staging, HubError> {
         let (mut writer, (sender, mut chunks)) = (hub.blobs().writer()?, mpsc::channel(4));
         let Self { url, sha256, .. } = self.clone();
         let fetched = tokio::task::spawn_blocking(move || {
@@ -195,15 +197,15 @@ impl Source {
         }
         let url = &self.url;
         Ok(match fetched.await.map_err(std::io::Error::other)? {
-            Ok(()) => Observation::Staged(hub.keep_blob(&self.namespace, writer).await?),
+            Ok(()) => Staging::Staged(hub.keep_blob(&self.namespace, writer).await?),
             Err(DownloadError::HostNotAllowed(host)) => {
                 let message = format!(
                     "Downloads from {host} are not allowed. The operator allows them with --allow-host."
                 );
-                Observation::Doomed(Finding::new(JobReason::HostNotAllowed, message))
+                Staging::Doomed(Finding::new(JobReason::HostNotAllowed, message))
             }
             Err(error) if error.is_passing() => downloading(format!("Cannot download {url} yet: {error}")),
-            Err(error) => Observation::Doomed(Finding::new(
+            Err(error) => Staging::Doomed(Finding::new(
                 JobReason::DownloadFailed,
                 format!("Cannot download {url}: {error}"),
             )),

@@ -1,0 +1,177 @@
+//! The modules that can be deployed: those whose code is in the blob store.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use covey_api::{Code, Formula, Module, Platform};
+use covey_core::{Digest, JobId};
+use covey_hub::Hub;
+use covey_proto::v1;
+use kube::ResourceExt;
+
+use super::Unit;
+use crate::{
+    roster::bytes,
+    stager::{Stager, Staging},
+};
+
+const DEFAULT_PROCESSES: i32 = 1024;
+/// They reach the program through one variable of its helper's, and Linux limits that to 128 KiB.
+const MAX_ARGUMENT_BYTES: usize = 32 << 10;
+
+/// Why a module's current spec is not deployed.
+#[derive(Clone)]
+pub(super) struct Obstacle {
+    pub reason: String,
+    pub message: String,
+    /// Only another spec can mend it.
+    is_final: bool,
+}
+
+/// A version of a module whose code is all there.
+pub(super) struct Edition {
+    pub module: Arc<Module>,
+    pub unit: Unit,
+    /// With their lengths.
+    pub digests: Vec<(Digest, u64)>,
+}
+
+impl Edition {
+    /// `None` if it has no code for the platform.
+    pub fn for_platform(&self, platform: &str) -> Option<v1::Module> {
+        let (spec, own) = (&self.module.spec, serde_json::from_value(platform.into()).unwrap_or_default());
+        let entry = [own, Platform::Any]
+            .into_iter()
+            .find_map(|wanted| spec.code.iter().position(|code| code.platform == wanted))?;
+        let (digest, code_bytes) = self.digests[entry];
+        let needs = v1::Needs {
+            args: spec.args.clone(),
+            env: spec.env.clone(),
+            uses: spec.uses.clone(),
+            network: spec.network,
+            memory: bytes(&spec.limits.memory),
+            processes: Some(spec.limits.processes.unwrap_or(DEFAULT_PROCESSES).unsigned_abs().into()),
+            disk: bytes(&spec.limits.disk),
+        };
+        let provides = spec.provides.iter().map(|service| (service.name.clone(), service.public)).collect();
+        let module = v1::Module {
+            code: digest.0.to_vec().into(),
+            code_bytes,
+            needs: Some(needs),
+            provides,
+            revision: 0,
+        };
+        Some(module.with_revision())
+    }
+}
+
+pub(super) struct Catalogue {
+    stager: Stager,
+    hub: Hub,
+    /// By UID. An edition stays until the next one is ready.
+    pub editions: BTreeMap<String, Edition>,
+    /// By UID and generation.
+    pub obstacles: BTreeMap<(String, Option<i64>), Obstacle>,
+    /// The entries that are stored, of the generations that are being staged.
+    staged: BTreeMap<JobId, (Digest, u64)>,
+}
+
+fn entry_id(module: &Module, index: usize) -> JobId {
+    JobId::new(&format!(
+        "{}/{}/{index}",
+        module.uid().unwrap_or_default(),
+        module.metadata.generation.unwrap_or(0)
+    ))
+}
+
+fn source(code: Code) -> Formula {
+    let mut source = Formula::default();
+    (source.inline, source.config_map, source.blob) = (code.inline, code.config_map, code.blob);
+    (source.url, source.sha256) = (code.url, code.sha256);
+    source
+}
+
+impl Catalogue {
+    pub fn new(stager: Stager, hub: Hub) -> Self {
+        Self { stager, hub, editions: BTreeMap::new(), obstacles: BTreeMap::new(), staged: BTreeMap::new() }
+    }
+
+    /// With `retry`, it looks again at the modules that were waiting.
+    pub async fn update(&mut self, modules: &[Arc<Module>], retry: bool) {
+        let (mut editions, mut obstacles) =
+            (std::mem::take(&mut self.editions), std::mem::take(&mut self.obstacles));
+        let mut entries = BTreeSet::new();
+        for module in modules {
+            let (uid, generation) = (module.uid().unwrap_or_default(), module.metadata.generation);
+            let edition = editions.remove(&uid);
+            let is_current = |it: &&Edition| {
+                it.module.metadata.generation == generation && it.module.labels() == module.labels()
+            };
+            entries.extend((0..module.spec.code.len()).map(|index| entry_id(module, index)));
+            let outcome = match obstacles.remove(&(uid.clone(), generation)) {
+                _ if edition.as_ref().filter(is_current).is_some() => Ok(None),
+                Some(obstacle) if obstacle.is_final || !retry => Err(obstacle),
+                _ => self.stage(module).await.map(Some),
+            };
+            self.obstacles
+                .extend(outcome.as_ref().err().map(|obstacle| ((uid.clone(), generation), obstacle.clone())));
+            self.editions.extend(outcome.ok().flatten().or(edition).map(|edition| (uid, edition)));
+        }
+        self.staged.retain(|id, _| entries.contains(id));
+        self.stager.job_ids().iter().filter(|id| !entries.contains(id)).for_each(|id| self.stager.forget(id));
+        let deployed = self.editions.values().flat_map(|edition| &edition.digests);
+        self.hub.set_code(self.staged.values().chain(deployed).copied().collect());
+    }
+
+    async fn stage(&mut self, module: &Arc<Module>) -> Result<Edition, Obstacle> {
+        let obstacle =
+            |reason: &str, message: String, is_final| Obstacle { reason: reason.into(), message, is_final };
+        let unit = Unit::module(module)
+            .map_err(|why| obstacle("BadSelector", format!("In spec.apartFrom, {why}."), true))?;
+        let spec = &module.spec;
+        if serde_json::json!([spec.args, spec.env]).to_string().len() > MAX_ARGUMENT_BYTES {
+            return Err(obstacle(
+                "TooLarge",
+                format!("spec.args and spec.env pass the limit of {} KiB.", MAX_ARGUMENT_BYTES >> 10),
+                true,
+            ));
+        }
+        if spec.code.is_empty() {
+            return Err(obstacle(
+                "NoCode",
+                format!("Set spec.code, or run `covey module upload {} FILE`.", unit.name()),
+                true,
+            ));
+        }
+        // What an earlier leader stored is used again, so that a failover changes no code.
+        let status = module
+            .status
+            .clone()
+            .filter(|it| it.conditions.iter().any(|it| it.observed_generation == module.metadata.generation));
+        let (pinned, mut digests) = (status.unwrap_or_default().digests, Vec::new());
+        for (index, code) in spec.code.iter().enumerate() {
+            let id = entry_id(module, index);
+            let known =
+                self.staged.get(&id).map(|(digest, _)| *digest).or_else(|| pinned.get(index)?.parse().ok());
+            let staging = match known.filter(|digest| self.hub.has_blob(unit.namespace(), *digest)) {
+                Some(digest) => Ok(Staging::Staged(digest)),
+                None => self.stager.stage(id.clone(), unit.namespace(), &source(code.clone())).await,
+            };
+            let digest = match staging.map_err(|error| obstacle("Preparing", error.to_string(), false))? {
+                Staging::Staged(digest) => digest,
+                Staging::Held(it) => return Err(obstacle(&format!("{:?}", it.reason), it.message, false)),
+                Staging::Doomed(it) => return Err(obstacle(&format!("{:?}", it.reason), it.message, true)),
+            };
+            let bytes = self
+                .hub
+                .blobs()
+                .size(digest)
+                .map_err(|error| obstacle("Preparing", error.to_string(), false))?;
+            self.staged.insert(id, (digest, bytes));
+            digests.push((digest, bytes));
+        }
+        Ok(Edition { module: module.clone(), unit, digests })
+    }
+}

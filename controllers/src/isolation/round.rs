@@ -1,0 +1,174 @@
+//! One round of the isolation controller: work out what each peer is to run, plan it, and send the plans.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use covey_api::{IsolationConstraint, Module};
+use covey_core::{PeerKey, isolation::Rule};
+use covey_hub::{Hub, Site};
+use covey_planner::MAX_MODULES;
+use covey_proto::v1;
+
+use super::{
+    Problem, Unit,
+    atlas::{self, Atlas},
+    catalogue::Catalogue,
+    status::{self, Findings, Tally, version},
+};
+use crate::roster::Groups;
+
+/// An unfinished job.
+pub(super) struct Worker {
+    pub unit: Unit,
+    pub group: String,
+    pub is_running: bool,
+}
+
+/// The peers of one class run the same things under the same rules.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Class {
+    groups: BTreeSet<String>,
+    platform: String,
+    has_machines: bool,
+    rules: Vec<Rule>,
+}
+
+impl Class {
+    fn of(site: &Site) -> Self {
+        let premises = site.standing.premises.clone().unwrap_or_default();
+        let rules = premises.rules.into_iter().flat_map(Rule::try_from).collect();
+        Self {
+            groups: site.groups.clone(),
+            platform: premises.platform,
+            has_machines: premises.machines,
+            rules,
+        }
+    }
+}
+
+pub(super) struct Round<'a> {
+    pub hub: &'a Hub,
+    pub operator: &'a str,
+    pub groups: &'a Groups,
+    pub names: &'a BTreeMap<PeerKey, String>,
+    pub catalogue: &'a Catalogue,
+    pub modules: &'a [Arc<Module>],
+    pub constraints: &'a [Arc<IsolationConstraint>],
+    pub workers: &'a [Worker],
+}
+
+impl Round<'_> {
+    /// `sent` holds each class's last message, by which the hub tells that nothing has changed.
+    pub async fn play(&self, atlas: &mut Atlas, sent: &mut BTreeMap<Class, Arc<v1::Plan>>) -> Findings {
+        let (sites, mut classes) = (self.hub.sites(), BTreeMap::<_, Vec<_>>::new());
+        sites.iter().for_each(|site| classes.entry(Class::of(site)).or_default().push(site));
+        let (mut findings, mut tallies, mut before) =
+            (Findings::default(), BTreeMap::new(), std::mem::take(sent));
+        self.pose(Vec::new(), &mut findings);
+        for (class, sites) in classes {
+            let members = self.members(&class, &sites, atlas, &mut tallies);
+            let plan = self.plan(&class, &sites, members, atlas, &mut findings).await;
+            let plan = before.remove(&class).filter(|old| **old == plan).unwrap_or_else(|| plan.into());
+            self.hub.set_plan(&Vec::from_iter(sites.iter().map(|site| site.key)), &plan);
+            let (given, following) = findings.plans.entry(plan.name.clone()).or_default();
+            *given += sites.len() as i32;
+            *following += sites.iter().filter(|site| site.standing.plan == plan.name).count() as i32;
+            sent.insert(class, plan);
+        }
+        atlas.prune();
+        for module in self.modules {
+            let tally = tallies.remove(&version(&**module).0).unwrap_or_default();
+            findings
+                .modules
+                .insert(version(&**module), status::module(module, self.catalogue, self.groups, tally));
+        }
+        findings
+    }
+
+    /// What a class runs. It also counts how its peers fare with each module.
+    fn members(
+        &self,
+        class: &Class,
+        sites: &[&Site],
+        atlas: &Atlas,
+        tallies: &mut BTreeMap<String, Tally>,
+    ) -> Vec<(&Unit, Option<v1::Module>)> {
+        let belongs = |group: &String, unit: &Unit| {
+            class.groups.contains(group) && self.groups.admits(group, unit.namespace())
+        };
+        // A job that waits keeps its place, since a new leader sees no job running at first.
+        let previous = sites.iter().find_map(|site| atlas.previous(site));
+        let placed: BTreeSet<_> =
+            previous.iter().flat_map(|plan| &plan.placements).map(|it| &it.uid).collect();
+        let workers = self
+            .workers
+            .iter()
+            .filter(|it| belongs(&it.group, &it.unit) && (it.is_running || placed.contains(&it.unit.id)));
+        let mut members: Vec<_> = workers.map(|worker| (&worker.unit, None)).take(MAX_MODULES).collect();
+        for (uid, edition) in
+            self.catalogue.editions.iter().filter(|(_, it)| belongs(&it.module.spec.peer_group, &it.unit))
+        {
+            let module = match edition.for_platform(&class.platform) {
+                _ if members.len() == MAX_MODULES => {
+                    Err(format!("there are {MAX_MODULES} modules and jobs, which is the limit"))
+                }
+                module => module.ok_or_else(|| format!("it needs code for {}", class.platform)),
+            };
+            for site in sites.iter().filter(|site| !site.standing.away) {
+                let state = |module: &v1::Module| {
+                    site.standing.modules.get(uid).filter(|state| state.revision == module.revision)
+                };
+                let name = self.names.get(&site.key).map_or("a peer", String::as_str);
+                tallies
+                    .entry(uid.clone())
+                    .or_default()
+                    .add(name, module.as_ref().map(state).map_err(String::as_str));
+            }
+            members.extend(module.map(|module| (&edition.unit, Some(module))));
+        }
+        members
+    }
+
+    fn pose<'u>(&self, units: Vec<&'u Unit>, findings: &mut Findings) -> Problem<'u> {
+        let mut problem = Problem::new(units);
+        for constraint in self.constraints {
+            let found = findings.constraints.entry(version(&**constraint)).or_insert(Ok(false));
+            *found = problem.constrain(constraint, self.operator).map(|binds| binds || *found == Ok(true));
+        }
+        problem
+    }
+
+    async fn plan(
+        &self,
+        class: &Class,
+        sites: &[&Site],
+        members: Vec<(&Unit, Option<v1::Module>)>,
+        atlas: &mut Atlas,
+        findings: &mut Findings,
+    ) -> v1::Plan {
+        let mut problem = self.pose(members.iter().map(|(unit, _)| *unit).collect(), findings);
+        class.rules.iter().for_each(|rule| _ = problem.separate(rule.separation(&problem.labels())));
+        // A virtual machine has little memory and no network, and some peers have none.
+        let anchor = |module: &Option<v1::Module>| match module {
+            None => 3,
+            Some(module) if module.needs.as_ref().is_some_and(|needs| needs.network) => 2,
+            Some(_) => u8::from(!class.has_machines),
+        };
+        let (units, separations) = (
+            Vec::from_iter(members.iter().map(|(unit, module)| (*unit, anchor(module)))),
+            problem.separations(),
+        );
+        let name = atlas::name(&units, &separations);
+        let solved = atlas.solve(&name, &units, &separations, sites).await;
+        let placed =
+            members.into_iter().zip(&solved.placements).map(|((unit, module), placement)| v1::Placed {
+                id: unit.id.clone(),
+                labels: unit.labels.clone(),
+                location: atlas::location(placement).into(),
+                module,
+            });
+        v1::Plan { name, placed: placed.collect(), separations: separations.iter().map(Into::into).collect() }
+    }
+}

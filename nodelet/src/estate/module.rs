@@ -1,0 +1,155 @@
+//! Keeping one module running: fetch, start, restart with back-off, and upgrade.
+
+use std::{convert::Infallible, fs::Permissions, io, os::unix::fs::PermissionsExt, time::Duration};
+
+use covey_core::JobId;
+use covey_proto::v1::{self, module_state::Phase};
+use futures::TryStreamExt;
+use tempfile::TempPath;
+use tokio::{
+    io::AsyncWriteExt,
+    time::{Instant, sleep},
+};
+
+use super::{Berth, Estate, clip};
+use crate::{
+    linux::Tenant,
+    worker::{Recipe, Supplies},
+};
+
+const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
+/// After a run this long, the back-off starts over.
+const HEALTHY: Duration = Duration::from_secs(60);
+
+struct Keeper {
+    estate: Estate,
+    supplies: Supplies,
+    berth: Berth,
+    module: v1::Module,
+}
+
+pub(super) async fn keep(estate: Estate, supplies: Supplies, id: String) {
+    loop {
+        let berth = estate.berth(&id).await;
+        let module = berth.placed.module.clone().unwrap_or_default();
+        let keeper = Keeper { estate: estate.clone(), supplies: supplies.clone(), berth, module };
+        tokio::select! {
+            biased;
+            () = estate.moved(&keeper.berth) => {}
+            () = keeper.outdated() => {}
+            never = keeper.persevere() => match never {},
+        }
+    }
+}
+
+fn recipe(module: &v1::Module) -> io::Result<Recipe> {
+    let input = covey_proto::digest(&module.code).map_err(io::Error::other)?;
+    let (group, application, params) = Default::default();
+    Ok(Recipe {
+        job: JobId::new(&input.to_string()),
+        group,
+        application,
+        params,
+        input,
+        input_bytes: module.code_bytes,
+    })
+}
+
+impl Keeper {
+    /// Ends once another revision's code is here, so that the old one serves until then.
+    async fn outdated(&self) {
+        let mut berths = self.estate.berths.subscribe();
+        loop {
+            let planned =
+                berths.borrow_and_update().get(&self.berth.placed.id).and_then(|it| it.placed.module.clone());
+            let fetched = async {
+                match planned.filter(|planned| *planned != self.module).as_ref().map(recipe) {
+                    Some(Ok(recipe)) if self.berth.refusal.is_none() => {
+                        drop(self.supplies.input(&recipe).await)
+                    }
+                    Some(_) => {}
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                () = fetched => return,
+                _ = berths.changed() => {}
+            }
+        }
+    }
+
+    async fn persevere(&self) -> Infallible {
+        if let Some(why) = &self.berth.refusal {
+            self.tell(Phase::Refused, why.clone(), 0);
+            return std::future::pending().await;
+        }
+        self.tell(Phase::Starting, "it is fetching its code, or booting its machine".into(), 0);
+        let (mut pause, mut restarts) = (FIRST_BACK_OFF, 0);
+        loop {
+            let start = Instant::now();
+            let cause = self
+                .run(restarts)
+                .await
+                .map_or_else(|error| format!("it cannot start: {error}"), |end| format!("it {end}"));
+            pause = if start.elapsed() >= HEALTHY { FIRST_BACK_OFF } else { pause };
+            tracing::warn!(module = super::check::title(&self.berth.placed), "{cause}");
+            restarts += 1;
+            self.tell(Phase::BackOff, cause, restarts);
+            sleep(pause).await;
+            pause = LONGEST_BACK_OFF.min(pause * 2);
+        }
+    }
+
+    /// Returns how it ended.
+    async fn run(&self, restarts: u32) -> io::Result<String> {
+        let recipe = recipe(&self.module)?;
+        let program = self.unpack(&recipe).await?;
+        let Tenant { calls, doorway, end, .. } =
+            self.estate.lodge(&self.berth, &program, self.module.needs.clone().unwrap_or_default()).await?;
+        let _listing = self.estate.list(&self.berth.placed, doorway);
+        let tend = async {
+            // One that keeps dying at once is not shown as running in between.
+            let settle = async {
+                sleep(FIRST_BACK_OFF * restarts.min(1)).await;
+                self.tell(Phase::Running, String::new(), restarts);
+            };
+            tokio::join!(
+                settle,
+                self.supplies.seed(&recipe),
+                self.estate.put_through(&self.berth.placed, calls)
+            );
+            std::future::pending().await
+        };
+        Ok(tokio::select! {
+            end = end => end,
+            end = tend => end,
+        })
+    }
+
+    /// The program gets a copy, since the cache may drop its own.
+    async fn unpack(&self, recipe: &Recipe) -> io::Result<TempPath> {
+        let mut code = self.supplies.input(recipe).await?;
+        let (file, path) = tempfile::NamedTempFile::new_in(&self.estate.site.scratch)?.into_parts();
+        let mut file = tokio::fs::File::from_std(file);
+        file.set_permissions(Permissions::from_mode(0o755)).await?;
+        while let Some(chunk) = code.try_next().await? {
+            file.write_all(&chunk).await?;
+        }
+        file.flush().await?;
+        drop(file.into_std().await);
+        Ok(path)
+    }
+
+    fn tell(&self, phase: Phase, message: String, restarts: u32) {
+        let state = v1::ModuleState {
+            phase: phase.into(),
+            message: clip(message),
+            restarts,
+            revision: self.module.revision,
+        };
+        self.supplies
+            .dossier
+            .revise(|standing| _ = standing.modules.insert(self.berth.placed.id.clone(), state));
+    }
+}

@@ -1,0 +1,203 @@
+//! The nodelet's cgroups: one for all work, below its own, and in it one for each that the plan names.
+//!
+//! Each controller is taken from cgroup v2 if that is delegated to this process, and otherwise from v1.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+};
+
+use cgroups_rs::fs::{
+    Controllers, MaxValue, cgroup::get_cgroups_relative_paths, cpu::CpuController,
+    freezer::FreezerController, hierarchies::V1, memory::MemController, pid::PidController,
+};
+use covey_store::folder::at;
+
+use super::number;
+
+const PREFIX: &str = "covey-work-";
+const PERIOD_MICROS: u64 = 100_000;
+
+#[derive(Clone)]
+struct Tree {
+    /// The cgroup of all work.
+    top: PathBuf,
+    v2: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Cgroups {
+    cpu: Option<Tree>,
+    memory: Option<Tree>,
+    pids: Option<Tree>,
+    /// Only v2's is used: a process that v1 has frozen cannot be killed, so it would outlive a dead nodelet.
+    freezer: Option<Tree>,
+    /// They tell other nodelets that the cgroups are in use.
+    locks: Vec<File>,
+}
+
+fn remove(cgroup: &Path) {
+    let children = fs::read_dir(cgroup).into_iter().flatten().flatten().filter(|entry| entry.path().is_dir());
+    children.for_each(|child| _ = fs::remove_dir(child.path()));
+    fs::remove_dir(cgroup).ok();
+}
+
+/// Lets the cgroup's children have the controller.
+fn hand_down(cgroup: &Path, controller: &str) -> io::Result<()> {
+    fs::write(cgroup.join("cgroup.subtree_control"), format!("+{controller}"))
+}
+
+impl Cgroups {
+    /// Call it before any child is started.
+    pub fn make() -> Self {
+        let (mut cgroups, paths) = (Self::default(), get_cgroups_relative_paths().unwrap_or_default());
+        let name = format!("{PREFIX}{:08x}", fastrand::u32(..));
+        let mount = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"]
+            .map(Path::new)
+            .into_iter()
+            .find(|it| it.join("cgroup.controllers").exists());
+        let own = mount.zip(paths.get("")).map(|(mount, path)| mount.join(path.trim_start_matches('/')));
+        cgroups.freezer = own.as_ref().and_then(|own| cgroups.claim(&own.join(&name), true).ok());
+        let delegated = cgroups.freezer.clone().zip(own).filter(|(_, own)| make_way(own).is_ok());
+        let [cpu, memory, pids] = [Controllers::Cpu, Controllers::Mem, Controllers::Pids].map(|controller| {
+            let text = controller.to_string();
+            if let Some((tree, own)) = &delegated
+                && hand_down(own, &text).and_then(|()| hand_down(&tree.top, &text)).is_ok()
+            {
+                return Some(tree.clone());
+            }
+            let (mount, root) = V1::new().get_mount_point(controller)?;
+            cgroups
+                .claim(&mount.join(Path::new(paths.get(&text)?).strip_prefix(root).ok()?).join(&name), false)
+                .ok()
+        });
+        Self { cpu, memory, pids, ..cgroups }
+    }
+
+    /// Also removes the empty cgroups of nodelets that were killed.
+    fn claim(&mut self, top: &Path, v2: bool) -> io::Result<Tree> {
+        let parent = top.parent().ok_or(io::ErrorKind::NotFound)?;
+        let turn = File::open(parent)?;
+        turn.lock()?;
+        for entry in
+            fs::read_dir(parent)?.flatten().filter(|it| it.file_name().to_string_lossy().starts_with(PREFIX))
+        {
+            if File::open(entry.path()).is_ok_and(|other| other.try_lock().is_ok()) {
+                remove(&entry.path());
+            }
+        }
+        // Controllers that are mounted together share it.
+        if !top.exists() {
+            fs::create_dir(top)?;
+            self.locks.push(File::open(top).and_then(|file| file.lock().map(|()| file))?);
+        }
+        Ok(Tree { top: top.into(), v2 })
+    }
+
+    /// Whether there are cgroups for the processor, for memory and for processes.
+    pub fn coverage(&self) -> [bool; 3] {
+        [&self.cpu, &self.memory, &self.pids].map(Option::is_some)
+    }
+
+    pub fn version(&self) -> Option<u8> {
+        [&self.memory, &self.cpu, &self.pids].into_iter().flatten().next().map(|tree| 1 + u8::from(tree.v2))
+    }
+
+    fn tops(&self) -> BTreeSet<&Path> {
+        [&self.cpu, &self.memory, &self.pids, &self.freezer]
+            .into_iter()
+            .flatten()
+            .map(|tree| &*tree.top)
+            .collect()
+    }
+
+    /// Priorities count only within a cgroup, so this one must give way to its neighbours itself.
+    pub fn give_way(&self) -> io::Result<()> {
+        let Some(Tree { top, v2 }) = self.cpu.clone() else { return Ok(()) };
+        let lightest =
+            || CpuController::new(top.clone(), PathBuf::new(), v2).set_shares(2).map_err(io::Error::other);
+        fs::write(top.join("cpu.idle"), "1").or_else(|_| lightest())
+    }
+
+    pub fn cap_cpu(&self, cores: Option<f64>) -> io::Result<()> {
+        let Some(Tree { top, v2 }) = self.cpu.clone() else { return Ok(()) };
+        let quota = cores.map_or(-1, |cores| ((cores * PERIOD_MICROS as f64) as i64).max(1000));
+        CpuController::new(top, PathBuf::new(), v2)
+            .set_cfs_quota_and_period(Some(quota), Some(PERIOD_MICROS))
+            .map_err(io::Error::other)
+    }
+
+    /// Sets the limits of one cgroup, or with an empty name those of all work.
+    pub fn limit(&self, name: &str, memory: Option<u64>, processes: Option<u64>) -> io::Result<()> {
+        if let Some(Tree { top, v2 }) = &self.memory {
+            let controller = MemController::new(top.join(name), PathBuf::new(), *v2);
+            controller
+                .set_limit(memory.map_or(-1, |bytes| bytes.min(i64::MAX as u64) as i64))
+                .map_err(io::Error::other)?;
+            // Swapping would make the desktop stutter. A kernel without swap has no such file.
+            controller.set_swappiness(0).ok();
+        }
+        if let Some(Tree { top, v2 }) = &self.pids {
+            let most = processes.map_or(MaxValue::Max, |count| MaxValue::Value(count.min(1 << 22) as i64));
+            PidController::new(top.join(name), PathBuf::new(), *v2)
+                .set_pid_max(most)
+                .map_err(io::Error::other)?;
+        }
+        Ok(())
+    }
+
+    /// Makes a cgroup unless it exists, and returns the files through which a process enters it.
+    pub fn open(&self, name: &str) -> io::Result<Vec<PathBuf>> {
+        let entrance = |top: &Path| {
+            fs::create_dir_all(top.join(name)).map_err(|error| at(top, error))?;
+            Ok(top.join(name).join("cgroup.procs"))
+        };
+        self.tops().into_iter().map(entrance).collect()
+    }
+
+    /// Returns false while processes are left in it.
+    pub fn close(&self, name: &str) -> bool {
+        self.tops().into_iter().all(|top| fs::remove_dir(top.join(name)).is_ok() || !top.join(name).exists())
+    }
+
+    /// Returns false while processes are left in them.
+    pub fn close_all(&self) -> bool {
+        self.tops().into_iter().for_each(remove);
+        self.tops().into_iter().all(|top| !top.exists())
+    }
+
+    /// How many of a cgroup's processes the kernel has killed for lack of memory.
+    pub fn kills(&self, name: &str) -> u64 {
+        let file = |tree: &Tree| {
+            tree.top.join(name).join(if tree.v2 { "memory.events" } else { "memory.oom_control" })
+        };
+        self.memory.as_ref().and_then(|tree| number(file(tree), "oom_kill ")).unwrap_or(0.0) as u64
+    }
+
+    pub fn has_freezer(&self) -> bool {
+        self.freezer.as_ref().is_some_and(|tree| tree.top.join("cgroup.freeze").exists())
+    }
+
+    /// Returns whether it could be done.
+    pub fn set_frozen(&self, frozen: bool) -> bool {
+        self.freezer.clone().is_some_and(|Tree { top, v2 }| {
+            let freezer = FreezerController::new(top, PathBuf::new(), v2);
+            if frozen { freezer.freeze() } else { freezer.thaw() }.is_ok()
+        })
+    }
+}
+
+/// A v2 cgroup has either processes or controlled children. One that holds only this process, as a
+/// service's does, is ours to divide.
+fn make_way(own: &Path) -> io::Result<()> {
+    let read = |file| fs::read_to_string(own.join(file));
+    if read("cgroup.controllers")?.trim().is_empty()
+        || read("cgroup.procs")?.trim() != std::process::id().to_string()
+    {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
+    fs::create_dir_all(own.join("nodelet"))?;
+    fs::write(own.join("nodelet/cgroup.procs"), "0")
+}

@@ -1,0 +1,127 @@
+//! Landlock and seccomp. They back the namespaces up, or stand in for them.
+
+use std::{collections::BTreeMap, io, path::Path};
+
+use landlock::{
+    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError,
+    Scope, path_beneath_rules,
+};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+    sock_filter,
+};
+
+use super::{
+    Sandbox,
+    view::{DEVICES, SYSTEM},
+};
+
+const NEWEST: ABI = ABI::V9;
+/// The first that guards files against truncation, from Linux 6.2.
+const LEAST_ALONE: ABI = ABI::V3;
+
+/// What could leave the sandbox or the idle priority, and parts of the kernel that no task needs.
+const DENIED: [i64; 27] = [
+    libc::SYS_add_key,
+    libc::SYS_bpf,
+    libc::SYS_chroot,
+    libc::SYS_fsmount,
+    libc::SYS_fsopen,
+    libc::SYS_fspick,
+    libc::SYS_io_uring_setup,
+    libc::SYS_ioprio_set,
+    libc::SYS_keyctl,
+    libc::SYS_mount,
+    libc::SYS_mount_setattr,
+    libc::SYS_move_mount,
+    libc::SYS_open_by_handle_at,
+    libc::SYS_open_tree,
+    libc::SYS_perf_event_open,
+    libc::SYS_pidfd_getfd,
+    libc::SYS_pivot_root,
+    libc::SYS_process_vm_readv,
+    libc::SYS_process_vm_writev,
+    libc::SYS_ptrace,
+    libc::SYS_request_key,
+    libc::SYS_sched_setattr,
+    libc::SYS_sched_setscheduler,
+    libc::SYS_setns,
+    libc::SYS_umount2,
+    libc::SYS_unshare,
+    libc::SYS_userfaultfd,
+];
+/// Without namespaces, these would reach the owner's own programs.
+const DENIED_ALONE: [i64; 4] = [libc::SYS_shmget, libc::SYS_shmat, libc::SYS_msgget, libc::SYS_semget];
+
+pub(super) fn landlock(sandbox: &Sandbox, program: &Path, writable: [&Path; 2]) -> io::Result<()> {
+    let restrict = || {
+        let needed =
+            if sandbox.holder.is_some() { CompatLevel::BestEffort } else { CompatLevel::HardRequirement };
+        let readable = SYSTEM.map(Path::new).into_iter().chain(sandbox.readable.iter().map(AsRef::as_ref));
+        let shared = sandbox.holder.map(|_| Path::new("/dev/shm"));
+        Ruleset::default()
+            .set_compatibility(needed)
+            .handle_access(AccessFs::from_all(LEAST_ALONE))?
+            .set_compatibility(CompatLevel::BestEffort)
+            .handle_access(AccessFs::from_all(NEWEST))?
+            .scope(Scope::from_all(NEWEST))?
+            .create()?
+            .add_rules(path_beneath_rules(
+                readable.chain([program, "/proc".as_ref()]),
+                AccessFs::from_read(NEWEST),
+            ))?
+            .add_rules(path_beneath_rules(
+                DEVICES.map(Path::new).into_iter().chain(writable).chain(shared),
+                AccessFs::from_all(NEWEST),
+            ))?
+            .restrict_self()
+    };
+    restrict().map(drop).map_err(|error: RulesetError| io::Error::other(error))
+}
+
+pub(super) fn seccomp(sandbox: &Sandbox) -> io::Result<()> {
+    [filter(sandbox).map_err(io::Error::other)?, unreadable_calls()]
+        .iter()
+        .try_for_each(|filter| seccompiler::apply_filter(filter).map_err(io::Error::other))
+}
+
+fn filter(sandbox: &Sandbox) -> Result<BpfProgram, seccompiler::BackendError> {
+    let when = |argument, test, value: i64| {
+        SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, value as u64)?])
+    };
+    let alone = sandbox.holder.is_none();
+    let mut denied: BTreeMap<_, _> =
+        DENIED.iter().chain(DENIED_ALONE.iter().filter(|_| alone)).map(|call| (*call, Vec::new())).collect();
+    let new_user = libc::CLONE_NEWUSER.into();
+    denied.insert(libc::SYS_clone, vec![when(0, SeccompCmpOp::MaskedEq(new_user as u64), new_user)?]);
+    denied.insert(libc::SYS_ioctl, vec![when(1, SeccompCmpOp::Eq, libc::TIOCSTI as i64)?]);
+    // No namespace holds the sockets of a virtual machine's host.
+    let mut sockets = vec![when(0, SeccompCmpOp::Eq, libc::AF_VSOCK.into())?];
+    if alone && !sandbox.network {
+        sockets.push(when(0, SeccompCmpOp::Ne, libc::AF_UNIX.into())?);
+    }
+    if alone && !sandbox.unix_sockets {
+        sockets.push(when(0, SeccompCmpOp::Eq, libc::AF_UNIX.into())?);
+    }
+    denied.insert(libc::SYS_socket, sockets);
+    SeccompFilter::new(
+        denied,
+        SeccompAction::Allow,
+        SeccompAction::Errno(libc::EPERM as u32),
+        std::env::consts::ARCH.try_into()?,
+    )?
+    .try_into()
+}
+
+/// Says that `clone3`, whose flags no filter can see, and the x32 calls, which have other numbers, do not exist.
+fn unreadable_calls() -> BpfProgram {
+    const X32: u32 = 1 << 30;
+    let step = |code: u32, k, jt| sock_filter { code: code as u16, jt, jf: 0, k };
+    vec![
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JGE, X32, 2),
+        step(libc::BPF_JMP | libc::BPF_JEQ, libc::SYS_clone3 as u32, 1),
+        step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+        step(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0),
+    ]
+}

@@ -1,0 +1,210 @@
+//! `covey confine`, the helper through which the nodelet starts every program.
+//!
+//! A sandbox's namespaces belong to a holder. Each program's helper joins its cgroups and those
+//! namespaces, builds the program's view of the files, and then forks a keeper, which waits for the
+//! program and takes its descendants with it.
+
+mod filters;
+mod view;
+
+use std::{
+    collections::BTreeMap,
+    env,
+    fs::{self, File},
+    io::{self, Read},
+    os::{fd::AsFd, unix::process::CommandExt},
+    path::PathBuf,
+    process::{Command, exit},
+    thread,
+    time::Duration,
+};
+
+use rustix::{
+    io::Errno,
+    process::{self, Resource, Rlimit, Signal, WaitOptions},
+    thread::{CapabilitySet, CapabilitySets},
+};
+use serde::{Deserialize, Serialize};
+
+pub(super) use self::view::SYSTEM;
+use super::processes::Census;
+
+/// The environment hides the order from other users, which the command line would not.
+pub(super) const ORDER: &str = "COVEY_CONFINE";
+/// The user and the group inside a sandbox. Any but root loses its capabilities when it runs a program.
+const NOBODY: u32 = 65534;
+/// The helper's own failure, as `env` reports it.
+const FAILED: i32 = 125;
+
+/// How well a machine can sandbox, the weakest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Sandboxing {
+    #[serde(skip_deserializing)]
+    None,
+    /// Landlock and seccomp.
+    Landlock,
+    /// Those, inside namespaces.
+    Full,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Order {
+    /// Holds new namespaces until its input ends. It prints a line once they are ready.
+    Hold,
+    Run(Box<Run>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Run {
+    pub program: PathBuf,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// Holds `home` and `tmp`, where it may write.
+    pub folder: PathBuf,
+    pub cgroups: Vec<PathBuf>,
+    pub yielding: bool,
+    pub largest_file: Option<u64>,
+    pub sandbox: Option<Sandbox>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Sandbox {
+    /// `None` for Landlock and seccomp alone.
+    pub holder: Option<u32>,
+    pub network: bool,
+    pub unix_sockets: bool,
+    /// Beside the system's folders.
+    pub readable: Vec<PathBuf>,
+}
+
+fn doing<T>(what: &str, outcome: Result<T, impl Into<io::Error>>) -> io::Result<T> {
+    outcome.map_err(|error| io::Error::other(format!("cannot {what}: {}", error.into())))
+}
+
+/// Carries out the order in the environment, and ends the process.
+pub fn confine() -> ! {
+    let order = serde_json::from_str(&env::var(ORDER).unwrap_or_default()).map_err(io::Error::other);
+    let Err(error) = order.and_then(|order| match order {
+        Order::Hold => hold(),
+        Order::Run(run) => start(*run),
+    });
+    eprintln!("{error}");
+    exit(FAILED)
+}
+
+fn die_with_parent() -> io::Result<()> {
+    Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?)
+}
+
+/// Returns only in the child. The parent ends when it does, as a shell would report it.
+fn fork_and_wait(before_exit: impl FnOnce()) -> io::Result<()> {
+    die_with_parent()?;
+    let Some(child) = covey_sys::fork()? else { return die_with_parent() };
+    // The host must see the end of the socket as soon as the program closes it.
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+    loop {
+        match process::wait(WaitOptions::empty()) {
+            Ok(Some((pid, status))) if pid.as_raw_pid() == child => {
+                before_exit();
+                exit(status.exit_status().unwrap_or(128 + status.terminating_signal().unwrap_or(0)))
+            }
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+fn hold() -> io::Result<std::convert::Infallible> {
+    let (user, group) = (process::getuid().as_raw(), process::getgid().as_raw());
+    process::setsid().ok();
+    let all = libc::CLONE_NEWUSER
+        | libc::CLONE_NEWPID
+        | libc::CLONE_NEWNET
+        | libc::CLONE_NEWIPC
+        | libc::CLONE_NEWUTS;
+    // The kernel's own words for this are about a full disk.
+    let explain = |error: io::Error| match error.kind() {
+        io::ErrorKind::StorageFull => io::Error::other("the sysctl user.max_user_namespaces allows no more"),
+        _ => error,
+    };
+    doing("make namespaces", covey_sys::unshare(all).map_err(explain))?;
+    for (file, text) in [
+        ("setgroups", "deny".into()),
+        ("uid_map", format!("{NOBODY} {user} 1")),
+        ("gid_map", format!("{NOBODY} {group} 1")),
+    ] {
+        doing("map the user", fs::write(format!("/proc/self/{file}"), text))?;
+    }
+    doing("raise the loopback interface", covey_sys::raise_loopback())?;
+    doing("name the sandbox", rustix::system::sethostname(b"covey"))?;
+    fork_and_wait(|| ())?;
+    covey_sys::disown_children();
+    println!();
+    io::stdin().read_to_end(&mut Vec::new())?;
+    exit(0)
+}
+
+fn start(mut run: Run) -> io::Result<std::convert::Infallible> {
+    die_with_parent()?;
+    // A session of its own keeps it from the owner's terminal.
+    process::setsid().ok();
+    run.cgroups.iter().try_for_each(|entrance| doing("enter the cgroup", fs::write(entrance, "0")))?;
+    // If memory runs out, the kernel kills this before any program of the owner's, or the nodelet.
+    fs::write("/proc/self/oom_score_adj", "1000").ok();
+    for (resource, most) in [(Resource::Core, Some(0)), (Resource::Fsize, run.largest_file)] {
+        most.map(|_| process::setrlimit(resource, Rlimit { current: most, maximum: most }));
+    }
+    if run.yielding {
+        doing("take idle priority", give_way())?;
+    }
+    let (mut home, mut tmp) = (run.folder.join("home"), run.folder.join("tmp"));
+    if let Some(sandbox @ Sandbox { holder: Some(holder), .. }) = &run.sandbox {
+        doing("enter the sandbox", enter(*holder, sandbox.network))?;
+        fork_and_wait(|| ())?;
+        run.program = doing("build the sandbox's files", view::build(&run, sandbox))?;
+        (home, tmp) = (view::HOME.into(), "/tmp".into());
+    }
+    process::set_child_subreaper(Some(process::getpid()))?;
+    fork_and_wait(|| Census::default().kill(&[std::process::id() as i32]))?;
+    let mut command = Command::new(&run.program);
+    command.args(&run.args).current_dir(&home).env_clear();
+    command.env("PATH", "/usr/local/bin:/usr/bin:/bin").env("HOME", &home).env("TMPDIR", &tmp).envs(&run.env);
+    if let Some(sandbox) = &run.sandbox {
+        let none = CapabilitySet::empty();
+        rustix::thread::set_capabilities(
+            None,
+            CapabilitySets { effective: none, permitted: none, inheritable: none },
+        )?;
+        doing("apply Landlock", filters::landlock(sandbox, &run.program, [&home, &tmp]))?;
+        doing("apply seccomp", filters::seccomp(sandbox))?;
+    }
+    let error = command.exec();
+    let hint = match error.kind() {
+        io::ErrorKind::NotFound => "; its interpreter or its loader is missing",
+        _ => "",
+    };
+    Err(io::Error::other(format!("cannot run the program: {error}{hint}")))
+}
+
+fn give_way() -> io::Result<()> {
+    // Without a cgroup, the kernel shares the processor between sessions first. It takes ten such writes a second.
+    for _ in 0..50 {
+        match fs::write("/proc/self/autogroup", "19") {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                thread::sleep(Duration::from_millis(110))
+            }
+            _ => break,
+        }
+    }
+    process::setpriority_process(None, 19)?;
+    covey_sys::take_idle_priority()
+}
+
+fn enter(holder: u32, network: bool) -> io::Result<()> {
+    let kinds = ["user", "pid_for_children", "ipc", "uts"].into_iter().chain((!network).then_some("net"));
+    let namespaces =
+        kinds.map(|kind| File::open(format!("/proc/{holder}/ns/{kind}"))).collect::<io::Result<Vec<_>>>()?;
+    namespaces
+        .iter()
+        .try_for_each(|namespace| Ok(rustix::thread::move_into_link_name_space(namespace.as_fd(), None)?))
+}

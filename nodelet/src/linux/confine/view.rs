@@ -1,0 +1,85 @@
+//! The files that a sandboxed program sees: the system's, read-only, and a folder of its own.
+
+use std::{
+    env, fs, io,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+};
+
+use covey_store::folder::at;
+use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
+
+use super::{Run, Sandbox};
+
+/// What programs need to run. Most of `/etc` is left out, since a nodelet may run as root.
+pub(in crate::linux) const SYSTEM: [&str; 18] = [
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/etc/alternatives",
+    "/etc/ld.so.cache",
+    "/etc/passwd",
+    "/etc/group",
+    "/etc/localtime",
+    "/etc/nsswitch.conf",
+    "/etc/hosts",
+    "/etc/resolv.conf",
+    "/etc/services",
+    "/etc/ssl/certs",
+    "/etc/ca-certificates",
+    "/etc/pki/ca-trust",
+];
+pub(super) const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+pub(super) const HOME: &str = "/work";
+const PROGRAM: &str = "/covey/program";
+
+/// Changes this process's root, and returns where the program then is.
+pub(super) fn build(run: &Run, sandbox: &Sandbox) -> io::Result<PathBuf> {
+    let root = run.folder.join("root");
+    covey_sys::unshare(libc::CLONE_NEWNS)?;
+    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+    mount::mount("none", &root, "tmpfs", MountFlags::NOSUID, c"size=1m,mode=755")?;
+    let inside = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
+    let bind = |source: &Path, target: &Path| {
+        let target = inside(target);
+        let attach = || {
+            fs::create_dir_all(if source.is_dir() { &target } else { target.parent().unwrap_or(&root) })?;
+            if !target.exists() {
+                fs::File::create(&target)?;
+            }
+            io::Result::Ok(mount::mount_bind_recursive(source, &target)?)
+        };
+        attach().map_err(|error| at(source, error))
+    };
+    let shown =
+        SYSTEM.iter().chain(&DEVICES).map(Path::new).chain(sandbox.readable.iter().map(PathBuf::as_path));
+    shown.filter(|path| path.exists()).try_for_each(|path| bind(path, path))?;
+    bind(&run.program, PROGRAM.as_ref())?;
+    for (link, target) in [("fd", "fd"), ("stdin", "fd/0"), ("stdout", "fd/1"), ("stderr", "fd/2")] {
+        symlink(Path::new("/proc/self").join(target), root.join("dev").join(link))?;
+    }
+    let writable = [("home", HOME), ("tmp", "/tmp"), ("tmp", "/dev/shm")]
+        .map(|(source, target)| (run.folder.join(source), Path::new(target)));
+    writable
+        .iter()
+        .map(|(_, target)| *target)
+        .chain([Path::new("/proc")])
+        .try_for_each(|target| fs::create_dir_all(inside(target)))?;
+    mount::mount(
+        "proc",
+        root.join("proc"),
+        "proc",
+        MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC,
+        None,
+    )?;
+    covey_sys::seal_mount(&root)?;
+    writable.iter().try_for_each(|(source, target)| bind(source, target))?;
+    env::set_current_dir(&root)?;
+    rustix::process::pivot_root(".", ".")?;
+    mount::unmount(".", UnmountFlags::DETACH)?;
+    env::set_current_dir("/")?;
+    Ok(PROGRAM.into())
+}

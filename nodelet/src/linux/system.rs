@@ -1,0 +1,113 @@
+//! What `/proc`, `/sys` and `/dev` say about the machine.
+
+use std::{
+    fs, io,
+    path::Path,
+    time::{Duration, SystemTime},
+};
+
+pub(crate) use covey_sys::minute_of_week;
+pub(crate) use rustix::param::clock_ticks_per_second as ticks_per_second;
+
+fn find(text: &str, label: &str) -> Option<f64> {
+    text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
+}
+
+/// The number after `label` at the start of a line.
+pub(crate) fn number(file: impl AsRef<Path>, label: &str) -> Option<f64> {
+    find(&fs::read_to_string(file).ok()?, label)
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Memory {
+    pub total: u64,
+    pub available: u64,
+}
+
+impl Memory {
+    pub fn read() -> Option<Self> {
+        let text = fs::read_to_string("/proc/meminfo").ok()?;
+        let bytes = |label| find(&text, label).map(|kibibytes| kibibytes as u64 * 1024);
+        Some(Self { total: bytes("MemTotal:")?, available: bytes("MemAvailable:")? })
+    }
+}
+
+/// The processor time of all programs so far.
+pub(crate) fn busy_ticks() -> io::Result<u64> {
+    let text = fs::read_to_string("/proc/stat")?;
+    Ok(text.split_whitespace().skip(1).take(3).filter_map(|field| field.parse::<u64>().ok()).sum())
+}
+
+/// The kernel notes on a terminal's file when it was last typed on, to within eight seconds.
+pub(crate) fn since_last_keystroke(devices: &Path) -> io::Result<Option<Duration>> {
+    let numbered =
+        |entry: &fs::DirEntry| entry.file_name().to_str().is_some_and(|name| name.parse::<u32>().is_ok());
+    let windows = fs::read_dir(devices.join("pts"))?.flatten().filter(numbered).map(|entry| entry.path());
+    let consoles = (1..=12).map(|number| devices.join(format!("tty{number}")));
+    let last = windows.chain(consoles).filter_map(|path| path.metadata().ok()?.accessed().ok()).max();
+    // A time far ahead is from before the clock was set back, and would hold work off until then.
+    Ok(last.and_then(|last| (SystemTime::now() + Duration::from_secs(1)).duration_since(last).ok()))
+}
+
+/// `supplies` is `/sys/class/power_supply`.
+pub(crate) fn is_on_battery(supplies: &Path) -> bool {
+    let all: Vec<_> =
+        fs::read_dir(supplies).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let says = |supply: &Path, file: &str, value: &str| {
+        fs::read_to_string(supply.join(file)).is_ok_and(|text| text.trim() == value)
+    };
+    // A mouse or a headset has the scope "Device".
+    let own = || all.iter().filter(|supply| !says(supply, "scope", "Device"));
+    let is_store = |supply: &Path| says(supply, "type", "Battery") || says(supply, "type", "UPS");
+    own().any(|it| is_store(it) && !says(it, "present", "0") && says(it, "status", "Discharging"))
+        && !own().any(|it| !is_store(it) && says(it, "online", "1"))
+}
+
+/// As on Ubuntu from 24.04 on.
+pub fn apparmor_blocks_namespaces() -> bool {
+    number("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "") == Some(1.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_machines_own_battery_running_down_counts() {
+        let on_battery = |supplies: &[&str]| {
+            let root = tempfile::tempdir().unwrap();
+            for (number, supply) in supplies.iter().enumerate() {
+                let folder = root.path().join(number.to_string());
+                fs::create_dir(&folder).unwrap();
+                supply
+                    .split(' ')
+                    .flat_map(|it| it.split_once('='))
+                    .for_each(|(file, text)| fs::write(folder.join(file), format!("{text}\n")).unwrap());
+            }
+            is_on_battery(root.path())
+        };
+        let (draining, unplugged) = ("type=Battery present=1 status=Discharging", "type=Mains online=0");
+        assert!(on_battery(&[draining, unplugged]) && on_battery(&[draining]));
+        assert!(
+            !on_battery(&[]) && !on_battery(&[unplugged]) && !on_battery(&[draining, "type=Mains online=1"])
+        );
+        assert!(!on_battery(&[
+            "type=Battery scope=Device status=Discharging",
+            "type=Battery present=0 status=Discharging"
+        ]));
+    }
+
+    #[test]
+    fn the_terminal_that_was_typed_on_last_counts() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir(root.path().join("pts")).unwrap();
+        assert_eq!(since_last_keystroke(root.path()).unwrap(), None);
+        for (name, hours) in [("pts/ptmx", 0), ("pts/4", 5), ("tty2", 2)] {
+            let time =
+                fs::FileTimes::new().set_accessed(SystemTime::now() - Duration::from_secs(hours * 3600));
+            fs::File::create(root.path().join(name)).unwrap().set_times(time).unwrap();
+        }
+        assert_eq!(since_last_keystroke(root.path()).unwrap().unwrap().as_secs() / 3600, 2);
+    }
+}

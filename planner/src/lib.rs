@@ -1,0 +1,73 @@
+//! Places modules in the fewest machines, then the fewest sandboxes, then the fewest cgroups.
+//!
+//! At each level this is graph colouring, but the levels cannot be solved one after another: which
+//! modules share a machine decides how many sandboxes they need. So the heuristics and the integer
+//! program, which race each other, both work on all three at once.
+
+mod align;
+pub mod col;
+mod exact;
+mod graph;
+mod layout;
+mod race;
+mod repair;
+mod search;
+#[cfg(test)]
+mod tests;
+
+use std::time::{Duration, Instant};
+
+use covey_core::isolation::{Counts, Location, Separation, count};
+
+use crate::{graph::Graph, repair::Repair};
+
+pub const MAX_MODULES: usize = 5000;
+/// The time for a plan on the grid.
+pub const GRID_LIMIT: Duration = Duration::from_millis(1500);
+/// A change that moves nothing and needs no new environment gets this share of the time, for its bound.
+const GLANCE: f64 = 0.05;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Module {
+    /// Where it is now.
+    pub previous: Option<Location>,
+    /// Above 0 it belongs on machine 0, the peer itself. Where two cannot both be there, the higher is.
+    pub anchor: u8,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Plan {
+    pub locations: Vec<Location>,
+    pub counts: Counts,
+    /// No plan is better than this.
+    pub lower_bound: Counts,
+    /// How many modules are no longer where they were.
+    pub moves: usize,
+}
+
+impl Plan {
+    pub fn is_minimal(&self) -> bool {
+        self.counts == self.lower_bound
+    }
+}
+
+/// Of the plans that it finds within `limit`, returns one with the fewest moves, and of those the least.
+pub fn plan(modules: &[Module], separations: &[Separation], limit: Duration, seed: u64) -> Plan {
+    let (start, graph) = (Instant::now(), Graph::new(modules.len(), separations));
+    let repair = Repair::new(&graph, modules);
+    let repaired = repair.place(start + limit / 10, seed);
+    let previous: Vec<_> = modules.iter().filter_map(|module| module.previous).collect();
+    let moves = |locations: &[Location]| {
+        modules
+            .iter()
+            .zip(locations)
+            .filter(|(module, new)| module.previous.is_some_and(|old| old != **new))
+            .count()
+    };
+    let calm = moves(&repaired) == 0 && count(&repaired) <= count(&previous);
+    let (fresh, lower_bound) =
+        race::minimise(&graph, start + if calm { limit.mul_f64(GLANCE) } else { limit }, seed);
+    let score = |locations: &Vec<Location>| (repair.adrift(locations), moves(locations), count(locations));
+    let locations = std::cmp::min_by_key(repaired, align::align(&fresh, modules), score);
+    Plan { counts: count(&locations), lower_bound, moves: moves(&locations), locations }
+}

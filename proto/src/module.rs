@@ -1,0 +1,77 @@
+//! Conversions of terms, rules and plans. Those from the wire check everything.
+
+use covey_core::{
+    isolation::{Level, Location, Rule, Separation},
+    owner::{Hours, Terms},
+};
+
+use crate::{Malformed, v1};
+
+fn level(number: i32) -> Result<Level, Malformed> {
+    Level::ALL.into_iter().find(|level| *level as i32 == number).ok_or(Malformed("level"))
+}
+
+impl TryFrom<v1::Terms> for Terms {
+    type Error = Malformed;
+
+    fn try_from(terms: v1::Terms) -> Result<Self, Malformed> {
+        let v1::Terms { only_when_idle, only_on_mains, hours, cpu_percent, memory, disk, bandwidth } = terms;
+        let hours = vec![Hours::parse(&hours).map_err(|_| Malformed("hours"))?];
+        Ok(Self { only_when_idle, only_on_mains, hours, cpu_percent, memory, disk, bandwidth })
+    }
+}
+
+impl From<Rule> for v1::Rule {
+    fn from(Rule { first, second, level }: Rule) -> Self {
+        Self { first, second, level: level as i32 }
+    }
+}
+
+impl TryFrom<v1::Rule> for Rule {
+    type Error = Malformed;
+
+    fn try_from(rule: v1::Rule) -> Result<Self, Malformed> {
+        Ok(Self { level: level(rule.level)?, first: rule.first, second: rule.second })
+    }
+}
+
+impl From<&Separation> for v1::Separation {
+    fn from(Separation { level, first, second }: &Separation) -> Self {
+        let [first, second] = [first, second].map(|side| side.iter().map(|module| *module as u32).collect());
+        Self { level: *level as i32, first, second }
+    }
+}
+
+impl v1::Separation {
+    /// `size` is the number of the plan's modules.
+    pub fn open(&self, size: usize) -> Result<Separation, Malformed> {
+        let side = |side: &[u32]| {
+            let modules = side.iter().map(|module| Some(*module as usize).filter(|module| *module < size));
+            modules.collect::<Option<_>>().ok_or(Malformed("module"))
+        };
+        Ok(Separation { level: level(self.level)?, first: side(&self.first)?, second: side(&self.second)? })
+    }
+}
+
+impl v1::Module {
+    pub fn with_revision(self) -> Self {
+        let digest =
+            covey_core::Digest::of(&prost::Message::encode_to_vec(&Self { revision: 0, ..self.clone() }));
+        Self { revision: u64::from_le_bytes(digest.0.as_chunks().0[0]), ..self }
+    }
+}
+
+impl v1::Placed {
+    pub fn location(&self) -> Result<Location, Malformed> {
+        self.location[..].try_into().map_err(|_| Malformed("location"))
+    }
+}
+
+impl v1::Footprint {
+    /// How many lanes fit in so much memory.
+    pub fn lanes_in(&self, memory: u64) -> usize {
+        memory
+            .checked_sub(self.base)
+            .map_or(0, |rest| (rest / self.per_lane.max(1)).try_into().unwrap_or(usize::MAX))
+    }
+}

@@ -1,0 +1,198 @@
+//! A worker's solver threads: those that it was given, as far as its memory holds them.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread::{self, JoinHandle},
+};
+
+use covey_cores::{Kissat, Outcome, Setting};
+use covey_sdk::{Error, Report};
+
+use super::{
+    Shared, counters,
+    cubes::Desk,
+    memory::{Governor, Relief, footprint},
+    port::LanePort,
+    roles::{self, Role},
+};
+use crate::{Params, Strategy, refused};
+
+/// The cores recurse in a few places, and expect a main thread's stack.
+const STACK_BYTES: usize = 16 << 20;
+/// The last thread is started afresh when it cannot be shed. If it gets no further than this, it never will.
+const LEAST_CONFLICTS: u64 = 1000;
+
+/// The handle on a thread. Dropping it stops the thread.
+enum Lane {
+    Whole { stop: Arc<AtomicBool> },
+    Cubes(Arc<Desk>),
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        match self {
+            Self::Whole { stop } => stop.store(true, Relaxed),
+            Self::Cubes(desk) => desk.retire(),
+        }
+    }
+}
+
+pub(super) struct Lanes {
+    shared: Arc<Shared>,
+    params: Params,
+    wanted: Vec<u32>,
+    peers: usize,
+    running: BTreeMap<u32, (Lane, JoinHandle<()>)>,
+    /// Threads that were stopped, and still hold their memory.
+    leaving: Vec<JoinHandle<()>>,
+    budget: Option<u64>,
+    governor: Governor,
+    /// How many threads are left after shedding, and the budget that they were shed for.
+    shed: Option<(usize, u64)>,
+    /// The worker's conflicts when its last thread was started afresh.
+    restarted: Option<u64>,
+}
+
+impl Lanes {
+    pub fn new(shared: Arc<Shared>, params: Params) -> Self {
+        Self {
+            shared,
+            params,
+            wanted: Vec::new(),
+            peers: 0,
+            running: BTreeMap::new(),
+            leaving: Vec::new(),
+            budget: None,
+            governor: Governor::default(),
+            shed: None,
+            restarted: None,
+        }
+    }
+
+    pub fn set_wanted(&mut self, wanted: Vec<u32>) -> Result<(), Error> {
+        self.wanted = wanted;
+        self.adjust()
+    }
+
+    pub fn set_peers(&mut self, peers: usize) {
+        self.peers = peers;
+        self.shared.exchange.set_audience(self.running.len(), peers);
+    }
+
+    pub fn set_budget(&mut self, budget: u64) -> Result<(), Error> {
+        self.budget = Some(budget);
+        if self.shed.take_if(|(_, then)| budget / 3 * 2 >= *then).is_some() {
+            self.restarted = None;
+            self.adjust()?;
+        }
+        Ok(())
+    }
+
+    pub fn desks(&self) -> impl Iterator<Item = &Desk> {
+        self.running.values().filter_map(|(lane, _)| match lane {
+            Lane::Cubes(desk) => Some(&**desk),
+            Lane::Whole { .. } => None,
+        })
+    }
+
+    /// Call it every round. `used` is asked only under a budget.
+    pub fn review(&mut self, used: impl FnOnce() -> Option<u64>) -> Result<(), Error> {
+        if self.leaving.extract_if(.., |thread| thread.is_finished()).count() > 0 {
+            covey_cores::return_memory();
+            return self.adjust();
+        }
+        let Some(budget) = self.budget.filter(|_| self.leaving.is_empty() && !self.running.is_empty()) else {
+            return Ok(());
+        };
+        match used().and_then(|used| self.governor.review(used, budget)) {
+            None => {}
+            Some(Relief::Shed) => self.shed(budget)?,
+            Some(relief) => {
+                self.shared.bell.ring(relief == Relief::Purge);
+                // What a purge forgets could be learnt and forgotten for ever, but a split is kept.
+                self.desks().filter(|_| relief == Relief::Purge).for_each(Desk::force_split);
+                self.shared.reporter.send(Report::Count(counters::REDUCTIONS, 1));
+            }
+        }
+        Ok(())
+    }
+
+    fn shed(&mut self, budget: u64) -> Result<(), Error> {
+        let left = self.running.len() - 1;
+        if left == 0 {
+            let conflicts = self.shared.exchange.conflicts();
+            if self.restarted.replace(conflicts).is_some_and(|then| conflicts < then + LEAST_CONFLICTS) {
+                return Err(refused(format!(
+                    "the formula needs more than the {} MiB that this machine has for it",
+                    budget >> 20
+                )));
+            }
+        }
+        self.shared.reporter.send(Report::Count(counters::THREADS_SHED, 1));
+        self.shed = Some((left, budget));
+        self.adjust()?;
+        self.shed = Some((left.max(1), budget));
+        Ok(())
+    }
+
+    fn adjust(&mut self) -> Result<(), Error> {
+        let wanted =
+            Vec::from_iter(self.wanted.iter().copied().take(self.shed.map_or(usize::MAX, |(left, _)| left)));
+        let dropped: Vec<_> = self.running.extract_if(.., |lane, _| !wanted.contains(lane)).collect();
+        self.shared.exchange.set_audience(wanted.len(), self.peers);
+        let has_room = self.shed.is_none() || (self.leaving.is_empty() && dropped.is_empty());
+        for &lane in wanted.iter().filter(|_| has_room) {
+            if !self.running.contains_key(&lane) {
+                self.running.insert(lane, self.start(lane, wanted.len() == 1 && self.peers == 0)?);
+            }
+        }
+        // The slots shrink before cubes come back, or the pool would hand them straight out again.
+        self.shared.reporter.send(Report::Slots(self.desks().count()));
+        self.leaving.extend(dropped.into_iter().map(|(_, (_, thread))| thread));
+        Ok(())
+    }
+
+    fn start(&self, lane: u32, alone: bool) -> Result<(Lane, JoinHandle<()>), Error> {
+        let (shared, mut params) = (self.shared.clone(), self.params);
+        // A thread on the whole formula would lose everything at each fresh start.
+        if self.restarted.is_some() && params.strategy() == Strategy::Auto {
+            params.set_strategy(Strategy::Split);
+        }
+        let thread = thread::Builder::new().name(format!("lane-{lane}")).stack_size(STACK_BYTES);
+        Ok(match roles::role(params, lane, alone) {
+            Role::Whole(settings) => {
+                let stop = Arc::new(AtomicBool::new(false));
+                (
+                    Lane::Whole { stop: stop.clone() },
+                    thread.spawn(move || attack_whole(&shared, lane, &settings, &stop))?,
+                )
+            }
+            Role::Cubes(mut settings) => {
+                // CaDiCaL's arena is faster, but is held twice for a moment at every reduction.
+                settings.extend(self.is_tight().then_some((c"arena", 0)));
+                let desk = Arc::new(Desk::new(shared));
+                (Lane::Cubes(desk.clone()), thread.spawn(move || desk.work(lane, &settings))?)
+            }
+        })
+    }
+
+    fn is_tight(&self) -> bool {
+        let formula = &self.shared.formula;
+        let (base, per_lane) =
+            footprint(formula.variables().into(), formula.literals().len() as u64, Strategy::Split);
+        self.budget.is_some_and(|budget| budget / 4 < base + per_lane * self.wanted.len() as u64)
+    }
+}
+
+fn attack_whole(shared: &Shared, lane: u32, settings: &[Setting], stop: &AtomicBool) {
+    let mut core = Kissat::new(&shared.formula, &[settings, shared.tuning.kissat].concat());
+    match core.solve(&mut LanePort::new(shared, lane, stop)) {
+        Outcome::Model(values) => shared.answer(Some(&values)),
+        Outcome::Refuted(_) => shared.answer(None),
+        Outcome::Stopped => {}
+    }
+}

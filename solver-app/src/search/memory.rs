@@ -1,0 +1,106 @@
+//! Keeping a worker within its memory, in three stages: reduce, purge, and shed a thread.
+
+use std::{
+    fs,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use covey_cores::Signal;
+
+use crate::Strategy;
+
+/// The shares of the budget, in percent, from which each stage applies. What is left is for sudden needs.
+const STAGES: [(u64, Relief); 3] = [(90, Relief::Shed), (83, Relief::Purge), (75, Relief::Reduce)];
+/// From here on, there is no time to try a purge first.
+const URGENT: u64 = 95;
+/// A stage is repeated only after growth by this many percent.
+const GROWTH: u64 = 2;
+/// The rounds that a stage gets to take effect.
+const REST: u32 = 4;
+
+/// About what a worker needs for itself, and for each thread, early in the search.
+pub(crate) fn footprint(variables: u64, literals: u64, strategy: Strategy) -> (u64, u64) {
+    let (kissat, cadical) = (200 * variables + 24 * literals, 400 * variables + 48 * literals);
+    let core = match strategy {
+        Strategy::Portfolio => kissat,
+        Strategy::Auto => (3 * kissat + cadical) / 4,
+        Strategy::Split => cadical,
+    };
+    ((12 << 20) + 4 * (variables + literals), (6 << 20) + core)
+}
+
+/// This process's memory, less what the system can read from files again.
+pub(super) fn used() -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Relief {
+    Reduce,
+    Purge,
+    Shed,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Governor {
+    /// The last relief, and the least percentage seen since.
+    last: Option<(Relief, u64)>,
+    rest: u32,
+}
+
+impl Governor {
+    /// Call it every round.
+    pub fn review(&mut self, used: u64, budget: u64) -> Option<Relief> {
+        let percent = used * 100 / budget.max(1);
+        self.rest = self.rest.saturating_sub(1);
+        let Some((_, due)) = STAGES.into_iter().find(|(from, _)| percent >= *from) else {
+            self.last = None;
+            return None;
+        };
+        self.last = self.last.map(|(relief, least)| (relief, least.min(percent)));
+        let purged = self.last.is_some_and(|(last, _)| last >= Relief::Purge);
+        let relief = if purged || percent >= URGENT { due } else { due.min(Relief::Purge) };
+        let is_new = self.last.is_none_or(|(last, least)| relief > last || percent >= least + GROWTH);
+        ((is_new || relief == Relief::Shed) && (self.rest == 0 || percent >= URGENT)).then(|| {
+            (self.last, self.rest) = (Some((relief, percent)), REST);
+            relief
+        })
+    }
+}
+
+/// Tells all threads to reduce. It holds how often that was asked, and whether the last was a purge.
+#[derive(Default)]
+pub(super) struct Bell(AtomicU64);
+
+impl Bell {
+    pub fn ring(&self, purge: bool) {
+        self.0.store(((self.0.load(Relaxed) | 1) + 1) | u64::from(purge), Relaxed);
+    }
+
+    /// `heard` is the thread's own copy.
+    pub fn listen(&self, heard: &mut u64) -> Option<Signal> {
+        let rung = self.0.load(Relaxed);
+        (std::mem::replace(heard, rung) != rung).then_some(if rung & 1 == 1 {
+            Signal::Purge
+        } else {
+            Signal::Reduce
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Relief::*, *};
+
+    #[test]
+    fn the_stages_come_in_order_and_repeat_only_with_growth() {
+        let mut governor = Governor::default();
+        let mut reliefs =
+            |used, rounds| Vec::from_iter((0..rounds).filter_map(|_| governor.review(used, 100)));
+        let seen = [(74, 50), (76, 50), (77, 50), (78, 50), (91, 5), (50, 1), (99, 1)]
+            .map(|(used, rounds)| reliefs(used, rounds));
+        assert_eq!(seen, [vec![], vec![Reduce], vec![], vec![Reduce], vec![Purge, Shed], vec![], vec![Shed]]);
+    }
+}
