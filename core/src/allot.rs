@@ -15,6 +15,25 @@ use crate::PeerKey;
 /// which an application can give every thread its own role.
 pub type Lanes = BTreeMap<PeerKey, Vec<u32>>;
 
+/// The bytes that a job's worker needs on a peer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Need {
+    pub base: u64,
+    pub per_lane: u64,
+}
+
+impl Need {
+    pub fn of(self, lanes: usize) -> u64 {
+        if lanes == 0 { 0 } else { self.base.saturating_add(self.per_lane.saturating_mul(lanes as u64)) }
+    }
+
+    pub fn lanes_in(self, memory: u64) -> usize {
+        memory
+            .checked_sub(self.base)
+            .map_or(0, |rest| (rest / self.per_lane.max(1)).try_into().unwrap_or(usize::MAX))
+    }
+}
+
 /// A job that wants threads.
 #[derive(Debug)]
 pub struct Claim<'a> {
@@ -23,22 +42,28 @@ pub struct Claim<'a> {
     pub max_peers: usize,
     /// The peers that may run it.
     pub peers: BTreeSet<PeerKey>,
-    /// The most threads of it that a peer's memory holds, where that is known.
-    pub room: BTreeMap<PeerKey, usize>,
+    pub need: Need,
     pub current: Lanes,
 }
 
-impl Claim<'_> {
-    fn room_on(&self, peer: &PeerKey) -> usize {
-        self.room.get(peer).copied().unwrap_or(usize::MAX)
-    }
+/// What the peers have left. A peer's memory may be unknown.
+struct Free {
+    threads: BTreeMap<PeerKey, usize>,
+    memory: BTreeMap<PeerKey, u64>,
 }
 
 /// Returns the new lanes of each claim. Claims are given oldest first.
-pub fn allot(threads: &BTreeMap<PeerKey, usize>, claims: &[Claim]) -> Vec<Lanes> {
-    let mut free = threads.clone();
-    let mut shares: Vec<_> =
-        claims.iter().zip(quotas(threads, claims)).map(|(claim, quota)| Share::new(claim, quota)).collect();
+pub fn allot(
+    threads: &BTreeMap<PeerKey, usize>,
+    memory: &BTreeMap<PeerKey, u64>,
+    claims: &[Claim],
+) -> Vec<Lanes> {
+    let mut free = Free { threads: threads.clone(), memory: memory.clone() };
+    let mut shares: Vec<_> = claims
+        .iter()
+        .zip(quotas(threads, memory, claims))
+        .map(|(claim, quota)| Share::new(claim, quota))
+        .collect();
     // Jobs with the fewest peers to choose from go first, or the others could take just those.
     let mut by_choice: Vec<_> = shares.iter_mut().collect();
     by_choice.sort_by_key(|share| share.claim.peers.len());
@@ -54,10 +79,18 @@ pub fn allot(threads: &BTreeMap<PeerKey, usize>, claims: &[Claim]) -> Vec<Lanes>
     shares.iter().map(Share::lanes).collect()
 }
 
-fn quotas(threads: &BTreeMap<PeerKey, usize>, claims: &[Claim]) -> Vec<usize> {
+fn quotas(
+    threads: &BTreeMap<PeerKey, usize>,
+    memory: &BTreeMap<PeerKey, u64>,
+    claims: &[Claim],
+) -> Vec<usize> {
     let most_usable = |claim: &Claim| {
         let allowed = threads.iter().filter(|(peer, _)| claim.peers.contains(peer));
-        let mut sizes: Vec<_> = allowed.map(|(peer, size)| claim.room_on(peer).min(*size)).collect();
+        let mut sizes: Vec<_> = allowed
+            .map(|(peer, size)| {
+                memory.get(peer).map_or(*size, |bytes| claim.need.lanes_in(*bytes).min(*size))
+            })
+            .collect();
         sizes.sort_by_key(|size| Reverse(*size));
         sizes.iter().take(claim.max_peers).sum::<usize>()
     };
@@ -100,29 +133,36 @@ impl<'a> Share<'a> {
         Self { claim, quota, threads: BTreeMap::new() }
     }
 
-    fn take(&mut self, free: &mut BTreeMap<PeerKey, usize>, peer: PeerKey, most: usize) {
-        let Some(free) = free.get_mut(&peer) else { return };
-        let room = self.claim.room_on(&peer) - self.threads.get(&peer).unwrap_or(&0);
-        let count = most.min(*free).min(self.quota).min(room);
+    fn take(&mut self, free: &mut Free, peer: PeerKey, most: usize) {
+        let (Some(threads), memory) = (free.threads.get_mut(&peer), free.memory.get_mut(&peer)) else {
+            return;
+        };
+        let (need, held) = (self.claim.need, self.threads.get(&peer).copied().unwrap_or(0));
+        let room = memory
+            .as_ref()
+            .map_or(usize::MAX, |bytes| need.lanes_in(**bytes + need.of(held)).saturating_sub(held));
+        let count = most.min(*threads).min(self.quota).min(room);
         let may_join = self.threads.len() < self.claim.max_peers && self.claim.peers.contains(&peer);
         if count > 0 && (may_join || self.threads.contains_key(&peer)) {
             *self.threads.entry(peer).or_default() += count;
-            *free -= count;
+            *threads -= count;
+            memory.into_iter().for_each(|bytes| *bytes -= need.of(held + count) - need.of(held));
             self.quota -= count;
         }
     }
 
     /// The lowest lanes stay, because applications put their most useful roles there.
-    fn keep(&mut self, free: &mut BTreeMap<PeerKey, usize>) {
+    fn keep(&mut self, free: &mut Free) {
         let mut held: Vec<_> = self.claim.current.iter().collect();
         held.sort_by_key(|(_, lanes)| lanes.first());
         held.into_iter().for_each(|(peer, lanes)| self.take(free, *peer, lanes.len()));
     }
 
     /// Prefers the job's own peers and then the emptiest, since each peer holds the input once.
-    fn fill(&mut self, free: &mut BTreeMap<PeerKey, usize>) {
-        let mut peers: Vec<_> = free.iter().filter(|(_, free)| **free > 0).map(|(peer, _)| *peer).collect();
-        peers.sort_by_key(|peer| (!self.threads.contains_key(peer), Reverse(free[peer])));
+    fn fill(&mut self, free: &mut Free) {
+        let mut peers: Vec<_> =
+            free.threads.iter().filter(|(_, free)| **free > 0).map(|(peer, _)| *peer).collect();
+        peers.sort_by_key(|peer| (!self.threads.contains_key(peer), Reverse(free.threads[peer])));
         peers.into_iter().for_each(|peer| self.take(free, peer, usize::MAX));
     }
 
@@ -152,7 +192,7 @@ mod tests {
             priority,
             max_peers: usize::MAX,
             peers: (0..9).map(peer).collect(),
-            room: BTreeMap::new(),
+            need: Need::default(),
             current: Lanes::new(),
         }
     }
@@ -162,7 +202,10 @@ mod tests {
     }
 
     fn totals(sizes: &[usize], claims: &[Claim]) -> Vec<usize> {
-        allot(&peers(sizes), claims).iter().map(|lanes| lanes.values().flatten().count()).collect()
+        allot(&peers(sizes), &BTreeMap::new(), claims)
+            .iter()
+            .map(|lanes| lanes.values().flatten().count())
+            .collect()
     }
 
     #[test]
@@ -187,10 +230,15 @@ mod tests {
     }
 
     #[test]
-    fn a_large_job_gets_only_the_threads_that_memory_holds() {
+    fn jobs_together_get_only_the_threads_that_memory_holds() {
+        let job = |base, per_lane| Claim { need: Need { base, per_lane }, ..claim("a", 0) };
+        let lanes = |claims: &[Claim]| -> Vec<usize> {
+            let allotted = allot(&[(peer(0), 8)].into(), &[(peer(0), 80)].into(), claims);
+            allotted.iter().map(|lanes| lanes.values().flatten().count()).collect()
+        };
         assert_eq!(
-            totals(&[4, 4], &[Claim { room: [(peer(0), 1)].into(), ..claim("a", 1) }, claim("a", 0)]),
-            [5, 3]
+            (lanes(&[job(10, 50), job(2, 6)]), lanes(&[job(10, 50), job(10, 50)])),
+            (vec![1, 3], vec![1, 0])
         );
     }
 
@@ -205,10 +253,10 @@ mod tests {
     fn a_job_that_shrinks_or_grows_keeps_its_lowest_lanes_in_place() {
         let before: Lanes = [(peer(0), vec![2, 3]), (peer(1), vec![0, 1])].into();
         let running = || Claim { current: before.clone(), ..claim("a", 0) };
-        let shrunk = allot(&peers(&[2, 2]), &[running(), claim("a", 0)]);
+        let shrunk = allot(&peers(&[2, 2]), &BTreeMap::new(), &[running(), claim("a", 0)]);
         assert_eq!(shrunk, [[(peer(1), vec![0, 1])].into(), [(peer(0), vec![0, 1])].into()]);
         let mut grown = before.clone();
         grown.insert(peer(2), vec![4]);
-        assert_eq!(allot(&peers(&[2, 2, 1]), &[running()]), [grown]);
+        assert_eq!(allot(&peers(&[2, 2, 1]), &BTreeMap::new(), &[running()]), [grown]);
     }
 }

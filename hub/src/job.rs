@@ -74,7 +74,7 @@ pub enum Wait {
     },
     /// Every available peer is barred from the job, and those that could run it are away.
     Barred,
-    /// Other jobs have every thread.
+    /// Other jobs have the threads or the memory.
     Busy,
 }
 

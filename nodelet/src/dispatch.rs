@@ -147,13 +147,15 @@ impl Dispatcher {
         self.changed = true;
     }
 
-    /// Jobs share the memory as they share the threads.
+    /// Each job gets what it needs, and they share the rest as they share the threads.
     fn share_memory(&mut self) {
-        let threads = self.jobs.values().map(|job| job.lanes.len() as u64).sum::<u64>().max(1);
-        if let Some(memory) = self.current.memory {
-            self.jobs
-                .values_mut()
-                .for_each(|job| job.set_memory(memory / threads * job.lanes.len().max(1) as u64));
+        let Some(memory) = self.current.memory else { return };
+        let lanes = |job: &Job| job.lanes.len().max(1);
+        let needed = self.jobs.values().map(|job| job.need.of(lanes(job))).fold(0, u64::saturating_add);
+        let spare =
+            memory.saturating_sub(needed) / self.jobs.values().map(lanes).sum::<usize>().max(1) as u64;
+        for job in self.jobs.values_mut() {
+            job.set_memory(job.need.of(lanes(job)).min(memory) + spare * lanes(job) as u64);
         }
     }
 
@@ -280,7 +282,7 @@ impl Dispatcher {
         id: JobId,
         assignment: v1::Assignment,
     ) -> Result<(), Malformed> {
-        let v1::Assignment { application, params, input, input_bytes, lanes, view, group, peers } =
+        let v1::Assignment { application, params, input, input_bytes, lanes, view, group, peers, footprint } =
             assignment;
         let input = covey_proto::digest(&input)?;
         // A hub of another release may prepare the same job differently.
@@ -293,7 +295,7 @@ impl Dispatcher {
         let job = self.jobs.entry(id).or_insert_with(|| Job::start(self.me, recipe, &self.supplies));
         // The worker must know its memory before it starts threads. Its share follows.
         self.current.memory.inspect(|memory| job.set_memory(*memory));
-        job.contacts = Contacts::default();
+        (job.contacts, job.need) = (Contacts::default(), footprint.unwrap_or_default().need());
         job.news.caster.set_connected(true);
         job.handle_hub(now, to_peer::Body::View(v1::ViewChange { joined: view, left: Vec::new() }))?;
         job.handle_hub(now, to_peer::Body::Peers(peers))?;

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use covey_core::{
     Moment, PeerKey, Role, Totals, Update,
     aggregation::MAX_SENSORS,
+    allot::Need,
     cast::bimodal,
     gossip::Item,
     pool::{Effect, Pool, Progress, Ticket},
@@ -32,6 +33,7 @@ pub(crate) struct Job {
     pub contacts: Contacts,
     worker: Worker,
     pub lanes: Vec<u32>,
+    pub need: Need,
     memory: Option<u64>,
     /// How many other peers the job has. The view may hold far fewer.
     others: u32,
@@ -50,6 +52,7 @@ impl Job {
             contacts: Contacts::default(),
             worker: Worker::start(supplies.clone(), recipe.clone(), Duration::ZERO),
             lanes: Vec::new(),
+            need: Need::default(),
             memory: None,
             others: 0,
             counted: Totals::default(),

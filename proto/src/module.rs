@@ -1,6 +1,7 @@
 //! Conversions of terms, rules and plans. Those from the wire check everything.
 
 use covey_core::{
+    allot::Need,
     isolation::{Level, Location, Rule, Separation},
     owner::{Hours, Terms},
 };
@@ -68,10 +69,9 @@ impl v1::Placed {
 }
 
 impl v1::Footprint {
-    /// How many lanes fit in so much memory.
-    pub fn lanes_in(&self, memory: u64) -> usize {
-        memory
-            .checked_sub(self.base)
-            .map_or(0, |rest| (rest / self.per_lane.max(1)).try_into().unwrap_or(usize::MAX))
+    /// With a third more, since a worker grows, and must act before it reaches its limit.
+    pub fn need(self) -> Need {
+        let [base, per_lane] = [self.base, self.per_lane].map(|bytes| bytes.saturating_add(bytes / 3));
+        Need { base, per_lane }
     }
 }

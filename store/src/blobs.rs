@@ -152,6 +152,11 @@ impl Blobs {
         fs::read_dir(&self.whole)?.map(|entry| describe(entry?)).collect()
     }
 
+    /// Gives a blob another name, which outlasts it.
+    pub fn link(&self, digest: Digest, path: &Path) -> io::Result<()> {
+        fs::hard_link(self.path(digest), path).or_else(|_| fs::copy(self.path(digest), path).map(drop))
+    }
+
     pub(crate) fn path(&self, digest: Digest) -> PathBuf {
         self.whole.join(digest.hex())
     }

@@ -79,12 +79,14 @@ impl Unit {
 pub struct Problem<'a> {
     pub units: Vec<&'a Unit>,
     separations: BTreeSet<Separation>,
+    /// The units whose own namespace keeps them off the machines of others.
+    pub exclusive: BTreeSet<usize>,
 }
 
 impl<'a> Problem<'a> {
     /// Starts with the default, the deduced constraints, and the modules' own.
     pub fn new(units: Vec<&'a Unit>) -> Self {
-        let mut problem = Self { units, separations: BTreeSet::new() };
+        let mut problem = Self { units, separations: BTreeSet::new(), exclusive: BTreeSet::new() };
         let (mut singletons, mut platforms) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
         let mut separations = between_namespaces(&problem.labels());
         for (index, unit) in problem.units.iter().enumerate() {
@@ -98,7 +100,10 @@ impl<'a> Problem<'a> {
                 first: vec![index],
                 second: problem.chosen(selector, None),
             };
-            separations.extend(unit.directives.iter().map(directive));
+            for separation in unit.directives.iter().map(directive).collect::<Vec<_>>() {
+                problem.exclusive.extend(problem.shuns(&separation, unit.namespace()));
+                separations.push(separation);
+            }
         }
         separations.extend(singletons.into_values().map(|all| Separation {
             level: Level::Sandbox,
@@ -135,6 +140,9 @@ impl<'a> Problem<'a> {
             first: self.chosen(&first, one),
             second: self.chosen(&second, other),
         });
+        let exclusive: Vec<_> =
+            own.iter().flat_map(|own| halves.iter().flat_map(|half| self.shuns(half, own))).collect();
+        self.exclusive.extend(exclusive);
         Ok(halves.map(|half| self.separate(half)).contains(&true))
     }
 
@@ -147,6 +155,15 @@ impl<'a> Problem<'a> {
 
     pub fn separations(&self) -> Vec<Separation> {
         self.separations.iter().cloned().collect()
+    }
+
+    /// The namespace's units that a separation keeps off the machines of other namespaces' units.
+    fn shuns(&self, Separation { level, first, second }: &Separation, namespace: &str) -> Vec<usize> {
+        let is_own = |unit: &&usize| self.units[**unit].namespace() == namespace;
+        let sides = [(first, second), (second, first)]
+            .into_iter()
+            .filter(|(_, other)| *level == Level::Machine && !other.iter().all(|it| is_own(&it)));
+        sides.flat_map(|(side, _)| side.iter().filter(is_own).copied()).collect()
     }
 
     fn chosen(&self, selector: &Selector, namespace: Option<&str>) -> Vec<usize> {
@@ -194,6 +211,7 @@ mod tests {
             let mut problem = Problem::new(units.iter().collect());
             assert_eq!(problem.constrain(&from_value(constraint).unwrap(), "operator"), Ok(namespace != "c"));
             assert_eq!((apart(&problem, 0, 1), apart(&problem, 1, 2)), (Some(own), theirs), "{namespace}");
+            assert_eq!(Vec::from_iter(problem.exclusive), Vec::from_iter((namespace == "a").then_some(0)));
         }
     }
 

@@ -156,10 +156,14 @@ impl Round<'_> {
             Some(module) if module.needs.as_ref().is_some_and(|needs| needs.network) => 2,
             Some(_) => u8::from(!class.has_machines),
         };
-        let (units, separations) = (
-            Vec::from_iter(members.iter().map(|(unit, module)| (*unit, anchor(module)))),
-            problem.separations(),
-        );
+        // A namespace that wants a machine to itself is the one to move, so that it cannot evict others.
+        let seniority =
+            |index| 4 * u8::from(!problem.exclusive.is_empty() && !problem.exclusive.contains(&index));
+        let units = members
+            .iter()
+            .enumerate()
+            .map(|(index, (unit, module))| (*unit, anchor(module) + seniority(index)));
+        let (units, separations) = (Vec::from_iter(units), problem.separations());
         let name = atlas::name(&units, &separations);
         let solved = atlas.solve(&name, &units, &separations, sites).await;
         let placed =

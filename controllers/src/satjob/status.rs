@@ -160,7 +160,7 @@ fn describe(report: JobReport, group: &str) -> (JobPhase, Finding) {
             (Pending, JobReason::PeersBarred, "The job's worker has failed on every peer that is available.")
         }
         Phase::Waiting(Wait::Busy) => {
-            (Pending, JobReason::PeersBusy, "Other jobs have every thread of the peers.")
+            (Pending, JobReason::PeersBusy, "Other jobs have the peers' threads or memory.")
         }
         Phase::Running => (Running, JobReason::Solving, "Peers are solving the formula."),
         Phase::Suspended => (Suspended, JobReason::Suspended, SUSPENDED),

@@ -5,7 +5,10 @@ use std::{
     hint::black_box,
     io::{self, BufRead, BufReader, Read, Write},
     net::TcpStream,
-    os::unix::net::{UnixListener, UnixStream},
+    os::unix::{
+        fs::PermissionsExt,
+        net::{UnixListener, UnixStream},
+    },
     process::Command,
     thread,
 };
@@ -30,6 +33,7 @@ fn obey(line: &str) -> io::Result<String> {
     match verb {
         "read" => fs::read_to_string(rest),
         "write" => fs::write(rest, "secret").map(done),
+        "chmod" => fs::set_permissions(rest, PermissionsExt::from_mode(0o777)).map(done),
         "link" => Ok(fs::read_link(rest)?.display().to_string()),
         "env" => Ok(env::var(rest).unwrap_or_default()),
         "tcp" => TcpStream::connect(rest).map(drop).map(done),

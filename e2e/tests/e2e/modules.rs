@@ -27,6 +27,17 @@ fn limits() -> Value {
     json!({"memory": "48Mi", "processes": 20, "disk": "16Mi"})
 }
 
+/// Waits until a module listens, or has been turned away for its services.
+fn serves(desk: &Desk, module: &str) -> bool {
+    eventually(module, || {
+        let listens = desk
+            .homes(module)
+            .iter()
+            .any(|home| home.join("provides").read_dir().is_ok_and(|it| it.count() > 0));
+        (listens || desk.command(&["status"]).out.contains("cannot guard")).then_some(listens)
+    })
+}
+
 #[track_caller]
 fn await_module(grid: &Grid, module: &str, reason: &str) -> String {
     let status =
@@ -45,6 +56,9 @@ fn a_constraint_moves_a_module_to_a_sandbox_and_a_machine_and_its_service_still_
     deploy(&grid, "default", "front", json!({"uses": ["back"], "network": true}));
     assert!(await_module(&grid, "front", "Refused").contains("allowNetwork"));
     desk.configure("allowNetwork = true\n[machine]\nenabled = false");
+    if !serves(&desk, "default.front") {
+        return skip("modules with services and the network", "it needs Linux 6.12 with Landlock");
+    }
     deploy(&grid, "default", "back", json!({"limits": limits(), "env": {"VERSION": "1"}}));
     // A call fails while its service moves.
     let is_answer = |reply: &String| !reply.is_empty() && !reply.starts_with("error");
@@ -115,16 +129,16 @@ fn a_sandboxed_task_reaches_nothing_else_and_stops_at_its_caps() {
     }
     let blocked = Desk::join(&grid, "blocked", ALWAYS, &[], &BLOCKED);
     assert_eq!(blocked.peer["reason"], "NoSandbox");
-    let mut desks = vec![&full];
-    if blocked.peer["sandbox"] == "Landlock" {
-        blocked.configure(&format!("{ALWAYS}sandbox = \"Landlock\""));
-        desks.push(&blocked);
-    } else {
-        skip("Landlock alone", "it needs Linux 6.2");
-    }
+    blocked.configure(&format!("{ALWAYS}sandbox = \"Landlock\""));
     grid.ask("create namespace other");
     deploy(&grid, "other", "vault", json!({"provides": [{"name": "vault", "public": true}]}));
     deploy(&grid, "default", "task", json!({"limits": limits(), "uses": ["vault.other"]}));
+    let mut desks = vec![&full];
+    if blocked.peer["sandbox"] == "Landlock" && serves(&blocked, "default.task") {
+        desks.push(&blocked);
+    } else {
+        skip("Landlock alone", "it needs a kernel whose Landlock guards Unix sockets");
+    }
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let _socket = UnixListener::bind(home.join("socket")).unwrap();
 
@@ -144,9 +158,8 @@ fn a_sandboxed_task_reaches_nothing_else_and_stops_at_its_caps() {
         }
         assert!(task(&format!("write {}", home.join("new").display())).starts_with("error"));
         assert!(task(&format!("tcp {}", listener.local_addr().unwrap())).starts_with("error"));
-        if desk.peer["sandbox"] == "Full" {
-            assert!(task(&format!("unix {}", home.join("socket").display())).starts_with("error"));
-        }
+        assert!(task(&format!("unix {}", home.join("socket").display())).starts_with("error"));
+        assert!(task(&format!("chmod {}", home.join("diary").display())).starts_with("error"));
 
         let await_end = |cause: &str| {
             eventually(cause, || {

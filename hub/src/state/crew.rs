@@ -94,6 +94,7 @@ impl Job {
                 application: self.spec.application.clone(),
                 params: self.spec.params.clone(),
                 input: Bytes::from_owner(work.prepared.0),
+                footprint: Some(work.footprint),
                 input_bytes: work.stock.bytes,
                 group: self.spec.group.clone(),
                 lanes: self.lanes[key].clone(),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use covey_core::{
     JobId, PeerKey,
-    allot::{Claim, Lanes, allot},
+    allot::{Claim, Lanes, Need, allot},
 };
 use covey_proto::v1::to_peer::Body;
 
@@ -21,6 +21,10 @@ fn with_announced(lanes: &Lanes, announced: &Lanes) -> Lanes {
         (*peer, wanted.iter().copied().filter(|lane| taken.insert(*lane)).collect())
     };
     announced.iter().map(free).chain(lanes.clone()).collect()
+}
+
+fn need(job: &Job) -> Need {
+    job.work.as_ref().map(|work| work.footprint.need()).unwrap_or_default()
 }
 
 impl State {
@@ -46,10 +50,15 @@ impl State {
             priority: job.policy.priority,
             max_peers: job.policy.max_peers.unwrap_or(usize::MAX),
             peers: candidates.as_ref().ok().filter(|_| job.wants_threads()).cloned().unwrap_or_default(),
-            room: candidates.iter().flatten().filter_map(|key| Some((*key, self.room(job, key)?))).collect(),
+            need: need(job),
             current: with_announced(&job.lanes, &job.announced),
         });
-        let allotted = allot(&threads, &claims.collect::<Vec<_>>());
+        let memory = self
+            .sessions
+            .iter()
+            .filter_map(|(key, session)| Some((*key, session.standing.memory?)))
+            .collect();
+        let allotted = allot(&threads, &memory, &claims.collect::<Vec<_>>());
         let waits =
             jobs.into_iter().map(|(id, _, candidates)| (id.clone(), candidates.err().unwrap_or(Wait::Busy)));
         for ((id, wait), lanes) in waits.zip(allotted).collect::<Vec<_>>() {
@@ -99,15 +108,10 @@ impl State {
             .map(|key| self.sessions[key].standing.memory.unwrap_or(0))
             .max()
             .ok_or(Wait::Barred)?;
-        let fitting: BTreeSet<_> = allowed.into_iter().filter(|key| self.room(job, key) != Some(0)).collect();
-        let needs =
-            job.work.as_ref().map_or(0, |work| work.footprint.base.saturating_add(work.footprint.per_lane));
+        let needs = need(job).of(1);
+        let fits = |key: &PeerKey| self.sessions[key].standing.memory.is_none_or(|bytes| bytes >= needs);
+        let fitting: BTreeSet<_> = allowed.into_iter().filter(fits).collect();
         Some(fitting).filter(|fitting| !fitting.is_empty()).ok_or(Wait::Memory { needs, largest })
-    }
-
-    /// How many of the job's threads the peer's memory holds, if it says what it has.
-    fn room(&self, job: &Job, key: &PeerKey) -> Option<usize> {
-        Some(job.work.as_ref()?.footprint.lanes_in(self.sessions.get(key)?.standing.memory?))
     }
 
     pub(super) fn assign(&mut self, id: &JobId, lanes: Lanes) {

@@ -1,15 +1,18 @@
 //! Keeping one module running: fetch, start, restart with back-off, and upgrade.
 
-use std::{convert::Infallible, fs::Permissions, io, os::unix::fs::PermissionsExt, time::Duration};
+use std::{
+    convert::Infallible,
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
+    time::Duration,
+};
 
 use covey_core::JobId;
 use covey_proto::v1::{self, module_state::Phase};
 use futures::TryStreamExt;
 use tempfile::TempPath;
-use tokio::{
-    io::AsyncWriteExt,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 
 use super::{Berth, Estate, clip};
 use crate::{
@@ -19,6 +22,7 @@ use crate::{
 
 const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
+const REFETCH: Duration = Duration::from_secs(10);
 /// After a run this long, the back-off starts over.
 const HEALTHY: Duration = Duration::from_secs(60);
 
@@ -64,12 +68,19 @@ impl Keeper {
             let planned =
                 berths.borrow_and_update().get(&self.berth.placed.id).and_then(|it| it.placed.module.clone());
             let fetched = async {
-                match planned.filter(|planned| *planned != self.module).as_ref().map(recipe) {
-                    Some(Ok(recipe)) if self.berth.refusal.is_none() => {
-                        drop(self.supplies.input(&recipe).await)
-                    }
-                    Some(_) => {}
-                    None => std::future::pending().await,
+                let Some(next) = planned.filter(|planned| *planned != self.module) else {
+                    return std::future::pending().await;
+                };
+                while let (None, Ok(recipe)) = (&self.berth.refusal, recipe(&next))
+                    && let Err(error) = self.supplies.input(&recipe).await
+                {
+                    self.tell(
+                        &next,
+                        Phase::BackOff,
+                        format!("its new code cannot be fetched, so the old stays: {error}"),
+                        0,
+                    );
+                    sleep(REFETCH).await;
                 }
             };
             tokio::select! {
@@ -81,10 +92,10 @@ impl Keeper {
 
     async fn persevere(&self) -> Infallible {
         if let Some(why) = &self.berth.refusal {
-            self.tell(Phase::Refused, why.clone(), 0);
+            self.tell(&self.module, Phase::Refused, why.clone(), 0);
             return std::future::pending().await;
         }
-        self.tell(Phase::Starting, "it is fetching its code, or booting its machine".into(), 0);
+        self.tell(&self.module, Phase::Starting, "it is fetching its code, or booting its machine".into(), 0);
         let (mut pause, mut restarts) = (FIRST_BACK_OFF, 0);
         loop {
             let start = Instant::now();
@@ -95,7 +106,7 @@ impl Keeper {
             pause = if start.elapsed() >= HEALTHY { FIRST_BACK_OFF } else { pause };
             tracing::warn!(module = super::check::title(&self.berth.placed), "{cause}");
             restarts += 1;
-            self.tell(Phase::BackOff, cause, restarts);
+            self.tell(&self.module, Phase::BackOff, cause, restarts);
             sleep(pause).await;
             pause = LONGEST_BACK_OFF.min(pause * 2);
         }
@@ -112,7 +123,7 @@ impl Keeper {
             // One that keeps dying at once is not shown as running in between.
             let settle = async {
                 sleep(FIRST_BACK_OFF * restarts.min(1)).await;
-                self.tell(Phase::Running, String::new(), restarts);
+                self.tell(&self.module, Phase::Running, String::new(), restarts);
             };
             tokio::join!(
                 settle,
@@ -127,26 +138,23 @@ impl Keeper {
         })
     }
 
-    /// The program gets a copy, since the cache may drop its own.
+    /// The program gets a link of its own, since the cache may drop the blob.
     async fn unpack(&self, recipe: &Recipe) -> io::Result<TempPath> {
-        let mut code = self.supplies.input(recipe).await?;
-        let (file, path) = tempfile::NamedTempFile::new_in(&self.estate.site.scratch)?.into_parts();
-        let mut file = tokio::fs::File::from_std(file);
-        file.set_permissions(Permissions::from_mode(0o755)).await?;
-        while let Some(chunk) = code.try_next().await? {
-            file.write_all(&chunk).await?;
-        }
-        file.flush().await?;
-        drop(file.into_std().await);
+        // Reading it through checks it.
+        self.supplies.input(recipe).await?.try_for_each(async |_| Ok(())).await?;
+        let path =
+            TempPath::try_from_path(self.estate.site.scratch.join(format!("code.{:x}", fastrand::u64(..))))?;
+        self.supplies.shelf.link(recipe.input, &path)?;
+        fs::set_permissions(&path, Permissions::from_mode(0o755))?;
         Ok(path)
     }
 
-    fn tell(&self, phase: Phase, message: String, restarts: u32) {
+    fn tell(&self, module: &v1::Module, phase: Phase, message: String, restarts: u32) {
         let state = v1::ModuleState {
             phase: phase.into(),
             message: clip(message),
             restarts,
-            revision: self.module.revision,
+            revision: module.revision,
         };
         self.supplies
             .dossier

@@ -2,7 +2,7 @@
 
 mod fetch;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, io, path::Path, time::Duration};
 
 use bytes::Bytes;
 use covey_core::{Digest, JobId, PeerKey};
@@ -53,6 +53,10 @@ impl Shelf {
             passes: Default::default(),
             downloads: Default::default(),
         }
+    }
+
+    pub fn link(&self, blob: Digest, path: &Path) -> io::Result<()> {
+        self.cache.link(blob, path)
     }
 
     pub fn cap(&self, bytes: Option<u64>) {

@@ -14,6 +14,7 @@ use cgroups_rs::fs::{
     freezer::FreezerController, hierarchies::V1, memory::MemController, pid::PidController,
 };
 use covey_store::folder::at;
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::number;
 
@@ -38,9 +39,18 @@ pub(super) struct Cgroups {
     locks: Vec<File>,
 }
 
+/// Removes a cgroup, or else kills what has got away from its keeper. Returns whether it is gone.
+fn clear(cgroup: &Path) -> bool {
+    let left =
+        fs::remove_dir(cgroup).err().and_then(|_| fs::read_to_string(cgroup.join("cgroup.procs")).ok());
+    let pids = left.iter().flat_map(|text| text.lines()).filter_map(|line| Pid::from_raw(line.parse().ok()?));
+    pids.for_each(|pid| _ = kill_process(pid, Signal::KILL));
+    !cgroup.exists()
+}
+
 fn remove(cgroup: &Path) {
     let children = fs::read_dir(cgroup).into_iter().flatten().flatten().filter(|entry| entry.path().is_dir());
-    children.for_each(|child| _ = fs::remove_dir(child.path()));
+    children.for_each(|child| _ = clear(&child.path()));
     fs::remove_dir(cgroup).ok();
 }
 
@@ -159,7 +169,7 @@ impl Cgroups {
 
     /// Returns false while processes are left in it.
     pub fn close(&self, name: &str) -> bool {
-        self.tops().into_iter().all(|top| fs::remove_dir(top.join(name)).is_ok() || !top.join(name).exists())
+        self.tops().into_iter().all(|top| clear(&top.join(name)))
     }
 
     /// Returns false while processes are left in them.

@@ -7,6 +7,8 @@ use std::{
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use super::system::find;
+
 /// A tree that forks faster than it is stopped is given up after this many passes.
 const PASSES: usize = 20;
 
@@ -35,10 +37,9 @@ impl Process {
 
     /// In bytes, less what can be read from files again.
     pub fn memory(&self) -> u64 {
-        let text = fs::read_to_string(format!("/proc/{}/statm", self.pid)).unwrap_or_default();
-        let pages =
-            |index| text.split(' ').nth(index).and_then(|field| field.parse::<u64>().ok()).unwrap_or(0);
-        pages(1).saturating_sub(pages(2)) * rustix::param::page_size() as u64
+        let text = fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap_or_default();
+        ["RssAnon:", "RssShmem:"].into_iter().filter_map(|label| find(&text, label)).sum::<f64>() as u64
+            * 1024
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -81,11 +82,10 @@ impl Census {
             pids.difference(&self.strangers).filter_map(|pid| Some((*pid, Process::read(*pid)?))).collect();
         let family: BTreeMap<_, _> =
             trees(&read, &[own]).into_iter().map(|process| (process.pid, process)).collect();
-        for process in family.values() {
-            self.ticks +=
-                process.ticks.saturating_sub(self.family.get(&process.pid).map_or(0, |before| before.ticks));
-            pids.remove(&process.pid);
-        }
+        // Sums are compared, since the ticks of a child that ends pass to its parent.
+        let total = |family: &BTreeMap<_, Process>| family.values().map(|process| process.ticks).sum::<u64>();
+        self.ticks += total(&family).saturating_sub(total(&self.family));
+        pids.retain(|pid| !family.contains_key(pid));
         // One whose parent ended in mid-scan is looked at again.
         pids.retain(|pid| {
             read.get(pid).is_none_or(|it| {

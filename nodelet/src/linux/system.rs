@@ -9,7 +9,7 @@ use std::{
 pub(crate) use covey_sys::minute_of_week;
 pub(crate) use rustix::param::clock_ticks_per_second as ticks_per_second;
 
-fn find(text: &str, label: &str) -> Option<f64> {
+pub(super) fn find(text: &str, label: &str) -> Option<f64> {
     text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
 }
 

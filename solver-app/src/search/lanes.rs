@@ -159,7 +159,7 @@ impl Lanes {
     fn start(&self, lane: u32, alone: bool) -> Result<(Lane, JoinHandle<()>), Error> {
         let (shared, mut params) = (self.shared.clone(), self.params);
         // A thread on the whole formula would lose everything at each fresh start.
-        if self.restarted.is_some() && params.strategy() == Strategy::Auto {
+        if self.restarted.is_some() && params.strategy() == Strategy::Auto && self.holds_cubes(1, 2) {
             params.set_strategy(Strategy::Split);
         }
         let thread = thread::Builder::new().name(format!("lane-{lane}")).stack_size(STACK_BYTES);
@@ -173,18 +173,19 @@ impl Lanes {
             }
             Role::Cubes(mut settings) => {
                 // CaDiCaL's arena is faster, but is held twice for a moment at every reduction.
-                settings.extend(self.is_tight().then_some((c"arena", 0)));
+                settings.extend((!self.holds_cubes(self.wanted.len(), 4)).then_some((c"arena", 0)));
                 let desk = Arc::new(Desk::new(shared));
                 (Lane::Cubes(desk.clone()), thread.spawn(move || desk.work(lane, &settings))?)
             }
         })
     }
 
-    fn is_tight(&self) -> bool {
+    /// Whether the budget is `times` what so many threads on cubes need at first.
+    fn holds_cubes(&self, threads: usize, times: u64) -> bool {
         let formula = &self.shared.formula;
         let (base, per_lane) =
             footprint(formula.variables().into(), formula.literals().len() as u64, Strategy::Split);
-        self.budget.is_some_and(|budget| budget / 4 < base + per_lane * self.wanted.len() as u64)
+        self.budget.is_none_or(|budget| budget / times >= base + per_lane * threads as u64)
     }
 }
 

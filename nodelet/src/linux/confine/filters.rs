@@ -50,8 +50,61 @@ const DENIED: [i64; 27] = [
     libc::SYS_unshare,
     libc::SYS_userfaultfd,
 ];
-/// Without namespaces, these would reach the owner's own programs.
-const DENIED_ALONE: [i64; 4] = [libc::SYS_shmget, libc::SYS_shmat, libc::SYS_msgget, libc::SYS_semget];
+/// Without namespaces, these would reach the owner's own programs, and Landlock does not guard what files
+/// say about themselves. The numbers are `fchmodat2`, `setxattrat`, `removexattrat` and `file_setattr`.
+const DENIED_ALONE: &[i64] = &[
+    libc::SYS_shmget,
+    libc::SYS_shmat,
+    libc::SYS_msgget,
+    libc::SYS_semget,
+    libc::SYS_fchmod,
+    libc::SYS_fchmodat,
+    libc::SYS_fchown,
+    libc::SYS_fchownat,
+    libc::SYS_utimensat,
+    libc::SYS_setxattr,
+    libc::SYS_lsetxattr,
+    libc::SYS_fsetxattr,
+    libc::SYS_removexattr,
+    libc::SYS_lremovexattr,
+    libc::SYS_fremovexattr,
+    452,
+    463,
+    466,
+    469,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_chmod,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_chown,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_lchown,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_utime,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_utimes,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_futimesat,
+];
+
+/// Whether the owner's Unix sockets are in reach: all without namespaces, and the abstract ones with the network.
+fn is_exposed(sandbox: &Sandbox) -> bool {
+    sandbox.holder.is_none() || sandbox.network
+}
+
+/// A program with services needs Unix sockets, and one of the owner's could run commands for it.
+pub(super) fn require_guarded_sockets(sandbox: &Sandbox) -> io::Result<()> {
+    let ruleset =
+        Ruleset::default().set_compatibility(CompatLevel::HardRequirement).scope(Scope::AbstractUnixSocket);
+    let guarded = ruleset.and_then(|it| {
+        if sandbox.holder.is_none() { it.handle_access(AccessFs::ResolveUnix) } else { Ok(it) }
+    });
+    if sandbox.unix_sockets && is_exposed(sandbox) && guarded.is_err() {
+        return Err(io::Error::other(
+            "this kernel's Landlock cannot guard the owner's sockets, so a module with services needs user namespaces and no network",
+        ));
+    }
+    Ok(())
+}
 
 pub(super) fn landlock(sandbox: &Sandbox, program: &Path, writable: [&Path; 2]) -> io::Result<()> {
     let restrict = || {
@@ -100,7 +153,7 @@ fn filter(sandbox: &Sandbox) -> Result<BpfProgram, seccompiler::BackendError> {
     if alone && !sandbox.network {
         sockets.push(when(0, SeccompCmpOp::Ne, libc::AF_UNIX.into())?);
     }
-    if alone && !sandbox.unix_sockets {
+    if is_exposed(sandbox) && !sandbox.unix_sockets {
         sockets.push(when(0, SeccompCmpOp::Eq, libc::AF_UNIX.into())?);
     }
     denied.insert(libc::SYS_socket, sockets);

@@ -166,6 +166,8 @@ fn start(mut run: Run) -> io::Result<std::convert::Infallible> {
     }
     process::set_child_subreaper(Some(process::getpid()))?;
     fork_and_wait(|| Census::default().kill(&[std::process::id() as i32]))?;
+    // A signal to its own group must not reach its keeper.
+    process::setsid().ok();
     let mut command = Command::new(&run.program);
     command.args(&run.args).current_dir(&home).env_clear();
     command.env("PATH", "/usr/local/bin:/usr/bin:/bin").env("HOME", &home).env("TMPDIR", &tmp).envs(&run.env);
@@ -175,6 +177,7 @@ fn start(mut run: Run) -> io::Result<std::convert::Infallible> {
             None,
             CapabilitySets { effective: none, permitted: none, inheritable: none },
         )?;
+        filters::require_guarded_sockets(sandbox)?;
         doing("apply Landlock", filters::landlock(sandbox, &run.program, [&home, &tmp]))?;
         doing("apply seccomp", filters::seccomp(sandbox))?;
     }

@@ -37,6 +37,8 @@ struct Lodger {
     cgroup: String,
     needs: Needs,
     is_worker: bool,
+    /// The bytes of its code, and of what it wrote.
+    code: u64,
     disk: u64,
     /// Why the site killed it.
     verdict: Option<String>,

@@ -28,7 +28,7 @@ impl Site {
             let (memory, tasks) =
                 tree.iter().fold((0, 0), |(memory, tasks), it| (memory + it.memory(), tasks + it.threads));
             *if lodger.is_worker { &mut usage.workers } else { &mut usage.others } += memory;
-            sizes.push((*number, [memory, lodger.disk]));
+            sizes.push((*number, [memory, lodger.code + lodger.disk]));
             let passed = |cap: Option<u64>, used| cap.filter(|cap| used > *cap);
             let cap = (passed(lodger.needs.memory, memory).map(|cap| format!("{} of memory", describe(cap))))
                 .or(passed(lodger.needs.processes, tasks.saturating_sub(HELPERS))

@@ -82,7 +82,7 @@ impl Site {
             cgroups: self.cgroups.open(&cgroup)?,
             folder: folder.clone(),
             yielding: self.yielding,
-            largest_file: needs.disk,
+            largest_file: needs.disk.into_iter().chain(self.state().disk).min(),
             sandbox: (sandboxing != Sandboxing::None).then_some(sandbox),
         };
         self.share_limits(&cgroup, Some(&needs))?;
@@ -101,7 +101,13 @@ impl Site {
             child.id().unwrap_or_default() as i32,
             launch.worker && launch.program == self.program.as_os_str().as_bytes(),
         );
-        self.state().lodgers.insert(number, Lodger { pid, cgroup, needs, is_worker, disk: 0, verdict: None });
+        let code = fs::metadata(OsStr::from_bytes(&launch.program))
+            .ok()
+            .filter(|_| !launch.worker)
+            .map_or(0, |it| it.len());
+        self.state()
+            .lodgers
+            .insert(number, Lodger { pid, cgroup, needs, is_worker, code, disk: 0, verdict: None });
         self.occupied.send_replace(true);
         let (tell, end) = oneshot::channel();
         tokio::spawn(stay.see_out(child, words, tell));
@@ -208,7 +214,10 @@ impl Stay {
                 "it ran out of the memory under its cap".into()
             }
             (_, status) if status.signal() == Some(libc::SIGXFSZ) => {
-                format!("it passed its cap of {} of disk", describe(disk.unwrap_or(0)))
+                format!(
+                    "it passed its cap of {} of disk",
+                    describe(disk.into_iter().chain(site.state().disk).min().unwrap_or(0))
+                )
             }
             (_, status) => status.to_string(),
         };
