@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Edges, Part, Traits, rank};
+use super::{Edges, Part, Traits};
 use crate::{Digest, PeerKey, Role, aggregation::FANOUT, segments::Segment};
 
 /// How many are drawn from each of the two kinds.
@@ -30,26 +30,25 @@ impl Contest {
     pub fn handle_orphan(
         &mut self,
         edges: &mut Edges,
-        traits: &BTreeMap<PeerKey, Traits>,
-        key: PeerKey,
+        (key, segment): (PeerKey, Segment),
         orphaned: bool,
+        is_stronger: impl Fn(PeerKey) -> bool,
         rng: &mut fastrand::Rng,
     ) {
-        let own = traits[&key];
-        let orphans = self.orphans.entry(own.segment).or_default();
+        let orphans = self.orphans.entry(segment).or_default();
         if orphaned {
             orphans.insert(key)
         } else {
             orphans.remove(&key)
         };
-        // The hub is the tree's root, and can take as many children as any peer.
-        if !orphaned || orphans.len() <= FANOUT {
+        // The hub is the tree's root, and keeps the strongest as any peer does. If they tried their luck
+        // elsewhere, each refusal would drop a large subtree from the total.
+        if !orphaned || orphans.iter().filter(|other| is_stronger(**other)).nth(FANOUT - 1).is_none() {
             return;
         }
-        let kinds = [&*orphans, &self.members[&own.segment]];
+        let kinds = [&*orphans, &self.members[&segment]];
         let drawn = kinds.into_iter().cycle().take(2 * DRAWS).filter_map(|keys| draw(keys, rng));
-        let stronger: BTreeSet<_> =
-            drawn.filter(|other| rank(*other, traits[other]) < rank(key, own)).collect();
+        let stronger: BTreeSet<_> = drawn.filter(|other| is_stronger(*other)).collect();
         self.withdraw(edges, key);
         for candidate in &stronger {
             edges.add(key, *candidate, Role::Candidate);

@@ -118,6 +118,20 @@ fn rank(key: PeerKey, traits: Traits) -> Rank {
     (Reverse(traits.capability), key)
 }
 
+/// How far `other` is ahead of `own` in the contest. Of equals the senior is, so that a child who only
+/// catches up with its parent does not have to leave it.
+fn lead(
+    members: &BTreeMap<PeerKey, Traits>,
+    seniority: &BTreeMap<PeerKey, u64>,
+    own: PeerKey,
+    other: PeerKey,
+) -> i32 {
+    match members[&other].capability as i32 - members[&own].capability as i32 {
+        0 => seniority[&own].cmp(&seniority[&other]) as i32,
+        gap => 2 * gap,
+    }
+}
+
 #[derive(Default)]
 pub struct Overlay {
     shapes: Vec<Shape>,
@@ -126,6 +140,9 @@ pub struct Overlay {
     edges: Edges,
     members: BTreeMap<PeerKey, Traits>,
     ranks: BTreeMap<Segment, BTreeSet<Rank>>,
+    /// The order in which peers came by their traits, and how many have so far.
+    seniority: BTreeMap<PeerKey, u64>,
+    changes: u64,
 }
 
 impl Overlay {
@@ -168,6 +185,8 @@ impl Overlay {
             }
         }
         self.ranks.entry(traits.segment).or_default().insert(rank(key, traits));
+        self.changes += 1;
+        self.seniority.insert(key, self.changes);
     }
 
     /// The leaver is told nothing. Poll for changes before it joins again, or its neighbours miss that it left.
@@ -176,13 +195,21 @@ impl Overlay {
             self.unrank(key, traits);
             self.each_part(|part, edges| part.leave(edges, key, traits));
             self.edges.cut(key);
+            self.seniority.remove(&key);
         }
     }
 
     /// Notes whether a peer lacks a parent in the contest. One that does is introduced to new candidates.
     pub fn handle_orphan(&mut self, key: PeerKey, orphaned: bool, rng: &mut fastrand::Rng) {
         if let Some(contest) = self.contest.as_mut().filter(|_| self.members.contains_key(&key)) {
-            contest.handle_orphan(&mut self.edges, &self.members, key, orphaned, rng);
+            let is_stronger = |other| lead(&self.members, &self.seniority, key, other) > 0;
+            contest.handle_orphan(
+                &mut self.edges,
+                (key, self.members[&key].segment),
+                orphaned,
+                is_stronger,
+                rng,
+            );
         }
     }
 
@@ -199,7 +226,7 @@ impl Overlay {
             let segment = Some(other.segment).filter(|segment| *segment != own.segment);
             let mut neighbour = Neighbour { roles, segment, lead: 0 };
             if neighbour.is(Role::Candidate) || neighbour.is(Role::Applicant) {
-                neighbour.lead = other.capability as i32 - own.capability as i32;
+                neighbour.lead = lead(&self.members, &self.seniority, viewer, seen);
             }
             Some(neighbour)
         })
