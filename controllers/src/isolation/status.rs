@@ -119,7 +119,7 @@ impl Findings {
             (self.plans.get(&plan.name_any()).copied().unwrap_or_default(), IsolationPlanStatus::default());
         status.peers = following;
         let (reason, message) = match given - following {
-            _ if given == 0 => ("PeersOffline", "Its peers are not connected."),
+            _ if given == 0 => ("Unused", "No connected peer has it."),
             0 => ("Enacted", "Its peers have checked it, and follow it."),
             _ => ("Pending", "Some of its peers do not follow it yet."),
         };

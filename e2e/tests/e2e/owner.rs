@@ -57,7 +57,7 @@ fn work_gives_way_to_the_owner_and_leaving_removes_all() {
     assert!(await_reason("BadConfig").as_str().unwrap().contains("line 1"));
     desk.configure(&format!("{ALWAYS}memory = \"8Mi\""));
     grid.patch("peer desk", json!({"maxMemory": "4Gi"}));
-    assert!(grid.await_reason("long", "NotEnoughMemory").contains("8Mi"));
+    assert!(grid.await_reason("long", "NotEnoughMemory").contains("4Mi"));
     desk.configure(ALWAYS);
     let worker = eventually("a new worker", || solving_workers(desk.nodelet.pid()).pop());
 

@@ -39,6 +39,8 @@ const WATCHFUL: Duration = Duration::from_millis(500);
 const RESTFUL: Duration = Duration::from_secs(2);
 /// Work leaves one part in so many of the machine's memory free.
 const RESERVE: u64 = 16;
+/// What the cap counts beside a worker: its helpers, and the kernel's tables.
+const OVERHEAD: u64 = 4 << 20;
 
 /// The machine that a nodelet is a guest on.
 pub struct Host {
@@ -149,7 +151,8 @@ impl Warden {
             .await;
 
         let free = memory.map(|it| (usage.workers + it.available).saturating_sub(it.total / RESERVE));
-        let memory = free.into_iter().chain(terms.memory.map(|cap| cap.saturating_sub(usage.others))).min();
+        let memory =
+            free.into_iter().chain(terms.memory.map(|cap| cap.saturating_sub(usage.others + OVERHEAD))).min();
         let premises = self.premises(&terms, drowsy);
         self.supplies.dossier.revise(|standing| {
             if standing.pause != pause {

@@ -20,13 +20,9 @@ const REST: u32 = 4;
 
 /// About what a worker needs for itself, and for each thread, early in the search.
 pub(crate) fn footprint(variables: u64, literals: u64, strategy: Strategy) -> (u64, u64) {
-    let (kissat, cadical) = (200 * variables + 24 * literals, 400 * variables + 48 * literals);
-    let core = match strategy {
-        Strategy::Portfolio => kissat,
-        Strategy::Auto => (3 * kissat + cadical) / 4,
-        Strategy::Split => cadical,
-    };
-    ((12 << 20) + 4 * (variables + literals), (6 << 20) + core)
+    let kissat = 200 * variables + 24 * literals;
+    let core = if strategy == Strategy::Split { 2 * kissat } else { kissat };
+    ((4 << 20) + 4 * (variables + literals), (2 << 20) + core)
 }
 
 /// This process's memory, less what the system can read from files again.
