@@ -1,6 +1,4 @@
 CARGO ?= cargo
-# The set of ../shared/data/cnf that bench-sat runs.
-SET ?= medium
 # How many seeds the simulator runs, and the first of them.
 SEEDS ?= 100000
 SEED ?= 0
@@ -30,7 +28,7 @@ crds:
 	COVEY_WRITE_CRDS=1 $(CARGO) test --locked --package covey-api --test crds
 
 bench-sat: build
-	target/release/bench-sat $(SET)
+	target/release/bench-sat $(PARTS)
 
 bench-pool: build
 	target/release/bench-pool

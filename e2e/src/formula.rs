@@ -91,6 +91,17 @@ impl Formula {
         Ok(Self { variables: shape.variables as i32, clauses })
     }
 
+    /// The same formula with its variables and clauses in another order.
+    pub fn shuffled(&self, seed: u64) -> Self {
+        let (mut rng, mut names) = (fastrand::Rng::with_seed(seed), Vec::from_iter(1..=self.variables));
+        rng.shuffle(&mut names);
+        let rename = |literal: &i32| literal.signum() * names[literal.unsigned_abs() as usize - 1];
+        let mut clauses: Vec<_> =
+            self.clauses.iter().map(|clause| clause.iter().map(rename).collect()).collect();
+        rng.shuffle(&mut clauses);
+        Self { variables: self.variables, clauses }
+    }
+
     pub fn text(&self) -> String {
         let mut text = format!("p cnf {} {}\n", self.variables, self.clauses.len());
         for clause in &self.clauses {

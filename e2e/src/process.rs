@@ -6,6 +6,7 @@ use std::{
     io::{Read, Seek, Write},
     process::{Child, Command, Stdio},
     thread,
+    time::Duration,
 };
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -55,6 +56,10 @@ impl Running {
         self.child.id()
     }
 
+    pub fn kill(&mut self) {
+        self.child.kill().and_then(|()| self.child.wait()).ok();
+    }
+
     pub fn wait(mut self) -> Ran {
         let code = eventually("a command to end", || self.child.try_wait().unwrap()).code();
         let [out, err] = self.outputs.each_mut().map(|file| {
@@ -68,7 +73,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.child.kill().and_then(|()| self.child.wait()).ok();
+        self.kill();
     }
 }
 
@@ -151,6 +156,15 @@ pub fn solving_workers(ancestor: u32) -> Vec<u32> {
 pub fn cpu_ticks(pid: u32) -> u64 {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
     stat.rsplit_once(") ").and_then(|(_, fields)| fields.split(' ').nth(11)?.parse().ok()).unwrap_or(0)
+}
+
+/// The same for its living threads, exactly.
+pub fn cpu_time(pid: u32) -> Duration {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let nanoseconds = threads.filter_map(|it| {
+        fs::read_to_string(it.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
+    });
+    Duration::from_nanos(nanoseconds.sum())
 }
 
 /// Whether a TCP connection has one end in each of the two processes.

@@ -26,3 +26,14 @@ impl Table {
         if self.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
     }
 }
+
+/// This and [`median`] are NaN for no values, which meets no target.
+pub fn geometric_mean(values: &[f64]) -> f64 {
+    (values.iter().map(|value| value.ln()).sum::<f64>() / values.len() as f64).exp()
+}
+
+pub fn median(values: &[f64]) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted.get(sorted.len() / 2).map_or(f64::NAN, |upper| (upper + sorted[(sorted.len() - 1) / 2]) / 2.0)
+}

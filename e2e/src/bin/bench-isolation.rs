@@ -19,9 +19,12 @@ use covey_e2e::{
     eventually,
     formula::Formula,
     grid::Grid,
-    process::{Running, is_alive, is_frozen, own_memory, resident_memory, run, solving_workers},
+    process::{
+        Running, cpu_time, descendants, is_alive, is_frozen, own_memory, resident_memory, run,
+        solving_workers,
+    },
     repository,
-    table::Table,
+    table::{Table, median},
 };
 use covey_planner::{GRID_LIMIT, Module};
 use serde_json::{Value, json};
@@ -46,28 +49,15 @@ fn main() -> Result<ExitCode> {
     Ok(table.exit_code())
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
 fn idle(table: &mut Table) {
     const WINDOW: Duration = Duration::from_secs(60);
     let grid = Grid::up(&["--peers", "0"]);
     let desk = Desk::join(&grid, "desk", "", &[], &[]);
-    let nanoseconds = || -> f64 {
-        let threads = fs::read_dir(format!("/proc/{}/task", desk.nodelet.pid())).unwrap().flatten();
-        threads
-            .filter_map(|it| {
-                fs::read_to_string(it.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
-            })
-            .sum()
-    };
     thread::sleep(Duration::from_secs(15));
-    let before = nanoseconds();
+    let before = cpu_time(desk.nodelet.pid());
     thread::sleep(WINDOW);
     let (percent, megabytes) = (
-        100.0 * (nanoseconds() - before) / WINDOW.as_nanos() as f64,
+        100.0 * (cpu_time(desk.nodelet.pid()) - before).div_duration_f64(WINDOW),
         resident_memory(desk.nodelet.pid()) as f64 / 1e6,
     );
     table.row("An idle nodelet's resident memory", format!("{megabytes:.1} MB"), "25 MB", megabytes < 25.0);
@@ -108,7 +98,7 @@ fn owner(table: &mut Table) -> Result<()> {
             desk.command(&["resume"]);
             beside / alone
         });
-        let percent = 100.0 * (median(ratios.collect()) - 1.0);
+        let percent = 100.0 * (median(&Vec::from_iter(ratios)) - 1.0);
         table.row(
             &format!("Slowdown of a foreground program on {threads} of {cores} cores"),
             format!("{percent:.1}%"),
@@ -150,22 +140,21 @@ fn memory(table: &mut Table) -> Result<()> {
     let grid = Grid::up(&["--peers", "0"]);
     let desk = Desk::join(&grid, "desk", ALWAYS, &["--threads", "2"], &[]);
     let all = corpus::instances("medium").context("this needs ../shared/data/cnf")?;
-    for instance in all.iter().filter(|it| ["5-10-plus", "gus-md5-04", "r3unsat_300"].contains(&&*it.name)) {
+    for instance in all.iter().filter(|it| ["5-10-plus", "gus-md5-04", "803-4-sbp"].contains(&&*it.name)) {
         // The peak, how many workers it took, whether the answer was right, and the statistics.
         let solve = |cap: Option<u64>| {
             grid.patch("peer desk", json!({"maxMemory": cap.map(|bytes| format!("{}Ki", bytes >> 10))}));
             let solving = Running::start(
-                grid.covey(&["solve", "--grid", "--json", "--timeout", "200s"]).arg(&instance.path),
+                grid.covey(&["solve", "--grid", "--json", "--timeout", "90s"]).arg(&instance.path),
             );
             let (mut workers, mut peak) = (BTreeSet::new(), 0);
             while is_alive(solving.pid()) {
-                for worker in solving_workers(desk.nodelet.pid()) {
-                    workers.insert(worker);
-                    peak = peak.max(own_memory(worker));
-                }
+                workers.extend(solving_workers(desk.nodelet.pid()));
+                peak = peak.max(descendants(desk.nodelet.pid()).into_iter().map(own_memory).sum());
                 thread::sleep(Duration::from_millis(50));
             }
             let ran = solving.wait();
+            grid.ask("delete satjobs --all");
             (
                 peak,
                 workers.len(),

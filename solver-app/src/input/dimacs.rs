@@ -60,8 +60,15 @@ impl Parser {
         mut sink: impl FnMut(&[i32], u64),
     ) -> Result<Shape, InputError> {
         loop {
-            let token = scanner.next();
+            let is_plain = self.clause.is_empty() && scanner.plain_line(&mut self.clause);
+            let token = if is_plain { Token::Number(0) } else { scanner.next() };
             let line = scanner.line();
+            if is_plain {
+                self.note(
+                    self.clause.iter().map(|literal| literal.unsigned_abs()).max().unwrap_or(0).into(),
+                    line,
+                )?;
+            }
             match token {
                 Token::Number(0) => {
                     self.end_clause(line)?;
@@ -88,12 +95,18 @@ impl Parser {
     }
 
     #[inline]
-    fn push(&mut self, literal: i64, line: u64) -> Result<(), InputError> {
-        if literal.unsigned_abs() > self.found.variables.into() {
-            self.found.variables = variable(literal.unsigned_abs(), line)?;
+    fn note(&mut self, number: u64, line: u64) -> Result<(), InputError> {
+        if number > self.found.variables.into() {
+            self.found.variables = variable(number, line)?;
             self.largest_variable_line = line;
             self.first_clause_line.get_or_insert(line);
         }
+        Ok(())
+    }
+
+    #[inline]
+    fn push(&mut self, literal: i64, line: u64) -> Result<(), InputError> {
+        self.note(literal.unsigned_abs(), line)?;
         self.last_literal_line = line;
         self.clause.push(literal as i32);
         Ok(())

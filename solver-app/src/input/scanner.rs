@@ -35,6 +35,19 @@ fn is_blank(byte: u8) -> bool {
     matches!(byte, b' ' | b'\t'..=b'\r')
 }
 
+/// The number of one to seven digits that the bytes start with, and its length. It reads them all at once.
+#[inline]
+fn short_number(bytes: &[u8; 8]) -> Option<(i32, usize)> {
+    const EACH: u64 = 0x0101_0101_0101_0101;
+    let digits = u64::from_le_bytes(*bytes) ^ (EACH * b'0' as u64);
+    let others = (digits.wrapping_add(EACH * 6) | digits) & (EACH * 0xf0);
+    let length = Some(others.trailing_zeros() as usize / 8).filter(|length| (1..8).contains(length))?;
+    // Each step joins neighbours: digits to pairs, pairs to fours, and fours to the whole.
+    let pairs = ((digits << (64 - 8 * length)).wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+    Some(((fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i32, length))
+}
+
 impl<'a> Scanner<'a> {
     pub fn open(input: impl Read + 'a) -> Result<Self, InputError> {
         Ok(Self {
@@ -96,6 +109,31 @@ impl<'a> Scanner<'a> {
                 return token;
             }
         }
+    }
+
+    /// Takes the next line at once if it is one clause in the usual spelling, as nearly all are.
+    /// Otherwise it takes nothing. `clause` must be empty.
+    #[inline]
+    pub fn plain_line(&mut self, clause: &mut Vec<i32>) -> bool {
+        let text = &self.buffer[self.position..self.filled];
+        let mut rest = text.strip_prefix(b"\n").or_else(|| text.strip_prefix(b"\r\n")).unwrap_or_default();
+        while let Some(bytes) = rest.first_chunk::<9>() {
+            let sign = usize::from(bytes[0] == b'-');
+            let Some((value, length)) = bytes[sign..].first_chunk().and_then(short_number) else { break };
+            match (value, bytes[sign + length]) {
+                (0, b'\n' | b'\r') if sign == 0 => {
+                    self.position = self.filled - rest.len() + length;
+                    self.line += 1;
+                    self.last_token_line = self.line;
+                    return true;
+                }
+                (1.., b' ') => clause.push(if sign == 1 { -value } else { value }),
+                _ => break,
+            }
+            rest = &rest[sign + length + 1..];
+        }
+        clause.clear();
+        false
     }
 
     /// The next token, if there is one on this line.

@@ -190,3 +190,25 @@ fn damaged_text_never_panics_and_never_loses_a_clause() {
         assert_eq!(read(&text[..], false).map_or(3, |(_, clauses)| clauses.len()), 3);
     }
 }
+
+/// Tabs keep a line off the quick path, and change nothing else.
+#[test]
+fn plain_lines_are_read_as_any_others() {
+    let read = |text: &str| {
+        let mut clauses = Vec::new();
+        let shape = read_clauses(text.as_bytes(), true, |clause, line| clauses.push((clause.to_vec(), line)));
+        (shape.map_err(|error| error.to_string()), clauses)
+    };
+    let (mut rng, mut clauses) = (fastrand::Rng::with_seed(1), 0);
+    for _ in 0..3000 {
+        let word = |_| match rng.u8(..100) {
+            0 => ["-0", "-", "1:", "/", "é", "c", "007", "00"][rng.usize(..8)].to_owned() + " ",
+            1..25 => ["0\n", "0\r\n", "0\n", "0 ", "0\r"][rng.usize(..5)].into(),
+            _ => format!("{} ", (rng.i32(-99_999_999..99_999_999) >> rng.u8(..27)) | 1),
+        };
+        let text: String = (0..60).map(word).collect();
+        assert_eq!(read(&text), read(&text.replace(' ', "\t").replace("\n", "\n\t")), "{text:?}");
+        clauses += read(&text).1.len();
+    }
+    assert!(clauses > 20_000);
+}

@@ -93,7 +93,7 @@ impl Desk {
     pub fn work(&self, lane: u32, settings: &[Setting]) {
         let shared = &*self.shared;
         let mut core = Cadical::new(&shared.formula, settings);
-        let mut port = LanePort::new(shared, lane, &self.stop);
+        let mut port = LanePort::new(shared, lane, Default::default(), &self.stop);
         while let Some(task) = self.next_task() {
             port.pause_for(&self.split_wanted, shared.tuning.split_after);
             match core.solve(&task.cube, &mut port) {

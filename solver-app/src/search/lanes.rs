@@ -18,6 +18,7 @@ use super::{
     memory::{Governor, Relief, footprint},
     port::LanePort,
     roles::{self, Role},
+    scouts::{Duties, Verdict},
 };
 use crate::{Params, Strategy, refused};
 
@@ -164,11 +165,11 @@ impl Lanes {
         }
         let thread = thread::Builder::new().name(format!("lane-{lane}")).stack_size(STACK_BYTES);
         Ok(match roles::role(params, lane, alone) {
-            Role::Whole(settings) => {
+            Role::Whole(settings, duties) => {
                 let stop = Arc::new(AtomicBool::new(false));
                 (
                     Lane::Whole { stop: stop.clone() },
-                    thread.spawn(move || attack_whole(&shared, lane, &settings, &stop))?,
+                    thread.spawn(move || attack_whole(&shared, lane, &settings, duties, &stop))?,
                 )
             }
             Role::Cubes(mut settings) => {
@@ -189,11 +190,12 @@ impl Lanes {
     }
 }
 
-fn attack_whole(shared: &Shared, lane: u32, settings: &[Setting], stop: &AtomicBool) {
+fn attack_whole(shared: &Shared, lane: u32, settings: &[Setting], duties: Duties, stop: &AtomicBool) {
     let mut core = Kissat::new(&shared.formula, &[settings, shared.tuning.kissat].concat());
-    match core.solve(&mut LanePort::new(shared, lane, stop)) {
-        Outcome::Model(values) => shared.answer(Some(&values)),
-        Outcome::Refuted(_) => shared.answer(None),
-        Outcome::Stopped => {}
+    let mut port = LanePort::new(shared, lane, duties, stop);
+    match (core.solve(&mut port), port.verdict) {
+        (Outcome::Model(values), _) | (_, Some(Verdict::Model(values))) => shared.answer(Some(&values)),
+        (Outcome::Refuted(_), _) | (_, Some(Verdict::Refuted)) => shared.answer(None),
+        (Outcome::Stopped, None) => {}
     }
 }

@@ -10,6 +10,7 @@ mod limit;
 mod memory;
 mod port;
 mod roles;
+mod scouts;
 #[cfg(test)]
 mod tests;
 mod wire;

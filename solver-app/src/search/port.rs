@@ -8,6 +8,7 @@ use super::{
     Shared,
     exchange::{Exchange, Inbox},
     memory::Bell,
+    scouts::{Duties, Scouts, Verdict},
 };
 
 /// Conflicts are added to the shared total in steps, so that threads do not fight over its cache line.
@@ -23,10 +24,18 @@ pub(super) struct LanePort<'a> {
     pause: Option<(&'a AtomicBool, u64)>,
     conflicts: u64,
     counted: u64,
+    scouts: Scouts<'a>,
+    /// What a scout found. It stops the core.
+    pub verdict: Option<Verdict>,
 }
 
 impl<'a> LanePort<'a> {
-    pub fn new(Shared { exchange, bell, .. }: &'a Shared, lane: u32, stop: &'a AtomicBool) -> Self {
+    pub fn new(
+        Shared { exchange, bell, formula, .. }: &'a Shared,
+        lane: u32,
+        duties: Duties,
+        stop: &'a AtomicBool,
+    ) -> Self {
         Self {
             exchange,
             inbox: Inbox::new(lane),
@@ -36,6 +45,8 @@ impl<'a> LanePort<'a> {
             pause: None,
             conflicts: 0,
             counted: 0,
+            scouts: Scouts::new(formula, duties),
+            verdict: None,
         }
     }
 
@@ -60,7 +71,8 @@ impl Port for LanePort<'_> {
             self.exchange.count_conflicts(conflicts - std::mem::replace(&mut self.counted, conflicts));
         }
         let paused = self.pause.is_some_and(|(flag, from)| conflicts >= from && flag.load(Relaxed));
-        if paused || self.stop.load(Relaxed) {
+        self.verdict = self.verdict.take().or_else(|| self.scouts.poll(conflicts));
+        if paused || self.verdict.is_some() || self.stop.load(Relaxed) {
             Signal::Stop
         } else if let Some(signal) = self.bell.listen(&mut self.heard) {
             signal

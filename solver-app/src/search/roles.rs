@@ -2,11 +2,12 @@
 
 use covey_cores::Setting;
 
+use super::scouts::Duties;
 use crate::{Params, Strategy};
 
 pub(super) enum Role {
     /// Kissat on the whole formula.
-    Whole(Vec<Setting>),
+    Whole(Vec<Setting>, Duties),
     /// CaDiCaL on cubes.
     Cubes(Vec<Setting>),
 }
@@ -39,5 +40,9 @@ pub(super) fn role(params: Params, lane: u32, alone: bool) -> Role {
         Strategy::Portfolio => lane,
     };
     let style = if alone { &[] } else { KISSAT[turn as usize % KISSAT.len()] };
-    Role::Whole([style, &[seed]].concat())
+    let walks = alone || turn as usize % KISSAT.len() == 1;
+    Role::Whole(
+        [style, &[seed]].concat(),
+        Duties { walk: walks.then_some(seed.1 as u64), exact: alone || lane == 0 },
+    )
 }

@@ -1,0 +1,87 @@
+//! Scaling, emulated: many real peers of one thread, whose workers are stopped and continued in turn.
+//!
+//! In each round every worker gets the same processor time. A worker sends its lemmas off every 50 ms,
+//! which is longer than its turn, so they leave in its next turn. That is the modelled delay of a link.
+
+use std::{
+    collections::BTreeSet,
+    path::Path,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use covey_e2e::{
+    covey,
+    process::{Running, cpu_time, is_alive, signal, solving_workers},
+    table::{Table, geometric_mean},
+};
+use rustix::process::Signal;
+
+use crate::race::{Contender, LIMIT, Race};
+
+const TURN: Duration = Duration::from_millis(40);
+/// Only instances that take Kissat so many seconds count.
+const HARD: f64 = 10.0;
+
+/// The seconds on the critical path.
+fn emulate(file: &Path, peers: usize) -> Result<f64> {
+    let solving =
+        Running::start(covey(&["solve", "--threads", "1", "--peers", &peers.to_string()]).arg(file));
+    let (mut workers, cores) = (BTreeSet::new(), thread::available_parallelism()?.get());
+    while workers.len() < peers && is_alive(solving.pid()) {
+        solving_workers(solving.pid())
+            .into_iter()
+            .filter(|worker| workers.insert(*worker))
+            .for_each(|worker| signal(worker, Signal::STOP));
+    }
+    // Those that had a head start sit out until the others have caught up.
+    let (workers, mut now) = (Vec::from_iter(workers), Duration::ZERO);
+    let head_start = workers.iter().map(|worker| cpu_time(*worker)).max().unwrap_or_default();
+    while workers.iter().all(|worker| is_alive(*worker)) && now.as_secs_f64() < LIMIT {
+        now += TURN;
+        let take_turn = |worker: &u32| {
+            // One that waits for a cube loses its turn, and cannot make up for it later.
+            let (start, due) = (Instant::now(), now.min(cpu_time(*worker) + TURN));
+            signal(*worker, Signal::CONT);
+            while let Some(left) =
+                due.checked_sub(cpu_time(*worker)).filter(|_| start.elapsed() < TURN * 5 / 4)
+            {
+                thread::sleep(left.clamp(Duration::from_millis(1), TURN / 4));
+            }
+            signal(*worker, Signal::STOP);
+        };
+        thread::scope(|scope| {
+            workers
+                .chunks(peers.div_ceil(cores))
+                .for_each(|share| _ = scope.spawn(|| share.iter().for_each(take_turn)))
+        });
+    }
+    if now.as_secs_f64() < LIMIT {
+        workers.iter().for_each(|worker| signal(*worker, Signal::CONT));
+        solving.wait().expect_unsat();
+    }
+    Ok(now.max(head_start).as_secs_f64())
+}
+
+pub fn measure(race: &Race, table: &mut Table) -> Result<()> {
+    let mut names = BTreeSet::new();
+    let firsts = race.heats.iter().filter(|heat| !heat.satisfiable && names.insert(&heat.name));
+    let hard: Vec<_> = firsts
+        .filter_map(|heat| Some((heat, *heat.seconds.get(&Contender::Kissat).filter(|it| **it > HARD)?)))
+        .collect();
+    for peers in [4, 16, 64] {
+        let ratios = hard
+            .iter()
+            .map(|(heat, kissats)| Ok(kissats / emulate(&heat.file, peers)?))
+            .collect::<Result<Vec<_>>>()?;
+        let (mean, target) = (geometric_mean(&ratios), if peers == 16 { "6" } else { "" });
+        table.row(
+            &format!("Emulated speed-up of {peers} threads over Kissat, from {ratios:.1?}"),
+            format!("{mean:.1}"),
+            target,
+            peers != 16 || mean >= 6.0,
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,64 @@
+//! `make bench-sat`: Covey beside the solvers on PATH, one at a time, on the same cleaned files.
+//!
+//! Arguments choose some of the parts. With none, all run. `SETS` and `SHUFFLES` shorten a run.
+
+mod kills;
+mod loading;
+mod lockstep;
+mod plot;
+mod race;
+mod targets;
+
+use std::{env, process::ExitCode};
+
+use anyhow::{Result, ensure};
+use covey_e2e::table::Table;
+
+use crate::race::{Contender, Race};
+
+const PARTS: [&str; 8] = ["rivals", "one", "peers", "auto", "quick", "kills", "loading", "scaling"];
+
+fn main() -> Result<ExitCode> {
+    let (chosen, table): (Vec<_>, _) = (env::args().skip(1).collect(), &mut Table::default());
+    ensure!(chosen.iter().all(|part| PARTS.contains(&&**part)), "the parts are {PARTS:?}");
+    let runs = |part: &str| chosen.is_empty() || chosen.iter().any(|it| it == part);
+    let sets = env::var("SETS").unwrap_or_else(|_| "medium hard".into());
+    let shuffles = env::var("SHUFFLES").map_or(Ok(3), |text| text.parse())?;
+
+    use Contender::*;
+    let needs: [(_, &[_]); 5] = [
+        ("rivals", &[Covey, Kissat, Cadical, Gimsatul]),
+        ("one", &[OneThread, Kissat]),
+        ("peers", &[Covey, TwoPeers]),
+        ("auto", &[Covey, Portfolio, Split]),
+        ("scaling", &[Kissat]),
+    ];
+    let contenders = needs.iter().filter(|(part, _)| runs(part)).flat_map(|(_, contenders)| *contenders);
+    let race = Race::run(&sets, shuffles, contenders.copied().collect())?;
+    for part in PARTS.into_iter().filter(|part| runs(part)) {
+        match part {
+            "rivals" => {
+                targets::rivals(&race, table);
+                plot::draw(&race)?;
+            }
+            "one" => targets::slowdown(&race, table, "One thread against Kissat", OneThread, &[Kissat], 5.0),
+            "peers" => {
+                targets::slowdown(&race, table, "Two nodelets against two threads", TwoPeers, &[Covey], 10.0)
+            }
+            "auto" => targets::slowdown(
+                &race,
+                table,
+                "Auto against the better strategy, UNSAT",
+                Covey,
+                &[Portfolio, Split],
+                15.0,
+            ),
+            "quick" => targets::quick(shuffles, table)?,
+            "kills" => kills::measure(table)?,
+            "loading" => loading::measure(table)?,
+            _ => lockstep::measure(&race, table)?,
+        }
+        println!();
+    }
+    Ok(table.exit_code())
+}

@@ -1,0 +1,112 @@
+//! Scouts: methods that decide formulas of some shapes far sooner than clause learning does.
+//!
+//! They borrow a lane's thread between its core's conflicts. Their effort is counted in steps and set
+//! by the core's conflicts, so a single thread stays reproducible, and an easy answer is never delayed.
+
+mod clauses;
+mod lookahead;
+mod parity;
+#[cfg(test)]
+mod tests;
+mod walk;
+
+use covey_cores::Formula;
+
+use self::{clauses::Clauses, lookahead::Lookahead, walk::Walk};
+
+/// Larger formulas seldom yield to a scout, and would make even a look costly.
+const MAX_LITERALS: usize = 400_000;
+/// The conflicts between two turns, and before the first.
+const TURN: u64 = 1000;
+/// The steps that take about as long as a conflict on a small formula.
+const CONFLICT_STEPS: u64 = 3000;
+/// A walk that gets this close in its trial goes on.
+const WALK_TRIAL: u64 = 2_000_000;
+const CLOSE: usize = 3;
+const LOOKAHEAD_TRIAL: u64 = 4_000_000;
+/// A lookahead search goes on while it expects to end within about an hour.
+const HOPEFUL_STEPS: f64 = 1e12;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Model(Vec<bool>),
+    Refuted,
+}
+
+/// Which scouts a lane hosts.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Duties {
+    /// Local search, with this seed.
+    pub walk: Option<u64>,
+    /// Gaussian elimination and lookahead, which give the same on every lane.
+    pub exact: bool,
+}
+
+struct Party {
+    clauses: Clauses,
+    walk: Option<Walk>,
+    lookahead: Option<Lookahead>,
+}
+
+pub(super) struct Scouts<'a> {
+    formula: &'a Formula,
+    duties: Duties,
+    party: Option<Party>,
+    next_turn: u64,
+}
+
+impl<'a> Scouts<'a> {
+    pub fn new(formula: &'a Formula, duties: Duties) -> Self {
+        let suits = formula.literals().len() <= MAX_LITERALS && (duties.exact || duties.walk.is_some());
+        // Reading the formula should cost little beside the conflicts before it.
+        let first_turn = TURN + formula.literals().len() as u64 / 50;
+        Self { formula, duties, party: None, next_turn: if suits { first_turn } else { u64::MAX } }
+    }
+
+    pub fn poll(&mut self, conflicts: u64) -> Option<Verdict> {
+        if conflicts < self.next_turn {
+            return None;
+        }
+        self.next_turn = conflicts + TURN;
+        let verdict = if self.party.is_none() { self.set_out() } else { None }
+            .or_else(|| self.party.as_mut()?.advance(conflicts));
+        self.party.take_if(|party| party.walk.is_none() && party.lookahead.is_none());
+        if self.party.is_none() {
+            self.next_turn = u64::MAX;
+        }
+        verdict
+    }
+
+    fn set_out(&mut self) -> Option<Verdict> {
+        let (clauses, Duties { walk, exact }) =
+            (Clauses::new(self.formula.variables(), self.formula.literals()), self.duties);
+        if clauses.iter().any(<[_]>::is_empty) {
+            return Some(Verdict::Refuted);
+        }
+        let (verdict, lookahead) =
+            if exact { (parity::eliminate(&clauses), Lookahead::new(&clauses)) } else { (None, None) };
+        self.party = Some(Party { walk: walk.map(|seed| Walk::new(&clauses, seed)), lookahead, clauses });
+        verdict
+    }
+}
+
+impl Party {
+    fn advance(&mut self, conflicts: u64) -> Option<Verdict> {
+        let effort = conflicts.saturating_mul(CONFLICT_STEPS);
+        if let Some(walk) = &mut self.walk {
+            // Most walks that succeed do so early, so its share of the time shrinks, but less on random formulas.
+            let share = if walk.is_uniform() { effort / 8 } else { 0 };
+            if let Some(verdict) =
+                walk.run(&self.clauses, share.max(WALK_TRIAL * (conflicts / TURN).max(1).isqrt()).min(effort))
+            {
+                return Some(verdict);
+            }
+            self.walk.take_if(|walk| walk.steps >= WALK_TRIAL && walk.best > CLOSE && !walk.is_uniform());
+        }
+        let lookahead = self.lookahead.as_mut()?;
+        let verdict = lookahead.run(effort.saturating_mul(4));
+        self.lookahead
+            .take_if(|it| it.steps >= LOOKAHEAD_TRIAL && it.steps as f64 > it.closed * HOPEFUL_STEPS);
+        verdict
+    }
+}
