@@ -3,7 +3,7 @@ CARGO ?= cargo
 SEEDS ?= 100000
 SEED ?= 0
 
-.PHONY: demo build test lint crds sim bench-sat bench-pool bench-overlay bench-isolation
+.PHONY: demo build test lint style crds sim bench-sat bench-pool bench-overlay bench-isolation
 
 demo: build
 	target/release/covey solve examples/queens.cnf; test $$? -eq 10
@@ -14,14 +14,17 @@ build:
 	$(CARGO) build --locked --release --bins --examples
 
 # The second run repeats the solver's tests with the cores' own assertions and checkers on.
-test: lint
+test: export RUSTC_WORKSPACE_WRAPPER = $(CURDIR)/scripts/clippy
+test: style
 	$(CARGO) test --locked --workspace
 	$(CARGO) test --locked --workspace --features covey-cores/assertions --lib --test sharing -- search:: imports_ clauses_over_
 
-lint:
+lint: style
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+
+style:
 	scripts/setup test
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	scripts/setup shellcheck .ci/run scripts/*
 
 crds:

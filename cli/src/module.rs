@@ -71,6 +71,14 @@ pub async fn upload(args: Args) -> Result<()> {
     // The spec names the blob only once it is there.
     let annotations =
         json!({UPLOADER_ANNOTATION: identity.key().0.to_string(), UPLOAD_ANNOTATION: digest.to_string()});
+    let missing = || {
+        format!(
+            "the namespace {} has no Module {}; apply its manifest first",
+            client.default_namespace(),
+            args.module
+        )
+    };
+    modules.get_opt(&args.module).await.map_err(explain)?.with_context(missing)?;
     patch(json!({"metadata": {"annotations": annotations}})).await?;
     kubernetes::upload(
         &mut portal,

@@ -14,6 +14,8 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 const KISSAT_HOOKS: [(&str, &[&str]); 2] =
     [("analyze.c", &["learn_clause"]), ("search.c", &["reducing", "reduce"])];
 const KISSAT_PROGRAM: [&str; 5] = ["application.c", "handle.c", "main.c", "parse.c", "witness.c"];
+/// These define names that other files have too.
+const CADICAL_CLASHES: [&str; 3] = ["internal.cpp", "probe.cpp", "walk_full_occs.cpp"];
 
 fn main() -> Result<()> {
     println!("cargo:rerun-if-changed=shim");
@@ -95,16 +97,25 @@ fn build_kissat(root: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Joins most of the files into one, since their shared headers take longer to compile than they do.
+fn join(mut files: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    let joinable = files.extract_if(.., |file| !CADICAL_CLASHES.iter().any(|name| file.ends_with(name)));
+    let joined = PathBuf::from(env::var("OUT_DIR")?).join("joined.cpp");
+    fs::write(&joined, String::from_iter(joinable.map(|file| format!("#include {file:?}\n"))))?;
+    Ok([vec![joined], files].concat())
+}
+
 fn build_cadical(root: &Path) -> Result<()> {
     let sources = root.join("src");
     let mut build = compiler(&sources, &["QUIET", "NBUILD", "NUNLOCKED", "NTRACING", "NCLOSEFROM"]);
     let kitten = build.clone().files(files(&sources, "c", &[])?).compile_intermediates();
+    let units = files(&sources, "cpp", &["cadical.cpp", "mobical.cpp"])?;
     build
         .cpp(true)
         .std("c++17")
         .define("VERSION", format!("{:?}", fs::read_to_string(root.join("VERSION"))?.trim()).as_str())
         .objects(kitten)
-        .files(files(&sources, "cpp", &["cadical.cpp", "mobical.cpp"])?)
+        .files(if env::var("PROFILE")? == "release" { units } else { join(units)? })
         .file("shim/cadical.cpp")
         .compile("cadical");
     Ok(())

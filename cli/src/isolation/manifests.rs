@@ -55,14 +55,24 @@ pub(super) fn read(text: &str, operator: &str) -> Result<Posed> {
             .zip(document["metadata"]["name"].as_str())
             .context("each manifest needs a kind and a metadata.name")?;
         let namespace = document["metadata"]["namespace"].as_str().unwrap_or("default");
+        let is_ours =
+            document["apiVersion"].as_str().is_some_and(|version| version.starts_with("covey.grid/"));
         let mut take = || {
             ensure!(seen.insert((kind, namespace, name)), "it is listed twice");
+            let is_placed = ["Module", "SatJob", "IsolationConstraint"].contains(&kind);
+            ensure!(
+                !is_placed || document["apiVersion"] == "covey.grid/v1",
+                "its apiVersion must be covey.grid/v1"
+            );
             match kind {
                 "Module" => {
                     units.push(Unit::module(&parse::<Module>(document)?).map_err(anyhow::Error::msg)?)
                 }
                 "SatJob" => units.push(Unit::worker(&parse::<SatJob>(document)?, covey_solver::NAME)),
                 "IsolationConstraint" => constraints.push((name, parse::<IsolationConstraint>(document)?)),
+                _ if is_ours && !covey_api::crds().iter().any(|crd| crd.spec.names.kind == kind) => {
+                    bail!("Covey has no such kind")
+                }
                 _ => output::note(&format!(
                     "warning: skipped the {} {name:?}, which takes no part in a plan",
                     kind.escape_debug()
@@ -81,7 +91,7 @@ pub(super) fn read(text: &str, operator: &str) -> Result<Posed> {
             .map_err(|why| anyhow!("the IsolationConstraint {name:?}: {why}"))?
         {
             output::note(&format!(
-                "warning: the IsolationConstraint {name:?} chooses no pair that its namespace may constrain"
+                "warning: the IsolationConstraint {name:?} has no effect: its selectors choose no pair, or none that includes its own namespace"
             ));
         }
     }

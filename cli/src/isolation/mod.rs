@@ -50,7 +50,7 @@ fn read(args: &Args) -> Result<Posed> {
     let graph = col::parse(&text)?;
     if let Some(line) = graph.loops.first() {
         output::note(&format!(
-            "warning: skipped {} self-loops, the first on line {line}: no module is kept from itself",
+            "warning: self-loops skipped: {}, the first on line {line}. No module is kept from itself",
             graph.loops.len()
         ));
     }

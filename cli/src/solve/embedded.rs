@@ -46,6 +46,12 @@ impl Kept {
 }
 
 fn open_state(folder: &Path) -> Result<(File, Box<dyn Ledger>, Blobs)> {
+    let is_fresh = !folder.exists() || folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+    ensure!(
+        is_fresh || folder.join("lock").exists(),
+        "{} is something else; --state needs a new or empty folder",
+        folder.display()
+    );
     folder::create_private(folder)?;
     let lock = folder::try_lock(&folder.join("lock"))?;
     let lock = lock.with_context(|| format!("another `covey solve` is using {}", folder.display()))?;

@@ -41,6 +41,8 @@ use crate::{
 
 /// How often a round is played though nothing was seen to change.
 const PERIOD: Duration = Duration::from_secs(1);
+/// How long a new leader takes to have its peers back, and its jobs running.
+const GATHERING: Duration = Duration::from_secs(10);
 
 pub(crate) async fn run(
     client: &Client,
@@ -82,7 +84,7 @@ pub(crate) async fn run(
             Stager::new(client.clone(), hub.clone(), hosts, "covey module upload"),
             hub.clone(),
         );
-        let (mut sent, mut retried) = (BTreeMap::new(), Instant::now());
+        let (mut sent, mut retried, began) = (BTreeMap::new(), Instant::now(), Instant::now());
         loop {
             let (start, known) = (Instant::now(), registry.known().clone());
             if let Some(groups) = &known.groups {
@@ -106,6 +108,7 @@ pub(crate) async fn run(
                     modules: &modules,
                     constraints,
                     workers,
+                    is_new_leader: began.elapsed() < GATHERING,
                 };
                 findings.send_replace(Some(round.play(&mut atlas, &mut sent).await));
                 wanted.send_replace(Some(atlas.plans.clone()));

@@ -21,7 +21,7 @@ fn level(level: IsolationLevel) -> Level {
 }
 
 fn selector(selector: &LabelSelector) -> Result<Selector, String> {
-    Selector::try_from(selector.clone()).map_err(|error| format!("a selector makes no sense: {error}"))
+    Selector::try_from(selector.clone()).map_err(|error| format!("a selector makes no sense ({error}); In and NotIn take values, and Exists and DoesNotExist take none"))
 }
 
 /// What gets placed: a module, or a job's worker.

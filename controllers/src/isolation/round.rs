@@ -57,6 +57,8 @@ pub(super) struct Round<'a> {
     pub modules: &'a [Arc<Module>],
     pub constraints: &'a [Arc<IsolationConstraint>],
     pub workers: &'a [Worker],
+    /// Whether peers may still be on their way to this leader.
+    pub is_new_leader: bool,
 }
 
 impl Round<'_> {
@@ -98,8 +100,8 @@ impl Round<'_> {
         let belongs = |group: &String, unit: &Unit| {
             class.groups.contains(group) && self.groups.admits(group, unit.namespace())
         };
-        // A job that waits keeps its place, since a new leader sees no job running at first.
-        let previous = sites.iter().find_map(|site| atlas.previous(site));
+        // A new leader sees no job running at first, and must not take their places away.
+        let previous = sites.iter().find_map(|site| atlas.previous(site)).filter(|_| self.is_new_leader);
         let placed: BTreeSet<_> =
             previous.iter().flat_map(|plan| &plan.placements).map(|it| &it.uid).collect();
         let workers = self

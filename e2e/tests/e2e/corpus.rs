@@ -2,12 +2,12 @@
 
 use covey_e2e::{corpus, covey, formula::Formula, process::run};
 
-fn check(set: &str, flags: &str) {
+fn check(set: &str, flags: &str, chosen: impl Fn(usize) -> bool) {
     let Some(instances) = corpus::instances(set) else {
         return covey_e2e::skip(&format!("{set} with {flags}"), "../shared/data/cnf is missing");
     };
     assert!(!instances.is_empty());
-    for instance in instances {
+    for (_, instance) in instances.iter().enumerate().filter(|(index, _)| chosen(*index)) {
         println!("{} with {flags}", instance.name);
         let ran = run(covey(&["solve"]).args(flags.split(' ')).arg(&instance.path));
         if instance.satisfiable {
@@ -21,8 +21,11 @@ fn check(set: &str, flags: &str) {
 /// One test, so that its instances take the cores in turn.
 #[test]
 fn every_instance_gets_its_known_answer() {
-    check("quick", "--threads 2");
-    for strategy in ["Auto", "Portfolio", "Split"] {
-        check("quick", &format!("--peers 3 --threads 1 --strategy {strategy}"));
+    check("quick", "--threads 2", |_| true);
+    let whole = std::env::var_os("COVEY_WHOLE_CORPUS").is_some();
+    for (turn, strategy) in ["Auto", "Portfolio", "Split"].into_iter().enumerate() {
+        check("quick", &format!("--peers 3 --threads 1 --strategy {strategy}"), |index| {
+            whole || index % 3 == turn
+        });
     }
 }

@@ -37,6 +37,7 @@ fn manifests_are_planned_however_an_editor_saved_them() {
         .expect_error("no field spec.first.matchLabel");
     plan(text.replace("level: Sandbox", "level: Jail")).expect_error("Jail");
     plan(text.replace("name: ledger", "name: cache")).expect_error("listed twice");
+    plan(text.replace("kind: Module", "kind: module")).expect_error("no such kind");
     plan("").expect_error("neither a Module nor a graph");
 }
 

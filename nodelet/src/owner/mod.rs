@@ -97,6 +97,13 @@ impl Warden {
             start: Instant::now(),
         };
         warden.review().await;
+        // It takes two samples to see the owner's load.
+        for _ in 0..2 {
+            if warden.terms.as_ref().is_some_and(|terms| terms.only_when_idle) {
+                sleep(WATCHFUL).await;
+                warden.review().await;
+            }
+        }
         Ok(warden)
     }
 

@@ -64,7 +64,10 @@ impl Warden {
                 vec![format!("sandbox: {}", premises.sandbox), format!("virtual machines: {machines}")],
             ),
             section("Lacking:", premises.shortcomings),
-            section("Config:", vec![self.host.folder.join(config::FILE).display().to_string()]),
+            section(
+                "Config:",
+                vec![self.estate.site.scratch.with_file_name(config::FILE).display().to_string()],
+            ),
         ]
         .concat()
     }

@@ -182,11 +182,16 @@ fn start(mut run: Run) -> io::Result<std::convert::Infallible> {
         doing("apply seccomp", filters::seccomp(sandbox))?;
     }
     let error = command.exec();
-    let hint = match error.kind() {
-        io::ErrorKind::NotFound => "; its interpreter or its loader is missing",
-        _ => "",
-    };
-    Err(io::Error::other(format!("cannot run the program: {error}{hint}")))
+    let mut start = Vec::new();
+    File::open(&run.program).and_then(|file| file.take(128).read_to_end(&mut start)).ok();
+    let interpreter = start.strip_prefix(b"#!").and_then(|rest| rest.split(|byte| *byte == b'\n').next());
+    Err(io::Error::other(match (error.kind(), interpreter) {
+        (io::ErrorKind::NotFound, Some(line)) => {
+            format!("the script's interpreter \"{}\" is missing", line.escape_ascii())
+        }
+        (io::ErrorKind::NotFound, None) => "the program's loader is missing".into(),
+        _ => format!("cannot run the program: {error}"),
+    }))
 }
 
 fn give_way() -> io::Result<()> {

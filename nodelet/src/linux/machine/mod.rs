@@ -62,7 +62,11 @@ impl Workshop {
                 .map(|folder| folder.join("qemu-system-x86_64"))
                 .find(|it| it.is_file())
         };
-        let qemu = config.qemu.clone().or_else(on_path).ok_or("qemu-system-x86_64 is not installed")?;
+        let qemu = config
+            .qemu
+            .clone()
+            .or_else(on_path)
+            .ok_or("qemu-system-x86_64 is neither on PATH nor named under [machine] in the config")?;
         let kernel = config.kernel.clone().unwrap_or_else(|| format!("/boot/vmlinuz-{release}").into());
         let modules = config.modules.clone().unwrap_or_else(|| format!("/lib/modules/{release}").into());
         let readable = |path: PathBuf| {

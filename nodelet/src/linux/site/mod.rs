@@ -99,11 +99,11 @@ impl Site {
         })))
     }
 
-    /// Kills all programs, and leaves nothing behind.
+    /// Kills all of this process's descendants, and leaves nothing behind. The caller must reap them.
     pub fn close(&self) {
-        let mut state = self.state();
-        let roots = state.roots();
-        state.census.kill(&roots);
+        // A sandbox's first process cannot end until all the others are reaped, which init may be slow to do.
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid())).ok();
+        self.state().census.kill(&[std::process::id() as i32]);
         for _ in (0..LINGERING.0).take_while(|_| !self.cgroups.close_all()) {
             std::thread::sleep(LINGERING.1);
         }
