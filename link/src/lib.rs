@@ -27,10 +27,7 @@ const HUB_NAME: &str = "hub.covey.grid";
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but the Kubernetes client uses it too")]
 fn crypto() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
-    let mut provider = rustls::crypto::ring::default_provider();
-    // The first is the one used, and P-384 costs ten times as much as the others.
-    provider.kx_groups.sort_by_key(|group| group.name() == rustls::NamedGroup::secp384r1);
-    provider.into()
+    rustls::crypto::ring::default_provider().into()
 }
 
 #[cfg(test)]

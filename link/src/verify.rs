@@ -32,8 +32,15 @@ pub enum Trust {
 /// What a handshake fails with when the other end is not the one expected.
 pub(crate) const STRANGER: Error = Error::InvalidCertificate(CertificateError::UnknownIssuer);
 
+/// A server takes P-384 whenever it is offered, and that costs ten times as much as the other groups.
+fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    let mut provider = Arc::unwrap_or_clone(crypto());
+    provider.kx_groups.retain(|group| group.name() != rustls::NamedGroup::secp384r1);
+    provider.into()
+}
+
 pub(crate) fn client_config(identity: &Identity, trust: Trust) -> Result<ClientConfig, Error> {
-    let mut config = ClientConfig::builder_with_provider(crypto())
+    let mut config = ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(trust))
@@ -43,7 +50,7 @@ pub(crate) fn client_config(identity: &Identity, trust: Trust) -> Result<ClientC
 }
 
 pub(crate) fn server_config(identity: &Identity) -> Result<ServerConfig, Error> {
-    let mut config = ServerConfig::builder_with_provider(crypto())
+    let mut config = ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])?
         .with_client_cert_verifier(Arc::new(AnyKey))
         .with_single_cert(identity.chain.clone(), identity.private_key())?;

@@ -18,7 +18,12 @@ pub fn draw(race: &Race) -> Result<()> {
         .margin(12)
         .set_left_and_bottom_label_area_size(50)
         .build_cartesian_2d(0..race.heats.len(), seconds())?;
-    chart.configure_mesh().max_light_lines(0).x_desc("Runs solved").y_desc("Wall seconds").draw()?;
+    chart
+        .configure_mesh()
+        .light_line_style(TRANSPARENT)
+        .x_desc("Runs solved")
+        .y_desc("Wall seconds")
+        .draw()?;
     for (contender, colour) in [(Covey, RED), (Kissat, BLUE), (Cadical, BLACK), (Gimsatul, MAGENTA)] {
         let mut times = race.times(contender);
         times.retain(|time| *time < LIMIT);
@@ -44,7 +49,7 @@ pub fn draw(race: &Race) -> Result<()> {
         .build_cartesian_2d(seconds(), seconds())?;
     chart
         .configure_mesh()
-        .max_light_lines(0)
+        .light_line_style(TRANSPARENT)
         .x_desc("Kissat, wall seconds")
         .y_desc("Covey on two threads, wall seconds")
         .draw()?;
