@@ -136,9 +136,14 @@ pub fn is_alive(pid: u32) -> bool {
 pub fn descendants(ancestor: u32) -> Vec<u32> {
     let all =
         fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    let children =
-        all.filter(|pid| status_field(*pid, "PPid:") == Some(ancestor.to_string()) && is_alive(*pid));
-    children.flat_map(|child| [vec![child], descendants(child)].concat()).collect()
+    let parents: Vec<(u32, u32)> =
+        all.filter_map(|pid| Some((pid, status_field(pid, "PPid:")?.parse().ok()?))).collect();
+    let (mut found, mut pending) = (Vec::new(), vec![ancestor]);
+    while let Some(next) = pending.pop() {
+        pending.extend(parents.iter().filter(|(pid, of)| *of == next && is_alive(*pid)).map(|(pid, _)| *pid));
+        found.extend((next != ancestor).then_some(next));
+    }
+    found
 }
 
 /// The descendants that have solver threads.

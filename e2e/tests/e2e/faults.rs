@@ -72,12 +72,13 @@ impl Trial {
     fn strike<T>(&mut self, fault: impl FnOnce(&mut Self) -> T) -> T {
         let mut frozen = Vec::new();
         eventually("both jobs to be under way", || {
+            // Beside busy workers, kubectl can take longer than the jobs.
             frozen = self.workers();
-            frozen.retain(|worker| cpu_ticks(*worker) >= 10);
             frozen.iter().for_each(|worker| signal(*worker, Signal::STOP));
+            let busy = frozen.iter().filter(|worker| cpu_ticks(**worker) >= 10).count();
             let phases = self.phases();
             (0..2).filter(|kind| phases[*kind] == "Succeeded").for_each(|kind| self.replace_by_larger(kind));
-            if phases == ["Running"; 2] && frozen.len() == NODELETS.len() && frozen == self.workers() {
+            if phases == ["Running"; 2] && busy == NODELETS.len() && frozen == self.workers() {
                 return Some(());
             }
             frozen.iter().for_each(|worker| signal(*worker, Signal::CONT));
