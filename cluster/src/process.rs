@@ -58,12 +58,15 @@ impl Process {
     }
 
     pub fn stop(&self) -> io::Result<()> {
+        // Workers are killed along with their nodelet, but at idle priority they can take a while to go.
+        let offspring = if self.is_alive() { offspring(self.pid) } else { Vec::new() };
+        let lingers = || offspring.iter().any(|(pid, born)| birth(*pid).as_ref() == Some(born));
         for signal in [Signal::TERM, Signal::KILL] {
             if let Some(pid) = Pid::from_raw(self.pid).filter(|_| self.is_alive()) {
                 kill_process(pid, signal).ok();
             }
             let sent = Instant::now();
-            while self.is_alive() && sent.elapsed() < GRACE {
+            while (self.is_alive() || lingers()) && sent.elapsed() < GRACE {
                 thread::sleep(Duration::from_millis(10));
             }
         }
@@ -76,6 +79,17 @@ impl Process {
 
 fn texts(args: &[OsString]) -> Vec<String> {
     args.iter().map(|arg| arg.to_string_lossy().into()).collect()
+}
+
+/// The children of a process, their children, and so on, each with its birth.
+fn offspring(pid: i32) -> Vec<(i32, String)> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists: String =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+    let children = lists.split_whitespace().filter_map(|child| child.parse().ok());
+    children
+        .flat_map(|child| birth(child).map(|born| (child, born)).into_iter().chain(offspring(child)))
+        .collect()
 }
 
 /// The boot and the clock tick at which a process started. `None` once it has ended.
