@@ -4,6 +4,7 @@
 //! by the core's conflicts, so a single thread stays reproducible, and an easy answer is never delayed.
 
 mod clauses;
+mod counting;
 mod lookahead;
 mod parity;
 #[cfg(test)]
@@ -38,7 +39,7 @@ pub(super) enum Verdict {
 pub(super) struct Duties {
     /// Local search, with this seed.
     pub walk: Option<u64>,
-    /// Gaussian elimination and lookahead, which give the same on every lane.
+    /// Counting, Gaussian elimination and lookahead, which give the same on every lane.
     pub exact: bool,
 }
 
@@ -80,7 +81,7 @@ impl<'a> Scouts<'a> {
     fn set_out(&mut self) -> Option<Verdict> {
         let (clauses, Duties { walk, exact }) =
             (Clauses::new(self.formula.variables(), self.formula.literals()), self.duties);
-        if clauses.iter().any(<[_]>::is_empty) {
+        if clauses.iter().any(<[_]>::is_empty) || (exact && counting::refutes(&clauses)) {
             return Some(Verdict::Refuted);
         }
         let (verdict, lookahead) =

@@ -101,3 +101,54 @@ fn elimination_decides_xors_as_kissat_does() {
     let counts = compare(parities, parity::eliminate);
     assert!(counts[0] > 50 && counts[1] > 50 && counts[2] > 0, "{counts:?}");
 }
+
+/// Pigeons that each fit a few holes, in random polarity. A few pairs may share a hole, and a few
+/// pigeons may sit on another's seat.
+fn seatings(rng: &mut fastrand::Rng, variables: i32) -> Vec<Vec<i32>> {
+    let holes = (variables as usize / 4).clamp(2, 9);
+    let mut seats = (1..=variables).map(|variable| if variable % 3 == 0 { -variable } else { variable });
+    let (mut clauses, mut by_hole) = (Vec::<Vec<i32>>::new(), vec![Vec::new(); holes]);
+    for _ in 0..holes + rng.usize(..2) {
+        let chosen = rng.choose_multiple(0..holes, 3).into_iter().zip(&mut seats);
+        let mut clause = Vec::from_iter(chosen.map(|(hole, seat)| {
+            by_hole[hole].push(seat);
+            seat
+        }));
+        clause.extend(clauses.last().filter(|_| rng.u8(..30) == 0).map(|other| other[0]));
+        clauses.extend((!clause.is_empty()).then_some(clause));
+    }
+    for seats in by_hole {
+        let pairs = (0..seats.len()).flat_map(|a| (0..a).map(move |b| (a, b)));
+        clauses.extend(pairs.filter(|_| rng.u8(..25) > 0).map(|(a, b)| vec![-seats[a], -seats[b]]));
+    }
+    rng.shuffle(&mut clauses);
+    clauses
+}
+
+#[test]
+fn counting_refutes_only_what_kissat_does() {
+    let scout = |clauses: &Clauses| counting::refutes(clauses).then_some(Verdict::Refuted);
+    let counts = compare(seatings, scout);
+    assert!(counts[1] > 50 && counts[2] > 50, "{counts:?}");
+    compare(three_literals, scout);
+}
+
+#[test]
+fn counting_finds_that_dominoes_cannot_cover_a_board_without_two_opposite_corners() {
+    for (missing, coverable) in [([0, 399], false), ([0, 19], true)] {
+        let squares = (0..400).filter(|square| !missing.contains(square));
+        let pairs = squares.flat_map(|a| [(a, a + 1, a % 20 < 19), (a, a + 20, a < 380)]);
+        let dominoes = Vec::from_iter(pairs.filter(|(_, b, inside)| *inside && !missing.contains(b)));
+        let mut clauses = Vec::new();
+        for square in (0..400).filter(|square| !missing.contains(square)) {
+            let covers = |domino: &i32| matches!(dominoes[*domino as usize - 1], (a, b, _) if a == square || b == square);
+            let on = Vec::from_iter((1..=dominoes.len() as i32).filter(covers));
+            clauses.extend(
+                on.iter().flat_map(|a| on.iter().filter(move |b| a < b).map(move |b| vec![-a, -b, 0])),
+            );
+            clauses.push([on, vec![0]].concat());
+        }
+        fastrand::Rng::with_seed(1).shuffle(&mut clauses);
+        assert_eq!(counting::refutes(&Clauses::new(dominoes.len() as u32, &clauses.concat())), !coverable);
+    }
+}
