@@ -220,7 +220,8 @@ fn a_peer_that_reads_nothing_loses_its_tunnels_and_costs_nobody_a_session() {
 fn a_job_says_whether_it_waits_for_owners_or_for_memory() {
     let (mut state, _case) = hub(Policy::default());
     let _session = connect(&mut state, 1);
-    let phases = [(true, 100), (false, 99), (false, 100)].map(|(away, memory)| {
+    // The job has a footprint of 100, and needs a third more to grow in.
+    let phases = [(true, 133), (false, 132), (false, 133)].map(|(away, memory)| {
         state
             .handle_standing(key(1), v1::Standing { away, memory: Some(memory), ..Default::default() })
             .unwrap();
@@ -230,7 +231,7 @@ fn a_job_says_whether_it_waits_for_owners_or_for_memory() {
         phases,
         [
             Phase::Waiting(Wait::Paused),
-            Phase::Waiting(Wait::Memory { needs: 100, largest: 99 }),
+            Phase::Waiting(Wait::Memory { needs: 133, largest: 132 }),
             Phase::Running
         ]
     );
