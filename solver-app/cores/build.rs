@@ -14,6 +14,8 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 const KISSAT_HOOKS: [(&str, &[&str]); 2] =
     [("analyze.c", &["learn_clause"]), ("search.c", &["reducing", "reduce"])];
 const KISSAT_PROGRAM: [&str; 5] = ["application.c", "handle.c", "main.c", "parse.c", "witness.c"];
+/// The shims stand in for these.
+const KISSAT_REPLACED: [&str; 3] = ["eliminate.c", "proprobe.c", "propsearch.c"];
 /// These define names that other files have too.
 const CADICAL_CLASHES: [&str; 3] = ["internal.cpp", "probe.cpp", "walk_full_occs.cpp"];
 
@@ -92,8 +94,9 @@ fn build_kissat(root: &Path) -> Result<()> {
         }
         hooked.extend(single.file(sources.join(file)).compile_intermediates());
     }
-    let except = [&KISSAT_PROGRAM[..], &KISSAT_HOOKS.map(|(file, _)| file)].concat();
-    build.objects(hooked).files(files(&sources, "c", &except)?).file("shim/kissat.c").compile("kissat");
+    let except = [&KISSAT_PROGRAM[..], &KISSAT_REPLACED, &KISSAT_HOOKS.map(|(file, _)| file)].concat();
+    build.objects(hooked).files(files(&sources, "c", &except)?);
+    build.files(files("shim".as_ref(), "c", &[])?).compile("kissat");
     Ok(())
 }
 
