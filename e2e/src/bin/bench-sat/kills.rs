@@ -13,7 +13,7 @@ use covey_e2e::{
 const PERIOD: Duration = Duration::from_secs(10);
 const LEAST_KILLS: u32 = 5;
 /// Factoring a prime of twice so many bits takes over a minute, which few instances of the corpus do.
-const BITS: u32 = 21;
+const BITS: u32 = 25;
 
 pub fn measure(table: &mut Table) -> Result<()> {
     let grid = Grid::up(&["--peers", "0"]);
