@@ -10,6 +10,8 @@ use prost::encoding::encode_varint;
 
 const MAGIC: &[u8; 8] = b"CVYCNF\0\x01";
 const BLOCK_BYTES: usize = 128 << 10;
+/// Small, so that a block's literals are still in the first cache when they are used.
+const READ_BYTES: usize = 4 << 10;
 
 pub(crate) struct Writer<W: Write> {
     output: zstd::Encoder<'static, W>,
@@ -47,15 +49,11 @@ impl<W: Write> Writer<W> {
     }
 }
 
-/// Returns the literals, with a 0 after each clause.
-pub(crate) fn read(mut input: impl Read) -> io::Result<Vec<i32>> {
+/// Hands over the literals in blocks, with a 0 after each clause. A clause can span blocks.
+pub(crate) fn read(bytes: &[u8], mut take: impl FnMut(&mut [i32])) -> io::Result<()> {
     let damaged = || io::Error::new(io::ErrorKind::InvalidData, "not binary CNF of a known version");
-    let mut magic = [0; 8];
-    input.read_exact(&mut magic)?;
-    if magic != *MAGIC {
-        return Err(damaged());
-    }
-    let (mut stream, mut block) = (zstd::Decoder::new(input)?, vec![0; BLOCK_BYTES]);
+    let mut stream = zstd::Decoder::with_buffer(bytes.strip_prefix(MAGIC).ok_or_else(damaged)?)?;
+    let mut block = vec![0; READ_BYTES];
     let (mut literals, mut code, mut value, mut shift) = (Vec::new(), 0i64, 0i64, 0);
     while let count @ 1.. = stream.read(&mut block)? {
         for &byte in &block[..count] {
@@ -73,8 +71,10 @@ pub(crate) fn read(mut input: impl Read) -> io::Result<Vec<i32>> {
             }
             (value, shift) = (0, 0);
         }
+        take(&mut literals);
+        literals.clear();
     }
-    if shift == 0 { Ok(literals) } else { Err(damaged()) }
+    if shift == 0 { Ok(()) } else { Err(damaged()) }
 }
 
 #[cfg(test)]
@@ -94,7 +94,9 @@ mod tests {
             expected.extend(clause.into_iter().chain([0]));
         }
         writer.finish().unwrap();
-        assert!(read(&bytes[..]).unwrap() == expected);
-        assert!(read(&bytes[..bytes.len() - 1]).is_err());
+        let mut literals = Vec::new();
+        read(&bytes, |block| literals.extend_from_slice(block)).unwrap();
+        assert!(literals == expected);
+        assert!(read(&bytes[..bytes.len() - 1], |_| {}).is_err());
     }
 }

@@ -2,11 +2,11 @@
 
 mod answer;
 mod binary;
+mod formula;
 mod input;
 mod model;
 mod params;
 mod search;
-mod variables;
 
 use std::io::{Read, Write};
 
@@ -43,8 +43,10 @@ impl Application for Solver {
 
     fn run(&self, job: Job, prepared: &mut dyn Read, reporter: Reporter) -> Result<Box<dyn Worker>, Error> {
         let params = Params::from_bytes(job.params)?;
-        let literals = binary::read(prepared)?;
-        Ok(Box::new(search::Search::new(literals, job.prepared, params, Default::default(), reporter)?))
+        let mut bytes = Vec::new();
+        prepared.read_to_end(&mut bytes)?;
+        let formula = formula::Packed::new(bytes).ok_or_else(|| refused("the formula is damaged"))?;
+        Ok(Box::new(search::Search::new(formula, job.prepared, params, Default::default(), reporter)?))
     }
 
     fn check(

@@ -146,11 +146,15 @@ bool covey_cadical_set(covey_cadical *core, const char *option, int value) {
   return core->solver.set(option, value);
 }
 
-void covey_cadical_load(covey_cadical *core, int variables, const int *literals, size_t count) {
-  core->solver.resize(variables);
+void covey_cadical_reserve(covey_cadical *core, int variables) { core->solver.resize(variables); }
+
+void covey_cadical_add(covey_cadical *core, const int *literals, size_t count) {
   for (size_t i = 0; i < count; i++)
     core->solver.add(literals[i]);
-  core->external->is_observed.resize(1 + (size_t)variables, false);
+}
+
+void covey_cadical_connect(covey_cadical *core) {
+  core->external->is_observed.resize(1 + (size_t)core->external->max_var, false);
   core->solver.connect_external_propagator(core);
   core->solver.connect_learner(core);
   core->solver.connect_fixed_listener(core);

@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int, c_void};
 
 use crate::{
-    Formula, Outcome, Port, SATISFIABLE, Setting, UNSATISFIABLE,
+    Formula, MAX_VARIABLES, Outcome, Port, SATISFIABLE, Setting, UNSATISFIABLE, load,
     port::{self, RawPort},
 };
 
@@ -11,7 +11,9 @@ unsafe extern "C" {
     safe fn covey_cadical_new() -> *mut c_void;
     fn covey_cadical_delete(core: *mut c_void);
     fn covey_cadical_set(core: *mut c_void, option: *const c_char, value: c_int) -> bool;
-    fn covey_cadical_load(core: *mut c_void, variables: c_int, literals: *const c_int, count: usize);
+    fn covey_cadical_reserve(core: *mut c_void, variables: c_int);
+    fn covey_cadical_add(core: *mut c_void, literals: *const c_int, count: usize);
+    fn covey_cadical_connect(core: *mut c_void);
     fn covey_cadical_solve(core: *mut c_void, cube: *const c_int, size: usize, port: &RawPort) -> c_int;
     fn covey_cadical_is_true(core: *mut c_void, variable: c_int) -> bool;
     fn covey_cadical_failed(core: *mut c_void, literal: c_int) -> bool;
@@ -25,16 +27,18 @@ pub struct Cadical {
 
 impl Cadical {
     /// Panics on a setting that CaDiCaL does not have.
-    pub fn new(formula: &Formula, settings: &[Setting]) -> Self {
-        let (core, Formula { variables, literals }) = (covey_cadical_new(), formula);
-        // SAFETY: the core is live, the names are C strings, and `Formula` keeps literals in range.
+    pub fn new(formula: &impl Formula, settings: &[Setting]) -> Self {
+        let (core, variables) = (covey_cadical_new(), formula.variables().min(MAX_VARIABLES));
+        // SAFETY: the core is live, the names are C strings, and `load` keeps literals in range.
         unsafe {
             for &(name, value) in settings {
                 assert!(covey_cadical_set(core, name.as_ptr(), value), "CaDiCaL option {name:?}");
             }
-            covey_cadical_load(core, *variables as c_int, literals.as_ptr(), literals.len());
+            covey_cadical_reserve(core, variables as c_int);
+            load(formula, variables, |block| covey_cadical_add(core, block.as_ptr(), block.len()));
+            covey_cadical_connect(core);
         }
-        Self { core, variables: *variables }
+        Self { core, variables }
     }
 
     /// Panics if the cube names a variable that the formula lacks.

@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int, c_void};
 
 use crate::{
-    Formula, Outcome, Port, SATISFIABLE, Setting, UNSATISFIABLE,
+    Formula, MAX_VARIABLES, Outcome, Port, SATISFIABLE, Setting, UNSATISFIABLE, load,
     port::{self, RawPort},
 };
 
@@ -26,16 +26,16 @@ pub struct Kissat {
 
 impl Kissat {
     /// Panics on a setting that Kissat does not have.
-    pub fn new(formula: &Formula, settings: &[Setting]) -> Self {
-        let (solver, variables) = (kissat_init(), formula.variables as i32);
-        // SAFETY: the solver is live, the names are C strings, and `Formula` keeps literals in range.
+    pub fn new(formula: &impl Formula, settings: &[Setting]) -> Self {
+        let (solver, variables) = (kissat_init(), formula.variables().min(MAX_VARIABLES) as i32);
+        // SAFETY: the solver is live, the names are C strings, and `load` keeps literals in range.
         unsafe {
             for &(name, value) in settings {
                 kissat_set_option(solver, name.as_ptr(), value);
                 assert_eq!(kissat_get_option(solver, name.as_ptr()), value, "Kissat option {name:?}");
             }
             kissat_reserve(solver, variables);
-            formula.literals.iter().for_each(|&literal| kissat_add(solver, literal));
+            load(formula, variables as u32, |block| block.iter().for_each(|&each| kissat_add(solver, each)));
         }
         Self { solver, variables, used: false }
     }

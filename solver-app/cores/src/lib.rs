@@ -28,27 +28,34 @@ pub const MAX_VARIABLES: u32 = (1 << 28) - 1;
 pub type Setting = (&'static CStr, i32);
 
 /// Clauses as DIMACS writes them: each one's literals, then 0.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Formula {
-    variables: u32,
-    literals: Vec<i32>,
+pub trait Formula {
+    fn variables(&self) -> u32;
+
+    /// Hands over all the literals, in blocks of any size.
+    fn read(&self, take: &mut dyn FnMut(&[i32]));
 }
 
-impl Formula {
-    /// Returns `None` if a literal is out of range or the last clause is unfinished.
-    pub fn new(variables: u32, literals: Vec<i32>) -> Option<Self> {
-        let in_range =
-            variables <= MAX_VARIABLES && literals.iter().all(|each| each.unsigned_abs() <= variables);
-        (in_range && literals.last().is_none_or(|&last| last == 0)).then_some(Self { variables, literals })
+/// The number of variables, and the literals.
+impl Formula for (u32, Vec<i32>) {
+    fn variables(&self) -> u32 {
+        self.0
     }
 
-    pub fn literals(&self) -> &[i32] {
-        &self.literals
+    fn read(&self, take: &mut dyn FnMut(&[i32])) {
+        take(&self.1);
     }
+}
 
-    pub fn variables(&self) -> u32 {
-        self.variables
-    }
+/// Reads a formula for a core. Panics on a literal out of range and on an unfinished last clause,
+/// which the cores do not survive.
+fn load(formula: &impl Formula, variables: u32, mut add: impl FnMut(&[i32])) {
+    let mut last = 0;
+    formula.read(&mut |block| {
+        assert!(block.iter().map(|literal| literal.unsigned_abs()).max() <= Some(variables));
+        last = block.last().copied().unwrap_or(last);
+        add(block);
+    });
+    assert_eq!(last, 0);
 }
 
 #[derive(Debug, PartialEq, Eq)]

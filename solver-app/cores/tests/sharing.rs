@@ -48,9 +48,9 @@ impl Port for Feed {
     }
 }
 
-fn formula(variables: i32, clauses: &Clauses) -> Formula {
+fn formula(variables: i32, clauses: &Clauses) -> impl Formula + use<> {
     let literals = clauses.iter().flat_map(|clause| clause.iter().copied().chain([0]));
-    Formula::new(variables as u32, literals.collect()).unwrap()
+    (variables as u32, Vec::from_iter(literals))
 }
 
 fn holds(model: &[bool], clause: &[i32]) -> bool {

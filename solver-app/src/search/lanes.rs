@@ -9,7 +9,7 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use covey_cores::{Kissat, Outcome, Setting};
+use covey_cores::{Formula, Kissat, Outcome, Setting};
 use covey_sdk::{Error, Report};
 
 use super::{
@@ -185,7 +185,7 @@ impl Lanes {
     fn holds_cubes(&self, threads: usize, times: u64) -> bool {
         let formula = &self.shared.formula;
         let (base, per_lane) =
-            footprint(formula.variables().into(), formula.literals().len() as u64, Strategy::Split);
+            footprint(formula.variables().into(), formula.length() as u64, Strategy::Split);
         self.budget.is_none_or(|budget| budget / times >= base + per_lane * threads as u64)
     }
 }

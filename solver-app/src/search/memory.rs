@@ -22,7 +22,7 @@ const REST: u32 = 4;
 pub(crate) fn footprint(variables: u64, literals: u64, strategy: Strategy) -> (u64, u64) {
     let kissat = 200 * variables + 24 * literals;
     let core = if strategy == Strategy::Split { 2 * kissat } else { kissat };
-    ((4 << 20) + 4 * (variables + literals), (2 << 20) + core)
+    ((4 << 20) + 4 * variables + 2 * literals, (2 << 20) + core)
 }
 
 /// This process's memory, less what the system can read from files again.

@@ -26,7 +26,7 @@ use covey_sdk::{Digest, Error, Order, Report, Reporter, Worker};
 
 use self::{exchange::Exchange, lanes::Lanes, memory::Bell};
 pub(crate) use self::{memory::footprint, wire::ROOT_CUBE};
-use crate::{Answer, Params, refused, variables};
+use crate::{Answer, Params, formula::Packed, refused};
 
 /// The names of the totals that workers report.
 pub mod counters {
@@ -61,8 +61,7 @@ impl Default for Tuning {
 
 /// What all the threads use.
 struct Shared {
-    formula: Formula,
-    names: variables::Names,
+    formula: Packed,
     digest: Digest,
     tuning: Tuning,
     exchange: Exchange,
@@ -78,7 +77,7 @@ impl Shared {
     /// Claims the job's answer: the model, or with none that the formula is UNSAT.
     fn answer(&self, model: Option<&[bool]>) {
         self.flush();
-        let answer = model.map_or(Answer::Unsat, |values| Answer::Sat(self.names.restore(values)));
+        let answer = model.map_or(Answer::Unsat, |values| Answer::Sat(self.formula.restore(values)));
         self.reporter.send(Report::Answer(answer.to_claim(self.digest)));
     }
 }
@@ -94,17 +93,14 @@ fn lock(lanes: &Mutex<Lanes>) -> MutexGuard<'_, Lanes> {
 
 impl Search {
     pub fn new(
-        literals: Vec<i32>,
+        formula: Packed,
         digest: Digest,
         params: Params,
         tuning: Tuning,
         reporter: Reporter,
     ) -> Result<Self, Error> {
-        let (formula, names) =
-            variables::renumber(literals).ok_or_else(|| refused("the formula is damaged"))?;
         let exchange = Exchange::new(formula.variables());
-        let shared =
-            Arc::new(Shared { formula, names, digest, tuning, exchange, bell: Bell::default(), reporter });
+        let shared = Arc::new(Shared { formula, digest, tuning, exchange, bell: Bell::default(), reporter });
         let lanes = Arc::new(Mutex::new(Lanes::new(shared.clone(), params)));
         let weak = (Arc::downgrade(&shared), Arc::downgrade(&lanes));
         thread::Builder::new().name("rounds".into()).spawn(move || run_rounds(&weak.0, &weak.1))?;

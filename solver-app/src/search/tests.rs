@@ -60,12 +60,11 @@ struct Totals {
 
 /// Stands in for two nodelets. It also orders splits, which race with the ends of cubes.
 fn solve(clauses: &[Vec<i32>], params: Params, totals: &mut Totals) -> Answer {
-    let literals: Vec<_> = clauses.iter().flat_map(|clause| clause.iter().copied().chain([0])).collect();
     let (sender, reports) = mpsc::channel();
     let mut workers = [0, 1].map(|index: usize| {
         let sender = sender.clone();
         let reporter = Reporter::new(move |report| drop(sender.send((index, report))));
-        let mut worker = Search::new(literals.clone(), DIGEST, params, FORCED, reporter).unwrap();
+        let mut worker = Search::new(Packed::of(clauses).unwrap(), DIGEST, params, FORCED, reporter).unwrap();
         worker.handle(Order::Peers(1)).unwrap();
         worker.handle(Order::Lanes(vec![index as u32, index as u32 + 2])).unwrap();
         worker
@@ -142,13 +141,14 @@ fn the_search_agrees_with_brute_force() {
 /// A worker on twelve pigeons in eleven holes, which take far longer than any test.
 fn endless(strategy: Strategy, tuning: Tuning) -> (Search, mpsc::Receiver<Report>) {
     let seat = |pigeon: i32, hole: i32| pigeon * 11 + hole + 1;
-    let mut literals: Vec<_> = (0..12).flat_map(|p| (0..11).map(move |h| seat(p, h)).chain([0])).collect();
+    let mut clauses: Vec<Vec<_>> = (0..12).map(|p| (0..11).map(|h| seat(p, h)).collect()).collect();
     for (p, q, h) in (0..12).flat_map(|p| (0..p).flat_map(move |q| (0..11).map(move |h| (p, q, h)))) {
-        literals.extend([-seat(p, h), -seat(q, h), 0]);
+        clauses.push(vec![-seat(p, h), -seat(q, h)]);
     }
     let (sender, reports) = mpsc::channel();
     let reporter = Reporter::new(move |report| drop(sender.send(report)));
-    (Search::new(literals, DIGEST, Params::new(strategy, 0, false), tuning, reporter).unwrap(), reports)
+    let formula = Packed::of(&clauses).unwrap();
+    (Search::new(formula, DIGEST, Params::new(strategy, 0, false), tuning, reporter).unwrap(), reports)
 }
 
 #[test]

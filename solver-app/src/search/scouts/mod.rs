@@ -14,6 +14,7 @@ mod walk;
 use covey_cores::Formula;
 
 use self::{clauses::Clauses, lookahead::Lookahead, walk::Walk};
+use crate::formula::Packed;
 
 /// Larger formulas seldom yield to a scout, and would make even a look costly.
 const MAX_LITERALS: usize = 400_000;
@@ -50,17 +51,17 @@ struct Party {
 }
 
 pub(super) struct Scouts<'a> {
-    formula: &'a Formula,
+    formula: &'a Packed,
     duties: Duties,
     party: Option<Party>,
     next_turn: u64,
 }
 
 impl<'a> Scouts<'a> {
-    pub fn new(formula: &'a Formula, duties: Duties) -> Self {
-        let suits = formula.literals().len() <= MAX_LITERALS && (duties.exact || duties.walk.is_some());
+    pub fn new(formula: &'a Packed, duties: Duties) -> Self {
+        let suits = formula.length() <= MAX_LITERALS && (duties.exact || duties.walk.is_some());
         // Reading the formula should cost little beside the conflicts before it.
-        let first_turn = TURN + formula.literals().len() as u64 / 50;
+        let first_turn = TURN + formula.length() as u64 / 50;
         Self { formula, duties, party: None, next_turn: if suits { first_turn } else { u64::MAX } }
     }
 
@@ -80,7 +81,7 @@ impl<'a> Scouts<'a> {
 
     fn set_out(&mut self) -> Option<Verdict> {
         let (clauses, Duties { walk, exact }) =
-            (Clauses::new(self.formula.variables(), self.formula.literals()), self.duties);
+            (Clauses::new(self.formula.variables(), &self.formula.literals()), self.duties);
         if clauses.iter().any(<[_]>::is_empty) || (exact && counting::refutes(&clauses)) {
             return Some(Verdict::Refuted);
         }

@@ -32,12 +32,9 @@ fn compare(
         let mut rng = fastrand::Rng::with_seed(seed);
         let variables = rng.i32(8..70);
         let made = make(&mut rng, variables);
-        let formula = Formula::new(
-            variables as u32,
-            made.iter().flat_map(|it| it.iter().copied().chain([0])).collect(),
-        )
-        .unwrap();
-        match scout(&Clauses::new(formula.variables(), formula.literals())) {
+        let literals = Vec::from_iter(made.iter().flat_map(|it| it.iter().copied().chain([0])));
+        let formula = (variables as u32, literals);
+        match scout(&Clauses::new(formula.0, &formula.1)) {
             Some(Verdict::Model(values)) => {
                 let holds = |literal: &i32| values[literal.unsigned_abs() as usize - 1] == (*literal > 0);
                 assert!(made.iter().all(|clause| clause.iter().any(holds)), "seed {seed}");
