@@ -83,8 +83,9 @@ pub fn measure(table: &mut Table) -> Result<()> {
 
     let file = scratch.path().join("generated.cnf");
     let [small, large] = [5_000_000, 50_000_000].map(|literals| {
-        generate(&file, literals)
-            .and_then(|()| Ok(watch(command(Contender::OneThread)?, &file, Duration::MAX)))
+        generate(&file, literals)?;
+        let (_, memory) = watch(command(Contender::OneThread)?, &file, Duration::MAX);
+        anyhow::Ok((typical(|| time(command(Contender::OneThread)?, &file, false))?, memory))
     });
     let (small, large) = (small?, large?);
     table.note("Loading 50 million literals", format!("{:.1} s, {:.0} MB", large.0, large.1 / 1e6));

@@ -5,6 +5,7 @@
 
 use std::{
     collections::BTreeSet,
+    io::{self, Write},
     path::Path,
     thread,
     time::{Duration, Instant},
@@ -14,12 +15,13 @@ use anyhow::Result;
 use covey_e2e::{
     covey,
     process::{Running, cpu_time, is_alive, signal, solving_workers},
-    table::{Table, geometric_mean},
+    table::{Table, geometric_mean, median},
 };
 use rustix::process::Signal;
 
 use crate::race::{Contender, LIMIT, Race};
 
+const PEERS: [usize; 3] = [4, 16, 64];
 const TURN: Duration = Duration::from_millis(40);
 /// Only instances that take Kissat so many seconds count.
 const HARD: f64 = 10.0;
@@ -29,16 +31,16 @@ fn emulate(file: &Path, peers: usize) -> Result<f64> {
     let solving =
         Running::start(covey(&["solve", "--threads", "1", "--peers", &peers.to_string()]).arg(file));
     let (mut workers, cores) = (BTreeSet::new(), thread::available_parallelism()?.get());
+    let mut head_start = TURN;
     while workers.len() < peers && is_alive(solving.pid()) {
-        solving_workers(solving.pid())
-            .into_iter()
-            .filter(|worker| workers.insert(*worker))
-            .for_each(|worker| signal(worker, Signal::STOP));
+        for worker in solving_workers(solving.pid()).into_iter().filter(|it| workers.insert(*it)) {
+            signal(worker, Signal::STOP);
+            head_start = head_start.max(cpu_time(worker));
+        }
     }
     // Those that had a head start sit out until the others have caught up.
     let (workers, mut now) = (Vec::from_iter(workers), Duration::ZERO);
-    let head_start = workers.iter().map(|worker| cpu_time(*worker)).max().unwrap_or_default();
-    while workers.iter().all(|worker| is_alive(*worker)) && now.as_secs_f64() < LIMIT {
+    while workers.len() == peers && workers.iter().all(|it| is_alive(*it)) && now.as_secs_f64() < LIMIT {
         now += TURN;
         let take_turn = |worker: &u32| {
             // One that waits for a cube loses its turn, and cannot make up for it later.
@@ -65,20 +67,24 @@ fn emulate(file: &Path, peers: usize) -> Result<f64> {
 }
 
 pub fn measure(race: &Race, table: &mut Table) -> Result<()> {
-    let mut names = BTreeSet::new();
-    let firsts = race.heats.iter().filter(|heat| !heat.satisfiable && names.insert(&heat.name));
-    let hard: Vec<_> = firsts
-        .filter_map(|heat| Some((heat, *heat.seconds.get(&Contender::Kissat).filter(|it| **it > HARD)?)))
-        .collect();
-    for peers in [4, 16, 64] {
-        let ratios = hard
-            .iter()
-            .map(|(heat, kissats)| Ok(kissats / emulate(&heat.file, peers)?))
-            .collect::<Result<Vec<_>>>()?;
+    let (mut names, mut ratios) = (BTreeSet::new(), PEERS.map(|_| Vec::new()));
+    println!("{:<52}{:>10}{}", "Emulated seconds", "Kissat", PEERS.map(|it| format!("{it:>10}")).concat());
+    for heat in race.heats.iter().filter(|heat| !heat.satisfiable && names.insert(&heat.name)) {
+        let Some(kissats) = heat.seconds.get(&Contender::Kissat).filter(|it| **it > HARD) else { continue };
+        print!("{:<52.51}{kissats:>10.2}", heat.name);
+        for (peers, ratios) in PEERS.into_iter().zip(&mut ratios) {
+            let seconds = emulate(&heat.file, peers)?;
+            print!("{seconds:>10.2}");
+            io::stdout().flush()?;
+            ratios.push(kissats / seconds);
+        }
+        println!();
+    }
+    for (peers, ratios) in PEERS.into_iter().zip(ratios) {
         let (mean, target) = (geometric_mean(&ratios), if peers == 16 { "6" } else { "" });
         table.row(
-            &format!("Emulated speed-up of {peers} threads over Kissat, from {ratios:.1?}"),
-            format!("{mean:.1}"),
+            &format!("Emulated speed-up of {peers} threads: geometric mean, median"),
+            format!("{mean:.1}, {:.1}", median(&ratios)),
             target,
             peers != 16 || mean >= 6.0,
         );

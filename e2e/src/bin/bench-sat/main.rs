@@ -34,7 +34,8 @@ fn main() -> Result<ExitCode> {
         ("scaling", &[Kissat]),
     ];
     let contenders = needs.iter().filter(|(part, _)| runs(part)).flat_map(|(_, contenders)| *contenders);
-    let race = Race::run(&sets, shuffles, contenders.copied().collect())?;
+    let with_sat = ["rivals", "one", "peers"].into_iter().any(runs);
+    let race = Race::run(&sets, shuffles, with_sat, contenders.copied().collect())?;
     for part in PARTS.into_iter().filter(|part| runs(part)) {
         match part {
             "rivals" => {

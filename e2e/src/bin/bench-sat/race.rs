@@ -70,7 +70,12 @@ pub struct Race {
 
 impl Race {
     /// With no shuffles, each instance runs once, in its own order.
-    pub fn run(sets: &str, shuffles: u64, mut contenders: BTreeSet<Contender>) -> Result<Self> {
+    pub fn run(
+        sets: &str,
+        shuffles: u64,
+        with_sat: bool,
+        mut contenders: BTreeSet<Contender>,
+    ) -> Result<Self> {
         let (scratch, mut heats) = (TempDir::new()?, Vec::new());
         contenders.retain(|contender| contender.command().is_some());
         for set in sets.split_whitespace().filter(|_| !contenders.is_empty()) {
@@ -83,6 +88,9 @@ impl Race {
                 .filter(|all| !all.is_empty())
                 .with_context(|| format!("../shared/data/cnf has no set {set:?}"))?;
             for corpus::Instance { name, path, satisfiable } in instances {
+                if satisfiable && !with_sat {
+                    continue;
+                }
                 let original = Formula::read(&path)?;
                 for seed in shuffles.min(1)..=shuffles {
                     let shuffled = (seed > 0).then(|| original.shuffled(seed));

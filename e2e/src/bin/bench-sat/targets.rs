@@ -78,7 +78,7 @@ pub fn slowdown(
 }
 
 pub fn quick(shuffles: u64, table: &mut Table) -> Result<()> {
-    let race = Race::run("quick", shuffles, [Covey, Kissat].into())?;
+    let race = Race::run("quick", shuffles, true, [Covey, Kissat].into())?;
     let [ours, theirs] = [Covey, Kissat].map(|contender| race.times(contender).iter().sum::<f64>());
     table.row(
         "Total seconds of Covey and Kissat on quick",
