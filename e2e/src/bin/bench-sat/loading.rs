@@ -72,14 +72,19 @@ pub fn measure(table: &mut Table) -> Result<()> {
     let [reading, loading, one, two] =
         [&reading, &loading, &memory[0], &memory[1]].map(|ratios| geometric_mean(ratios));
     table.row(
-        "Speed of reading large into binary CNF, against Kissat's parser",
+        "Speed of reading large into binary CNF, against Kissat's load",
         format!("{reading:.2}"),
         "2",
         reading >= 2.0,
     );
     table.note("The same for the whole command, until a core is loaded", format!("{loading:.2}"));
-    table.row("Peak memory for each of two threads, against Kissat", format!("{two:.2}"), "1.2", two <= 1.2);
-    table.note("The same for a single thread", format!("{one:.2}"));
+    table.row(
+        "The worker's peak memory for each of two threads, against Kissat",
+        format!("{two:.2}"),
+        "1.2",
+        two <= 1.2,
+    );
+    table.row("The same for a single thread", format!("{one:.2}"), "1.2", one <= 1.2);
 
     let file = scratch.path().join("generated.cnf");
     let [small, large] = [5_000_000, 50_000_000].map(|literals| {

@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use covey_e2e::{
     covey,
     process::{Running, cpu_time, is_alive, signal, solving_workers},
@@ -23,6 +23,9 @@ use crate::race::{Contender, LIMIT, Race};
 
 const PEERS: [usize; 3] = [4, 16, 64];
 const TURN: Duration = Duration::from_millis(40);
+/// What the command may take to start its workers, and to end after the first of them.
+const STARTING: Duration = Duration::from_secs(120);
+const ENDING: Duration = Duration::from_secs(5);
 /// Only instances that take Kissat so many seconds count.
 const HARD: f64 = 10.0;
 
@@ -31,8 +34,9 @@ fn emulate(file: &Path, peers: usize) -> Result<f64> {
     let solving =
         Running::start(covey(&["solve", "--threads", "1", "--peers", &peers.to_string()]).arg(file));
     let (mut workers, cores) = (BTreeSet::new(), thread::available_parallelism()?.get());
-    let mut head_start = TURN;
+    let (mut head_start, launched) = (TURN, Instant::now());
     while workers.len() < peers && is_alive(solving.pid()) {
+        ensure!(launched.elapsed() < STARTING, "only {} of {peers} workers started", workers.len());
         for worker in solving_workers(solving.pid()).into_iter().filter(|it| workers.insert(*it)) {
             signal(worker, Signal::STOP);
             head_start = head_start.max(cpu_time(worker));
@@ -61,7 +65,9 @@ fn emulate(file: &Path, peers: usize) -> Result<f64> {
     }
     if now.as_secs_f64() < LIMIT {
         workers.iter().for_each(|worker| signal(*worker, Signal::CONT));
+        let released = Instant::now();
         solving.wait().expect_unsat();
+        ensure!(released.elapsed() < ENDING, "a worker ended before the answer, so the others ran unmetered");
     }
     Ok(now.max(head_start).as_secs_f64())
 }
@@ -81,12 +87,13 @@ pub fn measure(race: &Race, table: &mut Table) -> Result<()> {
         println!();
     }
     for (peers, ratios) in PEERS.into_iter().zip(ratios) {
-        let (mean, target) = (geometric_mean(&ratios), if peers == 16 { "6" } else { "" });
+        // A scout decides some instances at once on one thread, which alone could carry the mean.
+        let (mean, middle) = (geometric_mean(&ratios), median(&ratios));
         table.row(
             &format!("Emulated speed-up of {peers} threads: geometric mean, median"),
-            format!("{mean:.1}, {:.1}", median(&ratios)),
-            target,
-            peers != 16 || mean >= 6.0,
+            format!("{mean:.1}, {middle:.1}"),
+            if peers == 16 { "6, 6" } else { "" },
+            peers != 16 || (mean >= 6.0 && middle >= 6.0),
         );
     }
     Ok(())

@@ -136,7 +136,8 @@ pub fn time(mut command: Command, file: &Path, satisfiable: bool) -> Result<f64>
     let late = watchdog.join().is_ok_and(|late| late);
     match status.code() {
         Some(code) if code == if satisfiable { 10 } else { 20 } => Ok(seconds.min(LIMIT)),
-        None | Some(0) if late => Ok(LIMIT),
+        // Gimsatul exits with 1 when it is told to stop.
+        None | Some(0 | 1) if late => Ok(LIMIT),
         _ => bail!("{command:?} did not give the known answer: {status}"),
     }
 }
