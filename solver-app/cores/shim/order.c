@@ -1,4 +1,4 @@
-// Kissat's variable elimination, in an order that depends on the formula alone.
+// Kissat's variable elimination, in an order that depends on the clauses alone.
 //
 // Kissat orders the candidates by their recent activity too. Threads then eliminate different
 // variables, and each must drop most of the others' lemmas.

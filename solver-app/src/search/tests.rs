@@ -138,7 +138,7 @@ fn the_search_agrees_with_brute_force() {
     assert!(splits > 1000 && closed > 1000 && gossiped > 1000 && ended_by_cubes > 10, "{totals:?}");
 }
 
-/// A worker on twelve pigeons in eleven holes, which take far longer than any test.
+/// A worker on twelve pigeons in eleven holes, which take a core far longer than any test.
 fn endless(strategy: Strategy, tuning: Tuning) -> (Search, mpsc::Receiver<Report>) {
     let seat = |pigeon: i32, hole: i32| pigeon * 11 + hole + 1;
     let mut clauses: Vec<Vec<_>> = (0..12).map(|p| (0..11).map(|h| seat(p, h)).collect()).collect();
@@ -149,6 +149,16 @@ fn endless(strategy: Strategy, tuning: Tuning) -> (Search, mpsc::Receiver<Report
     let reporter = Reporter::new(move |report| drop(sender.send(report)));
     let formula = Packed::of(&clauses).unwrap();
     (Search::new(formula, DIGEST, Params::new(strategy, 0, false), tuning, reporter).unwrap(), reports)
+}
+
+#[test]
+fn a_scouts_refutation_is_the_workers_answer() {
+    let (mut worker, reports) = endless(Strategy::Portfolio, Tuning::default());
+    worker.handle(Order::Lanes(vec![0])).unwrap();
+    let Some(Report::Answer(claim)) = reports.iter().find(|it| matches!(it, Report::Answer(_))) else {
+        panic!()
+    };
+    assert!(matches!(Answer::from_claim(&claim, DIGEST), Ok(Answer::Unsat)));
 }
 
 #[test]

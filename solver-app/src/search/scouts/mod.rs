@@ -22,10 +22,12 @@ const MAX_LITERALS: usize = 400_000;
 const TURN: u64 = 1000;
 /// The steps that take about as long as a conflict on a small formula.
 const CONFLICT_STEPS: u64 = 3000;
-/// A walk that gets this close in its trial goes on.
 const WALK_TRIAL: u64 = 2_000_000;
-const CLOSE: usize = 3;
-const LOOKAHEAD_TRIAL: u64 = 4_000_000;
+/// A walk goes on if it has left so few clauses false after eight trials, twice as many after four, and so on.
+const CLOSE: u64 = 3;
+const LOOKAHEAD_TRIAL: u64 = 12_000_000;
+/// About 0.2 s, in which the thread heeds no order to stop.
+const LONGEST_TURN: u64 = 30_000_000;
 /// A lookahead search goes on while it expects to end within about an hour.
 const HOPEFUL_STEPS: f64 = 1e12;
 
@@ -73,7 +75,7 @@ impl<'a> Scouts<'a> {
         let verdict = if self.party.is_none() { self.set_out() } else { None }
             .or_else(|| self.party.as_mut()?.advance(conflicts));
         self.party.take_if(|party| party.walk.is_none() && party.lookahead.is_none());
-        if self.party.is_none() {
+        if self.party.is_none() || verdict.is_some() {
             self.next_turn = u64::MAX;
         }
         verdict
@@ -103,10 +105,14 @@ impl Party {
             {
                 return Some(verdict);
             }
-            self.walk.take_if(|walk| walk.steps >= WALK_TRIAL && walk.best > CLOSE && !walk.is_uniform());
+            let close = CLOSE.max(CLOSE * 8 * WALK_TRIAL / walk.steps.max(1));
+            self.walk.take_if(|walk| walk.best as u64 > close && !walk.is_uniform());
         }
         let lookahead = self.lookahead.as_mut()?;
-        let verdict = lookahead.run(effort.saturating_mul(4));
+        // It gets most of the thread only once the core has had a 64th of the time that lookahead
+        // expects to need. So a formula that the core decides far sooner loses little.
+        let due = (effort as f64 * (64.0 * lookahead.closed).clamp(0.25, 4.0)) as u64;
+        let verdict = lookahead.run(due.clamp(LOOKAHEAD_TRIAL, lookahead.steps + LONGEST_TURN));
         self.lookahead
             .take_if(|it| it.steps >= LOOKAHEAD_TRIAL && it.steps as f64 > it.closed * HOPEFUL_STEPS);
         verdict

@@ -149,3 +149,40 @@ fn counting_finds_that_dominoes_cannot_cover_a_board_without_two_opposite_corner
         assert_eq!(counting::refutes(&Clauses::new(dominoes.len() as u32, &clauses.concat())), !coverable);
     }
 }
+
+fn random_three_sat(variables: i32, clauses: i32) -> Packed {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut literal = || rng.i32(1..=variables) * if rng.bool() { 1 } else { -1 };
+    Packed::of(&Vec::from_iter((0..clauses).map(|_| vec![literal(), literal(), literal()]))).unwrap()
+}
+
+const EXACT: Duties = Duties { walk: None, exact: true };
+
+#[test]
+fn scouts_give_one_verdict_and_then_rest() {
+    let formula = random_three_sat(50, 100);
+    let mut scouts = Scouts::new(&formula, EXACT);
+    let verdicts = Vec::from_iter((0..1000).filter_map(|turn| scouts.poll(turn * TURN)));
+    assert!(matches!(verdicts[..], [Verdict::Model(_)]), "{verdicts:?}");
+}
+
+#[test]
+fn a_lookahead_that_is_far_from_its_end_leaves_the_thread_to_the_core() {
+    let formula = random_three_sat(450, 2100);
+    let mut scouts = Scouts::new(&formula, EXACT);
+    assert!((0..=40).all(|turn| scouts.poll(turn * TURN).is_none()));
+    let steps = scouts.party.unwrap().lookahead.unwrap().steps;
+    assert!(steps < 40 * TURN * CONFLICT_STEPS / 2, "{steps}");
+}
+
+#[test]
+fn a_walk_judges_a_formula_alike_whichever_clause_is_first() {
+    for (common, rare, uniform) in [(3, 2, true), (2, 9, false)] {
+        for place in [0, 50] {
+            let mut widths = vec![common; 100];
+            widths[place] = rare;
+            let literals = Vec::from_iter(widths.into_iter().flat_map(|width| (1..=width).chain([0])));
+            assert_eq!(Walk::new(&Clauses::new(9, &literals), 1).is_uniform(), uniform);
+        }
+    }
+}

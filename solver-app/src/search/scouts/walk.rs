@@ -37,25 +37,30 @@ pub(super) struct Walk {
     pub best: usize,
 }
 
+/// Binary clauses do not count: many of them are a sign of structure, as in a colouring.
+fn common_width(clauses: &Clauses) -> Option<usize> {
+    let mut widths = Vec::from_iter(clauses.iter().map(<[_]>::len));
+    widths.sort_unstable();
+    let width = *widths.get(widths.len() / 2)?;
+    (width >= 3 && widths.iter().filter(|it| **it != width).count() <= widths.len() / 20).then_some(width)
+}
+
 impl Walk {
     /// No clause may be empty.
     pub fn new(clauses: &Clauses, seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let mut walk =
-            Self {
-                occurrences: vec![Vec::new(); 2 * clauses.variables],
-                states: vec![State::default(); clauses.len()],
-                broken: Vec::new(),
-                places: vec![0; clauses.len()],
-                breaks: vec![0; clauses.variables],
-                values: (0..clauses.variables).map(|_| rng.bool()).collect(),
-                width: clauses.iter().next().map(<[_]>::len).filter(|width| {
-                    clauses.iter().filter(|it| it.len() != *width).count() <= clauses.len() / 20
-                }),
-                rng,
-                steps: 0,
-                best: usize::MAX,
-            };
+        let mut walk = Self {
+            occurrences: vec![Vec::new(); 2 * clauses.variables],
+            states: vec![State::default(); clauses.len()],
+            broken: Vec::new(),
+            places: vec![0; clauses.len()],
+            breaks: vec![0; clauses.variables],
+            values: (0..clauses.variables).map(|_| rng.bool()).collect(),
+            width: common_width(clauses),
+            rng,
+            steps: 0,
+            best: usize::MAX,
+        };
         for (index, clause) in clauses.iter().enumerate() {
             clause.iter().for_each(|code| walk.occurrences[*code as usize].push(index as u32));
             let state = &mut walk.states[index];
@@ -77,13 +82,13 @@ impl Walk {
 
     /// Whether nearly all clauses have one length, as in random formulas.
     pub fn is_uniform(&self) -> bool {
-        self.width.is_some_and(|width| width >= 3)
+        self.width.is_some()
     }
 
     /// Walks until it has taken `until` steps in all.
     pub fn run(&mut self, clauses: &Clauses, until: u64) -> Option<Verdict> {
         let odds: [f32; MOST_BREAKS + 1] = std::array::from_fn(|breaks| match self.width {
-            Some(..=3) => (0.9 + breaks as f32).powf(-2.06),
+            Some(3) => (0.9 + breaks as f32).powf(-2.06),
             Some(width) => BASES[(width - 4).min(3)].powi(-(breaks as i32)),
             None => MIXED_BASES[(self.steps >> 23) as usize % MIXED_BASES.len()]
                 .powi(-(breaks as i32))
