@@ -4,8 +4,9 @@
 //! number. That keeps their order, and depends only on the formula, so all peers agree on it.
 
 use covey_cores::{Formula, MAX_VARIABLES};
+use covey_sdk::Error;
 
-use crate::{Model, binary};
+use crate::{Model, binary, refused};
 
 pub(crate) struct Packed {
     bytes: Vec<u8>,
@@ -20,8 +21,8 @@ pub(crate) struct Packed {
 }
 
 impl Packed {
-    /// Returns `None` if the bytes are not a whole formula in binary CNF.
-    pub fn new(bytes: Vec<u8>) -> Option<Self> {
+    /// Fails unless the bytes are a whole formula in binary CNF.
+    pub fn new(bytes: Vec<u8>) -> Result<Self, Error> {
         let (mut used, mut length, mut last) = (vec![0u64], 0, 0);
         let mark = |block: &mut [i32]| {
             for variable in block.iter().map(|literal| literal.unsigned_abs() as usize) {
@@ -33,7 +34,7 @@ impl Packed {
             length += block.len();
             last = block.last().copied().unwrap_or(last);
         };
-        binary::read(&bytes, mark).ok()?;
+        binary::read(&bytes, mark)?;
         used[0] &= !1;
         let (mut names, mut used_before) = (Vec::new(), vec![0u32; used.len()]);
         for (index, &word) in used.iter().enumerate().filter(|(_, word)| **word != 0) {
@@ -41,7 +42,8 @@ impl Packed {
             names.extend((0..64).filter(|bit| word >> bit & 1 == 1).map(|bit| index as u32 * 64 + bit));
         }
         let packed = Self { bytes, length, names, used, used_before };
-        (last == 0 && packed.largest_name() <= MAX_VARIABLES).then_some(packed)
+        let is_whole = last == 0 && packed.largest_name() <= MAX_VARIABLES;
+        is_whole.then_some(packed).ok_or_else(|| refused("the formula is damaged"))
     }
 
     pub fn length(&self) -> usize {
@@ -101,7 +103,7 @@ impl Packed {
         let mut writer = binary::Writer::new(&mut bytes).unwrap();
         clauses.iter().for_each(|clause| writer.push(clause));
         writer.finish().unwrap();
-        Self::new(bytes)
+        Self::new(bytes).ok()
     }
 }
 
@@ -114,6 +116,12 @@ mod tests {
         let formula = Packed::of(&[vec![-63, 200_000_000], vec![64, 5]]).unwrap();
         assert_eq!((formula.variables(), formula.literals()), (4, vec![-2, 4, 0, 3, 1, 0]));
         assert!(formula.restore(&[false, true, false, true]) == Model::new(200_000_000, [63, 200_000_000]));
+    }
+
+    #[test]
+    fn a_later_version_is_refused_as_such() {
+        let error = Packed::new(b"CVYCNF\0\x02".into()).err().unwrap();
+        assert!(error.to_string().contains("known version"), "{error}");
     }
 
     #[test]

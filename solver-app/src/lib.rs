@@ -45,7 +45,7 @@ impl Application for Solver {
         let params = Params::from_bytes(job.params)?;
         let mut bytes = Vec::new();
         prepared.read_to_end(&mut bytes)?;
-        let formula = formula::Packed::new(bytes).ok_or_else(|| refused("the formula is damaged"))?;
+        let formula = formula::Packed::new(bytes)?;
         Ok(Box::new(search::Search::new(formula, job.prepared, params, Default::default(), reporter)?))
     }
 
