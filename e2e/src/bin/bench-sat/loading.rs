@@ -17,7 +17,7 @@ use covey_e2e::{
 };
 use covey_sdk::Application;
 
-use crate::race::{Contender, time};
+use crate::race::{Contender, LIMIT, time};
 
 /// How long the solvers run while their memory is watched.
 const WINDOW: Duration = Duration::from_secs(15);
@@ -60,8 +60,8 @@ pub fn measure(table: &mut Table) -> Result<()> {
         // With an empty clause last, a solver ends as soon as it has loaded the formula.
         formula.clauses.push(Vec::new());
         let file = formula.save(scratch.path(), "large.cnf");
-        let kissats = typical(|| time(command(Contender::Kissat)?, &file, false))?;
-        loading.push(kissats / typical(|| time(command(Contender::OneThread)?, &file, false))?);
+        let kissats = typical(|| time(command(Contender::Kissat)?, &file, false, LIMIT))?;
+        loading.push(kissats / typical(|| time(command(Contender::OneThread)?, &file, false, LIMIT))?);
         let prepare = || {
             let start = Instant::now();
             covey_solver::Solver.prepare(&[], &mut File::open(&file)?, &mut io::sink())?;
@@ -90,7 +90,7 @@ pub fn measure(table: &mut Table) -> Result<()> {
     let [small, large] = [5_000_000, 50_000_000].map(|literals| {
         generate(&file, literals)?;
         let (_, memory) = watch(command(Contender::OneThread)?, &file, Duration::MAX);
-        anyhow::Ok((typical(|| time(command(Contender::OneThread)?, &file, false))?, memory))
+        anyhow::Ok((typical(|| time(command(Contender::OneThread)?, &file, false, LIMIT))?, memory))
     });
     let (small, large) = (small?, large?);
     table.note("Loading 50 million literals", format!("{:.1} s, {:.0} MB", large.0, large.1 / 1e6));

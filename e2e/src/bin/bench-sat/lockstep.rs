@@ -28,6 +28,8 @@ const STARTING: Duration = Duration::from_secs(120);
 const ENDING: Duration = Duration::from_secs(5);
 /// Only instances that take Kissat so many seconds count.
 const HARD: f64 = 10.0;
+/// Kissat gets this long. A time that was cut off would make a ratio mean nothing, so that instance is left out.
+const PATIENCE: f64 = 300.0;
 
 /// The seconds on the critical path.
 fn emulate(file: &Path, peers: usize) -> Result<f64> {
@@ -72,12 +74,17 @@ fn emulate(file: &Path, peers: usize) -> Result<f64> {
     Ok(now.max(head_start).as_secs_f64())
 }
 
-pub fn measure(race: &Race, table: &mut Table) -> Result<()> {
-    let (mut names, mut ratios) = (BTreeSet::new(), PEERS.map(|_| Vec::new()));
+pub fn measure(sets: &str, shuffles: u64, table: &mut Table) -> Result<()> {
+    let race = Race::run(sets, shuffles.min(1), false, [Contender::Kissat].into(), PATIENCE)?;
+    let mut ratios = PEERS.map(|_| Vec::new());
     println!("{:<52}{:>10}{}", "Emulated seconds", "Kissat", PEERS.map(|it| format!("{it:>10}")).concat());
-    for heat in race.heats.iter().filter(|heat| !heat.satisfiable && names.insert(&heat.name)) {
+    for heat in &race.heats {
         let Some(kissats) = heat.seconds.get(&Contender::Kissat).filter(|it| **it > HARD) else { continue };
         print!("{:<52.51}{kissats:>10.2}", heat.name);
+        if *kissats >= PATIENCE {
+            println!("  left out, since Kissat did not finish");
+            continue;
+        }
         for (peers, ratios) in PEERS.into_iter().zip(&mut ratios) {
             let seconds = emulate(&heat.file, peers)?;
             print!("{seconds:>10.2}");

@@ -14,7 +14,7 @@ use std::{env, process::ExitCode};
 use anyhow::{Result, ensure};
 use covey_e2e::table::Table;
 
-use crate::race::{Contender, Race};
+use crate::race::{Contender, LIMIT, Race};
 
 const PARTS: [&str; 8] = ["rivals", "one", "peers", "auto", "quick", "kills", "loading", "scaling"];
 
@@ -26,16 +26,15 @@ fn main() -> Result<ExitCode> {
     let shuffles = env::var("SHUFFLES").map_or(Ok(3), |text| text.parse())?;
 
     use Contender::*;
-    let needs: [(_, &[_]); 5] = [
+    let needs: [(_, &[_]); 4] = [
         ("rivals", &[Covey, Kissat, Cadical, Gimsatul]),
         ("one", &[OneThread, Kissat]),
         ("peers", &[Covey, TwoPeers]),
         ("auto", &[Covey, Portfolio, Split]),
-        ("scaling", &[Kissat]),
     ];
     let contenders = needs.iter().filter(|(part, _)| runs(part)).flat_map(|(_, contenders)| *contenders);
     let with_sat = ["rivals", "one", "peers"].into_iter().any(runs);
-    let race = Race::run(&sets, shuffles, with_sat, contenders.copied().collect())?;
+    let race = Race::run(&sets, shuffles, with_sat, contenders.copied().collect(), LIMIT)?;
     for part in PARTS.into_iter().filter(|part| runs(part)) {
         match part {
             "rivals" => {
@@ -57,7 +56,7 @@ fn main() -> Result<ExitCode> {
             "quick" => targets::quick(shuffles, table)?,
             "kills" => kills::measure(table)?,
             "loading" => loading::measure(table)?,
-            _ => lockstep::measure(&race, table)?,
+            _ => lockstep::measure(&sets, shuffles, table)?,
         }
         println!();
     }

@@ -75,6 +75,7 @@ impl Race {
         shuffles: u64,
         with_sat: bool,
         mut contenders: BTreeSet<Contender>,
+        limit: f64,
     ) -> Result<Self> {
         let (scratch, mut heats) = (TempDir::new()?, Vec::new());
         contenders.retain(|contender| contender.command().is_some());
@@ -103,8 +104,9 @@ impl Race {
                     for contender in &contenders {
                         let command =
                             contender.command().filter(|_| !satisfiable || *contender < Contender::Portfolio);
-                        let seconds =
-                            command.map(|command| time(command, &heat.file, satisfiable)).transpose()?;
+                        let seconds = command
+                            .map(|command| time(command, &heat.file, satisfiable, limit))
+                            .transpose()?;
                         print!("{:>10}", seconds.map(|seconds| format!("{seconds:.2}")).unwrap_or_default());
                         heat.seconds.extend(seconds.map(|seconds| (*contender, seconds)));
                     }
@@ -123,21 +125,21 @@ impl Race {
 }
 
 /// A wrong answer or a refusal ends the benchmark, and is never counted as a time.
-pub fn time(mut command: Command, file: &Path, satisfiable: bool) -> Result<f64> {
+pub fn time(mut command: Command, file: &Path, satisfiable: bool, limit: f64) -> Result<f64> {
     let start = Instant::now();
     let mut child = command.arg(file).stdout(Stdio::null()).spawn()?;
     let (pid, (ended, end)) = (child.id(), mpsc::channel::<()>());
     let watchdog = thread::spawn(move || {
-        let late = end.recv_timeout(Duration::from_secs_f64(LIMIT)) == Err(mpsc::RecvTimeoutError::Timeout);
+        let late = end.recv_timeout(Duration::from_secs_f64(limit)) == Err(mpsc::RecvTimeoutError::Timeout);
         late.then(|| signal(pid, Signal::TERM)).is_some()
     });
     let (status, seconds) = (child.wait()?, start.elapsed().as_secs_f64());
     drop(ended);
     let late = watchdog.join().is_ok_and(|late| late);
     match status.code() {
-        Some(code) if code == if satisfiable { 10 } else { 20 } => Ok(seconds.min(LIMIT)),
+        Some(code) if code == if satisfiable { 10 } else { 20 } => Ok(seconds.min(limit)),
         // Gimsatul exits with 1 when it is told to stop.
-        None | Some(0 | 1) if late => Ok(LIMIT),
+        None | Some(0 | 1) if late => Ok(limit),
         _ => bail!("{command:?} did not give the known answer: {status}"),
     }
 }

@@ -78,7 +78,7 @@ pub fn slowdown(
 }
 
 pub fn quick(shuffles: u64, table: &mut Table) -> Result<()> {
-    let race = Race::run("quick", shuffles, true, [Covey, Kissat].into())?;
+    let race = Race::run("quick", shuffles, true, [Covey, Kissat].into(), LIMIT)?;
     let [ours, theirs] = [Covey, Kissat].map(|contender| race.times(contender).iter().sum::<f64>());
     table.row(
         "Total seconds of Covey and Kissat on quick",
@@ -90,7 +90,7 @@ pub fn quick(shuffles: u64, table: &mut Table) -> Result<()> {
     let file =
         Formula { variables: 2, clauses: vec![vec![1, 2], vec![-1]] }.save(scratch.path(), "trivial.cnf");
     let times = (0..51)
-        .map(|_| time(Covey.command().context("no covey")?, &file, true))
+        .map(|_| time(Covey.command().context("no covey")?, &file, true, LIMIT))
         .collect::<Result<Vec<_>>>()?;
     table.row(
         "A trivial formula",
