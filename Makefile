@@ -3,7 +3,7 @@ CARGO ?= cargo
 SEEDS ?= 100000
 SEED ?= 0
 
-.PHONY: demo build test lint style crds sim bench-sat bench-pool bench-overlay bench-isolation
+.PHONY: demo build test lint style crds sim bench-sat bench-pool bench-overlay bench-isolation bench-jobs
 
 demo: build
 	target/release/covey solve examples/queens.cnf; test $$? -eq 10
@@ -13,8 +13,10 @@ build:
 	scripts/setup build
 	$(CARGO) build --locked --release --bins --examples
 
+# Clippy lints the crates as they compile. A separate `cargo clippy` would go through all dependencies again.
 # The second run repeats the solver's tests with the cores' own assertions and checkers on.
-test: export RUSTC_WORKSPACE_WRAPPER = $(CURDIR)/scripts/clippy
+test: export RUSTC_WORKSPACE_WRAPPER = clippy-driver
+test: export CLIPPY_ARGS = -Dwarnings
 test: style
 	$(CARGO) test --locked --workspace
 	$(CARGO) test --locked --workspace --features covey-cores/assertions --lib --test sharing -- search:: imports_ clauses_over_
@@ -42,6 +44,10 @@ bench-overlay: build
 
 bench-isolation: build
 	target/release/bench-isolation $(PARTS)
+
+bench-jobs: build
+	scripts/setup test
+	target/release/bench-jobs $(PARTS)
 
 sim: build
 	target/release/sim $(SEEDS) $(SEED)

@@ -39,7 +39,7 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: A program that every peer of a group keeps running. IsolationConstraints choose it by its labels.
+        description: A program that every peer of a group keeps running, or that GridJobs run. IsolationConstraints choose it by its labels.
         properties:
           spec:
             description: What to run, and what it needs. A change of how it runs restarts it on every peer.
@@ -92,6 +92,10 @@ spec:
                   type: object
                 maxItems: 32
                 type: array
+              application:
+                default: false
+                description: It runs only when a step of a GridJob names it, and then only spec.code counts.
+                type: boolean
               args:
                 default: []
                 description: The program's arguments. No shell reads them.

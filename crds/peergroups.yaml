@@ -44,6 +44,15 @@ spec:
           spec:
             description: Which peers are in the group, and who may use them.
             properties:
+              licences:
+                additionalProperties:
+                  format: uint16
+                  maximum: 65535.0
+                  minimum: 0.0
+                  type: integer
+                default: {}
+                description: 'How many of each the group''s tasks may hold at once, such as matlab: 4. Steps ask in needs.licences.'
+                type: object
               namespaces:
                 description: 'The namespaces whose jobs may run here. Unset: all. An empty list: none.'
                 items:

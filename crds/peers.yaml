@@ -115,6 +115,15 @@ spec:
                 default: false
                 description: Work runs only while nobody uses the machine.
                 type: boolean
+              resources:
+                additionalProperties:
+                  format: uint16
+                  maximum: 65535.0
+                  minimum: 0.0
+                  type: integer
+                default: {}
+                description: 'What the machine has that tasks take turns on, such as gpu: 2. Steps ask in needs.resources.'
+                type: object
             required:
             - key
             type: object

@@ -263,6 +263,14 @@ spec:
                 - HostNotAllowed
                 - DownloadFailed
                 - WorkerFailed
+                - WaitingForModule
+                - NoPeerFits
+                - Stalled
+                - Running
+                - Completed
+                - StoppedEarly
+                - TasksFailed
+                - BadSpec
                 type: string
               result:
                 description: SAT or UNSAT once the job has succeeded, and UNKNOWN if it failed.

@@ -1,5 +1,7 @@
 //! `PeerGroup`: peers that work together.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
@@ -40,6 +42,10 @@ pub struct PeerGroupSpec {
         inner(length(max = 63), regex(pattern = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))
     )]
     pub namespaces: Option<Vec<String>>,
+
+    /// How many of each the group's tasks may hold at once, such as matlab: 4. Steps ask in needs.licences.
+    #[serde(default)]
+    pub licences: BTreeMap<String, u16>,
 }
 
 /// How the group stands. The control plane writes it.

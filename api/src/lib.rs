@@ -3,15 +3,18 @@
 #[doc(hidden)]
 pub mod access;
 mod aggregation;
+mod gridjob;
 mod group;
 mod isolation;
 mod module;
 mod peer;
 mod satjob;
+mod step;
 mod topology;
 mod yaml;
 
 pub use aggregation::{Aggregation, AggregationSpec, AggregationStatus, Function, TreeMethod};
+pub use gridjob::{GridJob, GridJobSpec, GridJobStatus, JobFile};
 pub use group::{PeerGroup, PeerGroupSpec, PeerGroupStatus};
 pub use isolation::{
     Environments, IsolationConstraint, IsolationConstraintSpec, IsolationConstraintStatus, IsolationLevel,
@@ -25,6 +28,7 @@ pub use satjob::{
     ConfigMapKey, Formula, JobPhase, JobReason, SatJob, SatJobSpec, SatJobStatus, SatResult, Statistics,
     Strategy,
 };
+pub use step::{Needs, Parameter, Redundancy, Step};
 pub use topology::{Topology, TopologyPart, TopologySpec, TopologyStatus, TopologyType};
 #[doc(hidden)]
 pub use yaml::{from_yaml, to_yaml};
@@ -33,6 +37,7 @@ pub use yaml::{from_yaml, to_yaml};
 pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![
         Aggregation::crd(),
+        GridJob::crd(),
         IsolationConstraint::crd(),
         IsolationPlan::crd(),
         Module::crd(),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{ConfigMapKey, IsolationLevel};
 
 pub(crate) const QUANTITY: &str = "^[1-9][0-9]{0,5}(k|M|G|T|Ki|Mi|Gi|Ti)$";
-const NAME: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+pub(crate) const NAME: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 
 /// What to run, and what it needs. A change of how it runs restarts it on every peer.
 #[derive(Clone, Debug, Default, CustomResource, KubeSchema, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ const NAME: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
     namespaced,
     status = "ModuleStatus",
     category = "covey",
-    doc = "A program that every peer of a group keeps running. IsolationConstraints choose it by its labels.",
+    doc = "A program that every peer of a group keeps running, or that GridJobs run. IsolationConstraints choose it by its labels.",
     printcolumn = r#"{"name": "Group", "type": "string", "jsonPath": ".spec.peerGroup"}"#,
     printcolumn = r#"{"name": "Peers", "type": "integer", "jsonPath": ".status.peers"}"#,
     printcolumn = r#"{"name": "Running", "type": "integer", "jsonPath": ".status.running"}"#,
@@ -37,6 +37,10 @@ pub struct ModuleSpec {
     #[serde(default = "crate::satjob::default_group")]
     #[schemars(length(min = 1, max = 253))]
     pub peer_group: String,
+
+    /// It runs only when a step of a GridJob names it, and then only spec.code counts.
+    #[serde(default)]
+    pub application: bool,
 
     /// The program, for each platform. `covey module upload` adds an entry.
     #[serde(default)]

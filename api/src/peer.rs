@@ -1,5 +1,7 @@
 //! `Peer`: one enrolled machine.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
@@ -46,6 +48,10 @@ pub struct PeerSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 1024))]
     pub max_threads: Option<i32>,
+
+    /// What the machine has that tasks take turns on, such as gpu: 2. Steps ask in needs.resources.
+    #[serde(default)]
+    pub resources: BTreeMap<String, u16>,
 
     /// A cap on the processor, as a share of all its cores.
     #[serde(skip_serializing_if = "Option::is_none")]

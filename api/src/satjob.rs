@@ -221,6 +221,14 @@ pub enum JobReason {
     HostNotAllowed,
     DownloadFailed,
     WorkerFailed,
+    WaitingForModule,
+    NoPeerFits,
+    Stalled,
+    Running,
+    Completed,
+    StoppedEarly,
+    TasksFailed,
+    BadSpec,
     /// A reason that only a later release knows.
     #[serde(other)]
     #[schemars(skip)]

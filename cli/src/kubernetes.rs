@@ -9,13 +9,15 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use covey_api::access::HubInfo;
 use covey_cluster::Cluster;
+use covey_core::Digest;
 use covey_link::Identity;
 use covey_proto::v1::{Resource, UploadPart, portal_client::PortalClient};
 use covey_store::BlobStream;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
-    Api, Client, Config,
+    Api, Client, Config, ResourceExt,
+    api::{DeleteParams, Preconditions},
     config::{KubeConfigOptions, Kubeconfig},
 };
 use tonic::transport::Channel;
@@ -41,6 +43,11 @@ impl Access {
     }
 
     pub async fn client(&self) -> Result<Client> {
+        self.client_in(None).await
+    }
+
+    /// `namespace` is a manifest's, which the flag overrides.
+    pub async fn client_in(&self, namespace: Option<String>) -> Result<Client> {
         let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
         let usual = env::home_dir().is_some_and(|home| home.join(".kube/config").exists())
             || env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
@@ -61,7 +68,7 @@ impl Access {
             }
         };
         config.connect_timeout = Some(Duration::from_secs(10));
-        config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
+        config.default_namespace = self.namespace.clone().or(namespace).unwrap_or(config.default_namespace);
         Ok(config.try_into()?)
     }
 }
@@ -105,11 +112,28 @@ pub fn resource(client: &Client, kind: &str, name: &str) -> Option<Resource> {
 pub async fn upload(
     portal: &mut PortalClient<Channel>,
     job: Option<Resource>,
+    digest: Digest,
     content: BlobStream,
 ) -> Result<()> {
-    let rest = content.filter_map(async |data| Some(UploadPart { job: None, data: data.ok()? }));
-    let parts = futures::stream::iter([UploadPart { job, ..Default::default() }]).chain(rest);
+    let rest = content.filter_map(async |data| Some(UploadPart { data: data.ok()?, ..Default::default() }));
+    let parts =
+        futures::stream::iter([UploadPart { job, digest: digest.0.to_vec().into(), ..Default::default() }])
+            .chain(rest);
     portal.upload(parts).await.map(drop).map_err(hub_error)
+}
+
+/// Deletes a job that this command made, and whose files never arrived. Returns what became of it.
+pub async fn withdraw<K>(jobs: &Api<K>, job: &K, lacks: &str) -> String
+where
+    K: kube::Resource<DynamicType = ()> + Clone + std::fmt::Debug + serde::de::DeserializeOwned,
+{
+    let (kind, name) = (K::kind(&()).to_lowercase(), job.name_any());
+    let preconditions = Some(Preconditions { uid: job.uid(), resource_version: None });
+    let params = DeleteParams { preconditions, ..DeleteParams::default() };
+    match tokio::time::timeout(Duration::from_secs(3), jobs.delete(&name, &params)).await {
+        Ok(Ok(_)) => format!("{kind}/{name} was deleted, since its {lacks} did not arrive"),
+        _ => format!("{kind}/{name} lacks its {lacks}: delete it with `kubectl delete {kind} {name}`"),
+    }
 }
 
 pub fn hub_error(status: tonic::Status) -> anyhow::Error {

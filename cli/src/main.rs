@@ -1,18 +1,26 @@
 //! `covey`: the one binary, which wires the other crates together.
 
 mod control_plane;
+mod embedded;
+mod gridjob;
 mod isolation;
+mod job_name;
 mod join;
 mod kubernetes;
+mod logs;
+mod manifest;
 mod module;
 mod output;
 mod owner;
 mod process;
 mod progress;
 mod results;
+mod retry;
+mod run;
 mod sat;
 mod service;
 mod solve;
+mod space;
 mod token;
 mod up;
 mod verify;
@@ -29,8 +37,19 @@ enum Command {
     Solve(solve::Args),
     /// Check a model. Exits with 0 if it holds, 1 if not, and 2 if it could not be checked
     Verify(verify::Args),
-    /// Print a job's answer as `solve` does, with the same exit code
+    /// Run a command, a sweep or a manifest, and print the output. Exits with 1 if a task failed
+    Run(Box<run::Args>),
+    /// Print a job's answer as `solve` does, or fetch its outputs as `run` does, with the same exit code
     Results(results::Args),
+    /// Print what a job's tasks have written
+    Logs(logs::Args),
+    /// Start a job's failed tasks again
+    Retry(retry::Args),
+    /// In a task: save the folder $COVEY_CHECKPOINT, and commit the task's takes and puts
+    Checkpoint,
+    /// In a task: use the job's object spaces. Exits with 3 if the timeout passed
+    #[command(subcommand)]
+    Space(space::Command),
     /// Start Kubernetes, the control plane and nodelets on this machine, in the background
     Up(up::UpArgs),
     /// Stop what `up` started. Its state is kept
@@ -60,6 +79,8 @@ enum Command {
     ControlPlane(control_plane::Args),
     #[command(hide = true)]
     Worker { application: String },
+    #[command(hide = true)]
+    Janitor { session: i32, scratch: std::path::PathBuf },
     #[command(hide = true)]
     Confine,
     #[command(hide = true)]
@@ -92,6 +113,14 @@ fn main() -> ExitCode {
         Command::Solve(args) => solve::run(args),
         Command::Verify(args) => verify::run(&args),
         Command::Results(args) => results::run(args),
+        Command::Run(args) => run::run(*args),
+        Command::Logs(args) => logs::run(args),
+        Command::Retry(args) => process::block_on(retry::run(args)).map(done),
+        Command::Checkpoint => covey_sdk::task::checkpoint().map(done).map_err(Into::into),
+        Command::Space(command) => space::run(command),
+        Command::Janitor { session, scratch } => {
+            covey_runner::clean_up(session, &scratch).map(done).map_err(Into::into)
+        }
         Command::Up(args) => process::block_on(up::up(args)).map(done),
         Command::Down(args) => up::down(args).map(done),
         Command::Token(TokenCommand::Create(args)) => process::block_on(token::create(args)).map(done),
@@ -111,6 +140,7 @@ fn main() -> ExitCode {
         Command::Worker { application } if application == covey_solver::NAME => {
             covey_sdk::serve(&covey_solver::Solver)
         }
+        Command::Worker { application } if application == covey_proto::RUNNER => covey_runner::serve(),
         Command::Worker { application } => {
             Err(anyhow::anyhow!("this release has no application {application:?}"))
         }

@@ -25,7 +25,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     /// A Module that exists
-    #[arg(value_parser = crate::results::object_name)]
+    #[arg(value_parser = crate::job_name::object_name)]
     module: String,
     /// An executable, or a script that starts with #!. The file tells which platform it is for
     file: PathBuf,
@@ -83,6 +83,7 @@ pub async fn upload(args: Args) -> Result<()> {
     kubernetes::upload(
         &mut portal,
         kubernetes::resource(&client, "Module", &args.module),
+        digest,
         blobs.read(digest)?,
     )
     .await?;

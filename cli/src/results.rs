@@ -10,6 +10,8 @@ use covey_solver::Answer;
 use kube::{Api, Client, ResourceExt};
 
 use crate::{
+    gridjob,
+    job_name::{Found, JobName},
     kubernetes::{self, Access, explain, hub_error},
     output::{self, Conclusion},
     process,
@@ -22,58 +24,60 @@ const LONGEST_POLL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The job, as NAME or satjob/NAME
-    #[arg(value_parser = job_name)]
-    job: String,
+    /// The job, as NAME, satjob/NAME or gridjob/NAME
+    job: JobName,
     /// Wait until the job has ended
     #[arg(long)]
     wait: bool,
-    /// Stop waiting after this long, such as 60s or 2h, and answer UNKNOWN
+    /// Stop waiting after this long, such as 60s or 2h. A SatJob then answers UNKNOWN
     #[arg(long, value_name = "DURATION", value_parser = crate::solve::duration, requires = "wait")]
     timeout: Option<Duration>,
-    /// Print the answer as JSON
+    /// Print a SatJob's answer as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    outputs: gridjob::Outputs,
     #[command(flatten)]
     access: Access,
 }
 
-fn job_name(text: &str) -> Result<String> {
-    let (kind, name) = text.split_once('/').unwrap_or(("satjob", text));
-    let known = matches!(kind.to_ascii_lowercase().trim_end_matches(".covey.grid"), "satjob" | "satjobs");
-    ensure!(known, "{kind:?} is no kind of job; write NAME or satjob/NAME");
-    object_name(name)
-}
-
-pub fn object_name(name: &str) -> Result<String> {
-    ensure!(
-        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c)),
-        "nothing can have this name"
-    );
-    Ok(name.into())
-}
-
 pub fn run(args: Args) -> Result<ExitCode> {
-    let conclusion = process::block_on(async {
+    let mut is_solver = true;
+    let read = process::block_on(async {
         let interrupted = process::interrupted()?;
         let read = async {
             let client = args.access.client().await?;
-            let mut job =
-                Api::<SatJob>::default_namespaced(client.clone()).get(&args.job).await.map_err(explain)?;
+            let mut job = match args.job.find(&client).await? {
+                Found::Sat(job) => *job,
+                Found::Grid(job) => {
+                    is_solver = false;
+                    ensure!(!args.json, "--json is for a SatJob; use --csv");
+                    return gridjob::results(client, *job, args.wait, &args.outputs).await.map(Read::Outputs);
+                }
+            };
+            ensure!(!args.outputs.csv, "--csv is for a GridJob; use --json");
             if args.wait {
                 job = follow(&client, job, &mut ProgressLine::new()).await?;
             }
-            conclude(&client, &job).await
+            conclude(&client, &job).await.map(Read::Answer)
         };
         tokio::select! {
-            conclusion = read => conclusion,
-            () = interrupted => Ok(Conclusion::default()),
-            () = tokio::time::sleep(args.timeout.unwrap_or_default()), if args.timeout.is_some() => {
-                Ok(Conclusion::default())
-            }
+            read = read => read.map(Some),
+            () = interrupted => Ok(None),
+            () = tokio::time::sleep(args.timeout.unwrap_or_default()), if args.timeout.is_some() => Ok(None),
         }
     })?;
-    conclusion.print(args.json)
+    match read {
+        Some(Read::Answer(conclusion)) => conclusion.print(args.json),
+        Some(Read::Outputs(code)) => Ok(code),
+        None if is_solver => Conclusion::default().print(args.json),
+        None => bail!("stopped waiting, and the job goes on"),
+    }
+}
+
+enum Read {
+    Answer(Conclusion),
+    Outputs(ExitCode),
 }
 
 /// Whether the job has ended, and has not been given more time since.
@@ -148,7 +152,11 @@ pub async fn conclude(client: &Client, job: &SatJob) -> Result<Conclusion> {
 
 async fn download(client: &Client, name: &str, result_key: String) -> Result<Answer> {
     let mut portal = kubernetes::portal(&kubernetes::hub_info(client).await?, &Identity::generate()?).await?;
-    let request = DownloadRequest { job: kubernetes::resource(client, "SatJob", name), result_key };
+    let request = DownloadRequest {
+        job: kubernetes::resource(client, "SatJob", name),
+        result_key,
+        ..Default::default()
+    };
     let (mut chunks, mut bytes) =
         (portal.download(request).await.map_err(hub_error)?.into_inner(), Vec::new());
     while let Some(chunk) = chunks.message().await.map_err(hub_error)? {

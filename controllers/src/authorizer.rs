@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use async_trait::async_trait;
 use covey_api::{
-    Module, Peer, PeerSpec, SatJob,
+    GridJob, Module, Peer, PeerSpec, SatJob,
     access::{TokenRecord, UPLOAD_ANNOTATION, UPLOADER_ANNOTATION},
 };
 use covey_core::{Digest, JobId, PeerKey};
@@ -14,6 +14,8 @@ use kube::{
     Api, Client, Resource, ResourceExt,
     api::{DeleteParams, ListParams, PostParams},
 };
+
+use crate::lifetime::job_id;
 
 /// Leaves room for a suffix within the 63 characters of a label's value.
 const MAX_NAME_CHARS: usize = 50;
@@ -105,28 +107,41 @@ impl Authorizer for ClusterAuthorizer {
             .map_err(unavailable)
     }
 
-    async fn allow_upload(&self, caller: PeerKey, job: &JobName) -> Result<Digest, Denied> {
+    async fn allow_upload(&self, caller: PeerKey, job: &JobName) -> Result<Option<Digest>, Denied> {
+        if job.kind == GridJob::kind(&()) {
+            // Only its bundle names its files.
+            let upload = |job: &GridJob| {
+                (job.annotations().get(UPLOADER_ANNOTATION) == Some(&caller.0.to_string())).then_some(None)
+            };
+            return self.find(job, upload).await;
+        }
         if job.kind == Module::kind(&()) {
             let upload = |module: &Module| {
                 let named = module.annotations().get(UPLOADER_ANNOTATION) == Some(&caller.0.to_string());
                 module.annotations().get(UPLOAD_ANNOTATION).filter(|_| named)?.parse().ok()
             };
-            return self.find(job, upload).await;
+            return self.find(job, upload).await.map(Some);
         }
         self.find(job, |job: &SatJob| {
             let named = job.annotations().get(UPLOADER_ANNOTATION) == Some(&caller.0.to_string());
             job.spec.formula.blob.as_ref().filter(|_| named)?.parse().ok()
         })
         .await
+        .map(Some)
     }
 
     async fn allow_download(&self, job: &JobName, result_key: &str) -> Result<JobId, Denied> {
-        self.find(job, |job: &SatJob| {
-            // Digests are compared, so that the time taken tells nothing about the key.
-            let expected = Digest::of(job.status.as_ref()?.result_key.as_ref()?.as_bytes());
-            job.uid().filter(|_| expected == Digest::of(result_key.as_bytes())).map(|uid| JobId::new(&uid))
-        })
-        .await
+        // Digests are compared, so that the time taken tells nothing about the key.
+        let opens = |key: &String| Digest::of(key.as_bytes()) == Digest::of(result_key.as_bytes());
+        if job.kind == GridJob::kind(&()) {
+            return self
+                .find(job, |job: &GridJob| {
+                    opens(job.status.as_ref()?.result_key.as_ref()?).then(|| job_id(job))
+                })
+                .await;
+        }
+        self.find(job, |job: &SatJob| opens(job.status.as_ref()?.result_key.as_ref()?).then(|| job_id(job)))
+            .await
     }
 }
 

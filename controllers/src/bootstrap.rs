@@ -1,7 +1,7 @@
 //! What a control plane needs from the cluster before it starts, and what it tells the cluster then.
 
 use covey_api::{
-    Aggregation, IsolationConstraint, IsolationPlan, Module, Peer, PeerGroup, SatJob, Topology,
+    Aggregation, GridJob, IsolationConstraint, IsolationPlan, Module, Peer, PeerGroup, SatJob, Topology,
     access::{HubInfo, authority},
 };
 use covey_hub::{DEFAULT_GROUP, Roster};
@@ -32,6 +32,7 @@ pub enum BootstrapError {
 pub async fn load_roster(client: &Client) -> Result<Roster, BootstrapError> {
     let listed = async {
         let one = ListParams::default().limit(1);
+        Api::<GridJob>::all(client.clone()).list_metadata(&one).await?;
         Api::<SatJob>::all(client.clone()).list_metadata(&one).await?;
         Api::<Module>::all(client.clone()).list_metadata(&one).await?;
         Api::<IsolationConstraint>::all(client.clone()).list_metadata(&one).await?;

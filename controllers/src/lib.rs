@@ -3,8 +3,10 @@
 mod aggregation;
 mod authorizer;
 mod bootstrap;
+mod gridjob;
 mod group;
 mod isolation;
+mod lifetime;
 mod pace;
 mod peer;
 mod registry;
@@ -12,6 +14,7 @@ mod roster;
 mod satjob;
 mod stager;
 mod summary;
+mod waiting;
 mod writer;
 
 use std::fmt::Debug;
@@ -20,6 +23,7 @@ pub use authorizer::{ClusterAuthorizer, resource_name};
 pub use bootstrap::{BootstrapError, load_authority, load_roster, publish};
 use covey_hub::{Change, Hub};
 use futures::{Stream, StreamExt, TryStreamExt};
+pub use gridjob::summarise;
 pub use isolation::{Problem, Unit};
 use kube::{
     Api, Client, Resource,
@@ -38,6 +42,7 @@ use tokio::sync::broadcast::error::RecvError;
 pub async fn run(client: Client, hub: Hub, operator: &str, application: SatApplication, hosts: AllowedHosts) {
     let (registry, peers) = registry::Registry::start(&client, hub.clone());
     let (jobs, job_events) = watch(client.clone());
+    let (flows, flow_events) = watch(client.clone());
     tokio::join!(
         peer::run(client.clone(), registry.clone(), peers),
         summary::run(&client, &registry.groups, |it| Some(group::decide_group(
@@ -55,8 +60,9 @@ pub async fn run(client: Client, hub: Hub, operator: &str, application: SatAppli
             registry.known().groups.as_ref()?,
             &registry
         ))),
-        isolation::run(&client, &registry, operator, (application.name, &jobs), hosts.clone()),
-        satjob::run(client.clone(), hub, application, hosts.clone(), (jobs.clone(), job_events)),
+        isolation::run(&client, &registry, operator, (application.name, &jobs, &flows), hosts.clone()),
+        gridjob::run(client.clone(), hub.clone(), hosts.clone(), (flows.clone(), flow_events)),
+        satjob::run(client.clone(), hub.clone(), application, hosts.clone(), (jobs.clone(), job_events)),
     );
 }
 

@@ -28,6 +28,10 @@ pub(crate) fn bytes(quantity: &Option<String>) -> Option<u64> {
     covey_core::quantity::parse(quantity.as_ref()?).ok()
 }
 
+fn counts(counts: &BTreeMap<String, u16>) -> BTreeMap<String, u64> {
+    counts.iter().map(|(name, count)| (name.clone(), u64::from(*count))).collect()
+}
+
 fn terms(spec: &PeerSpec) -> Terms {
     Terms {
         only_when_idle: spec.only_when_idle,
@@ -82,6 +86,7 @@ impl Groups {
             let spec = GroupSpec {
                 topology: shapes(topology.unwrap_or(&fallback)),
                 namespaces,
+                licences: counts(&group.spec.licences),
                 ..Default::default()
             };
             let selector = Selector::try_from(group.spec.selector.clone()).map_err(|error| error.to_string());
@@ -111,6 +116,9 @@ impl Groups {
         let chooses =
             |group: &Group| group.selector.as_ref().is_ok_and(|selector| selector.matches(peer.labels()));
         peer.metadata.deletion_timestamp.is_none().then(|| Admission {
+            name: peer.name_any(),
+            labels: peer.labels().clone(),
+            resources: counts(&peer.spec.resources),
             cordoned: peer.spec.cordoned,
             max_threads: peer.spec.max_threads.map(|threads| threads as usize),
             terms: terms(&peer.spec),

@@ -5,9 +5,25 @@ use std::{fmt, str::FromStr, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 /// A BLAKE3 hash, written as `blake3:` and 64 hex digits.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Digest(pub [u8; 32]);
+
+/// The order of the bytes. The derived one calls `memcmp`, which took most of the time of a schedule.
+impl Ord for Digest {
+    #[inline]
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        let half = |digest: &Self, at: usize| u128::from_be_bytes(digest.0.as_chunks().0[at]);
+        half(self, 0).cmp(&half(other, 0)).then_with(|| half(self, 1).cmp(&half(other, 1)))
+    }
+}
+
+impl PartialOrd for Digest {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error("not a digest: expected \"blake3:\" and 64 hex digits")]

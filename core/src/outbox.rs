@@ -8,6 +8,8 @@ use crate::{JobId, Update};
 
 /// The updates kept while the hub is away. Beyond them the oldest go, and their work is done again.
 const KEPT: usize = 100_000;
+/// The same for notes, which carry the output of tasks.
+const KEPT_NOTE_BYTES: usize = 64 << 20;
 
 #[derive(Debug)]
 struct Entry {
@@ -24,13 +26,19 @@ pub struct Outbox {
     /// How many entries the current session has been given.
     sent: usize,
     sequence: u64,
+    note_bytes: usize,
+}
+
+fn note_bytes(update: &Update) -> usize {
+    if let Update::Note(note) = update { note.len() } else { 0 }
 }
 
 impl Outbox {
     pub fn push(&mut self, job: JobId, update: Update, base: Bytes) {
-        if self.entries.len() == KEPT {
+        while self.entries.len() == KEPT || self.note_bytes > KEPT_NOTE_BYTES {
             self.drop_oldest(1);
         }
+        self.note_bytes += note_bytes(&update);
         self.sequence += 1;
         self.entries.push_back(Entry { sequence: self.sequence, job, update, base });
     }
@@ -65,14 +73,14 @@ impl Outbox {
                 [lower, upper].into_iter().for_each(|input| input.shrink(base))
             }
             Update::Checkpoint { input, .. } => input.shrink(base),
-            Update::Closed { .. } | Update::Crashed(_) | Update::Released(_) => {}
+            Update::Closed { .. } | Update::Crashed(_) | Update::Released(_) | Update::Note(_) => {}
         }
         self.sent += 1;
         Some((*sequence, job.clone(), update))
     }
 
     fn drop_oldest(&mut self, count: usize) {
-        self.entries.drain(..count);
+        self.note_bytes -= self.entries.drain(..count).map(|entry| note_bytes(&entry.update)).sum::<usize>();
         self.sent = self.sent.saturating_sub(count);
     }
 }

@@ -33,8 +33,12 @@ pub(crate) struct Spectra {
 }
 
 impl Spectra {
-    pub fn new(epoch: u64) -> Self {
-        let root = SpectrumId { epoch, serial: 0 };
+    #[cfg(test)]
+    fn new(epoch: u64) -> Self {
+        Self::rooted(SpectrumId { epoch, serial: 0 })
+    }
+
+    pub fn rooted(root: SpectrumId) -> Self {
         Self { root, newest: root, spectra: [(root, Spectrum::default())].into() }
     }
 

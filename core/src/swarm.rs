@@ -48,6 +48,11 @@ impl Swarm {
         self.fetchers.remove(&peer);
     }
 
+    /// The peers that have all of the blob.
+    pub fn holders(&self) -> impl Iterator<Item = PeerKey> {
+        self.fetchers.iter().filter(|(_, fetcher)| fetcher.have == self.chunks).map(|(peer, _)| *peer)
+    }
+
     /// Returns the peer to fetch from, or `None` for the hub. `failed` is about the last source.
     pub fn handle_ask(
         &mut self,

@@ -54,4 +54,6 @@ pub enum Update {
     Crashed(TaskId),
     /// The peer gave the task up, undone.
     Released(TaskId),
+    /// What the worker of a flow's step says of its numbered tasks. It keeps its place among the other updates.
+    Note(Bytes),
 }

@@ -30,7 +30,7 @@ pub fn repository() -> PathBuf {
 }
 
 /// A program that cargo built beside this one.
-fn built(name: &str) -> PathBuf {
+pub fn built(name: &str) -> PathBuf {
     let own = env::current_exe().unwrap();
     let found = own.ancestors().skip(1).take(2).map(|folder| folder.join(name)).find(|path| path.is_file());
     found.unwrap_or_else(|| panic!("{name} is not built: run `make test`"))

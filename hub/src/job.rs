@@ -57,7 +57,7 @@ pub enum Phase {
     Finished(Ending),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wait {
     NoGroup,
     /// The group does not take jobs from the namespace.
@@ -72,6 +72,8 @@ pub enum Wait {
         needs: u64,
         largest: u64,
     },
+    /// No available peer meets a step's needs. The text follows the step's name.
+    Unmatched(String),
     /// Every available peer is barred from the job, and those that could run it are away.
     Barred,
     /// Other jobs have the threads or the memory.

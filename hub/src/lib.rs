@@ -4,7 +4,9 @@
 //! [`Authorizer`], and whoever owns the hub tells it which peers and jobs there are.
 
 mod authorizer;
+mod book;
 mod collector;
+mod flow;
 mod job;
 mod ledger;
 mod portal;
@@ -33,6 +35,7 @@ use covey_link::Identity;
 use covey_proto::v1::{Plan, hub_server::HubServer, portal_server::PortalServer};
 use covey_sdk::host::Launcher;
 use covey_store::{BlobStream, BlobWriter, Blobs};
+pub use flow::{Fate, FlowReport, FlowSpec, StepReport};
 pub use job::{Ending, JobReport, JobSpec, Outcome, Phase, Policy, Progress, Wait};
 pub use ledger::{Campaign, EtcdTls, FileLedger, Ledger, LedgerError, NoLedger, Replica};
 pub use roster::{Admission, DEFAULT_GROUP, GroupReport, GroupSpec, PeerReport, Roster, Site};
@@ -40,7 +43,7 @@ pub use standby::stand_by;
 pub use state::Change;
 use tokio::{
     net::TcpListener,
-    sync::{RwLock, Semaphore, broadcast},
+    sync::{Notify, RwLock, Semaphore, broadcast},
     time::{Instant, MissedTickBehavior},
 };
 
@@ -89,6 +92,8 @@ struct Inner {
     checkers: Semaphore,
     /// Held by the one save that is under way.
     saving: tokio::sync::Mutex<()>,
+    /// Brings the next save of flows forward, when a step has ended.
+    hurry: Arc<Notify>,
     /// The collector writes, so that it cannot delete a blob that has just been stored again.
     storing: RwLock<()>,
 }
@@ -100,8 +105,10 @@ impl Hub {
         let (epoch, mut recalled) = (ledger.epoch(), ledger::recall(&*ledger).await?);
         let journal = Journal::start(ledger, &mut recalled);
         let segments = probing.then(|| Segments::new(fastrand::u64(..)));
+        let state = State::new(epoch, recalled.outcomes, recalled.rights, segments);
         let hub = Self(Arc::new(Inner {
-            state: Mutex::new(State::new(epoch, recalled.outcomes, recalled.rights, segments)),
+            hurry: state.hurry.clone(),
+            state: Mutex::new(state),
             blobs,
             journal,
             authorizer,
@@ -117,6 +124,7 @@ impl Hub {
         for (id, job) in recalled.jobs {
             hub.resume(id, job, reconnect).await?;
         }
+        hub.resume_flows(recalled.flows, reconnect).await?;
         tokio::spawn(hub.clone().keep_saving());
         if let Some(keep) = keep_blobs {
             tokio::spawn(hub.clone().keep_collecting(keep));
@@ -183,7 +191,7 @@ impl Hub {
         self.state().set_code(lengths);
     }
 
-    /// The unfinished jobs, each with whether peers work on it.
+    /// The unfinished jobs and flows, each with whether peers work on it.
     pub fn live_jobs(&self) -> Vec<(JobId, bool)> {
         self.state().live_jobs()
     }

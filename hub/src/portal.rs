@@ -1,8 +1,11 @@
 //! The gRPC service that users call, for what is too large to pass through Kubernetes.
 
+use bytes::Bytes;
+use covey_core::Digest;
 use covey_link::caller;
-use covey_proto::{Malformed, v1};
-use futures::{StreamExt, TryStreamExt};
+use covey_proto::{Malformed, digest, v1};
+use covey_store::BlobWriter;
+use futures::{Stream, StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::{Hub, service::Replies};
@@ -12,6 +15,7 @@ const MAX_UPLOAD_BYTES: u64 = 64 << 30;
 #[tonic::async_trait]
 impl v1::portal_server::Portal for Hub {
     type DownloadStream = Replies<v1::Chunk>;
+    type ReadBookStream = Replies<v1::Page>;
 
     async fn upload(
         &self,
@@ -21,42 +25,78 @@ impl v1::portal_server::Portal for Hub {
         let mut parts = request.into_inner();
         let first = parts.message().await?.ok_or(Malformed("upload"))?;
         let job = first.job.ok_or(Malformed("job"))?;
-        let expected = self.0.authorizer.allow_upload(uploader, &job).await?;
-
-        let failed = |error: &dyn std::fmt::Display| {
-            Status::internal(format!("the hub cannot store the blob: {error}"))
+        let expected = match self.0.authorizer.allow_upload(uploader, &job).await? {
+            Some(digest) => digest,
+            None => digest(&first.digest)?,
         };
-        let (mut writer, mut next) =
-            (self.blobs().writer().map_err(|error| failed(&error))?, Some(first.data));
-        let mut total = 0;
-        while let Some(data) = next {
-            total += data.len() as u64;
-            if total > MAX_UPLOAD_BYTES {
-                return Err(Status::out_of_range(format!(
-                    "the limit of an upload is {} GiB",
-                    MAX_UPLOAD_BYTES >> 30
-                )));
-            }
-            writer.write(&data).await.map_err(|error| failed(&error))?;
-            next = parts.message().await?.map(|part| part.data);
-        }
-        if writer.digest() != expected {
-            return Err(Status::data_loss(
-                "the upload does not match the job's digest: did the file change?",
-            ));
-        }
-        self.keep_blob(&job.namespace, writer).await.map_err(|error| failed(&error))?;
+        let (writer, _) = self.receive(first.data, parts.map_ok(|part| part.data), expected).await?;
+        self.keep_blob(&job.namespace, writer).await.map_err(|error| cannot_store(&error))?;
         Ok(Response::new(v1::Empty {}))
+    }
+
+    async fn find_missing(&self, request: Request<v1::BlobList>) -> Result<Response<v1::BlobList>, Status> {
+        let (uploader, v1::BlobList { job, mut digests }) = (caller(&request)?, request.into_inner());
+        let job = job.ok_or(Malformed("job"))?;
+        self.0.authorizer.allow_upload(uploader, &job).await?;
+        // The touch keeps the collector off until the job is submitted.
+        let is_there = |blob| self.has_blob(&job.namespace, blob) && self.blobs().touch(blob);
+        digests.retain(|blob| !digest(blob).is_ok_and(is_there));
+        Ok(Response::new(v1::BlobList { job: None, digests }))
+    }
+
+    async fn read_book(
+        &self,
+        request: Request<v1::BookRequest>,
+    ) -> Result<Response<Self::ReadBookStream>, Status> {
+        let v1::BookRequest { job, result_key, offset, step, task } = request.into_inner();
+        let job = self.0.authorizer.allow_download(&job.ok_or(Malformed("job"))?, &result_key).await?;
+        let pages = self.pages(&job, offset, task.map(|task| (step as usize, task)))?;
+        Ok(Response::new(pages.map_err(Status::from).boxed()))
     }
 
     async fn download(
         &self,
         request: Request<v1::DownloadRequest>,
     ) -> Result<Response<Self::DownloadStream>, Status> {
-        let v1::DownloadRequest { job, result_key } = request.into_inner();
+        let v1::DownloadRequest { job, result_key, digest: blob } = request.into_inner();
         let job = self.0.authorizer.allow_download(&job.ok_or(Malformed("job"))?, &result_key).await?;
-        Ok(Response::new(
-            self.read_result(&job)?.map_ok(|data| v1::Chunk { data }).map_err(Status::from).boxed(),
-        ))
+        let content =
+            if blob.is_empty() { self.read_result(&job) } else { self.read_flow_blob(&job, digest(&blob)?) };
+        Ok(Response::new(content?.map_ok(|data| v1::Chunk { data }).map_err(Status::from).boxed()))
+    }
+}
+
+pub(crate) fn cannot_store(error: &dyn std::fmt::Display) -> Status {
+    Status::internal(format!("the hub cannot store the blob: {error}"))
+}
+
+impl Hub {
+    /// Takes in a blob that must have this digest, and returns it with its length.
+    pub(crate) async fn receive(
+        &self,
+        first: Bytes,
+        mut rest: impl Stream<Item = Result<Bytes, Status>> + Unpin,
+        expected: Digest,
+    ) -> Result<(BlobWriter, u64), Status> {
+        let (mut writer, mut next) =
+            (self.blobs().writer().map_err(|error| cannot_store(&error))?, Some(first));
+        let mut total = 0;
+        while let Some(data) = next {
+            total += data.len() as u64;
+            if total > MAX_UPLOAD_BYTES {
+                return Err(Status::out_of_range(format!(
+                    "the limit of a file is {} GiB",
+                    MAX_UPLOAD_BYTES >> 30
+                )));
+            }
+            writer.write(&data).await.map_err(|error| cannot_store(&error))?;
+            next = rest.try_next().await?;
+        }
+        if writer.digest() != expected {
+            return Err(Status::data_loss(
+                "the upload does not match the job's digest: did the file change?",
+            ));
+        }
+        Ok((writer, total))
     }
 }

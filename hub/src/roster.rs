@@ -32,6 +32,10 @@ impl Roster {
 /// What the operator allows an enrolled peer.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Admission {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    /// Counted resources, such as GPUs.
+    pub resources: BTreeMap<String, u64>,
     pub cordoned: bool,
     pub max_threads: Option<usize>,
     pub terms: Terms,
@@ -43,6 +47,8 @@ pub struct GroupSpec {
     pub topology: Vec<Shape>,
     /// Whose jobs may run. `None` for all.
     pub namespaces: Option<BTreeSet<String>>,
+    /// What its tasks may use of each, all together.
+    pub licences: BTreeMap<String, u64>,
     /// The sensors to reduce over each tree.
     pub sensors: BTreeMap<Method, BTreeSet<String>>,
 }

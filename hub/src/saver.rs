@@ -4,7 +4,6 @@ use std::{io, time::Duration};
 
 use covey_core::{Digest, JobId, tracker::SAVE};
 use covey_proto::{digest, v1};
-use futures::TryStreamExt;
 use prost::Message;
 
 use crate::{Hub, LedgerError, stages};
@@ -24,7 +23,12 @@ impl Hub {
     pub(crate) async fn keep_saving(self) {
         let mut pause = SAVE;
         loop {
-            tokio::time::sleep(pause).await;
+            let due = tokio::time::Instant::now() + pause;
+            while tokio::time::timeout_at(due, self.0.hurry.notified()).await.is_ok()
+                && due.elapsed().is_zero()
+            {
+                let Ok(_) = self.save_flows_alone().await else { return };
+            }
             let Ok(bytes) = self.save(false).await else { return };
             pause = SAVE.max(Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND));
         }
@@ -51,8 +55,11 @@ impl Hub {
             let writes: Vec<_> = jobs.iter().map(|(id, job)| self.0.journal.record_job(id, job)).collect();
             (state.take_receipts(), jobs.iter().map(|(_, job)| job.encoded_len()).sum(), writes)
         };
-        futures::future::try_join_all(writes).await?;
-        self.state().send_receipts(receipts);
+        let (_, complete) =
+            tokio::try_join!(futures::future::try_join_all(writes), self.save_flows(everything))?;
+        if complete {
+            self.state().send_receipts(receipts);
+        }
         // What this misses, the collector finds later.
         if !replaced.is_empty() {
             self.collect(|| Ok(replaced)).await.ok();
@@ -66,6 +73,10 @@ impl Hub {
         saved: v1::SavedJob,
         reconnect: Duration,
     ) -> Result<(), LedgerError> {
+        if !saved.flow.is_empty() {
+            self.state().shelve(id, saved);
+            return Ok(());
+        }
         let size = |blob: &[u8]| self.blobs().size(digest(blob).ok()?).ok();
         let Some(bytes) = size(&saved.input).and(size(&saved.prepared)) else {
             tracing::warn!(job = %id, "the job's blobs are missing, so its input must be supplied again");
@@ -88,7 +99,6 @@ impl Hub {
     }
 
     async fn load_bank(&self, blob: &[u8]) -> Option<v1::Items> {
-        let chunks: Vec<_> = self.blobs().read(digest(blob).ok()?).ok()?.try_collect().await.ok()?;
-        v1::Items::decode(chunks.concat().strip_prefix(BANK_MAGIC)?).ok()
+        v1::Items::decode(self.blobs().load(digest(blob).ok()?).await.ok()?.strip_prefix(BANK_MAGIC)?).ok()
     }
 }

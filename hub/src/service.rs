@@ -4,15 +4,21 @@ use std::time::Duration;
 
 use covey_core::{JobId, PeerKey};
 use covey_link::caller;
-use covey_proto::{MAX_ANSWER_BYTES, Malformed, v1};
-use futures::{StreamExt, stream::BoxStream};
-use tokio::{sync::broadcast::error::RecvError, time::timeout};
+use covey_proto::{
+    MAX_ANSWER_BYTES, Malformed,
+    v1::{self, reply::Body},
+};
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use tokio::{
+    sync::broadcast::error::RecvError,
+    time::{Instant, timeout, timeout_at},
+};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::Hub;
+use crate::{Hub, portal::cannot_store};
 
-/// How long the hub waits for a hello, and for a key that was just enrolled to reach the roster.
+/// How long the hub waits for a hello, for a key that was just enrolled to reach the roster, and for objects.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -117,6 +123,50 @@ impl v1::hub_server::Hub for Hub {
         match rejection.await {
             Ok(reason) => Err(Status::invalid_argument(reason)),
             Err(_) => Ok(Response::new(v1::Empty {})),
+        }
+    }
+
+    async fn store_blob(
+        &self,
+        request: Request<Streaming<v1::BlobPart>>,
+    ) -> Result<Response<v1::Empty>, Status> {
+        let peer = caller(&request)?;
+        let mut parts = request.into_inner();
+        let first = parts.message().await?.ok_or(Malformed("blob"))?;
+        let (job, digest) = (JobId::new(&first.job), covey_proto::digest(&first.digest)?);
+        if !self.state().book_for(peer, &job)?.0.length_of(digest).is_some_and(|_| self.blobs().touch(digest))
+        {
+            let (writer, bytes) = self.receive(first.data, parts.map_ok(|part| part.data), digest).await?;
+            self.finish_blob(writer).await.map_err(|error| cannot_store(&error))?;
+            self.state().book_for(peer, &job)?.0.add_blob(digest, bytes);
+        }
+        Ok(Response::new(v1::Empty {}))
+    }
+
+    async fn claim_blob(&self, request: Request<v1::BlobClaim>) -> Result<Response<v1::Empty>, Status> {
+        let (peer, v1::BlobClaim { job, blob }) = (caller(&request)?, request.into_inner());
+        let blob = blob.ok_or(Malformed("blob"))?;
+        let length = self.state().book_for(peer, &JobId::new(&job))?.0.length_of(blob.fingerprint());
+        let foreign = || Status::failed_precondition("the job has no such blob");
+        (length == Some(blob.bytes)).then(|| Response::new(v1::Empty {})).ok_or_else(foreign)
+    }
+
+    async fn call(&self, request: Request<v1::TaskCall>) -> Result<Response<v1::Reply>, Status> {
+        let (peer, call) = (caller(&request)?, request.into_inner());
+        let patience =
+            call.query().and_then(|query| query.timeout_millis).map_or(PATIENCE, Duration::from_millis);
+        let due = Instant::now() + patience.min(PATIENCE);
+        loop {
+            let answered = self.state().handle_call(peer, &call, Instant::now() < due)?;
+            match answered {
+                Ok(body) => {
+                    if call.commits() && matches!(body, Body::Saving(_) | Body::Found(_)) {
+                        self.commit_flows().await.map_err(|error| Status::unavailable(error.to_string()))?;
+                    }
+                    return Ok(Response::new(v1::Reply { body: Some(body) }));
+                }
+                Err(mut changes) => _ = timeout_at(due, changes.changed()).await,
+            }
         }
     }
 }

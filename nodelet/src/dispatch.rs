@@ -11,7 +11,7 @@ use covey_core::{
     tracker::{HEARTBEAT, IDLE_HEARTBEAT},
 };
 use covey_proto::{
-    Malformed, counters,
+    GRACE, Malformed, counters,
     v1::{self, from_peer, peer_message, to_peer},
 };
 use tokio::{
@@ -97,13 +97,14 @@ impl Dispatcher {
                 () = self.turn(events) => {}
             }
         }
-        self.jobs.values_mut().for_each(|job| job.set_lanes(Vec::new()));
+        self.jobs.values_mut().for_each(Job::evict);
+        let grace = if self.jobs.values().any(|job| job.attempts > 0) { GRACE } else { Duration::ZERO };
         let returned = async {
-            while self.jobs.values().any(|job| job.pool.is_running_tasks()) {
+            while self.jobs.values().any(|job| job.pool.is_running_tasks() || job.attempts > 0) {
                 self.turn(events).await;
             }
         };
-        tokio::time::timeout(HANDOVER, returned).await.ok();
+        tokio::time::timeout(HANDOVER + grace, returned).await.ok();
         self.stop_all();
         self.uplink.flush();
     }
@@ -150,7 +151,8 @@ impl Dispatcher {
     /// Each job gets what it needs, and they share the rest as they share the threads.
     fn share_memory(&mut self) {
         let Some(memory) = self.current.memory else { return };
-        let lanes = |job: &Job| job.lanes.len().max(1);
+        // A step's tasks run to their ends after their lanes are gone.
+        let lanes = |job: &Job| job.lanes.len().max(job.attempts).max(1);
         let needed = self.jobs.values().map(|job| job.need.of(lanes(job))).fold(0, u64::saturating_add);
         let spare =
             memory.saturating_sub(needed) / self.jobs.values().map(lanes).sum::<usize>().max(1) as u64;
@@ -282,8 +284,18 @@ impl Dispatcher {
         id: JobId,
         assignment: v1::Assignment,
     ) -> Result<(), Malformed> {
-        let v1::Assignment { application, params, input, input_bytes, lanes, view, group, peers, footprint } =
-            assignment;
+        let v1::Assignment {
+            application,
+            params,
+            input,
+            input_bytes,
+            lanes,
+            view,
+            group,
+            peers,
+            footprint,
+            quarters,
+        } = assignment;
         let input = covey_proto::digest(&input)?;
         // A hub of another release may prepare the same job differently.
         if self.jobs.get(&id).is_some_and(|job| job.recipe.input != input) {
@@ -291,7 +303,7 @@ impl Dispatcher {
         }
         tracing::info!(job = %id, threads = lanes.len(), "working");
         self.next_heartbeat = self.next_heartbeat.min(now + HEARTBEAT);
-        let recipe = Recipe { job: id.clone(), group, application, params, input, input_bytes };
+        let recipe = Recipe { job: id.clone(), group, application, params, input, input_bytes, quarters };
         let job = self.jobs.entry(id).or_insert_with(|| Job::start(self.me, recipe, &self.supplies));
         // The worker must know its memory before it starts threads. Its share follows.
         self.current.memory.inspect(|memory| job.set_memory(*memory));

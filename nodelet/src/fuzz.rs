@@ -33,8 +33,15 @@ async fn no_message_from_a_peer_causes_a_panic() {
         events,
     };
     let (job, params) = (JobId::new("job"), Bytes::new());
-    let recipe =
-        Recipe { job, group: "group".into(), application: "none".into(), params, input, input_bytes: 0 };
+    let recipe = Recipe {
+        job,
+        group: "group".into(),
+        application: "none".into(),
+        params,
+        input,
+        input_bytes: 0,
+        quarters: None,
+    };
 
     let (mut job, mut group, mut uplink) =
         (Job::start(me, recipe, &supplies), Group::default(), Uplink::default());

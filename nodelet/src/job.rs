@@ -13,8 +13,9 @@ use covey_core::{
 };
 use covey_proto::{
     MAX_NAME_BYTES, Malformed, counters,
-    v1::{self, from_worker, peer_message, to_peer, to_worker},
+    v1::{self, from_peer, from_worker, peer_message, to_peer, to_worker},
 };
+use prost::Message;
 
 use crate::{
     contacts::Contacts,
@@ -25,6 +26,8 @@ use crate::{
 };
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
+/// Short of the largest message that the hub takes.
+const MAX_NOTE_BYTES: usize = 4_000_000;
 
 pub(crate) struct Job {
     pub recipe: Recipe,
@@ -40,6 +43,9 @@ pub(crate) struct Job {
     /// What this peer and its children in the aggregation tree have counted since the last heartbeat.
     pub counted: Totals,
     sensed: BTreeMap<String, f64>,
+    /// How many numbered tasks the worker runs, and its last note if that may be lost and is not sent yet.
+    pub attempts: usize,
+    note: Option<Bytes>,
     /// Why the worker must be ended, though it lives.
     pub fault: Option<String>,
 }
@@ -57,6 +63,8 @@ impl Job {
             others: 0,
             counted: Totals::default(),
             sensed: BTreeMap::new(),
+            attempts: 0,
+            note: None,
             fault: None,
             recipe,
         }
@@ -69,6 +77,12 @@ impl Job {
     pub fn set_lanes(&mut self, lanes: Vec<u32>) {
         self.lanes = lanes;
         self.worker.order(to_worker::Body::Lanes(v1::Lanes { lanes: self.lanes.clone() }));
+    }
+
+    /// Has the worker give up its tasks.
+    pub fn evict(&mut self) {
+        self.set_lanes(Vec::new());
+        self.worker.order(to_worker::Body::Directive(v1::Directive { evict: true, ..Default::default() }));
     }
 
     pub fn set_memory(&mut self, bytes: u64) {
@@ -90,6 +104,7 @@ impl Job {
 
     fn replace_worker(&mut self, supplies: &Supplies, delay: Duration) {
         self.sensed.clear();
+        self.attempts = 0;
         self.worker = Worker::start(supplies.clone(), self.recipe.clone(), delay);
         self.worker.order(to_worker::Body::Peers(self.others));
         self.memory.inspect(|bytes| self.worker.order(to_worker::Body::Memory(*bytes)));
@@ -117,6 +132,7 @@ impl Job {
             Body::Lanes(lanes) => self.set_lanes(lanes.lanes),
             Body::Grant(task) => self.pool.handle_grant(task.try_into()?),
             Body::Cancel(task) => self.pool.handle_cancel(&task.try_into()?),
+            Body::Directive(directive) => self.worker.order(to_worker::Body::Directive(directive)),
             Body::Shed(_) => self.pool.handle_shed(),
             Body::Multicast(data) => self.handle_multicast(now, None, data.try_into()?)?,
             Body::Cast(cast) => {
@@ -216,7 +232,20 @@ impl Job {
                     self.sensed.insert(sensor, value);
                 }
             }
-            Body::Chunk(_) | Body::Done(_) | Body::Refused(_) | Body::Answer(_) => {
+            Body::Note(note) if note.encoded_len() <= MAX_NOTE_BYTES => {
+                (self.attempts, self.note) = (note.running.len(), Some(note.encode_to_vec().into()));
+                if let Some(note) =
+                    self.note.take_if(|_| !note.endings.is_empty() || !note.declined.is_empty())
+                {
+                    self.pool.handle_note(note);
+                }
+            }
+            Body::Chunk(_)
+            | Body::Done(_)
+            | Body::Refused(_)
+            | Body::Answer(_)
+            | Body::Note(_)
+            | Body::Request(_) => {
                 return Err(Malformed("report"));
             }
         }
@@ -238,6 +267,9 @@ impl Job {
                 Effect::Cancel(Ticket(ticket)) => self.worker.order(to_worker::Body::Cancel(ticket)),
             }
         }
+        if self.note.is_some() {
+            uplink.tell(&job.to_string(), || self.note.take().map(from_peer::Body::Note));
+        }
         self.news.act(now, job, uplink, links);
     }
 
@@ -257,7 +289,9 @@ impl Job {
             held: self.pool.inventory().into_iter().map(Into::into).collect(),
             deposit: Some(self.news.take_deposit()),
             counters: (!passed_up).then(|| counters.clone()),
-            hungry: self.contacts.view.is_blind() && self.pool.is_hungry(),
+            // Peers that are busy with numbered tasks steal none, so they could cut an idle one off.
+            hungry: (self.contacts.view.is_blind() || self.recipe.quarters.is_some())
+                && self.pool.is_hungry(),
         }
     }
 

@@ -18,6 +18,7 @@ mod links;
 mod linux;
 mod news;
 mod owner;
+mod requests;
 mod sensors;
 mod session;
 mod uplink;

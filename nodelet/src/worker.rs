@@ -19,6 +19,7 @@ use crate::{
     estate::{Estate, Lodging},
     input::Shelf,
     links::Links,
+    requests::Requests,
 };
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -59,6 +60,16 @@ pub(crate) struct Recipe {
     pub params: Bytes,
     pub input: Digest,
     pub input_bytes: u64,
+    /// Set for a step of a flow.
+    pub quarters: Option<v1::Quarters>,
+}
+
+impl Recipe {
+    /// For fetching a blob that goes by its digest.
+    pub fn of_blob(input: Digest, input_bytes: u64) -> Self {
+        let (group, application, params, quarters) = Default::default();
+        Self { job: JobId::new(&input.to_string()), group, application, params, input, input_bytes, quarters }
+    }
 }
 
 pub(crate) enum WorkerEvent {
@@ -76,7 +87,7 @@ pub(crate) enum WorkerEvent {
 pub(crate) struct Worker {
     /// Tells this worker's events from those of earlier ones.
     pub life: u64,
-    /// Unbounded because the pool never has more orders out than slots.
+    /// Unbounded because the pool and the hub never have more orders out than the worker has room for tasks.
     orders: mpsc::UnboundedSender<to_worker::Body>,
     casts: mpsc::Sender<to_worker::Body>,
     gossip: mpsc::Sender<v1::Items>,
@@ -142,11 +153,11 @@ struct Life {
 
 impl Life {
     async fn live(&self, inbox: Inbox, gossip: mpsc::Sender<v1::Items>) -> io::Result<End> {
-        let Recipe { job, application, .. } = &self.recipe;
+        let (mut requests, responses) = Requests::new(self.supplies.clone(), self.recipe.job.clone());
         let Lodging { orders, mut process, ceiling, moved } = match &self.supplies.estate {
-            Some(estate) => estate.lodge_worker(job, application).await?,
+            Some(estate) => estate.lodge_worker(&self.recipe).await?,
             None => {
-                let (orders, process) = self.supplies.launcher.spawn(application)?;
+                let (orders, process) = self.supplies.launcher.spawn(&self.recipe.application)?;
                 Lodging { orders, process, ceiling: u64::MAX, moved: Box::pin(std::future::pending()) }
             }
         };
@@ -154,20 +165,27 @@ impl Life {
             loop {
                 match process.next_report().await {
                     Some(from_worker::Body::Answer(answer)) => return End::Answer(answer),
+                    Some(from_worker::Body::Request(request)) => requests.handle(request).await,
                     Some(report) => self.emit(WorkerEvent::Report(report)).await,
                     None => return End::Death(process.cause_of_death().await),
                 }
             }
         };
         tokio::select! {
-            Err(error) = self.feed(orders, inbox, ceiling) => Err(error),
+            Err(error) = self.feed(orders, inbox, responses, ceiling) => Err(error),
             () = moved => Ok(End::Moved),
             never = self.warm(gossip) => match never {},
             end = listening => Ok(end),
         }
     }
 
-    async fn feed(&self, mut orders: Orders, mut inbox: Inbox, ceiling: u64) -> io::Result<()> {
+    async fn feed(
+        &self,
+        mut orders: Orders,
+        mut inbox: Inbox,
+        mut responses: mpsc::Receiver<v1::Response>,
+        ceiling: u64,
+    ) -> io::Result<()> {
         let run = Operation::Run(Bytes::from_owner(self.recipe.input.0));
         let open = v1::Open { params: self.recipe.params.clone(), memory_limit: 0, operation: Some(run) };
         let input = self.supplies.input(&self.recipe).await?;
@@ -181,6 +199,7 @@ impl Life {
                     to_worker::Body::Memory(bytes) => to_worker::Body::Memory(bytes.min(ceiling)),
                     other => other,
                 },
+                Some(response) = responses.recv() => to_worker::Body::Response(response),
                 Some(message) = inbox.casts.recv() => message,
                 Some(items) = inbox.gossip.recv() => to_worker::Body::Items(items),
                 else => return Ok(()),

@@ -96,6 +96,9 @@ fn input(input: Option<v1::Input>) -> Result<Input, Malformed> {
 impl v1::Update {
     pub fn new(sequence: u64, job: &JobId, update: Update) -> Self {
         let (id, change) = match update {
+            Update::Note(note) => {
+                return Self { sequence, job: job.to_string(), task: None, change: Some(Change::Note(note)) };
+            }
             Update::Split { id, lower, upper } => {
                 (id, Change::Split(v1::Halves { lower: Some(lower.into()), upper: Some(upper.into()) }))
             }
@@ -114,6 +117,9 @@ impl TryFrom<v1::Update> for Update {
     type Error = Malformed;
 
     fn try_from(update: v1::Update) -> Result<Self, Malformed> {
+        if let Some(Change::Note(note)) = update.change {
+            return Ok(Self::Note(note));
+        }
         let id = task_id(update.task)?;
         Ok(match update.change.ok_or(Malformed("change"))? {
             Change::Split(halves) => {
@@ -125,6 +131,7 @@ impl TryFrom<v1::Update> for Update {
             Change::Closed(result) => Self::Closed { id, result },
             Change::Crashed(_) => Self::Crashed(id),
             Change::Released(_) => Self::Released(id),
+            Change::Note(note) => Self::Note(note),
         })
     }
 }

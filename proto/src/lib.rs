@@ -1,11 +1,13 @@
 //! The messages of `covey.v1`, and their conversions to and from the types of `covey-core`.
 
 mod convert;
+mod flow;
 mod module;
 mod overlay;
 mod saved;
 
 pub use convert::{Malformed, digest, peer_key};
+pub use flow::{BOOK_VERSION, FILES_VERSION, INLINE_BYTES};
 pub use overlay::method;
 
 pub mod v1 {
@@ -38,3 +40,14 @@ pub const MAX_ANSWER_BYTES: usize = 256 << 20;
 pub const MAX_RELAY_BYTES: usize = 16 << 10;
 /// The longest name of a sensor.
 pub const MAX_NAME_BYTES: usize = 128;
+/// The application that runs the steps of flows.
+pub const RUNNER: &str = "run";
+/// The file in which a step that searches leaves its `Results`.
+pub const SEARCH_RESULTS: &str = ".covey/results";
+/// How long a task that checkpoints has between its notice of an eviction and its end.
+pub const GRACE: std::time::Duration = std::time::Duration::from_secs(10);
+/// The environment variables that name a task's checkpoint folder, and the folder of its calls.
+pub const CHECKPOINT_VARIABLE: &str = "COVEY_CHECKPOINT";
+pub const CALLS_VARIABLE: &str = "COVEY_CALLS";
+/// Tells a module to search, with "later", or else to print its result from [`SEARCH_RESULTS`].
+pub const CONCLUDE_VARIABLE: &str = "COVEY_CONCLUDE";

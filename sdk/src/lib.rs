@@ -1,6 +1,10 @@
-//! What a Covey application implements.
+//! What programs that run on Covey are made with.
 //!
-//! A job has three stages, each in a worker process of its own. The hub has the submitted input
+//! - [`split`] makes a search that the grid splits, steals and checkpoints, and that is deployed as a `Module`.
+//! - [`task`] lets a `GridJob`'s command checkpoint, and use object spaces.
+//! - [`Application`] is the layer below, on which the solver is built.
+//!
+//! An application's job has three stages, each in a worker process of its own. The hub has the submitted input
 //! [prepared](Application::prepare) once. Every peer of the job [runs](Application::run) a worker on
 //! the prepared input. When a worker gives an answer, or all tasks are closed, the hub has the outcome
 //! [checked](Application::check). Inputs, tasks, items and answers are opaque to the grid.
@@ -8,6 +12,10 @@
 #[doc(hidden)]
 pub mod host;
 mod serve;
+pub mod split;
+pub mod task;
+#[doc(hidden)]
+pub mod wire;
 
 use std::{
     io::{self, Read, Write},

@@ -1,47 +1,29 @@
 //! The worker's end of the worker protocol.
 
 use std::{
-    io::{self, BufReader, BufWriter, Read, Write},
-    os::{fd::AsFd, unix::net::UnixStream},
+    io::{self, BufWriter, Write},
     process,
-    sync::{Arc, Mutex, PoisonError},
 };
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use covey_proto::{
     CHUNK_BYTES,
     v1::{self, from_worker::Body as Out, open::Operation, to_worker::Body as In},
 };
-use prost::Message;
-use rustix::process::{Resource, Rlimit, Signal};
-use tokio::signal::unix::{SignalKind, signal};
+use rustix::process::{Resource, Rlimit};
 
-use crate::{Application, Digest, Ending, Error, Item, Job, MAX_FRAME_BYTES, Order, Report, Reporter};
+use crate::{
+    Application, Digest, Ending, Error, Item, Job, Order, Report, Reporter,
+    wire::{Incoming, Outgoing, connect, unexpected},
+};
 
 /// Serves one operation for the host on standard input, which is a socket, and then ends the process.
 pub fn serve(application: &dyn Application) -> ! {
-    // A thread that died alone would leave its task held for ever.
-    std::panic::set_hook(Box::new(|panic| {
-        eprintln!("{panic}");
-        process::abort();
-    }));
     if let Err(error) = connect().and_then(|(input, output)| operate(application, input, output)) {
         eprintln!("{error}");
         process::exit(1);
     }
     process::exit(0)
-}
-
-fn connect() -> io::Result<(Incoming, Outgoing)> {
-    // The socket's end also stops a worker, but not one that is frozen or busy loading.
-    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    // Ctrl-C reaches the host too, which may want a last checkpoint. The handler outlives its runtime.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    runtime.block_on(async { signal(SignalKind::interrupt()).map(drop) })?;
-    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let incoming =
-        Incoming { socket: BufReader::new(socket.try_clone()?), chunk: Bytes::new(), ended: false };
-    Ok((incoming, Outgoing(Arc::new(Mutex::new(socket)))))
 }
 
 fn operate(application: &dyn Application, mut input: Incoming, output: Outgoing) -> io::Result<()> {
@@ -136,65 +118,4 @@ fn encode(report: Report, topic: Digest) -> Out {
 
 fn digest(bytes: &[u8]) -> io::Result<Digest> {
     bytes.try_into().map_err(|_| unexpected())
-}
-
-fn unexpected() -> io::Error {
-    io::Error::other("the host broke the worker protocol")
-}
-
-/// Reads messages, and as a [`Read`] the chunks of the input.
-struct Incoming {
-    socket: BufReader<UnixStream>,
-    chunk: Bytes,
-    ended: bool,
-}
-
-impl Incoming {
-    fn receive(&mut self) -> io::Result<Option<In>> {
-        let mut length = [0; 4];
-        self.socket.read_exact(&mut length)?;
-        let length = u32::from_be_bytes(length) as usize;
-        if length > MAX_FRAME_BYTES {
-            return Err(unexpected());
-        }
-        let mut frame = vec![0; length];
-        self.socket.read_exact(&mut frame)?;
-        Ok(v1::ToWorker::decode(Bytes::from(frame))?.body)
-    }
-}
-
-impl Read for Incoming {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.chunk.is_empty() && !self.ended {
-            let Some(In::Chunk(chunk)) = self.receive()? else { return Err(unexpected()) };
-            self.ended = chunk.is_empty();
-            self.chunk = chunk;
-        }
-        (&mut self.chunk).reader().read(buffer)
-    }
-}
-
-/// Sends messages, and as a [`Write`] the chunks of the output.
-#[derive(Clone)]
-struct Outgoing(Arc<Mutex<UnixStream>>);
-
-impl Outgoing {
-    fn send(&self, body: Out) -> io::Result<()> {
-        let message = v1::FromWorker { body: Some(body) };
-        let mut frame = (message.encoded_len() as u32).to_be_bytes().to_vec();
-        message.encode(&mut frame)?;
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).write_all(&frame)
-    }
-}
-
-impl Write for Outgoing {
-    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        let chunk = &data[..data.len().min(CHUNK_BYTES)];
-        self.send(Out::Chunk(Bytes::copy_from_slice(chunk)))?;
-        Ok(chunk.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

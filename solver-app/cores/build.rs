@@ -21,11 +21,6 @@ const CADICAL_CLASHES: [&str; 3] = ["internal.cpp", "probe.cpp", "walk_full_occs
 
 fn main() -> Result<()> {
     println!("cargo:rerun-if-changed=shim");
-    // Clippy links nothing, so it need not wait for the C compiler.
-    println!("cargo:rerun-if-env-changed=CLIPPY_ARGS");
-    if env::var_os("CLIPPY_ARGS").is_some() {
-        return Ok(());
-    }
     let packages = packages()?;
     build_kissat(&source_of(&packages, "rustsat-kissat")?.join("csrc"))?;
     build_cadical(&source_of(&packages, "cadical-sys")?.join("cadical"))

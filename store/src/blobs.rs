@@ -87,6 +87,11 @@ impl Blobs {
         self.path(digest).exists()
     }
 
+    /// Counts as a use of the blob. Returns whether it is there.
+    pub fn touch(&self, digest: Digest) -> bool {
+        fs::File::open(self.path(digest)).map(|file| file.set_modified(SystemTime::now())).is_ok()
+    }
+
     pub fn size(&self, digest: Digest) -> io::Result<u64> {
         Ok(self.path(digest).metadata()?.len())
     }
@@ -122,11 +127,19 @@ impl Blobs {
                 None if Digest::from(hasher.finalize()) == digest => Ok(None),
                 None => {
                     fs::remove_file(path).ok();
-                    Err(io::Error::other(format!("blob {digest} was damaged on the disk")))
+                    Err(io::Error::new(
+                        io::ErrorKind::InvalidData,
+                        format!("blob {digest} was damaged on the disk"),
+                    ))
                 }
             }
         });
         Ok(checked.boxed())
+    }
+
+    /// All of a blob that is known to be small.
+    pub async fn load(&self, digest: Digest) -> io::Result<Bytes> {
+        Ok(self.read(digest)?.try_collect::<Vec<_>>().await?.concat().into())
     }
 
     /// Removes the least recently used blobs beyond `bytes`. Open streams are not disturbed.

@@ -2,9 +2,9 @@
 
 use std::{
     env,
-    fs::{self, File, TryLockError},
+    fs::{self, File, Permissions, TryLockError},
     io::{self, Write},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -53,4 +53,28 @@ fn home(variable: &str, fallback: &str) -> io::Result<PathBuf> {
 /// Adds the path to an error, which the standard library leaves out.
 pub fn at(path: &Path, error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+/// Calls `visit` on all below a folder, and opens folders that their program closed. Links are not followed.
+pub fn walk(folder: &Path, mut visit: impl FnMut(&fs::Metadata)) {
+    let mut waiting = vec![folder.to_owned()];
+    while let Some(folder) = waiting.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let Ok(metadata) = entry.metadata() else { continue };
+            if metadata.is_dir() && metadata.mode() & 0o700 != 0o700 {
+                fs::set_permissions(entry.path(), Permissions::from_mode(metadata.mode() | 0o700)).ok();
+            }
+            visit(&metadata);
+            waiting.extend(metadata.is_dir().then(|| entry.path()));
+        }
+    }
+}
+
+/// Also removes folders that their program made unwritable. One that is missing is no error.
+pub fn remove_all(folder: &Path) -> io::Result<()> {
+    if fs::remove_dir_all(folder).is_ok() || !folder.exists() {
+        return Ok(());
+    }
+    walk(folder, |_| ());
+    fs::remove_dir_all(folder)
 }

@@ -3,45 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use covey_api::{IsolationConstraint, Module, SatJob};
+use covey_api::{GridJob, IsolationConstraint, Module, SatJob};
 use covey_controllers::{Problem, Unit};
 use covey_planner::MAX_MODULES;
-use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
+use covey_proto::RUNNER;
 
 use super::Posed;
-use crate::output;
-
-/// The path of a field that was given, and not understood.
-fn stray(given: &Value, understood: &Value) -> Option<String> {
-    match given {
-        Value::Object(fields) => {
-            fields.iter().filter(|(_, field)| !field.is_null()).find_map(|(name, field)| {
-                match understood.get(name) {
-                    Some(known) => stray(field, known).map(|rest| format!(".{name}{rest}")),
-                    None => Some(format!(".{name}")),
-                }
-            })
-        }
-        Value::Array(items) => {
-            items.iter().enumerate().find_map(|(index, item)| stray(item, &understood[index]))
-        }
-        _ => None,
-    }
-}
-
-/// A misspelt field is refused, as kubectl refuses it. In a selector it would choose everything.
-fn parse<K: Serialize + DeserializeOwned>(document: &Value) -> Result<K> {
-    let object: K = serde_json::from_value(document.clone())?;
-    let understood = serde_json::to_value(&object)?;
-    match ["metadata", "spec"]
-        .into_iter()
-        .find_map(|part| Some((part, stray(&document[part], &understood[part])?)))
-    {
-        Some((part, field)) => bail!("there is no field {part}{field}"),
-        None => Ok(object),
-    }
-}
+use crate::{manifest::parse, output};
 
 pub(super) fn read(text: &str, operator: &str) -> Result<Posed> {
     let documents = covey_api::from_yaml(text)
@@ -59,16 +27,20 @@ pub(super) fn read(text: &str, operator: &str) -> Result<Posed> {
             document["apiVersion"].as_str().is_some_and(|version| version.starts_with("covey.grid/"));
         let mut take = || {
             ensure!(seen.insert((kind, namespace, name)), "it is listed twice");
-            let is_placed = ["Module", "SatJob", "IsolationConstraint"].contains(&kind);
+            let is_placed = ["Module", "SatJob", "GridJob", "IsolationConstraint"].contains(&kind);
             ensure!(
                 !is_placed || document["apiVersion"] == "covey.grid/v1",
                 "its apiVersion must be covey.grid/v1"
             );
             match kind {
                 "Module" => {
-                    units.push(Unit::module(&parse::<Module>(document)?).map_err(anyhow::Error::msg)?)
+                    let module = parse::<Module>(document)?;
+                    let unit = Unit::module(&module).map_err(anyhow::Error::msg)?;
+                    // An application runs inside the worker of the job that names it.
+                    units.extend((!module.spec.application).then_some(unit));
                 }
                 "SatJob" => units.push(Unit::worker(&parse::<SatJob>(document)?, covey_solver::NAME)),
+                "GridJob" => units.push(Unit::worker(&parse::<GridJob>(document)?, RUNNER)),
                 "IsolationConstraint" => constraints.push((name, parse::<IsolationConstraint>(document)?)),
                 _ if is_ours && !covey_api::crds().iter().any(|crd| crd.spec.names.kind == kind) => {
                     bail!("Covey has no such kind")
@@ -104,8 +76,9 @@ fn names(units: &[Unit]) -> Vec<String> {
     units.iter().for_each(|unit| *namesakes.entry(unit.name()).or_default() += 1);
     let name = |unit: &Unit| match namesakes[unit.name()] {
         1 => unit.name().into(),
-        _ if unit.labels.contains_key(covey_core::isolation::WORKER_LABEL) => {
-            format!("{}/satjob/{}", unit.namespace(), unit.name())
+        _ if let Some(application) = unit.labels.get(covey_core::isolation::WORKER_LABEL) => {
+            let kind = if application == RUNNER { "gridjob" } else { "satjob" };
+            format!("{}/{kind}/{}", unit.namespace(), unit.name())
         }
         _ => format!("{}/{}", unit.namespace(), unit.name()),
     };

@@ -7,10 +7,7 @@ use covey_api::{Formula, SatJob, access::UPLOADER_ANNOTATION};
 use covey_controllers::resource_name;
 use covey_link::Identity;
 use covey_store::{Blobs, Durability};
-use kube::{
-    Api, ResourceExt,
-    api::{DeleteParams, PostParams, Preconditions},
-};
+use kube::{Api, ResourceExt, api::PostParams};
 
 use super::{Args, spool::spool};
 use crate::{
@@ -38,13 +35,7 @@ impl Submitted {
             let until = until.unwrap_or_default();
             return format!("satjob/{name} goes on{until}: `covey results {name} --wait` follows it");
         }
-        let preconditions = Some(Preconditions { uid: self.job.uid(), resource_version: None });
-        let params = DeleteParams { preconditions, ..DeleteParams::default() };
-        match tokio::time::timeout(std::time::Duration::from_secs(3), self.jobs.delete(&name, &params)).await
-        {
-            Ok(Ok(_)) => format!("satjob/{name} was deleted, since its formula did not arrive"),
-            _ => format!("satjob/{name} lacks its formula: delete it with `kubectl delete satjob {name}`"),
-        }
+        kubernetes::withdraw(&self.jobs, &self.job, "formula").await
     }
 }
 
@@ -76,9 +67,13 @@ pub async fn solve(
     let created = submitted.insert(Submitted { jobs, job: job.clone(), uploaded: false });
 
     progress.busy("uploading the formula");
-    if let Err(error) =
-        kubernetes::upload(&mut portal, kubernetes::resource(&client, "SatJob", &name), blobs.read(digest)?)
-            .await
+    if let Err(error) = kubernetes::upload(
+        &mut portal,
+        kubernetes::resource(&client, "SatJob", &name),
+        digest,
+        blobs.read(digest)?,
+    )
+    .await
     {
         if let Some(job) = submitted.take() {
             progress.note(&job.abandon().await);

@@ -54,6 +54,7 @@ impl Edition {
             memory: bytes(&spec.limits.memory),
             processes: Some(spec.limits.processes.unwrap_or(DEFAULT_PROCESSES).unsigned_abs().into()),
             disk: bytes(&spec.limits.disk),
+            folders: Vec::new(),
         };
         let provides = spec.provides.iter().map(|service| (service.name.clone(), service.public)).collect();
         let module = v1::Module {

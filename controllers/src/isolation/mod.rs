@@ -13,9 +13,9 @@ use std::{
     time::Duration,
 };
 
-use covey_api::{IsolationConstraint, IsolationPlan, Module, SatJob};
-use covey_core::JobId;
+use covey_api::{GridJob, IsolationConstraint, IsolationPlan, Module, SatJob};
 use covey_hub::Hub;
+use covey_proto::RUNNER;
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::{
     Client, ResourceExt,
@@ -34,6 +34,7 @@ use self::{
     status::{Findings, version},
 };
 use crate::{
+    lifetime::job_id,
     registry::Registry,
     stager::{AllowedHosts, Stager},
     summary,
@@ -48,7 +49,7 @@ pub(crate) async fn run(
     client: &Client,
     registry: &Registry,
     operator: &str,
-    (application, jobs): (&str, &Store<SatJob>),
+    (application, jobs, flows): (&str, &Store<SatJob>, &Store<GridJob>),
     hosts: AllowedHosts,
 ) {
     let (hub, changed, (deleted, deletions)) = (&registry.hub, Notify::new(), mpsc::channel());
@@ -74,7 +75,8 @@ pub(crate) async fn run(
             modules.wait_until_ready(),
             constraints.wait_until_ready(),
             plans.wait_until_ready(),
-            jobs.wait_until_ready()
+            jobs.wait_until_ready(),
+            flows.wait_until_ready()
         )
         .ok();
         let mut atlas = Atlas::new(
@@ -98,7 +100,7 @@ pub(crate) async fn run(
                 catalogue.update(&modules, retry).await;
                 deletions.try_iter().for_each(|name| _ = atlas.plans.remove(&name));
                 let (constraints, workers) =
-                    (&constraints.state(), &workers(hub, application, &jobs.state()));
+                    (&constraints.state(), &workers(hub, application, &jobs.state(), &flows.state()));
                 let round = Round {
                     hub,
                     operator,
@@ -134,15 +136,14 @@ pub(crate) async fn run(
 }
 
 /// In the order of their ids, which the name of a plan depends on.
-fn workers(hub: &Hub, application: &str, jobs: &[Arc<SatJob>]) -> Vec<Worker> {
-    let jobs: BTreeMap<_, _> =
-        jobs.iter().filter_map(|job| Some((JobId::new(job.metadata.uid.as_ref()?), job))).collect();
+fn workers(hub: &Hub, application: &str, jobs: &[Arc<SatJob>], flows: &[Arc<GridJob>]) -> Vec<Worker> {
+    let jobs = BTreeMap::from_iter(jobs.iter().map(|job| (job_id(&**job), &**job)));
+    let flows = BTreeMap::from_iter(flows.iter().map(|job| (job_id(&**job), &**job)));
     let worker = |(id, is_running)| {
-        jobs.get(&id).map(|job| Worker {
-            unit: Unit::worker(&***job, application),
-            group: job.spec.peer_group.clone(),
-            is_running,
-        })
+        let solver = jobs.get(&id).map(|job| (Unit::worker(*job, application), &job.spec.peer_group));
+        let (unit, group) = solver
+            .or_else(|| flows.get(&id).map(|job| (Unit::worker(*job, RUNNER), &job.spec.peer_group)))?;
+        Some(Worker { unit, group: group.clone(), is_running })
     };
     BTreeMap::from_iter(hub.live_jobs()).into_iter().filter_map(worker).collect()
 }

@@ -110,7 +110,9 @@ impl Round<'_> {
             .filter(|it| belongs(&it.group, &it.unit) && (it.is_running || placed.contains(&it.unit.id)));
         let mut members: Vec<_> = workers.map(|worker| (&worker.unit, None)).take(MAX_MODULES).collect();
         for (uid, edition) in
-            self.catalogue.editions.iter().filter(|(_, it)| belongs(&it.module.spec.peer_group, &it.unit))
+            self.catalogue.editions.iter().filter(|(_, it)| {
+                !it.module.spec.application && belongs(&it.module.spec.peer_group, &it.unit)
+            })
         {
             let module = match edition.for_platform(&class.platform) {
                 _ if members.len() == MAX_MODULES => {

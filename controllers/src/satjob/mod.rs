@@ -2,16 +2,14 @@
 
 mod status;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use covey_api::{JobReason, SatJob, SatJobSpec, SatJobStatus, Statistics};
-use covey_core::{Digest, JobId};
+use covey_core::Digest;
 use covey_hub::{Change, Hub, JobSpec, Policy, Progress};
-use futures::{Stream, StreamExt, TryStreamExt};
-use k8s_openapi::jiff::Timestamp;
+use futures::{Stream, StreamExt};
 use kube::{
     Api, Client, ResourceExt,
-    api::{DeleteParams, Preconditions},
     runtime::{
         Controller, WatchStreamExt,
         controller::{self, Action},
@@ -23,17 +21,10 @@ use tokio::sync::Notify;
 
 use self::status::Observation;
 use crate::{
+    lifetime::{self, PERIOD, job_id},
     stager::{AllowedHosts, Finding, Stager, Staging},
     writer::{self, Writer},
 };
-
-/// How often an unfinished job is looked at, beside when something changes.
-const PERIOD: Duration = Duration::from_secs(1);
-/// Progress is written at most this often for one job, and for all jobs together at the given rate.
-const PROGRESS_SECONDS: i64 = 2;
-const PROGRESS_WRITES_PER_SECOND: usize = 20;
-/// Every write leaves a copy of an inline formula in etcd until the next compaction.
-const PROGRESS_BYTES_PER_SECOND: usize = 32 << 10;
 
 /// How to run the solver. It is passed in, since the solver is an application like any other.
 #[derive(Clone, Copy)]
@@ -51,10 +42,6 @@ struct Context {
     writer: Writer,
 }
 
-fn job_id(job: &SatJob) -> JobId {
-    JobId::new(job.metadata.uid.as_deref().unwrap_or_default())
-}
-
 pub(crate) async fn run(
     client: Client,
     hub: Hub,
@@ -66,12 +53,7 @@ pub(crate) async fn run(
     ),
 ) {
     let deleted = Arc::new(Notify::new());
-    let notify = deleted.clone();
-    let jobs = jobs.inspect_ok(move |event| {
-        if matches!(event, watcher::Event::Delete(_)) {
-            notify.notify_one();
-        }
-    });
+    let jobs = lifetime::noting_deletions(jobs, deleted.clone());
     let known = store.clone();
     let changed =
         crate::hub_changes(&hub).flat_map(move |change| futures::stream::iter(affected(&known, &change)));
@@ -85,7 +67,16 @@ pub(crate) async fn run(
         .with_config(controller::Config::default().concurrency(32))
         .reconcile_on(changed)
         .run(reconcile, retry, context.clone());
-    tokio::join!(controller.for_each(|_| async {}), sweep(&store, &context, &deleted));
+    let sweep = lifetime::sweep(
+        &store,
+        &deleted,
+        || [context.hub.job_ids(), context.stager.job_ids()].concat(),
+        |id| {
+            context.hub.remove(id);
+            context.stager.forget(id);
+        },
+    );
+    tokio::join!(controller.for_each(|_| async {}), sweep);
 }
 
 fn affected(store: &Store<SatJob>, change: &Change) -> Vec<ObjectRef<SatJob>> {
@@ -95,25 +86,6 @@ fn affected(store: &Store<SatJob>, change: &Change) -> Vec<ObjectRef<SatJob>> {
         Change::Peer(_) => false,
     };
     store.state().iter().filter(|job| concerns(job)).map(|job| ObjectRef::from_obj(&**job)).collect()
-}
-
-/// Cancels the hub's jobs that have no resource. So deleting a job needs no finalizer, and never hangs.
-async fn sweep(store: &Store<SatJob>, context: &Context, deleted: &Notify) {
-    while store.wait_until_ready().await.is_ok() {
-        // The hub is asked first: any job that it had by then was already in the store.
-        let running = [context.hub.job_ids(), context.stager.job_ids()].concat();
-        let wanted: BTreeSet<_> = store
-            .state()
-            .iter()
-            .filter(|job| job.metadata.deletion_timestamp.is_none())
-            .map(|job| job_id(job))
-            .collect();
-        for id in running.iter().filter(|id| !wanted.contains(id)) {
-            context.hub.remove(id);
-            context.stager.forget(id);
-        }
-        tokio::time::timeout(PERIOD, deleted.notified()).await.ok();
-    }
 }
 
 async fn reconcile(job: Arc<SatJob>, context: Arc<Context>) -> Result<Action, kube::Error> {
@@ -126,10 +98,8 @@ async fn reconcile(job: Arc<SatJob>, context: Arc<Context>) -> Result<Action, ku
         let observation = observe(&job, &old, &context).await?;
         let now = writer::now();
         let new = status::decide(&job, observation, now, covey_link::random_secret);
-        let crowding = (context.hub.running_jobs() / PROGRESS_WRITES_PER_SECOND) as i64;
-        let bulk =
-            (job.spec.formula.inline.as_ref().map_or(0, String::len) / PROGRESS_BYTES_PER_SECOND) as i64;
-        if status::is_worth_writing(&old, &new, PROGRESS_SECONDS.max(crowding).max(bulk)) {
+        let inline = job.spec.formula.inline.as_ref().map_or(0, String::len);
+        if status::is_worth_writing(&old, &new, lifetime::pace(context.hub.running_jobs(), inline)) {
             let updated = SatJob { status: Some(new.clone()), ..(*job).clone() };
             if context.writer.write_status(&api, &updated).await? && old.reason != new.reason {
                 context.writer.announce(&updated, status::explain(&new), status::is_failed(&new)).await;
@@ -137,18 +107,7 @@ async fn reconcile(job: Arc<SatJob>, context: Arc<Context>) -> Result<Action, ku
         }
         return Ok(Action::requeue(PERIOD));
     }
-    let Some(expiry) = status::expiry(&job) else { return Ok(Action::await_change()) };
-    if let Ok(left) = Duration::try_from(expiry.duration_since(Timestamp::now())) {
-        // A wait this short survives a change of the clock.
-        return Ok(Action::requeue(left.min(PERIOD * 600)));
-    }
-    let preconditions = Some(Preconditions { uid: job.uid(), resource_version: job.resource_version() });
-    match api.delete(&job.name_any(), &DeleteParams { preconditions, ..DeleteParams::default() }).await {
-        Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => {
-            Ok(Action::await_change())
-        }
-        deleted => deleted.map(|_| Action::await_change()),
-    }
+    lifetime::expire(&api, &job, status::expiry(&job)).await
 }
 
 /// Moves the job one step on, and says how it then stands.

@@ -1,20 +1,17 @@
 //! Working out a `SatJob`'s status. Nothing here reads a clock or the network.
 
 use covey_api::{JobPhase, JobReason, SatJob, SatJobStatus, SatResult, Statistics};
-use covey_core::quantity;
-use covey_hub::{Ending, JobReport, Phase, Wait};
-use k8s_openapi::{
-    apimachinery::pkg::apis::meta::v1::Time,
-    jiff::{SignedDuration, Timestamp},
-};
+use covey_hub::{Ending, JobReport, Phase};
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
 use crate::{
+    lifetime,
     stager::{Finding, Staging},
+    waiting::{self, OVERDUE, SUSPENDED},
     writer::Explanation,
 };
 
 const PREPARING: &str = "The formula is being read.";
-const SUSPENDED: &str = "The job is stopped while spec.suspend is true.";
 
 #[derive(Clone, Debug)]
 pub(super) enum Observation {
@@ -38,8 +35,7 @@ pub(super) fn is_settled(job: &SatJob) -> bool {
 
 /// When a finished job is to be deleted.
 pub(super) fn expiry(job: &SatJob) -> Option<Timestamp> {
-    let finished = job.status.as_ref()?.completion_time.as_ref()?;
-    finished.0.checked_add(SignedDuration::from_secs(job.spec.ttl_seconds_after_finished?)).ok()
+    lifetime::expiry(job.status.as_ref()?.completion_time.as_ref(), job.spec.ttl_seconds_after_finished)
 }
 
 pub(super) fn explain(status: &SatJobStatus) -> Explanation<'_> {
@@ -106,69 +102,23 @@ pub(super) fn decide(
         }
     }
 
-    let kinds =
-        [("Suspended", JobPhase::Suspended), ("Complete", JobPhase::Succeeded), ("Failed", JobPhase::Failed)];
-    let holding = kinds.into_iter().filter(|(_, when)| *when == phase).map(|(kind, _)| (kind, true));
-    let conditions = [("Scheduled", phase == JobPhase::Running)].into_iter().chain(holding);
-    let why = explain(&status);
-    status.conditions = conditions
-        .map(|(kind, holds)| why.condition(kind, holds, job.metadata.generation, &status.conditions, now))
-        .collect();
+    status.conditions =
+        lifetime::conditions(phase, &explain(&status), job.metadata.generation, &status.conditions, now);
     status
 }
 
 fn describe(report: JobReport, group: &str) -> (JobPhase, Finding) {
     use JobPhase::{Failed, Pending, Running, Succeeded, Suspended};
+    let finding;
     let (phase, reason, message) = match &report.phase {
         Phase::Preparing => (Pending, JobReason::Preparing, PREPARING),
-        Phase::Waiting(Wait::NoGroup) => (
-            Pending,
-            JobReason::PeerGroupNotFound,
-            &*format!("There is no peer group {group:?}. `kubectl get peergroups` lists them."),
-        ),
-        Phase::Waiting(Wait::Forbidden) => (
-            Pending,
-            JobReason::NamespaceNotAllowed,
-            &*format!("The job's namespace is not in spec.namespaces of the peer group {group:?}."),
-        ),
-        Phase::Waiting(Wait::NoPeers) => (
-            Pending,
-            JobReason::NoPeers,
-            &*format!(
-                "No peer of the group {group:?} is connected. Add one with `covey token create` and `covey join`, \
-                 and give it any labels that the group selects."
-            ),
-        ),
-        Phase::Waiting(Wait::Cordoned) => {
-            (Pending, JobReason::PeersCordoned, "Every connected peer of the group is cordoned.")
-        }
-        Phase::Waiting(Wait::Paused) => (
-            Pending,
-            JobReason::PeersPaused,
-            "Every available peer of the group is paused. `kubectl get peers` says why.",
-        ),
-        Phase::Waiting(Wait::Memory { needs, largest }) => (
-            Pending,
-            JobReason::NotEnoughMemory,
-            &*format!(
-                "One thread needs about {} of memory, and no available peer has more than {} to give. Add a larger peer, or raise a cap.",
-                quantity::describe(*needs),
-                quantity::describe(*largest)
-            ),
-        ),
-        Phase::Waiting(Wait::Barred) => {
-            (Pending, JobReason::PeersBarred, "The job's worker has failed on every peer that is available.")
-        }
-        Phase::Waiting(Wait::Busy) => {
-            (Pending, JobReason::PeersBusy, "Other jobs have the peers' threads or memory.")
+        Phase::Waiting(wait) => {
+            finding = waiting::explain(wait, "The job", group);
+            (Pending, finding.reason, finding.message.as_str())
         }
         Phase::Running => (Running, JobReason::Solving, "Peers are solving the formula."),
         Phase::Suspended => (Suspended, JobReason::Suspended, SUSPENDED),
-        Phase::Overdue => (
-            Failed,
-            JobReason::DeadlineExceeded,
-            "The job used up spec.activeDeadlineSeconds. Raise it to go on.",
-        ),
+        Phase::Overdue => (Failed, JobReason::DeadlineExceeded, OVERDUE),
         Phase::Finished(Ending::Succeeded { .. }) => {
             (Succeeded, JobReason::Solved, "The formula is decided. `covey results` prints the answer.")
         }

@@ -225,6 +225,11 @@ impl Pool {
             .extend(crashed.map(|running| Effect::Report(Update::Crashed(running.task.id), Bytes::new())));
     }
 
+    /// Passes a worker's note to the hub, in its order with what the worker said of its tasks.
+    pub fn handle_note(&mut self, note: Bytes) {
+        self.effects.push(Effect::Report(Update::Note(note), Bytes::new()));
+    }
+
     pub fn is_running_tasks(&self) -> bool {
         !self.running.is_empty()
     }

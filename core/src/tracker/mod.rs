@@ -16,7 +16,8 @@ use std::{
 use bytes::Bytes;
 
 use crate::{
-    Holding, Input, Interval, Moment, PeerKey, SavedSpectrum, Task, TaskId, Update, spectra::Spectra,
+    Holding, Input, Interval, Moment, PeerKey, SavedSpectrum, SpectrumId, Task, TaskId, Update,
+    spectra::Spectra,
 };
 
 /// How often a peer sends its inventory.
@@ -88,7 +89,12 @@ pub struct Tracker {
 
 impl Tracker {
     pub fn new(epoch: u64, root_input: Bytes) -> Self {
-        let spectra = Spectra::new(epoch);
+        Self::rooted(SpectrumId { epoch, serial: 0 }, root_input)
+    }
+
+    /// For a job that has several trackers in turn. The serials from `root` on must be unused.
+    pub fn rooted(root: SpectrumId, root_input: Bytes) -> Self {
+        let spectra = Spectra::rooted(root);
         let records = [(spectra.root(), Record::new(root_input, 0, Custody::Fresh))].into();
         Self {
             spectra,
@@ -172,6 +178,7 @@ impl Tracker {
                 }
             }
             Update::Released(id) => drop(self.abandon(now, &id)),
+            Update::Note(_) => {}
         }
         Ok(())
     }

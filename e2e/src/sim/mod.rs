@@ -7,6 +7,7 @@
 mod check;
 mod coordinator;
 mod faults;
+pub mod matching;
 pub mod overlay;
 mod peer;
 mod scenario;

@@ -85,9 +85,13 @@ async fn uploading_and_reading_take_the_rights_to_create_and_get_the_job() {
     let mut portal =
         PortalClient::new(dial_hub(&grid.token(&[]).parse().unwrap(), &Identity::generate().unwrap()).await);
     let job = Some(v1::Resource { kind: "SatJob".into(), namespace: "team".into(), name: "secret".into() });
-    let upload = stream::iter([v1::UploadPart { job: job.clone(), data: formula.text().into() }]);
+    let upload = stream::iter([v1::UploadPart {
+        job: job.clone(),
+        data: formula.text().into(),
+        ..Default::default()
+    }]);
     assert_eq!(portal.upload(upload).await.unwrap_err().code(), Code::PermissionDenied);
-    let download = portal.download(v1::DownloadRequest { job, result_key: String::new() });
+    let download = portal.download(v1::DownloadRequest { job, ..Default::default() });
     assert_eq!(download.await.unwrap_err().code(), Code::PermissionDenied);
 }
 

@@ -3,6 +3,8 @@
 mod access;
 mod corpus;
 mod faults;
+mod graphs;
+mod gridjobs;
 mod groups;
 mod jobs;
 mod ledger;
@@ -12,6 +14,7 @@ mod owner;
 mod plan;
 mod pool;
 mod resume;
+mod run;
 mod sim;
 mod solve;
 mod tools;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use covey_core::{aggregation::Method, topology::Shape};
 use covey_e2e::sim::{
     Bug, Scenario, Violation,
+    matching::Workload,
     overlay::{aggregation, gossip, multicast},
     run,
 };
@@ -69,4 +70,12 @@ fn trees_with_stable_peers_on_top_count_better_than_trees_in_id_order() {
         let [aware, by_id] = [true, false].map(|aware| (1..=3).map(|seed| error(aware, seed)).sum::<f64>());
         assert!(aware < by_id, "{method:?}: {aware} and {by_id}");
     }
+}
+
+/// A peer that is emptied for a wide task weighs more on so small a grid than on the benchmark's.
+#[test]
+fn matchmaking_runs_every_task_and_stays_near_a_central_scheduler() {
+    let workload = Workload::new(40, 0);
+    let (ours, central) = (workload.wait_under_covey(), workload.wait_under_central());
+    assert!(ours <= central * 1.25, "mean waits of {ours} s and {central} s");
 }

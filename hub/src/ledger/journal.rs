@@ -11,12 +11,12 @@ use std::{
 
 use bytes::Bytes;
 use covey_core::{Digest, JobId};
-use covey_proto::v1::{SavedHead, SavedJob};
+use covey_proto::v1::{SavedFlow, SavedHead, SavedJob};
 use futures::{FutureExt, future::BoxFuture};
 use prost::Message;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{JOBS, Ledger, LedgerError, OUTCOMES, PIECES, RIGHTS, Recalled, TOMBSTONES, Writes};
+use super::{FLOWS, JOBS, Ledger, LedgerError, OUTCOMES, PIECES, RIGHTS, Recalled, TOMBSTONES, Writes};
 use crate::Outcome;
 
 /// etcd takes 128 operations and 1.5 MiB in a transaction. A batch closes once it has passed either
@@ -79,6 +79,14 @@ impl Journal {
         if let Some(pieces) = self.pieces.lock().expect("a panic ends the process").remove(id) {
             self.delete([format!("{JOBS}{id}")].into_iter().chain(pieces));
         }
+    }
+
+    pub fn record_flow(&self, id: &JobId, flow: &SavedFlow) -> Durable {
+        self.write(format!("{FLOWS}{id}"), Some(flow.encode_to_vec()))
+    }
+
+    pub fn forget_flow(&self, id: &JobId) {
+        self.delete([format!("{FLOWS}{id}")]);
     }
 
     pub fn record_outcome(&self, job: &JobId, outcome: &Outcome) -> Durable {

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `v1/jobs/JOB` | A `SavedHead`, with the first piece of an unfinished job's `SavedJob` |
 //! | `v1/pieces/JOB/...` | The other pieces, which the head names |
+//! | `v1/flows/JOB` | A `SavedFlow`, which names the blobs of its book |
 //! | `v1/outcomes/JOB` | An [`Outcome`], as JSON |
 //! | `v1/rights/NAMESPACE/DIGEST` | Empty |
 //! | `v1/tombstones/DIGEST` | Empty. The blob is being deleted |
@@ -19,7 +20,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use covey_core::{Digest, JobId};
-use covey_proto::v1::{SavedHead, SavedJob};
+use covey_proto::v1::{SavedFlow, SavedHead, SavedJob};
 pub use file::FileLedger;
 pub(crate) use journal::Journal;
 use prost::Message;
@@ -29,6 +30,7 @@ use crate::Outcome;
 
 const JOBS: &str = "v1/jobs/";
 const PIECES: &str = "v1/pieces/";
+const FLOWS: &str = "v1/flows/";
 const OUTCOMES: &str = "v1/outcomes/";
 const RIGHTS: &str = "v1/rights/";
 const TOMBSTONES: &str = "v1/tombstones/";
@@ -76,6 +78,7 @@ impl Ledger for NoLedger {
 #[derive(Default)]
 pub(crate) struct Recalled {
     pub jobs: BTreeMap<JobId, SavedJob>,
+    pub flows: BTreeMap<JobId, SavedFlow>,
     pub outcomes: BTreeMap<JobId, Outcome>,
     pub rights: BTreeSet<(String, Digest)>,
     /// The keys of each job's pieces.
@@ -99,6 +102,8 @@ impl Recalled {
     fn read(&mut self, key: &str, value: &[u8], entries: &BTreeMap<String, Vec<u8>>) -> Option<()> {
         if let Some(job) = key.strip_prefix(OUTCOMES) {
             self.outcomes.insert(JobId::new(job), serde_json::from_slice(value).ok()?);
+        } else if let Some(job) = key.strip_prefix(FLOWS) {
+            self.flows.insert(JobId::new(job), SavedFlow::decode(value).ok()?);
         } else if let Some(right) = key.strip_prefix(RIGHTS) {
             let (namespace, digest) = right.split_once('/')?;
             self.rights.insert((namespace.into(), digest.parse().ok()?));

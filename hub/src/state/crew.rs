@@ -68,6 +68,7 @@ impl Job {
     /// The views must be shared afterwards.
     pub fn dismiss(&mut self, now: Moment, id: &JobId, key: PeerKey, sessions: &mut Sessions) {
         self.lanes.remove(&key);
+        self.part.iter_mut().for_each(|part| part.forget(key));
         self.crew.overlay.leave(key);
         sessions.send_about_job(key, id, Body::Stop(v1::Empty {}));
         if let Some(work) = &mut self.work {
@@ -95,6 +96,7 @@ impl Job {
                 params: self.spec.params.clone(),
                 input: Bytes::from_owner(work.prepared.0),
                 footprint: Some(work.footprint),
+                quarters: self.part.as_ref().map(|part| part.quarters.clone()),
                 input_bytes: work.stock.bytes,
                 group: self.spec.group.clone(),
                 lanes: self.lanes[key].clone(),

@@ -93,7 +93,8 @@ impl State {
         self.share_terms(key);
         let traits =
             self.sessions.get(&key).filter(|session| !session.standing.away).map(|session| session.traits);
-        self.code.values_mut().filter(|_| traits.is_none()).for_each(|stock| stock.swarm.handle_leave(key));
+        let stocks = self.code.values_mut().chain(self.cargo.values_mut());
+        stocks.filter(|_| traits.is_none()).for_each(|stock| stock.swarm.handle_leave(key));
         for (name, group) in &mut self.groups {
             let wanted = traits.filter(|_| self.roster.get(&key).is_some_and(|it| it.groups.contains(name)));
             match (group.overlay.members().contains_key(&key), wanted) {

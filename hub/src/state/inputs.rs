@@ -1,8 +1,11 @@
-//! Who may fetch a job's prepared input or a module's code, and from whom.
+//! Who may fetch a job's prepared input, a flow's blobs or a module's code, and from whom.
 
 use std::{sync::Arc, time::Duration};
 
-use covey_core::{Digest, JobId, PeerKey, swarm::Swarm};
+use covey_core::{
+    Digest, JobId, PeerKey,
+    swarm::{CHUNK_BYTES, Swarm},
+};
 use covey_proto::{
     counters::INPUT_BYTES_FROM_HUB,
     v1::{self, to_peer::Body},
@@ -31,9 +34,18 @@ impl Stock {
 }
 
 impl State {
-    /// `id` is a job that the peer is assigned to, or the digest of code in its plan.
+    /// The length of a blob, if it belongs to a flow that the peer works on.
+    fn cargo_for(&self, peer: PeerKey, blob: Digest) -> Option<u64> {
+        let parts = self.jobs.values().filter(|job| job.lanes.contains_key(&peer)).flat_map(|job| &job.part);
+        parts.filter_map(|part| self.flows.get(&part.flow)?.book.length_of(blob)).next()
+    }
+
+    /// `id` is a job that the peer is assigned to, or the digest of code in its plan or of a blob of its flows.
     fn stock_for(&mut self, peer: PeerKey, id: &JobId) -> Result<&mut Stock, Status> {
         let stock = match id.to_string().parse::<Digest>() {
+            Ok(digest) if let Some(bytes) = self.cargo_for(peer, digest) => {
+                Some(self.cargo.entry(digest).or_insert_with(|| Stock::new(digest, bytes)))
+            }
             Ok(digest) => {
                 let plan = self.sessions.get(&peer).and_then(|session| session.plan.as_ref());
                 let mut modules = plan.iter().flat_map(|plan| &plan.placed).flat_map(|placed| &placed.module);
@@ -53,6 +65,12 @@ impl State {
         peer: PeerKey,
         id: &JobId,
     ) -> Result<(Digest, Arc<OnceCell<v1::Manifest>>), Status> {
+        // A flow can have millions of small blobs, which need no swarm.
+        if let Ok(digest) = id.to_string().parse()
+            && self.cargo_for(peer, digest).is_some_and(|bytes| bytes <= CHUNK_BYTES)
+        {
+            return Ok((digest, Arc::default()));
+        }
         self.stock_for(peer, id).map(|stock| (stock.digest, stock.manifest.clone()))
     }
 

@@ -10,7 +10,7 @@ use covey_proto::v1;
 use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{crew::Crew, inputs::Stock};
+use super::{crew::Crew, inputs::Stock, steps::Part};
 use crate::{JobSpec, Phase, Policy, Progress, Wait, stages::Claim};
 
 const BANK_BYTES: usize = 1 << 20;
@@ -64,6 +64,8 @@ pub(super) struct Job {
     pub spec: JobSpec,
     pub policy: Policy,
     pub work: Option<Work>,
+    /// Set for a step of a flow.
+    pub part: Option<Part>,
     /// The checked result, while its outcome is on its way to the ledger.
     pub result: Option<Digest>,
     pub lanes: Lanes,
@@ -95,6 +97,7 @@ impl Job {
             spec: spec.clone(),
             policy,
             work,
+            part: None,
             result: None,
             lanes: Lanes::new(),
             crew: Crew::default(),
@@ -160,9 +163,18 @@ impl Job {
         }
     }
 
-    /// Gives the job up if it has failed wherever it ran. A good peer that is away may come back.
+    /// Whether its lanes come from matchmaking, and its results go to a book.
+    pub fn has_numbered_tasks(&self) -> bool {
+        self.part.as_ref().is_some_and(|part| !part.searches)
+    }
+
+    /// Whether it has failed wherever it ran. A good peer that is away may come back.
+    pub fn is_hopeless(&self) -> bool {
+        self.wants_threads() && self.veterans.is_subset(&self.barred) && !self.policy.outlasts_failures
+    }
+
     pub fn give_up_if_hopeless(&self) {
-        if self.wants_threads() && self.veterans.is_subset(&self.barred) && !self.policy.outlasts_failures {
+        if self.is_hopeless() {
             self.claims.send(Claim::Hopeless(self.trouble.clone().unwrap_or_default())).ok();
         }
     }

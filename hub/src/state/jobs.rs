@@ -55,7 +55,8 @@ impl State {
     }
 
     pub fn set_prepared(&mut self, id: &JobId, prepared: Digest, bytes: u64, done: v1::Done) {
-        let tracker = self.unshelve(id, prepared).unwrap_or_else(|| Tracker::new(self.epoch, done.root_task));
+        let tracker =
+            self.unshelve(id, prepared, self.now).unwrap_or_else(|| Tracker::new(self.epoch, done.root_task));
         if let Some(job) = self.jobs.get_mut(id) {
             job.work = Some(Work::new(prepared, bytes, done.footprint, tracker, self.now));
             job.claim_if_ended();
@@ -133,11 +134,14 @@ impl State {
     }
 
     pub fn live_jobs(&self) -> Vec<(JobId, bool)> {
-        self.jobs.iter().map(|(id, job)| (id.clone(), !job.lanes.is_empty())).collect()
+        let jobs = self.jobs.iter().filter(|(_, job)| job.part.is_none());
+        jobs.map(|(id, job)| (id.clone(), !job.lanes.is_empty())).chain(self.live_flows()).collect()
     }
 
     pub fn job_ids(&self) -> Vec<JobId> {
-        self.jobs.keys().chain(self.outcomes.keys()).chain(self.shelved.keys()).cloned().collect()
+        let jobs = self.jobs.iter().filter(|(_, job)| job.part.is_none()).map(|(id, _)| id);
+        let shelved = self.shelved.iter().filter(|(_, job)| job.flow.is_empty()).map(|(id, _)| id);
+        jobs.chain(self.outcomes.keys()).chain(shelved).cloned().collect()
     }
 
     pub fn bank_for(&self, peer: PeerKey, id: &JobId) -> Result<Vec<v1::Items>, Status> {
@@ -193,7 +197,9 @@ impl State {
     }
 
     pub(super) fn handle_update(&mut self, peer: PeerKey, id: &JobId, update: Update) -> Result<(), Gap> {
-        if let Some(job) = self.jobs.get_mut(id)
+        if let Update::Note(note) = update {
+            self.handle_note(peer, id, note);
+        } else if let Some(job) = self.jobs.get_mut(id)
             && let Some(Work { tracker, .. }) = &mut job.work
             && tracker.results().is_none()
             // A barred peer's word closes nothing.

@@ -1,31 +1,35 @@
 //! All that the hub knows, behind one lock. Nothing here waits: messages go into sessions' queues.
 
 mod crew;
+mod flows;
 #[cfg(test)]
 mod fuzz;
 mod groups;
 mod inputs;
 mod job;
 mod jobs;
+mod matching;
 mod network;
 mod plans;
 mod saving;
 mod schedule;
 mod session;
 mod sessions;
+mod steps;
 #[cfg(test)]
 mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
 use covey_core::{Digest, JobId, Moment, PeerKey, segments::Segments};
-use tokio::sync::broadcast;
+use tokio::sync::{Notify, broadcast};
 
-pub(crate) use self::job::Case;
-use self::{groups::Group, inputs::Stock, job::Job, session::Sessions};
+pub(crate) use self::{flows::Draft, job::Case};
+use self::{flows::Flow, groups::Group, inputs::Stock, job::Job, session::Sessions};
 use crate::{Admission, Outcome};
 
 /// With more sessions than this, work that grows with their number waits for the next tick.
@@ -56,9 +60,14 @@ pub(crate) struct State {
     /// Those of all the control plane's replicas.
     addresses: Vec<String>,
     jobs: BTreeMap<JobId, Job>,
+    flows: BTreeMap<JobId, Flow>,
+    /// The large blobs of flows that peers have asked for.
+    cargo: BTreeMap<Digest, Stock>,
+    pools_opened: u64,
+    pub hurry: Arc<Notify>,
     /// The code of modules.
     code: BTreeMap<Digest, Stock>,
-    /// Saved jobs whose blobs are missing.
+    /// Saved jobs whose blobs are missing, or that wait for their flow.
     shelved: BTreeMap<JobId, covey_proto::v1::SavedJob>,
     outcomes: BTreeMap<JobId, Outcome>,
     rights: BTreeSet<(String, Digest)>,
@@ -84,6 +93,10 @@ impl State {
             sessions_opened: 0,
             addresses: Vec::new(),
             jobs: BTreeMap::new(),
+            flows: BTreeMap::new(),
+            cargo: BTreeMap::new(),
+            pools_opened: 0,
+            hurry: Arc::default(),
             code: BTreeMap::new(),
             shelved: BTreeMap::new(),
             outcomes,
@@ -101,6 +114,7 @@ impl State {
             job.running += elapsed;
             overdue |= job.is_overdue();
         }
+        self.tick_flows(elapsed);
         if overdue || self.unscheduled {
             self.reschedule();
         }
@@ -121,8 +135,11 @@ impl State {
         let results = self.outcomes.values().filter_map(|outcome| outcome.ending.result());
         let needed: BTreeSet<_> =
             self.jobs.values().flat_map(Job::blobs).chain(results).chain(self.code.keys().copied()).collect();
+        let is_free =
+            |blob: &Digest| !needed.contains(blob) && !self.flows.values().any(|flow| flow.needs(*blob));
         let mut doomed: BTreeMap<_, _> =
-            blobs.into_iter().filter(|blob| !needed.contains(blob)).map(|blob| (blob, Vec::new())).collect();
+            blobs.into_iter().filter(is_free).map(|blob| (blob, Vec::new())).collect();
+        self.cargo.retain(|blob, _| !doomed.contains_key(blob));
         self.rights.retain(|(namespace, blob)| {
             doomed.get_mut(blob).map(|losers| losers.push(namespace.clone())).is_none()
         });

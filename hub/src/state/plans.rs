@@ -23,13 +23,14 @@ pub(super) fn check(standing: v1::Standing) -> Result<Arc<v1::Standing>, Malform
     let texts = [&pause.message, &premises.platform, &standing.plan]
         .into_iter()
         .chain(&premises.shortcomings)
+        .chain(&premises.folders)
         .chain(standing.modules.values().map(|state| &state.message));
     let are_short = texts.map(String::len).max() <= Some(MAX_TEXT_BYTES);
     let sound = is_word(&pause.reason)
         && is_word(&premises.sandbox)
         && are_short
         && premises.shortcomings.len() <= MAX_SHORTCOMINGS
-        && premises.rules.len() <= MAX_RULES
+        && premises.rules.len().max(premises.folders.len()) <= MAX_RULES
         && premises.rules.iter().all(|rule| Rule::try_from(rule.clone()).is_ok());
     sound.then(|| Arc::new(standing)).ok_or(Malformed("standing"))
 }
@@ -39,6 +40,8 @@ impl State {
         let (new, Some(session)) = (check(standing)?, self.sessions.get_mut(&key)) else { return Ok(()) };
         let old = std::mem::replace(&mut session.standing, new.clone());
         self.announce(Change::Peer(key));
+        // Steps are matched with more of it.
+        self.unscheduled |= (&old.pause, &old.premises) != (&new.pause, &new.premises);
         if (old.away, old.threads, old.memory) != (new.away, new.threads, new.memory) {
             self.regroup(key);
             self.reschedule_soon();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use covey_core::{Digest, JobId, tracker::Tracker};
+use covey_core::{Digest, JobId, Moment, tracker::Tracker};
 use covey_proto::{Malformed, digest, peer_key, v1};
 
 use super::{
@@ -13,14 +13,16 @@ use super::{
 use crate::{DEFAULT_GROUP, JobSpec, Policy};
 
 /// How often a running job is saved for its running time and its totals alone, and its bank.
-const REFRESH: Duration = Duration::from_secs(2);
+pub(super) const REFRESH: Duration = Duration::from_secs(2);
 const BANK_REFRESH: Duration = Duration::from_secs(5);
 
 impl State {
     /// The jobs to save now. With `everything`, none waits for its turn.
     pub fn take_unsaved_jobs(&mut self, everything: bool) -> Vec<(JobId, v1::SavedJob)> {
         let unsaved = |(id, job): (&JobId, &mut Job)| {
-            let work = job.work.as_mut()?;
+            // The book knows which numbered tasks are left, so their pool is made anew.
+            let is_saved = !job.has_numbered_tasks();
+            let work = job.work.as_mut().filter(|_| is_saved)?;
             let current = work.saved.is_some_and(|(revision, at)| {
                 revision == work.tracker.revision()
                     && (job.lanes.is_empty() || (self.now < at + REFRESH && !everything))
@@ -67,9 +69,9 @@ impl State {
         self.shelved.insert(id, saved);
     }
 
-    pub(super) fn unshelve(&mut self, id: &JobId, prepared: Digest) -> Option<Tracker> {
+    pub(super) fn unshelve(&mut self, id: &JobId, prepared: Digest, until: Moment) -> Option<Tracker> {
         let saved = self.shelved.remove(id).filter(|saved| saved.prepared[..] == prepared.0)?;
-        Tracker::resume(self.epoch, self.now, saved.tasks?.try_into().ok()?)
+        Tracker::resume(self.epoch, until, saved.tasks?.try_into().ok()?)
     }
 
     pub fn resume(
@@ -129,6 +131,7 @@ fn save(job: &Job, work: &Work) -> v1::SavedJob {
         deadline_millis: job.policy.deadline.map(|deadline| deadline.as_millis() as u64),
         veterans: job.veterans.iter().map(|peer| bytes(peer.0)).collect(),
         barred: job.barred.iter().map(|peer| bytes(peer.0)).collect(),
+        flow: job.part.as_ref().map(|part| part.quarters.flow.clone()).unwrap_or_default(),
         footprint: Some(work.footprint),
         tasks: Some(work.tracker.save().into()),
     }

@@ -11,6 +11,7 @@ use covey_proto::v1::to_peer::Body;
 use super::{
     Change, SMALL_GRID, State,
     job::{Job, Work},
+    matching::Offers,
 };
 use crate::Wait;
 
@@ -41,27 +42,26 @@ impl State {
         if self.jobs.is_empty() {
             return;
         }
-        let threads = self.usable_threads();
+        let (mut threads, mut memory) = (self.usable_threads(), self.usable_memory());
+        let offers = self.offers(&threads);
+        let elastic = self.jobs.iter().filter(|(_, job)| !job.has_numbered_tasks());
         let mut jobs: Vec<_> =
-            self.jobs.iter().map(|(id, job)| (id, job, self.candidates(job, &threads))).collect();
+            elastic.map(|(id, job)| (id, job, self.candidates(job, &threads, &offers))).collect();
         jobs.sort_by_key(|(_, job, _)| job.spec.created);
-        let claims = jobs.iter().map(|(_, job, candidates)| Claim {
+        let claims = Vec::from_iter(jobs.iter().map(|(_, job, candidates)| Claim {
             namespace: &job.spec.namespace,
             priority: job.policy.priority,
             max_peers: job.policy.max_peers.unwrap_or(usize::MAX),
             peers: candidates.as_ref().ok().filter(|_| job.wants_threads()).cloned().unwrap_or_default(),
             need: need(job),
             current: with_announced(&job.lanes, &job.announced),
-        });
-        let memory = self
-            .sessions
-            .iter()
-            .filter_map(|(key, session)| Some((*key, session.standing.memory?)))
-            .collect();
-        let allotted = allot(&threads, &memory, &claims.collect::<Vec<_>>());
+        }));
+        let matched = self.match_steps(&offers, &claims, &mut threads, &mut memory);
+        let allotted = allot(&threads, &memory, &claims);
         let waits =
             jobs.into_iter().map(|(id, _, candidates)| (id.clone(), candidates.err().unwrap_or(Wait::Busy)));
-        for ((id, wait), lanes) in waits.zip(allotted).collect::<Vec<_>>() {
+        for ((id, wait), mut lanes) in waits.zip(allotted).chain(matched).collect::<Vec<_>>() {
+            self.add_draining(&id, &mut lanes);
             self.assign(&id, lanes);
             let Some(job) = self.jobs.get_mut(&id) else { continue };
             job.announced.clear();
@@ -87,8 +87,17 @@ impl State {
         usable.collect()
     }
 
+    fn usable_memory(&self) -> BTreeMap<PeerKey, u64> {
+        self.sessions.iter().filter_map(|(key, session)| Some((*key, session.standing.memory?))).collect()
+    }
+
     /// The peers that may run a job, or why there are none.
-    fn candidates(&self, job: &Job, threads: &BTreeMap<PeerKey, usize>) -> Result<BTreeSet<PeerKey>, Wait> {
+    pub(super) fn candidates(
+        &self,
+        job: &Job,
+        threads: &BTreeMap<PeerKey, usize>,
+        offers: &Offers,
+    ) -> Result<BTreeSet<PeerKey>, Wait> {
         let members = self.group_for(&job.spec)?.overlay.members();
         let mut usable = members.keys().filter(|key| threads.contains_key(key)).peekable();
         if usable.peek().is_none() {
@@ -102,7 +111,14 @@ impl State {
                 .or(connected.next().map(|_| Wait::Cordoned))
                 .unwrap_or(Wait::NoPeers));
         }
-        let allowed: Vec<_> = usable.filter(|key| !job.barred.contains(key)).copied().collect();
+        let (barred, allowed): (Vec<_>, Vec<_>) = usable.partition(|key| job.barred.contains(key));
+        if let Some(part) = job.part.as_ref().filter(|_| !allowed.is_empty()) {
+            let is_barred =
+                |wait: &Wait| matches!(wait, Wait::Unmatched(_)) && part.choose(&barred, offers).is_ok();
+            return part
+                .choose(&allowed, offers)
+                .map_err(|wait| if is_barred(&wait) { Wait::Barred } else { wait });
+        }
         let largest = allowed
             .iter()
             .map(|key| self.sessions[key].standing.memory.unwrap_or(0))
@@ -125,8 +141,12 @@ impl State {
         for (id, job) in &mut self.jobs {
             let Some(Work { tracker, .. }) = &mut job.work else { continue };
             // A task that went from one weak peer to the next would look like poison.
-            let (sound, weak): (Vec<_>, Vec<_>) =
-                job.lanes.keys().partition(|peer| !job.failures.contains_key(peer));
+            let (sound, weak): (Vec<_>, Vec<_>) = job
+                .lanes
+                .iter()
+                .filter(|(_, lanes)| !lanes.is_empty())
+                .map(|(peer, _)| peer)
+                .partition(|peer| !job.failures.contains_key(peer));
             for (peer, task) in tracker.poll_grants(self.now, if sound.is_empty() { &weak } else { &sound }) {
                 self.sessions.send_about_job(peer, id, Body::Grant(task.into()));
             }

@@ -181,6 +181,7 @@ impl State {
             Some(Body::WorkerFailed(failure)) => {
                 self.handle_worker_failure(key, &JobId::new(&failure.job), &failure.reason);
             }
+            Some(Body::Note(note)) => self.handle_note(key, &JobId::new(&message.scope), note),
             Some(Body::Standing(standing)) => self.handle_standing(key, *standing)?,
             Some(Body::Relay(frame)) => self.relay(key, frame)?,
             Some(Body::Probed(probed)) => self.handle_probed(key, probed)?,

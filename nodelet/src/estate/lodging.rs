@@ -8,16 +8,19 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use covey_core::{
-    JobId,
-    isolation::{NAME_LABEL, NAMESPACE_LABEL},
+use covey_core::isolation::{NAME_LABEL, NAMESPACE_LABEL};
+use covey_proto::{
+    RUNNER,
+    v1::{Launch, Needs, Quarters},
 };
-use covey_proto::v1::{Launch, Needs};
 use covey_sdk::host::{Launcher, Orders, Process, attach};
 use futures::{FutureExt, future::BoxFuture};
 
-use super::{Berth, Estate, check::label};
-use crate::linux::{Machine, Tenant};
+use super::{Berth, Estate, HouseRules, check::label};
+use crate::{
+    linux::{Machine, Tenant},
+    worker::Recipe,
+};
 
 type Bay = Arc<tokio::sync::Mutex<Option<Arc<Machine>>>>;
 
@@ -50,23 +53,44 @@ pub(crate) struct Lodging {
     pub process: Process,
     /// The most memory that the place can give.
     pub ceiling: u64,
-    /// Ends when the plan puts it elsewhere.
+    /// Ends when the plan puts it elsewhere, or the owner takes back what it uses.
     pub moved: BoxFuture<'static, ()>,
 }
 
 impl Estate {
     /// Waits until the plan has the job.
-    pub async fn lodge_worker(&self, job: &JobId, application: &str) -> io::Result<Lodging> {
+    pub async fn lodge_worker(&self, recipe: &Recipe) -> io::Result<Lodging> {
+        let Quarters { flow, network, folders } = recipe
+            .quarters
+            .clone()
+            .unwrap_or(Quarters { flow: recipe.job.to_string(), ..Default::default() });
+        let needs = Needs { args: Launcher::args(&recipe.application), network, folders, ..Needs::default() };
+        // Steps run the code of users, as modules do.
+        let refusal = |berth: &Berth, house: &HouseRules| {
+            berth.refusal.clone().or(self.refusal(
+                Some(&needs).filter(|_| recipe.application == RUNNER),
+                berth.location,
+                house,
+            ))
+        };
         loop {
-            let berth = self.berth(&job.to_string()).await;
-            if let Some(why) = berth.refusal {
+            let berth = self.berth(&flow).await;
+            if let Some(why) = refusal(&berth, &self.house.borrow()) {
                 return Err(io::Error::other(why));
             }
             let (estate, from) = (self.clone(), berth.clone());
-            let mut moved = async move { estate.moved(&from).await }.boxed();
-            let needs = Needs { args: Launcher::args(application), ..Needs::default() };
+            let asked = needs.clone();
+            let mut moved = async move {
+                let mut house = estate.house.subscribe();
+                let withdrawn = house.wait_for(|house| house.withholds(&asked).is_some()).map(drop);
+                tokio::select! {
+                    () = estate.moved(&from) => {}
+                    () = withdrawn => {}
+                }
+            }
+            .boxed();
             let Tenant { stdio, end, .. } = tokio::select! {
-                tenant = self.lodge(&berth, &self.site.program, needs) => tenant?,
+                tenant = self.lodge(&berth, &self.site.program, needs.clone()) => tenant?,
                 () = &mut moved => continue,
             };
             let (orders, process) = attach(stdio.ok_or(io::ErrorKind::BrokenPipe)?, end);

@@ -9,7 +9,7 @@ use std::{
     collections::BTreeMap,
     io,
     ops::Deref,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
 
@@ -39,9 +39,26 @@ pub(crate) fn clip(mut text: String) -> String {
 struct HouseRules {
     rules: Vec<Rule>,
     allow_network: bool,
+    allow_folders: Vec<PathBuf>,
     machine: MachineConfig,
     workshop: Result<Arc<Workshop>, String>,
     away: bool,
+}
+
+impl HouseRules {
+    fn withholds(&self, needs: &v1::Needs) -> Option<String> {
+        // A link or a `..` inside a lent folder must not lead out of it.
+        let is_lent = |folder: &&String| {
+            let mut lent = self.allow_folders.iter().flat_map(|lent| lent.canonicalize());
+            Path::new(folder).canonicalize().is_ok_and(|folder| lent.any(|lent| folder.starts_with(lent)))
+                && !Path::new(folder).components().any(|part| part == std::path::Component::ParentDir)
+        };
+        if needs.network && !self.allow_network {
+            return Some("it asks for the network, and the owner has not set allowNetwork".into());
+        }
+        let folder = needs.folders.iter().find(|folder| !is_lent(folder))?;
+        Some(format!("it asks for the folder {folder}, which is missing or not in the owner's allowFolders"))
+    }
 }
 
 /// A place in the plan that is being followed.
@@ -91,6 +108,7 @@ impl Estate {
         let house = HouseRules {
             rules: config.constraints.clone(),
             allow_network: config.allow_network,
+            allow_folders: config.allow_folders.clone(),
             machine: config.machine.clone(),
             workshop: Workshop::find(&config.machine).map(Arc::new),
             away: false,
@@ -124,6 +142,7 @@ impl Estate {
                     (config.machine.clone(), Workshop::find(&config.machine).map(Arc::new));
             }
             (house.rules, house.allow_network) = (config.constraints.clone(), config.allow_network);
+            house.allow_folders.clone_from(&config.allow_folders);
         });
     }
 
@@ -169,7 +188,10 @@ impl Estate {
             .inspect_err(|why| tracing::warn!("refused the plan {}: {why}", plan.name));
         let berth = |(index, placed): (usize, &v1::Placed)| {
             let (location, refusal) = match &checked {
-                Ok(locations) => (locations[index], self.refusal(placed, locations[index], house)),
+                Ok(locations) => {
+                    let needs = placed.module.as_ref().map(|module| module.needs.clone().unwrap_or_default());
+                    (locations[index], self.refusal(needs.as_ref(), locations[index], house))
+                }
                 Err(why) => {
                     placed.module.as_ref().map(|_| ([0; 3], Some(format!("the plan is unsound: {why}"))))?
                 }
@@ -180,17 +202,24 @@ impl Estate {
         (if checked.is_ok() { plan.name.clone() } else { String::new() }, berths)
     }
 
-    fn refusal(&self, placed: &v1::Placed, [machine, ..]: Location, house: &HouseRules) -> Option<String> {
-        let network = placed.module.iter().flat_map(|module| &module.needs).any(|needs| needs.network);
-        match &house.workshop {
-            Err(why) if machine > 0 => Some(format!("it needs a virtual machine, and there are none: {why}")),
-            _ if network && !house.allow_network => {
-                Some("it asks for the network, and the owner has not set allowNetwork".into())
+    /// `needs` are those of a user's code. Covey's own has none.
+    fn refusal(
+        &self,
+        needs: Option<&v1::Needs>,
+        [machine, ..]: Location,
+        house: &HouseRules,
+    ) -> Option<String> {
+        match (&house.workshop, needs) {
+            (Err(why), _) if machine > 0 => {
+                Some(format!("it needs a virtual machine, and there are none: {why}"))
             }
-            _ if network && machine > 0 => {
-                Some("it asks for the network, which a virtual machine does not have".into())
+            (_, None) => None,
+            (_, Some(needs)) if let Some(why) = house.withholds(needs) => Some(why),
+            (_, Some(needs)) if machine > 0 && (needs.network || !needs.folders.is_empty()) => {
+                let what = if needs.network { "the network" } else { "folders of the peer's" };
+                Some(format!("it asks for {what}, which a virtual machine does not have"))
             }
-            _ if placed.module.is_some() && self.sandboxing == Sandboxing::None => {
+            _ if self.sandboxing == Sandboxing::None => {
                 self.lack().map(|why| format!("it needs a sandbox, and there are none: {why}"))
             }
             _ => None,

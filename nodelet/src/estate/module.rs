@@ -8,7 +8,6 @@ use std::{
     time::Duration,
 };
 
-use covey_core::JobId;
 use covey_proto::v1::{self, module_state::Phase};
 use futures::TryStreamExt;
 use tempfile::TempPath;
@@ -48,16 +47,7 @@ pub(super) async fn keep(estate: Estate, supplies: Supplies, id: String) {
 }
 
 fn recipe(module: &v1::Module) -> io::Result<Recipe> {
-    let input = covey_proto::digest(&module.code).map_err(io::Error::other)?;
-    let (group, application, params) = Default::default();
-    Ok(Recipe {
-        job: JobId::new(&input.to_string()),
-        group,
-        application,
-        params,
-        input,
-        input_bytes: module.code_bytes,
-    })
+    Ok(Recipe::of_blob(covey_proto::digest(&module.code).map_err(io::Error::other)?, module.code_bytes))
 }
 
 impl Keeper {

@@ -42,17 +42,13 @@ impl Recipe {
 impl Supplies {
     /// The input, from the cache or else fetched into it, however long the hub is away.
     pub async fn input(&self, recipe: &Recipe) -> io::Result<BlobStream> {
-        let (cache, (max_bytes, limit)) = (&self.shelf.cache, self.shelf.limit());
+        let cache = &self.shelf.cache;
         let claim = self.shelf.claim(recipe.input).await;
         if let Ok(cached) = cache.read(recipe.input) {
             return Ok(cached);
         }
-        let room = max_bytes.checked_sub(recipe.input_bytes).ok_or_else(|| {
-            let [needed, most] = [recipe.input_bytes, max_bytes].map(|bytes| bytes.div_ceil(1 << 20));
-            io::Error::other(format!("the input needs {needed} MiB, and {limit} is {most} MiB"))
-        })?;
+        self.shelf.make_room(recipe.input_bytes, cache.download_size(recipe.input))?;
         let chunks = self.manifest(recipe).await?;
-        cache.trim(room.saturating_add(cache.download_size(recipe.input))).ok();
         let mut download = cache.download(recipe.input, recipe.input_bytes, chunks).await?;
         let (mut source, mut next_ask) = (Source::Hub, Instant::now());
         while !download.is_whole() {

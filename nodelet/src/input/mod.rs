@@ -2,7 +2,16 @@
 
 mod fetch;
 
-use std::{collections::BTreeMap, io, path::Path, time::Duration};
+use std::{
+    collections::BTreeMap,
+    io,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
 use covey_core::{Digest, JobId, PeerKey};
@@ -20,10 +29,12 @@ const WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) struct Shelf {
-    cache: Blobs,
+    pub cache: Blobs,
     /// From `--max-cache`, and from the terms.
     max_bytes: u64,
     cap: watch::Sender<Option<u64>>,
+    /// The bytes that have come in since the cache was last trimmed.
+    untrimmed: Arc<AtomicU64>,
     passes: watch::Sender<BTreeMap<(PeerKey, JobId), (Digest, Instant)>>,
     /// How many chunks each download has.
     downloads: watch::Sender<BTreeMap<Digest, u64>>,
@@ -50,6 +61,7 @@ impl Shelf {
             cache,
             max_bytes,
             cap: Default::default(),
+            untrimmed: Arc::new(u64::MAX.into()),
             passes: Default::default(),
             downloads: Default::default(),
         }
@@ -62,6 +74,22 @@ impl Shelf {
     pub fn cap(&self, bytes: Option<u64>) {
         self.cap.send_replace(bytes);
         bytes.map(|bytes| self.cache.trim(bytes));
+    }
+
+    /// Makes room for a blob, less the `present` bytes that the cache has of it.
+    pub fn make_room(&self, bytes: u64, present: u64) -> io::Result<()> {
+        let (max_bytes, limit) = self.limit();
+        let room = max_bytes.checked_sub(bytes).ok_or_else(|| {
+            let [needed, most] = [bytes, max_bytes].map(|bytes| bytes.div_ceil(1 << 20));
+            io::Error::other(format!("the input needs {needed} MiB, and {limit} is {most} MiB"))
+        })?;
+        // Trimming looks at every blob, so small ones share a trim, which leaves room for them all.
+        let (slack, untrimmed) = (max_bytes / 64, self.untrimmed.load(Relaxed).saturating_add(bytes));
+        if untrimmed > slack {
+            self.cache.trim(room.saturating_sub(slack).saturating_add(present)).ok();
+        }
+        self.untrimmed.store(if untrimmed > slack { 0 } else { untrimmed }, Relaxed);
+        Ok(())
     }
 
     /// The most that the cache may hold, and what says so.

@@ -1,30 +1,11 @@
-//! Measuring and removing the folders that programs wrote in.
+//! Measuring the folders that programs write in.
 
-use std::{
-    collections::BTreeMap,
-    fs::{self, Permissions},
-    io,
-    os::unix::fs::{MetadataExt, PermissionsExt},
-    path::Path,
-};
+use std::{collections::BTreeMap, fs, os::unix::fs::MetadataExt, path::Path};
+
+use covey_store::folder::walk;
 
 /// What an empty file is taken to cost, so that millions of them count too.
 const ENTRY_BYTES: u64 = 512;
-
-/// Calls `visit` on all below a folder, and opens folders that their program closed. Links are not followed.
-fn walk(folder: &Path, mut visit: impl FnMut(&fs::Metadata)) {
-    let mut waiting = vec![folder.to_owned()];
-    while let Some(folder) = waiting.pop() {
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            let Ok(metadata) = entry.metadata() else { continue };
-            if metadata.is_dir() && metadata.mode() & 0o700 != 0o700 {
-                fs::set_permissions(entry.path(), Permissions::from_mode(metadata.mode() | 0o700)).ok();
-            }
-            visit(&metadata);
-            waiting.extend(metadata.is_dir().then(|| entry.path()));
-        }
-    }
-}
 
 /// The disk space below a folder, and in the deleted files that these processes hold open.
 pub(super) fn usage(folder: &Path, pids: &[i32]) -> u64 {
@@ -40,11 +21,7 @@ pub(super) fn usage(folder: &Path, pids: &[i32]) -> u64 {
     sizes.values().sum()
 }
 
-/// Also removes folders that their program made unwritable. One that is missing is no error.
-pub(crate) fn remove_all(folder: &Path) -> io::Result<()> {
-    if fs::remove_dir_all(folder).is_ok() || !folder.exists() {
-        return Ok(());
-    }
-    walk(folder, |_| ());
-    fs::remove_dir_all(folder)
+/// The size of the file system that holds a folder.
+pub(crate) fn disk_size(folder: &Path) -> Option<u64> {
+    rustix::fs::statvfs(folder).ok().map(|disk| disk.f_blocks * disk.f_frsize)
 }

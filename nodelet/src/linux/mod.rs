@@ -16,13 +16,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub(crate) use covey_store::folder::remove_all;
+
 pub use self::{
     confine::{Sandboxing, confine},
     machine::guest,
     system::apparmor_blocks_namespaces,
 };
 pub(crate) use self::{
-    folders::remove_all,
+    folders::disk_size,
     logind::Logind,
     machine::{Machine, Workshop},
     site::{Doorway, Site, Tenant, Usage},

@@ -60,6 +60,7 @@ pub(crate) struct OwnerConfig {
     #[serde(deserialize_with = "bytes")]
     bandwidth: u64,
     pub allow_network: bool,
+    pub allow_folders: Vec<PathBuf>,
     pub sandbox: Sandboxing,
     pub machine: MachineConfig,
     pub constraints: Vec<Rule>,
@@ -100,6 +101,7 @@ impl Default for OwnerConfig {
             disk: 10 << 30,
             bandwidth: 10_000_000,
             allow_network: false,
+            allow_folders: Vec::new(),
             sandbox: Sandboxing::Full,
             machine: MachineConfig::default(),
             constraints: Vec::new(),
@@ -171,8 +173,15 @@ impl OwnerConfig {
             (config.busy_cores >= 0.1, "busyCores must be at least 0.1".into()),
             (config.machine.memory >= 256 << 20, "a machine needs at least 256Mi of memory".into()),
             (
-                config.constraints.len() <= MAX_CONSTRAINTS,
-                format!("the limit is {MAX_CONSTRAINTS} constraints"),
+                config
+                    .allow_folders
+                    .iter()
+                    .all(|folder| folder.is_absolute() && folder.as_os_str().len() <= 1024),
+                "each of allowFolders must start with /, and have at most 1024 bytes".into(),
+            ),
+            (
+                config.constraints.len().max(config.allow_folders.len()) <= MAX_CONSTRAINTS,
+                format!("the limit is {MAX_CONSTRAINTS} constraints, and as many folders"),
             ),
         ];
         checks.into_iter().find(|(holds, _)| !holds).map_or(Ok(config), |(_, why)| Err(why))

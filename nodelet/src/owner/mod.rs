@@ -157,10 +157,10 @@ impl Warden {
             .keep_awake(self.config.keep_awake && holds_work && pause.is_none() && !on_battery)
             .await;
 
+        let premises = self.premises(&terms, memory.map(|it| it.total), drowsy);
         let free = memory.map(|it| (usage.workers + it.available).saturating_sub(it.total / RESERVE));
         let memory =
             free.into_iter().chain(terms.memory.map(|cap| cap.saturating_sub(usage.others + OVERHEAD))).min();
-        let premises = self.premises(&terms, drowsy);
         self.supplies.dossier.revise(|standing| {
             if standing.pause != pause {
                 tracing::info!(
@@ -249,7 +249,7 @@ impl Warden {
         Some(v1::Pause { reason: reason.into(), message: clip(message) })
     }
 
-    fn premises(&self, terms: &Terms, drowsy: Option<String>) -> v1::Premises {
+    fn premises(&self, terms: &Terms, total_memory: Option<u64>, drowsy: Option<String>) -> v1::Premises {
         let (estate, mut shortcomings) = (&self.estate, Vec::new());
         let caps = [
             terms.cpu_percent.map(|percent| format!("processor cap of {percent}%")),
@@ -281,6 +281,14 @@ impl Warden {
             machines: estate.workshop().is_ok(),
             shortcomings: shortcomings.into_iter().map(clip).collect(),
             rules: self.config.constraints.iter().cloned().map(Into::into).collect(),
+            network: self.config.allow_network,
+            folders: self.config.allow_folders.iter().map(|folder| folder.display().to_string()).collect(),
+            memory: terms.memory.or(total_memory).unwrap_or(0),
+            disk: terms
+                .disk
+                .map(|disk| disk / 2)
+                .or_else(|| linux::disk_size(&self.host.folder))
+                .unwrap_or(0),
         }
     }
 }

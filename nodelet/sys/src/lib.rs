@@ -1,13 +1,15 @@
-//! The few system calls of the nodelet that have no safe binding.
+//! The few system calls of the nodelet and its workers that have no safe binding.
 
 use std::{
     ffi::CString,
     fs, io, mem,
     os::{
         fd::{AsRawFd, FromRawFd, OwnedFd},
-        unix::ffi::OsStrExt,
+        unix::{ffi::OsStrExt, process::ExitStatusExt},
     },
     path::Path,
+    process::ExitStatus,
+    time::Duration,
 };
 
 fn check(result: impl Into<i64>) -> io::Result<i32> {
@@ -33,6 +35,20 @@ pub fn fork() -> io::Result<Option<i32>> {
 pub fn unshare(namespaces: i32) -> io::Result<()> {
     // SAFETY: without CLONE_FILES, no descriptor changes its meaning.
     check(unsafe { libc::unshare(namespaces & !libc::CLONE_FILES) }).map(drop)
+}
+
+/// Waits for a child. Returns its status, its processor time, and the most memory that it or one of its own had.
+pub fn reap(child: u32) -> io::Result<(ExitStatus, Duration, u64)> {
+    // SAFETY: zeros are a valid `rusage`.
+    let (mut status, mut usage) = (0, unsafe { mem::zeroed::<libc::rusage>() });
+    // SAFETY: both pointers outlive the call.
+    check(unsafe { libc::wait4(child as i32, &mut status, 0, &mut usage) })?;
+    let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    Ok((
+        ExitStatus::from_raw(status),
+        time(usage.ru_utime) + time(usage.ru_stime),
+        (usage.ru_maxrss as u64) << 10,
+    ))
 }
 
 /// Has the kernel reap this process's children, and those that it inherits.

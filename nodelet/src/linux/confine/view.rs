@@ -56,7 +56,11 @@ pub(super) fn build(run: &Run, sandbox: &Sandbox) -> io::Result<PathBuf> {
     };
     let shown =
         SYSTEM.iter().chain(&DEVICES).map(Path::new).chain(sandbox.readable.iter().map(PathBuf::as_path));
-    shown.filter(|path| path.exists()).try_for_each(|path| bind(path, path))?;
+    // The program's own folders are mounted last, and would hide what is inside them.
+    let (inner, outer): (Vec<_>, Vec<_>) = shown
+        .filter(|path| path.exists())
+        .partition(|path| [HOME, "/tmp"].iter().any(|own| path.starts_with(own)));
+    outer.into_iter().try_for_each(|path| bind(path, path))?;
     bind(&run.program, PROGRAM.as_ref())?;
     for (link, target) in [("fd", "fd"), ("stdin", "fd/0"), ("stdout", "fd/1"), ("stderr", "fd/2")] {
         symlink(Path::new("/proc/self").join(target), root.join("dev").join(link))?;
@@ -77,6 +81,9 @@ pub(super) fn build(run: &Run, sandbox: &Sandbox) -> io::Result<PathBuf> {
     )?;
     covey_sys::seal_mount(&root)?;
     writable.iter().try_for_each(|(source, target)| bind(source, target))?;
+    inner
+        .into_iter()
+        .try_for_each(|path| bind(path, path).and_then(|()| covey_sys::seal_mount(&inside(path))))?;
     env::set_current_dir(&root)?;
     rustix::process::pivot_root(".", ".")?;
     mount::unmount(".", UnmountFlags::DETACH)?;

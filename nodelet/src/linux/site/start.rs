@@ -57,11 +57,13 @@ impl Site {
         let cgroup = format!("{}.{}.{}", launch.namespace, launch.sandbox, launch.cgroup);
         let folder = self.scratch.join(format!("{}.{:.100}.{number:x}", launch.namespace, launch.name));
         let libraries = env::var("LD_LIBRARY_PATH").ok().filter(|_| launch.worker);
+        let readable =
+            libraries.iter().flat_map(env::split_paths).chain(needs.folders.iter().map(Into::into));
         let sandbox = Sandbox {
             holder: holder.as_ref().and_then(|holder| holder.lock().ok()?.id()),
             network: needs.network,
             unix_sockets: launch.serves || !needs.uses.is_empty(),
-            readable: libraries.iter().flat_map(env::split_paths).filter(|path| path.is_absolute()).collect(),
+            readable: readable.filter(|path| path.is_absolute()).collect(),
         };
         needs.env.extend(libraries.map(|path| ("LD_LIBRARY_PATH".into(), path)));
         let stay = Stay {

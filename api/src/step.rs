@@ -1,0 +1,173 @@
+//! A step of a `GridJob`.
+
+use std::collections::BTreeMap;
+
+use kube::KubeSchema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Platform,
+    module::{NAME, QUANTITY},
+};
+
+#[derive(Clone, Debug, Default, KubeSchema, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Step {
+    /// Unset: its place in the list, from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), regex(pattern = NAME))]
+    pub name: Option<String>,
+    /// The program and its arguments, which no shell reads. {}, {index}, {round} and the names of
+    /// parameters in braces are replaced here, in env and in paths.
+    #[serde(default)]
+    pub command: Vec<String>,
+    /// In place of a command: a Module with application: true, whose search the grid splits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    pub module: Option<String>,
+    /// The module's arguments.
+    #[serde(default)]
+    pub args: Vec<String>,
+
+    /// A task for each number from 1 to this, as {array}. Several sweeps give a task for each combination.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 100000000))]
+    pub array: Option<i64>,
+    /// A task for each line of this file of the job's, as {line}. Blank lines are left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub each_line: Option<String>,
+    /// A task for each of the job's files that these patterns match, as {file}. The task gets that file.
+    #[serde(default)]
+    pub each_file: Vec<String>,
+    /// A task for each value of each.
+    #[serde(default)]
+    #[schemars(length(max = 32))]
+    pub params: Vec<Parameter>,
+    /// Its tasks are those that `eval` starts, in this step or an earlier one. It implies space.
+    #[serde(default)]
+    pub spawned: bool,
+    /// Lists the step this many times, with {round} counting from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 1000))]
+    pub repeat: Option<i32>,
+    /// Repeats the steps from this earlier one on, and not this one alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeat_from: Option<String>,
+
+    /// The files and folders that it reads, from the job's files or the outputs of earlier steps.
+    #[serde(default)]
+    #[schemars(length(max = 256))]
+    pub inputs: Vec<String>,
+    /// Those that it writes. In a sweep, each task's output without a placeholder becomes OUTPUT/INDEX.
+    #[serde(default)]
+    #[schemars(length(max = 256))]
+    pub outputs: Vec<String>,
+    /// An input for its standard input. A folder gives all its files, a sweep's in the order of its tasks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stdin: Option<String>,
+    /// Makes its standard output an output of this name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stdout: Option<String>,
+    /// Its environment, beside PATH, HOME and TMPDIR.
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    /// Asks for the peer's network. It then runs only where the owner allows that.
+    #[serde(default)]
+    pub network: bool,
+    /// Folders of the peer's that it reads, such as /opt/tools. It runs only where the owner allows them.
+    #[serde(default)]
+    #[schemars(length(max = 16), inner(length(max = 1024), regex(pattern = "^/")))]
+    pub host_folders: Vec<String>,
+    /// What each task needs.
+    #[serde(default)]
+    pub needs: Needs,
+
+    /// A task that runs longer is killed. Unset: no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_seconds: Option<f64>,
+    /// A task that has more, such as 2Gi, is killed. It is also the default of needs.memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = QUANTITY))]
+    pub memory_limit: Option<String>,
+    /// How often a task that fails runs again. An eviction does not count.
+    #[serde(default)]
+    #[schemars(range(min = 0, max = 100))]
+    pub retries: i32,
+    /// The exit codes of success, such as 10 and 20 for a solver. Empty: 0.
+    #[serde(default)]
+    #[schemars(length(max = 256), inner(range(min = 0, max = 255)))]
+    pub success_codes: Vec<i32>,
+    /// Exit codes with which a task succeeds and ends the whole job.
+    #[serde(default)]
+    #[schemars(length(max = 256), inner(range(min = 0, max = 255)))]
+    pub stop_codes: Vec<i32>,
+    /// Runs each task on several peers, and compares the outputs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub redundancy: Option<Redundancy>,
+    /// Whether a straggler at the step's end gets a second run on another peer. Unset: true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub race: Option<bool>,
+    /// Lets tasks save $COVEY_CHECKPOINT with `covey checkpoint`, and sends them SIGTERM before an eviction.
+    #[serde(default)]
+    pub checkpoint: bool,
+    /// Lets tasks use the job's object spaces. It implies checkpoint.
+    #[serde(default)]
+    pub space: bool,
+}
+
+#[derive(Clone, Debug, Default, JsonSchema, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Parameter {
+    /// What stands for it in braces.
+    #[schemars(length(max = 63), regex(pattern = "^[A-Za-z_][-A-Za-z0-9_]*$"))]
+    pub name: String,
+    /// As text. In YAML, a number needs quotes.
+    #[schemars(length(min = 1))]
+    pub values: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, JsonSchema, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Needs {
+    /// Unset: 1. 0 is for a task that mostly waits, such as a master.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 1024))]
+    pub cores: Option<i32>,
+    /// Such as 32Gi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = QUANTITY))]
+    pub memory: Option<String>,
+    /// For its inputs and all that it writes, such as 10Gi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = QUANTITY))]
+    pub disk: Option<String>,
+    /// linux/amd64, linux/arm64 or any.
+    #[serde(default)]
+    pub platform: Platform,
+    /// Labels that the Peer must have.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    /// How many it takes of each of the Peer's spec.resources, such as gpu: 1.
+    #[serde(default)]
+    pub resources: BTreeMap<String, u16>,
+    /// How many it takes of each of the PeerGroup's spec.licences.
+    #[serde(default)]
+    pub licences: BTreeMap<String, u16>,
+    /// Of cores, memory, disk and the resources: those of which the peer must offer no more either.
+    #[serde(default)]
+    pub exact: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, JsonSchema, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Redundancy {
+    /// Each is on a peer of its own.
+    #[schemars(range(min = 1, max = 15))]
+    pub runs: i32,
+    /// How many must agree in exit code, standard output and outputs. Unset: a majority.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 15))]
+    pub quorum: Option<i32>,
+}

@@ -1,0 +1,120 @@
+//! Following a `GridJob` and showing its results, whether it runs here or on the grid.
+
+mod console;
+mod files;
+mod reader;
+mod source;
+mod table;
+
+use std::{collections::BTreeMap, io, path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use covey_api::{GridJob, JobPhase, JobReason};
+use covey_proto::v1;
+use kube::Client;
+
+pub use self::{console::Console, reader::Reader, source::Source};
+
+#[derive(clap::Args)]
+#[group(id = "showing")]
+pub struct Outputs {
+    /// Where a GridJob's declared outputs go
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    dir: PathBuf,
+    /// Print a row for each task, in place of the tasks' output
+    #[arg(long)]
+    pub csv: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    AsTheyEnd,
+    /// As soon as those before it have ended.
+    ByNumber,
+    AtTheEnd,
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+pub fn unless_cut_off(outcome: Result<ExitCode>) -> Result<ExitCode> {
+    match outcome {
+        Err(error)
+            if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            Ok(ExitCode::SUCCESS)
+        }
+        other => other,
+    }
+}
+
+pub async fn results(client: Client, job: GridJob, wait: bool, outputs: &Outputs) -> Result<ExitCode> {
+    show(Source::on_grid(client, job), wait, Order::AtTheEnd, outputs, !outputs.csv).await
+}
+
+/// Prints the tasks' results, saves their files if `saves`, and returns whether the job succeeded.
+pub async fn show(
+    source: Source,
+    wait: bool,
+    order: Order,
+    outputs: &Outputs,
+    saves: bool,
+) -> Result<ExitCode> {
+    let (mut reader, mut console) = (Reader::new(source), Console::new());
+    let (mut unprinted, mut written, mut next) = (BTreeMap::new(), BTreeMap::new(), (0, 0));
+    let order = if outputs.csv { Order::AtTheEnd } else { order };
+    let shown = async {
+        loop {
+            for mut record in
+                reader.poll(None, &mut console, wait).await?.into_iter().filter(|it| it.accepted)
+            {
+                let (key, files) = ((record.step, record.task), std::mem::take(&mut record.files));
+                written.extend((!files.is_empty()).then_some((key, files)));
+                match order {
+                    Order::AsTheyEnd => console.print(&mut reader, &record, [0; 2]).await?,
+                    _ => _ = unprinted.insert(key, record),
+                }
+            }
+            while order == Order::ByNumber
+                && let Some(step) = reader.steps.get(next.0 as usize)
+            {
+                next = match unprinted.remove(&next) {
+                    Some(record) => {
+                        console.print(&mut reader, &record, [0; 2]).await.map(|()| (next.0, next.1 + 1))?
+                    }
+                    None if next.1 >= step.tasks && !step.spawned => (next.0 + 1, 0),
+                    None => break,
+                };
+            }
+            console.flush().await?;
+            if reader.is_over() || !wait {
+                break;
+            }
+            reader.source.pause().await;
+        }
+        console.clear();
+        let rest: Vec<v1::Record> = unprinted.into_values().collect();
+        if outputs.csv {
+            table::print(&mut reader, &rest, &mut console).await?;
+        }
+        for record in rest.iter().filter(|_| !outputs.csv) {
+            console.print(&mut reader, record, [0; 2]).await?;
+        }
+        console.flush().await?;
+        if saves {
+            files::save(&mut reader, written, &outputs.dir, &mut console).await?;
+        }
+        let status = &reader.status;
+        match (status.phase, status.reason) {
+            (_, JobReason::Completed) => {}
+            (_, JobReason::TasksFailed) if status.tasks == 1 => {}
+            (JobPhase::Succeeded | JobPhase::Failed, _) => console.note(&status.message).await?,
+            (phase, _) => {
+                console
+                    .note(&format!("The job is {phase:?}, and --wait waits for it. {}", status.message))
+                    .await?
+            }
+        }
+        console.flush().await?;
+        Ok(if status.phase == JobPhase::Succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    };
+    unless_cut_off(shown.await)
+}

@@ -1,0 +1,79 @@
+//! A job's results as CSV.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use covey_proto::v1;
+
+use super::{Console, Reader};
+
+const COLUMNS: [&str; 9] = [
+    "verdict",
+    "exit_code",
+    "wall_seconds",
+    "cpu_seconds",
+    "peak_memory_bytes",
+    "peer",
+    "attempts",
+    "evictions",
+    "remark",
+];
+
+/// A spreadsheet would run a cell that starts like a formula, so that gets an apostrophe in front.
+fn cell(value: &[u8]) -> String {
+    let mut text = String::from_utf8_lossy(value).into_owned();
+    if text.starts_with(['=', '+', '-', '@', '\t', '\r']) && !text.parse().is_ok_and(f64::is_finite) {
+        text.insert(0, '\'');
+    }
+    if text.contains([',', '"', '\n', '\r']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
+}
+
+pub(super) async fn print(reader: &mut Reader, records: &[v1::Record], console: &mut Console) -> Result<()> {
+    let (mut names, mut seen) = (Vec::new(), BTreeSet::new());
+    for step in 0..reader.steps.len() as u32 {
+        names.extend(
+            reader
+                .recipe(step)?
+                .dimensions
+                .into_iter()
+                .map(|it| it.name)
+                .filter(|name| seen.insert(name.clone())),
+        );
+    }
+    // The braces keep a parameter apart from a column of the same name.
+    let is_taken = |name: &str| COLUMNS.contains(&name) || ["step", "task"].contains(&name);
+    let titles = names.iter().map(|name| if is_taken(name) { format!("{{{name}}}") } else { name.clone() });
+    let header = ["step".into(), "task".into()].into_iter().chain(titles).chain(COLUMNS.map(String::from));
+    console.write(0, format!("{}\n", Vec::from_iter(header).join(",")).as_bytes()).await?;
+    for record in records {
+        let (parameters, seconds) =
+            (reader.parameters(record, console).await?, |micros| format!("{:.3}", micros as f64 / 1e6));
+        let mut row =
+            vec![cell(reader.steps[record.step as usize].name.as_bytes()), (record.task + 1).to_string()];
+        row.extend(names.iter().map(|name| {
+            parameters.iter().find(|it| it.0 == *name).map(|it| cell(&it.1)).unwrap_or_default()
+        }));
+        row.extend([
+            format!("{:?}", record.verdict()),
+            record.exit_code.map(|code| code.to_string()).unwrap_or_default(),
+            seconds(record.wall_micros),
+            seconds(record.cpu_micros),
+            record.peak_memory.to_string(),
+            cell(record.peer_name.as_bytes()),
+            record.attempts.to_string(),
+            record.evictions.to_string(),
+            cell(record.remark.as_bytes()),
+        ]);
+        console.write(0, format!("{}\n", row.join(",")).as_bytes()).await?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn text_stays_text() {
+        let cells = ["-1.5", "=cmd()", "a,\"b\"", "-x"].map(|text| super::cell(text.as_bytes()));
+        assert_eq!(cells, ["-1.5", "'=cmd()", "\"a,\"\"b\"\"\"", "'-x"]);
+    }
+}

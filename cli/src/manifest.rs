@@ -1,0 +1,36 @@
+//! Reading resources from a file, as strictly as kubectl does.
+
+use anyhow::{Result, bail};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+/// The path of a field that was given, and not understood.
+fn stray(given: &Value, understood: &Value) -> Option<String> {
+    match given {
+        Value::Object(fields) => {
+            fields.iter().filter(|(_, field)| !field.is_null()).find_map(|(name, field)| {
+                match understood.get(name) {
+                    Some(known) => stray(field, known).map(|rest| format!(".{name}{rest}")),
+                    None => Some(format!(".{name}")),
+                }
+            })
+        }
+        Value::Array(items) => {
+            items.iter().enumerate().find_map(|(index, item)| stray(item, &understood[index]))
+        }
+        _ => None,
+    }
+}
+
+/// A misspelt field is refused, as kubectl refuses it. In a selector it would choose everything.
+pub fn parse<K: Serialize + DeserializeOwned>(document: &Value) -> Result<K> {
+    let object: K = serde_path_to_error::deserialize(document)?;
+    let understood = serde_json::to_value(&object)?;
+    match ["metadata", "spec"]
+        .into_iter()
+        .find_map(|part| Some((part, stray(&document[part], &understood[part])?)))
+    {
+        Some((part, field)) => bail!("there is no field {part}{field}"),
+        None => Ok(object),
+    }
+}

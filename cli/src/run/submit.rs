@@ -1,0 +1,202 @@
+//! Handing a job to a hub inside the command, or to the grid, and following it.
+
+use std::{
+    env,
+    os::unix::ffi::{OsStrExt, OsStringExt},
+    path::Path,
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
+use covey_api::{GridJob, access::UPLOADER_ANNOTATION};
+use covey_core::JobId;
+use covey_hub::{DEFAULT_GROUP, FlowSpec, NoLedger};
+use covey_jobs::{Local, Materials};
+use covey_link::Identity;
+use covey_proto::v1;
+use covey_runner::paths;
+use covey_store::{Blobs, Durability};
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::{Api, Client, ResourceExt, api::PostParams};
+
+use super::{Args, Draft, bundle::Bundle};
+use crate::{
+    embedded::{Embedded, NAMESPACE},
+    gridjob::{self, Source},
+    kubernetes::{self, explain, hub_error},
+    output,
+    progress::ProgressLine,
+};
+
+const UPLOADS_AT_ONCE: usize = 8;
+const DIGESTS_PER_CALL: usize = 10_000;
+
+pub(super) async fn here(
+    args: &Args,
+    Draft { job, mut bundle, in_place }: Draft,
+    scratch: &Path,
+) -> Result<ExitCode> {
+    let mut materials = Materials::default();
+    for name in job.spec.steps.iter().flat_map(|step| &step.module) {
+        let given = args.module.iter().find(|(module, _)| module == name);
+        let (_, file) = given
+            .with_context(|| format!("with no grid, give the module's program as --module {name}=FILE"))?;
+        materials.modules.insert(name.clone(), [("any".into(), bundle.hash(file.as_ref())?)].into());
+    }
+    let blobs = Blobs::open(&scratch.join("hub"), Durability::Volatile)?;
+    let (grid, stopped) =
+        Embedded::start((args.peers, args.threads), scratch, Box::new(NoLedger), blobs).await?;
+    materials.files = bundle.files;
+    materials.local = Some(Local {
+        peers: args.peers.unwrap_or(1),
+        threads: grid.threads,
+        environment: env::vars_os()
+            .map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'=').into())
+            .collect(),
+        folder: if in_place {
+            env::current_dir().context("the current folder")?.into_os_string().into_vec().into()
+        } else {
+            Bytes::new()
+        },
+    });
+    let running = async {
+        for (digest, content) in &bundle.blobs {
+            let (mut writer, mut pieces) = (grid.hub.blobs().writer()?, content.open()?);
+            while let Some(piece) = pieces.try_next().await? {
+                writer
+                    .write(&piece)
+                    .await
+                    .context("cannot copy an input to the scratch folder; TMPDIR chooses another")?;
+            }
+            ensure!(
+                grid.hub.keep_blob(NAMESPACE, writer).await? == *digest,
+                "an input changed while it was read"
+            );
+        }
+        drop(bundle.blobs);
+        let (id, flow) = (
+            JobId::new("run"),
+            FlowSpec { namespace: NAMESPACE.into(), group: DEFAULT_GROUP.into(), created: 0 },
+        );
+        covey_jobs::submit(&grid.hub, &id, flow, &job.spec, materials).await?;
+        grid.release().await;
+        gridjob::show(Source::here(grid.hub.clone(), id, job.spec), true, args.order(), &args.outputs, true)
+            .await
+    };
+    tokio::select! {
+        code = running => code,
+        error = stopped => Err(error),
+    }
+}
+
+/// A job that this command has created, and has not seen to its end.
+pub(super) struct Submitted {
+    jobs: Api<GridJob>,
+    job: GridJob,
+    uploaded: bool,
+}
+
+impl Submitted {
+    /// Says what becomes of the job. Losing the client never cancels one that has its files.
+    pub async fn abandon(self) -> String {
+        let name = self.job.name_any();
+        match self.uploaded {
+            true => format!("The grid keeps gridjob/{name}: `covey results {name} --wait` follows it"),
+            false => kubernetes::withdraw(&self.jobs, &self.job, "files").await,
+        }
+    }
+}
+
+pub(super) async fn to_grid(
+    args: &Args,
+    Draft { mut job, bundle, .. }: Draft,
+    submitted: &mut Option<Submitted>,
+) -> Result<ExitCode> {
+    check(&job, &bundle).await?;
+    let (client, identity) = (args.access.client_in(job.namespace()).await?, Identity::generate()?);
+    let (info, list) =
+        (kubernetes::hub_info(&client).await?, (!bundle.files.is_empty()).then(|| bundle.list()));
+    if let Some((digest, _)) = &list {
+        job.spec.bundle = Some(digest.to_string());
+        job.annotations_mut().insert(UPLOADER_ANNOTATION.into(), identity.key().0.to_string());
+    }
+    (job.metadata.name, job.metadata.namespace) = (args.name.clone().or(job.metadata.name), None);
+    if job.metadata.name.is_none() {
+        job.metadata.generate_name.get_or_insert("run-".into());
+    }
+    let jobs = Api::<GridJob>::default_namespaced(client.clone());
+    let job = jobs.create(&PostParams::default(), &job).await.map_err(explain)?;
+    let (name, created) =
+        (job.name_any(), submitted.insert(Submitted { jobs, job: job.clone(), uploaded: false }));
+    if let Some(list) = list {
+        let progress = ProgressLine::new();
+        progress.busy("uploading the files");
+        upload(&client, kubernetes::portal(&info, &identity).await?, &name, bundle, list).await?;
+    }
+    created.uploaded = true;
+    let code = if args.detach {
+        output::print(|output| writeln!(output, "gridjob/{name}")).map(|()| ExitCode::SUCCESS)?
+    } else {
+        output::note(&format!("gridjob/{name} created"));
+        gridjob::show(Source::on_grid(client, job), true, args.order(), &args.outputs, true).await?
+    };
+    *submitted = None;
+    Ok(code)
+}
+
+/// Refuses what the controller would. What only the cluster has is taken to be there.
+async fn check(job: &GridJob, bundle: &Bundle) -> Result<()> {
+    let mut materials = Materials { files: bundle.files.clone(), ..Materials::default() };
+    for file in &job.spec.files {
+        let path = Bytes::from(paths::clean(file.name.as_bytes()).map_err(|why| anyhow!(why))?);
+        let data = Some(v1::Data::in_place(file.inline.clone().unwrap_or_default()));
+        materials.files.insert(path.clone(), v1::File { path, data, executable: false });
+    }
+    for step in &job.spec.steps {
+        materials.modules.extend(step.module.clone().map(|name| (name, Default::default())));
+        let path =
+            step.each_line.as_ref().and_then(|name| paths::clean(name.as_bytes()).ok()).unwrap_or_default();
+        if let Some(data) = materials.files.get(&path[..]).and_then(|file| file.data.clone()) {
+            let blob = data
+                .blob()
+                .and_then(|digest| bundle.blobs.get(&digest))
+                .filter(|_| data.bytes <= covey_jobs::MAX_LINES_BYTES);
+            let content = match blob {
+                Some(content) => content.open()?.try_collect::<Vec<_>>().await?.concat().into(),
+                None => data.inline,
+            };
+            materials.lines.insert(path.into(), content);
+        }
+    }
+    if job.spec.bundle.is_none() {
+        covey_jobs::compile(&job.spec, &materials).map_err(|why| anyhow!(why))?;
+    }
+    Ok(())
+}
+
+/// Sends only what the namespace lacks, and the list last, since its arrival starts the job.
+async fn upload(
+    client: &Client,
+    mut portal: v1::portal_client::PortalClient<tonic::transport::Channel>,
+    name: &str,
+    bundle: Bundle,
+    list: (covey_core::Digest, super::bundle::Content),
+) -> Result<()> {
+    let (job, blobs) = (kubernetes::resource(client, "GridJob", name), Vec::from_iter(bundle.blobs));
+    let mut missing = std::collections::BTreeSet::new();
+    for some in Vec::from_iter(blobs.iter().chain([&list]).map(|(digest, _)| Bytes::from_owner(digest.0)))
+        .chunks(DIGESTS_PER_CALL)
+    {
+        let asked = portal.find_missing(v1::BlobList { job: job.clone(), digests: some.into() }).await;
+        missing.extend(asked.map_err(hub_error)?.into_inner().digests);
+    }
+    for blobs in [blobs, vec![list]] {
+        let unsent = stream::iter(blobs.into_iter().filter(|(digest, _)| missing.contains(&digest.0[..])));
+        let send = async |(digest, content): (_, super::bundle::Content)| {
+            kubernetes::upload(&mut portal.clone(), job.clone(), digest, content.open()?).await
+        };
+        unsent.map(Ok).try_for_each_concurrent(UPLOADS_AT_ONCE, send).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! The `GridJob` controller: gathers each job's files and modules, hands the job to the hub, and reports back.
+
+mod materials;
+mod status;
+
+use std::sync::Arc;
+
+use covey_api::{GridJob, JobPhase, JobReason};
+use covey_hub::{Change, FlowSpec, Hub};
+use covey_jobs::SubmitError;
+use futures::{Stream, StreamExt};
+use kube::{
+    Api, Client, ResourceExt,
+    runtime::{
+        Controller, WatchStreamExt,
+        controller::{self, Action},
+        reflector::{ObjectRef, Store},
+        watcher,
+    },
+};
+use tokio::sync::Notify;
+
+pub use self::status::summarise;
+use self::{materials::Gatherer, status::Observation};
+use crate::{
+    lifetime::{self, PERIOD, job_id},
+    stager::{AllowedHosts, Finding},
+    writer::{self, Writer},
+};
+
+struct Context {
+    client: Client,
+    hub: Hub,
+    gatherer: Gatherer,
+    writer: Writer,
+}
+
+pub(crate) async fn run(
+    client: Client,
+    hub: Hub,
+    hosts: AllowedHosts,
+    (store, jobs): (
+        Store<GridJob>,
+        impl Stream<Item = watcher::Result<watcher::Event<GridJob>>> + Send + 'static,
+    ),
+) {
+    let (deleted, known) = (Arc::new(Notify::new()), store.clone());
+    let changed =
+        crate::hub_changes(&hub).flat_map(move |change| futures::stream::iter(affected(&known, &change)));
+    let gatherer = Gatherer::new(client.clone(), hub.clone(), hosts);
+    let context = Arc::new(Context { writer: Writer::new(client.clone()), client, hub, gatherer });
+    let retry = |_, error: &kube::Error, _| {
+        tracing::warn!(%error, "cannot reconcile a GridJob");
+        Action::requeue(PERIOD * 2)
+    };
+    let controller = Controller::for_stream(
+        lifetime::noting_deletions(jobs, deleted.clone()).applied_objects(),
+        store.clone(),
+    )
+    .with_config(controller::Config::default().concurrency(32))
+    .reconcile_on(changed)
+    .run(reconcile, retry, context.clone());
+    let sweep = lifetime::sweep(
+        &store,
+        &deleted,
+        || [context.hub.flow_ids(), context.gatherer.job_ids()].concat(),
+        |id| {
+            context.hub.remove_flow(id);
+            context.gatherer.forget(id);
+        },
+    );
+    tokio::join!(controller.for_each(|_| async {}), sweep);
+}
+
+fn affected(store: &Store<GridJob>, change: &Change) -> Vec<ObjectRef<GridJob>> {
+    // A step's id starts with its job's.
+    let (uid, bundle) = match change {
+        Change::Job(id) => (id.to_string().split('.').next().map(String::from), None),
+        Change::Blob(digest) => (None, Some(digest.to_string())),
+        Change::Peer(_) => return Vec::new(),
+    };
+    let concerns = |job: &GridJob| job.metadata.uid == uid || (bundle.is_some() && job.spec.bundle == bundle);
+    store.state().iter().filter(|job| concerns(job)).map(|job| ObjectRef::from_obj(&**job)).collect()
+}
+
+async fn reconcile(job: Arc<GridJob>, context: Arc<Context>) -> Result<Action, kube::Error> {
+    if job.metadata.deletion_timestamp.is_some() {
+        return Ok(Action::await_change());
+    }
+    let api = Api::<GridJob>::namespaced(context.client.clone(), &job.namespace().unwrap_or_default());
+    let old = job.status.clone().unwrap_or_default();
+    if status::is_settled(&job) {
+        let expiry = lifetime::expiry(old.completion_time.as_ref(), job.spec.ttl_seconds_after_finished);
+        return lifetime::expire(&api, &job, expiry).await;
+    }
+    let new = status::decide(&job, observe(&job, &context).await?, writer::now(), covey_link::random_secret);
+    let inline = job.spec.files.iter().flat_map(|file| &file.inline).map(String::len).sum();
+    if status::is_worth_writing(&old, &new, lifetime::pace(context.hub.running_jobs(), inline)) {
+        let updated = GridJob { status: Some(new.clone()), ..(*job).clone() };
+        if context.writer.write_status(&api, &updated).await? && old.reason != new.reason {
+            context.writer.announce(&updated, status::explain(&new), new.phase == JobPhase::Failed).await;
+        }
+    }
+    Ok(Action::requeue(PERIOD))
+}
+
+/// Moves the job one step on, and says how it then stands.
+async fn observe(job: &GridJob, context: &Context) -> Result<Observation, kube::Error> {
+    let (id, hub) = (job_id(job), &context.hub);
+    if hub.flow(&id).is_none() {
+        let materials = match context.gatherer.gather(job).await? {
+            Ok(materials) => materials,
+            Err(obstacle) => return Ok(obstacle),
+        };
+        let flow = FlowSpec {
+            namespace: job.namespace().unwrap_or_default(),
+            group: job.spec.peer_group.clone(),
+            created: job.creation_timestamp().map_or(0, |time| time.0.as_second()),
+        };
+        match covey_jobs::submit(hub, &id, flow, &job.spec, materials).await {
+            Ok(()) => context.gatherer.forget(&id),
+            Err(SubmitError::BadSpec(why)) => {
+                return Ok(Observation::Doomed(Finding::new(JobReason::BadSpec, why)));
+            }
+            Err(SubmitError::Hub(error)) => {
+                return Ok(Observation::Held(Finding::new(JobReason::Preparing, error.to_string())));
+            }
+            Err(SubmitError::Missing) => return Ok(materials::not_uploaded()),
+        }
+    }
+    hub.steer_flow(&id, covey_jobs::policy(&job.spec), job.spec.retry.unsigned_abs());
+    Ok(hub.flow(&id).map_or_else(materials::not_uploaded, Observation::Submitted))
+}

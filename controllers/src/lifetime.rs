@@ -1,0 +1,107 @@
+//! What jobs of every kind share: their ids, their conditions, and their ends.
+
+use std::{collections::BTreeSet, fmt::Debug, time::Duration};
+
+use covey_api::JobPhase;
+use covey_core::JobId;
+use futures::{Stream, TryStreamExt};
+use k8s_openapi::{
+    apimachinery::pkg::apis::meta::v1::{Condition, Time},
+    jiff::{SignedDuration, Timestamp},
+};
+use kube::{
+    Api, Resource, ResourceExt,
+    api::{DeleteParams, Preconditions},
+    runtime::{controller::Action, reflector::Store, watcher},
+};
+use tokio::sync::Notify;
+
+use crate::writer::Explanation;
+
+/// How often an unfinished job is looked at, beside when something changes.
+pub(crate) const PERIOD: Duration = Duration::from_secs(1);
+/// Progress is written at most this often for one job, and for all jobs together at the given rate.
+const PROGRESS_SECONDS: i64 = 2;
+const PROGRESS_WRITES_PER_SECOND: usize = 20;
+/// Every write leaves a copy of inline files in etcd until the next compaction.
+const PROGRESS_BYTES_PER_SECOND: usize = 32 << 10;
+
+pub(crate) fn job_id(job: &impl Resource) -> JobId {
+    JobId::new(job.meta().uid.as_deref().unwrap_or_default())
+}
+
+/// The seconds between two writes of a job's progress.
+pub(crate) fn pace(running_jobs: usize, inline_bytes: usize) -> i64 {
+    PROGRESS_SECONDS
+        .max((running_jobs / PROGRESS_WRITES_PER_SECOND).max(inline_bytes / PROGRESS_BYTES_PER_SECOND) as i64)
+}
+
+pub(crate) fn conditions(
+    phase: JobPhase,
+    why: &Explanation,
+    generation: Option<i64>,
+    old: &[Condition],
+    now: Timestamp,
+) -> Vec<Condition> {
+    let kinds =
+        [("Suspended", JobPhase::Suspended), ("Complete", JobPhase::Succeeded), ("Failed", JobPhase::Failed)];
+    let holding = kinds.into_iter().filter(|(_, when)| *when == phase).map(|(kind, _)| (kind, true));
+    let conditions = [("Scheduled", phase == JobPhase::Running)].into_iter().chain(holding);
+    conditions.map(|(kind, holds)| why.condition(kind, holds, generation, old, now)).collect()
+}
+
+/// When a finished job is to be deleted.
+pub(crate) fn expiry(finished: Option<&Time>, seconds: Option<i64>) -> Option<Timestamp> {
+    finished?.0.checked_add(SignedDuration::from_secs(seconds?)).ok()
+}
+
+/// Deletes a finished job when its time has come.
+pub(crate) async fn expire<K>(api: &Api<K>, job: &K, expiry: Option<Timestamp>) -> Result<Action, kube::Error>
+where
+    K: Resource + Clone + Debug + serde::de::DeserializeOwned,
+{
+    let Some(expiry) = expiry else { return Ok(Action::await_change()) };
+    if let Ok(left) = Duration::try_from(expiry.duration_since(Timestamp::now())) {
+        // A wait this short survives a change of the clock.
+        return Ok(Action::requeue(left.min(PERIOD * 600)));
+    }
+    let preconditions = Some(Preconditions { uid: job.uid(), resource_version: job.resource_version() });
+    match api.delete(&job.name_any(), &DeleteParams { preconditions, ..DeleteParams::default() }).await {
+        Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => {
+            Ok(Action::await_change())
+        }
+        deleted => deleted.map(|_| Action::await_change()),
+    }
+}
+
+/// Rings at every deletion.
+pub(crate) fn noting_deletions<K>(
+    events: impl Stream<Item = watcher::Result<watcher::Event<K>>>,
+    deleted: std::sync::Arc<Notify>,
+) -> impl Stream<Item = watcher::Result<watcher::Event<K>>> {
+    events.inspect_ok(move |event| {
+        if matches!(event, watcher::Event::Delete(_)) {
+            deleted.notify_one();
+        }
+    })
+}
+
+/// Cancels the jobs that have no resource. So deleting a job needs no finalizer, and never hangs.
+pub(crate) async fn sweep<K>(
+    store: &Store<K>,
+    deleted: &Notify,
+    running: impl Fn() -> Vec<JobId>,
+    cancel: impl Fn(&JobId),
+) where
+    K: Resource<DynamicType = ()> + Clone,
+{
+    while store.wait_until_ready().await.is_ok() {
+        // The hub is asked first: any job that it had by then was already in the store.
+        let (running, jobs) = (running(), store.state());
+        let wanted = BTreeSet::from_iter(
+            jobs.iter().filter(|job| job.meta().deletion_timestamp.is_none()).map(|job| job_id(&**job)),
+        );
+        running.iter().filter(|id| !wanted.contains(id)).for_each(&cancel);
+        tokio::time::timeout(PERIOD, deleted.notified()).await.ok();
+    }
+}

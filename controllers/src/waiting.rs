@@ -1,0 +1,50 @@
+//! Why a job of any kind has no threads, in words.
+
+use covey_api::JobReason;
+use covey_core::quantity::describe;
+use covey_hub::Wait;
+
+use crate::stager::Finding;
+
+pub(crate) const SUSPENDED: &str = "The job is stopped while spec.suspend is true.";
+pub(crate) const OVERDUE: &str = "The job used up spec.activeDeadlineSeconds. Raise it to go on.";
+
+/// `subject` is what has the needs, such as "The job".
+pub(crate) fn explain(wait: &Wait, subject: &str, group: &str) -> Finding {
+    let (reason, message) = match wait {
+        Wait::NoGroup => (
+            JobReason::PeerGroupNotFound,
+            format!("There is no peer group {group:?}. `kubectl get peergroups` lists them."),
+        ),
+        Wait::Forbidden => (
+            JobReason::NamespaceNotAllowed,
+            format!("The job's namespace is not in spec.namespaces of the peer group {group:?}."),
+        ),
+        Wait::NoPeers => (
+            JobReason::NoPeers,
+            format!(
+                "No peer of the group {group:?} is connected. Add one with `covey token create` and `covey join`, \
+                 and give it any labels that the group selects."
+            ),
+        ),
+        Wait::Cordoned => (JobReason::PeersCordoned, "Every connected peer of the group is cordoned.".into()),
+        Wait::Paused => (
+            JobReason::PeersPaused,
+            "Every available peer of the group is paused. `kubectl get peers` says why.".into(),
+        ),
+        Wait::Memory { needs, largest } => (
+            JobReason::NotEnoughMemory,
+            format!(
+                "One thread needs about {} of memory, and no available peer has more than {} to give. Add a larger peer, or raise a cap.",
+                describe(*needs),
+                describe(*largest)
+            ),
+        ),
+        Wait::Unmatched(why) => (JobReason::NoPeerFits, format!("{subject} {why}.")),
+        Wait::Barred => {
+            (JobReason::PeersBarred, "The job's worker has failed on every peer that is available.".into())
+        }
+        Wait::Busy => (JobReason::PeersBusy, "Other jobs have the peers' threads or memory.".into()),
+    };
+    Finding::new(reason, message)
+}

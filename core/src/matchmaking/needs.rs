@@ -1,0 +1,148 @@
+//! What a task needs, what a peer offers, and why the two do not meet.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+use crate::quantity;
+
+/// What tasks use up on a peer.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Amounts {
+    pub cores: u64,
+    pub memory: u64,
+    pub disk: u64,
+    /// Such as GPUs.
+    pub counted: BTreeMap<String, u64>,
+}
+
+impl Amounts {
+    pub(super) fn has(&self, needs: &Self) -> bool {
+        self.cores >= needs.cores
+            && self.memory >= needs.memory
+            && self.disk >= needs.disk
+            && needs.counted.iter().all(|(name, count)| self.counted.get(name).unwrap_or(&0) >= count)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Offer {
+    pub amounts: Amounts,
+    /// Its cap, or else all that it has. `amounts` has only what is free of its owner's programs.
+    pub whole_memory: u64,
+    pub platform: String,
+    pub labels: BTreeMap<String, String>,
+    pub runs_commands: bool,
+    pub network: bool,
+    /// The owner lends these folders, and all inside them.
+    pub folders: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Needs {
+    pub amounts: Amounts,
+    /// Of "cores", "memory", "disk" and counted resources: those of which a peer must have no more either.
+    pub exact: BTreeSet<String>,
+    /// Any of them. Empty for all.
+    pub platforms: Vec<String>,
+    pub labels: BTreeMap<String, String>,
+    pub network: bool,
+    pub folders: Vec<PathBuf>,
+    /// Counted across the group.
+    pub licences: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Copy)]
+enum Check<'a> {
+    Sandbox,
+    Platform,
+    Label(&'a str, &'a str),
+    Network,
+    Folder(&'a Path),
+    Amount(&'a str, u64),
+}
+
+fn amount(offer: &Offer, name: &str) -> u64 {
+    match name {
+        "cores" => offer.amounts.cores,
+        "memory" => offer.amounts.memory,
+        "disk" => offer.amounts.disk,
+        _ => offer.amounts.counted.get(name).copied().unwrap_or(0),
+    }
+}
+
+impl Needs {
+    pub fn are_met_by(&self, offer: &Offer) -> bool {
+        self.checks().all(|check| self.passes(check, offer))
+    }
+
+    /// Why none of the peers fits, as what follows "The step". `None` if one does.
+    pub fn mismatch(&self, mut offers: Vec<&Offer>) -> Option<String> {
+        let all = offers.len();
+        for check in self.checks() {
+            let (passing, failing): (Vec<_>, Vec<_>) = offers.iter().partition(|it| self.passes(check, it));
+            if passing.is_empty() {
+                return Some(self.explain(check, &failing, failing.len() < all));
+            }
+            offers = passing;
+        }
+        None
+    }
+
+    fn checks(&self) -> impl Iterator<Item = Check<'_>> {
+        let Amounts { cores, memory, disk, counted } = &self.amounts;
+        let counted = counted.iter().map(|(name, count)| (name.as_str(), count));
+        let amounts = [("cores", cores), ("memory", memory), ("disk", disk)].into_iter().chain(counted);
+        [Check::Sandbox, Check::Platform, Check::Network]
+            .into_iter()
+            .chain(self.labels.iter().map(|(name, value)| Check::Label(name, value)))
+            .chain(self.folders.iter().map(|folder| Check::Folder(folder)))
+            .chain(amounts.map(|(name, amount)| Check::Amount(name, *amount)))
+    }
+
+    fn passes(&self, check: Check, offer: &Offer) -> bool {
+        match check {
+            Check::Sandbox => offer.runs_commands,
+            Check::Platform => self.platforms.is_empty() || self.platforms.contains(&offer.platform),
+            Check::Label(name, value) => offer.labels.get(name).is_some_and(|it| it == value),
+            Check::Network => offer.network || !self.network,
+            Check::Folder(folder) => offer.folders.iter().any(|lent| folder.starts_with(lent)),
+            Check::Amount(name, needed) if !self.exact.contains(name) => amount(offer, name) >= needed,
+            // A kernel keeps some of a machine's memory to itself.
+            Check::Amount("memory", needed) => offer.whole_memory.abs_diff(needed) <= needed / 16,
+            Check::Amount(name, needed) => amount(offer, name) == needed,
+        }
+    }
+
+    fn explain(&self, check: Check, offers: &[&Offer], narrowed: bool) -> String {
+        let peer = if narrowed { "peer that meets its other needs" } else { "peer" };
+        match check {
+            Check::Sandbox => "needs a sandbox, and no peer has one".into(),
+            Check::Platform => {
+                format!("needs the platform {}, and no {peer} has it", self.platforms.join(" or "))
+            }
+            Check::Label(name, value) => format!("needs the label {name}={value}, and no {peer} has it"),
+            Check::Network => format!("needs the network, and no {peer} has allowNetwork in its config"),
+            Check::Folder(folder) => {
+                format!(
+                    "needs the folder {}, and no {peer} has it in its config's allowFolders",
+                    folder.display()
+                )
+            }
+            Check::Amount(name, needed) => {
+                let is_bytes = matches!(name, "memory" | "disk");
+                let show =
+                    |amount: u64| if is_bytes { quantity::describe(amount) } else { amount.to_string() };
+                let what = format!("{}{} {name}", show(needed), if is_bytes { " of" } else { "" });
+                match offers.iter().map(|offer| amount(offer, name)).max().unwrap_or(0) {
+                    _ if self.exact.contains(name) => {
+                        format!("needs exactly {what}, and no {peer} offers that")
+                    }
+                    0 => format!("needs {what}, and no {peer} offers any"),
+                    most => format!("needs {what}, and the largest {peer} offers {}", show(most)),
+                }
+            }
+        }
+    }
+}

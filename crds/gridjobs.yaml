@@ -1,0 +1,594 @@
+# Generated from api/ by `make crds`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gridjobs.covey.grid
+spec:
+  group: covey.grid
+  names:
+    categories:
+    - covey
+    kind: GridJob
+    plural: gridjobs
+    singular: gridjob
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.tasks
+      name: Tasks
+      type: integer
+    - jsonPath: .status.running
+      name: Running
+      type: integer
+    - jsonPath: .status.succeeded
+      name: Succeeded
+      type: integer
+    - jsonPath: .status.failed
+      name: Failed
+      type: integer
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Commands, sweeps and task graphs for the grid to run.
+        properties:
+          spec:
+            description: What to run, and on which files.
+            properties:
+              activeDeadlineSeconds:
+                description: |-
+                  A limit on running time. Waiting and suspension do not count. Past it the job is Failed, and it
+                  goes on if the limit is raised. Unset: none.
+                format: int64
+                maximum: 2147483647.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+              bundle:
+                description: The digest of a list of more files, which `covey run --grid` uploaded. It cannot be changed.
+                maxLength: 71
+                nullable: true
+                pattern: ^blake3:[0-9a-f]{64}$
+                type: string
+                x-kubernetes-validations:
+                - message: bundle cannot be changed
+                  rule: self == oldSelf
+              files:
+                default: []
+                description: The files that steps can list as inputs. They cannot be changed.
+                items:
+                  properties:
+                    configMap:
+                      description: An entry of a ConfigMap in the job's namespace. It is read once.
+                      nullable: true
+                      properties:
+                        key:
+                          description: The entry's key.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        name:
+                          description: The ConfigMap's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - key
+                      - name
+                      type: object
+                    executable:
+                      default: false
+                      description: Lets tasks run it. Files from a path also keep their own mode.
+                      type: boolean
+                    inline:
+                      description: Its text.
+                      nullable: true
+                      type: string
+                    name:
+                      description: Its path in the folder of a task.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    path:
+                      description: A file or a folder beside the manifest, which `covey run -f` reads.
+                      nullable: true
+                      type: string
+                    sha256:
+                      description: The SHA-256 of the file at url, as sha256sum prints it.
+                      nullable: true
+                      pattern: ^[0-9a-fA-F]{64}$
+                      type: string
+                    url:
+                      description: An http or https address on a host that the operator allows. Needs sha256.
+                      maxLength: 8192
+                      nullable: true
+                      pattern: ^https?://
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: only `covey run -f FILE --grid` can upload a path
+                    rule: '!has(self.path)'
+                  - message: set exactly one of path, inline, configMap and url
+                    rule: '[has(self.path), has(self.inline), has(self.configMap), has(self.url)].exists_one(x, x)'
+                  - message: url and sha256 go together
+                    rule: has(self.url) == has(self.sha256)
+                maxItems: 1000
+                type: array
+                x-kubernetes-validations:
+                - message: 'the files cannot be changed: create another job'
+                  rule: self == oldSelf
+              maxPeers:
+                description: 'The most peers that work on one step at once. Unset: no cap.'
+                format: int32
+                maximum: 1000000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+              peerGroup:
+                default: default
+                description: The PeerGroup whose peers run the job. It cannot be changed.
+                maxLength: 253
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: peerGroup cannot be changed
+                  rule: self == oldSelf
+              priority:
+                default: 0
+                description: A job takes cores that fall free before those of lower priority in the same namespace.
+                format: int32
+                maximum: 1000000000.0
+                minimum: -1000000000.0
+                type: integer
+              retry:
+                default: 0
+                description: Raising it starts the failed tasks again, and then what depends on them. `covey retry` does that.
+                format: int32
+                maximum: 2147483647.0
+                minimum: 0.0
+                type: integer
+                x-kubernetes-validations:
+                - message: retry can only rise
+                  rule: self >= oldSelf
+              steps:
+                description: |-
+                  They run at once where their inputs and outputs allow, with the result of running them in order.
+                  They cannot be changed.
+                items:
+                  properties:
+                    args:
+                      default: []
+                      description: The module's arguments.
+                      items:
+                        type: string
+                      type: array
+                    array:
+                      description: A task for each number from 1 to this, as {array}. Several sweeps give a task for each combination.
+                      format: int64
+                      maximum: 100000000.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
+                    checkpoint:
+                      default: false
+                      description: Lets tasks save $COVEY_CHECKPOINT with `covey checkpoint`, and sends them SIGTERM before an eviction.
+                      type: boolean
+                    command:
+                      default: []
+                      description: |-
+                        The program and its arguments, which no shell reads. {}, {index}, {round} and the names of
+                        parameters in braces are replaced here, in env and in paths.
+                      items:
+                        type: string
+                      type: array
+                    eachFile:
+                      default: []
+                      description: A task for each of the job's files that these patterns match, as {file}. The task gets that file.
+                      items:
+                        type: string
+                      type: array
+                    eachLine:
+                      description: A task for each line of this file of the job's, as {line}. Blank lines are left out.
+                      nullable: true
+                      type: string
+                    env:
+                      additionalProperties:
+                        type: string
+                      default: {}
+                      description: Its environment, beside PATH, HOME and TMPDIR.
+                      type: object
+                    hostFolders:
+                      default: []
+                      description: Folders of the peer's that it reads, such as /opt/tools. It runs only where the owner allows them.
+                      items:
+                        maxLength: 1024
+                        pattern: ^/
+                        type: string
+                      maxItems: 16
+                      type: array
+                    inputs:
+                      default: []
+                      description: The files and folders that it reads, from the job's files or the outputs of earlier steps.
+                      items:
+                        type: string
+                      maxItems: 256
+                      type: array
+                    memoryLimit:
+                      description: A task that has more, such as 2Gi, is killed. It is also the default of needs.memory.
+                      nullable: true
+                      pattern: ^[1-9][0-9]{0,5}(k|M|G|T|Ki|Mi|Gi|Ti)$
+                      type: string
+                    module:
+                      description: 'In place of a command: a Module with application: true, whose search the grid splits.'
+                      maxLength: 253
+                      nullable: true
+                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                      type: string
+                    name:
+                      description: 'Unset: its place in the list, from 1.'
+                      maxLength: 63
+                      nullable: true
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    needs:
+                      default:
+                        exact: []
+                        labels: {}
+                        licences: {}
+                        platform: any
+                        resources: {}
+                      description: What each task needs.
+                      properties:
+                        cores:
+                          description: 'Unset: 1. 0 is for a task that mostly waits, such as a master.'
+                          format: int32
+                          maximum: 1024.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        disk:
+                          description: For its inputs and all that it writes, such as 10Gi.
+                          nullable: true
+                          pattern: ^[1-9][0-9]{0,5}(k|M|G|T|Ki|Mi|Gi|Ti)$
+                          type: string
+                        exact:
+                          default: []
+                          description: 'Of cores, memory, disk and the resources: those of which the peer must offer no more either.'
+                          items:
+                            type: string
+                          type: array
+                        labels:
+                          additionalProperties:
+                            type: string
+                          default: {}
+                          description: Labels that the Peer must have.
+                          type: object
+                        licences:
+                          additionalProperties:
+                            format: uint16
+                            maximum: 65535.0
+                            minimum: 0.0
+                            type: integer
+                          default: {}
+                          description: How many it takes of each of the PeerGroup's spec.licences.
+                          type: object
+                        memory:
+                          description: Such as 32Gi.
+                          nullable: true
+                          pattern: ^[1-9][0-9]{0,5}(k|M|G|T|Ki|Mi|Gi|Ti)$
+                          type: string
+                        platform:
+                          default: any
+                          description: linux/amd64, linux/arm64 or any.
+                          enum:
+                          - linux/amd64
+                          - linux/arm64
+                          - any
+                          type: string
+                        resources:
+                          additionalProperties:
+                            format: uint16
+                            maximum: 65535.0
+                            minimum: 0.0
+                            type: integer
+                          default: {}
+                          description: 'How many it takes of each of the Peer''s spec.resources, such as gpu: 1.'
+                          type: object
+                      type: object
+                    network:
+                      default: false
+                      description: Asks for the peer's network. It then runs only where the owner allows that.
+                      type: boolean
+                    outputs:
+                      default: []
+                      description: Those that it writes. In a sweep, each task's output without a placeholder becomes OUTPUT/INDEX.
+                      items:
+                        type: string
+                      maxItems: 256
+                      type: array
+                    params:
+                      default: []
+                      description: A task for each value of each.
+                      items:
+                        properties:
+                          name:
+                            description: What stands for it in braces.
+                            maxLength: 63
+                            pattern: ^[A-Za-z_][-A-Za-z0-9_]*$
+                            type: string
+                          values:
+                            description: As text. In YAML, a number needs quotes.
+                            items:
+                              type: string
+                            minItems: 1
+                            type: array
+                        required:
+                        - name
+                        - values
+                        type: object
+                      maxItems: 32
+                      type: array
+                    race:
+                      description: 'Whether a straggler at the step''s end gets a second run on another peer. Unset: true.'
+                      nullable: true
+                      type: boolean
+                    redundancy:
+                      description: Runs each task on several peers, and compares the outputs.
+                      nullable: true
+                      properties:
+                        quorum:
+                          description: 'How many must agree in exit code, standard output and outputs. Unset: a majority.'
+                          format: int32
+                          maximum: 15.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        runs:
+                          description: Each is on a peer of its own.
+                          format: int32
+                          maximum: 15.0
+                          minimum: 1.0
+                          type: integer
+                      required:
+                      - runs
+                      type: object
+                    repeat:
+                      description: Lists the step this many times, with {round} counting from 1.
+                      format: int32
+                      maximum: 1000.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
+                    repeatFrom:
+                      description: Repeats the steps from this earlier one on, and not this one alone.
+                      nullable: true
+                      type: string
+                    retries:
+                      default: 0
+                      description: How often a task that fails runs again. An eviction does not count.
+                      format: int32
+                      maximum: 100.0
+                      minimum: 0.0
+                      type: integer
+                    space:
+                      default: false
+                      description: Lets tasks use the job's object spaces. It implies checkpoint.
+                      type: boolean
+                    spawned:
+                      default: false
+                      description: Its tasks are those that `eval` starts, in this step or an earlier one. It implies space.
+                      type: boolean
+                    stdin:
+                      description: An input for its standard input. A folder gives all its files, a sweep's in the order of its tasks.
+                      nullable: true
+                      type: string
+                    stdout:
+                      description: Makes its standard output an output of this name.
+                      nullable: true
+                      type: string
+                    stopCodes:
+                      default: []
+                      description: Exit codes with which a task succeeds and ends the whole job.
+                      items:
+                        format: int32
+                        maximum: 255.0
+                        minimum: 0.0
+                        type: integer
+                      maxItems: 256
+                      type: array
+                    successCodes:
+                      default: []
+                      description: 'The exit codes of success, such as 10 and 20 for a solver. Empty: 0.'
+                      items:
+                        format: int32
+                        maximum: 255.0
+                        minimum: 0.0
+                        type: integer
+                      maxItems: 256
+                      type: array
+                    timeoutSeconds:
+                      description: 'A task that runs longer is killed. Unset: no limit.'
+                      format: double
+                      nullable: true
+                      type: number
+                  type: object
+                maxItems: 1000
+                minItems: 1
+                type: array
+                x-kubernetes-validations:
+                - message: 'the steps cannot be changed: create another job'
+                  rule: self == oldSelf
+              suspend:
+                default: false
+                description: Evicts the running tasks, and starts none until it is false again.
+                type: boolean
+              ttlSecondsAfterFinished:
+                description: 'Deletes the job and its results this long after it has succeeded or failed. Unset: it is kept.'
+                format: int64
+                maximum: 2147483647.0
+                minimum: 0.0
+                nullable: true
+                type: integer
+            required:
+            - steps
+            type: object
+            x-kubernetes-validations:
+            - message: bundle cannot be changed
+              rule: has(self.bundle) == has(oldSelf.bundle)
+          status:
+            description: How the job stands. The control plane writes it.
+            nullable: true
+            properties:
+              completionTime:
+                description: When the job succeeded or failed.
+                format: date-time
+                nullable: true
+                type: string
+              conditions:
+                default: []
+                description: Scheduled says whether peers work on the job. Suspended, Complete and Failed appear when true.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              failed:
+                default: 0
+                description: Those whose result is a failure, after all their retries.
+                format: int64
+                type: integer
+              message:
+                default: ''
+                description: Why the job is in its phase, and what to do about it.
+                type: string
+              peers:
+                default: 0
+                description: The peers that work on the job.
+                format: int32
+                type: integer
+              phase:
+                default: Pending
+                description: Pending, Running, Suspended, Succeeded or Failed.
+                enum:
+                - Pending
+                - Running
+                - Suspended
+                - Succeeded
+                - Failed
+                type: string
+              reason:
+                default: Preparing
+                description: Why the job is in its phase, in a word.
+                enum:
+                - Preparing
+                - Downloading
+                - WaitingForUpload
+                - WaitingForConfigMap
+                - PeerGroupNotFound
+                - NamespaceNotAllowed
+                - NoPeers
+                - PeersCordoned
+                - PeersPaused
+                - NotEnoughMemory
+                - PeersBarred
+                - PeersBusy
+                - Solving
+                - Suspended
+                - Solved
+                - DeadlineExceeded
+                - BadFormula
+                - HostNotAllowed
+                - DownloadFailed
+                - WorkerFailed
+                - WaitingForModule
+                - NoPeerFits
+                - Stalled
+                - Running
+                - Completed
+                - StoppedEarly
+                - TasksFailed
+                - BadSpec
+                type: string
+              resultKey:
+                description: Lets whoever can read this job fetch its outputs from the hub, as `covey results` does.
+                nullable: true
+                type: string
+              running:
+                default: 0
+                description: Those of them that run now. Each run of a redundant task counts.
+                format: int64
+                type: integer
+              runningSeconds:
+                default: 0
+                description: The time that counts towards activeDeadlineSeconds.
+                format: int64
+                type: integer
+              startTime:
+                description: When the job first ran.
+                format: date-time
+                nullable: true
+                type: string
+              succeeded:
+                default: 0
+                description: Those whose result is a success.
+                format: int64
+                type: integer
+              tasks:
+                default: 0
+                description: The tasks of all steps.
+                format: int64
+                type: integer
+              updateTime:
+                description: When this status was written.
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: GridJob
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

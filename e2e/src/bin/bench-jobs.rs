@@ -1,0 +1,150 @@
+//! `make bench-jobs`: the cost of a task beside GNU parallel and HyperQueue, a huge sweep, and matchmaking.
+//!
+//! Arguments choose some of the parts. With none, all run. A rival that is not on PATH counts as a miss.
+
+use std::{
+    env,
+    process::{Command, ExitCode, Stdio},
+    thread,
+    time::Instant,
+};
+
+use anyhow::{Result, ensure};
+use covey_e2e::{
+    covey, eventually,
+    grid::Grid,
+    process::{Running, own_memory, run},
+    sim::matching::Workload,
+    table::{Table, median},
+};
+use tempfile::TempDir;
+
+const PARTS: [&str; 3] = ["rate", "million", "matching"];
+const TASKS: &str = "10000";
+const RUNS: usize = 5;
+const SEEDS: u64 = 4;
+
+fn main() -> Result<ExitCode> {
+    let (chosen, table): (Vec<_>, _) = (env::args().skip(1).collect(), &mut Table::default());
+    ensure!(chosen.iter().all(|part| PARTS.contains(&&**part)), "the parts are {PARTS:?}");
+    for (part, measure) in PARTS.into_iter().zip([rate, million, matching]) {
+        if chosen.is_empty() || chosen.iter().any(|it| it == part) {
+            measure(table);
+        }
+    }
+    Ok(table.exit_code())
+}
+
+/// NaN for a program that is missing.
+fn seconds(command: &mut Command) -> f64 {
+    let start = Instant::now();
+    let Ok(output) = command.stdin(Stdio::null()).output() else { return f64::NAN };
+    assert!(output.status.success(), "{command:?}: {output:?}");
+    start.elapsed().as_secs_f64()
+}
+
+/// Its server and its worker are up before the clock starts, and it keeps no output.
+fn hyperqueue() -> f64 {
+    let folder = TempDir::new().unwrap();
+    let hq = |line: &str| {
+        let mut command = Command::new("hq");
+        command.arg("--server-dir").arg(folder.path()).args(line.split(' ')).current_dir(folder.path());
+        command
+    };
+    if seconds(&mut hq("--version")).is_nan() {
+        return f64::NAN;
+    }
+    let _server = Running::start(&mut hq("server start --host 127.0.0.1"));
+    eventually("HyperQueue", || (run(&mut hq("server info")).code == Some(0)).then_some(()));
+    let _worker = Running::start(&mut hq("worker start --cpus 2"));
+    run(&mut hq("worker wait 1")).expect(0);
+    seconds(&mut hq(&format!("submit --array 1-{TASKS} --stdout none --stderr none --wait /bin/true")))
+}
+
+fn rate(table: &mut Table) {
+    let numbers = Vec::from_iter((0..TASKS.parse().unwrap()).map(|number: u32| number.to_string()));
+    let round = |_| {
+        let rivals = [
+            seconds(Command::new("parallel").args(["-j2", "/bin/true", ":::"]).args(&numbers)),
+            hyperqueue(),
+        ];
+        let embedded = seconds(&mut covey(&["run", "--threads", "2", "--array", TASKS, "/bin/true"]));
+        let grid = Grid::up(&["--peers", "0"]);
+        let _peers = [grid.join("a"), grid.join("b")];
+        assert_eq!(grid.get("peer a")["status"]["sandbox"], "Full");
+        [rivals, [embedded, seconds(&mut grid.covey(&["run", "--grid", "--array", TASKS, "/bin/true"]))]]
+            .concat()
+    };
+    let rounds = Vec::from_iter((0..RUNS).map(round));
+    let [parallel, hq, embedded, grid] =
+        [0, 1, 2, 3].map(|at| median(&Vec::from_iter(rounds.iter().map(|round| round[at]))));
+    table.note("Seconds of GNU parallel and HyperQueue for 10,000 tasks", format!("{parallel:.2}, {hq:.2}"));
+    table.note("Seconds of Covey, embedded and on the grid", format!("{embedded:.2}, {grid:.2}"));
+    for (name, ratio, most) in [
+        ("Embedded, against HyperQueue", embedded / hq, 1.0),
+        ("Embedded, against GNU parallel", embedded / parallel, 0.5),
+        ("On the grid with sandboxes, against embedded", grid / embedded, 2.0),
+    ] {
+        table.row(name, format!("{ratio:.2}"), &most.to_string(), ratio <= most);
+    }
+}
+
+fn million(table: &mut Table) {
+    let grid = Grid::up(&["--peers", "1"]);
+    let submit = |tasks: &str| {
+        let start = Instant::now();
+        run(&mut grid.covey(&[
+            "run",
+            "--grid",
+            "--detach",
+            "--name",
+            tasks,
+            "--array",
+            tasks,
+            "sh",
+            "-c",
+            "sleep 999",
+        ]))
+        .expect(0);
+        grid.await_status(&format!("gridjob {tasks}"), |status| {
+            status["tasks"].as_u64() == tasks.parse().ok()
+        });
+        let accepted = start.elapsed().as_secs_f64();
+        grid.await_status(&format!("gridjob {tasks}"), |status| status["running"].as_u64() > Some(0));
+        let memory = own_memory(grid.pid("control-plane")) as f64 / f64::from(1 << 20);
+        grid.ask(&format!("delete gridjob {tasks}"));
+        (accepted, memory)
+    };
+    let [_, (_, small), (accepted, large)] = ["10", "1000", "1000000"].map(submit);
+    table.row(
+        "Seconds until the hub has a sweep of a million tasks",
+        format!("{accepted:.2}"),
+        "1",
+        accepted <= 1.0,
+    );
+    table.row(
+        "The control plane's MiB with a thousand tasks, and a million",
+        format!("{small:.1}, {large:.1}"),
+        "under 1 more",
+        large < small + 1.0,
+    );
+}
+
+fn matching(table: &mut Table) {
+    let simulate = |seed| {
+        let workload = Workload::new(1000, seed);
+        (workload.wait_under_covey(), workload.wait_under_central())
+    };
+    let runs = Vec::from_iter((0..SEEDS).map(|seed| thread::spawn(move || simulate(seed))));
+    let (mut ours, mut central) = (0.0, 0.0);
+    for (seed, run) in runs.into_iter().enumerate() {
+        let waits = run.join().unwrap();
+        table.note(
+            &format!("Simulated mean wait in seconds, seed {seed}: Covey, central"),
+            format!("{:.1}, {:.1}", waits.0, waits.1),
+        );
+        (ours, central) = (ours + waits.0, central + waits.1);
+    }
+    let percent = 100.0 * (ours / central - 1.0);
+    table.row("Simulated: the mean wait is longer by", format!("{percent:.1}%"), "10%", percent <= 10.0);
+}

@@ -1,0 +1,238 @@
+//! Matchmaking on unequal peers, against a central scheduler that knows everything at once.
+//!
+//! Jobs are sweeps that arrive at random. Covey's side is the hub's own code, which acts at its ticks. A worker
+//! fills its lanes without the hub, and a task takes a steal to begin. The rival places each task itself,
+//! with no delay: first come first served, with backfilling, on the peer that it fits most tightly.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, BinaryHeap},
+};
+
+use covey_core::{
+    Digest, PeerKey,
+    matchmaking::{Amounts, Bid, Counts, Demand, Market, Needs, Offer, shares},
+    tally::Appetite,
+    tracker::TICK,
+};
+use fastrand::Rng;
+
+/// Of every 20 peers, so many have these cores, GiB and GPUs.
+const PEERS: [(usize, u64, u64, u64); 5] =
+    [(8, 4, 8, 0), (6, 8, 16, 0), (3, 8, 32, 0), (2, 16, 64, 0), (1, 32, 256, 5)];
+/// The same for jobs, and each of their tasks. They load the GPUs to 80%, and memory to 50%.
+const JOBS: [(usize, u64, u64, u64); 7] =
+    [(8, 1, 1, 0), (4, 1, 2, 0), (3, 2, 4, 0), (2, 4, 8, 0), (1, 8, 16, 0), (1, 2, 12, 0), (1, 2, 8, 1)];
+const LOAD: f64 = 0.9;
+/// Times are in milliseconds.
+const MEAN_TASK: f64 = 300e3;
+const ARRIVALS: f64 = 7200e3;
+const STEAL: u64 = 20;
+
+struct Job {
+    arrival: u64,
+    needs: Needs,
+    durations: Vec<u64>,
+}
+
+pub struct Workload {
+    offers: BTreeMap<PeerKey, Offer>,
+    jobs: Vec<Job>,
+}
+
+fn pick(table: &[(usize, u64, u64, u64)], place: usize) -> Amounts {
+    let (_, cores, memory, gpus) =
+        *table.iter().flat_map(|row| std::iter::repeat_n(row, row.0)).nth(place % 20).unwrap();
+    Amounts {
+        cores,
+        memory: memory << 30,
+        disk: 0,
+        counted: [("gpu".into(), gpus)].into_iter().filter(|_| gpus > 0).collect(),
+    }
+}
+
+impl Workload {
+    /// A job has from one task to as many as there are peers, evenly on a log scale.
+    pub fn new(peers: usize, seed: u64) -> Self {
+        let offer = |n: usize| {
+            (
+                PeerKey(Digest::of(&n.to_le_bytes())),
+                Offer { amounts: pick(&PEERS, n), runs_commands: true, ..Offer::default() },
+            )
+        };
+        let (offers, mut rng, mut jobs) =
+            (BTreeMap::from_iter((0..peers).map(offer)), Rng::with_seed(seed), Vec::new());
+        let mut work = LOAD * ARRIVALS * offers.values().map(|offer| offer.amounts.cores as f64).sum::<f64>();
+        while work > 0.0 {
+            let (amounts, tasks) = (pick(&JOBS, rng.usize(..)), (peers as f64).powf(rng.f64()) as usize);
+            let durations =
+                Vec::from_iter((0..tasks).map(|_| (-MEAN_TASK * (1.0 - rng.f64()).ln()) as u64 + 1));
+            work -= (amounts.cores * durations.iter().sum::<u64>()) as f64;
+            jobs.push(Job {
+                arrival: (rng.f64() * ARRIVALS) as u64,
+                needs: Needs { amounts, ..Needs::default() },
+                durations,
+            });
+        }
+        jobs.sort_by_key(|job| job.arrival);
+        Self { offers, jobs }
+    }
+
+    /// The mean seconds from a task's arrival to its start.
+    pub fn wait_under_covey(&self) -> f64 {
+        let (mut run, tick, none) = (Run::new(self), TICK.as_millis() as u64, BTreeSet::new());
+        let (cores, mut lanes) =
+            (self.offers.values().map(|it| it.amounts.cores).sum(), vec![Counts::new(); self.jobs.len()]);
+        let (mut due, mut now) = (None, 0);
+        while let Some(next) = run.next_event().into_iter().chain(due).min() {
+            now = next.max(now);
+            if run.next_event() == Some(now) {
+                if let (job, Some(peer)) = run.take_event()
+                    && run.busy[job].get(&peer).unwrap_or(&0) < lanes[job].get(&peer).unwrap_or(&0)
+                {
+                    run.start(job, peer, now + STEAL);
+                }
+                due.get_or_insert((now / tick + 1) * tick);
+                continue;
+            }
+            let states = Vec::from_iter(run.open.iter().map(|&job| {
+                let (busy, mut occupied) = (run.busy[job].clone(), lanes[job].clone());
+                busy.iter().for_each(|(peer, busy)| {
+                    _ = occupied.insert(*peer, *lanes[job].get(peer).unwrap_or(&0).max(busy))
+                });
+                (
+                    job,
+                    Appetite {
+                        lanes: run.left(job) + busy.values().sum::<usize>(),
+                        busy,
+                        shunned: none.clone(),
+                    },
+                    occupied,
+                )
+            }));
+            let bid = |(job, it, _): &(usize, Appetite, _)| Bid {
+                namespace: "",
+                priority: 0,
+                cores: it.lanes as u64 * self.jobs[*job].needs.amounts.cores,
+            };
+            let demands = states.iter().zip(shares(cores, &Vec::from_iter(states.iter().map(bid)))).map(
+                |((job, appetite, occupied), share)| {
+                    let (needs, lanes) = (&self.jobs[*job].needs, &lanes[*job]);
+                    Demand {
+                        needs,
+                        appetite,
+                        group: "",
+                        admits: &|_| true,
+                        share,
+                        max_peers: usize::MAX,
+                        lanes,
+                        occupied,
+                        cached: &none,
+                    }
+                },
+            );
+            let demands = Vec::from_iter(demands);
+            let placed = Market::new(&self.offers, BTreeMap::new()).place(&demands, cores);
+            due = None;
+            for ((job, ..), placed) in states.iter().zip(placed) {
+                for (peer, count) in &placed {
+                    (run.busy[*job].get(peer).copied().unwrap_or(0)..*count)
+                        .for_each(|_| run.start(*job, *peer, now + STEAL));
+                }
+                // Workers answer a change of lanes, and the hub then looks again.
+                due = due
+                    .or((std::mem::replace(&mut lanes[*job], placed) != lanes[*job]).then_some(now + tick));
+            }
+        }
+        run.mean_wait()
+    }
+
+    pub fn wait_under_central(&self) -> f64 {
+        let size = |it: &Amounts| [it.counted.get("gpu").copied().unwrap_or(0), it.cores, it.memory];
+        let (mut run, mut free) = (
+            Run::new(self),
+            BTreeMap::from_iter(self.offers.iter().map(|(peer, it)| (*peer, size(&it.amounts)))),
+        );
+        while let Some(now) = run.next_event() {
+            let (job, freed) = run.take_event();
+            freed.map(|peer| {
+                free.entry(peer).and_modify(|free| {
+                    (0..3).for_each(|at| free[at] += size(&self.jobs[job].needs.amounts)[at])
+                })
+            });
+            for job in if freed.is_some() { Vec::from_iter(run.open.clone()) } else { vec![job] } {
+                let needs = size(&self.jobs[job].needs.amounts);
+                while run.left(job) > 0 {
+                    let peers = freed.map_or(free.range(..), |peer| free.range(peer..=peer));
+                    let fitting = peers.filter(|(_, free)| (0..3).all(|at| free[at] >= needs[at]));
+                    let Some(peer) = fitting.min_by_key(|(_, free)| **free).map(|(peer, _)| *peer) else {
+                        break;
+                    };
+                    free.entry(peer).and_modify(|free| (0..3).for_each(|at| free[at] -= needs[at]));
+                    run.start(job, peer, now);
+                }
+            }
+        }
+        run.mean_wait()
+    }
+}
+
+struct Run<'a> {
+    jobs: &'a [Job],
+    /// A job's arrival, or the end of one of its tasks on a peer.
+    events: BinaryHeap<Reverse<(u64, usize, Option<PeerKey>)>>,
+    open: BTreeSet<usize>,
+    begun: Vec<usize>,
+    busy: Vec<Counts>,
+    waited: u64,
+}
+
+impl<'a> Run<'a> {
+    fn new(Workload { jobs, .. }: &'a Workload) -> Self {
+        let events =
+            jobs.iter().enumerate().map(|(index, job)| Reverse((job.arrival, index, None))).collect();
+        Self {
+            jobs,
+            events,
+            open: BTreeSet::new(),
+            begun: vec![0; jobs.len()],
+            busy: vec![Counts::new(); jobs.len()],
+            waited: 0,
+        }
+    }
+
+    fn left(&self, job: usize) -> usize {
+        self.jobs[job].durations.len() - self.begun[job]
+    }
+
+    fn next_event(&self) -> Option<u64> {
+        self.events.peek().map(|Reverse((time, ..))| *time)
+    }
+
+    fn take_event(&mut self) -> (usize, Option<PeerKey>) {
+        let Reverse((_, job, peer)) = self.events.pop().unwrap();
+        peer.map(|peer| self.busy[job].entry(peer).and_modify(|busy| *busy -= 1));
+        self.busy[job].retain(|_, busy| *busy > 0);
+        _ = if self.left(job) > 0 || !self.busy[job].is_empty() {
+            self.open.insert(job)
+        } else {
+            self.open.remove(&job)
+        };
+        (job, peer)
+    }
+
+    /// Does nothing if all the job's tasks have begun.
+    fn start(&mut self, job: usize, peer: PeerKey, now: u64) {
+        if let Some(duration) = self.jobs[job].durations.get(self.begun[job]) {
+            self.begun[job] += 1;
+            self.waited += now - self.jobs[job].arrival;
+            *self.busy[job].entry(peer).or_default() += 1;
+            self.events.push(Reverse((now + duration, job, Some(peer))));
+        }
+    }
+
+    fn mean_wait(&self) -> f64 {
+        assert!(self.open.is_empty(), "some tasks never ran, though a peer fits them");
+        self.waited as f64 / 1000.0 / self.begun.iter().sum::<usize>() as f64
+    }
+}

@@ -1,0 +1,192 @@
+//! Making each step's recipe, and the outline that holds them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use covey_api::{GridJobSpec, Step};
+use covey_core::Digest;
+use covey_proto::{CONCLUDE_VARIABLE, FILES_VERSION, INLINE_BYTES, SEARCH_RESULTS, v1};
+use covey_runner::paths;
+use prost::Message;
+
+use crate::{
+    MAX_FILES, Materials,
+    dimensions::dimensions,
+    graph::{Graph, Place, replaced_paths},
+    rules,
+    unroll::unroll,
+};
+
+const MAX_TASKS: u64 = 100_000_000;
+/// For all recipes and what they name, less the files' own content.
+const MAX_BYTES: usize = 512 << 20;
+
+pub struct Compiled {
+    pub outline: v1::Outline,
+    /// Those that the outline names beside the materials' own.
+    pub blobs: BTreeMap<Digest, Bytes>,
+}
+
+struct Compiler<'a> {
+    materials: &'a Materials,
+    graph: Graph,
+    steps: Vec<v1::Step>,
+    replaces: Vec<Vec<String>>,
+    named: BTreeMap<Digest, u64>,
+    blobs: BTreeMap<Digest, Bytes>,
+    bytes: usize,
+}
+
+/// Refuses a job that could never run, and says why.
+pub fn compile(spec: &GridJobSpec, materials: &Materials) -> Result<Compiled, String> {
+    if materials.files.len() > MAX_FILES {
+        return Err(format!("the limit is {MAX_FILES} files: pack them into an archive"));
+    }
+    let (graph, steps, replaces, named, blobs, bytes) = Default::default();
+    let mut compiler = Compiler { materials, graph, steps, replaces, named, blobs, bytes };
+    for (name, step) in unroll(&spec.steps)? {
+        let is_alone = spec.steps.len() == 1 && step.name.is_none();
+        compiler
+            .add(&name, step)
+            .map_err(|why| if is_alone { why } else { format!("step {name}: {why}") })?;
+    }
+    let blobs = compiler.named.into_iter().map(|(digest, bytes)| v1::Data::in_blob(digest, bytes)).collect();
+    Ok(Compiled { outline: v1::Outline { steps: compiler.steps, blobs }, blobs: compiler.blobs })
+}
+
+impl Compiler<'_> {
+    /// A module's step is two: its search, and a run of it that prints the result.
+    fn add(&mut self, name: &str, mut step: Step) -> Result<(), String> {
+        rules::check(&step)?;
+        let Some(module) = step.module.clone() else {
+            return self.add_plain(name, &step, v1::Recipe::default());
+        };
+        let code = self
+            .materials
+            .modules
+            .get(&module)
+            .cloned()
+            .ok_or_else(|| format!("the module {module} has no code"))?;
+        code.values().for_each(|data| self.name(data));
+        step.command = std::mem::take(&mut step.args);
+        let mut search = step.clone();
+        (search.outputs, search.stdout) = (vec![SEARCH_RESULTS.into()], None);
+        self.add_plain(
+            &format!("{name}.search"),
+            &search,
+            v1::Recipe { code: code.clone(), searches: true, ..Default::default() },
+        )?;
+        step.inputs.push(SEARCH_RESULTS.into());
+        step.env.insert(CONCLUDE_VARIABLE.into(), "now".into());
+        self.add_plain(name, &step, v1::Recipe { code, ..Default::default() })
+    }
+
+    fn add_plain(&mut self, name: &str, step: &Step, base: v1::Recipe) -> Result<(), String> {
+        let local = self.materials.local.as_ref();
+        let (dimensions, swept) = dimensions(step, self.materials)?;
+        let tasks = dimensions
+            .iter()
+            .try_fold(1u64, |tasks, it| tasks.checked_mul(it.count))
+            .filter(|it| *it <= MAX_TASKS);
+        let tasks = tasks.ok_or_else(|| format!("the limit is {MAX_TASKS} tasks in a step"))?;
+        let mut recipe = v1::Recipe {
+            command: step.command.clone(),
+            env: step.env.clone(),
+            inputs: step.inputs.clone(),
+            outputs: step.outputs.clone(),
+            stdin: step.stdin.clone().unwrap_or_default(),
+            stdout: step.stdout.clone().unwrap_or_default(),
+            sweeps: !dimensions.is_empty() || step.spawned,
+            timeout_millis: step.timeout_seconds.map(|seconds| (seconds * 1000.0) as u64),
+            memory_limit: rules::bytes("memoryLimit", &step.memory_limit)?,
+            success_codes: if step.success_codes.is_empty() { vec![0] } else { step.success_codes.clone() },
+            stop_codes: step.stop_codes.clone(),
+            stateful: rules::is_stateful(step),
+            folder: local.map(|local| local.folder.clone()).unwrap_or_default(),
+            inherited: local.map(|local| local.environment.clone()).unwrap_or_default(),
+            ..base
+        };
+        for dimension in dimensions {
+            let values = dimension.values.map(|values| self.store(values));
+            recipe.dimensions.push(v1::Dimension { name: dimension.name, count: dimension.count, values });
+        }
+        if step.module.is_none() && recipe.folder.is_empty() {
+            let parameter = step.params.iter().find(|it| step.command[0] == format!("{{{}}}", it.name));
+            let programs = parameter.map_or(&step.command[..1], |it| &it.values);
+            recipe
+                .inputs
+                .extend(programs.iter().filter(|it| it.contains('/') && !it.starts_with('/')).cloned());
+        }
+        let after = self.connect(&mut recipe, &swept)?;
+
+        let mut outline = rules::outline(step, local)?;
+        if let Some(requirements) = outline
+            .requirements
+            .as_mut()
+            .filter(|it| it.platforms.is_empty() && !recipe.code.contains_key("any"))
+        {
+            requirements.platforms.extend(recipe.code.keys().cloned());
+        }
+        (outline.name, outline.tasks, outline.after) =
+            (name.into(), if step.spawned { 0 } else { tasks }, after);
+        (outline.searches, outline.recipe) = (recipe.searches, recipe.encode_to_vec().into());
+        self.bytes += outline.recipe.len();
+        self.replaces.push(replaced_paths(&recipe));
+        self.steps.push(outline);
+        if self.bytes > MAX_BYTES {
+            Err(format!("the job's lists and commands pass the limit of {} MiB", MAX_BYTES >> 20))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Finds what provides each input, and returns the steps that this one must wait for.
+    fn connect(&mut self, recipe: &mut v1::Recipe, swept: &[&Bytes]) -> Result<Vec<u32>, String> {
+        let names = Vec::from_iter(recipe.dimensions.iter().map(|dimension| dimension.name.as_str()));
+        let (mut after, mut own) = (BTreeSet::new(), BTreeMap::new());
+        for path in swept.iter().filter(|_| recipe.folder.is_empty()) {
+            after.extend(self.graph.writers(&Place::Fixed(path.to_vec())).0);
+            own.insert(*path, &self.materials.files[*path]);
+        }
+        for input in recipe.inputs.iter().chain(Some(&recipe.stdin).filter(|it| !it.is_empty())) {
+            let place = Place::new(input, &names)?;
+            let (writers, shows_files) = self.graph.writers(&place);
+            let files = Vec::from_iter(
+                self.materials.files.iter().filter(|(path, _)| shows_files && place.may_hold(path)),
+            );
+            if writers.is_empty() && files.is_empty() {
+                return Err(format!(
+                    "nothing provides the input {}: it is none of the job's files, and no earlier step's output",
+                    paths::show(input.as_bytes())
+                ));
+            }
+            after.extend(writers);
+            own.extend(files);
+        }
+        let outputs = recipe.outputs.iter().chain(Some(&recipe.stdout).filter(|it| !it.is_empty()));
+        self.graph.add(outputs.map(|output| Place::new(output, &names)).collect::<Result<_, _>>()?);
+        own.values().flat_map(|file| &file.data).for_each(|data| self.name(data));
+        recipe.files = Some(self.store(
+            v1::Files { version: FILES_VERSION, files: own.into_values().cloned().collect() }.encode_to_vec(),
+        ));
+        recipe.origins = after
+            .iter()
+            .map(|step| v1::Origin { step: *step, replaces: self.replaces[*step as usize].clone() })
+            .collect();
+        Ok(after.into_iter().collect())
+    }
+
+    fn store(&mut self, content: Vec<u8>) -> v1::Data {
+        if content.len() <= INLINE_BYTES {
+            return v1::Data::in_place(content);
+        }
+        let (digest, bytes) = (Digest::of(&content), content.len());
+        self.bytes += self.blobs.insert(digest, content.into()).map_or(bytes, |_| 0);
+        self.named.insert(digest, bytes as u64);
+        v1::Data::in_blob(digest, bytes as u64)
+    }
+
+    fn name(&mut self, data: &v1::Data) {
+        self.named.extend(data.blob().map(|digest| (digest, data.bytes)));
+    }
+}

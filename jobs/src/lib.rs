@@ -1,0 +1,119 @@
+//! From a `GridJob` to a flow. The controller and the embedded mode both submit through here.
+
+mod compile;
+mod dimensions;
+mod graph;
+mod rules;
+#[cfg(test)]
+mod tests;
+mod unroll;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use bytes::Bytes;
+use covey_api::GridJobSpec;
+use covey_core::JobId;
+use covey_hub::{FlowSpec, Hub, HubError, Policy};
+use covey_proto::v1;
+use covey_runner::paths;
+
+pub use self::{
+    compile::{Compiled, compile},
+    dimensions::MAX_LINES_BYTES,
+    graph::replaced_paths,
+};
+
+/// The most files that a job can bring.
+pub const MAX_FILES: usize = 100_000;
+/// Where a job's files and outputs are Covey's own.
+pub const PRIVATE: &str = ".covey";
+
+/// What a job's spec refers to.
+#[derive(Clone, Default)]
+pub struct Materials {
+    /// By path.
+    pub files: BTreeMap<Bytes, v1::File>,
+    /// The content of those that steps sweep over by line.
+    pub lines: BTreeMap<Bytes, Bytes>,
+    /// Each module's code, by platform.
+    pub modules: BTreeMap<String, BTreeMap<String, v1::Data>>,
+    /// Set in the embedded mode.
+    pub local: Option<Local>,
+}
+
+/// The user's own machine.
+#[derive(Clone, Default)]
+pub struct Local {
+    pub peers: usize,
+    pub threads: usize,
+    /// As NAME=VALUE.
+    pub environment: Vec<Bytes>,
+    /// Tasks run here, on the files as they are. Empty if each has a folder of its own.
+    pub folder: Bytes,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SubmitError {
+    /// Only another spec can mend it.
+    #[error("{0}")]
+    BadSpec(String),
+    #[error("the hub cannot store the job: {0}")]
+    Hub(#[from] HubError),
+    #[error("some of the job's files have not been uploaded to this namespace")]
+    Missing,
+}
+
+pub fn policy(spec: &GridJobSpec) -> Policy {
+    Policy {
+        priority: spec.priority,
+        max_peers: spec.max_peers.map(|peers| peers as usize),
+        suspended: spec.suspend,
+        outlasts_failures: false,
+        deadline: spec.active_deadline_seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs())),
+    }
+}
+
+/// The namespace must have the blobs of the materials.
+pub async fn submit(
+    hub: &Hub,
+    id: &JobId,
+    flow: FlowSpec,
+    spec: &GridJobSpec,
+    mut materials: Materials,
+) -> Result<(), SubmitError> {
+    let data = materials
+        .files
+        .values()
+        .flat_map(|file| &file.data)
+        .chain(materials.modules.values().flat_map(BTreeMap::values));
+    let is_there = |data: &v1::Data| {
+        data.blob().is_none_or(|blob| {
+            hub.has_blob(&flow.namespace, blob) && hub.blobs().size(blob).ok() == Some(data.bytes)
+        })
+    };
+    data.into_iter().all(is_there).then_some(()).ok_or(SubmitError::Missing)?;
+    let swept = spec.steps.iter().filter_map(|step| paths::clean(step.each_line.as_ref()?.as_bytes()).ok());
+    let swept = BTreeMap::from_iter(
+        swept.filter_map(|path| Some((path.clone(), materials.files.get(&path[..])?.data.clone()?))),
+    );
+    if swept.values().map(v1::Data::length).sum::<u64>() > MAX_LINES_BYTES {
+        return Err(SubmitError::BadSpec(format!("the limit is {} MiB of lines", MAX_LINES_BYTES >> 20)));
+    }
+    for (path, data) in swept {
+        let content = match data.blob() {
+            Some(blob) => hub.blobs().load(blob).await.map_err(HubError::from)?,
+            None => data.inline,
+        };
+        materials.lines.insert(path.into(), content);
+    }
+    let (policy, spec) = (policy(spec), spec.clone());
+    let compiled = tokio::task::spawn_blocking(move || compile(&spec, &materials)).await;
+    let Compiled { outline, blobs } =
+        compiled.map_err(|error| HubError::Io(error.into()))?.map_err(SubmitError::BadSpec)?;
+    for content in blobs.into_values() {
+        let mut writer = hub.blobs().writer().map_err(HubError::from)?;
+        writer.write(&content).await.map_err(HubError::from)?;
+        hub.keep_blob(&flow.namespace, writer).await?;
+    }
+    hub.submit_flow(id, flow, outline, policy).then_some(()).ok_or(SubmitError::Missing)
+}

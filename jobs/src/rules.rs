@@ -1,0 +1,141 @@
+//! A step's needs and rules, checked. A manifest that runs in the embedded mode has met no API server.
+
+use covey_api::{Platform, Step};
+use covey_core::quantity;
+use covey_proto::v1;
+
+use crate::Local;
+
+/// Well within what Linux passes to a program.
+const MAX_ARGUMENT_BYTES: usize = 512 << 10;
+
+pub(crate) fn bytes(field: &str, quantity: &Option<String>) -> Result<Option<u64>, String> {
+    quantity.as_deref().map(quantity::parse).transpose().map_err(|error| format!("{field}: {error}"))
+}
+
+pub(crate) fn is_stateful(step: &Step) -> bool {
+    step.checkpoint || step.space || step.spawned
+}
+
+pub(crate) fn check(step: &Step) -> Result<(), String> {
+    let sweeps = step.array.is_some()
+        || step.each_line.is_some()
+        || !step.each_file.is_empty()
+        || !step.params.is_empty();
+    let (needs, texts) =
+        (&step.needs, step.command.iter().chain(&step.args).chain(step.env.keys()).chain(step.env.values()));
+    let is_counted = !needs.resources.is_empty() || !needs.licences.is_empty();
+    let is_named = |name: &String| {
+        ["cores", "memory", "disk"].contains(&name.as_str()) || needs.resources.contains_key(name)
+    };
+    let is_folder = |path: &String| path.starts_with('/') && !path.split('/').any(|part| part == "..");
+    let flaws = [
+        (step.command.is_empty() == step.module.is_none(), "set either command or module"),
+        (
+            step.module.is_none() && !step.args.is_empty(),
+            "args are for a module; list a command's arguments in command",
+        ),
+        (
+            step.module.is_some() && (sweeps || is_stateful(step) || is_counted || step.redundancy.is_some()),
+            "a module's step takes no sweep, checkpoint, space, redundancy, resources or licences",
+        ),
+        (
+            step.module.is_some()
+                && (step.timeout_seconds.is_some() || step.memory_limit.is_some() || step.stdin.is_some()),
+            "a module's step takes no timeoutSeconds, memoryLimit or stdin; activeDeadlineSeconds limits the job",
+        ),
+        (step.spawned && sweeps, "a spawned step takes no sweep"),
+        (
+            is_stateful(step) && step.redundancy.is_some(),
+            "a task that checkpoints has one attempt at a time, and so no redundancy",
+        ),
+        (
+            step.redundancy.is_some_and(|it| {
+                !(1..=15).contains(&it.runs) || !(1..=it.runs).contains(&it.quorum.unwrap_or(1))
+            }),
+            "redundancy takes from 1 to 15 runs, and a quorum from 1 to that",
+        ),
+        (step.array.is_some_and(|count| count < 1), "array must be at least 1"),
+        (!(0..=100).contains(&step.retries), "retries must be from 0 to 100"),
+        (
+            step.timeout_seconds.is_some_and(|it| !(0.001..=2e9).contains(&it)),
+            "timeoutSeconds must be from 0.001 to 2000000000",
+        ),
+        (
+            step.success_codes.iter().chain(&step.stop_codes).any(|code| !(0..=255).contains(code)),
+            "an exit code is from 0 to 255",
+        ),
+        (!(0..=1024).contains(&needs.cores.unwrap_or(1)), "needs.cores must be from 0 to 1024"),
+        (
+            !needs.exact.iter().all(is_named),
+            "needs.exact takes cores, memory, disk and the names in needs.resources",
+        ),
+        (
+            ["cores", "memory", "disk"].iter().any(|name| needs.resources.contains_key(*name)),
+            "cores, memory and disk are no resources",
+        ),
+        (!step.host_folders.iter().all(is_folder), "each of hostFolders must start with /, and have no .."),
+        (
+            step.env.keys().any(|name| name.is_empty() || name.contains('=')),
+            "a name in env is empty, or has a =",
+        ),
+        (texts.clone().any(|text| text.contains('\0')), "the command or env has a zero byte"),
+        (
+            texts.map(String::len).sum::<usize>() > MAX_ARGUMENT_BYTES,
+            "the command and env pass the limit of 512 KiB",
+        ),
+        (
+            step.inputs.len().max(step.outputs.len()) > 256,
+            "the limit is 256 inputs and 256 outputs; name their folders",
+        ),
+    ];
+    flaws.into_iter().find(|(holds, _)| *holds).map_or(Ok(()), |(_, flaw)| Err(flaw.into()))
+}
+
+/// A step with no tasks and no recipe yet. The user's own machine stands in for whatever peer a step asks for.
+pub(crate) fn outline(step: &Step, local: Option<&Local>) -> Result<v1::Step, String> {
+    let needs = &step.needs;
+    let counts = |all: &std::collections::BTreeMap<String, u16>| {
+        all.iter().map(|(name, count)| (name.clone(), u64::from(*count))).collect()
+    };
+    let sizes = v1::Requirements {
+        cores: needs.cores.unwrap_or(1) as u64,
+        memory: bytes("needs.memory", &needs.memory)?
+            .or(bytes("memoryLimit", &step.memory_limit)?)
+            .unwrap_or(0),
+        disk: bytes("needs.disk", &needs.disk)?.unwrap_or(0),
+        ..Default::default()
+    };
+    let platform = serde_json::json!(needs.platform)
+        .as_str()
+        .filter(|_| needs.platform != Platform::Any)
+        .map(String::from);
+    let requirements = match local {
+        Some(local) => v1::Requirements { cores: sizes.cores.min(local.threads as u64), ..sizes },
+        None => v1::Requirements {
+            counted: counts(&needs.resources),
+            licences: counts(&needs.licences),
+            exact: needs.exact.clone(),
+            platforms: platform.into_iter().collect(),
+            labels: needs.labels.clone(),
+            network: step.network,
+            folders: step.host_folders.clone(),
+            ..sizes
+        },
+    };
+    let (runs, quorum) = step.redundancy.map_or((1, 1), |it| (it.runs, it.quorum.unwrap_or(it.runs / 2 + 1)));
+    let [runs, quorum] = [runs, quorum]
+        .map(|count| local.map_or(count as u32, |local| local.peers.min(count as usize) as u32));
+    Ok(v1::Step {
+        requirements: Some(requirements),
+        runs,
+        quorum,
+        retries: step.retries as u32,
+        // On one machine, a second run would be no faster, and would write the same files.
+        races: step.race.unwrap_or(local.is_none()) && !is_stateful(step) && runs == 1,
+        stateful: is_stateful(step),
+        spawned: step.spawned,
+        uses_spaces: step.space || step.spawned,
+        ..Default::default()
+    })
+}

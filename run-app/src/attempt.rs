@@ -1,0 +1,307 @@
+//! One attempt of a task: stage its inputs, run its command, and gather what it wrote.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    fs::{self, File},
+    io::{self, Read, Write},
+    os::unix::{
+        ffi::{OsStrExt, OsStringExt},
+        fs::PermissionsExt,
+        process::CommandExt,
+    },
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    thread,
+    time::Duration,
+};
+
+use covey_core::quantity::describe;
+use covey_proto::{
+    CALLS_VARIABLE, CHECKPOINT_VARIABLE,
+    v1::{self, Verdict},
+};
+
+use crate::{
+    Step,
+    calls::Calls,
+    gather::Gatherer,
+    leash::{Leash, Stop},
+    paths,
+    sweep::{FILE, Point},
+    watch::{self, Ended},
+};
+
+const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+pub(crate) enum Outcome {
+    Ended(Box<v1::Ending>),
+    /// It was stopped through no fault of its own.
+    Evicted,
+    Declined,
+}
+
+pub(crate) struct Attempt<'a> {
+    step: &'a Step,
+    point: Point<'a>,
+    /// Holds all that it has of its own.
+    home: PathBuf,
+    /// Where its command runs.
+    pub folder: PathBuf,
+}
+
+pub(crate) fn run(step: &Step, errand: &v1::Errand, leash: &Leash) -> Outcome {
+    let attempt = Attempt::new(step, errand);
+    let mut ending = v1::Ending { record: None, tenure: None };
+    let record = attempt.perform(errand, leash, &mut ending.tenure).unwrap_or_else(|error| {
+        Ok(v1::Record { verdict: Verdict::Failed.into(), remark: error.to_string(), ..Default::default() })
+    });
+    if step.recipe.folder.is_empty() || step.recipe.stateful {
+        covey_store::folder::remove_all(&attempt.home).ok();
+    }
+    match record {
+        Ok(record) => {
+            ending.record = Some(v1::Record { task: errand.task, attempt: errand.attempt, ..record });
+            Outcome::Ended(ending.into())
+        }
+        Err(outcome) => outcome,
+    }
+}
+
+impl<'a> Attempt<'a> {
+    pub fn new(step: &'a Step, errand: &v1::Errand) -> Self {
+        let (home, recipe) = (step.scratch.join(format!("{:x}", errand.attempt)), &step.recipe);
+        let folder = match &recipe.folder[..] {
+            [] if recipe.stateful => home.join("task"),
+            [] => home.clone(),
+            given => OsStr::from_bytes(given).into(),
+        };
+        Self { step, point: step.sweep.point(errand.task), home, folder }
+    }
+
+    /// An error is a failure of the task.
+    fn perform(
+        &self,
+        errand: &v1::Errand,
+        leash: &Leash,
+        tenure: &mut Option<v1::Tenure>,
+    ) -> io::Result<Result<v1::Record, Outcome>> {
+        let mut calls = None;
+        if self.step.recipe.stateful {
+            let first = *tenure.insert(v1::Tenure {
+                attempt: errand.attempt,
+                task: errand.task,
+                calls: 1,
+                ..Default::default()
+            });
+            calls = Calls::begin(self.step, leash, v1::Tenure { calls: 0, ..first }, &self.home)?;
+            let Some(calls) = &calls else { return Ok(Err(Outcome::Declined)) };
+            *tenure = Some(calls.tenure);
+        }
+        self.stage()?;
+        let mut command = self.command(calls.as_ref())?;
+        command.args(errand.args.iter().map(|arg| OsStr::from_bytes(arg)));
+        let (program, timeout) = (
+            PathBuf::from(command.get_program()),
+            self.step.recipe.timeout_millis.map(Duration::from_millis),
+        );
+        let run = || watch::run(command, leash, timeout, &self.step.scratch);
+        let ended = match &mut calls {
+            None => run(),
+            Some(calls) => {
+                let mut bell = calls.bell()?;
+                let ended = thread::scope(|scope| {
+                    thread::Builder::new().spawn_scoped(scope, || calls.serve())?;
+                    let ended = run();
+                    bell.write_all(b"\n\n").and(ended)
+                });
+                *tenure = Some(calls.tenure);
+                ended
+            }
+        };
+        match ended {
+            Ok(Ended { stop: Some(Stop::Noticed | Stop::Dropped), .. }) => Ok(Err(Outcome::Evicted)),
+            Ok(ended) => self.record(ended).map(Ok),
+            Err(error) => Err(cannot_start(&program, &error)),
+        }
+    }
+
+    fn path(&self, template: &str) -> io::Result<Vec<u8>> {
+        paths::clean(&self.point.expand(template)).map_err(io::Error::other)
+    }
+
+    /// The path of an input, if something provides it. A sweep of no tasks provides an empty folder.
+    fn provided(&self, input: &str) -> io::Result<Vec<u8>> {
+        let path = self.path(input)?;
+        let mut outputs = self.step.recipe.origins.iter().flat_map(|origin| &origin.replaces);
+        if self.step.stock.under(&path).next().is_none() && !outputs.any(|output| output.as_bytes() == path) {
+            return Err(io::Error::other(format!("nothing provides the input {}", paths::show(&path))));
+        }
+        Ok(path)
+    }
+
+    pub fn stage(&self) -> io::Result<()> {
+        let Step { recipe, stock, .. } = self.step;
+        if !recipe.folder.is_empty() {
+            return Ok(());
+        }
+        fs::create_dir_all(&self.folder)?;
+        let outputs =
+            recipe.outputs.iter().map(|output| self.path(output)).collect::<io::Result<Vec<_>>>()?;
+        let own = self.point.get(FILE).map(|_| "{file}");
+        for input in own.into_iter().chain(recipe.inputs.iter().map(String::as_str)) {
+            let (path, varies) = (self.provided(input)?, self.point.varies(input));
+            let mut files = stock.under(&path).peekable();
+            if files.peek().is_none() {
+                fs::create_dir_all(paths::join(&self.folder, &path))?;
+            }
+            let is_rewritten =
+                |file: &v1::File| outputs.iter().any(|output| paths::is_within(&file.path, output));
+            files.try_for_each(|file| stock.place(file, &self.folder, varies || is_rewritten(file)))?;
+        }
+        let parents = outputs
+            .iter()
+            .filter(|output| output.contains(&b'/'))
+            .map(|output| paths::join(&self.folder, output));
+        parents.into_iter().try_for_each(|output| output.parent().map_or(Ok(()), fs::create_dir_all))
+    }
+
+    pub fn command(&self, calls: Option<&Calls>) -> io::Result<Command> {
+        let Step { recipe, stock, scratch, .. } = self.step;
+        let expand = |template: &String| OsString::from_vec(self.point.expand(template));
+        let mut path =
+            recipe.env.get("PATH").map(expand).or_else(|| env::var_os("PATH")).unwrap_or(USUAL_PATH.into());
+        if calls.is_some() {
+            let tools = scratch.join("bin");
+            fs::create_dir_all(&tools)?;
+            std::os::unix::fs::symlink(env::current_exe()?, tools.join("covey")).ok();
+            path = env::join_paths([tools].into_iter().chain(env::split_paths(&path)))
+                .map_err(io::Error::other)?;
+        }
+        let mut words = recipe.command.iter().map(expand);
+        let mut command = if recipe.code.is_empty() {
+            let name = words.next().unwrap_or_default();
+            let mut command = Command::new(self.find(&name, &path)?);
+            command.arg0(name);
+            command
+        } else {
+            Command::new(stock.program(&recipe.code)?)
+        };
+        let inherited = recipe.inherited.iter().filter_map(|entry| {
+            let (name, value) = entry.split_at(entry.iter().position(|byte| *byte == b'=')?);
+            Some((OsStr::from_bytes(name), OsStr::from_bytes(&value[1..])))
+        });
+        command.args(words).current_dir(&self.folder).envs(inherited).env("PWD", &self.folder);
+        command.envs(recipe.env.iter().map(|(name, value)| (name, expand(value)))).env("PATH", path);
+        command.env("COVEY_INDEX", (self.point.task + 1).to_string());
+        if let Some(calls) = calls {
+            command.env(CHECKPOINT_VARIABLE, &calls.checkpoint).env(CALLS_VARIABLE, &calls.folder);
+        }
+        command.stdin(match recipe.stdin.as_str() {
+            "" => Stdio::null(),
+            stdin => stock.concatenate(&self.provided(stdin)?)?.into(),
+        });
+        Ok(command)
+    }
+
+    /// With a whole path, the standard library starts a program without copying this process.
+    fn find(&self, name: &OsStr, path: &OsStr) -> io::Result<PathBuf> {
+        if name.as_bytes().contains(&b'/') {
+            return Ok(self.folder.join(name));
+        }
+        let is_program = |file: &PathBuf| {
+            file.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+        };
+        env::split_paths(path).map(|folder| self.folder.join(folder).join(name)).find(is_program).ok_or_else(
+            || {
+                let hint = if name.as_bytes().contains(&b' ') {
+                    "; no shell reads the command, so use sh -c"
+                } else {
+                    ""
+                };
+                io::Error::other(format!(
+                    "there is no program {} on the peer's PATH{hint}",
+                    paths::show(name.as_bytes())
+                ))
+            },
+        )
+    }
+
+    fn record(
+        &self,
+        Ended { code, signal, stop, wall, cpu, peak, streams }: Ended,
+    ) -> io::Result<v1::Record> {
+        let (recipe, mut gatherer) = (&self.step.recipe, Gatherer::new(&self.step.host));
+        let passed = recipe.memory_limit.filter(|limit| peak > *limit && peak > crate::census::own_peak());
+        let (verdict, remark) = match (stop, passed, signal) {
+            (Some(Stop::Failed(why)), ..) => (Verdict::Failed, why),
+            (Some(Stop::TimedOut), ..) => (Verdict::TimedOut, String::new()),
+            (_, Some(limit), _) => (Verdict::OutOfMemory, format!("its limit is {}", describe(limit))),
+            (Some(_), ..) => (Verdict::OutOfMemory, "the peer had no more to give: set needs.memory".into()),
+            (.., Some(signal)) => (Verdict::Failed, format!("signal {signal} killed it")),
+            _ if recipe.stop_codes.contains(&code) => (Verdict::Stopped, String::new()),
+            _ if recipe.success_codes.contains(&code) => (Verdict::Succeeded, String::new()),
+            _ => (Verdict::Failed, String::new()),
+        };
+        let [stdout, stderr] = streams.map(|stream| gatherer.take_stream(stream));
+        let mut record = v1::Record {
+            verdict: verdict.into(),
+            exit_code: Some(code),
+            remark,
+            wall_micros: wall.as_micros() as u64,
+            cpu_micros: cpu.as_micros() as u64,
+            peak_memory: peak,
+            stdout: Some(stdout?),
+            stderr: Some(stderr?),
+            ..Default::default()
+        };
+        if verdict.is_success() {
+            match self.gather(&mut gatherer, &record) {
+                Ok(()) => {
+                    (record.files, record.stdout) =
+                        (gatherer.files, record.stdout.filter(|_| recipe.stdout.is_empty()))
+                }
+                Err(error) => (record.verdict, record.remark) = (Verdict::Failed.into(), error.to_string()),
+            }
+        }
+        Ok(record)
+    }
+
+    fn gather(&self, gatherer: &mut Gatherer, record: &v1::Record) -> io::Result<()> {
+        let recipe = &self.step.recipe;
+        let name = |output: &str| match recipe.sweeps && !self.point.varies(output) {
+            true => self.path(&format!("{output}/{{index}}")),
+            false => self.path(output),
+        };
+        recipe
+            .outputs
+            .iter()
+            .try_for_each(|output| gatherer.take(&self.folder, &self.path(output)?, name(output)?))?;
+        if !recipe.stdout.is_empty() {
+            gatherer.add(v1::File {
+                path: name(&recipe.stdout)?.into(),
+                data: record.stdout.clone(),
+                executable: false,
+            })?;
+        }
+        Ok(())
+    }
+}
+
+fn cannot_start(program: &Path, error: &io::Error) -> io::Error {
+    let mut start = Vec::new();
+    File::open(program).and_then(|file| file.take(128).read_to_end(&mut start)).ok();
+    let interpreter = start.strip_prefix(b"#!").and_then(|rest| rest.split(|byte| *byte == b'\n').next());
+    let why = match interpreter {
+        Some([.., b'\r']) => "it has Windows line ends, so save it with LF".into(),
+        Some(line) if error.kind() == io::ErrorKind::NotFound => {
+            format!("its interpreter {} is missing", paths::show(line))
+        }
+        _ if error.kind() == io::ErrorKind::PermissionDenied => "it is not executable".into(),
+        _ => error.to_string(),
+    };
+    io::Error::other(format!(
+        "cannot run {}: {why}",
+        paths::show(program.file_name().unwrap_or_default().as_bytes())
+    ))
+}

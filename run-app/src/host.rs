@@ -1,0 +1,132 @@
+//! The worker's line to its nodelet, shared by all threads.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Read, Write},
+    process,
+    sync::{Arc, Mutex, mpsc},
+    thread,
+};
+
+use bytes::Bytes;
+use covey_proto::{
+    CHUNK_BYTES,
+    v1::{self, from_worker, reply, request, response, to_worker},
+};
+use covey_sdk::wire::{Incoming, Outgoing, unexpected};
+
+use crate::{Event, lock};
+
+pub(crate) struct Host {
+    outgoing: Outgoing,
+    open: Mutex<BTreeMap<u64, mpsc::SyncSender<response::Body>>>,
+}
+
+/// A request, until its last response.
+struct Exchange<'a> {
+    host: &'a Host,
+    id: u64,
+    responses: mpsc::Receiver<response::Body>,
+}
+
+impl Host {
+    /// Passes all that is no response on to `events`. The process ends when the nodelet hangs up.
+    pub fn start(
+        mut incoming: Incoming,
+        outgoing: Outgoing,
+        events: mpsc::Sender<Event>,
+    ) -> io::Result<Arc<Self>> {
+        let host = Arc::new(Self { outgoing, open: Mutex::default() });
+        let listener = host.clone();
+        thread::Builder::new().name("host".into()).spawn(move || {
+            loop {
+                match incoming.receive() {
+                    Ok(Some(to_worker::Body::Response(v1::Response { id, body: Some(body) }))) => {
+                        let waiting = lock(&listener.open).get(&id).cloned();
+                        waiting.map(|waiting| waiting.send(body));
+                    }
+                    Ok(order) => order.into_iter().for_each(|order| _ = events.send(Event::Order(order))),
+                    Err(_) => process::exit(0),
+                }
+            }
+        })?;
+        Ok(host)
+    }
+
+    pub fn send(&self, report: from_worker::Body) {
+        self.outgoing.send(report).ok();
+    }
+
+    pub fn call(&self, call: v1::TaskCall) -> io::Result<reply::Body> {
+        match self.ask(request::Body::Call(call)).next()? {
+            response::Body::Reply(v1::Reply { body: Some(body) }) => Ok(body),
+            _ => Err(unexpected()),
+        }
+    }
+
+    pub fn fetch(&self, data: &v1::Data, output: &mut impl Write) -> io::Result<()> {
+        if data.blob().is_none() {
+            return output.write_all(&data.inline);
+        }
+        let exchange = self.ask(request::Body::Fetch(data.clone()));
+        loop {
+            match exchange.next_piece()? {
+                piece if piece.is_empty() => return Ok(()),
+                piece => output.write_all(&piece)?,
+            }
+        }
+    }
+
+    pub fn load(&self, data: &v1::Data) -> io::Result<Bytes> {
+        let mut content = Vec::new();
+        self.fetch(data, &mut content).map(|()| content.into())
+    }
+
+    /// Returns once the hub has the first `bytes` of the input on its disk.
+    pub fn store(&self, input: impl Read, bytes: u64) -> io::Result<v1::Data> {
+        let (exchange, mut input) = (self.ask(request::Body::Store(bytes)), input.take(bytes));
+        loop {
+            let mut piece = Vec::new();
+            let read = input.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut piece);
+            exchange.send(request::Body::Piece(if read.is_ok() { piece.into() } else { Bytes::new() }));
+            if read? == 0 {
+                return Ok(v1::Data {
+                    digest: exchange.next_piece()?,
+                    bytes: bytes - input.limit(),
+                    inline: Bytes::new(),
+                });
+            }
+        }
+    }
+
+    fn ask(&self, body: request::Body) -> Exchange<'_> {
+        let (id, (sender, responses)) = (fastrand::u64(..), mpsc::sync_channel(4));
+        lock(&self.open).insert(id, sender);
+        let exchange = Exchange { host: self, id, responses };
+        exchange.send(body);
+        exchange
+    }
+}
+
+impl Exchange<'_> {
+    fn send(&self, body: request::Body) {
+        self.host.send(from_worker::Body::Request(v1::Request { id: self.id, body: Some(body) }));
+    }
+
+    fn next(&self) -> io::Result<response::Body> {
+        match self.responses.recv().map_err(io::Error::other)? {
+            response::Body::Failure(why) => Err(io::Error::other(why)),
+            body => Ok(body),
+        }
+    }
+
+    fn next_piece(&self) -> io::Result<Bytes> {
+        if let response::Body::Piece(piece) = self.next()? { Ok(piece) } else { Err(unexpected()) }
+    }
+}
+
+impl Drop for Exchange<'_> {
+    fn drop(&mut self) {
+        lock(&self.host.open).remove(&self.id);
+    }
+}

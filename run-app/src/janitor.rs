@@ -1,0 +1,43 @@
+//! A process that outlives the worker, however that ends, to kill its tasks and remove its files.
+//!
+//! A sandbox does this by itself, but the embedded mode has none.
+
+use std::{
+    env, io,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+};
+
+use rustix::process::{Signal, getpid, getsid, kill_process, setsid};
+
+use crate::census::processes;
+
+/// Returns the worker's scratch folder. Its tasks are known by its session.
+pub(crate) fn hire() -> io::Result<(PathBuf, Child)> {
+    if setsid().is_err() && getsid(None)? != getpid() {
+        return Err(io::Error::other("the worker cannot have a session of its own"));
+    }
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("covey-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    let scratch = builder.tempdir()?.keep().canonicalize()?;
+    let mut command = Command::new(env::current_exe()?);
+    command.args(["janitor", &getpid().as_raw_pid().to_string()]).arg(&scratch);
+    Ok((scratch, command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
+}
+
+/// Waits for the end of standard input, which only the worker holds open.
+pub fn clean_up(session: i32, scratch: &Path) -> io::Result<()> {
+    if getsid(None)?.as_raw_pid() != session {
+        return Err(io::Error::other("only a worker starts a janitor"));
+    }
+    io::copy(&mut io::stdin(), &mut io::sink()).ok();
+    // A task may fork while it is being killed.
+    for _ in 0..1000 {
+        let tasks = processes().filter(|process| process.session == session && process.pid != getpid());
+        if tasks.filter(|process| kill_process(process.pid, Signal::KILL).is_ok()).count() == 0 {
+            break;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    covey_store::folder::remove_all(scratch)
+}

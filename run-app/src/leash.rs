@@ -1,0 +1,86 @@
+//! What other threads can do to an attempt: stop it, weigh it, and see what it prints.
+
+use std::sync::Mutex;
+
+use covey_proto::v1;
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::lock;
+
+/// How much of what an attempt has printed goes to the hub at a time, for those who watch.
+const EXCERPT_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Stop {
+    /// It is told first, so that it can checkpoint.
+    Noticed,
+    /// Through no fault of its own: it is evicted, fenced, or no longer needed.
+    Dropped,
+    TimedOut,
+    OutOfMemory,
+    Failed(String),
+}
+
+#[derive(Default)]
+pub(crate) struct Leash(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// Set only while the process is not reaped, so that its id means no other.
+    group: Option<Pid>,
+    stop: Option<Stop>,
+    peak: u64,
+    unsent: [(u64, Vec<u8>); 2],
+}
+
+impl Leash {
+    /// The first reason stands.
+    pub fn stop(&self, stop: Stop) {
+        let mut state = lock(&self.0);
+        if stop != Stop::Noticed || state.stop.is_none() {
+            let signal = if stop == Stop::Noticed { Signal::TERM } else { Signal::KILL };
+            state.group.map(|group| kill_process_group(group, signal));
+        }
+        state.stop.get_or_insert(stop);
+    }
+
+    pub fn reason(&self) -> Option<Stop> {
+        lock(&self.0).stop.clone()
+    }
+
+    pub fn attach(&self, group: Pid) {
+        let mut state = lock(&self.0);
+        state.group = Some(group);
+        state.stop.as_ref().map(|_| kill_process_group(group, Signal::KILL));
+    }
+
+    /// Kills what the task left behind. Returns why it was stopped before, and the most memory seen.
+    pub fn detach(&self) -> (Option<Stop>, u64) {
+        let mut state = lock(&self.0);
+        state.group.take().map(|group| kill_process_group(group, Signal::KILL));
+        (state.stop.clone(), state.peak)
+    }
+
+    /// Returns its memory, given that of each process group.
+    pub fn weigh(&self, memory: impl Fn(i32) -> u64) -> u64 {
+        let mut state = lock(&self.0);
+        let now = state.group.map_or(0, |group| memory(group.as_raw_pid()));
+        state.peak = state.peak.max(now);
+        now
+    }
+
+    pub fn print(&self, stream: usize, data: &[u8]) {
+        let (offset, unsent) = &mut lock(&self.0).unsent[stream];
+        unsent.extend(data);
+        *offset += unsent.drain(..unsent.len().saturating_sub(EXCERPT_BYTES)).len() as u64;
+    }
+
+    /// Empty if nothing is new.
+    pub fn take_excerpts(&self) -> Vec<v1::Excerpt> {
+        let excerpts = lock(&self.0).unsent.each_mut().map(|(offset, unsent)| {
+            let start = std::mem::replace(offset, *offset + unsent.len() as u64);
+            v1::Excerpt { offset: start, data: std::mem::take(unsent).into() }
+        });
+        if excerpts.iter().all(|it| it.data.is_empty()) { Vec::new() } else { excerpts.into() }
+    }
+}

@@ -1,0 +1,73 @@
+//! The application "run": the worker of a `GridJob`'s step.
+//!
+//! It holds one task of the pool at a time, which is a range of numbered tasks, and starts an attempt
+//! of the next whenever a lane is free. Each attempt is a thread and a process group.
+
+mod attempt;
+mod calls;
+mod census;
+mod foreman;
+mod gather;
+mod host;
+mod janitor;
+mod leash;
+pub mod paths;
+mod search;
+mod stock;
+pub mod sweep;
+mod watch;
+
+use std::{
+    io::{self, Read},
+    path::PathBuf,
+    process,
+    sync::{Arc, Mutex, MutexGuard, mpsc},
+};
+
+use covey_proto::v1::{self, to_worker};
+use covey_sdk::wire;
+pub use janitor::clean_up;
+use prost::Message;
+
+use crate::{attempt::Outcome, host::Host, stock::Stock, sweep::Sweep};
+
+/// What all attempts of a step use.
+struct Step {
+    recipe: v1::Recipe,
+    sweep: Sweep,
+    stock: Stock,
+    host: Arc<Host>,
+    scratch: PathBuf,
+}
+
+enum Event {
+    Order(to_worker::Body),
+    Ended(u64, Outcome),
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a panic ends the worker")
+}
+
+/// Works for the host on standard input, and then ends the process.
+pub fn serve() -> ! {
+    let Err(error) = run();
+    eprintln!("{error}");
+    process::exit(1)
+}
+
+fn run() -> io::Result<std::convert::Infallible> {
+    let (mut incoming, outgoing) = wire::connect()?;
+    let Some(to_worker::Body::Open(open)) = incoming.receive()? else { return Err(wire::unexpected()) };
+    let (scratch, _janitor) = janitor::hire()?;
+    let (mut input, (events, inbox)) = (Vec::new(), mpsc::channel());
+    incoming.read_to_end(&mut input)?;
+    let v1::StepInput { recipe, sources } = Message::decode(bytes::Bytes::from(input))?;
+    let (recipe, host) = (v1::Recipe::decode(recipe)?, Host::start(incoming, outgoing, events.clone())?);
+    let values =
+        recipe.dimensions.iter().map(|it| it.values.as_ref().map(|data| host.load(data)).transpose());
+    let sweep = Sweep::new(&recipe.dimensions, values.collect::<io::Result<_>>()?);
+    let stock = Stock::new(host.clone(), scratch.join("stock"), &recipe, sources)?;
+    let step = Arc::new(Step { recipe, sweep, stock, host, scratch });
+    if step.recipe.searches { search::run(&step, open, &inbox) } else { foreman::run(step, events, &inbox) }
+}

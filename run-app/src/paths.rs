@@ -1,0 +1,60 @@
+//! The paths of a job's files. They are bytes, and never leave the folder that they are relative to.
+
+use std::{
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+const MAX_BYTES: usize = 1024;
+
+/// The path without needless dots and slashes, or why it is no good.
+pub fn clean(path: &[u8]) -> Result<Vec<u8>, String> {
+    let parts = Vec::from_iter(path.split(|byte| *byte == b'/').filter(|part| !matches!(part, [] | [b'.'])));
+    let flaw = match () {
+        () if path.starts_with(b"/") || parts.contains(&&b".."[..]) => "leaves the task's folder",
+        () if parts.is_empty() || path.contains(&0) => "names no file",
+        () if path.len() > MAX_BYTES => "is longer than the limit of 1024 bytes",
+        () => return Ok(parts.join(&b'/')),
+    };
+    Err(format!("the path {} {flaw}", show(path)))
+}
+
+/// Whether a clean path is the other one, or inside it.
+pub fn is_within(path: &[u8], folder: &[u8]) -> bool {
+    path.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with(b"/"))
+}
+
+pub fn overlap(first: &[u8], second: &[u8]) -> bool {
+    is_within(first, second) || is_within(second, first)
+}
+
+pub fn join(folder: &Path, path: &[u8]) -> PathBuf {
+    folder.join(OsStr::from_bytes(path))
+}
+
+/// For messages: quoted, and with no control characters.
+pub fn show(path: &[u8]) -> String {
+    format!("{:?}", String::from_utf8_lossy(&path[..path.len().min(MAX_BYTES)]))
+}
+
+/// Sorts `out/9` before `out/10`.
+pub fn natural_order(path: &[u8]) -> Vec<(usize, &[u8])> {
+    let digits = |part: &[u8]| part.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    path.split(|byte| *byte == b'/').map(|part| (digits(part), part)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_path_leaves_its_folder() {
+        assert_eq!(clean("./a//b é/".as_bytes()), Ok("a/b é".into()));
+        assert!(
+            ["/etc", "a/../../b", "..", "", "./", "a\0"].iter().all(|path| clean(path.as_bytes()).is_err())
+        );
+        assert!(is_within(b"a/b", b"a") && !is_within(b"ab", b"a"));
+        assert!(natural_order(b"out/9.txt") < natural_order(b"out/10.txt"));
+    }
+}

@@ -1,0 +1,128 @@
+//! From a task's number to its parameters, and putting those in the place of placeholders.
+
+use std::{ffi::OsStr, ops::Range, os::unix::ffi::OsStrExt, path::Path};
+
+use bytes::Bytes;
+use covey_proto::v1;
+
+/// The dimensions that sweep over lines and over files. `{}` stands for one of them if it is there.
+pub const LINE: &str = "line";
+pub const FILE: &str = "file";
+/// The placeholder of the task's number, from 1.
+pub const INDEX: &str = "index";
+
+struct Dimension {
+    name: String,
+    count: u64,
+    /// The values end to end, and where each starts.
+    values: Option<(Bytes, Vec<usize>)>,
+}
+
+pub struct Sweep(Vec<Dimension>);
+
+/// A task's number from 0, and its value in each dimension.
+pub struct Point<'a> {
+    pub task: u64,
+    pub values: Vec<(&'a str, Bytes)>,
+}
+
+impl Sweep {
+    /// `values` has the content of each dimension's data.
+    pub fn new(dimensions: &[v1::Dimension], values: Vec<Option<Bytes>>) -> Self {
+        let index = |values: Bytes| {
+            let ends = values.iter().enumerate().filter(|(_, byte)| **byte == 0).map(|(at, _)| at + 1);
+            (values.clone(), [0].into_iter().chain(ends).collect())
+        };
+        let dimension = |(it, values): (&v1::Dimension, Option<Bytes>)| Dimension {
+            name: it.name.clone(),
+            count: it.count.max(1),
+            values: values.map(index),
+        };
+        Self(dimensions.iter().zip(values).map(dimension).collect())
+    }
+
+    pub fn point(&self, task: u64) -> Point<'_> {
+        let (mut rest, mut values) = (task, Vec::new());
+        for Dimension { name, count, values: listed } in self.0.iter().rev() {
+            let at = (rest % count) as usize;
+            let value = match listed {
+                Some((all, starts)) => {
+                    starts.get(at + 1).map(|next| all.slice(starts[at]..next - 1)).unwrap_or_default()
+                }
+                None => (at + 1).to_string().into(),
+            };
+            values.insert(0, (name.as_str(), value));
+            rest /= count;
+        }
+        Point { task, values }
+    }
+}
+
+/// Where a template has placeholders, given the names of the dimensions. Other braces are text, and so is `${x}`.
+pub fn placeholders<'a>(
+    template: &'a str,
+    names: &'a [&str],
+) -> impl Iterator<Item = (Range<usize>, &'a str)> {
+    let opened = template.match_indices('{').filter(|(at, _)| !template[..*at].ends_with('$'));
+    opened.filter_map(|(at, _)| {
+        let name = template[at + 1..].split_once('}')?.0;
+        let is_known = name == INDEX
+            || names.contains(&name)
+            || (!names.is_empty() && ["", ".", "/", "/."].contains(&name));
+        is_known.then_some((at..at + name.len() + 2, name))
+    })
+}
+
+impl Point<'_> {
+    pub fn get(&self, name: &str) -> Option<&Bytes> {
+        self.values.iter().find(|(own, _)| *own == name).map(|(_, value)| value)
+    }
+
+    pub fn varies(&self, template: &str) -> bool {
+        placeholders(template, &self.names()).next().is_some()
+    }
+
+    /// A value is put in as it is, and never read again.
+    pub fn expand(&self, template: &str) -> Vec<u8> {
+        let (names, mut expanded, mut done) = (self.names(), Vec::new(), 0);
+        let main = self.get(LINE).or(self.get(FILE)).or(self.values.last().map(|(_, value)| value));
+        let main = Path::new(OsStr::from_bytes(main.map_or(&[][..], |value| value)));
+        for (place, name) in placeholders(template, &names) {
+            expanded.extend(template[done..place.start].bytes());
+            match name {
+                INDEX => expanded.extend((self.task + 1).to_string().bytes()),
+                "" => expanded.extend(main.as_os_str().as_bytes()),
+                "." => expanded.extend(main.with_extension("").as_os_str().as_bytes()),
+                "/" => expanded.extend(main.file_name().unwrap_or_default().as_bytes()),
+                "/." => expanded.extend(main.file_stem().unwrap_or_default().as_bytes()),
+                _ => expanded.extend(self.get(name).into_iter().flatten()),
+            }
+            done = place.end;
+        }
+        expanded.extend(template[done..].bytes());
+        expanded
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.values.iter().map(|(name, _)| *name).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_task_has_its_own_combination_and_values_stay_text() {
+        let dimensions = [(FILE, 2), ("n", 3)].map(|(name, count)| v1::Dimension {
+            name: name.into(),
+            count,
+            values: None,
+        });
+        let sweep = Sweep::new(&dimensions, vec![Some("a b/{n}.txt\0c\0".into()), None]);
+        let expand = |task, template| String::from_utf8(sweep.point(task).expand(template)).unwrap();
+        assert_eq!(expand(1, "{}|{.}|{/}|{/.}|{n}|{index}"), "a b/{n}.txt|a b/{n}|{n}.txt|{n}|2|2");
+        assert_eq!(expand(5, "{file}{n} ${n} {print} {{n}}"), "c3 ${n} {print} {3}");
+        assert_eq!(Sweep::new(&[], Vec::new()).point(0).expand("-exec {} ;"), b"-exec {} ;");
+    }
+}

@@ -1,0 +1,149 @@
+//! A task's process, from its start to its end.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    os::{
+        fd::OwnedFd,
+        unix::process::{CommandExt, ExitStatusExt},
+    },
+    path::Path,
+    process::{Child, Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use covey_proto::GRACE;
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    process::{Pid, PidfdFlags, pidfd_open},
+};
+
+use crate::{
+    gather::Stream,
+    leash::{Leash, Stop},
+};
+
+/// The longest wait for news. A gap of several means that the machine's work was frozen, which is not counted.
+const GLANCE: Duration = Duration::from_millis(250);
+/// What is read after a process has ended, in case one that got away goes on writing.
+const LAST_READS: u32 = 64;
+
+pub(crate) struct Ended {
+    /// As a shell gives it.
+    pub code: i32,
+    pub signal: Option<i32>,
+    pub stop: Option<Stop>,
+    pub wall: Duration,
+    pub cpu: Duration,
+    pub peak: u64,
+    pub streams: [Stream; 2],
+}
+
+pub(crate) fn spawn(command: &mut Command) -> io::Result<Child> {
+    // Another thread's child can hold a program that was just written open for a moment.
+    for _ in 0..100 {
+        match command.spawn() {
+            Err(error) if error.kind() == io::ErrorKind::ExecutableFileBusy => {
+                thread::sleep(Duration::from_millis(5))
+            }
+            spawned => return spawned,
+        }
+    }
+    command.spawn()
+}
+
+/// Fails only if the command cannot be started.
+pub(crate) fn run(
+    mut command: Command,
+    leash: &Leash,
+    timeout: Option<Duration>,
+    scratch: &Path,
+) -> io::Result<Ended> {
+    let start = Instant::now();
+    let mut child = spawn(command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+    let pipes = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
+    let mut watch =
+        Watch { pipes: pipes.map(|pipe| pipe.map(File::from)), streams: Default::default(), leash, scratch };
+    leash.attach(Pid::from_child(&child));
+    let watched = watch
+        .until_exit(&child, start, timeout)
+        .inspect_err(|error| leash.stop(Stop::Failed(error.to_string())));
+    let (mut stop, seen) = leash.detach();
+    for _ in 0..LAST_READS {
+        match watch.read(None, Duration::ZERO) {
+            Ok([false, false, _]) => break,
+            Ok(_) => {}
+            Err(error) => _ = stop.get_or_insert(Stop::Failed(error.to_string())),
+        }
+    }
+    let (status, cpu, peak) = covey_sys::reap(child.id())?;
+    let code = status.code().unwrap_or(128 + status.signal().unwrap_or(0));
+    let wall = watched.unwrap_or(start.elapsed());
+    Ok(Ended { code, signal: status.signal(), stop, wall, cpu, peak: peak.max(seen), streams: watch.streams })
+}
+
+struct Watch<'a> {
+    /// Each is dropped at its end.
+    pipes: [Option<File>; 2],
+    streams: [Stream; 2],
+    leash: &'a Leash,
+    scratch: &'a Path,
+}
+
+impl Watch<'_> {
+    /// Returns how long it ran.
+    fn until_exit(
+        &mut self,
+        child: &Child,
+        mut last: Instant,
+        timeout: Option<Duration>,
+    ) -> io::Result<Duration> {
+        let process = pidfd_open(Pid::from_child(child), PidfdFlags::empty())?;
+        let (mut wall, mut noticed) = (Duration::ZERO, None);
+        loop {
+            let left = timeout.and_then(|timeout| timeout.checked_sub(wall)).unwrap_or(GLANCE);
+            let [.., has_ended] = self.read(Some(&process), left.min(GLANCE))?;
+            wall += std::mem::replace(&mut last, Instant::now()).elapsed().min(GLANCE * 8);
+            if has_ended {
+                return Ok(wall);
+            } else if timeout.is_some_and(|timeout| wall >= timeout) {
+                self.leash.stop(Stop::TimedOut);
+            } else if self.leash.reason() == Some(Stop::Noticed)
+                && wall >= *noticed.get_or_insert(wall) + GRACE
+            {
+                self.leash.stop(Stop::Dropped);
+            }
+        }
+    }
+
+    /// Waits for the two pipes and the process, reads what there is, and returns which were ready.
+    fn read(&mut self, process: Option<&OwnedFd>, patience: Duration) -> io::Result<[bool; 3]> {
+        let mut ready = [false; 3];
+        let [out, err] =
+            self.pipes.each_ref().map(|pipe| pipe.as_ref().map(|pipe| PollFd::new(pipe, PollFlags::IN)));
+        let sources =
+            [out, err, process.map(|process| PollFd::new(process, PollFlags::IN))].into_iter().enumerate();
+        let (places, mut fds): (Vec<_>, Vec<_>) =
+            sources.filter_map(|(place, fd)| Some((place, fd?))).unzip();
+        let patience = Timespec::try_from(patience).map_err(io::Error::other)?;
+        if !fds.is_empty() {
+            rustix::io::retry_on_intr(|| poll(&mut fds, Some(&patience)))?;
+        }
+        let events = Vec::from_iter(fds.iter().map(PollFd::revents));
+        for (place, events) in places.into_iter().zip(events).filter(|(_, events)| !events.is_empty()) {
+            ready[place] = true;
+            match self.pipes.get_mut(place) {
+                Some(Some(pipe)) if events.contains(PollFlags::IN) => {
+                    let mut buffer = [0; 64 << 10];
+                    let count = pipe.read(&mut buffer)?;
+                    self.leash.print(place, &buffer[..count]);
+                    self.streams[place].push(&buffer[..count], self.scratch)?;
+                }
+                Some(pipe) => *pipe = None,
+                None => {}
+            }
+        }
+        Ok(ready)
+    }
+}

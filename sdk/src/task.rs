@@ -1,0 +1,192 @@
+//! What a `GridJob`'s command can ask of the grid: checkpoints and object spaces.
+//!
+//! `covey checkpoint` and `covey space` do the same for scripts.
+//!
+//! ```no_run
+//! use covey_sdk::task::{self, Query, Space};
+//!
+//! let space = Space::default();
+//! let jobs = Query::new([Some("job"), None]).timeout(std::time::Duration::ZERO);
+//! while let Some(taken) = space.take(&jobs)? {
+//!     space.out([[b"done".as_slice(), &taken[0][1]]])?;
+//!     task::checkpoint()?; // Commits the take and the put together.
+//! }
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+use std::{
+    env,
+    fs::{self, File},
+    io::{self, Read, Write},
+    ops::RangeInclusive,
+    path::PathBuf,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use covey_proto::{
+    CALLS_VARIABLE, CHECKPOINT_VARIABLE,
+    v1::{self, reply, task_call},
+};
+use prost::Message;
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    fs::{CWD, Mode, OFlags},
+};
+
+/// An object's fields.
+pub type Object = Vec<Vec<u8>>;
+
+/// The folder that [`checkpoint`] saves. At the start it holds the task's last checkpoint, if there is one.
+pub fn checkpoint_folder() -> io::Result<PathBuf> {
+    variable(CHECKPOINT_VARIABLE)
+}
+
+/// Saves the checkpoint folder, and with it commits the task's takes and puts. Leave the folder alone meanwhile.
+pub fn checkpoint() -> io::Result<()> {
+    call(task_call::Body::Checkpoint(Default::default())).map(drop)
+}
+
+/// Which objects to look for, how many, and for how long. By default: exactly one, for ever.
+#[derive(Clone, Debug)]
+pub struct Query(v1::Query);
+
+impl Query {
+    /// It matches objects with as many fields. `None` matches any value.
+    pub fn new<F: AsRef<[u8]>>(template: impl IntoIterator<Item = Option<F>>) -> Self {
+        let template = template.into_iter().map(|value| v1::Field { value: value.map(bytes) }).collect();
+        Self(v1::Query { template, min: 1, max: 1, ..Default::default() })
+    }
+
+    /// Waits for the least count, and then gets up to the greatest.
+    pub fn count(self, count: RangeInclusive<u64>) -> Self {
+        Self(v1::Query { min: *count.start(), max: *count.end(), ..self.0 })
+    }
+
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self(v1::Query { timeout_millis: timeout.as_millis().try_into().ok(), ..self.0 })
+    }
+}
+
+/// One of the job's object spaces. Each operation is atomic, and gives `None` if its query timed out.
+///
+/// Takes, puts and new tasks commit with the task's next [`checkpoint`] or its success, and are undone if it
+/// fails or is evicted first. It is an error to wait while holding puts that have not committed.
+#[derive(Clone, Debug, Default)]
+pub struct Space {
+    name: String,
+    now: bool,
+}
+
+impl Space {
+    /// Every name has a space, which is empty at first.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self { name: name.into(), now: false }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Makes each operation commit at once, as for messages. A task that starts again then repeats them.
+    pub fn now(self) -> Self {
+        Self { now: true, ..self }
+    }
+
+    /// Puts objects in.
+    pub fn out(
+        &self,
+        objects: impl IntoIterator<Item = impl IntoIterator<Item = impl AsRef<[u8]>>>,
+    ) -> io::Result<()> {
+        self.operate(v1::Operation { puts: self.puts(objects), ..Default::default() }).map(drop)
+    }
+
+    /// Takes objects out: Linda's `in`.
+    #[doc(alias = "in")]
+    pub fn take(&self, query: &Query) -> io::Result<Option<Vec<Object>>> {
+        Ok(self.operate(self.ask(query, true, false))?.map(objects))
+    }
+
+    /// Reads objects. It also sees those that other tasks have taken and not yet committed.
+    pub fn rd(&self, query: &Query) -> io::Result<Option<Vec<Object>>> {
+        Ok(self.operate(self.ask(query, false, false))?.map(objects))
+    }
+
+    /// Takes objects out, and returns only their count.
+    pub fn rm(&self, query: &Query) -> io::Result<Option<u64>> {
+        self.rm_out(query, Vec::<Object>::new())
+    }
+
+    /// Replaces objects, so that no reader sees the space in between.
+    pub fn rm_out(
+        &self,
+        query: &Query,
+        objects: impl IntoIterator<Item = impl IntoIterator<Item = impl AsRef<[u8]>>>,
+    ) -> io::Result<Option<u64>> {
+        Ok(self
+            .operate(v1::Operation { puts: self.puts(objects), ..self.ask(query, true, true) })?
+            .map(|found| found.count))
+    }
+
+    /// Starts a task of a step that has `spawned: true`. The arguments follow its command.
+    pub fn eval(&self, step: &str, args: impl IntoIterator<Item = impl AsRef<[u8]>>) -> io::Result<()> {
+        let spawns = vec![v1::Spawn { step: step.into(), args: args.into_iter().map(bytes).collect() }];
+        self.operate(v1::Operation { spawns, ..Default::default() }).map(drop)
+    }
+
+    /// Reads an object whose last field is the name of a space, and returns that space.
+    pub fn attach(&self, query: &Query) -> io::Result<Option<Self>> {
+        let name = self.rd(query)?.and_then(|found| found.into_iter().next()?.pop());
+        name.map(|name| String::from_utf8(name).map(Self::named).map_err(io::Error::other)).transpose()
+    }
+
+    fn puts(
+        &self,
+        objects: impl IntoIterator<Item = impl IntoIterator<Item = impl AsRef<[u8]>>>,
+    ) -> Vec<v1::Object> {
+        let fields = objects.into_iter().map(|object| object.into_iter().map(bytes).collect());
+        fields.map(|fields| v1::Object { space: self.name.clone(), fields }).collect()
+    }
+
+    fn ask(&self, query: &Query, takes: bool, discards: bool) -> v1::Operation {
+        let query = v1::Query { space: self.name.clone(), takes, discards, ..query.0.clone() };
+        v1::Operation { query: Some(query), ..Default::default() }
+    }
+
+    fn operate(&self, operation: v1::Operation) -> io::Result<Option<v1::Found>> {
+        let reply = call(task_call::Body::Operation(v1::Operation { now: self.now, ..operation }))?;
+        Ok(if let reply::Body::Found(found) = reply { Some(found) } else { None })
+    }
+}
+
+fn bytes(field: impl AsRef<[u8]>) -> Bytes {
+    Bytes::copy_from_slice(field.as_ref())
+}
+
+fn objects(found: v1::Found) -> Vec<Object> {
+    found.objects.into_iter().map(|object| object.fields.into_iter().map(Vec::from).collect()).collect()
+}
+
+fn variable(name: &str) -> io::Result<PathBuf> {
+    let why = "this works only in a task whose step has `checkpoint: true` or `space: true` (--checkpoint, --space)";
+    env::var_os(name).map(Into::into).ok_or_else(|| io::Error::other(why))
+}
+
+/// Calls go over named pipes, since a sandbox with the network may make no Unix sockets.
+fn call(body: task_call::Body) -> io::Result<reply::Body> {
+    let (folder, name) = (variable(CALLS_VARIABLE)?, format!("{:x}", fastrand::u64(..)));
+    let back = folder.join(format!("{name}.reply"));
+    fs::write(folder.join(&name), v1::TaskCall { body: Some(body), ..Default::default() }.encode_to_vec())?;
+    rustix::fs::mkfifoat(CWD, &back, Mode::RUSR | Mode::WUSR)?;
+    let pipe = rustix::fs::open(&back, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
+    File::options().write(true).open(folder.join("calls"))?.write_all(format!("{name}\n").as_bytes())?;
+    rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&pipe, PollFlags::IN)], None))?;
+    rustix::fs::fcntl_setfl(&pipe, OFlags::empty())?;
+    let mut reply = Vec::new();
+    File::from(pipe).read_to_end(&mut reply)?;
+    match v1::Reply::decode(&reply[..])?.body {
+        Some(reply::Body::Refused(why)) => Err(io::Error::other(why)),
+        Some(reply::Body::Fenced(_)) | None => Err(io::Error::other("this attempt of the task is over")),
+        Some(body) => Ok(body),
+    }
+}

@@ -1,0 +1,106 @@
+//! The frames of the worker protocol, without an async runtime. Not part of the public interface.
+
+use std::{
+    io::{self, BufReader, Read, Write},
+    os::{fd::AsFd, unix::net::UnixStream},
+    process,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use bytes::{Buf, Bytes};
+use covey_proto::{
+    CHUNK_BYTES,
+    v1::{self, from_worker::Body as Out, to_worker::Body as In},
+};
+use prost::Message;
+use rustix::process::Signal;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::MAX_FRAME_BYTES;
+
+/// Makes this process a worker of the host on standard input, which is a socket.
+pub fn connect() -> io::Result<(Incoming, Outgoing)> {
+    // A thread that died alone would leave its task held for ever.
+    std::panic::set_hook(Box::new(|panic| {
+        eprintln!("{panic}");
+        process::abort();
+    }));
+    // The socket's end also stops a worker, but not one that is frozen or busy loading.
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    // Ctrl-C reaches the host too, which may want a last checkpoint. The handler outlives its runtime.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    runtime.block_on(async { signal(SignalKind::interrupt()).map(drop) })?;
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let incoming =
+        Incoming { socket: BufReader::new(socket.try_clone()?), chunk: Bytes::new(), ended: false };
+    Ok((incoming, Outgoing(Arc::new(Mutex::new(socket)))))
+}
+
+pub fn read_frame<M: Message + Default>(input: &mut impl Read) -> io::Result<M> {
+    let mut length = [0; 4];
+    input.read_exact(&mut length)?;
+    let length = u32::from_be_bytes(length) as usize;
+    if length > MAX_FRAME_BYTES {
+        return Err(unexpected());
+    }
+    let mut frame = vec![0; length];
+    input.read_exact(&mut frame)?;
+    Ok(M::decode(Bytes::from(frame))?)
+}
+
+pub fn frame(message: &impl Message) -> Vec<u8> {
+    let mut frame = (message.encoded_len() as u32).to_be_bytes().to_vec();
+    message.encode(&mut frame).expect("a vector has room");
+    frame
+}
+
+pub fn unexpected() -> io::Error {
+    io::Error::other("the host broke the worker protocol")
+}
+
+/// Reads messages, and as a [`Read`] the chunks of the input.
+pub struct Incoming {
+    socket: BufReader<UnixStream>,
+    chunk: Bytes,
+    ended: bool,
+}
+
+impl Incoming {
+    pub fn receive(&mut self) -> io::Result<Option<In>> {
+        Ok(read_frame::<v1::ToWorker>(&mut self.socket)?.body)
+    }
+}
+
+impl Read for Incoming {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.chunk.is_empty() && !self.ended {
+            let Some(In::Chunk(chunk)) = self.receive()? else { return Err(unexpected()) };
+            self.ended = chunk.is_empty();
+            self.chunk = chunk;
+        }
+        (&mut self.chunk).reader().read(buffer)
+    }
+}
+
+/// Sends messages, and as a [`Write`] the chunks of the output.
+#[derive(Clone)]
+pub struct Outgoing(Arc<Mutex<UnixStream>>);
+
+impl Outgoing {
+    pub fn send(&self, body: Out) -> io::Result<()> {
+        let frame = frame(&v1::FromWorker { body: Some(body) });
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).write_all(&frame)
+    }
+}
+
+impl Write for Outgoing {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        let chunk = &data[..data.len().min(CHUNK_BYTES)];
+        self.send(Out::Chunk(Bytes::copy_from_slice(chunk)))?;
+        Ok(chunk.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
