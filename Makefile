@@ -3,7 +3,7 @@ CARGO ?= cargo
 SEEDS ?= 100000
 SEED ?= 0
 
-.PHONY: demo build test lint style crds sim bench-sat bench-pool bench-overlay bench-isolation bench-jobs
+.PHONY: demo build image dist test test-cluster lint style crds sim bench-sat bench-pool bench-overlay bench-isolation bench-jobs
 
 demo: build
 	target/release/covey solve examples/queens.cnf; test $$? -eq 10
@@ -13,10 +13,24 @@ build:
 	scripts/setup build
 	$(CARGO) build --locked --release --bins --examples
 
+image: build
+	scripts/setup image
+	scripts/image target/release/covey
+
+dist:
+	scripts/setup build
+	scripts/dist
+
+test-cluster: image
+	scripts/setup cluster
+	e2e/cluster/run target/release/covey
+
 # Clippy lints the crates as they compile. A separate `cargo clippy` would go through all dependencies again.
 # The second run repeats the solver's tests with the cores' own assertions and checkers on.
 test: export RUSTC_WORKSPACE_WRAPPER = clippy-driver
 test: export CLIPPY_ARGS = -Dwarnings
+# Most end-to-end tests wait more than they work.
+test: export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 1)))
 test: style
 	$(CARGO) test --locked --workspace
 	$(CARGO) test --locked --workspace --features covey-cores/assertions --lib --test sharing -- search:: imports_ clauses_over_
@@ -27,7 +41,8 @@ lint: style
 style:
 	scripts/setup test
 	$(CARGO) fmt --all --check
-	scripts/setup shellcheck .ci/run scripts/*
+	scripts/setup shellcheck .ci/run scripts/* e2e/cluster/*
+	scripts/setup web
 
 crds:
 	COVEY_WRITE_CRDS=1 $(CARGO) test --locked --package covey-api --test crds

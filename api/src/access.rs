@@ -70,23 +70,39 @@ impl HubInfo {
 pub struct TokenRecord {
     pub secret_digest: Digest,
     pub expires: Timestamp,
+    /// How many machines have joined with it, and how many may.
+    pub uses: u32,
+    pub max_uses: Option<u32>,
+    /// What their Peers start with.
+    pub labels: BTreeMap<String, String>,
 }
 
 impl TokenRecord {
-    const TYPE: &str = "covey.grid/join-token";
+    pub const TYPE: &str = "covey.grid/join-token";
+    pub const PREFIX: &str = "covey-token-";
+
+    pub fn new(secret: &str, expires: Timestamp) -> Self {
+        let secret_digest = Digest::of(secret.as_bytes());
+        Self { secret_digest, expires, uses: 0, max_uses: None, labels: BTreeMap::new() }
+    }
 
     /// The name of the token's Secret. `None` for an id that no token has.
     pub fn secret_name(id: &str) -> Option<String> {
         let valid = (1..=32).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-        valid.then(|| format!("covey-token-{id}"))
+        valid.then(|| format!("{}{id}", Self::PREFIX))
     }
 
+    /// The peers' labels are the Secret's too, so that the API server checks them now.
     pub fn to_secret(&self, id: &str) -> Secret {
-        let data = entries([
+        let mut data = entries([
             ("secretDigest", self.secret_digest.to_string()),
             ("expires", self.expires.to_string()),
+            ("uses", self.uses.to_string()),
+            ("labels", serde_json::json!(self.labels).to_string()),
         ]);
-        let metadata = ObjectMeta { name: Self::secret_name(id), ..ObjectMeta::default() };
+        data.extend(self.max_uses.map(|most| ("maxUses".into(), most.to_string())));
+        let labels = Some(self.labels.clone());
+        let metadata = ObjectMeta { name: Self::secret_name(id), labels, ..ObjectMeta::default() };
         Secret { metadata, type_: Some(Self::TYPE.into()), string_data: Some(data), ..Secret::default() }
     }
 
@@ -96,6 +112,9 @@ impl TokenRecord {
         Some(Self {
             secret_digest: text("secretDigest")?.parse().ok()?,
             expires: text("expires")?.parse().ok()?,
+            uses: text("uses").unwrap_or("0").parse().ok()?,
+            max_uses: text("maxUses").map(str::parse).transpose().ok()?,
+            labels: serde_json::from_str(text("labels").unwrap_or("{}")).ok()?,
         })
     }
 }

@@ -61,6 +61,8 @@ pub struct PeerGroupStatus {
     pub segments: i32,
     /// The type of the topology in use.
     pub topology_type: String,
+    /// Lets whoever can read this group ask the hub for its links, as `covey dashboard` does.
+    pub survey_key: String,
     /// Ready is true while the spec is in effect and a peer is connected.
     pub conditions: Vec<Condition>,
 }

@@ -7,6 +7,7 @@ mod gridjob;
 mod group;
 mod isolation;
 mod module;
+mod operation;
 mod peer;
 mod satjob;
 mod step;
@@ -23,6 +24,9 @@ pub use isolation::{
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 pub use module::{Code, Directive, Limits, Module, ModuleSpec, ModuleStatus, Platform, Service};
+pub use operation::{
+    ModuleCall, OperationState, PeerAction, PeerOperation, PeerOperationSpec, PeerOperationStatus, PeerResult,
+};
 pub use peer::{Peer, PeerSpec, PeerState, PeerStatus};
 pub use satjob::{
     ConfigMapKey, Formula, JobPhase, JobReason, SatJob, SatJobSpec, SatJobStatus, SatResult, Statistics,
@@ -43,6 +47,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         Module::crd(),
         Peer::crd(),
         PeerGroup::crd(),
+        PeerOperation::crd(),
         SatJob::crd(),
         Topology::crd(),
     ]

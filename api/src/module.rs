@@ -38,7 +38,7 @@ pub struct ModuleSpec {
     #[schemars(length(min = 1, max = 253))]
     pub peer_group: String,
 
-    /// It runs only when a step of a GridJob names it, and then only spec.code counts.
+    /// It runs only when a PeerOperation or a step of a GridJob names it. For a step, only spec.code counts.
     #[serde(default)]
     pub application: bool,
 

@@ -155,6 +155,9 @@ pub struct SatJobStatus {
     pub peers: i32,
     /// The share of the search space that refuted cubes have closed. A job can end at any share.
     pub progress: String,
+    /// That share for equal parts of the search space, as a digit each: 0 for none of it, and 9 for all.
+    /// Empty once the job has ended.
+    pub search_space: String,
     /// The time that counts towards activeDeadlineSeconds.
     pub running_seconds: i64,
     /// Totals over all peers.

@@ -17,7 +17,7 @@ use covey_controllers::{AllowedHosts, ClusterAuthorizer};
 use covey_core::tracker::RECONNECT;
 use covey_hub::{EtcdTls, Hub, HubError, LedgerError, Replica};
 use covey_link::Authority;
-use covey_store::{Blobs, Durability};
+use covey_store::{Blobs, Bucket, Durability};
 use kube::Client;
 use tokio::{
     net::TcpListener,
@@ -25,7 +25,12 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{join::host_name, kubernetes::Access, output, process, sat};
+use crate::{
+    join::host_name,
+    kubernetes::Access,
+    metrics::{Monitor, Role},
+    output, process, sat,
+};
 
 /// How often the leader looks for new replicas, and how long a replica rests between terms.
 const PERIOD: Duration = Duration::from_secs(1);
@@ -40,9 +45,21 @@ pub struct Args {
     listen: SocketAddr,
     #[command(flatten)]
     options: Options,
-    /// The folder for formulas and results. Replicas must share it
+    /// Serve /metrics, /healthz and /readyz here, over plain HTTP
+    #[arg(long, value_name = "IP:PORT")]
+    metrics: Option<SocketAddr>,
+    /// The folder for formulas and results. Replicas must share it, unless --s3 makes it a cache
     #[arg(long, value_name = "D")]
     blobs: PathBuf,
+    /// Keep blobs at s3://BUCKET/PREFIX. The AWS_* variables give the endpoint and the credentials
+    #[arg(long, value_name = "URL")]
+    s3: Option<String>,
+    /// Wait for Kubernetes, etcd and S3 at the start too, as a pod does
+    #[arg(long, hide = true)]
+    patient: bool,
+    /// Make the token with which the chart's nodelets join at this address
+    #[arg(long, hide = true, value_parser = host_and_port)]
+    pod_token: Option<String>,
     /// An etcd member's https address, for the ledger. May be repeated
     #[arg(long, value_name = "URL", required = true)]
     etcd: Vec<String>,
@@ -89,14 +106,16 @@ fn host_pattern(text: &str) -> Result<String> {
 pub fn run(args: &Args) -> Result<()> {
     process::raise_file_limit();
     // Until a term has begun, a failure is likely a mistake in the flags, and is not retried.
-    let mut begun = false;
+    let (mut begun, monitor) = (args.patient, Monitor::default());
+    args.metrics.map(|address| monitor.serve(address)).transpose()?;
+    covey_link::install_crypto();
     loop {
         let outcome = process::run_daemon(process::cores().min(4), async |stop| {
             let rest = if begun { PERIOD } else { Duration::ZERO };
             let Some(term) = stop
                 .run_until_cancelled(async {
                     sleep(rest).await;
-                    Term::begin(args).await
+                    Term::begin(args, &monitor).await
                 })
                 .await
             else {
@@ -106,6 +125,7 @@ pub fn run(args: &Args) -> Result<()> {
             begun = true;
             term.serve(stop).await
         });
+        monitor.set(Role::Starting);
         match outcome {
             Err(error)
                 if begun
@@ -126,18 +146,24 @@ struct Term<'a> {
     client: Client,
     namespace: String,
     authority: Authority,
-    blobs: Blobs,
+    monitor: &'a Monitor,
     replica: Replica,
     listener: Option<TcpListener>,
 }
 
 impl<'a> Term<'a> {
-    async fn begin(args: &'a Args) -> Result<Self> {
+    async fn begin(args: &'a Args, monitor: &'a Monitor) -> Result<Self> {
         let client = args.access.client().await?;
         let namespace = args.access.namespace.clone().unwrap_or_else(|| DEFAULT_NAMESPACE.into());
         covey_controllers::load_roster(&client).await?;
         let authority = covey_controllers::load_authority(&client, &namespace).await?;
-        let blobs = Blobs::open(&args.blobs, Durability::Synced)?;
+        // A replica that could not store blobs must not come to lead.
+        match &args.s3 {
+            Some(url) => async { Bucket::new(url)?.check().await }
+                .await
+                .with_context(|| format!("cannot use {url}"))?,
+            None => drop(Blobs::open(&args.blobs, Durability::Synced)?),
+        }
         let listener = TcpListener::bind(args.listen)
             .await
             .with_context(|| format!("cannot listen on {}", args.listen))?;
@@ -152,7 +178,8 @@ impl<'a> Term<'a> {
             key: read(&args.etcd_key)?,
         };
         let replica = Replica::register(&args.etcd, &tls, &advertised).await?;
-        Ok(Self { args, client, namespace, authority, blobs, replica, listener: Some(listener) })
+        monitor.set(Role::Standby);
+        Ok(Self { args, client, namespace, authority, monitor, replica, listener: Some(listener) })
     }
 
     /// Returns `Ok` only when told to stop.
@@ -175,15 +202,16 @@ impl<'a> Term<'a> {
         let ledger =
             covey_hub::stand_by(&self.replica, &listener, &own_addresses(listener.local_addr()?)?).await;
         tracing::info!(address = %listener.local_addr()?, epoch = ledger.epoch(), "leading");
-        self.blobs.clear_partial()?;
+        let blobs = match &self.args.s3 {
+            Some(url) => Blobs::in_bucket(&self.args.blobs, Bucket::new(url)?).await?,
+            None => Blobs::open(&self.args.blobs, Durability::Synced)?,
+        };
+        blobs.clear_partial()?;
         let config = covey_hub::Config {
             identity: self.authority.issue_hub_identity()?,
-            blobs: self.blobs.clone(),
+            blobs,
             ledger,
-            authorizer: Box::new(ClusterAuthorizer {
-                client: self.client.clone(),
-                namespace: self.namespace.clone(),
-            }),
+            authorizer: Box::new(ClusterAuthorizer::new(self.client.clone(), &self.namespace)),
             launcher: process::launcher()?,
             roster: covey_controllers::load_roster(&self.client).await?,
             probing: true,
@@ -191,6 +219,7 @@ impl<'a> Term<'a> {
             keep_blobs: Some(self.args.options.keep_blobs),
         };
         let hub = &*started.insert(Hub::start(config, listener).await?);
+        self.monitor.set(Role::Leader(hub.clone()));
         tokio::spawn(self.replica.clone().keep_compacting());
         let hosts = AllowedHosts(self.args.options.allow_host.clone());
         tokio::select! {
@@ -198,6 +227,20 @@ impl<'a> Term<'a> {
             never = self.keep_publishing(hub) => match never {},
             () = hub.deposed() => Err(LedgerError::Deposed.into()),
         }
+    }
+
+    async fn publish(&self, addresses: &[String]) -> Result<()> {
+        let info = HubInfo {
+            addresses: addresses.into(),
+            authority: self.authority.pin(),
+            namespace: self.namespace.clone(),
+        };
+        covey_controllers::publish(&self.client, &info).await?;
+        if let Some(address) = self.args.pod_token.clone() {
+            covey_controllers::keep_pod_token(&self.client, HubInfo { addresses: vec![address], ..info })
+                .await?;
+        }
+        Ok(())
     }
 
     /// Tells peers and users where the replicas are.
@@ -209,13 +252,7 @@ impl<'a> Term<'a> {
                 && published.as_ref() != Some(&addresses)
             {
                 hub.set_addresses(addresses.clone());
-                let (authority, namespace) = (self.authority.pin(), self.namespace.clone());
-                match covey_controllers::publish(
-                    &self.client,
-                    &HubInfo { addresses: addresses.clone(), authority, namespace },
-                )
-                .await
-                {
+                match self.publish(&addresses).await {
                     Ok(()) => published = Some(addresses),
                     Err(error) => tracing::warn!(%error, "cannot publish the hub's addresses"),
                 }

@@ -3,6 +3,7 @@
 use std::{
     net::SocketAddr,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -18,6 +19,8 @@ use crate::{output, process, service};
 
 pub const SETTINGS: &str = "settings.json";
 const DEFAULT_MAX_CACHE: u64 = 4 << 30;
+/// An upgrade stops the cluster's nodelets and its control plane together.
+const LEAVING: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct JoinArgs {
@@ -30,6 +33,9 @@ pub struct JoinArgs {
     /// Have systemd run the nodelet from now on, and return
     #[arg(long)]
     install_service: bool,
+    /// Leave the grid when stopped, as a spot instance or a pod should
+    #[arg(long, conflicts_with = "install_service")]
+    ephemeral: bool,
     #[command(flatten)]
     nodelet: NodeletArgs,
 }
@@ -135,10 +141,12 @@ pub async fn join(args: JoinArgs, stop: CancellationToken) -> Result<()> {
         Settings { dedicated: args.nodelet.settings.dedicated, ..args.nodelet.settings.or_stored(&path)? };
     record::save(&path.join(SETTINGS), &settings)?;
     let dir = if args.nodelet.place.dir.is_some() { " with the same --dir" } else { "" };
-    output::note(&format!(
-        "Joined as {}. From now on, `covey nodelet`{dir} needs no token.",
-        membership.name
-    ));
+    let later = if args.ephemeral {
+        String::new()
+    } else {
+        format!(" From now on, `covey nodelet`{dir} needs no token.")
+    };
+    output::note(&format!("Joined as {}.{later}", membership.name));
     if !settings.dedicated {
         output::note(&format!(
             "{} says when work may run and what it may take. `covey status` shows what runs.",
@@ -150,7 +158,8 @@ pub async fn join(args: JoinArgs, stop: CancellationToken) -> Result<()> {
         return service::install(&path, settings.dedicated);
     }
     service::advise_on_apparmor()?;
-    serve(&folder, membership, settings, args.nodelet, stop).await
+    serve(&folder, membership, settings, args.nodelet, stop).await?;
+    if args.ephemeral { crate::owner::depart(folder, LEAVING).await } else { Ok(()) }
 }
 
 pub async fn nodelet(args: NodeletArgs, stop: CancellationToken) -> Result<()> {
@@ -174,7 +183,8 @@ async fn serve(
     stop: CancellationToken,
 ) -> Result<()> {
     let (learnt, mut addresses) = watch::channel(folder.learnt_addresses());
-    let host = Host { folder: args.place.folder()?, dedicated: settings.dedicated };
+    let host =
+        Host { folder: args.place.folder()?, dedicated: settings.dedicated, logs: crate::logging::LOGS };
     let mut launcher = process::launcher()?;
     launcher.program = args.worker_program.unwrap_or(launcher.program);
     let config = covey_nodelet::Config {

@@ -2,6 +2,7 @@
 
 use std::{
     env,
+    ffi::OsString,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -40,6 +41,18 @@ pub struct Access {
 impl Access {
     pub fn through(kubeconfig: PathBuf) -> Self {
         Self { kubeconfig: Some(kubeconfig), context: None, namespace: None }
+    }
+
+    /// Keeps to the context that is current now, whichever the user chooses later.
+    pub fn pinned(self) -> Self {
+        let config = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        Self { context: self.context.or(config.ok().and_then(|it| it.current_context)), ..self }
+    }
+
+    /// What makes another `covey` reach the same cluster.
+    pub fn flags(&self) -> Vec<OsString> {
+        let kubeconfig = self.kubeconfig.iter().flat_map(|path| ["--kubeconfig".into(), path.into()]);
+        kubeconfig.chain(self.context.iter().map(|name| format!("--context={name}").into())).collect()
     }
 
     pub async fn client(&self) -> Result<Client> {
@@ -96,7 +109,7 @@ pub async fn hub_info(client: &Client) -> Result<HubInfo> {
     let map = maps.get_opt(HubInfo::NAME).await.map_err(explain)?;
     map.as_ref()
         .and_then(HubInfo::from_config_map)
-        .context("no Covey control plane has run on this cluster; `covey up` starts one")
+        .context("no Covey control plane has run on this cluster; install the Helm chart, or start a local one with `covey up`")
 }
 
 pub async fn portal(info: &HubInfo, identity: &Identity) -> Result<PortalClient<Channel>> {

@@ -1,16 +1,21 @@
 //! `covey`: the one binary, which wires the other crates together.
 
 mod control_plane;
+mod dashboard;
+mod doctor;
 mod embedded;
 mod gridjob;
 mod isolation;
 mod job_name;
 mod join;
 mod kubernetes;
+mod logging;
 mod logs;
 mod manifest;
+mod metrics;
 mod module;
 mod output;
+mod overview;
 mod owner;
 mod process;
 mod progress;
@@ -21,13 +26,15 @@ mod sat;
 mod service;
 mod solve;
 mod space;
+mod table;
 mod token;
+mod top;
 mod up;
 mod verify;
 
-use std::process::ExitCode;
+use std::{path::Path, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Turns machines that come and go into one parallel computer, and solves SAT on it.
 #[derive(Parser)]
@@ -54,9 +61,15 @@ enum Command {
     Up(up::UpArgs),
     /// Stop what `up` started. Its state is kept
     Down(up::DownArgs),
+    /// Show jobs and peers, live in the terminal. q quits
+    Top(top::Args),
+    /// Serve a page on this machine that shows the grid, and submits and steers jobs
+    Dashboard(dashboard::Args),
+    /// Check the cluster, your rights and the hub, and say how to mend each fault. Exits with 1 if there is one
+    Doctor(kubernetes::Access),
     /// Manage join tokens
     #[command(subcommand)]
-    Token(TokenCommand),
+    Token(token::Command),
     /// Enrol this machine in a grid, then run its nodelet
     Join(join::JoinArgs),
     /// Run the nodelet of a machine that has joined
@@ -77,6 +90,10 @@ enum Command {
     Isolation(IsolationCommand),
     /// Run the hub and the controllers
     ControlPlane(control_plane::Args),
+    /// Print a script that completes covey's commands in a shell
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    Tool { name: String },
     #[command(hide = true)]
     Worker { application: String },
     #[command(hide = true)]
@@ -99,14 +116,26 @@ enum IsolationCommand {
     Plan(isolation::Args),
 }
 
-#[derive(Subcommand)]
-enum TokenCommand {
-    /// Print a join token on standard output, and the join command on standard error
-    Create(token::Args),
+/// Linked as `kubectl-covey`, the program is a plugin of kubectl.
+fn parse() -> Command {
+    let is_plugin =
+        std::env::args_os().next().is_some_and(|name| Path::new(&name).ends_with("kubectl-covey"));
+    let matches =
+        Command::command().bin_name(if is_plugin { "kubectl covey" } else { "covey" }).get_matches();
+    Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let (all, mut script) = (Command::command(), Vec::new());
+    // The generators would offer hidden commands too.
+    let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let mut command = clap::Command::new("covey").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+    clap_complete::generate(shell, &mut command, "covey", &mut script);
+    output::print(|output| output.write_all(&script))
 }
 
 fn main() -> ExitCode {
-    let command = Command::parse();
+    let command = parse();
     let failure = if matches!(command, Command::Verify(_)) { 2 } else { 1 };
     let done = |()| ExitCode::SUCCESS;
     let outcome = match command {
@@ -123,7 +152,12 @@ fn main() -> ExitCode {
         }
         Command::Up(args) => process::block_on(up::up(args)).map(done),
         Command::Down(args) => up::down(args).map(done),
-        Command::Token(TokenCommand::Create(args)) => process::block_on(token::create(args)).map(done),
+        Command::Token(command) => process::block_on(token::run(command)).map(done),
+        Command::Top(args) => process::block_on(top::run(args)).map(done),
+        Command::Dashboard(args) => process::block_on(dashboard::run(args)).map(done),
+        Command::Doctor(access) => process::block_on(doctor::run(access)),
+        Command::Completions { shell } => print_completions(shell).map(done),
+        Command::Tool { name } => up::print_tool(&name).map(done),
         Command::Join(args) => process::run_daemon(1, async |stop| join::join(args, stop).await).map(done),
         Command::Nodelet(args) => {
             process::run_daemon(1, async |stop| join::nodelet(args, stop).await).map(done)

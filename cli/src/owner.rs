@@ -78,19 +78,31 @@ pub async fn leave(place: &Place) -> Result<()> {
             folder => break folder?,
         }
     };
+    depart(folder, Duration::ZERO).await?;
+    output::note(&format!(
+        "This machine has left the grid, and Covey's files in {} are removed.",
+        path.display()
+    ));
+    Ok(())
+}
+
+/// It keeps trying to tell the hub for `patience`.
+pub async fn depart(folder: Folder, patience: Duration) -> Result<()> {
+    let start = Instant::now();
+    let withdraw = async |membership| loop {
+        match covey_nodelet::withdraw(membership, folder.learnt_addresses()).await {
+            Err(_) if start.elapsed() < patience => tokio::time::sleep(Duration::from_millis(500)).await,
+            outcome => break outcome,
+        }
+    };
     // The owner may leave though the hub is gone, or the key is damaged.
     if let Ok(Some(membership)) = folder.membership()
-        && let Err(error) = covey_nodelet::withdraw(&membership, folder.learnt_addresses()).await
+        && let Err(error) = withdraw(&membership).await
     {
         output::note(&format!(
             "The hub could not be told ({error}). Its operator can run `kubectl delete peer {}`.",
             membership.name
         ));
     }
-    folder.erase(&[SETTINGS])?;
-    output::note(&format!(
-        "This machine has left the grid, and Covey's files in {} are removed.",
-        path.display()
-    ));
-    Ok(())
+    Ok(folder.erase(&[SETTINGS])?)
 }

@@ -1,8 +1,7 @@
-//! This process's own life: its runtime, its logs, its signals, and leaving no child behind.
+//! This process's own life: its runtime, its signals, and leaving no child behind.
 
 use std::{
-    io::{self, IsTerminal},
-    thread,
+    io, thread,
     time::{Duration, Instant},
 };
 
@@ -16,7 +15,8 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
+
+use crate::logging;
 
 /// The longest wait for killed children. One that came with this process, from a shell, may never end.
 const REAPING: Duration = Duration::from_secs(3);
@@ -37,9 +37,7 @@ pub fn raise_file_limit() {
 
 /// Runs a command. Whatever it spawned is dropped afterwards, which kills its workers.
 pub fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
-    if let Ok(filter) = EnvFilter::try_from_env("COVEY_LOG") {
-        start_logs(filter);
-    }
+    logging::start(false);
     let runtime = Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(command);
     // A read from a pipe may never return, so blocked threads are not waited for.
@@ -49,7 +47,7 @@ pub fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
 
 /// Runs a daemon on `threads` threads. Its token is cancelled when it is told to stop.
 pub fn run_daemon<T>(threads: usize, daemon: impl AsyncFnOnce(CancellationToken) -> Result<T>) -> Result<T> {
-    start_logs(EnvFilter::try_from_env("COVEY_LOG").unwrap_or_else(|_| EnvFilter::new("warn,covey=info")));
+    logging::start(true);
     let mut builder = if threads > 1 { Builder::new_multi_thread() } else { Builder::new_current_thread() };
     let runtime = builder.worker_threads(threads).enable_all().build()?;
     let outcome = runtime.block_on(async {
@@ -111,9 +109,4 @@ pub fn reap() {
             thread::sleep(Duration::from_micros(500));
         }
     }
-}
-
-fn start_logs(filter: EnvFilter) {
-    let format = tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
-    format.with_env_filter(filter).with_target(false).try_init().ok();
 }

@@ -21,7 +21,7 @@ use covey_link::Identity;
 use covey_nodelet::Folder;
 use k8s_openapi::api::{
     core::v1::Namespace,
-    rbac::v1::{Role, RoleBinding},
+    rbac::v1::{ClusterRole, Role, RoleBinding},
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
@@ -39,6 +39,7 @@ use crate::{
 };
 
 const CONTROL_PLANE: &str = "control-plane";
+const ROLES: &str = include_str!("../../charts/covey/templates/user-roles.yaml");
 const NODELET: &str = "nodelet-";
 /// How long each part may take to become ready.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -72,6 +73,14 @@ fn listen_address(text: &str) -> Result<SocketAddr> {
 
 pub fn default_folder() -> Result<PathBuf> {
     Ok(covey_store::folder::state_home()?.join("cluster"))
+}
+
+/// For the project's scripts.
+pub fn print_tool(name: &str) -> Result<()> {
+    let tools = [Tool::Etcd, Tool::ApiServer, Tool::ControllerManager, Tool::Kubectl, Tool::Helm];
+    let path = Toolbox::from_environment()?
+        .find(tools.into_iter().find(|it| it.name() == name).context("no such tool")?)?;
+    output::print(|output| writeln!(output, "{}", path.display()))
 }
 
 pub fn down(args: DownArgs) -> Result<()> {
@@ -164,7 +173,7 @@ async fn start_nodelets(
     names: &[String],
     hub: Vec<String>,
 ) -> Result<()> {
-    let (mut token, secrets) = token::issue(client, PATIENCE * 5).await?;
+    let (mut token, secrets) = token::issue(client, &token::Terms::lasting(PATIENCE * 5)).await?;
     token.addresses = hub;
     let threads = (process::cores() / names.len().max(1)).max(1);
     let mut peers = Vec::new();
@@ -227,6 +236,9 @@ async fn install(client: &Client) -> Result<()> {
     apply(&namespaces, from_value(json!({"metadata": {"name": DEFAULT_NAMESPACE}}))?).await?;
     for crd in covey_api::crds() {
         apply(&Api::all(client.clone()), crd).await?;
+    }
+    for role in covey_api::from_yaml(ROLES).map_err(anyhow::Error::msg)? {
+        apply(&Api::<ClusterRole>::all(client.clone()), from_value(role)?).await?;
     }
     // Every signed-in user may learn where the hub is.
     let (metadata, group) = (json!({"name": HubInfo::NAME}), "rbac.authorization.k8s.io");

@@ -4,29 +4,28 @@ use std::fmt::Debug;
 
 use async_trait::async_trait;
 use covey_api::{
-    GridJob, Module, Peer, PeerSpec, SatJob,
-    access::{TokenRecord, UPLOAD_ANNOTATION, UPLOADER_ANNOTATION},
+    GridJob, Module, Peer, PeerGroup, PeerSpec, SatJob,
+    access::{UPLOAD_ANNOTATION, UPLOADER_ANNOTATION},
 };
 use covey_core::{Digest, JobId, PeerKey};
 use covey_hub::{Authorizer, Denied, Enrolment, JobName};
-use k8s_openapi::{NamespaceResourceScope, api::core::v1::Secret, jiff::Timestamp};
+use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{DeleteParams, ListParams, PostParams},
 };
 
-use crate::lifetime::job_id;
+use crate::{lifetime::job_id, tokens::Tokens};
 
 /// Leaves room for a suffix within the 63 characters of a label's value.
 const MAX_NAME_CHARS: usize = 50;
 
 pub struct ClusterAuthorizer {
-    pub client: Client,
-    /// Where join tokens are kept.
-    pub namespace: String,
+    client: Client,
+    tokens: Tokens,
 }
 
-fn unavailable(error: kube::Error) -> Denied {
+pub(crate) fn unavailable(error: kube::Error) -> Denied {
     Denied::Unavailable(format!("the hub cannot reach Kubernetes: {error}"))
 }
 
@@ -38,19 +37,22 @@ pub fn resource_name(text: &str, fallback: &str) -> String {
     if name.is_empty() { fallback.into() } else { name.trim_end_matches('-').into() }
 }
 
+/// Names become part of a URL.
+fn is_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.len() <= 253
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.')
+}
+
+/// Digests are compared, so that the time taken tells nothing about the key.
+fn is_same_key(ours: &str, theirs: &str) -> bool {
+    !ours.is_empty() && Digest::of(ours.as_bytes()) == Digest::of(theirs.as_bytes())
+}
+
 impl ClusterAuthorizer {
-    async fn check_token(&self, request: &Enrolment) -> Result<(), Denied> {
-        let refused = |why: &str| Denied::Refused(format!("{why}; get a new one with `covey token create`"));
-        let unknown = || refused("the join token is unknown or was revoked");
-        let name = TokenRecord::secret_name(&request.token_id).ok_or_else(unknown)?;
-        let secrets = Api::<Secret>::namespaced(self.client.clone(), &self.namespace);
-        let record =
-            secrets.get_opt(&name).await.map_err(unavailable)?.as_ref().and_then(TokenRecord::from_secret);
-        match record.filter(|record| record.secret_digest == Digest::of(request.token_secret.as_bytes())) {
-            Some(record) if record.expires > Timestamp::now() => Ok(()),
-            Some(record) => Err(refused(&format!("the join token expired at {:.0}", record.expires))),
-            None => Err(unknown()),
-        }
+    /// Join tokens are kept in `namespace`.
+    pub fn new(client: Client, namespace: &str) -> Self {
+        Self { tokens: Tokens::new(client.clone(), namespace), client }
     }
 
     /// Says the same whether the job is missing or closed to the caller.
@@ -62,12 +64,6 @@ impl ClusterAuthorizer {
             + serde::de::DeserializeOwned,
     {
         let refused = || Denied::Refused("there is no such job, or it gives you no such right".into());
-        // The names become part of a URL.
-        let is_name = |name: &str| {
-            name.starts_with(|c: char| c.is_ascii_alphanumeric())
-                && name.len() <= 253
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.')
-        };
         if job.kind != K::kind(&()) || !is_name(&job.namespace) || !is_name(&job.name) {
             return Err(refused());
         }
@@ -79,7 +75,7 @@ impl ClusterAuthorizer {
 #[async_trait]
 impl Authorizer for ClusterAuthorizer {
     async fn enrol(&self, key: PeerKey, request: &Enrolment) -> Result<String, Denied> {
-        self.check_token(request).await?;
+        self.tokens.check(request).await?;
         let (peers, mut spec) = (Api::<Peer>::all(self.client.clone()), PeerSpec::default());
         spec.key = key.0.to_string();
         // A machine that joins again keeps its Peer, or deleting one of two would not shut it out.
@@ -87,10 +83,13 @@ impl Authorizer for ClusterAuthorizer {
         if let Some(peer) = peers.list(&same_key).await.map_err(unavailable)?.items.pop() {
             return Ok(peer.name_any());
         }
+        let labels = Some(self.tokens.spend(request).await?);
         let wanted = resource_name(&request.name, "peer");
         let suffixed = format!("{wanted}-{}", &key.0.hex()[..8]);
         for name in [wanted, suffixed] {
-            match peers.create(&PostParams::default(), &Peer::new(&name, spec.clone())).await {
+            let mut peer = Peer::new(&name, spec.clone());
+            peer.metadata.labels.clone_from(&labels);
+            match peers.create(&PostParams::default(), &peer).await {
                 Err(kube::Error::Api(status)) if status.is_already_exists() => {}
                 created => return created.map(|_| name).map_err(unavailable),
             }
@@ -130,9 +129,17 @@ impl Authorizer for ClusterAuthorizer {
         .map(Some)
     }
 
+    async fn allow_survey(&self, group: &str, survey_key: &str) -> Result<(), Denied> {
+        let refused = || Denied::Refused("there is no such group, or it gives you no such right".into());
+        let group = Some(group).filter(|group| is_name(group)).ok_or_else(refused)?;
+        let found = Api::<PeerGroup>::all(self.client.clone()).get_opt(group).await.map_err(unavailable)?;
+        let status =
+            found.and_then(|group| group.status).filter(|it| is_same_key(&it.survey_key, survey_key));
+        status.map(drop).ok_or_else(refused)
+    }
+
     async fn allow_download(&self, job: &JobName, result_key: &str) -> Result<JobId, Denied> {
-        // Digests are compared, so that the time taken tells nothing about the key.
-        let opens = |key: &String| Digest::of(key.as_bytes()) == Digest::of(result_key.as_bytes());
+        let opens = |key: &String| is_same_key(key, result_key);
         if job.kind == GridJob::kind(&()) {
             return self
                 .find(job, |job: &GridJob| {

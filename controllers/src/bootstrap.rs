@@ -1,7 +1,8 @@
 //! What a control plane needs from the cluster before it starts, and what it tells the cluster then.
 
 use covey_api::{
-    Aggregation, GridJob, IsolationConstraint, IsolationPlan, Module, Peer, PeerGroup, SatJob, Topology,
+    Aggregation, GridJob, IsolationConstraint, IsolationPlan, Module, Peer, PeerGroup, PeerOperation, SatJob,
+    Topology,
     access::{HubInfo, authority},
 };
 use covey_hub::{DEFAULT_GROUP, Roster};
@@ -37,6 +38,7 @@ pub async fn load_roster(client: &Client) -> Result<Roster, BootstrapError> {
         Api::<Module>::all(client.clone()).list_metadata(&one).await?;
         Api::<IsolationConstraint>::all(client.clone()).list_metadata(&one).await?;
         Api::<IsolationPlan>::all(client.clone()).list_metadata(&one).await?;
+        Api::<PeerOperation>::all(client.clone()).list_metadata(&one).await?;
         let all = ListParams::default();
         let groups = Groups::new(
             &Api::<PeerGroup>::all(client.clone()).list(&all).await?,

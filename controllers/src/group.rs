@@ -19,6 +19,8 @@ pub(crate) fn decide_group(
         (groups.0.get(&object.name_any()), registry.hub.group(&object.name_any()).unwrap_or_default());
     let mut status = PeerGroupStatus::default();
     (status.peers, status.connected_peers) = (report.enrolled as i32, report.connected as i32);
+    let key = object.status.as_ref().map(|old| old.survey_key.clone()).filter(|key| !key.is_empty());
+    status.survey_key = key.unwrap_or_else(covey_link::random_secret);
     status.segments = report.segments as i32;
     status.topology_type = format!("{:?}", group.and_then(|group| group.topology).unwrap_or_default());
     let (reason, message) = match group {

@@ -7,6 +7,7 @@ mod gridjob;
 mod group;
 mod isolation;
 mod lifetime;
+mod operation;
 mod pace;
 mod peer;
 mod registry;
@@ -14,10 +15,11 @@ mod roster;
 mod satjob;
 mod stager;
 mod summary;
+mod tokens;
 mod waiting;
 mod writer;
 
-use std::fmt::Debug;
+use std::{fmt::Debug, time::Duration};
 
 pub use authorizer::{ClusterAuthorizer, resource_name};
 pub use bootstrap::{BootstrapError, load_authority, load_roster, publish};
@@ -36,14 +38,21 @@ use kube::{
 pub use satjob::SatApplication;
 use serde::de::DeserializeOwned;
 pub use stager::AllowedHosts;
+pub use tokens::keep_pod_token;
 use tokio::sync::broadcast::error::RecvError;
+
+/// How long a new leader takes to have its peers back, and its jobs running.
+const GATHERING: Duration = Duration::from_secs(10);
 
 /// Runs the controllers for as long as the future is polled. `operator` is the operator's namespace.
 pub async fn run(client: Client, hub: Hub, operator: &str, application: SatApplication, hosts: AllowedHosts) {
     let (registry, peers) = registry::Registry::start(&client, hub.clone());
     let (jobs, job_events) = watch(client.clone());
     let (flows, flow_events) = watch(client.clone());
+    let (operations, operation_events) = watch(client.clone());
     tokio::join!(
+        operation_events.for_each(async |_| ()),
+        operation::run(&client, &registry, &operations),
         peer::run(client.clone(), registry.clone(), peers),
         summary::run(&client, &registry.groups, |it| Some(group::decide_group(
             it,
@@ -60,7 +69,14 @@ pub async fn run(client: Client, hub: Hub, operator: &str, application: SatAppli
             registry.known().groups.as_ref()?,
             &registry
         ))),
-        isolation::run(&client, &registry, operator, (application.name, &jobs, &flows), hosts.clone()),
+        isolation::run(
+            &client,
+            &registry,
+            operator,
+            (application.name, &jobs, &flows),
+            &operations,
+            hosts.clone()
+        ),
         gridjob::run(client.clone(), hub.clone(), hosts.clone(), (flows.clone(), flow_events)),
         satjob::run(client.clone(), hub.clone(), application, hosts.clone(), (jobs.clone(), job_events)),
     );

@@ -41,6 +41,11 @@ impl Interval {
         0.5f64.powi(self.depth() as i32)
     }
 
+    /// For display only.
+    pub(crate) fn start(&self) -> f64 {
+        self.0.iter().rev().fold(0.0, |start, upper| (start + f64::from(*upper)) / 2.0)
+    }
+
     fn parent_and_sibling(&self) -> Option<(Self, Self)> {
         let (&upper, above) = self.0.split_last()?;
         let parent = Self(above.to_vec());

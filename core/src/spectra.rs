@@ -130,6 +130,26 @@ impl Spectra {
         shares[&self.root]
     }
 
+    /// The same for each of `cells` equal parts of the job.
+    pub fn closed_shares(&self, cells: usize) -> Vec<f64> {
+        let (mut shares, mut waiting) = (vec![0.0; cells], vec![(self.root, 0.0, cells as f64)]);
+        while let Some((id, start, width)) = waiting.pop() {
+            let Spectrum { cover, children, .. } = &self.spectra[&id];
+            let place = |interval: &Interval| (start + width * interval.start(), width * interval.width());
+            let is_replaced = |it: &Interval| {
+                children.range(..=it).next_back().is_some_and(|(child, _)| child.contains(it))
+            };
+            for (from, width) in cover.0.keys().filter(|interval| !is_replaced(interval)).map(place) {
+                let covered = shares.iter_mut().skip(from as usize).take(width.ceil() as usize);
+                covered.for_each(|share| *share += width.min(1.0));
+            }
+            waiting.extend(
+                children.iter().map(|(interval, child)| (*child, place(interval).0, place(interval).1)),
+            );
+        }
+        shares
+    }
+
     fn forget_children_inside(&mut self, task: &TaskId) {
         let Some(spectrum) = self.spectra.get_mut(&task.spectrum) else { return };
         let inside = spectrum.children.extract_if(&task.interval.., |child, _| task.interval.contains(child));
@@ -152,7 +172,7 @@ mod tests {
         spectra.credit(original.half(false), "result".into());
         spectra.credit(copy.half(true), "result".into());
         assert_eq!(spectra.results(), None);
-        assert_eq!(spectra.closed_share(), 0.5);
+        assert_eq!((spectra.closed_share(), spectra.closed_shares(4)), (0.5, vec![0.0, 0.0, 1.0, 1.0]));
         spectra.credit(copy.half(false), "result".into());
         assert_eq!(spectra.results().map(<[_]>::len), Some(2));
     }

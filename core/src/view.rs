@@ -59,7 +59,7 @@ impl Neighbour {
     }
 
     /// Whether the topology made it a neighbour, and not only an aggregation tree.
-    fn carries_work(&self) -> bool {
+    pub(crate) fn carries_work(&self) -> bool {
         self.roles & ((1 << Role::Collector as u32) - 1) != 0
     }
 

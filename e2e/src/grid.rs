@@ -6,7 +6,10 @@ use std::{
     process::Command,
 };
 
-use covey_cluster::tools::{Tool, Toolbox};
+use covey_cluster::{
+    Cluster,
+    tools::{Tool, Toolbox},
+};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -24,11 +27,28 @@ pub struct Grid {
 
 impl Grid {
     pub fn up(args: &[&str]) -> Self {
-        let kubectl = Toolbox::from_environment().unwrap().find(Tool::Kubectl).unwrap();
-        // Users' folders have such characters too.
-        let grid = Self { scratch: TempDir::with_prefix("covey grid, é ").unwrap(), kubectl };
+        let grid = Self::new();
         grid.in_folder("up", args).expect(0);
         grid
+    }
+
+    /// Kubernetes with nothing of Covey in it.
+    pub fn bare() -> Self {
+        let (grid, toolbox) = (Self::new(), Toolbox::from_environment().unwrap());
+        let mut cluster = Cluster::open(&grid.folder()).unwrap();
+        cluster.start_api_server(&toolbox).unwrap();
+        eventually("Kubernetes", || {
+            (run(&mut grid.kubectl("get namespace kube-public")).code == Some(0)).then_some(())
+        });
+        cluster.start_controller_manager(&toolbox).unwrap();
+        drop(cluster);
+        grid
+    }
+
+    fn new() -> Self {
+        let kubectl = Toolbox::from_environment().unwrap().find(Tool::Kubectl).unwrap();
+        // Users' folders have such characters too.
+        Self { scratch: TempDir::with_prefix("covey grid, é ").unwrap(), kubectl }
     }
 
     pub fn scratch(&self) -> &Path {
@@ -67,6 +87,22 @@ impl Grid {
         let mut command = crate::covey(args);
         command.env("KUBECONFIG", self.folder().join("kubeconfig"));
         command
+    }
+
+    /// Writes a kubeconfig for another user, and returns its path.
+    pub fn kubeconfig(&self, name: &str, namespace: &str, credentials: Value) -> PathBuf {
+        let mut config: Value =
+            serde_json::from_slice(&fs::read(self.folder().join("kubeconfig")).unwrap()).unwrap();
+        config["users"][0]["user"] = credentials;
+        config["contexts"][0]["context"]["namespace"] = namespace.into();
+        fs::write(self.scratch().join(name), config.to_string()).unwrap();
+        self.scratch().join(name)
+    }
+
+    /// The same for a service account.
+    pub fn account(&self, namespace: &str, name: &str) -> PathBuf {
+        let token = self.ask(&format!("-n {namespace} create token {name}"));
+        self.kubeconfig(name, namespace, json!({"token": token.trim()}))
     }
 
     /// `line` is split at its spaces.

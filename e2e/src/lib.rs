@@ -1,6 +1,7 @@
 //! What the end-to-end tests and the benchmarks are built from.
 
 pub mod app_grid;
+pub mod browser;
 pub mod corpus;
 pub mod desk;
 pub mod formula;

@@ -4,6 +4,7 @@ use std::{
     collections::BTreeSet,
     fs,
     io::{Read, Seek, Write},
+    os::fd::AsRawFd,
     process::{Child, Command, Stdio},
     thread,
     time::Duration,
@@ -54,6 +55,12 @@ impl Running {
 
     pub fn pid(&self) -> u32 {
         self.child.id()
+    }
+
+    /// What it has written to standard output and standard error so far.
+    pub fn said(&self) -> [String; 2] {
+        let read = |file: &fs::File| fs::read(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap();
+        self.outputs.each_ref().map(|file| String::from_utf8_lossy(&read(file)).into())
     }
 
     pub fn kill(&mut self) {

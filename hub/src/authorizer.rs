@@ -44,4 +44,8 @@ pub trait Authorizer: Send + Sync {
     async fn allow_download(&self, _job: &JobName, _result_key: &str) -> Result<JobId, Denied> {
         Err(Denied::Refused("this hub serves no downloads".into()))
     }
+
+    async fn allow_survey(&self, _group: &str, _survey_key: &str) -> Result<(), Denied> {
+        Err(Denied::Refused("this hub shows no groups".into()))
+    }
 }

@@ -104,6 +104,9 @@ pub struct Progress {
     pub peers: usize,
     /// The share of the job's tasks that is done, from 0 to 1.
     pub closed: f64,
+    /// The same for equal parts of an unfinished job.
+    #[serde(skip)]
+    pub cells: Vec<f64>,
     pub running: Duration,
     pub counters: BTreeMap<String, u64>,
 }

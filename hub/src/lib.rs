@@ -16,9 +16,10 @@ mod service;
 mod stages;
 mod standby;
 mod state;
+mod throttle;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io,
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
@@ -32,7 +33,9 @@ use covey_core::{
     tracker::TICK,
 };
 use covey_link::Identity;
-use covey_proto::v1::{Plan, hub_server::HubServer, portal_server::PortalServer};
+use covey_proto::v1::{
+    OperationResult, PeerOperation, Plan, hub_server::HubServer, portal_server::PortalServer,
+};
 use covey_sdk::host::Launcher;
 use covey_store::{BlobStream, BlobWriter, Blobs};
 pub use flow::{Fate, FlowReport, FlowSpec, StepReport};
@@ -40,7 +43,7 @@ pub use job::{Ending, JobReport, JobSpec, Outcome, Phase, Policy, Progress, Wait
 pub use ledger::{Campaign, EtcdTls, FileLedger, Ledger, LedgerError, NoLedger, Replica};
 pub use roster::{Admission, DEFAULT_GROUP, GroupReport, GroupSpec, PeerReport, Roster, Site};
 pub use standby::stand_by;
-pub use state::Change;
+pub use state::{Census, Change};
 use tokio::{
     net::TcpListener,
     sync::{Notify, RwLock, Semaphore, broadcast},
@@ -76,6 +79,11 @@ pub enum HubError {
     Ledger(#[from] LedgerError),
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+/// Whether trying again cannot bring the blob back.
+fn is_lost(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidData)
 }
 
 /// A handle on a hub, which runs for as long as its tokio runtime.
@@ -196,6 +204,20 @@ impl Hub {
         self.state().live_jobs()
     }
 
+    /// Sends the operation, once in each session, as soon as the peer can carry it out.
+    pub fn operate(&self, peer: PeerKey, operation: &PeerOperation) -> Option<OperationResult> {
+        self.state().operate(peer, operation)
+    }
+
+    /// Cancels all other operations, and forgets their results.
+    pub fn keep_operations(&self, ids: &BTreeSet<String>) {
+        self.state().keep_operations(ids);
+    }
+
+    pub fn census(&self) -> Census {
+        self.state().census()
+    }
+
     pub fn connected_peers(&self) -> usize {
         self.state().connected_peers()
     }
@@ -254,7 +276,9 @@ impl Hub {
         }
     }
 
-    async fn finish_blob(&self, writer: BlobWriter) -> io::Result<Digest> {
+    async fn finish_blob(&self, mut writer: BlobWriter) -> io::Result<Digest> {
+        // The slow part comes first, or a collector that waits for the lock would hold up every save.
+        writer.send_ahead().await?;
         let _storing = self.0.storing.read().await;
         writer.finish().await
     }

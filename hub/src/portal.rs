@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use covey_core::Digest;
 use covey_link::caller;
-use covey_proto::{Malformed, digest, v1};
+use covey_proto::{Malformed, PROTOCOLS, digest, v1};
 use covey_store::BlobWriter;
 use futures::{Stream, StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
@@ -54,6 +54,24 @@ impl v1::portal_server::Portal for Hub {
         Ok(Response::new(pages.map_err(Status::from).boxed()))
     }
 
+    async fn describe(&self, _: Request<v1::Empty>) -> Result<Response<v1::Description>, Status> {
+        Ok(Response::new(v1::Description {
+            version: env!("CARGO_PKG_VERSION").into(),
+            oldest_protocol: *PROTOCOLS.start(),
+            protocol: *PROTOCOLS.end(),
+            unix_millis: std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
+        }))
+    }
+
+    async fn survey_group(
+        &self,
+        request: Request<v1::SurveyRequest>,
+    ) -> Result<Response<v1::Survey>, Status> {
+        let v1::SurveyRequest { group, survey_key } = request.into_inner();
+        self.0.authorizer.allow_survey(&group, &survey_key).await?;
+        Ok(Response::new(self.state().survey(&group).unwrap_or_default()))
+    }
+
     async fn download(
         &self,
         request: Request<v1::DownloadRequest>,
@@ -97,6 +115,7 @@ impl Hub {
                 "the upload does not match the job's digest: did the file change?",
             ));
         }
+        self.state().count_traffic("uploads", total);
         Ok((writer, total))
     }
 }

@@ -57,6 +57,8 @@ pub struct GroupSpec {
 pub struct PeerReport {
     pub threads: usize,
     pub busy_threads: usize,
+    /// A job can be finishing tasks there without any threads.
+    pub has_jobs: bool,
     /// Empty if the peer takes no calls.
     pub address: String,
     pub segment: Segment,

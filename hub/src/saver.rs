@@ -83,7 +83,7 @@ impl Hub {
             self.state().shelve(id, saved);
             return Ok(());
         };
-        let bank = self.load_bank(&saved.bank).await.unwrap_or_default();
+        let bank = self.load_bank(&saved.bank).await?.unwrap_or_default();
         let case = self.state().resume(id.clone(), saved, bytes, bank, reconnect);
         tokio::spawn(stages::see_through(
             self.clone(),
@@ -98,7 +98,12 @@ impl Hub {
         self.finish_blob(writer).await
     }
 
-    async fn load_bank(&self, blob: &[u8]) -> Option<v1::Items> {
-        v1::Items::decode(self.blobs().load(digest(blob).ok()?).await.ok()?.strip_prefix(BANK_MAGIC)?).ok()
+    async fn load_bank(&self, blob: &[u8]) -> Result<Option<v1::Items>, LedgerError> {
+        let Ok(blob) = digest(blob) else { return Ok(None) };
+        match self.blobs().load(blob).await {
+            Ok(bytes) => Ok(bytes.strip_prefix(BANK_MAGIC).and_then(|items| v1::Items::decode(items).ok())),
+            Err(error) if crate::is_lost(&error) => Ok(None),
+            Err(error) => Err(LedgerError::Unavailable(error.to_string())),
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use covey_core::{JobId, PeerKey};
 use covey_link::caller;
 use covey_proto::{
-    MAX_ANSWER_BYTES, Malformed,
+    MAX_ANSWER_BYTES, Malformed, PROTOCOL_HEADER, PROTOCOLS,
     v1::{self, reply::Body},
 };
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
@@ -14,9 +14,9 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Code, Request, Response, Status, Streaming};
 
-use crate::{Hub, portal::cannot_store};
+use crate::{Denied, Hub, portal::cannot_store};
 
 /// How long the hub waits for a hello, for a key that was just enrolled to reach the roster, and for objects.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -24,7 +24,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub(crate) type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 fn lost(error: std::io::Error) -> Status {
-    Status::data_loss(format!("the hub cannot read the input: {error}"))
+    let code = if crate::is_lost(&error) { Code::DataLoss } else { Code::Unavailable };
+    Status::new(code, format!("the hub cannot read the input: {error}"))
 }
 
 #[tonic::async_trait]
@@ -34,7 +35,14 @@ impl v1::hub_server::Hub for Hub {
 
     async fn enrol(&self, request: Request<v1::EnrolRequest>) -> Result<Response<v1::Enrolled>, Status> {
         let (key, mut changes) = (caller(&request)?, self.changes());
-        let name = self.0.authorizer.enrol(key, request.get_ref()).await?;
+        let from = covey_link::origin(&request);
+        self.state().allow_enrolment(from)?;
+        let name = self.0.authorizer.enrol(key, request.get_ref()).await.inspect_err(|denied| {
+            if let Denied::Refused(why) = denied {
+                tracing::warn!(from = from.map(|it| it.to_string()), why, "refused an enrolment");
+                self.state().handle_failed_enrolment(from);
+            }
+        })?;
         let listed = async {
             while self.state().require_enrolled(key).is_err()
                 && changes.recv().await != Err(RecvError::Closed)
@@ -65,9 +73,18 @@ impl v1::hub_server::Hub for Hub {
         let Some(v1::from_peer::Body::Hello(hello)) = first.and_then(|message| message.body) else {
             return Err(Malformed("hello").into());
         };
+        let theirs = hello.oldest_protocol..=hello.protocol;
+        let protocol = covey_proto::agree(&PROTOCOLS, &theirs).ok_or_else(|| {
+            let older = if theirs.end() < PROTOCOLS.start() { "this machine" } else { "the control plane" };
+            Status::failed_precondition(format!(
+                "it speaks the protocols {PROTOCOLS:?} and this nodelet {theirs:?}: upgrade {older}"
+            ))
+        })?;
         let (session, outgoing) = self.state().open_session(key, *hello)?;
         tokio::spawn(self.clone().listen(key, session, incoming));
-        Ok(Response::new(ReceiverStream::new(outgoing).map(Ok).boxed()))
+        let mut response = Response::new(ReceiverStream::new(outgoing).map(Ok).boxed());
+        response.metadata_mut().insert(PROTOCOL_HEADER, protocol.into());
+        Ok(response)
     }
 
     async fn fetch_manifest(&self, request: Request<v1::JobName>) -> Result<Response<v1::Manifest>, Status> {

@@ -2,6 +2,7 @@
 
 use std::{
     io,
+    net::IpAddr,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -9,7 +10,7 @@ use std::{
 };
 
 use covey_core::PeerKey;
-use futures::{Stream, StreamExt, stream::BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpListener, TcpStream},
@@ -32,7 +33,13 @@ pub fn server() -> Server {
 
 /// The key that the caller proved in its handshake.
 pub fn caller<T>(request: &Request<T>) -> Result<PeerKey, Status> {
-    request.extensions().get().copied().ok_or_else(|| Status::unauthenticated("no client certificate"))
+    let key = request.extensions().get::<Caller>().map(|caller| caller.key);
+    key.ok_or_else(|| Status::unauthenticated("no client certificate"))
+}
+
+/// Where a call came from, if over TCP.
+pub fn origin<T>(request: &Request<T>) -> Option<IpAddr> {
+    request.extensions().get::<Caller>()?.origin
 }
 
 /// The connections that finish a mutual handshake, for [`server`]. Dropping the stream closes the port.
@@ -52,7 +59,11 @@ pub fn accept(listener: TcpListener, identity: &Identity) -> io::Result<Incoming
             }
         }
     });
-    accept_over(sockets, identity)
+    let locate = |mut secured: Secured<TcpStream>| {
+        secured.caller.origin = secured.stream.get_ref().0.peer_addr().ok().map(|address| address.ip());
+        secured
+    };
+    Ok(accept_over(sockets, identity)?.map_ok(locate).boxed())
 }
 
 /// The same over any streams of bytes.
@@ -72,7 +83,7 @@ async fn handshake<S: Wire>(acceptor: TlsAcceptor, wire: S) -> io::Result<Secure
     let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, acceptor.accept(wire)).await??;
     let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let key = verify::key_of(leaf.ok_or(io::ErrorKind::PermissionDenied)?).map_err(io::Error::other)?;
-    Ok(Secured { stream, key: PeerKey(key) })
+    Ok(Secured { stream, caller: Caller { key: PeerKey(key), origin: None } })
 }
 
 type Incoming<S> = BoxStream<'static, io::Result<Secured<S>>>;
@@ -80,14 +91,20 @@ type Incoming<S> = BoxStream<'static, io::Result<Secured<S>>>;
 /// A connection that tells gRPC its caller's key.
 pub struct Secured<S> {
     stream: TlsStream<S>,
-    key: PeerKey,
+    caller: Caller,
+}
+
+#[derive(Clone, Copy)]
+pub struct Caller {
+    pub(crate) key: PeerKey,
+    origin: Option<IpAddr>,
 }
 
 impl<S: Wire> Connected for Secured<S> {
-    type ConnectInfo = PeerKey;
+    type ConnectInfo = Caller;
 
-    fn connect_info(&self) -> PeerKey {
-        self.key
+    fn connect_info(&self) -> Caller {
+        self.caller
     }
 }
 

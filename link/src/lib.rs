@@ -11,7 +11,7 @@ mod identity;
 mod token;
 mod verify;
 
-pub use accept::{accept, accept_over, caller, server};
+pub use accept::{accept, accept_over, caller, origin, server};
 pub use dial::{DialError, Link, PATIENT, dial, dial_hub, dial_over, speak_over};
 pub use identity::{Authority, BadKey, Identity};
 pub use token::{BadToken, Token, random_secret};
@@ -24,6 +24,11 @@ impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Unpin + Send + 'static> W
 
 /// The name in the hub's certificate. It is fixed, so the hub can be reached at any address.
 const HUB_NAME: &str = "hub.covey.grid";
+
+/// For libraries that take the process's default.
+pub fn install_crypto() {
+    rustls::crypto::CryptoProvider::clone(&crypto()).install_default().ok();
+}
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but the Kubernetes client uses it too")]
 fn crypto() -> std::sync::Arc<rustls::crypto::CryptoProvider> {

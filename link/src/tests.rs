@@ -12,7 +12,7 @@ async fn meet(shown: &Identity, trust: Trust) -> Result<(), DialError> {
     let (mut incoming, caller) = (accept(listener, shown).unwrap(), Identity::generate().unwrap());
     let accepted = tokio::spawn(async move { incoming.next().await });
     let _link = dial(&address, &caller, trust, PATIENT).await?;
-    assert_eq!(accepted.await.unwrap().unwrap().unwrap().connect_info(), caller.key());
+    assert_eq!(accepted.await.unwrap().unwrap().unwrap().connect_info().key, caller.key());
     Ok(())
 }
 

@@ -19,6 +19,7 @@ use crate::{
     Membership, NodeletError,
     estate::SCRATCH,
     linux::remove_all,
+    operations,
     owner::{OwnerConfig, config, control},
 };
 
@@ -105,7 +106,15 @@ impl Folder {
         [SCRATCH, "blobs/v1", "blobs/partial"]
             .into_iter()
             .try_for_each(|name| remove_all(&self.path.join(name)))?;
-        let own = [config::FILE, control::PAUSE, control::SOCKET, "hub.json", "peer.json", "lock"];
+        let own = [
+            config::FILE,
+            control::PAUSE,
+            control::SOCKET,
+            operations::FILE,
+            "hub.json",
+            "peer.json",
+            "lock",
+        ];
         for path in others
             .iter()
             .chain(&own)

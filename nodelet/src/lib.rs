@@ -17,6 +17,7 @@ mod job;
 mod links;
 mod linux;
 mod news;
+mod operations;
 mod owner;
 mod requests;
 mod sensors;
@@ -33,6 +34,7 @@ use covey_store::Blobs;
 pub use enrol::{enrol, withdraw};
 pub use folder::Folder;
 pub use linux::{apparmor_blocks_namespaces, confine, guest};
+pub use operations::Logs;
 pub use owner::{
     Host,
     control::{Request, ask, current_pause, pause, resume},
@@ -47,6 +49,7 @@ use crate::{
     estate::Estate,
     input::Shelf,
     links::{Door, Links, Tunnels, Way},
+    operations::Operations,
     owner::{OwnerConfig, Warden},
     session::Dialler,
     worker::Supplies,
@@ -143,11 +146,12 @@ pub async fn run(config: Config, leave: CancellationToken) -> Result<(), Nodelet
         hub: connection.clone(),
         events: events.clone(),
     };
-    let (mut _tenure, mut tasks) = (None, tokio::task::JoinSet::new());
+    let (mut _tenure, mut operations, mut tasks) = (None, None, tokio::task::JoinSet::new());
     if let Some(host) = host {
         let config = OwnerConfig::open(&host.folder)?;
         let estate = Estate::open(&supplies.launcher.program, &host.folder, !host.dedicated, &config).await?;
         (_tenure, supplies.estate) = (Some(Tenure(estate.clone())), Some(estate.clone()));
+        operations = Some(Operations::open(&host, estate.clone(), supplies.clone()).into());
         let warden =
             Warden::start(host, membership.name.clone(), config, estate.clone(), supplies.clone()).await?;
         tasks.spawn(warden.watch(leave.clone()));
@@ -155,8 +159,19 @@ pub async fn run(config: Config, leave: CancellationToken) -> Result<(), Nodelet
     }
     let dispatcher = Dispatcher::new(membership.identity.key(), threads, supplies);
     let running = dispatcher.running();
-    let dialler =
-        Dialler { membership, threads, listen, door, tunnels, learnt, running, dossier, hub, events };
+    let dialler = Dialler {
+        membership,
+        threads,
+        listen,
+        door,
+        tunnels,
+        learnt,
+        running,
+        dossier,
+        operations,
+        hub,
+        events,
+    };
     let work = async {
         dispatcher.run(&mut inbox, leave.cancelled()).await;
         inbox.close();

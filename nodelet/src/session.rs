@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use covey_proto::{
-    PROTOCOL,
+    PROTOCOL_HEADER, PROTOCOLS,
     v1::{self, from_peer::Body, hub_client::HubClient, to_peer},
 };
 use futures::{StreamExt, stream};
@@ -21,6 +21,7 @@ use crate::{
     dispatch::Event,
     dossier::Dossier,
     links::{Door, Tunnels},
+    operations::Operations,
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -42,6 +43,7 @@ pub(crate) struct Dialler {
     pub learnt: watch::Sender<Vec<String>>,
     pub running: watch::Receiver<Vec<v1::Running>>,
     pub dossier: Dossier,
+    pub operations: Option<Arc<Operations>>,
     /// The connection of the current session, for calls beside it.
     pub hub: watch::Sender<Option<HubClient<Channel>>>,
     pub events: mpsc::Sender<Event>,
@@ -95,7 +97,8 @@ impl Dialler {
         };
         let ip = Some(port.bound.ip()).filter(|ip| !ip.is_unspecified()).unwrap_or(link.local);
         let hello = Body::Hello(Box::new(v1::Hello {
-            protocol: PROTOCOL,
+            protocol: *PROTOCOLS.end(),
+            oldest_protocol: *PROTOCOLS.start(),
             version: env!("CARGO_PKG_VERSION").into(),
             threads: self.threads as u32,
             uptime: born.elapsed().as_secs() as u32,
@@ -114,8 +117,9 @@ impl Dialler {
         let mut client = HubClient::new(link.channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let messages =
             stream::iter([say(hello)]).chain(messages.scan((), |(), message| std::future::ready(message)));
-        let mut incoming = client.session(messages).await?.into_inner();
-        tracing::info!(name, threads = self.threads, "connected to the hub");
+        let (headers, mut incoming, _) = client.session(messages).await?.into_parts();
+        let protocol = headers.get(PROTOCOL_HEADER).and_then(|it| it.to_str().ok());
+        tracing::info!(name, protocol, threads = self.threads, "connected to the hub");
         self.hub.send_replace(Some(client));
         let session = queue.downgrade();
         self.events.send(Event::Session(Some(queue))).await.ok();
@@ -129,12 +133,22 @@ impl Dialler {
                     Err(error) => tracing::warn!(%error, "dropped the cluster's terms"),
                 },
                 Some(to_peer::Body::Plan(plan)) => _ = self.dossier.plan.send_replace(plan),
+                Some(to_peer::Body::Operation(operation)) => self.operate(operation, session.clone()),
                 Some(to_peer::Body::Relay(frame)) => self.tunnels.handle_frame(frame),
                 Some(to_peer::Body::Probe(member)) => self.probe(member, session.clone()),
                 _ => drop(self.events.send(Event::Hub(message)).await),
             }
         }
         Ok(())
+    }
+
+    /// It outlasts the session, and the hub asks again in the next.
+    fn operate(&self, operation: v1::PeerOperation, session: mpsc::WeakSender<v1::FromPeer>) {
+        let operations = self.operations.clone();
+        tokio::spawn(async move {
+            let body = Some(Body::OperationResult(operations?.perform(operation).await?));
+            session.upgrade()?.send(v1::FromPeer { body, scope: String::new() }).await.ok()
+        });
     }
 
     /// Tells the hub whether a peer answers at its address, with its own key.

@@ -6,6 +6,8 @@ mod module;
 mod overlay;
 mod saved;
 
+use std::ops::RangeInclusive;
+
 pub use convert::{Malformed, digest, peer_key};
 pub use flow::{BOOK_VERSION, FILES_VERSION, INLINE_BYTES};
 pub use overlay::method;
@@ -30,8 +32,12 @@ pub mod counters {
     pub const INPUT_BYTES_FROM_HUB: &str = "inputBytesFromHub";
 }
 
-/// Hub and nodelet must agree on this. It rises only for a change that older peers cannot ignore.
-pub const PROTOCOL: u32 = 1;
+/// The protocols that this release speaks. The newest rises only for a change that older peers cannot ignore.
+pub const PROTOCOLS: RangeInclusive<u32> = 1..=1;
+/// The header in which the hub names a session's protocol.
+pub const PROTOCOL_HEADER: &str = "covey-protocol";
+/// The most that a peer says of an operation.
+pub const MAX_OUTPUT_BYTES: usize = 16 << 10;
 /// Blobs travel in pieces of this size.
 pub const CHUNK_BYTES: usize = 256 << 10;
 /// The largest answer that a worker may give.
@@ -51,3 +57,21 @@ pub const CHECKPOINT_VARIABLE: &str = "COVEY_CHECKPOINT";
 pub const CALLS_VARIABLE: &str = "COVEY_CALLS";
 /// Tells a module to search, with "later", or else to print its result from [`SEARCH_RESULTS`].
 pub const CONCLUDE_VARIABLE: &str = "COVEY_CONCLUDE";
+
+/// The newest protocol that both ends speak.
+pub fn agree(ours: &RangeInclusive<u32>, theirs: &RangeInclusive<u32>) -> Option<u32> {
+    Some(*ours.end().min(theirs.end())).filter(|newest| ours.contains(newest) && theirs.contains(newest))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn either_end_may_be_the_newer_while_they_share_a_protocol() {
+        assert_eq!(
+            [1..=1, 1..=2, 3..=9, 4..=9].map(|theirs| agree(&(2..=3), &theirs)),
+            [None, Some(2), Some(3), None]
+        );
+    }
+}

@@ -1,9 +1,12 @@
 //! A folder of content-addressed blobs. A blob appears under its digest whole, or not at all.
+//!
+//! With a bucket, that holds the blobs, and the folder only caches them.
 
 use std::{
     fs, io,
     path::{Path, PathBuf},
-    time::SystemTime,
+    sync::Arc,
+    time::{Duration, SystemTime},
 };
 
 use bytes::Bytes;
@@ -13,9 +16,11 @@ use tempfile::{NamedTempFile, TempPath};
 use tokio::io::AsyncWriteExt;
 use tokio_util::io::ReaderStream;
 
-use crate::folder;
+use crate::{Bucket, bucket::missing, folder};
 
 const READ_BYTES: usize = 256 << 10;
+/// How long the folder keeps an unused copy of what the bucket has.
+const CACHING: Duration = Duration::from_secs(3600);
 
 pub type BlobStream = BoxStream<'static, io::Result<Bytes>>;
 
@@ -33,6 +38,7 @@ pub struct Blobs {
     partial: PathBuf,
     trash: PathBuf,
     durability: Durability,
+    bucket: Option<Arc<Bucket>>,
 }
 
 impl Blobs {
@@ -43,10 +49,17 @@ impl Blobs {
             partial: root.join("partial"),
             trash: root.join("trash"),
             durability,
+            bucket: None,
         };
         folder::create_private(&blobs.whole)?;
         folder::create_private(&blobs.partial)?;
         Ok(blobs)
+    }
+
+    /// Call it once the ledger is won, so that the listing holds every blob that the ledger names.
+    pub async fn in_bucket(root: &Path, bucket: Bucket) -> io::Result<Self> {
+        bucket.list().await?;
+        Ok(Self { bucket: Some(bucket.into()), ..Self::open(&root.join("cache"), Durability::Volatile)? })
     }
 
     /// Removes what writers left when their process died. No writer may be at work.
@@ -56,6 +69,18 @@ impl Blobs {
 
     /// The blobs that nothing has written or read since `time`.
     pub fn unused_since(&self, time: SystemTime) -> io::Result<Vec<Digest>> {
+        let Some(bucket) = &self.bucket else { return self.files_unused_since(time) };
+        self.evict(SystemTime::now() - CACHING)?;
+        Ok(bucket.unused_since(time))
+    }
+
+    /// Removes the files unused since `time`, but not unfinished downloads. Returns how many there were.
+    pub fn evict(&self, time: SystemTime) -> io::Result<usize> {
+        let old = self.files_unused_since(time)?;
+        old.iter().try_for_each(|digest| fs::remove_file(self.path(*digest))).map(|()| old.len())
+    }
+
+    fn files_unused_since(&self, time: SystemTime) -> io::Result<Vec<Digest>> {
         let old = self.list()?.into_iter().filter(|(used, ..)| *used < time);
         Ok(old
             .filter_map(|(_, _, path)| format!("blake3:{}", path.file_name()?.to_str()?).parse().ok())
@@ -78,22 +103,54 @@ impl Blobs {
     }
 
     pub fn discard(&self, epoch: u64, digest: Digest) -> io::Result<()> {
+        if let Some(bucket) = &self.bucket {
+            fs::remove_file(self.path(digest)).ok();
+            bucket.delete(digest);
+            return Ok(());
+        }
         let doomed = self.trash.join(epoch.to_string()).join(digest.hex());
         fs::rename(self.path(digest), &doomed)?;
         fs::remove_file(doomed)
     }
 
     pub fn contains(&self, digest: Digest) -> bool {
-        self.path(digest).exists()
+        self.size(digest).is_ok()
     }
 
     /// Counts as a use of the blob. Returns whether it is there.
     pub fn touch(&self, digest: Digest) -> bool {
+        self.bucket.as_ref().map_or_else(|| self.touch_file(digest), |bucket| bucket.touch(digest))
+    }
+
+    fn touch_file(&self, digest: Digest) -> bool {
         fs::File::open(self.path(digest)).map(|file| file.set_modified(SystemTime::now())).is_ok()
     }
 
+    /// Brings a blob from the bucket into the folder, unless it is there.
+    pub async fn fetch(&self, digest: Digest) -> io::Result<()> {
+        let Some(bucket) = &self.bucket else { return Ok(()) };
+        let _turn = bucket.turn(digest)?.lock_owned().await;
+        if bucket.touch(digest) && self.touch_file(digest) {
+            return Ok(());
+        }
+        loop {
+            let (mut writer, (copy, mut chunks)) = (self.writer()?, bucket.get(digest).await?);
+            while let Some(chunk) = chunks.try_next().await? {
+                writer.write(&chunk).await?;
+            }
+            if writer.digest() == digest {
+                writer.file.flush().await?;
+                return Ok(writer.path.persist(self.path(digest))?);
+            }
+            bucket.forget(digest, &copy);
+        }
+    }
+
     pub fn size(&self, digest: Digest) -> io::Result<u64> {
-        Ok(self.path(digest).metadata()?.len())
+        match &self.bucket {
+            Some(bucket) => bucket.size(digest).ok_or_else(|| missing(digest)),
+            None => Ok(self.path(digest).metadata()?.len()),
+        }
     }
 
     pub fn writer(&self) -> io::Result<BlobWriter> {
@@ -111,6 +168,15 @@ impl Blobs {
 
     /// Streams a blob. If the disk has damaged it, it is removed and the stream ends in an error.
     pub fn read(&self, digest: Digest) -> io::Result<BlobStream> {
+        if self.bucket.is_none() {
+            return self.read_file(digest);
+        }
+        let (blobs, _) = (self.clone(), self.size(digest)?);
+        let fetched = async move { blobs.fetch(digest).await.and_then(|()| blobs.read_file(digest)) };
+        Ok(futures::stream::once(fetched).try_flatten().boxed())
+    }
+
+    fn read_file(&self, digest: Digest) -> io::Result<BlobStream> {
         let path = self.path(digest);
         let file = fs::File::open(&path)
             .map_err(|error| io::Error::new(error.kind(), format!("cannot open blob {digest}: {error}")))?;
@@ -194,9 +260,16 @@ impl BlobWriter {
         self.hasher.finalize().into()
     }
 
+    /// Does the slow part of finishing, which the collector may still undo.
+    pub async fn send_ahead(&mut self) -> io::Result<()> {
+        self.file.flush().await?;
+        let Some(bucket) = &self.blobs.bucket else { return Ok(()) };
+        bucket.put(self.digest(), &self.path).await
+    }
+
     pub async fn finish(mut self) -> io::Result<Digest> {
         let (digest, synced) = (self.digest(), self.blobs.durability == Durability::Synced);
-        self.file.flush().await?;
+        self.send_ahead().await?;
         if synced {
             self.file.sync_all().await?;
         }

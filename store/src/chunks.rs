@@ -24,6 +24,7 @@ fn read_chunk(mut file: &File, index: u64) -> io::Result<Vec<u8>> {
 impl Blobs {
     /// The digest of each chunk. Fails if the blob is damaged.
     pub async fn chunk_digests(&self, digest: Digest) -> io::Result<Vec<Digest>> {
+        self.fetch(digest).await?;
         let file = File::open(self.path(digest))?;
         let hash = move || {
             let (mut whole, mut digests) = (blake3::Hasher::new(), Vec::new());
@@ -32,7 +33,9 @@ impl Blobs {
                 whole.update(&data);
                 digests.push(Digest::of(&data));
             }
-            let damaged = || io::Error::other(format!("blob {digest} was damaged on the disk"));
+            let damaged = || {
+                io::Error::new(io::ErrorKind::InvalidData, format!("blob {digest} was damaged on the disk"))
+            };
             (digest == whole.finalize().into()).then_some(digests).ok_or_else(damaged)
         };
         spawn_blocking(hash).await?
@@ -40,6 +43,7 @@ impl Blobs {
 
     /// A chunk of a blob or of its download, unchecked.
     pub async fn read_chunk(&self, digest: Digest, index: u64) -> io::Result<Bytes> {
+        self.fetch(digest).await?;
         // In this order, a download that ends meanwhile is not missed.
         let file = File::open(self.download_path(digest)).or_else(|_| File::open(self.path(digest)))?;
         Ok(spawn_blocking(move || read_chunk(&file, index)).await??.into())

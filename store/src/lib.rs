@@ -1,9 +1,11 @@
-//! What Covey keeps on a local disk: blobs and versioned records.
+//! What Covey keeps on a local disk or on S3: blobs and versioned records.
 
 mod blobs;
+mod bucket;
 mod chunks;
 pub mod folder;
 pub mod record;
 
 pub use blobs::{BlobStream, BlobWriter, Blobs, Durability};
+pub use bucket::Bucket;
 pub use chunks::Download;

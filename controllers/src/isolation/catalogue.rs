@@ -63,6 +63,7 @@ impl Edition {
             needs: Some(needs),
             provides,
             revision: 0,
+            on_demand: spec.application,
         };
         Some(module.with_revision())
     }

@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use covey_api::{GridJob, IsolationConstraint, IsolationPlan, Module, SatJob};
+use covey_api::{GridJob, IsolationConstraint, IsolationPlan, Module, PeerOperation, SatJob};
 use covey_hub::Hub;
 use covey_proto::RUNNER;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -34,6 +34,7 @@ use self::{
     status::{Findings, version},
 };
 use crate::{
+    GATHERING,
     lifetime::job_id,
     registry::Registry,
     stager::{AllowedHosts, Stager},
@@ -42,14 +43,13 @@ use crate::{
 
 /// How often a round is played though nothing was seen to change.
 const PERIOD: Duration = Duration::from_secs(1);
-/// How long a new leader takes to have its peers back, and its jobs running.
-const GATHERING: Duration = Duration::from_secs(10);
 
 pub(crate) async fn run(
     client: &Client,
     registry: &Registry,
     operator: &str,
     (application, jobs, flows): (&str, &Store<SatJob>, &Store<GridJob>),
+    operations: &Store<PeerOperation>,
     hosts: AllowedHosts,
 ) {
     let (hub, changed, (deleted, deletions)) = (&registry.hub, Notify::new(), mpsc::channel());
@@ -76,7 +76,8 @@ pub(crate) async fn run(
             constraints.wait_until_ready(),
             plans.wait_until_ready(),
             jobs.wait_until_ready(),
-            flows.wait_until_ready()
+            flows.wait_until_ready(),
+            operations.wait_until_ready()
         )
         .ok();
         let mut atlas = Atlas::new(
@@ -110,6 +111,7 @@ pub(crate) async fn run(
                     modules: &modules,
                     constraints,
                     workers,
+                    called: &crate::operation::called_modules(&operations.state()),
                     is_new_leader: began.elapsed() < GATHERING,
                 };
                 findings.send_replace(Some(round.play(&mut atlas, &mut sent).await));

@@ -10,6 +10,7 @@ use covey_core::{PeerKey, isolation::Rule};
 use covey_hub::{Hub, Site};
 use covey_planner::MAX_MODULES;
 use covey_proto::v1;
+use kube::ResourceExt;
 
 use super::{
     Problem, Unit,
@@ -57,6 +58,8 @@ pub(super) struct Round<'a> {
     pub modules: &'a [Arc<Module>],
     pub constraints: &'a [Arc<IsolationConstraint>],
     pub workers: &'a [Worker],
+    /// The namespaces and names of the modules that operations want to run.
+    pub called: &'a BTreeSet<(String, String)>,
     /// Whether peers may still be on their way to this leader.
     pub is_new_leader: bool,
 }
@@ -109,18 +112,17 @@ impl Round<'_> {
             .iter()
             .filter(|it| belongs(&it.group, &it.unit) && (it.is_running || placed.contains(&it.unit.id)));
         let mut members: Vec<_> = workers.map(|worker| (&worker.unit, None)).take(MAX_MODULES).collect();
-        for (uid, edition) in
-            self.catalogue.editions.iter().filter(|(_, it)| {
-                !it.module.spec.application && belongs(&it.module.spec.peer_group, &it.unit)
-            })
-        {
+        for (uid, edition) in self.catalogue.editions.iter().filter(|(_, it)| {
+            let is_called = || self.called.contains(&(it.unit.namespace().into(), it.module.name_any()));
+            (!it.module.spec.application || is_called()) && belongs(&it.module.spec.peer_group, &it.unit)
+        }) {
             let module = match edition.for_platform(&class.platform) {
                 _ if members.len() == MAX_MODULES => {
                     Err(format!("there are {MAX_MODULES} modules and jobs, which is the limit"))
                 }
                 module => module.ok_or_else(|| format!("it needs code for {}", class.platform)),
             };
-            for site in sites.iter().filter(|site| !site.standing.away) {
+            for site in sites.iter().filter(|site| !site.standing.away && !edition.module.spec.application) {
                 let state = |module: &v1::Module| {
                     site.standing.modules.get(uid).filter(|state| state.revision == module.revision)
                 };

@@ -77,7 +77,9 @@ pub(super) fn module(
             (it.reason.clone(), format!("{} The version before stays.", it.message))
         }
         (Some(it), _) => (it.reason.clone(), it.message.clone()),
-        _ if module.spec.application => ("Ready".into(), "It is stored, for GridJobs to run.".into()),
+        _ if module.spec.application => {
+            ("Ready".into(), "It is stored, for GridJobs and PeerOperations to run.".into())
+        }
         _ if !groups.0.contains_key(group) => {
             ("PeerGroupNotFound".into(), format!("There is no peer group {group:?}."))
         }

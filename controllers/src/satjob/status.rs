@@ -47,6 +47,7 @@ pub(super) fn is_worth_writing(old: &SatJobStatus, new: &SatJobStatus, seconds: 
     let mut same = new.clone();
     same.update_time = old.update_time.clone();
     let changed = same != *old;
+    same.search_space.clone_from(&old.search_space);
     (same.progress, same.running_seconds, same.statistics) =
         (old.progress.clone(), old.running_seconds, old.statistics);
     let second = |status: &SatJobStatus| status.update_time.as_ref().map_or(0, |time| time.0.as_second());
@@ -76,6 +77,9 @@ pub(super) fn decide(
             let progress = &report.progress;
             (status.peers, status.running_seconds) =
                 (progress.peers as i32, progress.running.as_secs() as i64);
+            let digit = |share: &f64| if *share >= 1.0 { 9 } else { (share * 8.0).ceil() as u8 };
+            status.search_space =
+                progress.cells.iter().map(|share| char::from(b'0' + digit(share))).collect();
             (status.statistics, closed) = (statistics, progress.closed);
             if let Phase::Finished(Ending::Succeeded { verdict, .. }) = &report.phase {
                 status.result = Some(if verdict == "SAT" { SatResult::Sat } else { SatResult::Unsat });

@@ -36,6 +36,15 @@ impl Edges {
         }
     }
 
+    /// The pairs that work together, each once.
+    pub fn pairs(&self) -> impl Iterator<Item = [PeerKey; 2]> {
+        self.by_viewer.iter().flat_map(|(viewer, seen)| {
+            let neighbours =
+                seen.range(viewer..).filter(|(_, edge)| edge.told.is_some_and(|it| it.carries_work()));
+            neighbours.map(|(other, _)| [*viewer, *other])
+        })
+    }
+
     /// Has a peer's edges looked at again, since its traits changed.
     pub fn touch(&mut self, key: PeerKey) {
         for other in self.by_viewer.get(&key).into_iter().flat_map(BTreeMap::keys) {

@@ -169,6 +169,11 @@ impl Overlay {
         &self.members
     }
 
+    /// The neighbours, each pair once and with the lower key first.
+    pub fn pairs(&self) -> impl Iterator<Item = [PeerKey; 2]> {
+        self.edges.pairs()
+    }
+
     pub fn segments(&self) -> usize {
         self.ranks.len()
     }

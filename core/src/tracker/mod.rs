@@ -147,6 +147,10 @@ impl Tracker {
         self.spectra.results()
     }
 
+    pub fn closed_shares(&self, cells: usize) -> Vec<f64> {
+        self.spectra.closed_shares(cells)
+    }
+
     pub fn closed_share(&self) -> f64 {
         self.spectra.closed_share()
     }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use covey_core::{View, tracker::IDLE_HEARTBEAT};
 use covey_link::{Identity, PATIENT, Token};
 use covey_proto::{
-    PROTOCOL,
+    PROTOCOLS,
     v1::{self, from_peer::Body, hub_client::HubClient, to_peer},
 };
 use futures::{StreamExt, stream};
@@ -28,7 +28,9 @@ impl Peer {
         let link = covey_link::dial_hub(&hub.addresses, &identity, hub.pin, PATIENT).await?;
         let (queue, queued) = mpsc::channel(4);
         queue
-            .send(Body::Hello(v1::Hello { protocol: PROTOCOL, threads: 1, ..Default::default() }.into()))
+            .send(Body::Hello(
+                v1::Hello { protocol: *PROTOCOLS.end(), threads: 1, ..Default::default() }.into(),
+            ))
             .await?;
         let messages =
             ReceiverStream::new(queued).map(|body| v1::FromPeer { body: Some(body), scope: String::new() });

@@ -1,6 +1,6 @@
 //! Who may join, upload and read, and what a faulty peer can do.
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use covey_core::{Digest, PeerKey};
@@ -20,15 +20,6 @@ async fn dial_hub(token: &Token, identity: &Identity) -> Channel {
     covey_link::dial_hub(&token.addresses, identity, token.pin, covey_link::PATIENT).await.unwrap().channel
 }
 
-fn kubeconfig(grid: &Grid, name: &str, credentials: Value) -> PathBuf {
-    let mut config: Value =
-        serde_json::from_slice(&fs::read(grid.folder().join("kubeconfig")).unwrap()).unwrap();
-    config["users"][0]["user"] = credentials;
-    config["contexts"][0]["context"]["namespace"] = "team".into();
-    fs::write(grid.scratch().join(name), config.to_string()).unwrap();
-    grid.scratch().join(name)
-}
-
 fn certificate_user(grid: &Grid, name: &str) -> PathBuf {
     let (key, mut params) = (rcgen::KeyPair::generate().unwrap(), rcgen::CertificateParams::default());
     params.distinguished_name.push(rcgen::DnType::CommonName, name);
@@ -41,9 +32,9 @@ fn certificate_user(grid: &Grid, name: &str) -> PathBuf {
     let signed =
         || Some(grid.get(&format!("csr {name}"))["status"]["certificate"].take()).filter(Value::is_string);
     let key = BASE64.encode(key.serialize_pem());
-    kubeconfig(
-        grid,
+    grid.kubeconfig(
         name,
+        "team",
         json!({"client-certificate-data": eventually("a certificate", signed), "client-key-data": key}),
     )
 }
@@ -62,8 +53,7 @@ async fn uploading_and_reading_take_the_rights_to_create_and_get_the_job() {
         grid.ask(line);
     }
     let submitter = certificate_user(&grid, "submitter");
-    let reader =
-        kubeconfig(&grid, "reader", json!({"token": grid.ask("-n team create token reader").trim()}));
+    let reader = grid.account("team", "reader");
     let formula = Formula::planted(40, 160, 5);
     let by = |user: &PathBuf, line: &str| {
         feed(grid.covey(&[]).args(line.split(' ')).env("KUBECONFIG", user), formula.text())
@@ -114,6 +104,25 @@ fn a_failed_join_prints_its_real_cause() {
     grid.ask("delete peer desk");
     nodelet.wait().expect_error("Peer was deleted");
 
+    let limited = grid.token(&["--uses", "1", "--label", "room=lab"]);
+    let _lab = Running::start(&mut grid.join_command(&limited, "lab"));
+    eventually("a label", || grid.ask("get peers -l room=lab").contains("lab").then_some(()));
+    run(&mut grid.join_command(&limited, "second")).expect_error("used up");
+    run(&mut grid.covey(&["token", "create", "--label", "no good=1"])).expect_error("metadata.labels");
+    let listed = run(&mut grid.covey(&["token", "list"])).out;
+    let row = listed.lines().find(|row| row.ends_with("room=lab")).unwrap();
+    assert_eq!(
+        row.split_whitespace().take(3).collect::<Vec<_>>(),
+        [&limited.parse::<Token>().unwrap().id, "UsedUp", "1/1"]
+    );
+    run(&mut grid.covey(&["token", "revoke", &good.id])).expect(0);
+    run(&mut grid.covey(&["token", "revoke", &good.to_string()])).expect_error("there is no token");
+    let stranger = || run(&mut grid.join_command(&good.to_string(), "stranger"));
+    stranger().expect_error("unknown or was revoked");
+    eventually("a rate limit", || {
+        stranger().err.contains("too many joins from this address failed").then_some(())
+    });
+
     grid.in_folder("down", &[]).expect(0);
     join(&good.to_string()).expect_error("Connection refused");
 }
@@ -124,16 +133,22 @@ async fn strangers_get_nothing_and_a_wrong_model_is_never_shown() {
     let (token, identity): (Token, _) = (grid.token(&[]).parse().unwrap(), Identity::generate().unwrap());
     let mut hub = HubClient::new(dial_hub(&token, &identity).await);
     let say = |body| v1::FromPeer { body: Some(body), scope: String::new() };
-    let session = || {
-        let hello =
-            v1::Hello { protocol: 1, threads: 1, address: "127.0.0.1:1".into(), ..Default::default() };
+    // It is of a later release.
+    let session = |oldest_protocol| {
+        let hello = v1::Hello {
+            protocol: 99,
+            oldest_protocol,
+            threads: 1,
+            address: "127.0.0.1:1".into(),
+            ..Default::default()
+        };
         let heartbeats = stream::repeat(()).then(move |()| async move {
             tokio::time::sleep(covey_core::tracker::HEARTBEAT).await;
             say(v1::from_peer::Body::Heartbeat(v1::Heartbeat::default()))
         });
         stream::iter([say(v1::from_peer::Body::Hello(hello.into()))]).chain(heartbeats)
     };
-    assert_eq!(hub.session(session()).await.unwrap_err().code(), Code::PermissionDenied);
+    assert_eq!(hub.session(session(1)).await.unwrap_err().code(), Code::PermissionDenied);
 
     let peer = grid.get("peer local-1");
     let trust = Trust::Peer(PeerKey(peer["spec"]["key"].as_str().unwrap().parse().unwrap()));
@@ -149,7 +164,9 @@ async fn strangers_get_nothing_and_a_wrong_model_is_never_shown() {
     let enrolment =
         v1::EnrolRequest { token_id: token.id, token_secret: token.secret, name: "faulty".into() };
     hub.enrol(enrolment).await.unwrap();
-    let mut orders = hub.session(session()).await.unwrap().into_inner();
+    assert!(hub.session(session(98)).await.unwrap_err().message().ends_with("upgrade the control plane"));
+    let (headers, mut orders, _) = hub.session(session(1)).await.unwrap().into_parts();
+    assert_eq!(headers.get(covey_proto::PROTOCOL_HEADER).unwrap(), "1");
     grid.submit("long", &Formula::endless(), json!({}));
     let (job, assignment) = loop {
         let v1::ToPeer { job, body, .. } = orders.message().await.unwrap().unwrap();

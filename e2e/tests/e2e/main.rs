@@ -1,20 +1,25 @@
 //! Tests on real processes. They are one program, since each would otherwise be linked apart.
 
 mod access;
+mod chart;
 mod corpus;
+mod dashboard;
 mod faults;
 mod graphs;
 mod gridjobs;
 mod groups;
 mod jobs;
 mod ledger;
+mod manual;
 mod modules;
+mod operations;
 mod overlay;
 mod owner;
 mod plan;
 mod pool;
 mod resume;
 mod run;
+mod s3;
 mod sim;
 mod solve;
 mod tools;

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, io, time::Duration};
 use bytes::Bytes;
 use covey_core::{Digest, JobId};
 use covey_proto::{CHUNK_BYTES, v1};
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use prost::Message;
 
 use super::no_such_flow;
@@ -125,6 +125,9 @@ impl Hub {
         flows: BTreeMap<JobId, v1::SavedFlow>,
         reconnect: Duration,
     ) -> Result<(), LedgerError> {
+        // From S3, one after the other would make a failover as long as the list of kept jobs.
+        let blobs = Vec::from_iter(flows.values().flat_map(|flow| &flow.segments).map(v1::Data::fingerprint));
+        stream::iter(blobs).for_each_concurrent(32, |blob| self.blobs().fetch(blob).map(drop)).await;
         for (id, saved) in flows {
             let (mut book, mut segments) = (Book::default(), self.segments(saved.segments.clone()));
             let unreadable = || LedgerError::Unreadable(id.to_string());
@@ -139,7 +142,7 @@ impl Hub {
                 }
             };
             if let Err(error) = whole {
-                if !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidData) {
+                if !crate::is_lost(&error) {
                     return Err(LedgerError::Unavailable(format!("the results of the job {id}: {error}")));
                 }
                 tracing::warn!(job = %id, %error, "the job's results are lost, so it must start again");

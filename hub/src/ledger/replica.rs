@@ -60,6 +60,8 @@ impl Replica {
             .ca_certificate(Certificate::from_pem(&tls.authority))
             .identity(Identity::from_pem(&tls.certificate, &tls.key));
         let options = ConnectOptions::new().with_tls(tls).with_timeout(TIMEOUT).with_connect_timeout(TIMEOUT);
+        // A member whose machine vanished never closes its connection.
+        let options = options.with_keep_alive(TIMEOUT * 2, TIMEOUT);
         let mut client = Client::connect(endpoints, Some(options)).await?;
         let lease = client.lease_grant(LEASE.as_secs() as i64, None).await?.id();
         client

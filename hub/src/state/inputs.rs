@@ -75,6 +75,7 @@ impl State {
     }
 
     pub fn count_served(&mut self, id: &JobId, bytes: usize) {
+        self.count_traffic("downloads", bytes as u64);
         if let Some(job) = self.jobs.get_mut(id) {
             job.counters.add(INPUT_BYTES_FROM_HUB, bytes as u64);
         }

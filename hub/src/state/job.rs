@@ -14,6 +14,7 @@ use super::{crew::Crew, inputs::Stock, steps::Part};
 use crate::{JobSpec, Phase, Policy, Progress, Wait, stages::Claim};
 
 const BANK_BYTES: usize = 1 << 20;
+const CELLS: usize = 64;
 
 /// What the task that sees a job through needs.
 pub(crate) struct Case {
@@ -168,6 +169,11 @@ impl Job {
         self.part.as_ref().is_some_and(|part| !part.searches)
     }
 
+    /// The threads that each of its lanes takes.
+    pub fn lane_width(&self) -> usize {
+        self.part.as_ref().filter(|part| !part.searches).map_or(1, |part| part.needs.amounts.cores as usize)
+    }
+
     /// Whether it has failed wherever it ran. A good peer that is away may come back.
     pub fn is_hopeless(&self) -> bool {
         self.wants_threads() && self.veterans.is_subset(&self.barred) && !self.policy.outlasts_failures
@@ -184,6 +190,7 @@ impl Job {
         Progress {
             peers: self.lanes.len(),
             closed,
+            cells: self.work.iter().flat_map(|work| work.tracker.closed_shares(CELLS)).collect(),
             running: self.running,
             counters: self.counters.amounts().clone(),
         }

@@ -19,7 +19,7 @@ use super::{
     Case, Change, State,
     job::{Job, Work},
 };
-use crate::{Ending, JobReport, JobSpec, Outcome, Phase, Policy, stages::Claim};
+use crate::{Ending, JobReport, JobSpec, Outcome, Phase, Policy, Progress, stages::Claim};
 
 /// A peer is barred from a job whose worker fails on it this often within the window.
 const FAILURES_PER_PEER: usize = 3;
@@ -87,7 +87,11 @@ impl State {
     pub fn outcome(&mut self, id: &JobId, ending: Ending) -> Option<Outcome> {
         let job = self.jobs.get_mut(id)?;
         job.result = ending.result();
-        Some(Outcome { input: job.spec.input, ending, progress: job.progress() })
+        Some(Outcome {
+            input: job.spec.input,
+            ending,
+            progress: Progress { cells: Vec::new(), ..job.progress() },
+        })
     }
 
     /// Ends a job whose outcome is durable.
@@ -220,7 +224,9 @@ impl State {
         let id = JobId::new(&inventory.job);
         let mut job = self.jobs.get_mut(&id);
         if let Some(job) = &mut job {
-            job.counters.merge(&inventory.counters.unwrap_or_default().amounts);
+            let amounts = inventory.counters.unwrap_or_default().amounts;
+            job.counters.merge(&amounts);
+            self.meters.work.merge(&amounts);
         }
         let replies = match job {
             Some(Job { work: Some(work), lanes, .. }) if lanes.contains_key(&peer) => {

@@ -1,5 +1,6 @@
 //! All that the hub knows, behind one lock. Nothing here waits: messages go into sessions' queues.
 
+mod census;
 mod crew;
 mod flows;
 #[cfg(test)]
@@ -10,6 +11,7 @@ mod job;
 mod jobs;
 mod matching;
 mod network;
+mod operations;
 mod plans;
 mod saving;
 mod schedule;
@@ -28,8 +30,9 @@ use std::{
 use covey_core::{Digest, JobId, Moment, PeerKey, segments::Segments};
 use tokio::sync::{Notify, broadcast};
 
+pub use self::census::Census;
+use self::{census::Meters, flows::Flow, groups::Group, inputs::Stock, job::Job, session::Sessions};
 pub(crate) use self::{flows::Draft, job::Case};
-use self::{flows::Flow, groups::Group, inputs::Stock, job::Job, session::Sessions};
 use crate::{Admission, Outcome};
 
 /// With more sessions than this, work that grows with their number waits for the next tick.
@@ -71,6 +74,7 @@ pub(crate) struct State {
     shelved: BTreeMap<JobId, covey_proto::v1::SavedJob>,
     outcomes: BTreeMap<JobId, Outcome>,
     rights: BTreeSet<(String, Digest)>,
+    meters: Meters,
     pub changes: broadcast::Sender<Change>,
 }
 
@@ -101,6 +105,7 @@ impl State {
             shelved: BTreeMap::new(),
             outcomes,
             rights,
+            meters: Meters::default(),
             changes: broadcast::channel(CHANGES).0,
         }
     }

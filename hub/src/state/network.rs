@@ -60,6 +60,7 @@ impl State {
             return Err(Malformed("frame"));
         }
         if self.share_a_group([from, to]) && self.sessions.has_room(to) {
+            self.meters.note_tunnel(self.now, [from, to]);
             self.sessions.send(to, Body::Relay(v1::Frame { peer: Bytes::from_owner(from.0.0), ..frame }));
         } else if !frame.data.is_empty() && self.sessions.has_room(from) {
             self.sessions.send(from, Body::Relay(v1::Frame { data: Bytes::new(), opens: false, ..frame }));

@@ -36,6 +36,8 @@ pub(super) struct Session {
     /// What the peer has been given.
     pub terms: Option<v1::Terms>,
     pub plan: Option<Arc<v1::Plan>>,
+    /// Each with its result, once that has come.
+    pub operations: BTreeMap<String, Option<v1::OperationResult>>,
 }
 
 #[derive(Default)]

@@ -8,7 +8,7 @@ use covey_core::{
     tracker::{IDLE_SILENCE, SILENCE},
 };
 use covey_proto::{
-    Malformed, PROTOCOL,
+    Malformed,
     v1::{self, from_peer::Body, to_peer},
 };
 use tokio::sync::mpsc;
@@ -84,13 +84,6 @@ impl State {
         hello: v1::Hello,
     ) -> Result<(u64, mpsc::Receiver<v1::ToPeer>), Status> {
         self.require_enrolled(key)?;
-        if hello.protocol != PROTOCOL {
-            let why = format!(
-                "the hub speaks protocol {PROTOCOL} and this nodelet {}: upgrade the older",
-                hello.protocol
-            );
-            return Err(Status::failed_precondition(why));
-        }
         let address = (!hello.address.is_empty()).then(|| hello.address.parse::<SocketAddr>());
         let address = address.transpose().map_err(|_| Malformed("address"))?;
         let standing = plans::check(hello.standing.unwrap_or_default())?;
@@ -121,6 +114,7 @@ impl State {
             standing,
             terms: None,
             plan: None,
+            operations: Default::default(),
         };
         tracing::info!(peer = ?key.0, address = session.address, threads, "peer connected");
         self.sessions.insert(key, session);
@@ -168,6 +162,7 @@ impl State {
             session.patience = if heartbeat.jobs.is_empty() { IDLE_SILENCE } else { SILENCE };
         }
         session.expires = self.now + session.patience;
+        self.meters.count_message(&message);
         match message.body {
             Some(Body::Heartbeat(heartbeat)) => {
                 heartbeat.jobs.into_iter().try_for_each(|inventory| self.handle_inventory(key, inventory))?
@@ -188,6 +183,7 @@ impl State {
             Some(Body::Cast(cast)) => self.handle_cast(key, &JobId::new(&message.scope), cast)?,
             Some(Body::Multicast(data)) => self.handle_multicast(key, &JobId::new(&message.scope), data)?,
             Some(Body::Reduction(reduction)) => self.handle_reduction(key, &message.scope, reduction)?,
+            Some(Body::OperationResult(result)) => self.handle_operation_result(key, result),
             Some(Body::Hello(_)) | None => {}
         }
         Ok(true)
@@ -195,11 +191,21 @@ impl State {
 
     pub fn peer(&self, key: PeerKey) -> Option<PeerReport> {
         let Session { threads, address, version, traits, standing, .. } = self.sessions.get(&key)?;
-        let busy_threads = self.jobs.values().filter_map(|job| job.lanes.get(&key)).map(Vec::len).sum();
+        let busy_threads =
+            self.jobs.values().filter_map(|job| Some(job.lanes.get(&key)?.len() * job.lane_width())).sum();
+        let has_jobs = self.jobs.values().any(|job| job.lanes.contains_key(&key));
         let (address, version) = (address.clone(), version.clone());
         let (threads, standing) =
             (standing.threads.map_or(*threads, |most| (*threads).min(most as usize)), standing.clone());
-        Some(PeerReport { threads, busy_threads, address, segment: traits.segment, version, standing })
+        Some(PeerReport {
+            threads,
+            busy_threads,
+            has_jobs,
+            address,
+            segment: traits.segment,
+            version,
+            standing,
+        })
     }
 
     pub fn connected_peers(&self) -> usize {

@@ -1,7 +1,7 @@
 use bytes::Bytes;
 use covey_core::topology::Shape;
 use covey_proto::{
-    PROTOCOL,
+    PROTOCOLS,
     v1::{self, from_peer, to_peer::Body},
 };
 use tokio::sync::mpsc::Receiver;
@@ -56,7 +56,7 @@ pub(super) fn connect(state: &mut State, n: u8) -> (u64, Receiver<v1::ToPeer>) {
 
 fn reconnect(state: &mut State, n: u8, running: Vec<v1::Running>) -> (u64, Receiver<v1::ToPeer>) {
     let hello = v1::Hello {
-        protocol: PROTOCOL,
+        protocol: *PROTOCOLS.end(),
         threads: 1,
         address: "127.0.0.1:1".into(),
         running,

@@ -1,14 +1,16 @@
-//! Keeping one module running: fetch, start, restart with back-off, and upgrade.
+//! Keeping one module running: fetch, start, restart with back-off, and upgrade. Or running it once.
 
 use std::{
     convert::Infallible,
     fs::{self, Permissions},
     io,
     os::unix::fs::PermissionsExt,
+    process::ExitStatus,
     time::Duration,
 };
 
 use covey_proto::v1::{self, module_state::Phase};
+use covey_sdk::host::epitaph;
 use futures::TryStreamExt;
 use tempfile::TempPath;
 use tokio::time::{Instant, sleep};
@@ -42,6 +44,31 @@ pub(super) async fn keep(estate: Estate, supplies: Supplies, id: String) {
             () = estate.moved(&keeper.berth) => {}
             () = keeper.outdated() => {}
             never = keeper.persevere() => match never {},
+        }
+    }
+}
+
+impl Estate {
+    /// Runs a module once with other arguments, in its place. Returns the end of its output.
+    pub async fn run_script(&self, supplies: &Supplies, script: v1::Script) -> io::Result<String> {
+        let mut berth = self.berth(&script.module).await;
+        if let Some(why) = &berth.refusal {
+            return Err(io::Error::other(format!("It was refused: {why}.")));
+        }
+        berth.placed.module.iter_mut().for_each(|module| module.provides.clear());
+        let module = berth.placed.module.clone().unwrap_or_default();
+        let needs =
+            v1::Needs { args: script.args, uses: Vec::new(), ..module.needs.clone().unwrap_or_default() };
+        let keeper = Keeper { estate: self.clone(), supplies: supplies.clone(), berth, module };
+        let run = async {
+            let program = keeper.unpack(&recipe(&keeper.module)?).await?;
+            let end = self.lodge(&keeper.berth, &program, needs).await?.end.await;
+            let words = end.strip_prefix(&epitaph(&ExitStatus::default().to_string(), ""));
+            Ok(words.ok_or_else(|| io::Error::other(format!("It {end}")))?.trim_start_matches(": ").into())
+        };
+        tokio::select! {
+            outcome = run => outcome,
+            () = self.moved(&keeper.berth) => Err(io::Error::other("It was stopped, since it lost its place on the peer.")),
         }
     }
 }
@@ -81,6 +108,9 @@ impl Keeper {
     }
 
     async fn persevere(&self) -> Infallible {
+        if self.module.on_demand {
+            return std::future::pending().await;
+        }
         if let Some(why) = &self.berth.refusal {
             self.tell(&self.module, Phase::Refused, why.clone(), 0);
             return std::future::pending().await;

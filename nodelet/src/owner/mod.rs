@@ -48,6 +48,7 @@ pub struct Host {
     pub folder: PathBuf,
     /// Nobody works there, so the config's times and caps do not apply.
     pub dedicated: bool,
+    pub logs: crate::Logs,
 }
 
 pub(crate) struct Warden {

@@ -2,30 +2,30 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
-  name: peergroups.covey.grid
+  name: peeroperations.covey.grid
 spec:
   group: covey.grid
   names:
     categories:
     - covey
-    kind: PeerGroup
-    plural: peergroups
-    singular: peergroup
+    kind: PeerOperation
+    plural: peeroperations
+    singular: peeroperation
   scope: Cluster
   versions:
   - additionalPrinterColumns:
+    - jsonPath: .spec.action
+      name: Action
+      type: string
     - jsonPath: .status.peers
       name: Peers
       type: integer
-    - jsonPath: .status.connectedPeers
-      name: Connected
+    - jsonPath: .status.succeeded
+      name: Succeeded
       type: integer
-    - jsonPath: .status.segments
-      name: Segments
+    - jsonPath: .status.failed
+      name: Failed
       type: integer
-    - jsonPath: .status.topologyType
-      name: Topology
-      type: string
     - jsonPath: .status.conditions[0].reason
       name: Reason
       type: string
@@ -39,31 +39,69 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: Peers chosen by their labels. A job's tasks, lemmas and formula stay inside its group.
+        description: One action that each chosen peer carries out once. An offline peer does so when it returns.
         properties:
           spec:
-            description: Which peers are in the group, and who may use them.
+            description: What to do, and where. It cannot be changed.
             properties:
-              licences:
-                additionalProperties:
-                  format: uint16
-                  maximum: 65535.0
-                  minimum: 0.0
-                  type: integer
-                default: {}
-                description: 'How many of each the group''s tasks may hold at once, such as matlab: 4. Steps ask in needs.licences.'
+              action:
+                description: Drain, Resume, SetLogLevel, ClearCache, CollectDiagnostics or RunModule.
+                enum:
+                - Drain
+                - Resume
+                - SetLogLevel
+                - ClearCache
+                - CollectDiagnostics
+                - RunModule
+                type: string
+              deadlineSeconds:
+                default: 86400
+                description: A peer that has given no result this long after the operation's creation counts as failed.
+                format: int64
+                maximum: 2147483647.0
+                minimum: 1.0
+                type: integer
+              logLevel:
+                description: 'For SetLogLevel: error, warn, info, debug or trace.'
+                nullable: true
+                pattern: ^(error|warn|info|debug|trace)$
+                type: string
+              module:
+                description: 'For RunModule: the Module whose program runs once.'
+                nullable: true
+                properties:
+                  args:
+                    default: []
+                    description: The program's arguments, in place of the module's own. No shell reads them.
+                    items:
+                      maxLength: 512
+                      type: string
+                    maxItems: 32
+                    type: array
+                  name:
+                    description: Its name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  namespace:
+                    description: The module's namespace.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                - namespace
                 type: object
-              namespaces:
-                description: 'The namespaces whose jobs may run here. Unset: all. An empty list: none.'
+              names:
+                description: Narrows the choice to these Peers. A name that is not among the chosen counts as a failure.
                 items:
-                  maxLength: 63
-                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  maxLength: 253
                   type: string
-                maxItems: 1000
+                maxItems: 5000
                 nullable: true
                 type: array
               selector:
-                description: Chooses Peers by their labels. {} chooses all. A peer can be in several groups.
+                description: Chooses among the Peers that exist when the operation is created. {} chooses all.
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
@@ -92,22 +130,29 @@ spec:
                     description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
                     type: object
                 type: object
-              topology:
-                description: 'The name of a Topology. It can be changed while jobs run. Unset: a SegmentAware one.'
-                maxLength: 253
-                minLength: 1
-                nullable: true
-                type: string
             required:
+            - action
             - selector
             type: object
+            x-kubernetes-validations:
+            - message: 'an operation cannot be changed: create another'
+              rule: self == oldSelf
+            - message: set logLevel for the action SetLogLevel, and for no other
+              rule: (self.action == 'SetLogLevel') == has(self.logLevel)
+            - message: set module for the action RunModule, and for no other
+              rule: (self.action == 'RunModule') == has(self.module)
           status:
-            description: How the group stands. The control plane writes it.
+            description: How the operation stands. The control plane writes it.
             nullable: true
             properties:
+              completionTime:
+                description: When the last peer had its result.
+                format: date-time
+                nullable: true
+                type: string
               conditions:
                 default: []
-                description: Ready is true while the spec is in effect and a peer is connected.
+                description: Complete is true once it has succeeded on every peer. Failed appears if it ends otherwise.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -139,29 +184,54 @@ spec:
                   - type
                   type: object
                 type: array
-              connectedPeers:
+              failed:
                 default: 0
-                description: Those of them that are connected.
+                description: Those on which it failed or expired.
                 format: int32
                 type: integer
               peers:
                 default: 0
-                description: The Peers that the selector chooses.
+                description: The chosen peers.
                 format: int32
                 type: integer
-              segments:
+              results:
+                default: []
+                description: One for each chosen peer.
+                items:
+                  properties:
+                    key:
+                      default: ''
+                      description: Its key, so that another machine of the same name is not taken for it.
+                      type: string
+                    output:
+                      default: ''
+                      description: What the peer answered, or why it has not.
+                      type: string
+                    peer:
+                      default: ''
+                      description: The Peer's name.
+                      type: string
+                    state:
+                      default: Pending
+                      description: Pending, Draining, Succeeded, Failed or Expired.
+                      enum:
+                      - Pending
+                      - Draining
+                      - Succeeded
+                      - Failed
+                      - Expired
+                      type: string
+                  type: object
+                type: array
+              succeeded:
                 default: 0
-                description: The network segments that those are in.
+                description: Those on which it succeeded.
                 format: int32
                 type: integer
-              topologyType:
-                default: ''
-                description: The type of the topology in use.
-                type: string
             type: object
         required:
         - spec
-        title: PeerGroup
+        title: PeerOperation
         type: object
     served: true
     storage: true

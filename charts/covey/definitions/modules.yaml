@@ -94,7 +94,7 @@ spec:
                 type: array
               application:
                 default: false
-                description: It runs only when a step of a GridJob names it, and then only spec.code counts.
+                description: It runs only when a PeerOperation or a step of a GridJob names it. For a step, only spec.code counts.
                 type: boolean
               args:
                 default: []

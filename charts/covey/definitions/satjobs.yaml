@@ -290,6 +290,12 @@ spec:
                 description: The time that counts towards activeDeadlineSeconds.
                 format: int64
                 type: integer
+              searchSpace:
+                default: ''
+                description: |-
+                  That share for equal parts of the search space, as a digit each: 0 for none of it, and 9 for all.
+                  Empty once the job has ended.
+                type: string
               startTime:
                 description: When the job first ran.
                 format: date-time
