@@ -94,6 +94,9 @@ async fn read(path: &Path, options: &KubeConfigOptions) -> Result<Config> {
 /// The API server's own words, or why it was not reached.
 pub fn explain(error: kube::Error) -> anyhow::Error {
     match error {
+        kube::Error::Api(status) if status.is_already_exists() => {
+            anyhow!("{}: delete it with kubectl, or choose another --name", status.message.trim())
+        }
         kube::Error::Api(status) => anyhow!("{}", status.message.trim()),
         other => {
             let cause = anyhow!(other).root_cause().to_string();

@@ -1,6 +1,6 @@
 //! Reading resources from a file, as strictly as kubectl does.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -15,16 +15,20 @@ fn stray(given: &Value, understood: &Value) -> Option<String> {
                 }
             })
         }
-        Value::Array(items) => {
-            items.iter().enumerate().find_map(|(index, item)| stray(item, &understood[index]))
-        }
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .find_map(|(index, item)| Some(format!("[{index}]{}", stray(item, &understood[index])?))),
         _ => None,
     }
 }
 
 /// A misspelt field is refused, as kubectl refuses it. In a selector it would choose everything.
 pub fn parse<K: Serialize + DeserializeOwned>(document: &Value) -> Result<K> {
-    let object: K = serde_path_to_error::deserialize(document)?;
+    let object: K = serde_path_to_error::deserialize(document).map_err(|error| {
+        let fix = if error.to_string().ends_with("expected a string") { "; put it in quotes" } else { "" };
+        anyhow!("{error}{fix}")
+    })?;
     let understood = serde_json::to_value(&object)?;
     match ["metadata", "spec"]
         .into_iter()

@@ -298,6 +298,12 @@ fn cannot_start(program: &Path, error: &io::Error) -> io::Error {
             format!("its interpreter {} is missing", paths::show(line))
         }
         _ if error.kind() == io::ErrorKind::PermissionDenied => "it is not executable".into(),
+        _ if start.starts_with("\u{feff}#!".as_bytes()) => {
+            "it starts with a byte-order mark, so save it without".into()
+        }
+        None if error.raw_os_error() == Some(rustix::io::Errno::NOEXEC.raw_os_error()) => {
+            "it is no program for this machine, and a script must start with a line such as #!/bin/sh".into()
+        }
         _ => error.to_string(),
     };
     io::Error::other(format!(

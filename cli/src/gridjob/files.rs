@@ -21,19 +21,34 @@ pub(super) async fn save(
     folder: &Path,
     console: &mut Console,
 ) -> Result<()> {
-    let (mut latest, mut step) = (BTreeMap::<Vec<u8>, _>::new(), None);
-    for ((writer, _), files) in written {
+    let (mut latest, mut step) = (BTreeMap::<Vec<u8>, ((u32, u64), v1::File)>::new(), None);
+    let mut clash = None;
+    for ((writer, task), files) in written {
         if step.replace(writer) != Some(writer) {
             let replaced = replaced_paths(&reader.recipe(writer)?);
             latest.retain(|path, _| !replaced.iter().any(|it| paths::is_within(path, it.as_bytes())));
         }
         for file in files {
             // A faulty peer could have named any path.
-            latest.insert(paths::clean(&file.path).map_err(|why| anyhow!(why))?, file);
+            let (path, content) = (paths::clean(&file.path).map_err(|why| anyhow!(why))?, file.data.clone());
+            if let Some((earlier, other)) = latest.insert(path, ((writer, task), file))
+                && earlier.0 == writer
+                && other.data != content
+            {
+                clash.get_or_insert((earlier.1 + 1, task + 1, paths::show(&other.path)));
+            }
         }
     }
     latest.retain(|path, _| !paths::is_within(path, PRIVATE.as_bytes()));
-    for (path, file) in latest {
+    if let Some((first, second, path)) = clash {
+        let fix = "Put {index} in the output's name to keep each.";
+        console
+            .note(&format!(
+                "The tasks {first} and {second} both wrote {path}, and only the last is kept. {fix}"
+            ))
+            .await?;
+    }
+    for (path, (_, file)) in latest {
         let target = paths::join(folder, &path);
         let write = async {
             let Some(data) = &file.data else { return Ok(fs::create_dir_all(&target)?) };

@@ -12,6 +12,7 @@ use anyhow::Result;
 use covey_api::{GridJob, JobPhase, JobReason};
 use covey_proto::v1;
 use kube::Client;
+use tokio_util::sync::CancellationToken;
 
 pub use self::{console::Console, reader::Reader, source::Source};
 
@@ -47,16 +48,26 @@ pub fn unless_cut_off(outcome: Result<ExitCode>) -> Result<ExitCode> {
 }
 
 pub async fn results(client: Client, job: GridJob, wait: bool, outputs: &Outputs) -> Result<ExitCode> {
-    show(Source::on_grid(client, job), wait, Order::AtTheEnd, outputs, !outputs.csv).await
+    show(
+        Source::on_grid(client, job),
+        wait,
+        Order::AtTheEnd,
+        outputs,
+        !outputs.csv,
+        &CancellationToken::new(),
+    )
+    .await
 }
 
 /// Prints the tasks' results, saves their files if `saves`, and returns whether the job succeeded.
+/// `stop` ends the wait, and it then does so with the results that there are.
 pub async fn show(
     source: Source,
     wait: bool,
     order: Order,
     outputs: &Outputs,
     saves: bool,
+    stop: &CancellationToken,
 ) -> Result<ExitCode> {
     let (mut reader, mut console) = (Reader::new(source), Console::new());
     let (mut unprinted, mut written, mut next) = (BTreeMap::new(), BTreeMap::new(), (0, 0));
@@ -85,7 +96,7 @@ pub async fn show(
                 };
             }
             console.flush().await?;
-            if reader.is_over() || !wait {
+            if reader.is_over() || !wait || stop.is_cancelled() {
                 break;
             }
             reader.source.pause().await;
@@ -104,6 +115,7 @@ pub async fn show(
         }
         let status = &reader.status;
         match (status.phase, status.reason) {
+            _ if stop.is_cancelled() => {}
             (_, JobReason::Completed) => {}
             (_, JobReason::TasksFailed) if status.tasks == 1 => {}
             (JobPhase::Succeeded | JobPhase::Failed, _) => console.note(&status.message).await?,

@@ -14,8 +14,8 @@ use covey_jobs::MAX_LINES_BYTES;
 use covey_proto::v1;
 use covey_runner::sweep::{FILE, LINE, placeholders};
 
-use super::{Draft, bundle::Bundle};
-use crate::verify;
+use super::{Draft, bundle::Bundle, matching};
+use crate::{output, verify};
 
 const LINES: &str = ".covey/lines";
 const COLLECTED: &str = ".covey/stdout";
@@ -47,8 +47,8 @@ pub struct Flags {
     /// A file or a folder that each task writes, and that comes back
     #[arg(long, value_name = "PATH")]
     output: Vec<String>,
-    /// A shell command that then reads all the tasks' output, in their order
-    #[arg(long, value_name = "SCRIPT")]
+    /// A shell command that then reads all the tasks' output, in their order. What it prints comes back
+    #[arg(long, value_name = "SCRIPT", conflicts_with = "stop_codes")]
     collect: Option<String>,
     /// Set a variable for the tasks
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
@@ -118,6 +118,7 @@ impl Flags {
     pub(super) fn draft(&self, on_grid: bool) -> Result<Draft> {
         let (in_place, mut bundle) =
             (!on_grid && self.input.is_empty() && self.output.is_empty(), Bundle::default());
+        self.check_habits()?;
         let mut step = self.step();
         if let Some(file) = &self.each_line {
             let mut lines = Vec::new();
@@ -140,6 +141,12 @@ impl Flags {
             );
             bundle.add_path(&inside(input.as_bytes()), input.as_ref(), false)?;
             step.inputs.push(inside_text(input));
+            if input.starts_with('/') || input.contains("..") {
+                step.command[1..]
+                    .iter_mut()
+                    .filter(|word| *word == input)
+                    .for_each(|word| *word = inside_text(input));
+            }
         }
         let program = Path::new(&self.command[0]);
         if !in_place {
@@ -170,6 +177,37 @@ impl Flags {
         let stem = program.file_prefix().unwrap_or_default().to_string_lossy();
         (job.metadata.name, job.metadata.generate_name) = (None, Some(resource_name(&stem, "run") + "-"));
         Ok(Draft { job, bundle, in_place })
+    }
+
+    /// These would succeed, with output that the user did not mean.
+    fn check_habits(&self) -> Result<()> {
+        let has = |word: &str| self.command.iter().any(|it| it == word);
+        ensure!(
+            !has(":::") && !has("::::"),
+            "for GNU parallel's `::: a b`, write `--param x=a,b` or `--each-line FILE` before the command"
+        );
+        let lists = self.each_line.is_some() || !self.each.is_empty();
+        if has("{}") && !lists && self.array.is_none() && self.param.is_empty() {
+            output::note(
+                "Without a sweep, {} is only text. `--each-line -` makes a task of each line of standard input.",
+            );
+        }
+        let texts = self
+            .command
+            .iter()
+            .chain(&self.output)
+            .chain(&self.input)
+            .chain(self.env.iter().map(|(_, value)| value));
+        for (place, (name, _)) in self.param.iter().enumerate() {
+            let is_main = !lists && place + 1 == self.param.len();
+            let uses = |text: &String| {
+                placeholders(text, &[name]).any(|(_, used)| used == name || is_main && used != "index")
+            };
+            if !texts.clone().any(uses) {
+                output::note(&format!("Nothing uses the parameter {name}: write {{{name}}} in the command."));
+            }
+        }
+        Ok(())
     }
 
     fn step(&self) -> Step {
@@ -216,15 +254,11 @@ impl Flags {
     fn add_swept_files(&self, bundle: &mut Bundle, in_place: bool) -> Result<Vec<String>> {
         let mut patterns = Vec::new();
         for pattern in &self.each {
-            let options =
-                glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
             // A shell may have matched it already.
             let is_literal = Path::new(pattern).exists();
             let matched = match is_literal {
                 true => vec![pattern.into()],
-                false => glob::glob_with(pattern, options)
-                    .with_context(|| format!("--each {pattern:?}"))?
-                    .collect::<Result<_, _>>()?,
+                false => matching::find(pattern).with_context(|| format!("--each {pattern:?}"))?,
             };
             let matched =
                 Vec::<PathBuf>::from_iter(matched.into_iter().filter(|path| in_place || !path.is_dir()));

@@ -27,7 +27,8 @@ fn draft(file: &Path, on_grid: bool) -> Result<Draft> {
         .map_err(|why| anyhow!("it is no sound YAML: {why}"))?;
     let (jobs, others): (Vec<_>, Vec<_>) = documents.iter().partition(|it| it["kind"] == "GridJob");
     let [document] = jobs[..] else {
-        bail!("it must have one document with `kind: GridJob`, and has {}", jobs.len())
+        let kinds = Vec::from_iter(documents.iter().take(10).map(|it| it["kind"].to_string())).join(", ");
+        bail!("it must have one document with `kind: GridJob`, and its kinds are [{kinds}]")
     };
     ensure!(document["apiVersion"] == "covey.grid/v1", "its apiVersion must be covey.grid/v1");
     let (mut job, mut bundle) = (parse::<GridJob>(document)?, Bundle::default());

@@ -3,12 +3,14 @@
 mod bundle;
 mod flags;
 mod manifest;
+mod matching;
 mod submit;
 
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use covey_api::GridJob;
+use tokio_util::sync::CancellationToken;
 
 use self::{bundle::Bundle, flags::Flags};
 use crate::{
@@ -85,19 +87,29 @@ pub fn run(args: Args) -> Result<ExitCode> {
     process::adopt_orphans();
     let mut submitted = None;
     let code = process::block_on(async {
-        let interrupted = process::interrupted()?;
+        let (interrupted, stop) = (process::interrupted()?, CancellationToken::new());
         let running = async {
             if args.grid {
                 submit::to_grid(&args, draft, &mut submitted).await
             } else {
-                submit::here(&args, draft, scratch.path()).await
+                submit::here(&args, draft, scratch.path(), &stop).await
+            }
+        };
+        // Tasks that ran here are gone with the command, so their results are brought out first.
+        let interrupted = async {
+            interrupted.await;
+            stop.cancel();
+            if !args.grid
+                && let Ok(again) = process::interrupted()
+            {
+                again.await;
             }
         };
         let code = tokio::select! {
             // Ctrl-C reaches the nodelets too, and their ends must not be taken for a failure.
             biased;
             () = interrupted => Ok(INTERRUPTED.into()),
-            code = running => code,
+            code = running => if stop.is_cancelled() { Ok(INTERRUPTED.into()) } else { code },
         };
         if let Some(job) = submitted.take() {
             output::note(&job.abandon().await);

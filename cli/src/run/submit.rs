@@ -19,6 +19,7 @@ use covey_runner::paths;
 use covey_store::{Blobs, Durability};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::{Api, Client, ResourceExt, api::PostParams};
+use tokio_util::sync::CancellationToken;
 
 use super::{Args, Draft, bundle::Bundle};
 use crate::{
@@ -36,6 +37,7 @@ pub(super) async fn here(
     args: &Args,
     Draft { job, mut bundle, in_place }: Draft,
     scratch: &Path,
+    stop: &CancellationToken,
 ) -> Result<ExitCode> {
     let mut materials = Materials::default();
     for name in job.spec.steps.iter().flat_map(|step| &step.module) {
@@ -60,7 +62,8 @@ pub(super) async fn here(
             Bytes::new()
         },
     });
-    let running = async {
+    let id = JobId::new("run");
+    let starting = async {
         for (digest, content) in &bundle.blobs {
             let (mut writer, mut pieces) = (grid.hub.blobs().writer()?, content.open()?);
             while let Some(piece) = pieces.try_next().await? {
@@ -75,18 +78,19 @@ pub(super) async fn here(
             );
         }
         drop(bundle.blobs);
-        let (id, flow) = (
-            JobId::new("run"),
-            FlowSpec { namespace: NAMESPACE.into(), group: DEFAULT_GROUP.into(), created: 0 },
-        );
+        let flow = FlowSpec { namespace: NAMESPACE.into(), group: DEFAULT_GROUP.into(), created: 0 };
         covey_jobs::submit(&grid.hub, &id, flow, &job.spec, materials).await?;
         grid.release().await;
-        gridjob::show(Source::here(grid.hub.clone(), id, job.spec), true, args.order(), &args.outputs, true)
-            .await
+        Ok(())
+    };
+    let running = async {
+        stop.run_until_cancelled(starting).await.context("interrupted")??;
+        let source = Source::here(grid.hub.clone(), id.clone(), job.spec.clone());
+        gridjob::show(source, true, args.order(), &args.outputs, true, stop).await
     };
     tokio::select! {
         code = running => code,
-        error = stopped => Err(error),
+        Some(error) = stop.run_until_cancelled(stopped) => Err(error),
     }
 }
 
@@ -102,7 +106,9 @@ impl Submitted {
     pub async fn abandon(self) -> String {
         let name = self.job.name_any();
         match self.uploaded {
-            true => format!("The grid keeps gridjob/{name}: `covey results {name} --wait` follows it"),
+            true => format!(
+                "The grid keeps gridjob/{name}: `covey results {name} --wait` follows it, and `kubectl delete gridjob {name}` cancels it"
+            ),
             false => kubernetes::withdraw(&self.jobs, &self.job, "files").await,
         }
     }
@@ -124,6 +130,8 @@ pub(super) async fn to_grid(
     (job.metadata.name, job.metadata.namespace) = (args.name.clone().or(job.metadata.name), None);
     if job.metadata.name.is_none() {
         job.metadata.generate_name.get_or_insert("run-".into());
+    } else {
+        job.metadata.generate_name = None;
     }
     let jobs = Api::<GridJob>::default_namespaced(client.clone());
     let job = jobs.create(&PostParams::default(), &job).await.map_err(explain)?;
@@ -139,7 +147,15 @@ pub(super) async fn to_grid(
         output::print(|output| writeln!(output, "gridjob/{name}")).map(|()| ExitCode::SUCCESS)?
     } else {
         output::note(&format!("gridjob/{name} created"));
-        gridjob::show(Source::on_grid(client, job), true, args.order(), &args.outputs, true).await?
+        gridjob::show(
+            Source::on_grid(client, job),
+            true,
+            args.order(),
+            &args.outputs,
+            true,
+            &CancellationToken::new(),
+        )
+        .await?
     };
     *submitted = None;
     Ok(code)

@@ -1,6 +1,6 @@
 //! `covey run` in the embedded mode.
 
-use std::{fs, path::Path, process::Command};
+use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt, path::Path, process::Command};
 
 use covey_e2e::{
     built, covey, eventually,
@@ -139,7 +139,7 @@ fn the_examples_run_as_they_are() {
     manifest(folder.path(), &module, json!({"steps": [{"module": "golomb"}]}))
         .expect_error("give the number of marks");
     manifest(folder.path(), "", json!({"steps": [{"comand": ["true"]}]}))
-        .expect_error("no field spec.steps.comand");
+        .expect_error("no field spec.steps[0].comand");
 }
 
 #[test]
@@ -177,4 +177,46 @@ fn several_programs_run_over_one_input() {
     let step = json!({"command": ["cat"], "array": 2, "stdin": "parts/{}"});
     let spec = json!({"files": [{"name": "parts/1", "inline": ""}], "steps": [step]});
     manifest(folder.path(), "", spec).expect_error("nothing provides the input \"parts/2\"");
+}
+
+#[test]
+fn patterns_match_names_in_any_encoding_and_likely_slips_are_pointed_out() {
+    let folder = TempDir::new().unwrap();
+    fs::create_dir_all(folder.path().join("in/deep")).unwrap();
+    for (name, text) in
+        [(&b"in/caf\xe9.txt"[..], "a"), (b"in/deep/x.txt", "b"), (b"in/x.txt", "c"), (b"in/.x.txt", "d")]
+    {
+        fs::write(folder.path().join(OsStr::from_bytes(name)), text).unwrap();
+    }
+    let covey = |flags: &str, words: &[&str]| run(&mut command(folder.path(), flags, words));
+    assert_eq!(covey("-k --each in/**/*.txt", &["cat"]).expect(0).out, "abc");
+    assert_eq!(
+        covey("-k --output none{index} --each ./in/*.txt", &["sh", "-c", "tee none{index} <{}"])
+            .expect(0)
+            .out,
+        "ac"
+    );
+    assert!(
+        covey("--each in/**/x.txt --output {/}", &["cp", "{}", "{/}"])
+            .err
+            .contains("tasks 1 and 2 both wrote")
+    );
+    assert_eq!(
+        run(&mut command(&folder.path().join("in/deep"), "--input ../x.txt", &["cat", "../x.txt"])).out,
+        "c"
+    );
+    covey("", &["echo", ":::", "a"]).expect_error("--param x=a,b");
+    assert!(covey("--param size=1", &["echo", "{szie}"]).err.contains("Nothing uses the parameter size"));
+}
+
+#[test]
+fn ctrl_c_keeps_the_files_of_finished_tasks() {
+    let folder = TempDir::new().unwrap();
+    let script = "[ {} = 1 ] || sleep 999; echo done | tee out{}";
+    let running =
+        Running::start(&mut command(folder.path(), "-j2 --array 2 --output out{}", &["sh", "-c", script]));
+    eventually("the first task", || running.said()[0].contains("done").then_some(()));
+    signal(running.pid(), Signal::INT);
+    running.wait().expect(130);
+    assert_eq!(fs::read_to_string(folder.path().join("out1")).unwrap(), "done\n");
 }
