@@ -29,8 +29,6 @@ test-cluster: image
 # The second run repeats the solver's tests with the cores' own assertions and checkers on.
 test: export RUSTC_WORKSPACE_WRAPPER = clippy-driver
 test: export CLIPPY_ARGS = -Dwarnings
-# Most end-to-end tests wait more than they work.
-test: export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 1)))
 test: style
 	$(CARGO) test --locked --workspace
 	$(CARGO) test --locked --workspace --features covey-cores/assertions --lib --test sharing -- search:: imports_ clauses_over_
