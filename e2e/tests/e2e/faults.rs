@@ -14,7 +14,7 @@ use covey_e2e::{
     process::{Running, cpu_ticks, run, signal, solving_workers},
 };
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
 const NODELETS: [&str; 4] = ["a", "b", "c", "d"];
 /// The sizes of the SAT and the UNSAT job. Each grows if it ends before the fault can land.
@@ -233,11 +233,12 @@ fn the_blob_disk_fills_up_and_is_emptied() {
         io::copy(&mut io::Read::take(io::repeat(1), 64 << 20), &mut fs::File::create(&ballast).unwrap())
     });
     assert_eq!(full.unwrap_err().kind(), io::ErrorKind::StorageFull);
-    // A status can lag, so one of the jobs may have ended before the fault after all.
-    let is_held = |status: &Value| status["message"].as_str().is_some_and(|it| it.contains("No space left"));
-    let statuses =
-        trial.names().map(|name| trial.grid.await_job(&name, |it| is_held(it) || it["phase"] == "Succeeded"));
-    assert!(statuses.iter().any(|status| is_held(status) && status["result"].is_null()), "{statuses:?}");
+    for name in trial.names() {
+        let status = trial.grid.await_job(&name, |status| {
+            status["message"].as_str().is_some_and(|it| it.contains("No space left"))
+        });
+        assert!(status["result"].is_null());
+    }
     fs::remove_file(ballast).unwrap();
     trial.expect_answers();
 }
