@@ -3,7 +3,7 @@ CARGO ?= cargo
 SEEDS ?= 100000
 SEED ?= 0
 
-.PHONY: demo build image dist test test-cluster lint style crds sim bench-sat bench-pool bench-overlay bench-isolation bench-jobs
+.PHONY: demo build image dist test test-cluster test-cbmc lint style crds sim bench-sat bench-pool bench-overlay bench-isolation bench-jobs bench-batch
 
 demo: build
 	target/release/covey solve examples/queens.cnf; test $$? -eq 10
@@ -25,12 +25,17 @@ test-cluster: image
 	scripts/setup cluster
 	e2e/cluster/run target/release/covey
 
+test-cbmc:
+	scripts/setup cbmc
+	$(CARGO) test --locked --workspace --test e2e -- manual::cbmc
+
 # Clippy lints the crates as they compile. A separate `cargo clippy` would go through all dependencies again.
 # The second run repeats the solver's tests with the cores' own assertions and checkers on.
 test: export RUSTC_WORKSPACE_WRAPPER = clippy-driver
 test: export CLIPPY_ARGS = -Dwarnings
 test: style
 	$(CARGO) test --locked --workspace
+	scripts/setup pytest
 	$(CARGO) test --locked --workspace --features covey-cores/assertions --lib --test sharing -- search:: imports_ clauses_over_
 
 lint: style
@@ -41,6 +46,7 @@ style:
 	$(CARGO) fmt --all --check
 	scripts/setup shellcheck .ci/run scripts/* e2e/cluster/*
 	scripts/setup web
+	scripts/setup python
 
 crds:
 	COVEY_WRITE_CRDS=1 $(CARGO) test --locked --package covey-api --test crds
@@ -61,6 +67,9 @@ bench-isolation: build
 bench-jobs: build
 	scripts/setup test
 	target/release/bench-jobs $(PARTS)
+
+bench-batch: build
+	target/release/bench-batch $(PARTS)
 
 sim: build
 	target/release/sim $(SEEDS) $(SEED)

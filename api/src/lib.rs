@@ -32,7 +32,7 @@ pub use satjob::{
     ConfigMapKey, Formula, JobPhase, JobReason, SatJob, SatJobSpec, SatJobStatus, SatResult, Statistics,
     Strategy,
 };
-pub use step::{Needs, Parameter, Redundancy, Step};
+pub use step::{Needs, Parameter, Redundancy, Solving, Step};
 pub use topology::{Topology, TopologyPart, TopologySpec, TopologyStatus, TopologyType};
 #[doc(hidden)]
 pub use yaml::{from_yaml, to_yaml};

@@ -23,17 +23,38 @@ use serde::{Deserialize, Serialize};
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1}"#
 )]
+#[x_kube(
+    validation = Rule::new("has(self.cubes) == has(oldSelf.cubes)").message("the cubes cannot be changed"),
+    validation = Rule::new("has(self.sample) == has(oldSelf.sample)").message("sample cannot be changed")
+)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct SatJobSpec {
-    /// The formula, in DIMACS CNF, plain or compressed. It cannot be changed.
+    /// The formula, in DIMACS CNF or iCNF, plain or compressed. It cannot be changed.
     #[x_kube(
-        validation = Rule::new("self == oldSelf").message("the formula cannot be changed: create another job"),
-        validation = Rule::new("[has(self.inline), has(self.configMap), has(self.url), has(self.blob)].exists_one(x, x)")
-            .message("set exactly one of inline, configMap, url and blob"),
-        validation = Rule::new("has(self.url) == has(self.sha256)").message("url and sha256 go together")
+        validation = Rule::new("self == oldSelf").message("the formula cannot be changed: create another job")
     )]
     pub formula: Formula,
+
+    /// A file of cubes, each a line such as "a 1 -2 0", in place of any that the formula has. What they leave
+    /// out is searched too. They cannot be changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("the cubes cannot be changed"))]
+    pub cubes: Option<Formula>,
+
+    /// Solves only so many random cubes, from which `covey results` estimates the time for all. The result
+    /// is then UNKNOWN, unless they happen to decide the formula. It cannot be changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 2, max = 10000000))]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("sample cannot be changed"))]
+    pub sample: Option<i32>,
+
+    /// Literals that a model must make true. UNSAT then comes with some of them that are enough for that.
+    /// They cannot be changed.
+    #[serde(default)]
+    #[schemars(length(max = 100000))]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("the assumptions cannot be changed"))]
+    pub assumptions: Vec<i32>,
 
     /// The PeerGroup whose peers run the job. It cannot be changed.
     #[serde(default = "default_group")]
@@ -94,11 +115,16 @@ impl SatJobSpec {
     }
 }
 
-#[derive(Clone, Debug, Default, JsonSchema, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, KubeSchema, Serialize, Deserialize)]
+#[x_kube(
+    validation = Rule::new("[has(self.inline), has(self.configMap), has(self.url), has(self.blob)].exists_one(x, x)")
+        .message("set exactly one of inline, configMap, url and blob"),
+    validation = Rule::new("has(self.url) == has(self.sha256)").message("url and sha256 go together")
+)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Formula {
-    /// The formula's text.
+    /// The file's text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inline: Option<String>,
     /// An entry of a ConfigMap in the job's namespace, from its data or its binaryData. It is read once.
@@ -144,7 +170,7 @@ pub enum Strategy {
 pub struct SatJobStatus {
     /// Pending, Running, Suspended, Succeeded or Failed.
     pub phase: JobPhase,
-    /// SAT or UNSAT once the job has succeeded, and UNKNOWN if it failed.
+    /// SAT or UNSAT once the job has succeeded, and UNKNOWN if it failed or was a sample.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<SatResult>,
     /// Why the job is in its phase, in a word.
@@ -165,7 +191,10 @@ pub struct SatJobStatus {
     /// The digest of the formula as it was read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub formula_digest: Option<String>,
-    /// Lets whoever can read this job fetch its model from the hub, as `covey results` does.
+    /// The same for spec.cubes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cubes_digest: Option<String>,
+    /// Lets whoever can read this job fetch its model and the state of its cubes from the hub, as `covey results` does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result_key: Option<String>,
     /// When the job first ran.
@@ -219,6 +248,7 @@ pub enum JobReason {
     Solving,
     Suspended,
     Solved,
+    Sampled,
     DeadlineExceeded,
     BadFormula,
     HostNotAllowed,

@@ -30,6 +30,10 @@ pub struct Step {
     /// The module's arguments.
     #[serde(default)]
     pub args: Vec<String>,
+    /// In place of a command: decides each of the job's files, or those of eachFile, as a formula. Cores
+    /// that fall free join the formulas that are left. It must be the job's only step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub solve: Option<Solving>,
 
     /// A task for each number from 1 to this, as {array}. Several sweeps give a task for each combination.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -115,6 +119,18 @@ pub struct Step {
     /// Lets tasks use the job's object spaces. It implies checkpoint.
     #[serde(default)]
     pub space: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, JsonSchema, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Solving {
+    /// Varies the solvers' random choices.
+    #[serde(default)]
+    #[schemars(range(min = 0, max = 2147483647))]
+    pub seed: i32,
+    /// Accepts a missing or wrong header, and a last clause without its 0.
+    #[serde(default)]
+    pub relaxed: bool,
 }
 
 #[derive(Clone, Debug, Default, JsonSchema, Serialize, Deserialize)]

@@ -1,6 +1,9 @@
 //! `covey`: the one binary, which wires the other crates together.
 
+mod batch;
+mod conclusion;
 mod control_plane;
+mod csv;
 mod dashboard;
 mod doctor;
 mod embedded;
@@ -40,8 +43,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 #[derive(Parser)]
 #[command(name = "covey", version)]
 enum Command {
-    /// Decide a formula. Exits with 10 for SAT, 20 for UNSAT, 0 for UNKNOWN and 1 for an error
-    Solve(solve::Args),
+    /// Decide a formula, or a batch. For one, exits with 10 for SAT, 20 for UNSAT, 0 for UNKNOWN and 1 for an error
+    Solve(Box<solve::Args>),
     /// Check a model. Exits with 0 if it holds, 1 if not, and 2 if it could not be checked
     Verify(verify::Args),
     /// Run a command, a sweep or a manifest, and print the output. Exits with 1 if a task failed
@@ -139,7 +142,7 @@ fn main() -> ExitCode {
     let failure = if matches!(command, Command::Verify(_)) { 2 } else { 1 };
     let done = |()| ExitCode::SUCCESS;
     let outcome = match command {
-        Command::Solve(args) => solve::run(args),
+        Command::Solve(args) => solve::run(*args),
         Command::Verify(args) => verify::run(&args),
         Command::Results(args) => results::run(args),
         Command::Run(args) => run::run(*args),
@@ -174,7 +177,8 @@ fn main() -> ExitCode {
         Command::Worker { application } if application == covey_solver::NAME => {
             covey_sdk::serve(&covey_solver::Solver)
         }
-        Command::Worker { application } if application == covey_proto::RUNNER => covey_runner::serve(),
+        Command::Worker { application } if application == covey_proto::RUNNER => covey_runner::serve(true),
+        Command::Worker { application } if application == covey_proto::BATCHER => covey_runner::serve(false),
         Command::Worker { application } => {
             Err(anyhow::anyhow!("this release has no application {application:?}"))
         }

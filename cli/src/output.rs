@@ -1,16 +1,15 @@
 //! What commands print.
 
 use std::{
+    fs::{File, Permissions},
     io::{self, BufWriter, Write},
-    process::ExitCode,
+    os::unix::fs::PermissionsExt,
+    path::Path,
 };
 
-use anyhow::{Context, Result};
-use covey_api::Statistics;
-use covey_solver::{Answer, Model};
+use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
 
-/// The widest `v` line, as in Kissat.
-const LINE_CHARS: usize = 78;
 /// Rises only if a field of `--json` is removed or changes its meaning.
 pub const JSON_VERSION: u32 = 1;
 
@@ -37,67 +36,45 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()>
     }
 }
 
-/// How a job ended. No answer means UNKNOWN.
-#[derive(Default)]
-pub struct Conclusion {
-    pub answer: Option<Answer>,
-    pub statistics: Statistics,
+/// Prints the name of a job that the command leaves to the grid.
+pub fn print_job(job: &str, as_json: bool) -> Result<()> {
+    let line = if as_json {
+        serde_json::json!({"version": JSON_VERSION, "job": job}).to_string()
+    } else {
+        job.into()
+    };
+    print(|output| writeln!(output, "{line}"))
 }
 
-impl Conclusion {
-    /// Prints in the SAT Competition's format or as JSON, and returns the Competition's exit code.
-    pub fn print(&self, json: bool) -> Result<ExitCode> {
-        // A large model, or a reader that has stalled, can make this take long.
-        if self.model().is_some() {
-            crate::process::exit_when_interrupted();
-        }
-        let (line, code) = match self.answer {
-            Some(Answer::Sat(_)) => ("SATISFIABLE", 10),
-            Some(Answer::Unsat) => ("UNSATISFIABLE", 20),
-            None => ("UNKNOWN", 0),
-        };
-        print(|output| {
-            if json {
-                return self.write_json(output);
-            }
-            writeln!(output, "s {line}")?;
-            self.model().map_or(Ok(()), |model| write_values(model, output))
-        })?;
-        Ok(code.into())
-    }
-
-    fn model(&self) -> Option<&Model> {
-        if let Some(Answer::Sat(model)) = &self.answer { Some(model) } else { None }
-    }
-
-    /// The model is streamed, since it can have millions of literals.
-    fn write_json(&self, output: &mut dyn Write) -> io::Result<()> {
-        let result = self.answer.as_ref().map_or("UNKNOWN", Answer::verdict);
-        let statistics = serde_json::to_string(&self.statistics)?;
-        write!(
-            output,
-            r#"{{"version":{JSON_VERSION},"result":"{result}","statistics":{statistics},"model":"#
-        )?;
-        match self.model() {
-            Some(model) => serde::Serializer::collect_seq(
-                &mut serde_json::Serializer::new(&mut *output),
-                model.literals(),
-            )?,
-            None => output.write_all(b"null")?,
-        }
-        writeln!(output, "}}")
-    }
+/// Ends the command as clap does, for a rule that clap cannot express.
+pub fn misuse(why: &str) -> ! {
+    clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{why}\n")).exit()
 }
 
-fn write_values(model: &Model, output: &mut dyn Write) -> io::Result<()> {
-    let (mut line, mut digits) = (String::from("v"), itoa::Buffer::new());
-    for literal in model.literals().chain([0]) {
-        let literal = digits.format(literal);
-        if line.len() + 1 + literal.len() > LINE_CHARS {
-            writeln!(output, "{line}")?;
-            line.truncate(1);
-        }
-        line.extend([" ", literal]);
+/// Replaces a file in one step, so that no reader sees half of it. A link, a pipe or a device is just written to.
+pub fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let fill = |file: &File| {
+        let mut output = BufWriter::with_capacity(1 << 16, file);
+        write(&mut output).and_then(|()| output.flush())
+    };
+    let saved = draft(path).and_then(|draft| match draft {
+        Some(draft) => Ok(fill(draft.as_file()).and_then(|()| Ok(draft.persist(path).map(drop)?))?),
+        None => Ok(fill(&File::create(path)?)?),
+    });
+    saved.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Fails before hours of work where [`save`] would fail after them.
+pub fn check_writable(path: &Path) -> Result<()> {
+    draft(path).map(drop).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn draft(path: &Path) -> Result<Option<NamedTempFile>> {
+    ensure!(!path.is_dir(), "it is a folder");
+    if path.symlink_metadata().is_ok_and(|it| !it.is_file()) {
+        return Ok(None);
     }
-    writeln!(output, "{line}")
+    let folder = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(".".as_ref());
+    let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
+    Ok(Some(draft.map_err(|error| io::Error::from(error.kind()))?))
 }

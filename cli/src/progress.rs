@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use covey_api::Statistics;
-use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::output;
 
@@ -15,6 +15,7 @@ pub struct ProgressLine {
     sample: Option<(Instant, i64)>,
     conflicts_per_second: u64,
     waiting_for: String,
+    is_quiet: bool,
     /// The last totals seen, for a run that is cut short.
     pub statistics: Statistics,
 }
@@ -28,8 +29,15 @@ impl ProgressLine {
             sample: None,
             conflicts_per_second: 0,
             waiting_for: String::new(),
+            is_quiet: false,
             statistics: Statistics::default(),
         }
+    }
+
+    /// Leaves only the reasons to wait.
+    pub fn hush(&mut self) {
+        self.bar.set_draw_target(ProgressDrawTarget::hidden());
+        self.is_quiet = true;
     }
 
     pub fn running(&mut self, peers: usize, statistics: Statistics, closed: &str) {
@@ -63,7 +71,9 @@ impl ProgressLine {
     }
 
     pub fn note(&self, text: &str) {
-        self.bar.suspend(|| output::note(text));
+        if !self.is_quiet {
+            self.bar.suspend(|| output::note(text));
+        }
     }
 
     pub fn clear(&self) {

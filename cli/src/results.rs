@@ -8,14 +8,17 @@ use covey_link::Identity;
 use covey_proto::v1::DownloadRequest;
 use covey_solver::Answer;
 use kube::{Api, Client, ResourceExt};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
-    gridjob,
+    batch::{self, Reports},
+    conclusion::{Conclusion, Style},
+    gridjob::{self, Source},
     job_name::{Found, JobName},
     kubernetes::{self, Access, explain, hub_error},
-    output::{self, Conclusion},
-    process,
+    output, process,
     progress::ProgressLine,
+    solve::CubeFiles,
 };
 
 /// Polling needs only the right to get the job, where a watch would need more.
@@ -32,16 +35,20 @@ pub struct Args {
     /// Stop waiting after this long, such as 60s or 2h. A SatJob then answers UNKNOWN
     #[arg(long, value_name = "DURATION", value_parser = crate::solve::duration, requires = "wait")]
     timeout: Option<Duration>,
-    /// Print a SatJob's answer as JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    style: Style,
     #[command(flatten)]
     outputs: gridjob::Outputs,
+    #[command(flatten, next_help_heading = "Cubes")]
+    cube_files: CubeFiles,
+    #[command(flatten, next_help_heading = "Batches")]
+    reports: Reports,
     #[command(flatten)]
     access: Access,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    args.cube_files.check(&[])?;
     let mut is_solver = true;
     let read = process::block_on(async {
         let interrupted = process::interrupted()?;
@@ -51,15 +58,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 Found::Sat(job) => *job,
                 Found::Grid(job) => {
                     is_solver = false;
-                    ensure!(!args.json, "--json is for a SatJob; use --csv");
-                    return gridjob::results(client, *job, args.wait, &args.outputs).await.map(Read::Outputs);
+                    return of_gridjob(Source::on_grid(client, *job), &args).await.map(Read::Outputs);
                 }
             };
             ensure!(!args.outputs.csv, "--csv is for a GridJob; use --json");
+            ensure!(!args.reports.are_wanted(), "--report and --models are for a batch");
             if args.wait {
                 job = follow(&client, job, &mut ProgressLine::new()).await?;
             }
-            conclude(&client, &job).await.map(Read::Answer)
+            conclude(&client, &job, &args.cube_files).await.map(Read::Answer)
         };
         tokio::select! {
             read = read => read.map(Some),
@@ -68,11 +75,27 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
     })?;
     match read {
-        Some(Read::Answer(conclusion)) => conclusion.print(args.json),
+        Some(Read::Answer(conclusion)) => conclusion.print(&args.style),
         Some(Read::Outputs(code)) => Ok(code),
-        None if is_solver => Conclusion::default().print(args.json),
+        None if is_solver => Conclusion::default().print(&args.style),
         None => bail!("stopped waiting, and the job goes on"),
     }
+}
+
+async fn of_gridjob(
+    source: Source,
+    Args { style, reports, outputs, wait, cube_files, .. }: &Args,
+) -> Result<ExitCode> {
+    ensure!(!cube_files.are_wanted(), "--cube-report and --open-cubes are for a SatJob");
+    let never = CancellationToken::new();
+    if source.solving().is_some() {
+        return batch::show(source, *wait, (style, reports), outputs.csv, &never).await;
+    }
+    ensure!(
+        !style.json && style.expect.is_none() && !reports.are_wanted(),
+        "--json, --expect, --report and --models are for formulas; use --csv"
+    );
+    gridjob::show(source, *wait, gridjob::Order::AtTheEnd, outputs, !outputs.csv, &never).await
 }
 
 enum Read {
@@ -127,11 +150,14 @@ fn passes_by_itself(status: &SatJobStatus) -> bool {
     matches!(status.reason, JobReason::Preparing | JobReason::WaitingForUpload)
 }
 
-pub async fn conclude(client: &Client, job: &SatJob) -> Result<Conclusion> {
+pub async fn conclude(client: &Client, job: &SatJob, cube_files: &CubeFiles) -> Result<Conclusion> {
     let (name, status) = (job.name_any(), job.status.clone().unwrap_or_default());
     let answer = match status.result {
-        Some(SatResult::Sat) => Some(download(client, &name, status.result_key.unwrap_or_default()).await?),
-        Some(SatResult::Unsat) => Some(Answer::Unsat),
+        Some(SatResult::Unsat) if job.spec.assumptions.is_empty() => Some(Answer::Unsat),
+        Some(SatResult::Sat | SatResult::Unsat) => Some(
+            Answer::read(&download(client, job, false).await?[..]).context("cannot read the job's result")?,
+        ),
+        Some(SatResult::Unknown) if status.reason == JobReason::Sampled => None,
         Some(SatResult::Unknown) if status.reason != JobReason::DeadlineExceeded => {
             bail!("satjob/{name} failed: {}", status.message)
         }
@@ -147,20 +173,26 @@ pub async fn conclude(client: &Client, job: &SatJob) -> Result<Conclusion> {
             None
         }
     };
-    Ok(Conclusion { answer, statistics: status.statistics })
+    let mut estimate = None;
+    if cube_files.are_wanted()
+        || (job.spec.sample.is_some() && answer.is_none() && status.start_time.is_some())
+    {
+        estimate = cube_files.save(download(client, job, true).await?).await?.filter(|_| answer.is_none());
+    }
+    Ok(Conclusion { answer, statistics: status.statistics, estimate })
 }
 
-async fn download(client: &Client, name: &str, result_key: String) -> Result<Answer> {
+/// The job's result, or its recap.
+pub async fn download(client: &Client, job: &SatJob, recap: bool) -> Result<Vec<u8>> {
+    let result_key =
+        job.status.as_ref().and_then(|it| it.result_key.clone()).context("the job has not begun")?;
     let mut portal = kubernetes::portal(&kubernetes::hub_info(client).await?, &Identity::generate()?).await?;
-    let request = DownloadRequest {
-        job: kubernetes::resource(client, "SatJob", name),
-        result_key,
-        ..Default::default()
-    };
+    let job = kubernetes::resource(client, "SatJob", &job.name_any());
+    let request = DownloadRequest { job, result_key, recap, ..Default::default() };
     let (mut chunks, mut bytes) =
         (portal.download(request).await.map_err(hub_error)?.into_inner(), Vec::new());
     while let Some(chunk) = chunks.message().await.map_err(hub_error)? {
         bytes.extend_from_slice(&chunk.data);
     }
-    Answer::read(&bytes[..]).context("cannot read the job's result")
+    Ok(bytes)
 }

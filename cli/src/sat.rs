@@ -3,9 +3,11 @@
 use covey_api::{SatJobSpec, Statistics, Strategy};
 use covey_controllers::SatApplication;
 use covey_hub::Progress;
+use covey_jobs::Solver;
 use covey_solver::Params;
 
-pub const APPLICATION: SatApplication = SatApplication { name: covey_solver::NAME, params, statistics };
+pub const SOLVER: Solver = Solver { name: covey_solver::NAME, params };
+pub const APPLICATION: SatApplication = SatApplication { solver: SOLVER, statistics };
 
 pub fn params(spec: &SatJobSpec) -> Vec<u8> {
     let strategy = match spec.strategy {
@@ -13,7 +15,10 @@ pub fn params(spec: &SatJobSpec) -> Vec<u8> {
         Strategy::Split => covey_solver::Strategy::Split,
         _ => covey_solver::Strategy::Auto,
     };
-    Params::new(strategy, spec.seed.unsigned_abs(), spec.relaxed).to_bytes()
+    let mut params = Params::new(strategy, spec.seed.unsigned_abs(), spec.relaxed);
+    (params.assumptions, params.sample) =
+        (spec.assumptions.clone(), spec.sample.map_or(0, i32::unsigned_abs));
+    params.to_bytes()
 }
 
 pub fn statistics(progress: &Progress) -> Statistics {

@@ -1,6 +1,11 @@
 //! The hub's questions about rights, answered from objects that only RBAC let someone write or read.
 
-use std::fmt::Debug;
+use std::{
+    collections::BTreeMap,
+    fmt::Debug,
+    sync::{Mutex, MutexGuard},
+    time::{Duration, Instant},
+};
 
 use async_trait::async_trait;
 use covey_api::{
@@ -19,10 +24,16 @@ use crate::{lifetime::job_id, tokens::Tokens};
 
 /// Leaves room for a suffix within the 63 characters of a label's value.
 const MAX_NAME_CHARS: usize = 50;
+/// How long a right to upload is remembered, or each of a job's thousands of files would be a call to the API server.
+const UPLOAD_RIGHT: Duration = Duration::from_secs(5);
+
+/// Each with when it was granted: a key, and the namespace and the name of a `GridJob`.
+type Uploaders = BTreeMap<(PeerKey, String, String), Instant>;
 
 pub struct ClusterAuthorizer {
     client: Client,
     tokens: Tokens,
+    uploaders: Mutex<Uploaders>,
 }
 
 pub(crate) fn unavailable(error: kube::Error) -> Denied {
@@ -52,7 +63,13 @@ fn is_same_key(ours: &str, theirs: &str) -> bool {
 impl ClusterAuthorizer {
     /// Join tokens are kept in `namespace`.
     pub fn new(client: Client, namespace: &str) -> Self {
-        Self { tokens: Tokens::new(client.clone(), namespace), client }
+        Self { tokens: Tokens::new(client.clone(), namespace), client, uploaders: Mutex::default() }
+    }
+
+    fn uploaders(&self) -> MutexGuard<'_, Uploaders> {
+        let mut uploaders = self.uploaders.lock().expect("a panic ends the process");
+        uploaders.retain(|_, granted| granted.elapsed() < UPLOAD_RIGHT);
+        uploaders
     }
 
     /// Says the same whether the job is missing or closed to the caller.
@@ -106,24 +123,31 @@ impl Authorizer for ClusterAuthorizer {
             .map_err(unavailable)
     }
 
-    async fn allow_upload(&self, caller: PeerKey, job: &JobName) -> Result<Option<Digest>, Denied> {
+    async fn allow_upload(&self, caller: PeerKey, job: &JobName) -> Result<Option<Vec<Digest>>, Denied> {
         if job.kind == GridJob::kind(&()) {
             // Only its bundle names its files.
             let upload = |job: &GridJob| {
-                (job.annotations().get(UPLOADER_ANNOTATION) == Some(&caller.0.to_string())).then_some(None)
+                (job.annotations().get(UPLOADER_ANNOTATION) == Some(&caller.0.to_string())).then_some(())
             };
-            return self.find(job, upload).await;
+            let right = (caller, job.namespace.clone(), job.name.clone());
+            if !self.uploaders().contains_key(&right) {
+                self.find(job, upload).await?;
+                self.uploaders().insert(right, Instant::now());
+            }
+            return Ok(None);
         }
         if job.kind == Module::kind(&()) {
             let upload = |module: &Module| {
                 let named = module.annotations().get(UPLOADER_ANNOTATION) == Some(&caller.0.to_string());
                 module.annotations().get(UPLOAD_ANNOTATION).filter(|_| named)?.parse().ok()
             };
-            return self.find(job, upload).await.map(Some);
+            return self.find(job, upload).await.map(|digest| Some(vec![digest]));
         }
         self.find(job, |job: &SatJob| {
             let named = job.annotations().get(UPLOADER_ANNOTATION) == Some(&caller.0.to_string());
-            job.spec.formula.blob.as_ref().filter(|_| named)?.parse().ok()
+            let sources = [&job.spec.formula].into_iter().chain(&job.spec.cubes);
+            let blobs = Vec::from_iter(sources.filter_map(|source| source.blob.as_ref()?.parse().ok()));
+            (named && !blobs.is_empty()).then_some(blobs)
         })
         .await
         .map(Some)

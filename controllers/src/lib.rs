@@ -73,11 +73,17 @@ pub async fn run(client: Client, hub: Hub, operator: &str, application: SatAppli
             &client,
             &registry,
             operator,
-            (application.name, &jobs, &flows),
+            (application.solver.name, &jobs, &flows),
             &operations,
             hosts.clone()
         ),
-        gridjob::run(client.clone(), hub.clone(), hosts.clone(), (flows.clone(), flow_events)),
+        gridjob::run(
+            client.clone(),
+            hub.clone(),
+            application.solver,
+            hosts.clone(),
+            (flows.clone(), flow_events)
+        ),
         satjob::run(client.clone(), hub.clone(), application, hosts.clone(), (jobs.clone(), job_events)),
     );
 }

@@ -17,6 +17,12 @@ struct Spectrum {
     children: BTreeMap<Interval, SpectrumId>,
 }
 
+impl Spectrum {
+    fn is_replaced(&self, interval: &Interval) -> bool {
+        self.children.range(..=interval).next_back().is_some_and(|(child, _)| child.contains(interval))
+    }
+}
+
 /// A spectrum as the ledger keeps it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SavedSpectrum {
@@ -77,12 +83,18 @@ impl Spectra {
         self.spectra[&self.root].cover.whole()
     }
 
+    /// The results so far, less those of tasks that a restored copy does again.
+    pub fn partial_results(&self) -> impl Iterator<Item = &Bytes> {
+        self.spectra.values().flat_map(|spectrum| {
+            let kept = spectrum.cover.0.iter().filter(|(interval, _)| !spectrum.is_replaced(interval));
+            kept.flat_map(|(_, results)| results)
+        })
+    }
+
     /// Whether the task is still wanted: known, not done, and not replaced by a restored copy.
     pub fn is_open(&self, task: &TaskId) -> bool {
         self.spectra.get(&task.spectrum).is_some_and(|spectrum| {
-            let nearest = spectrum.children.range(..=&task.interval).next_back();
-            !spectrum.cover.covers(&task.interval)
-                && !nearest.is_some_and(|(replaced, _)| replaced.contains(&task.interval))
+            !spectrum.cover.covers(&task.interval) && !spectrum.is_replaced(&task.interval)
         })
     }
 
@@ -134,12 +146,10 @@ impl Spectra {
     pub fn closed_shares(&self, cells: usize) -> Vec<f64> {
         let (mut shares, mut waiting) = (vec![0.0; cells], vec![(self.root, 0.0, cells as f64)]);
         while let Some((id, start, width)) = waiting.pop() {
-            let Spectrum { cover, children, .. } = &self.spectra[&id];
+            let spectrum @ Spectrum { cover, children, .. } = &self.spectra[&id];
             let place = |interval: &Interval| (start + width * interval.start(), width * interval.width());
-            let is_replaced = |it: &Interval| {
-                children.range(..=it).next_back().is_some_and(|(child, _)| child.contains(it))
-            };
-            for (from, width) in cover.0.keys().filter(|interval| !is_replaced(interval)).map(place) {
+            for (from, width) in cover.0.keys().filter(|interval| !spectrum.is_replaced(interval)).map(place)
+            {
                 let covered = shares.iter_mut().skip(from as usize).take(width.ceil() as usize);
                 covered.for_each(|share| *share += width.min(1.0));
             }
@@ -172,6 +182,7 @@ mod tests {
         spectra.credit(original.half(false), "result".into());
         spectra.credit(copy.half(true), "result".into());
         assert_eq!(spectra.results(), None);
+        assert_eq!(spectra.partial_results().count(), 1);
         assert_eq!((spectra.closed_share(), spectra.closed_shares(4)), (0.5, vec![0.0, 0.0, 1.0, 1.0]));
         spectra.credit(copy.half(false), "result".into());
         assert_eq!(spectra.results().map(<[_]>::len), Some(2));

@@ -35,8 +35,8 @@ pub trait Authorizer: Send + Sync {
         Err(Denied::Refused("this hub's peers are fixed".into()))
     }
 
-    /// Returns the digest of the blob that `caller` may upload for the job, or `None` if it may upload any.
-    async fn allow_upload(&self, _caller: PeerKey, _job: &JobName) -> Result<Option<Digest>, Denied> {
+    /// Returns the digests of the blobs that `caller` may upload for the job, or `None` if it may upload any.
+    async fn allow_upload(&self, _caller: PeerKey, _job: &JobName) -> Result<Option<Vec<Digest>>, Denied> {
         Err(Denied::Refused("this hub takes no uploads".into()))
     }
 

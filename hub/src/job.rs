@@ -15,6 +15,8 @@ pub struct JobSpec {
     pub params: Bytes,
     /// The blob as it was submitted.
     pub input: Digest,
+    /// A second blob, which only goes into preparing the input.
+    pub annex: Option<Digest>,
     /// Orders jobs by age. Lower is older.
     pub created: i64,
     /// The running time that the job had under earlier hubs.
@@ -86,6 +88,9 @@ pub enum Ending {
     Succeeded {
         verdict: String,
         result: Digest,
+        /// How the job stood at its end, if its application wants that kept.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        recap: Option<Digest>,
     },
     /// The application refused the input, in these words.
     BadInput(String),
@@ -94,8 +99,8 @@ pub enum Ending {
 }
 
 impl Ending {
-    pub(crate) fn result(&self) -> Option<Digest> {
-        if let Self::Succeeded { result, .. } = self { Some(*result) } else { None }
+    pub(crate) fn blobs(&self) -> [Option<Digest>; 2] {
+        if let Self::Succeeded { result, recap, .. } = self { [Some(*result), *recap] } else { [None; 2] }
     }
 }
 

@@ -26,7 +26,10 @@ impl v1::portal_server::Portal for Hub {
         let first = parts.message().await?.ok_or(Malformed("upload"))?;
         let job = first.job.ok_or(Malformed("job"))?;
         let expected = match self.0.authorizer.allow_upload(uploader, &job).await? {
-            Some(digest) => digest,
+            Some(allowed) => {
+                let named = allowed.iter().find(|blob| first.digest[..] == blob.0);
+                *named.or(allowed.first()).ok_or(Malformed("digest"))?
+            }
             None => digest(&first.digest)?,
         };
         let (writer, _) = self.receive(first.data, parts.map_ok(|part| part.data), expected).await?;
@@ -76,10 +79,13 @@ impl v1::portal_server::Portal for Hub {
         &self,
         request: Request<v1::DownloadRequest>,
     ) -> Result<Response<Self::DownloadStream>, Status> {
-        let v1::DownloadRequest { job, result_key, digest: blob } = request.into_inner();
+        let v1::DownloadRequest { job, result_key, digest: blob, recap } = request.into_inner();
         let job = self.0.authorizer.allow_download(&job.ok_or(Malformed("job"))?, &result_key).await?;
-        let content =
-            if blob.is_empty() { self.read_result(&job) } else { self.read_flow_blob(&job, digest(&blob)?) };
+        let content = match () {
+            () if recap => self.read_recap(&job).await,
+            () if blob.is_empty() => self.read_result(&job),
+            () => self.read_flow_blob(&job, digest(&blob)?),
+        };
         Ok(Response::new(content?.map_ok(|data| v1::Chunk { data }).map_err(Status::from).boxed()))
     }
 }

@@ -1,6 +1,6 @@
-//! A job's stages on the hub: preparing its input, checking its answer, and recording its end.
+//! A job's stages on the hub: preparing its input, recapping its state, checking its answer, and recording its end.
 //!
-//! The application does the first two in workers with limited memory, so a huge or broken input
+//! The application does the first three in workers with limited memory, so a huge or broken input
 //! cannot take the hub down.
 
 use std::{io, time::Duration};
@@ -8,10 +8,11 @@ use std::{io, time::Duration};
 use bytes::Bytes;
 use covey_core::{Digest, JobId, PeerKey};
 use covey_proto::v1::{self, from_worker::Body, open::Operation};
-use covey_store::BlobWriter;
+use covey_store::{BlobStream, BlobWriter};
+use futures::{StreamExt, stream};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use crate::{Ending, Hub, JobSpec, state::Case};
+use crate::{Ending, Hub, JobSpec, Phase, state::Case};
 
 /// The most memory that one of the hub's workers may use.
 const WORKER_MEMORY: u64 = 4 << 30;
@@ -62,6 +63,29 @@ pub(crate) async fn see_through(hub: Hub, Case { id, spec, prepared, claims, rem
     }
 }
 
+impl Hub {
+    /// How a job stands, in its application's terms. It is empty for a finished job that kept none.
+    pub async fn read_recap(&self, id: &JobId) -> io::Result<BlobStream> {
+        let _permit = self.0.preparers.acquire().await;
+        let draft = self.state().draft_recap(id, false);
+        let Some((spec, prepared, recap)) = draft else {
+            let Some(Phase::Finished(Ending::Succeeded { recap, .. })) = self.job(id).map(|it| it.phase)
+            else {
+                return Err(io::Error::new(
+                    io::ErrorKind::NotFound,
+                    "the job has not begun, or it has failed",
+                ));
+            };
+            return recap.map_or_else(|| Ok(stream::empty().boxed()), |recap| self.blobs().read(recap));
+        };
+        match (Stages { hub: self, id, spec: &spec }).attempt(prepared, Operation::Recap(recap)).await {
+            Ok((recap, _)) => self.blobs().read(recap),
+            Err(Failure::Refused(why) | Failure::Crashed(why)) => Err(io::Error::other(why)),
+            Err(Failure::Storage(error)) => Err(error),
+        }
+    }
+}
+
 struct Stages<'a> {
     hub: &'a Hub,
     id: &'a JobId,
@@ -71,7 +95,7 @@ struct Stages<'a> {
 impl Stages<'_> {
     async fn prepare(&self) -> Result<Digest, Ending> {
         let (prepared, done) =
-            self.persevere(&self.hub.0.preparers, Operation::Prepare(v1::Empty {})).await?;
+            self.persevere(&self.hub.0.preparers, self.spec.input, Operation::Prepare(v1::Empty {})).await?;
         let bytes = self.hub.blobs().size(prepared).map_err(|error| Ending::Broken(error.to_string()))?;
         self.hub.state().set_prepared(self.id, prepared, bytes, done);
         Ok(prepared)
@@ -98,10 +122,11 @@ impl Stages<'_> {
                 Some(Claim::Hopeless(reason)) => return Ending::Broken(reason),
                 None => return Ending::Broken("the job was removed".into()),
             };
+            let recap = self.last_recap(answer.clone()).await;
             let check =
                 Operation::Check(v1::Check { prepared: Bytes::from_owner(prepared.0), answer, results });
-            match (self.persevere(&self.hub.0.checkers, check).await, claimant) {
-                (Ok((result, done)), _) => return Ending::Succeeded { verdict: done.verdict, result },
+            match (self.persevere(&self.hub.0.checkers, self.spec.input, check).await, claimant) {
+                (Ok((result, done)), _) => return Ending::Succeeded { verdict: done.verdict, result, recap },
                 (Err(Ending::BadInput(why)), Some((peer, rejection))) => {
                     let reason = format!("a peer's answer failed its check: {why}");
                     self.hub.state().reject_answer(peer, self.id, &reason);
@@ -112,12 +137,24 @@ impl Stages<'_> {
         }
     }
 
+    /// A job ends without its recap rather than not at all.
+    async fn last_recap(&self, answer: Option<Bytes>) -> Option<Digest> {
+        let (_, prepared, recap) = self.hub.state().draft_recap(self.id, true)?;
+        let operation = Operation::Recap(v1::Recap { answer, ..recap });
+        self.persevere(&self.hub.0.checkers, prepared, operation).await.ok().map(|(recap, _)| recap)
+    }
+
     /// Tries a crashing worker a few times, and a failing disk for as long as it takes.
-    async fn persevere(&self, room: &Semaphore, operation: Operation) -> Result<(Digest, v1::Done), Ending> {
+    async fn persevere(
+        &self,
+        room: &Semaphore,
+        input: Digest,
+        operation: Operation,
+    ) -> Result<(Digest, v1::Done), Ending> {
         let mut crashes = 0;
         loop {
             let permit = room.acquire().await;
-            match self.attempt(operation.clone()).await {
+            match self.attempt(input, operation.clone()).await {
                 Ok(output) => {
                     self.hub.state().set_stall(self.id, None);
                     return Ok(output);
@@ -138,10 +175,13 @@ impl Stages<'_> {
         }
     }
 
-    /// Runs one operation on the submitted input, and stores what it writes.
-    async fn attempt(&self, operation: Operation) -> Result<(Digest, v1::Done), Failure> {
+    /// Runs one operation on a blob, and stores what it writes.
+    async fn attempt(&self, input: Digest, operation: Operation) -> Result<(Digest, v1::Done), Failure> {
         let blobs = self.hub.blobs();
-        let (input, mut output) = (blobs.read(self.spec.input)?, blobs.writer()?);
+        let (mut input, mut output, mut annex_bytes) = (blobs.read(input)?, blobs.writer()?, None);
+        if let (Operation::Prepare(_), Some(annex)) = (&operation, self.spec.annex) {
+            (input, annex_bytes) = (blobs.read(annex)?.chain(input).boxed(), Some(blobs.size(annex)?));
+        }
         let spawned = self.hub.0.launcher.spawn(&self.spec.application);
         let (mut orders, process) =
             spawned.map_err(|error| Failure::Crashed(format!("cannot start a worker: {error}")))?;
@@ -149,6 +189,7 @@ impl Stages<'_> {
             params: self.spec.params.clone(),
             memory_limit: WORKER_MEMORY,
             operation: Some(operation),
+            annex_bytes,
         };
         let done = tokio::select! {
             Err(error) = orders.open(open, input) => return Err(error.into()),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use covey_api::{GridJobSpec, Step};
+use covey_api::{GridJobSpec, SatJobSpec, Solving, Step, Strategy};
 use covey_core::Digest;
 use covey_proto::{CONCLUDE_VARIABLE, FILES_VERSION, INLINE_BYTES, SEARCH_RESULTS, v1};
 use covey_runner::paths;
@@ -42,6 +42,9 @@ pub fn compile(spec: &GridJobSpec, materials: &Materials) -> Result<Compiled, St
     if materials.files.len() > MAX_FILES {
         return Err(format!("the limit is {MAX_FILES} files: pack them into an archive"));
     }
+    if spec.steps.len() > 1 && spec.steps.iter().any(|step| step.solve.is_some()) {
+        return Err("a step with solve must be the job's only one".into());
+    }
     let (graph, steps, replaces, named, blobs, bytes) = Default::default();
     let mut compiler = Compiler { materials, graph, steps, replaces, named, blobs, bytes };
     for (name, step) in unroll(&spec.steps)? {
@@ -58,6 +61,15 @@ impl Compiler<'_> {
     /// A module's step is two: its search, and a run of it that prints the result.
     fn add(&mut self, name: &str, mut step: Step) -> Result<(), String> {
         rules::check(&step)?;
+        if let Some(Solving { seed, relaxed, .. }) = step.solve {
+            let (solver, mut spec) =
+                (self.materials.solver.ok_or("there is no solver")?, SatJobSpec::default());
+            // A formula of a batch has no pool for cubes.
+            (spec.strategy, spec.seed, spec.relaxed) = (Strategy::Portfolio, seed, relaxed);
+            let (application, params) = (solver.name.into(), (solver.params)(&spec).into());
+            step.stdout = Some("answer".into());
+            return self.add_plain(name, &step, v1::Recipe { application, params, ..Default::default() });
+        }
         let Some(module) = step.module.clone() else {
             return self.add_plain(name, &step, v1::Recipe::default());
         };
@@ -110,7 +122,7 @@ impl Compiler<'_> {
             let values = dimension.values.map(|values| self.store(values));
             recipe.dimensions.push(v1::Dimension { name: dimension.name, count: dimension.count, values });
         }
-        if step.module.is_none() && recipe.folder.is_empty() {
+        if step.module.is_none() && step.solve.is_none() && recipe.folder.is_empty() {
             let parameter = step.params.iter().find(|it| step.command[0] == format!("{{{}}}", it.name));
             let programs = parameter.map_or(&step.command[..1], |it| &it.values);
             recipe

@@ -82,6 +82,14 @@ pub(crate) fn dimensions<'a>(
             return Err(format!("eachFile has {pattern:?}, which matches none of the job's files"));
         }
     }
+    if step.solve.is_some() && step.each_file.is_empty() {
+        files.extend(
+            materials.files.iter().filter(|(_, file)| in_place || file.data.is_some()).map(|it| it.0),
+        );
+        if files.is_empty() {
+            return Err("the job has no files to solve".into());
+        }
+    }
     files.sort();
     files.dedup();
     if !files.is_empty() {

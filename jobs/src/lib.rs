@@ -11,7 +11,7 @@ mod unroll;
 use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
-use covey_api::GridJobSpec;
+use covey_api::{GridJobSpec, SatJobSpec};
 use covey_core::JobId;
 use covey_hub::{FlowSpec, Hub, HubError, Policy};
 use covey_proto::v1;
@@ -39,6 +39,14 @@ pub struct Materials {
     pub modules: BTreeMap<String, BTreeMap<String, v1::Data>>,
     /// Set in the embedded mode.
     pub local: Option<Local>,
+    pub solver: Option<Solver>,
+}
+
+/// How to run the solver. It is passed in, since the solver is an application like any other.
+#[derive(Clone, Copy)]
+pub struct Solver {
+    pub name: &'static str,
+    pub params: fn(&SatJobSpec) -> Vec<u8>,
 }
 
 /// The user's own machine.

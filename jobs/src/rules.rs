@@ -29,8 +29,24 @@ pub(crate) fn check(step: &Step) -> Result<(), String> {
         ["cores", "memory", "disk"].contains(&name.as_str()) || needs.resources.contains_key(name)
     };
     let is_folder = |path: &String| path.starts_with('/') && !path.split('/').any(|part| part == "..");
+    let kinds = [!step.command.is_empty(), step.module.is_some(), step.solve.is_some()];
+    let is_more_than_files = [&step.each_line, &step.stdin, &step.stdout].into_iter().any(Option::is_some)
+        || step.array.is_some()
+        || step.repeat.is_some()
+        || step.redundancy.is_some()
+        || is_stateful(step)
+        || step.params.len() + step.inputs.len() + step.outputs.len() + step.env.len() > 0
+        || step.success_codes.len() + step.stop_codes.len() > 0;
     let flaws = [
-        (step.command.is_empty() == step.module.is_none(), "set either command or module"),
+        (kinds.into_iter().filter(|is_set| *is_set).count() != 1, "set either command, module or solve"),
+        (
+            step.solve.is_some() && is_more_than_files,
+            "solve takes no sweep but eachFile, and no repeat, inputs, outputs, env, exit codes, checkpoint, space or redundancy",
+        ),
+        (
+            step.solve.is_some() && needs.cores.unwrap_or(1) != 1,
+            "with solve, each formula starts on one core",
+        ),
         (
             step.module.is_none() && !step.args.is_empty(),
             "args are for a module; list a command's arguments in command",
@@ -104,6 +120,7 @@ pub(crate) fn outline(step: &Step, local: Option<&Local>) -> Result<v1::Step, St
             .or(bytes("memoryLimit", &step.memory_limit)?)
             .unwrap_or(0),
         disk: bytes("needs.disk", &needs.disk)?.unwrap_or(0),
+        built_in: step.solve.is_some() && !step.network && step.host_folders.is_empty(),
         ..Default::default()
     };
     let platform = serde_json::json!(needs.platform)
@@ -132,7 +149,11 @@ pub(crate) fn outline(step: &Step, local: Option<&Local>) -> Result<v1::Step, St
         quorum,
         retries: step.retries as u32,
         // On one machine, a second run would be no faster, and would write the same files.
-        races: step.race.unwrap_or(local.is_none()) && !is_stateful(step) && runs == 1,
+        races: step.race.unwrap_or(local.is_none())
+            && !is_stateful(step)
+            && runs == 1
+            && step.solve.is_none(),
+        teams: step.solve.is_some(),
         stateful: is_stateful(step),
         spawned: step.spawned,
         uses_spaces: step.space || step.spawned,

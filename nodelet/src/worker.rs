@@ -187,7 +187,8 @@ impl Life {
         ceiling: u64,
     ) -> io::Result<()> {
         let run = Operation::Run(Bytes::from_owner(self.recipe.input.0));
-        let open = v1::Open { params: self.recipe.params.clone(), memory_limit: 0, operation: Some(run) };
+        let open =
+            v1::Open { params: self.recipe.params.clone(), operation: Some(run), ..Default::default() };
         let input = self.supplies.input(&self.recipe).await?;
         let (supplies, recipe) = (self.supplies.clone(), self.recipe.clone());
         let _seeding = AbortOnDropHandle::new(tokio::spawn(async move { supplies.seed(&recipe).await }));

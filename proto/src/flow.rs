@@ -110,6 +110,7 @@ impl From<v1::Requirements> for Needs {
             network: it.network,
             folders: it.folders.into_iter().map(Into::into).collect(),
             licences: it.licences,
+            is_built_in: it.built_in,
         }
     }
 }

@@ -48,6 +48,8 @@ pub const MAX_RELAY_BYTES: usize = 16 << 10;
 pub const MAX_NAME_BYTES: usize = 128;
 /// The application that runs the steps of flows.
 pub const RUNNER: &str = "run";
+/// The same for a step that runs one of Covey's own applications, and no code of a user's.
+pub const BATCHER: &str = "batch";
 /// The file in which a step that searches leaves its `Results`.
 pub const SEARCH_RESULTS: &str = ".covey/results";
 /// How long a task that checkpoints has between its notice of an eviction and its end.

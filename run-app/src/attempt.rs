@@ -12,6 +12,7 @@ use std::{
     },
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    sync::Arc,
     thread,
     time::Duration,
 };
@@ -19,8 +20,9 @@ use std::{
 use covey_core::quantity::describe;
 use covey_proto::{
     CALLS_VARIABLE, CHECKPOINT_VARIABLE,
-    v1::{self, Verdict},
+    v1::{self, Verdict, open::Operation},
 };
+use covey_sdk::host::Launcher;
 
 use crate::{
     Step,
@@ -29,6 +31,7 @@ use crate::{
     leash::{Leash, Stop},
     paths,
     sweep::{FILE, Point},
+    team::Team,
     watch::{self, Ended},
 };
 
@@ -50,10 +53,10 @@ pub(crate) struct Attempt<'a> {
     pub folder: PathBuf,
 }
 
-pub(crate) fn run(step: &Step, errand: &v1::Errand, leash: &Leash) -> Outcome {
+pub(crate) fn run(step: &Step, errand: &v1::Errand, leash: &Leash, team: Option<&Arc<Team>>) -> Outcome {
     let attempt = Attempt::new(step, errand);
     let mut ending = v1::Ending { record: None, tenure: None };
-    let record = attempt.perform(errand, leash, &mut ending.tenure).unwrap_or_else(|error| {
+    let record = attempt.perform(errand, leash, team, &mut ending.tenure).unwrap_or_else(|error| {
         Ok(v1::Record { verdict: Verdict::Failed.into(), remark: error.to_string(), ..Default::default() })
     });
     if step.recipe.folder.is_empty() || step.recipe.stateful {
@@ -84,6 +87,7 @@ impl<'a> Attempt<'a> {
         &self,
         errand: &v1::Errand,
         leash: &Leash,
+        team: Option<&Arc<Team>>,
         tenure: &mut Option<v1::Tenure>,
     ) -> io::Result<Result<v1::Record, Outcome>> {
         let mut calls = None;
@@ -99,7 +103,7 @@ impl<'a> Attempt<'a> {
             *tenure = Some(calls.tenure);
         }
         self.stage()?;
-        let mut command = self.command(calls.as_ref())?;
+        let mut command = team.map_or_else(|| self.command(calls.as_ref()), |team| self.application(team))?;
         command.args(errand.args.iter().map(|arg| OsStr::from_bytes(arg)));
         let (program, timeout) = (
             PathBuf::from(command.get_program()),
@@ -201,6 +205,17 @@ impl<'a> Attempt<'a> {
             "" => Stdio::null(),
             stdin => stock.concatenate(&self.provided(stdin)?)?.into(),
         });
+        Ok(command)
+    }
+
+    fn application(&self, team: &Arc<Team>) -> io::Result<Command> {
+        let (recipe, file) = (&self.step.recipe, self.point.get(FILE).cloned().unwrap_or_default());
+        let operation =
+            Some(Operation::Whole(paths::join(&self.folder, &file).into_os_string().into_vec().into()));
+        let socket =
+            team.connect(v1::Open { params: recipe.params.clone(), operation, ..Default::default() })?;
+        let mut command = Command::new(env::current_exe()?);
+        command.args(Launcher::args(&recipe.application)).stdin(socket);
         Ok(command)
     }
 

@@ -18,6 +18,7 @@ use crate::{
     attempt::{self, Outcome},
     census,
     leash::{Leash, Stop},
+    team::{self, Team},
 };
 
 /// How long news waits for more while all lanes are busy, and so the most finished work that a crash undoes.
@@ -31,6 +32,7 @@ struct Running {
     task: u64,
     leash: Arc<Leash>,
     since: Instant,
+    place: u32,
 }
 
 struct Foreman {
@@ -38,6 +40,9 @@ struct Foreman {
     events: mpsc::Sender<Event>,
     lanes: usize,
     memory: u64,
+    peers: u32,
+    /// By task, each with the attempt that has its process. The task's other attempts are only lanes of that.
+    teams: BTreeMap<u64, (u64, Arc<Team>)>,
     /// The pool's task, and whether the pool has its latest state.
     held: Option<(u64, Ranges, bool)>,
     slots: u32,
@@ -61,6 +66,8 @@ pub(crate) fn run(
         events,
         lanes,
         memory: u64::MAX,
+        peers: 0,
+        teams: BTreeMap::new(),
         held,
         slots,
         running,
@@ -84,6 +91,7 @@ pub(crate) fn run(
         }
         if foreman.weighed.elapsed() >= ROUND {
             foreman.weigh();
+            foreman.teams.values().for_each(|(_, team)| team.send_backlog());
         }
     }
 }
@@ -95,8 +103,17 @@ impl Foreman {
 
     fn handle(&mut self, order: In) -> io::Result<()> {
         match order {
-            In::Lanes(lanes) => (self.lanes, self.has_news) = (lanes.lanes.len(), true),
-            In::Memory(bytes) => self.memory = bytes,
+            In::Lanes(lanes) => {
+                (self.lanes, self.has_news) = (lanes.lanes.len(), true);
+                self.dismiss_helpers();
+            }
+            In::Memory(bytes) => {
+                self.memory = bytes;
+                self.teams.values().for_each(|(_, team)| team.order(In::Memory(self.budget())));
+            }
+            In::Peers(peers) => self.peers = peers,
+            In::Items(items) => self.deliver(items),
+            In::Multicast(backlog) => self.deliver(v1::Items::decode(backlog).unwrap_or_default()),
             In::Start(start) if self.held.is_some() => self.send(Out::Returned(start.ticket)),
             In::Start(start) => {
                 self.held =
@@ -111,11 +128,9 @@ impl Foreman {
                 self.send(Out::Split(split));
             }
             In::Cancel(ticket) => _ = self.held.take_if(|held| held.0 == ticket),
-            In::Directive(v1::Directive { errands, cancels, evict }) => {
-                cancels
-                    .iter()
-                    .filter_map(|id| self.running.get(id))
-                    .for_each(|it| it.leash.stop(Stop::Dropped));
+            In::Directive(v1::Directive { errands, cancels, evict, joined }) => {
+                cancels.into_iter().for_each(|id| self.cancel(id));
+                joined.iter().filter_map(|task| self.teams.get(task)).for_each(|it| it.1.share(self.peers));
                 if evict {
                     let stop = if self.step.recipe.stateful { Stop::Noticed } else { Stop::Dropped };
                     self.running.values().for_each(|it| it.leash.stop(stop.clone()));
@@ -139,13 +154,80 @@ impl Foreman {
         let (step, events, leash) = (self.step.clone(), self.events.clone(), Arc::<Leash>::default());
         self.running.insert(
             errand.attempt,
-            Running { task: errand.task, leash: leash.clone(), since: Instant::now() },
+            Running { task: errand.task, leash: leash.clone(), since: Instant::now(), place: errand.place },
         );
         self.has_news = true;
+        if self.teams.contains_key(&errand.task) {
+            self.assign_lanes(errand.task);
+            return Ok(());
+        }
+        let team = (!step.recipe.application.is_empty()).then(|| self.found_team(&errand));
         thread::Builder::new().spawn(move || {
-            events.send(Event::Ended(errand.attempt, attempt::run(&step, &errand, &leash))).ok()
+            events
+                .send(Event::Ended(errand.attempt, attempt::run(&step, &errand, &leash, team.as_ref())))
+                .ok()
         })?;
         Ok(())
+    }
+
+    fn found_team(&mut self, errand: &v1::Errand) -> Arc<Team> {
+        let team = Arc::new(Team::new(errand.task, self.step.host.clone(), self.step.topic));
+        self.teams.insert(errand.task, (errand.attempt, team.clone()));
+        if self.budget() < u64::MAX {
+            team.order(In::Memory(self.budget()));
+        }
+        // Before its first thread starts, which would otherwise take itself to be alone.
+        if errand.place > 0 {
+            team.share(self.peers);
+        }
+        self.assign_lanes(errand.task);
+        team
+    }
+
+    /// The most memory that one task may have.
+    fn budget(&self) -> u64 {
+        self.step.recipe.memory_limit.unwrap_or(u64::MAX).min(self.memory)
+    }
+
+    fn assign_lanes(&self, task: u64) {
+        let mut lanes = Vec::from_iter(self.running.values().filter(|it| it.task == task).map(|it| it.place));
+        lanes.sort_unstable();
+        lanes.dedup();
+        self.teams.get(&task).inspect(|(_, team)| team.order(In::Lanes(v1::Lanes { lanes })));
+    }
+
+    fn has_process(&self, id: u64, task: u64) -> bool {
+        self.teams.get(&task).is_none_or(|(owner, _)| *owner == id)
+    }
+
+    fn cancel(&mut self, id: u64) {
+        let Some(&Running { task, ref leash, .. }) = self.running.get(&id) else { return };
+        if self.has_process(id, task) {
+            return leash.stop(Stop::Dropped);
+        }
+        self.running.remove(&id);
+        self.note.declined.push(id);
+        self.has_news = true;
+        self.assign_lanes(task);
+    }
+
+    /// A task keeps a lane that is taken away until it ends, but its helpers do not.
+    fn dismiss_helpers(&mut self) {
+        let helpers = self.running.iter().filter(|(id, it)| it.place > 0 || !self.has_process(**id, it.task));
+        let mut helpers = Vec::from_iter(helpers.map(|(id, it)| (it.since, *id)));
+        helpers.sort();
+        let surplus = self.running.len().saturating_sub(self.lanes);
+        helpers.iter().rev().take(surplus).for_each(|(_, id)| self.cancel(*id));
+    }
+
+    fn deliver(&self, items: v1::Items) {
+        let mut by_task = BTreeMap::<_, Vec<_>>::new();
+        for (task, item) in items.items.into_iter().filter_map(team::unwrap) {
+            by_task.entry(task).or_default().push(item);
+        }
+        for (task, items) in by_task {
+            self.teams.get(&task).inspect(|(_, team)| team.deliver(items));
+        }
     }
 
     fn end(&mut self, id: u64, outcome: Outcome) {
@@ -153,7 +235,11 @@ impl Foreman {
         if !matches!(outcome, Outcome::Ended(_)) {
             self.report();
         }
-        self.running.remove(&id);
+        if let Some(Running { task, .. }) = self.running.remove(&id)
+            && self.teams.remove(&task).is_some()
+        {
+            self.note.declined.extend(self.running.extract_if(.., |_, it| it.task == task).map(|(id, _)| id));
+        }
         self.has_news = true;
         match outcome {
             Outcome::Ended(ending) => {
@@ -171,7 +257,7 @@ impl Foreman {
             && let Some(task) = tasks.pop_first()
         {
             *is_told = false;
-            self.start(v1::Errand { attempt: fastrand::u64(..), task, args: Vec::new() })?;
+            self.start(v1::Errand { attempt: fastrand::u64(..), task, ..Default::default() })?;
         }
         let keeps = self.lanes > 0 && self.held.as_ref().is_some_and(|(_, tasks, _)| !tasks.is_empty());
         let slots = u32::from(keeps || self.running.len() < self.lanes);
@@ -198,11 +284,11 @@ impl Foreman {
             return;
         }
         let (mut note, mut room) = (std::mem::take(&mut self.note), NOTE_BYTES);
-        for (id, Running { task, leash, since }) in &self.running {
+        for (id, Running { task, leash, since, place }) in &self.running {
             let output =
                 if since.elapsed() >= ROUND && room > 0 { leash.take_excerpts() } else { Vec::new() };
             room = room.saturating_sub(output.iter().map(|excerpt| excerpt.data.len()).sum());
-            note.running.push(v1::Attempt { id: *id, task: *task, output });
+            note.running.push(v1::Attempt { id: *id, task: *task, output, place: *place });
         }
         (note.lanes, self.note_bytes) = (self.lanes as u32, 0);
         self.send(Out::Note(note));
@@ -224,7 +310,7 @@ impl Foreman {
         oldest_first.sort_by_key(|it| it.since);
         for Running { leash, .. } in oldest_first {
             let bytes = leash.weigh(|group| groups.get(&group).copied().unwrap_or(0));
-            if bytes > self.step.recipe.memory_limit.unwrap_or(u64::MAX).min(self.memory) {
+            if bytes > self.budget() {
                 leash.stop(Stop::OutOfMemory);
             } else if total + bytes > self.memory {
                 leash.stop(Stop::Dropped);

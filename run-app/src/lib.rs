@@ -2,6 +2,7 @@
 //!
 //! It holds one task of the pool at a time, which is a range of numbered tasks, and starts an attempt
 //! of the next whenever a lane is free. Each attempt is a thread and a process group.
+//! In a batch, the attempts of one task are a team, and share one process.
 
 mod attempt;
 mod calls;
@@ -15,6 +16,7 @@ pub mod paths;
 mod search;
 mod stock;
 pub mod sweep;
+mod team;
 mod watch;
 
 use std::{
@@ -24,7 +26,8 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, mpsc},
 };
 
-use covey_proto::v1::{self, to_worker};
+use covey_core::Digest;
+use covey_proto::v1::{self, open::Operation, to_worker};
 use covey_sdk::wire;
 pub use janitor::clean_up;
 use prost::Message;
@@ -38,6 +41,8 @@ struct Step {
     stock: Stock,
     host: Arc<Host>,
     scratch: PathBuf,
+    /// The digest of the step's input.
+    topic: Digest,
 }
 
 enum Event {
@@ -50,13 +55,15 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Works for the host on standard input, and then ends the process.
-pub fn serve() -> ! {
-    let Err(error) = run();
+///
+/// A worker that may have no sandbox runs no commands, but only Covey's own applications.
+pub fn serve(runs_commands: bool) -> ! {
+    let Err(error) = run(runs_commands);
     eprintln!("{error}");
     process::exit(1)
 }
 
-fn run() -> io::Result<std::convert::Infallible> {
+fn run(runs_commands: bool) -> io::Result<std::convert::Infallible> {
     let (mut incoming, outgoing) = wire::connect()?;
     let Some(to_worker::Body::Open(open)) = incoming.receive()? else { return Err(wire::unexpected()) };
     let (scratch, _janitor) = janitor::hire()?;
@@ -64,10 +71,21 @@ fn run() -> io::Result<std::convert::Infallible> {
     incoming.read_to_end(&mut input)?;
     let v1::StepInput { recipe, sources } = Message::decode(bytes::Bytes::from(input))?;
     let (recipe, host) = (v1::Recipe::decode(recipe)?, Host::start(incoming, outgoing, events.clone())?);
+    let topic = match &open.operation {
+        Some(Operation::Run(topic)) if runs_commands || !recipe.application.is_empty() => {
+            covey_proto::digest(topic)
+        }
+        _ => return Err(wire::unexpected()),
+    };
     let values =
         recipe.dimensions.iter().map(|it| it.values.as_ref().map(|data| host.load(data)).transpose());
     let sweep = Sweep::new(&recipe.dimensions, values.collect::<io::Result<_>>()?);
     let stock = Stock::new(host.clone(), scratch.join("stock"), &recipe, sources)?;
-    let step = Arc::new(Step { recipe, sweep, stock, host, scratch });
-    if step.recipe.searches { search::run(&step, open, &inbox) } else { foreman::run(step, events, &inbox) }
+    let step =
+        Arc::new(Step { recipe, sweep, stock, host, scratch, topic: topic.map_err(io::Error::other)? });
+    if step.recipe.searches && runs_commands {
+        search::run(&step, open, &inbox)
+    } else {
+        foreman::run(step, events, &inbox)
+    }
 }

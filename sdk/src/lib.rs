@@ -14,6 +14,7 @@ pub mod host;
 mod serve;
 pub mod split;
 pub mod task;
+mod whole;
 #[doc(hidden)]
 pub mod wire;
 
@@ -28,9 +29,14 @@ pub use serve::serve;
 pub type Digest = [u8; 32];
 
 pub trait Application {
-    /// Writes the input that peers get.
-    fn prepare(&self, params: &[u8], input: &mut dyn Read, output: &mut dyn Write)
-    -> Result<Prepared, Error>;
+    /// Writes the input that peers get. `annex` is the second file of a job that has one.
+    fn prepare(
+        &self,
+        params: &[u8],
+        annex: Option<&[u8]>,
+        input: &mut dyn Read,
+        output: &mut dyn Write,
+    ) -> Result<Prepared, Error>;
 
     /// Loads the prepared input. The worker stays idle until it is given lanes.
     fn run(&self, job: Job, prepared: &mut dyn Read, reporter: Reporter) -> Result<Box<dyn Worker>, Error>;
@@ -43,12 +49,24 @@ pub trait Application {
         input: &mut dyn Read,
         result: &mut dyn Write,
     ) -> Result<String, Error>;
+
+    /// Writes how the job stands, for a user who asks.
+    fn recap(
+        &self,
+        _job: Job,
+        _state: State,
+        _prepared: &mut dyn Read,
+        _output: &mut dyn Write,
+    ) -> Result<(), Error> {
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Prepared {
     first_task: Vec<u8>,
     footprint: covey_proto::v1::Footprint,
+    keeps_recap: bool,
 }
 
 impl Prepared {
@@ -60,6 +78,11 @@ impl Prepared {
     /// Says about how many bytes a worker needs. A peer then gets only the lanes that its memory holds.
     pub fn with_memory(self, base: u64, per_lane: u64) -> Self {
         Self { footprint: covey_proto::v1::Footprint { base, per_lane }, ..self }
+    }
+
+    /// Says whether a last [recap](Application::recap) is kept with the job's result.
+    pub fn with_recap(self, keeps_recap: bool) -> Self {
+        Self { keeps_recap, ..self }
     }
 }
 
@@ -82,6 +105,18 @@ pub enum Ending<'a> {
     Answer(&'a [u8]),
     /// Every task is closed. These are the results, less the empty ones, of tasks that cover the job once.
     AllClosed(&'a [&'a [u8]]),
+}
+
+/// What the hub knows of a job's tasks.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct State<'a> {
+    /// The inputs of the open tasks. They hold all that is left to do, and may overlap.
+    pub open: &'a [&'a [u8]],
+    /// The results of the closed tasks, less the empty ones.
+    pub closed: &'a [&'a [u8]],
+    /// The answer with which the job is about to end.
+    pub answer: Option<&'a [u8]>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -190,5 +225,7 @@ impl Reporter {
     }
 }
 
+/// A worker holds the annex in memory.
+const MAX_ANNEX_BYTES: u64 = 1 << 30;
 /// The largest message of the worker protocol: an answer, and room for what goes with it.
 const MAX_FRAME_BYTES: usize = covey_proto::MAX_ANSWER_BYTES + (1 << 20);

@@ -1,7 +1,7 @@
 //! The worker's end of the worker protocol.
 
 use std::{
-    io::{self, BufWriter, Write},
+    io::{self, BufWriter, Read, Write},
     process,
 };
 
@@ -13,7 +13,7 @@ use covey_proto::{
 use rustix::process::{Resource, Rlimit};
 
 use crate::{
-    Application, Digest, Ending, Error, Item, Job, Order, Report, Reporter,
+    Application, Digest, Ending, Error, Item, Job, MAX_ANNEX_BYTES, Order, Report, Reporter, State, whole,
     wire::{Incoming, Outgoing, connect, unexpected},
 };
 
@@ -35,12 +35,33 @@ fn operate(application: &dyn Application, mut input: Incoming, output: Outgoing)
     }
     let mut writer = BufWriter::with_capacity(CHUNK_BYTES, output.clone());
     let done = match open.operation.ok_or_else(unexpected)? {
-        Operation::Prepare(_) => application.prepare(&open.params, &mut input, &mut writer).map(|it| {
-            v1::Done { root_task: it.first_task.into(), footprint: Some(it.footprint), ..Default::default() }
-        }),
+        Operation::Prepare(_) if open.annex_bytes > Some(MAX_ANNEX_BYTES) => Err(Error::Refused(format!(
+            "the job's second file passes the limit of {} GiB: compress it",
+            MAX_ANNEX_BYTES >> 30
+        ))),
+        Operation::Prepare(_) => {
+            let mut annex = vec![0; open.annex_bytes.unwrap_or(0) as usize];
+            input.read_exact(&mut annex)?;
+            let annex = open.annex_bytes.map(|_| &annex[..]);
+            application.prepare(&open.params, annex, &mut input, &mut writer).map(|it| v1::Done {
+                root_task: it.first_task.into(),
+                footprint: Some(it.footprint),
+                keeps_recap: it.keeps_recap,
+                ..Default::default()
+            })
+        }
+        Operation::Recap(recap) => {
+            let job = Job::new(&open.params, digest(&recap.prepared)?);
+            let (open, closed) = (&slices(&recap.open), &slices(&recap.closed));
+            let state = State { open, closed, answer: recap.answer.as_deref() };
+            application.recap(job, state, &mut input, &mut writer).map(|()| v1::Done::default())
+        }
+        Operation::Whole(path) => {
+            return whole::run(application, &open.params, &path, input, output).map_err(io::Error::other);
+        }
         Operation::Check(check) => {
             let job = Job::new(&open.params, digest(&check.prepared)?);
-            let results: Vec<&[u8]> = check.results.iter().map(AsRef::as_ref).collect();
+            let results = slices(&check.results);
             let ending = check.answer.as_deref().map_or(Ending::AllClosed(&results), Ending::Answer);
             let verdict = application.check(job, ending, &mut input, &mut writer);
             verdict.map(|verdict| v1::Done { verdict, ..Default::default() })
@@ -65,30 +86,32 @@ fn run(application: &dyn Application, job: Job, mut input: Incoming, output: Out
     let mut worker = application.run(job, &mut input, reporter)?;
     io::copy(&mut input, &mut io::sink())?;
     loop {
-        let order = match input.receive() {
-            Ok(Some(In::Lanes(lanes))) => Order::Lanes(lanes.lanes),
-            Ok(Some(In::Peers(count))) => Order::Peers(count as usize),
-            Ok(Some(In::Memory(bytes))) => Order::Memory(bytes),
-            Ok(Some(In::Start(start))) => Order::Start(start.ticket, start.input.into()),
-            Ok(Some(In::Split(ticket))) => Order::Split(ticket),
-            Ok(Some(In::Checkpoint(ticket))) => Order::Checkpoint(ticket),
-            Ok(Some(In::Cancel(ticket))) => Order::Cancel(ticket),
-            Ok(Some(In::Items(batch))) if batch.topic[..] == topic => {
-                let item = |v1::Item { key, rank, body }| Item { key, rank, body: body.into() };
-                Order::Items(batch.items.into_iter().map(item).collect())
-            }
-            Ok(Some(In::Groupcast(body))) => Order::Groupcast(body.into()),
-            Ok(Some(In::Multicast(body))) => Order::Multicast(body.into()),
-            // Items about another input, and orders that a newer host knows.
-            Ok(_) => continue,
-            // Leaves at once, since tidying up a large worker takes longer than the kernel does.
-            Err(_) => process::exit(0),
-        };
-        worker.handle(order)?;
+        next_order(&mut input, topic).map_or(Ok(()), |order| worker.handle(order))?;
     }
 }
 
-fn encode(report: Report, topic: Digest) -> Out {
+/// `None` for items about another input, and for orders that a newer host knows.
+pub(crate) fn next_order(input: &mut Incoming, topic: Digest) -> Option<Order> {
+    // Leaves at once, since tidying up a large worker takes longer than the kernel does.
+    Some(match input.receive().unwrap_or_else(|_| process::exit(0))? {
+        In::Lanes(lanes) => Order::Lanes(lanes.lanes),
+        In::Peers(count) => Order::Peers(count as usize),
+        In::Memory(bytes) => Order::Memory(bytes),
+        In::Start(start) => Order::Start(start.ticket, start.input.into()),
+        In::Split(ticket) => Order::Split(ticket),
+        In::Checkpoint(ticket) => Order::Checkpoint(ticket),
+        In::Cancel(ticket) => Order::Cancel(ticket),
+        In::Items(batch) if batch.topic[..] == topic => {
+            let item = |v1::Item { key, rank, body }| Item { key, rank, body: body.into() };
+            Order::Items(batch.items.into_iter().map(item).collect())
+        }
+        In::Groupcast(body) => Order::Groupcast(body.into()),
+        In::Multicast(body) => Order::Multicast(body.into()),
+        _ => return None,
+    })
+}
+
+pub(crate) fn encode(report: Report, topic: Digest) -> Out {
     match report {
         Report::Slots(slots) => Out::Slots(slots as u32),
         Report::Split { ticket, kept, given } => {
@@ -118,4 +141,8 @@ fn encode(report: Report, topic: Digest) -> Out {
 
 fn digest(bytes: &[u8]) -> io::Result<Digest> {
     bytes.try_into().map_err(|_| unexpected())
+}
+
+fn slices(all: &[Bytes]) -> Vec<&[u8]> {
+    all.iter().map(AsRef::as_ref).collect()
 }

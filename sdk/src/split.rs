@@ -124,7 +124,13 @@ struct Search<T>(PhantomData<fn() -> T>);
 
 /// The hub runs no user's code, so a module's job is neither prepared nor checked there.
 impl<T: Splittable> Application for Search<T> {
-    fn prepare(&self, _: &[u8], _: &mut dyn Read, _: &mut dyn Write) -> Result<Prepared, Error> {
+    fn prepare(
+        &self,
+        _: &[u8],
+        _: Option<&[u8]>,
+        _: &mut dyn Read,
+        _: &mut dyn Write,
+    ) -> Result<Prepared, Error> {
         Err(Error::Refused("a module only runs".into()))
     }
 

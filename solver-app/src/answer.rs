@@ -1,12 +1,14 @@
 //! A job's answer, as workers claim it and as the hub stores it.
 //!
 //! After the magic and the version, one byte is 20 for UNSAT or 10 for SAT. A model goes on with its
-//! number of variables in four bytes, least significant first, and then its bits in zstd.
+//! number of variables in four bytes, least significant first, and then its bits in zstd. 21 is UNSAT
+//! under assumptions, and goes on with the core's literals in four bytes each. 0 is the end of a sample.
 
 use std::io::{self, Read, Write};
 
 use covey_cores::MAX_VARIABLES;
 use covey_sdk::{Digest, Error};
+use prost::encoding::{decode_varint, encode_varint};
 
 use crate::{Model, refused};
 
@@ -16,13 +18,25 @@ const MAGIC: &[u8; 8] = b"CVYANS\0\x01";
 pub enum Answer {
     Sat(Model),
     Unsat,
+    /// No model makes all these assumptions true.
+    Core(Vec<i32>),
+    /// The cubes of a sample have no model, which says nothing of the others.
+    Sampled,
+}
+
+/// The slot in which a thread came to an answer, and the time that it had spent there.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Finder {
+    pub slot: u32,
+    pub ticks: u64,
 }
 
 impl Answer {
     pub fn verdict(&self) -> &'static str {
         match self {
             Self::Sat(_) => "SAT",
-            Self::Unsat => "UNSAT",
+            Self::Unsat | Self::Core(_) => "UNSAT",
+            Self::Sampled => "UNKNOWN",
         }
     }
 
@@ -32,6 +46,13 @@ impl Answer {
         input.read_exact(&mut head)?;
         match head.strip_prefix(MAGIC) {
             Some([20]) => return Ok(Self::Unsat),
+            Some([0]) => return Ok(Self::Sampled),
+            Some([21]) => {
+                let mut bytes = Vec::new();
+                input.read_to_end(&mut bytes)?;
+                let (literals, []) = bytes.as_chunks() else { return Err(unknown()) };
+                return Ok(Self::Core(literals.iter().copied().map(i32::from_le_bytes).collect()));
+            }
             Some([10]) => input.read_exact(&mut count)?,
             _ => return Err(unknown()),
         }
@@ -44,22 +65,41 @@ impl Answer {
 
     pub(crate) fn write(&self, mut output: impl Write) -> io::Result<()> {
         output.write_all(MAGIC)?;
-        let Self::Sat(model) = self else { return output.write_all(&[20]) };
+        let model = match self {
+            Self::Sat(model) => model,
+            Self::Unsat => return output.write_all(&[20]),
+            Self::Sampled => return output.write_all(&[0]),
+            Self::Core(core) => {
+                return output.write_all(&Vec::from_iter(
+                    [21].into_iter().chain(core.iter().flat_map(|it| it.to_le_bytes())),
+                ));
+            }
+        };
         output.write_all(&[10])?;
         output.write_all(&model.variables.to_le_bytes())?;
         output.write_all(&zstd::bulk::compress(&model.bits, 1)?)
     }
 
-    /// A claim is an answer after the digest of the formula that it is about.
-    pub(crate) fn to_claim(&self, formula: Digest) -> Vec<u8> {
+    /// A claim is an answer after the digest of the formula that it is about. A 1 and a finder may come between.
+    pub(crate) fn to_claim(&self, formula: Digest, finder: Option<Finder>) -> Vec<u8> {
         let mut claim = formula.to_vec();
+        if let Some(Finder { slot, ticks }) = finder {
+            claim.push(1);
+            [slot.into(), ticks].into_iter().for_each(|number| encode_varint(number, &mut claim));
+        }
         self.write(&mut claim).expect("writing to memory cannot fail");
         claim
     }
 
-    pub(crate) fn from_claim(claim: &[u8], formula: Digest) -> Result<Self, Error> {
-        let answer =
+    pub(crate) fn from_claim(claim: &[u8], formula: Digest) -> Result<(Self, Option<Finder>), Error> {
+        let mut answer =
             claim.strip_prefix(&formula).ok_or_else(|| refused("the answer is about another formula"))?;
-        Self::read(answer).map_err(refused)
+        let mut finder = None;
+        if let [1, rest @ ..] = answer {
+            answer = rest;
+            let mut number = || decode_varint(&mut answer).map_err(refused);
+            finder = Some(Finder { slot: number()? as u32, ticks: number()? });
+        }
+        Ok((Self::read(answer).map_err(refused)?, finder))
     }
 }

@@ -21,20 +21,23 @@ pub(crate) struct Packed {
 }
 
 impl Packed {
-    /// Fails unless the bytes are a whole formula in binary CNF.
-    pub fn new(bytes: Vec<u8>) -> Result<Self, Error> {
+    /// Fails unless the bytes are a whole formula in binary CNF. The variables of `more` get numbers too.
+    pub fn new(bytes: Vec<u8>, more: &[&[i32]]) -> Result<Self, Error> {
         let (mut used, mut length, mut last) = (vec![0u64], 0, 0);
-        let mark = |block: &mut [i32]| {
+        let mut mark = |block: &[i32]| {
             for variable in block.iter().map(|literal| literal.unsigned_abs() as usize) {
                 if variable / 64 >= used.len() {
                     used = widen(&used, (variable / 64 + 1).next_power_of_two());
                 }
                 used[variable / 64] |= 1 << (variable % 64);
             }
+        };
+        binary::read(&bytes, |block| {
+            mark(block);
             length += block.len();
             last = block.last().copied().unwrap_or(last);
-        };
-        binary::read(&bytes, mark)?;
+        })?;
+        more.iter().for_each(|literals| mark(literals));
         used[0] &= !1;
         let (mut names, mut used_before) = (Vec::new(), vec![0u32; used.len()]);
         for (index, &word) in used.iter().enumerate().filter(|(_, word)| **word != 0) {
@@ -62,11 +65,16 @@ impl Packed {
         Model::new(self.largest_name(), true_names)
     }
 
+    /// The input's literal for one of the cores'.
+    pub fn name(&self, literal: i32) -> i32 {
+        literal.signum() * self.names[literal.unsigned_abs() as usize - 1] as i32
+    }
+
     fn largest_name(&self) -> u32 {
         self.names.last().copied().unwrap_or(0)
     }
 
-    fn renumber(&self, literal: &mut i32) {
+    pub fn renumber(&self, literal: &mut i32) {
         let (index, bit) = (literal.unsigned_abs() as usize / 64, literal.unsigned_abs() % 64);
         let number = self.used_before[index] + (self.used[index] << (63 - bit)).count_ones();
         *literal = literal.signum() * number as i32;
@@ -103,7 +111,7 @@ impl Packed {
         let mut writer = binary::Writer::new(&mut bytes).unwrap();
         clauses.iter().for_each(|clause| writer.push(clause));
         writer.finish().unwrap();
-        Self::new(bytes).ok()
+        Self::new(bytes, &[]).ok()
     }
 }
 
@@ -120,7 +128,7 @@ mod tests {
 
     #[test]
     fn a_later_version_is_refused_as_such() {
-        let error = Packed::new(b"CVYCNF\0\x02".into()).err().unwrap();
+        let error = Packed::new(b"CVYCNF\0\x02".into(), &[]).err().unwrap();
         assert!(error.to_string().contains("known version"), "{error}");
     }
 

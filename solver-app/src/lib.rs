@@ -2,20 +2,36 @@
 
 mod answer;
 mod binary;
+mod estimate;
 mod formula;
+mod guide;
 mod input;
 mod model;
 mod params;
+mod piece;
+mod recap;
 mod search;
 
-use std::io::{Read, Write};
+use std::{
+    collections::HashSet,
+    io::{Read, Write},
+};
 
 pub use answer::Answer;
-use covey_sdk::{Application, Ending, Error, Job, Prepared, Reporter, Worker};
+use covey_cores::MAX_VARIABLES;
+use covey_sdk::{Application, Ending, Error, Job, Prepared, Reporter, State, Worker};
+pub use estimate::Estimate;
 pub use input::{InputError, MAX_TEXT_BYTES, Shape, check_start, read_clauses};
 pub use model::{Flaw, Model, Printed};
 pub use params::{Params, Strategy};
+use prost::Message;
+pub use recap::{CubeRow, Recap, Verdict};
 pub use search::counters;
+
+use crate::{
+    guide::{Cubes, Guide},
+    piece::Done,
+};
 
 /// The name under which hub and nodelet start this application's workers.
 pub const NAME: &str = "sat";
@@ -26,27 +42,46 @@ impl Application for Solver {
     fn prepare(
         &self,
         params: &[u8],
+        annex: Option<&[u8]>,
         input: &mut dyn Read,
         output: &mut dyn Write,
     ) -> Result<Prepared, Error> {
-        let (params, mut writer, mut literals) =
-            (Params::from_bytes(params)?, binary::Writer::new(output)?, 0);
-        let shape = read_clauses(input, params.relaxed, |clause, _| {
+        let (params, mut cubes, mut literals) = (Params::from_bytes(params)?, Cubes::default(), 0);
+        let mut writer = binary::Writer::new(&mut *output)?;
+        let listed =
+            annex.map(|annex| input::read_cubes(annex, params.relaxed, &mut |cube| cubes.push(cube)));
+        let largest = listed.transpose().map_err(|error| refused(format!("the cubes: {error}")))?;
+        let add = |clause: &[i32], _| {
             literals += clause.len() as u64 + 1;
             writer.push(clause)
-        })?;
+        };
+        let mut add_cube = |cube: &[i32]| _ = annex.is_none().then(|| cubes.push(cube));
+        let Shape { variables, .. } =
+            input::read_clauses_and_cubes(input, params.relaxed, add, &mut add_cube)?;
         writer.finish()?;
+        if params.assumptions.iter().any(|literal| !(1..=MAX_VARIABLES).contains(&literal.unsigned_abs())) {
+            return Err(refused(format!(
+                "an assumption is a variable from 1 to {MAX_VARIABLES}, or its negative"
+            )));
+        }
+        for (what, found) in [("cubes", largest.unwrap_or(0)), ("assumptions", largest_assumed(&params))] {
+            if found > variables && !params.relaxed {
+                return Err(refused(format!(
+                    "the {what} have variable {found}, but the formula has only {variables}; if they belong to it, --relaxed (spec.relaxed on a SatJob) accepts them"
+                )));
+            }
+        }
+        let guide = Guide::new(&params, cubes)?;
+        guide.write(output)?;
         let (base, per_lane) =
-            search::footprint(literals.min(shape.variables.into()), literals, params.strategy());
-        Ok(Prepared::new(search::ROOT_CUBE.into()).with_memory(base, per_lane))
+            search::footprint(literals.min(variables.into()), literals, guide.strategy(params.strategy()));
+        let prepared = Prepared::new(search::ROOT_CUBE.into()).with_recap(guide.has_cubes());
+        Ok(prepared.with_memory(base + guide.bytes(), per_lane))
     }
 
     fn run(&self, job: Job, prepared: &mut dyn Read, reporter: Reporter) -> Result<Box<dyn Worker>, Error> {
-        let params = Params::from_bytes(job.params)?;
-        let mut bytes = Vec::new();
-        prepared.read_to_end(&mut bytes)?;
-        let formula = formula::Packed::new(bytes)?;
-        Ok(Box::new(search::Search::new(formula, job.prepared, params, Default::default(), reporter)?))
+        let (params, problem) = (Params::from_bytes(job.params)?, Guide::load(prepared)?);
+        Ok(Box::new(search::Search::new(problem, job.prepared, &params, Default::default(), reporter)?))
     }
 
     fn check(
@@ -56,17 +91,64 @@ impl Application for Solver {
         input: &mut dyn Read,
         result: &mut dyn Write,
     ) -> Result<String, Error> {
+        let params = Params::from_bytes(job.params)?;
         let mut answer = match ending {
-            Ending::Answer(claim) => Answer::from_claim(claim, job.prepared)?,
-            // Only a refuted cube is ever closed.
-            Ending::AllClosed(_) => Answer::Unsat,
+            Ending::Answer(claim) => Answer::from_claim(claim, job.prepared)?.0,
+            Ending::AllClosed(results) => conclude(&params, results)?,
         };
-        if let Answer::Sat(model) = &mut answer {
-            model.check(input, Params::from_bytes(job.params)?.relaxed)?.map_err(refused)?;
+        match &mut answer {
+            Answer::Sat(model) => {
+                model.check(input, params.relaxed)?.map_err(refused)?;
+                if let Some(literal) = params.assumptions.iter().find(|literal| !model.holds(**literal)) {
+                    return Err(refused(format!("the model makes the assumption {literal} false")));
+                }
+                model.variables = model.variables.max(largest_assumed(&params));
+            }
+            Answer::Core(core) => {
+                let mut unmatched = HashSet::<_>::from_iter(core.drain(..));
+                core.extend(params.assumptions.iter().filter(|literal| unmatched.remove(literal)));
+                if !unmatched.is_empty() {
+                    return Err(refused("the core has a literal that is no assumption"));
+                }
+            }
+            Answer::Unsat if !params.assumptions.is_empty() => answer = Answer::Core(Vec::new()),
+            Answer::Sampled if params.sample == 0 => return Err(refused("the job is no sample")),
+            Answer::Unsat | Answer::Sampled => {}
         }
         answer.write(result)?;
         Ok(answer.verdict().into())
     }
+
+    fn recap(
+        &self,
+        job: Job,
+        state: State,
+        prepared: &mut dyn Read,
+        output: &mut dyn Write,
+    ) -> Result<(), Error> {
+        let (formula, guide) = Guide::load(prepared)?;
+        Ok(Recap::new(&formula, &guide, job.prepared, state)?.write(output)?)
+    }
+}
+
+fn largest_assumed(params: &Params) -> u32 {
+    params.assumptions.iter().map(|literal| literal.unsigned_abs()).max().unwrap_or(0)
+}
+
+/// Only a refuted cube is ever closed. The assumptions that any of the refutations needed are enough for all.
+fn conclude(params: &Params, results: &[&[u8]]) -> Result<Answer, Error> {
+    let (mut is_sample, mut places) = (params.sample > 0, HashSet::new());
+    for result in results {
+        let done = Done::decode(*result).map_err(refused)?;
+        is_sample |= done.is_sample;
+        places.extend(done.core);
+    }
+    let core = places.into_iter().map(|place| params.assumptions.get(place as usize).copied());
+    Ok(match core.collect::<Option<Vec<_>>>().ok_or_else(|| refused("a cube's result is damaged"))? {
+        _ if is_sample => Answer::Sampled,
+        core if core.is_empty() => Answer::Unsat,
+        core => Answer::Core(core),
+    })
 }
 
 fn refused(why: impl ToString) -> Error {
@@ -86,7 +168,7 @@ mod tests {
     const FORMULA: &str = "p cnf 4 2\n1 2 0\n-1 0\n";
 
     fn check(model: &[u32], digest: u8) -> Result<Answer, String> {
-        let claim = Answer::Sat(Model::new(2, model.iter().copied())).to_claim([digest; 32]);
+        let claim = Answer::Sat(Model::new(2, model.iter().copied())).to_claim([digest; 32], None);
         let mut result = Vec::new();
         let checked = Solver.check(
             Job::new(&[], [1; 32]),

@@ -42,13 +42,13 @@ impl Model {
     }
 
     /// Checks the model on the original text, and extends it to every variable declared there.
-    pub(crate) fn check(
-        &mut self,
-        formula: impl Read,
-        relaxed: bool,
-    ) -> Result<Result<(), Flaw>, InputError> {
-        let checked = satisfies(formula, relaxed, |literal| self.is_set(literal) == (literal > 0))?;
+    pub fn check(&mut self, formula: impl Read, relaxed: bool) -> Result<Result<(), Flaw>, InputError> {
+        let checked = satisfies(formula, relaxed, |literal| self.holds(literal))?;
         Ok(checked.map(|declared| self.variables = declared))
+    }
+
+    pub(crate) fn holds(&self, literal: i32) -> bool {
+        self.is_set(literal) == (literal > 0)
     }
 
     fn is_set(&self, literal: i32) -> bool {

@@ -13,7 +13,7 @@ pub enum Strategy {
     Split = 2,
 }
 
-#[derive(Clone, Copy, PartialEq, Message)]
+#[derive(Clone, PartialEq, Message)]
 pub struct Params {
     #[prost(enumeration = "Strategy", tag = "1")]
     strategy: i32,
@@ -21,11 +21,16 @@ pub struct Params {
     pub(crate) seed: u32,
     #[prost(bool, tag = "3")]
     pub(crate) relaxed: bool,
+    #[prost(sint32, repeated, tag = "4")]
+    pub assumptions: Vec<i32>,
+    /// How many random cubes stand for all. 0 solves all.
+    #[prost(uint32, tag = "5")]
+    pub sample: u32,
 }
 
 impl Params {
     pub fn new(strategy: Strategy, seed: u32, relaxed: bool) -> Self {
-        Self { strategy: strategy.into(), seed, relaxed }
+        Self { strategy: strategy.into(), seed, relaxed, ..Self::default() }
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

@@ -384,6 +384,24 @@ spec:
                       maximum: 100.0
                       minimum: 0.0
                       type: integer
+                    solve:
+                      description: |-
+                        In place of a command: decides each of the job's files, or those of eachFile, as a formula. Cores
+                        that fall free join the formulas that are left. It must be the job's only step.
+                      nullable: true
+                      properties:
+                        relaxed:
+                          default: false
+                          description: Accepts a missing or wrong header, and a last clause without its 0.
+                          type: boolean
+                        seed:
+                          default: 0
+                          description: Varies the solvers' random choices.
+                          format: int32
+                          maximum: 2147483647.0
+                          minimum: 0.0
+                          type: integer
+                      type: object
                     space:
                       default: false
                       description: Lets tasks use the job's object spaces. It implies checkpoint.
@@ -535,6 +553,7 @@ spec:
                 - Solving
                 - Suspended
                 - Solved
+                - Sampled
                 - DeadlineExceeded
                 - BadFormula
                 - HostNotAllowed

@@ -53,8 +53,24 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
-              formula:
-                description: The formula, in DIMACS CNF, plain or compressed. It cannot be changed.
+              assumptions:
+                default: []
+                description: |-
+                  Literals that a model must make true. UNSAT then comes with some of them that are enough for that.
+                  They cannot be changed.
+                items:
+                  format: int32
+                  type: integer
+                maxItems: 100000
+                type: array
+                x-kubernetes-validations:
+                - message: the assumptions cannot be changed
+                  rule: self == oldSelf
+              cubes:
+                description: |-
+                  A file of cubes, each a line such as "a 1 -2 0", in place of any that the formula has. What they leave
+                  out is searched too. They cannot be changed.
+                nullable: true
                 properties:
                   blob:
                     description: The digest of a file that `covey solve --grid` uploaded to this namespace.
@@ -80,7 +96,7 @@ spec:
                     - name
                     type: object
                   inline:
-                    description: The formula's text.
+                    description: The file's text.
                     nullable: true
                     type: string
                   sha256:
@@ -96,12 +112,61 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-validations:
-                - message: 'the formula cannot be changed: create another job'
-                  rule: self == oldSelf
                 - message: set exactly one of inline, configMap, url and blob
                   rule: '[has(self.inline), has(self.configMap), has(self.url), has(self.blob)].exists_one(x, x)'
                 - message: url and sha256 go together
                   rule: has(self.url) == has(self.sha256)
+                - message: the cubes cannot be changed
+                  rule: self == oldSelf
+              formula:
+                description: The formula, in DIMACS CNF or iCNF, plain or compressed. It cannot be changed.
+                properties:
+                  blob:
+                    description: The digest of a file that `covey solve --grid` uploaded to this namespace.
+                    nullable: true
+                    pattern: ^blake3:[0-9a-f]{64}$
+                    type: string
+                  configMap:
+                    description: An entry of a ConfigMap in the job's namespace, from its data or its binaryData. It is read once.
+                    nullable: true
+                    properties:
+                      key:
+                        description: The entry's key.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      name:
+                        description: The ConfigMap's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - key
+                    - name
+                    type: object
+                  inline:
+                    description: The file's text.
+                    nullable: true
+                    type: string
+                  sha256:
+                    description: The SHA-256 of the file at url, as sha256sum prints it.
+                    nullable: true
+                    pattern: ^[0-9a-fA-F]{64}$
+                    type: string
+                  url:
+                    description: An http or https address on a host that the operator allows. Needs sha256.
+                    maxLength: 8192
+                    nullable: true
+                    pattern: ^https?://
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of inline, configMap, url and blob
+                  rule: '[has(self.inline), has(self.configMap), has(self.url), has(self.blob)].exists_one(x, x)'
+                - message: url and sha256 go together
+                  rule: has(self.url) == has(self.sha256)
+                - message: 'the formula cannot be changed: create another job'
+                  rule: self == oldSelf
               maxPeers:
                 description: 'The most peers that work on the job at once. Unset: no cap.'
                 format: int32
@@ -131,6 +196,18 @@ spec:
                 type: boolean
                 x-kubernetes-validations:
                 - message: relaxed cannot be changed
+                  rule: self == oldSelf
+              sample:
+                description: |-
+                  Solves only so many random cubes, from which `covey results` estimates the time for all. The result
+                  is then UNKNOWN, unless they happen to decide the formula. It cannot be changed.
+                format: int32
+                maximum: 10000000.0
+                minimum: 2.0
+                nullable: true
+                type: integer
+                x-kubernetes-validations:
+                - message: sample cannot be changed
                   rule: self == oldSelf
               seed:
                 default: 0
@@ -169,6 +246,11 @@ spec:
             required:
             - formula
             type: object
+            x-kubernetes-validations:
+            - message: the cubes cannot be changed
+              rule: has(self.cubes) == has(oldSelf.cubes)
+            - message: sample cannot be changed
+              rule: has(self.sample) == has(oldSelf.sample)
           status:
             description: How the job stands. The control plane writes it.
             nullable: true
@@ -212,6 +294,10 @@ spec:
                   - type
                   type: object
                 type: array
+              cubesDigest:
+                description: The same for spec.cubes.
+                nullable: true
+                type: string
               formulaDigest:
                 description: The digest of the formula as it was read.
                 nullable: true
@@ -258,6 +344,7 @@ spec:
                 - Solving
                 - Suspended
                 - Solved
+                - Sampled
                 - DeadlineExceeded
                 - BadFormula
                 - HostNotAllowed
@@ -273,7 +360,7 @@ spec:
                 - BadSpec
                 type: string
               result:
-                description: SAT or UNSAT once the job has succeeded, and UNKNOWN if it failed.
+                description: SAT or UNSAT once the job has succeeded, and UNKNOWN if it failed or was a sample.
                 enum:
                 - SAT
                 - UNSAT
@@ -282,7 +369,7 @@ spec:
                 nullable: true
                 type: string
               resultKey:
-                description: Lets whoever can read this job fetch its model from the hub, as `covey results` does.
+                description: Lets whoever can read this job fetch its model and the state of its cubes from the hub, as `covey results` does.
                 nullable: true
                 type: string
               runningSeconds:

@@ -1,7 +1,9 @@
 //! Following a `GridJob` and showing its results, whether it runs here or on the grid.
 
+pub mod bundle;
 mod console;
 mod files;
+mod launch;
 mod reader;
 mod source;
 mod table;
@@ -9,12 +11,16 @@ mod table;
 use std::{collections::BTreeMap, io, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use covey_api::{GridJob, JobPhase, JobReason};
+use covey_api::{JobPhase, JobReason};
 use covey_proto::v1;
-use kube::Client;
 use tokio_util::sync::CancellationToken;
 
-pub use self::{console::Console, reader::Reader, source::Source};
+pub use self::{
+    console::Console,
+    launch::{Draft, INTERRUPTED, Venue, launch},
+    reader::Reader,
+    source::Source,
+};
 
 #[derive(clap::Args)]
 #[group(id = "showing")]
@@ -47,18 +53,6 @@ pub fn unless_cut_off(outcome: Result<ExitCode>) -> Result<ExitCode> {
     }
 }
 
-pub async fn results(client: Client, job: GridJob, wait: bool, outputs: &Outputs) -> Result<ExitCode> {
-    show(
-        Source::on_grid(client, job),
-        wait,
-        Order::AtTheEnd,
-        outputs,
-        !outputs.csv,
-        &CancellationToken::new(),
-    )
-    .await
-}
-
 /// Prints the tasks' results, saves their files if `saves`, and returns whether the job succeeded.
 /// `stop` ends the wait, and it then does so with the results that there are.
 pub async fn show(
@@ -69,11 +63,22 @@ pub async fn show(
     saves: bool,
     stop: &CancellationToken,
 ) -> Result<ExitCode> {
+    if source.solving().is_some() {
+        return crate::batch::show(
+            source,
+            wait,
+            (&Default::default(), &Default::default()),
+            outputs.csv,
+            stop,
+        )
+        .await;
+    }
     let (mut reader, mut console) = (Reader::new(source), Console::new());
     let (mut unprinted, mut written, mut next) = (BTreeMap::new(), BTreeMap::new(), (0, 0));
     let order = if outputs.csv { Order::AtTheEnd } else { order };
     let shown = async {
         loop {
+            let is_stopped = reader.source.is_stopped(stop).await;
             for mut record in
                 reader.poll(None, &mut console, wait).await?.into_iter().filter(|it| it.accepted)
             {
@@ -96,7 +101,7 @@ pub async fn show(
                 };
             }
             console.flush().await?;
-            if reader.is_over() || !wait || stop.is_cancelled() {
+            if reader.is_over() || !wait || is_stopped {
                 break;
             }
             reader.source.pause().await;

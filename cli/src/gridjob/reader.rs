@@ -128,6 +128,15 @@ impl Reader {
         }
     }
 
+    pub async fn load(&mut self, data: &v1::Data, console: &mut Console) -> Result<Bytes> {
+        if data.blob().is_none() {
+            return Ok(data.inline.clone());
+        }
+        let (mut file, mut content) = (tempfile::tempfile()?, Vec::new());
+        self.fetch(data, &mut file, console).await?;
+        Ok(file.read_to_end(&mut content).map(|_| content.into())?)
+    }
+
     pub fn recipe(&self, step: u32) -> Result<v1::Recipe> {
         Ok(v1::Recipe::decode(self.steps[step as usize].recipe.clone())?)
     }
@@ -141,13 +150,10 @@ impl Reader {
         if !self.sweeps.contains_key(&record.step) {
             let (recipe, mut values) = (self.recipe(record.step)?, Vec::new());
             for dimension in &recipe.dimensions {
-                let mut content = Vec::new();
-                if let Some(data) = &dimension.values {
-                    let mut file = tempfile::tempfile()?;
-                    self.fetch(data, &mut file, console).await?;
-                    file.read_to_end(&mut content)?;
-                }
-                values.push(dimension.values.as_ref().map(|_| content.into()));
+                values.push(match &dimension.values {
+                    Some(data) => Some(self.load(data, console).await?),
+                    None => None,
+                });
             }
             self.sweeps.insert(record.step, Sweep::new(&recipe.dimensions, values));
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
-use covey_api::{GridJob, GridJobSpec, GridJobStatus, JobPhase};
+use covey_api::{GridJob, GridJobSpec, GridJobStatus, JobPhase, Solving};
 use covey_core::{Digest, JobId};
 use covey_hub::{Change, Hub};
 use covey_link::Identity;
@@ -12,6 +12,7 @@ use covey_proto::v1::{self, portal_client::PortalClient};
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::broadcast;
+use tokio_util::sync::CancellationToken;
 use tonic::{Code, transport::Channel};
 
 use crate::kubernetes::{self, explain, hub_error};
@@ -53,6 +54,15 @@ impl Source {
         matches!(self, Self::Here { .. })
     }
 
+    /// Set for a batch of formulas.
+    pub fn solving(&self) -> Option<Solving> {
+        let spec = match self {
+            Self::Here { spec, .. } => spec,
+            Self::Grid { job, .. } => &job.spec,
+        };
+        spec.steps.first()?.solve
+    }
+
     pub async fn pause(&mut self) {
         match self {
             Self::Here { changes, .. } => _ = tokio::time::timeout(LONGEST_POLL, changes.recv()).await,
@@ -60,6 +70,15 @@ impl Source {
                 tokio::time::sleep(std::mem::replace(pause, LONGEST_POLL.min(pause.mul_f32(1.2)))).await
             }
         }
+    }
+
+    /// Whether the wait is to end. The book of a hub inside the command then has all results so far.
+    pub async fn is_stopped(&self, stop: &CancellationToken) -> bool {
+        let is_stopped = stop.is_cancelled();
+        if let (true, Self::Here { hub, .. }) = (is_stopped, self) {
+            hub.flush().await.ok();
+        }
+        is_stopped
     }
 
     pub fn hang_up(&mut self) {
@@ -125,7 +144,12 @@ impl Source {
         }
         let (mut portal, job, result_key) = self.portal().await?.context(Outage)?;
         let chunks = portal
-            .download(v1::DownloadRequest { job, result_key, digest: Bytes::from_owner(digest.0) })
+            .download(v1::DownloadRequest {
+                job,
+                result_key,
+                digest: Bytes::from_owner(digest.0),
+                recap: false,
+            })
             .await;
         Ok(chunks.map_err(from_hub)?.into_inner().map_ok(|chunk| chunk.data).map_err(from_hub).boxed())
     }

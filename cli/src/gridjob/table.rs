@@ -6,6 +6,7 @@ use anyhow::Result;
 use covey_proto::v1;
 
 use super::{Console, Reader};
+use crate::csv::cell;
 
 const COLUMNS: [&str; 9] = [
     "verdict",
@@ -18,15 +19,6 @@ const COLUMNS: [&str; 9] = [
     "evictions",
     "remark",
 ];
-
-/// A spreadsheet would run a cell that starts like a formula, so that gets an apostrophe in front.
-fn cell(value: &[u8]) -> String {
-    let mut text = String::from_utf8_lossy(value).into_owned();
-    if text.starts_with(['=', '+', '-', '@', '\t', '\r']) && !text.parse().is_ok_and(f64::is_finite) {
-        text.insert(0, '\'');
-    }
-    if text.contains([',', '"', '\n', '\r']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
-}
 
 pub(super) async fn print(reader: &mut Reader, records: &[v1::Record], console: &mut Console) -> Result<()> {
     let (mut names, mut seen) = (Vec::new(), BTreeSet::new());
@@ -67,13 +59,4 @@ pub(super) async fn print(reader: &mut Reader, records: &[v1::Record], console: 
         console.write(0, format!("{}\n", row.join(",")).as_bytes()).await?;
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn text_stays_text() {
-        let cells = ["-1.5", "=cmd()", "a,\"b\"", "-x"].map(|text| super::cell(text.as_bytes()));
-        assert_eq!(cells, ["-1.5", "'=cmd()", "\"a,\"\"b\"\"\"", "'-x"]);
-    }
 }

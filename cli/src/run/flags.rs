@@ -14,8 +14,14 @@ use covey_jobs::MAX_LINES_BYTES;
 use covey_proto::v1;
 use covey_runner::sweep::{FILE, LINE, placeholders};
 
-use super::{Draft, bundle::Bundle, matching};
-use crate::{output, verify};
+use super::matching;
+use crate::{
+    gridjob::{
+        Draft,
+        bundle::{Bundle, inside},
+    },
+    output, verify,
+};
 
 const LINES: &str = ".covey/lines";
 const COLLECTED: &str = ".covey/stdout";
@@ -102,12 +108,6 @@ pub fn pair(text: &str) -> Result<(String, String)> {
 fn quantity(text: &str) -> Result<String> {
     covey_core::quantity::parse(text)?;
     Ok(text.replace(' ', "").trim_end_matches('B').into())
-}
-
-/// Where a file of the user's is in a task's folder: at the same path, without a leading `/`, and with `__` for `..`.
-fn inside(path: &[u8]) -> Vec<u8> {
-    let parts = path.split(|byte| *byte == b'/').filter(|part| !matches!(part, [] | [b'.']));
-    Vec::from_iter(parts.map(|part| if part == b".." { b"__" } else { part })).join(&b'/')
 }
 
 fn inside_text(path: &str) -> String {

@@ -8,8 +8,11 @@ use covey_link::download::download;
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::Value;
 
-use super::{Draft, bundle::Bundle};
-use crate::{manifest::parse, output, verify};
+use crate::{
+    gridjob::{Draft, bundle::Bundle},
+    manifest::parse,
+    output, verify,
+};
 
 const MAX_BYTES: u64 = 16 << 20;
 

@@ -1,27 +1,19 @@
 //! `covey run`.
 
-mod bundle;
 mod flags;
 mod manifest;
 mod matching;
-mod submit;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{collections::BTreeMap, path::PathBuf, process::ExitCode};
 
-use anyhow::{Result, ensure};
-use covey_api::GridJob;
-use tokio_util::sync::CancellationToken;
+use anyhow::{Context, Result, ensure};
 
-use self::{bundle::Bundle, flags::Flags};
+use self::flags::Flags;
 use crate::{
-    gridjob::{Order, Outputs},
+    gridjob::{self, Order, Outputs, Venue},
     kubernetes::Access,
-    output, process,
-    solve::{count, spool::scratch_folder},
+    solve::count,
 };
-
-/// As a shell reports Ctrl-C.
-const INTERRUPTED: u8 = 130;
 
 #[derive(clap::Args)]
 #[command(mut_group("cluster", |group| group.requires("grid")))]
@@ -61,20 +53,6 @@ pub struct Args {
     access: Access,
 }
 
-/// A job, and the files that go with it.
-struct Draft {
-    job: GridJob,
-    bundle: Bundle,
-    /// Whether its tasks run in the current folder.
-    in_place: bool,
-}
-
-impl Args {
-    fn order(&self) -> Order {
-        if self.keep_order { Order::ByNumber } else { Order::AsTheyEnd }
-    }
-}
-
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut draft = match &args.file {
         Some(file) => manifest::read(file, args.grid)?,
@@ -82,42 +60,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     ensure!(args.grid || !draft.job.spec.suspend, "the job is suspended, so it would never run here");
     draft.job.spec.peer_group = args.peer_group.clone().unwrap_or(draft.job.spec.peer_group);
-    let scratch = scratch_folder()?;
-    process::raise_file_limit();
-    process::adopt_orphans();
-    let mut submitted = None;
-    let code = process::block_on(async {
-        let (interrupted, stop) = (process::interrupted()?, CancellationToken::new());
-        let running = async {
-            if args.grid {
-                submit::to_grid(&args, draft, &mut submitted).await
-            } else {
-                submit::here(&args, draft, scratch.path(), &stop).await
-            }
-        };
-        // Tasks that ran here are gone with the command, so their results are brought out first.
-        let interrupted = async {
-            interrupted.await;
-            stop.cancel();
-            if !args.grid
-                && let Ok(again) = process::interrupted()
-            {
-                again.await;
-            }
-        };
-        let code = tokio::select! {
-            // Ctrl-C reaches the nodelets too, and their ends must not be taken for a failure.
-            biased;
-            () = interrupted => Ok(INTERRUPTED.into()),
-            code = running => if stop.is_cancelled() { Ok(INTERRUPTED.into()) } else { code },
-        };
-        if let Some(job) = submitted.take() {
-            output::note(&job.abandon().await);
-        }
-        code
-    });
-    if !args.grid {
-        process::reap();
+    let mut modules = BTreeMap::new();
+    for name in draft.job.spec.steps.iter().flat_map(|step| &step.module).filter(|_| !args.grid) {
+        let given = args.module.iter().find(|(module, _)| module == name);
+        let (_, file) = given
+            .with_context(|| format!("with no grid, give the module's program as --module {name}=FILE"))?;
+        modules.insert(name.clone(), draft.bundle.hash(file.as_ref())?);
     }
-    code
+    let venue = match args.grid {
+        true => {
+            Venue::Grid { access: &args.access, name: args.name.clone(), detach: args.detach, json: false }
+        }
+        false => Venue::Here { peers: args.peers, threads: args.threads, modules },
+    };
+    let order = if args.keep_order { Order::ByNumber } else { Order::AsTheyEnd };
+    gridjob::launch(draft, venue, async |source, stop| {
+        gridjob::show(source, true, order, &args.outputs, true, stop).await
+    })
 }

@@ -1,10 +1,15 @@
 //! `covey solve` in the embedded mode.
 
-use std::{fs::File, path::Path, time::Duration};
+use std::{
+    convert::Infallible,
+    fs::File,
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, bail, ensure};
-use covey_api::Formula;
-use covey_core::JobId;
+use covey_api::{Formula, SatJobSpec};
+use covey_core::{Digest, JobId};
 use covey_hub::{DEFAULT_GROUP, Ending, FileLedger, Hub, JobSpec, Ledger, NoLedger, Phase, Policy, Wait};
 use covey_solver::Answer;
 use covey_store::{Blobs, Durability, folder};
@@ -12,23 +17,59 @@ use futures::TryStreamExt;
 
 use super::{Args, spool::spool};
 use crate::{
+    conclusion::Conclusion,
     embedded::{Embedded, NAMESPACE},
-    output::Conclusion,
     progress::ProgressLine,
     sat, verify,
 };
 
 const REFRESH: Duration = Duration::from_millis(250);
+/// The files of the cubes are written anew this often, unless that would take over a fiftieth of a core.
+const RECAP_PERIOD: (Duration, u32) = (Duration::from_secs(5), 50);
 
-/// The folder of `--state`, locked, and the hub that saves to it.
+/// What outlasts a timeout: the hub, and the lock on the folder of `--state`.
 pub struct Kept {
     hub: Hub,
-    _lock: File,
+    _lock: Option<File>,
 }
 
 impl Kept {
     pub async fn flush(&self) {
         tokio::time::timeout(Duration::from_secs(5), self.hub.flush()).await.ok();
+    }
+
+    pub async fn recap(&self) -> Result<Vec<u8>> {
+        recap(&self.hub, self.hub.job_ids().first().context("the job has not begun")?).await
+    }
+}
+
+async fn recap(hub: &Hub, id: &JobId) -> Result<Vec<u8>> {
+    Ok(hub.read_recap(id).await?.try_collect::<Vec<_>>().await?.concat())
+}
+
+/// Keeps the files of the cubes fresh. A failure here shows again at the end.
+async fn keep_recapping(args: &Args, hub: &Hub, id: &JobId) -> Infallible {
+    let mut pause = RECAP_PERIOD.0;
+    loop {
+        tokio::time::sleep(pause).await;
+        let start = Instant::now();
+        if let Ok(recap) = recap(hub, id).await {
+            args.cube_files.save(recap).await.ok();
+        }
+        pause = RECAP_PERIOD.0.max(start.elapsed() * RECAP_PERIOD.1);
+    }
+}
+
+/// A search continues only with the same cubes, assumptions and sample, so those are in its id.
+fn job_id(spec: &SatJobSpec, cubes: Option<Digest>) -> JobId {
+    let guide =
+        (cubes.map(|it| it.to_string()), &spec.assumptions, spec.sample.map(|count| (count, spec.seed)));
+    match guide {
+        (None, assumptions, None) if assumptions.is_empty() => JobId::new("solve"),
+        _ => JobId::new(&format!(
+            "solve-{}",
+            Digest::of(serde_json::json!(guide).to_string().as_bytes()).hex()
+        )),
     }
 }
 
@@ -58,7 +99,7 @@ pub async fn solve(
         None => (None, Box::new(NoLedger) as _, Blobs::open(&scratch.join("hub"), Durability::Volatile)?),
     };
     let (grid, stopped) = Embedded::start((args.peers, args.threads), scratch, ledger, blobs).await?;
-    *kept = lock.map(|lock| Kept { hub: grid.hub.clone(), _lock: lock });
+    *kept = Some(Kept { hub: grid.hub.clone(), _lock: lock });
     tokio::select! {
         conclusion = see_through(args, &grid, progress) => conclusion,
         error = stopped => Err(error),
@@ -67,8 +108,17 @@ pub async fn solve(
 
 async fn see_through(args: &Args, grid: &Embedded, progress: &mut ProgressLine) -> Result<Conclusion> {
     let hub = &grid.hub;
-    let (id, mut options) = (JobId::new("solve"), args.spec(Formula::default()));
-    let spooled = spool(&args.file, hub.blobs()).await?;
+    let (mut options, mut annex) = (args.spec(Formula::default()), None);
+    if let Some(cubes) = &args.cubes {
+        annex = Some(hub.keep_blob(NAMESPACE, spool(cubes, hub.blobs()).await?).await?);
+    }
+    let (id, spooled) = (job_id(&options, annex), spool(args.file(), hub.blobs()).await?);
+    if let Some(folder) = args.state.as_ref().filter(|_| hub.job_ids().iter().any(|other| *other != id)) {
+        bail!(
+            "{} holds a search with other cubes, assumptions or sample; remove it, or choose another folder",
+            folder.display()
+        );
+    }
     if let Some((folder, earlier)) = args.state.as_ref().zip(hub.job(&id)) {
         let folder = folder.display();
         ensure!(
@@ -90,12 +140,21 @@ async fn see_through(args: &Args, grid: &Embedded, progress: &mut ProgressLine) 
         application,
         params: sat::params(&options).into(),
         input,
+        annex,
         created: 0,
         ran_before: Duration::ZERO,
     };
     hub.submit(&id, spec, Policy { outlasts_failures: args.state.is_some(), ..Policy::default() });
     grid.release().await;
-    follow(args, hub, &id, progress).await
+    let mut conclusion = tokio::select! {
+        conclusion = follow(args, hub, &id, progress) => conclusion?,
+        never = keep_recapping(args, hub, &id), if args.cube_files.are_wanted() => match never {},
+    };
+    if args.wants_recap() {
+        let estimate = args.cube_files.save(recap(hub, &id).await?).await?;
+        conclusion.estimate = estimate.filter(|_| conclusion.answer == Some(Answer::Sampled));
+    }
+    Ok(conclusion)
 }
 
 fn percent(share: f64) -> String {
@@ -110,13 +169,17 @@ async fn follow(args: &Args, hub: &Hub, id: &JobId, progress: &mut ProgressLine)
         match (report.phase, report.trouble) {
             (Phase::Finished(Ending::Succeeded { .. }), _) => {
                 let result = hub.read_result(id)?.try_collect::<Vec<_>>().await?.concat();
-                return Ok(Conclusion { answer: Some(Answer::read(&result[..])?), statistics });
+                return Ok(Conclusion {
+                    answer: Some(Answer::read(&result[..])?),
+                    statistics,
+                    estimate: None,
+                });
             }
             (Phase::Finished(Ending::BadInput(why) | Ending::Broken(why)), _) => {
                 // A failure is not kept, so that the folder serves for the next try.
                 hub.remove(id);
                 hub.flush().await?;
-                bail!("{}: {why}", verify::name(&args.file))
+                bail!("{}: {why}", verify::name(args.file()))
             }
             // Nobody will come to empty a disk or bring another peer.
             (_, Some(trouble)) if report.stalled => bail!("{trouble}"),

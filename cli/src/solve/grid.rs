@@ -11,8 +11,9 @@ use kube::{Api, ResourceExt, api::PostParams};
 
 use super::{Args, spool::spool};
 use crate::{
+    conclusion::Conclusion,
     kubernetes::{self, explain},
-    output::{self, Conclusion},
+    output,
     progress::ProgressLine,
     results,
 };
@@ -25,6 +26,11 @@ pub struct Submitted {
 }
 
 impl Submitted {
+    pub async fn recap(&self) -> Result<Vec<u8>> {
+        let job = self.jobs.get(&self.job.name_any()).await.map_err(explain)?;
+        results::download(&self.jobs.clone().into_client(), &job, true).await
+    }
+
     /// Says what becomes of the job. Losing the client never cancels one, but one whose formula
     /// never arrived could only wait for ever.
     pub async fn abandon(self) -> String {
@@ -50,14 +56,22 @@ pub async fn solve(
     let info = kubernetes::hub_info(&client).await?;
     progress.busy("reading the formula");
     let blobs = Blobs::open(scratch, Durability::Volatile)?;
-    let digest = spool(&args.file, &blobs).await?.finish().await?;
+    // The formula comes last, since the job waits for it only once it has its cubes.
+    let mut digests = Vec::new();
+    for file in args.cubes.as_deref().into_iter().chain([args.file()]) {
+        digests.push(spool(file, &blobs).await?.finish().await?);
+    }
     let identity = Identity::generate()?;
     let mut portal = kubernetes::portal(&info, &identity).await?;
 
-    let mut formula = Formula::default();
-    formula.blob = Some(digest.to_string());
-    let mut job = SatJob::new("", args.spec(formula));
-    let stem = args.file.file_prefix().unwrap_or_default().to_string_lossy();
+    let mut sources = digests.iter().rev().map(|digest| {
+        let mut source = Formula::default();
+        source.blob = Some(digest.to_string());
+        source
+    });
+    let mut job = SatJob::new("", args.spec(sources.next().unwrap_or_default()));
+    job.spec.cubes = sources.next();
+    let stem = args.file().file_prefix().unwrap_or_default().to_string_lossy();
     job.metadata.name = args.name.clone();
     job.metadata.generate_name = args.name.is_none().then(|| resource_name(&stem, "solve") + "-");
     job.annotations_mut().insert(UPLOADER_ANNOTATION.into(), identity.key().0.to_string());
@@ -67,35 +81,25 @@ pub async fn solve(
     let created = submitted.insert(Submitted { jobs, job: job.clone(), uploaded: false });
 
     progress.busy("uploading the formula");
-    if let Err(error) = kubernetes::upload(
-        &mut portal,
-        kubernetes::resource(&client, "SatJob", &name),
-        digest,
-        blobs.read(digest)?,
-    )
-    .await
-    {
-        if let Some(job) = submitted.take() {
-            progress.note(&job.abandon().await);
+    for digest in digests {
+        let resource = kubernetes::resource(&client, "SatJob", &name);
+        if let Err(error) = kubernetes::upload(&mut portal, resource, digest, blobs.read(digest)?).await {
+            if let Some(job) = submitted.take() {
+                progress.note(&job.abandon().await);
+            }
+            return Err(error);
         }
-        return Err(error);
     }
     created.uploaded = true;
     blobs.trim(0).ok();
 
     if args.detach {
         progress.clear();
-        let job = format!("satjob/{name}");
-        let line = if args.json {
-            serde_json::json!({"version": output::JSON_VERSION, "job": job}).to_string()
-        } else {
-            job
-        };
-        output::print(|output| writeln!(output, "{line}"))?;
+        output::print_job(&format!("satjob/{name}"), args.style.json)?;
         return Ok(None);
     }
     progress.note(&format!("satjob/{name} created"));
     let job = results::follow(&client, job, progress).await?;
     progress.clear();
-    results::conclude(&client, &job).await.map(Some)
+    results::conclude(&client, &job, &args.cube_files).await.map(Some)
 }

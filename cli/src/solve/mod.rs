@@ -1,12 +1,13 @@
 //! `covey solve`.
 
+mod cubes;
 mod embedded;
 mod grid;
 pub mod spool;
 
 use std::{
     io::{self, IsTerminal},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
     time::Duration,
 };
@@ -15,15 +16,20 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use covey_api::{Formula, SatJobSpec};
 
+pub use self::cubes::CubeFiles;
 use crate::{
+    batch::{self, Reports},
+    conclusion::{Conclusion, Style},
+    gridjob::Venue,
     kubernetes::Access,
-    output::{self, Conclusion},
-    process,
+    output, process,
     progress::ProgressLine,
     verify::is_stdin,
 };
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+const MAX_ASSUMPTIONS: usize = 100_000;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 #[value(rename_all = "PascalCase")]
 enum Strategy {
     /// One thread in four on cubes, from the third, and the rest on the whole formula
@@ -37,16 +43,16 @@ enum Strategy {
 #[derive(clap::Args)]
 #[command(mut_group("cluster", |group| group.requires("grid")))]
 pub struct Args {
-    /// DIMACS CNF: plain, gz, xz, bz2 or zst. - is standard input
-    #[arg(default_value = "-", hide_default_value = true)]
-    file: PathBuf,
+    /// DIMACS CNF or iCNF: plain, gz, xz, bz2 or zst. - is standard input. Several files, or a folder, are a batch
+    #[arg(value_name = "FILE", default_value = "-", hide_default_value = true)]
+    files: Vec<PathBuf>,
     /// Solver threads for each peer [default: the cores, shared among the peers]
     #[arg(long, value_name = "N", value_parser = count(1024), conflicts_with = "grid")]
     threads: Option<usize>,
     /// Run N nodelets as processes of their own, linked by gRPC on loopback
     #[arg(long, value_name = "N", value_parser = count(256), conflicts_with = "grid")]
     peers: Option<usize>,
-    /// Answer UNKNOWN after this long, such as 60s or 2h
+    /// Answer UNKNOWN after this long, such as 60s or 2h. In a batch it is for each formula
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
     /// How the threads share the search
@@ -58,24 +64,45 @@ pub struct Args {
     /// Accept a missing or wrong header, and a last clause without its 0
     #[arg(long)]
     relaxed: bool,
-    /// Print the answer as JSON
-    #[arg(long)]
-    json: bool,
-    /// Keep the search in this folder. The same command then continues after a kill or a timeout
-    #[arg(long, value_name = "DIR", conflicts_with = "grid")]
+    #[command(flatten)]
+    style: Style,
+    /// For covey-sat.
+    #[arg(long, hide = true)]
+    quiet: bool,
+    /// Keep the search, or a batch's answers, in this folder. The same command then continues after a kill or a timeout
+    #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
-    /// Submit the formula as a SatJob, instead of solving it here
+    /// Submit the formula as a SatJob, or the batch as a GridJob, instead of solving it here
     #[arg(long)]
     grid: bool,
-    /// The SatJob's name [default: made from the file's]
+    /// The job's name [default: made from the file's]
     #[arg(long, requires = "grid")]
     name: Option<String>,
-    /// The PeerGroup that runs the SatJob [default: default]
+    /// The PeerGroup that runs the job [default: default]
     #[arg(long, value_name = "NAME", requires = "grid")]
     peer_group: Option<String>,
-    /// Print the SatJob's name and return, instead of waiting for the answer
-    #[arg(long, requires = "grid")]
+    /// Print the job's name and return, instead of waiting for the answer
+    #[arg(long, requires = "grid", conflicts_with_all = ["expect", "reports", "cube_files", "state"])]
     detach: bool,
+    /// Have the job deleted this long after its end [default: it is kept]
+    #[arg(long, value_name = "DURATION", value_parser = duration, requires = "grid")]
+    ttl: Option<Duration>,
+    /// Search these cubes, each a line such as "a 1 -2 0", and then whatever they leave out
+    #[arg(long, value_name = "FILE", help_heading = "Cubes")]
+    cubes: Option<PathBuf>,
+    /// Solve only N random cubes, and estimate the time for all
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(2..=10_000_000), help_heading = "Cubes")]
+    sample: Option<i32>,
+    /// Make these literals true, such as 1,-2. UNSAT then comes with some of them that are enough
+    #[arg(long, value_name = "LITERALS", value_parser = literals, allow_hyphen_values = true, help_heading = "Cubes")]
+    assume: Vec<Box<[i32]>>,
+    #[command(flatten, next_help_heading = "Cubes")]
+    cube_files: CubeFiles,
+    #[command(flatten, next_help_heading = "Batches")]
+    reports: Reports,
+    /// Solve again what earlier batches have decided
+    #[arg(long, help_heading = "Batches")]
+    fresh: bool,
     #[command(flatten)]
     access: Access,
 }
@@ -98,7 +125,28 @@ pub fn duration(text: &str) -> Result<Duration> {
     Ok(duration)
 }
 
+/// They may end with a 0, as a cube does.
+fn literals(text: &str) -> Result<Box<[i32]>> {
+    let words = text.split([',', ' ', '\t', '\n', '\r']).filter(|word| !word.is_empty());
+    let mut literals = words.map(str::parse).collect::<Result<Vec<i32>, _>>().unwrap_or(vec![0, 0]);
+    literals.pop_if(|last| *last == 0);
+    ensure!(!literals.contains(&0), "write whole numbers other than 0, such as 1,-2");
+    Ok(literals.into())
+}
+
+fn whole_seconds(duration: Duration) -> i64 {
+    duration.as_secs_f64().ceil() as i64
+}
+
 impl Args {
+    fn file(&self) -> &Path {
+        &self.files[0]
+    }
+
+    fn wants_recap(&self) -> bool {
+        self.cube_files.are_wanted() || self.sample.is_some()
+    }
+
     /// Both ways to solve start from the same spec.
     fn spec(&self, formula: Formula) -> SatJobSpec {
         let mut spec = SatJobSpec::new(formula);
@@ -109,25 +157,92 @@ impl Args {
         };
         spec.peer_group = self.peer_group.clone().unwrap_or(spec.peer_group);
         (spec.seed, spec.relaxed) = (self.seed, self.relaxed);
-        spec.active_deadline_seconds = self.timeout.map(|timeout| timeout.as_secs_f64().ceil() as i64);
+        (spec.assumptions, spec.sample) = (self.assume.concat(), self.sample);
+        spec.active_deadline_seconds = self.timeout.map(whole_seconds);
+        spec.ttl_seconds_after_finished = self.ttl.map(whole_seconds);
         spec
+    }
+
+    fn is_batch(&self) -> bool {
+        self.files.len() > 1
+            || (!is_stdin(self.file()) && self.file().is_dir())
+            || self.reports.are_wanted()
+            || self.fresh
+    }
+
+    /// Why the flags make no sense together.
+    fn conflict(&self) -> Option<&'static str> {
+        let has_cubes = self.cubes.is_some() || self.wants_recap() || !self.assume.is_empty();
+        let conflicts = [
+            (
+                self.is_batch() && self.files.iter().any(|it| is_stdin(it)),
+                "a batch takes files and folders, and no standard input",
+            ),
+            (
+                self.is_batch() && (has_cubes || self.strategy == Strategy::Split),
+                "cubes, assumptions and --strategy Split are for one formula, and not for a batch",
+            ),
+            (
+                !self.is_batch() && self.grid && self.state.is_some(),
+                "the grid keeps a formula's search itself, so leave out --state",
+            ),
+            (
+                is_stdin(self.file()) && self.cubes.as_deref().is_some_and(is_stdin),
+                "only one of the two files can be standard input",
+            ),
+            (
+                self.assume.iter().map(|it| it.len()).sum::<usize>() > MAX_ASSUMPTIONS,
+                "the limit is 100,000 assumptions",
+            ),
+        ];
+        conflicts.into_iter().find_map(|(holds, why)| holds.then_some(why))
     }
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    if is_stdin(&args.file) && io::stdin().is_terminal() {
+    if let Some(why) = args.conflict() {
+        output::misuse(why);
+    } else if !args.is_batch() {
+        return solve_one(&args);
+    }
+    let venue = match args.grid {
+        true => Venue::Grid {
+            access: &args.access,
+            name: args.name.clone(),
+            detach: args.detach,
+            json: args.style.json,
+        },
+        false => Venue::Here { peers: args.peers, threads: args.threads, modules: Default::default() },
+    };
+    batch::run(batch::Order {
+        paths: &args.files,
+        spec: args.spec(Formula::default()),
+        timeout: args.timeout,
+        state: args.state.as_deref(),
+        fresh: args.fresh,
+        showing: (&args.style, &args.reports),
+        venue,
+    })
+}
+
+fn solve_one(args: &Args) -> Result<ExitCode> {
+    args.cube_files.check(&[args.file(), args.cubes.as_deref().unwrap_or(args.file())])?;
+    if is_stdin(args.file()) && io::stdin().is_terminal() {
         output::note("Reading the formula from the terminal. Ctrl-D ends it.");
     }
     let scratch = spool::scratch_folder()?;
     process::adopt_orphans();
     let (mut progress, mut submitted, mut kept) = (ProgressLine::new(), None, None);
+    if args.quiet {
+        progress.hush();
+    }
     let concluded = process::block_on(async {
         let interrupted = process::interrupted()?;
         let solving = async {
             if args.grid {
-                grid::solve(&args, scratch.path(), &mut progress, &mut submitted).await
+                grid::solve(args, scratch.path(), &mut progress, &mut submitted).await
             } else {
-                embedded::solve(&args, scratch.path(), &mut progress, &mut kept).await.map(Some)
+                embedded::solve(args, scratch.path(), &mut progress, &mut kept).await.map(Some)
             }
         };
         tokio::select! {
@@ -141,14 +256,28 @@ pub fn run(args: Args) -> Result<ExitCode> {
         if let Some(state) = &kept {
             state.flush().await;
         }
+        let recap = match (&kept, &submitted) {
+            _ if !args.wants_recap() => None,
+            (Some(local), _) => Some(local.recap().await),
+            (_, Some(job)) => Some(job.recap().await),
+            (None, None) => Some(Err(anyhow::anyhow!("the job has not begun"))),
+        };
         if let Some(job) = submitted.take() {
             output::note(&job.abandon().await);
         }
-        Ok(Some(Conclusion { answer: None, statistics: progress.statistics }))
+        let estimate = match recap {
+            Some(Ok(recap)) => args.cube_files.save(recap).await?,
+            Some(Err(error)) => {
+                output::note(&format!("There is no word of the cubes: {}", output::describe(&error)));
+                None
+            }
+            None => None,
+        };
+        Ok(Some(Conclusion { answer: None, statistics: progress.statistics, estimate }))
     });
     drop((progress, scratch));
     let printed =
-        concluded.and_then(|conclusion| conclusion.map_or(Ok(ExitCode::SUCCESS), |it| it.print(args.json)));
+        concluded.and_then(|conclusion| conclusion.map_or(Ok(ExitCode::SUCCESS), |it| it.print(&args.style)));
     if !args.grid {
         process::reap();
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use covey_api::{GridJob, JobPhase, JobReason};
 use covey_hub::{Change, FlowSpec, Hub};
-use covey_jobs::SubmitError;
+use covey_jobs::{Materials, Solver, SubmitError};
 use futures::{Stream, StreamExt};
 use kube::{
     Api, Client, ResourceExt,
@@ -31,6 +31,7 @@ use crate::{
 struct Context {
     client: Client,
     hub: Hub,
+    solver: Solver,
     gatherer: Gatherer,
     writer: Writer,
 }
@@ -38,6 +39,7 @@ struct Context {
 pub(crate) async fn run(
     client: Client,
     hub: Hub,
+    solver: Solver,
     hosts: AllowedHosts,
     (store, jobs): (
         Store<GridJob>,
@@ -48,7 +50,7 @@ pub(crate) async fn run(
     let changed =
         crate::hub_changes(&hub).flat_map(move |change| futures::stream::iter(affected(&known, &change)));
     let gatherer = Gatherer::new(client.clone(), hub.clone(), hosts);
-    let context = Arc::new(Context { writer: Writer::new(client.clone()), client, hub, gatherer });
+    let context = Arc::new(Context { writer: Writer::new(client.clone()), client, hub, solver, gatherer });
     let retry = |_, error: &kube::Error, _| {
         tracing::warn!(%error, "cannot reconcile a GridJob");
         Action::requeue(PERIOD * 2)
@@ -109,7 +111,7 @@ async fn observe(job: &GridJob, context: &Context) -> Result<Observation, kube::
     let (id, hub) = (job_id(job), &context.hub);
     if hub.flow(&id).is_none() {
         let materials = match context.gatherer.gather(job).await? {
-            Ok(materials) => materials,
+            Ok(materials) => Materials { solver: Some(context.solver), ..materials },
             Err(obstacle) => return Ok(obstacle),
         };
         let flow = FlowSpec {

@@ -4,7 +4,7 @@ mod status;
 
 use std::{sync::Arc, time::Duration};
 
-use covey_api::{JobReason, SatJob, SatJobSpec, SatJobStatus, Statistics};
+use covey_api::{Formula, JobReason, SatJob, SatJobStatus, Statistics};
 use covey_core::Digest;
 use covey_hub::{Change, Hub, JobSpec, Policy, Progress};
 use futures::{Stream, StreamExt};
@@ -26,11 +26,9 @@ use crate::{
     writer::{self, Writer},
 };
 
-/// How to run the solver. It is passed in, since the solver is an application like any other.
 #[derive(Clone, Copy)]
 pub struct SatApplication {
-    pub name: &'static str,
-    pub params: fn(&SatJobSpec) -> Vec<u8>,
+    pub solver: covey_jobs::Solver,
     pub statistics: fn(&Progress) -> Statistics,
 }
 
@@ -38,7 +36,8 @@ struct Context {
     client: Client,
     hub: Hub,
     application: SatApplication,
-    stager: Stager,
+    /// For formulas, and for cubes.
+    stagers: [Stager; 2],
     writer: Writer,
 }
 
@@ -57,8 +56,10 @@ pub(crate) async fn run(
     let known = store.clone();
     let changed =
         crate::hub_changes(&hub).flat_map(move |change| futures::stream::iter(affected(&known, &change)));
-    let stager = Stager::new(client.clone(), hub.clone(), hosts, "covey solve --grid");
-    let context = Arc::new(Context { writer: Writer::new(client.clone()), client, hub, application, stager });
+    let stagers =
+        [(); 2].map(|()| Stager::new(client.clone(), hub.clone(), hosts.clone(), "covey solve --grid"));
+    let context =
+        Arc::new(Context { writer: Writer::new(client.clone()), client, hub, application, stagers });
     let retry = |_, error: &kube::Error, _| {
         tracing::warn!(%error, "cannot reconcile a SatJob");
         Action::requeue(PERIOD * 2)
@@ -70,19 +71,23 @@ pub(crate) async fn run(
     let sweep = lifetime::sweep(
         &store,
         &deleted,
-        || [context.hub.job_ids(), context.stager.job_ids()].concat(),
+        || context.stagers.iter().flat_map(Stager::job_ids).chain(context.hub.job_ids()).collect(),
         |id| {
             context.hub.remove(id);
-            context.stager.forget(id);
+            context.stagers.iter().for_each(|stager| stager.forget(id));
         },
     );
     tokio::join!(controller.for_each(|_| async {}), sweep);
 }
 
+fn sources(job: &SatJob) -> impl Iterator<Item = &Formula> {
+    [&job.spec.formula].into_iter().chain(&job.spec.cubes)
+}
+
 fn affected(store: &Store<SatJob>, change: &Change) -> Vec<ObjectRef<SatJob>> {
     let concerns = |job: &SatJob| match change {
         Change::Job(id) => job_id(job) == *id,
-        Change::Blob(digest) => job.spec.formula.blob == Some(digest.to_string()),
+        Change::Blob(digest) => sources(job).any(|source| source.blob == Some(digest.to_string())),
         Change::Peer(_) => false,
     };
     store.state().iter().filter(|job| concerns(job)).map(|job| ObjectRef::from_obj(&**job)).collect()
@@ -98,7 +103,7 @@ async fn reconcile(job: Arc<SatJob>, context: Arc<Context>) -> Result<Action, ku
         let observation = observe(&job, &old, &context).await?;
         let now = writer::now();
         let new = status::decide(&job, observation, now, covey_link::random_secret);
-        let inline = job.spec.formula.inline.as_ref().map_or(0, String::len);
+        let inline = sources(&job).flat_map(|source| &source.inline).map(String::len).sum();
         if status::is_worth_writing(&old, &new, lifetime::pace(context.hub.running_jobs(), inline)) {
             let updated = SatJob { status: Some(new.clone()), ..(*job).clone() };
             if context.writer.write_status(&api, &updated).await? && old.reason != new.reason {
@@ -110,30 +115,51 @@ async fn reconcile(job: Arc<SatJob>, context: Arc<Context>) -> Result<Action, ku
     lifetime::expire(&api, &job, status::expiry(&job)).await
 }
 
+/// Returns a file's digest once the status has it, so that all work is on one content.
+async fn pin(
+    job: &SatJob,
+    (source, pinned): (&Formula, &Option<String>),
+    stager: &Stager,
+    hub: &Hub,
+) -> Result<Result<Digest, Staging>, kube::Error> {
+    let (id, namespace) = (job_id(job), job.namespace().unwrap_or_default());
+    let pinned: Option<Digest> = pinned.as_ref().and_then(|digest| digest.parse().ok());
+    // The touch keeps the collector off while the job's other file arrives.
+    let is_there = |digest: &Digest| hub.has_blob(&namespace, *digest) && hub.blobs().touch(*digest);
+    if let Some(digest) = pinned.filter(|digest| hub.job(&id).is_some() || is_there(digest)) {
+        return Ok(Ok(digest));
+    }
+    Ok(Err(match stager.stage(id, &namespace, source).await? {
+        Staging::Staged(digest) if pinned.is_some_and(|pinned| pinned != digest) => {
+            let message = "The hub lost the formula or its cubes, and their source has changed since.";
+            Staging::Doomed(Finding::new(JobReason::BadFormula, message))
+        }
+        other => other,
+    }))
+}
+
 /// Moves the job one step on, and says how it then stands.
 async fn observe(job: &SatJob, status: &SatJobStatus, context: &Context) -> Result<Observation, kube::Error> {
     let (id, namespace) = (job_id(job), job.namespace().unwrap_or_default());
-    let pinned: Option<Digest> = status.formula_digest.as_ref().and_then(|digest| digest.parse().ok());
-    // The digest is pinned in the status before any work starts, so that the work is always on one formula.
-    let Some(input) =
-        pinned.filter(|digest| context.hub.job(&id).is_some() || context.hub.has_blob(&namespace, *digest))
-    else {
-        return Ok(Observation::Staging(
-            match context.stager.stage(id, &namespace, &job.spec.formula).await? {
-                Staging::Staged(digest) if pinned.is_some_and(|pinned| pinned != digest) => {
-                    let message = "The hub lost the formula, and its source has changed since.";
-                    Staging::Doomed(Finding::new(JobReason::BadFormula, message))
-                }
-                other => other,
-            },
-        ));
+    let ([formulas, cubes], hub, mut annex) = (&context.stagers, &context.hub, None);
+    if let Some(source) = &job.spec.cubes {
+        annex = match pin(job, (source, &status.cubes_digest), cubes, hub).await? {
+            Ok(digest) => Some(digest),
+            Err(Staging::Staged(digest)) => return Ok(Observation::CubesStaged(digest)),
+            Err(staging) => return Ok(Observation::Staging(staging)),
+        };
+    }
+    let input = match pin(job, (&job.spec.formula, &status.formula_digest), formulas, hub).await? {
+        Ok(digest) => digest,
+        Err(staging) => return Ok(Observation::Staging(staging)),
     };
     let spec = JobSpec {
         namespace,
         group: job.spec.peer_group.clone(),
-        application: context.application.name.into(),
-        params: (context.application.params)(&job.spec).into(),
+        application: context.application.solver.name.into(),
+        params: (context.application.solver.params)(&job.spec).into(),
         input,
+        annex,
         created: job.creation_timestamp().map_or(0, |time| time.0.as_second()),
         ran_before: Duration::from_secs(status.running_seconds.unsigned_abs()),
     };

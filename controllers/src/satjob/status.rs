@@ -1,6 +1,7 @@
 //! Working out a `SatJob`'s status. Nothing here reads a clock or the network.
 
 use covey_api::{JobPhase, JobReason, SatJob, SatJobStatus, SatResult, Statistics};
+use covey_core::Digest;
 use covey_hub::{Ending, JobReport, Phase};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
@@ -16,6 +17,7 @@ const PREPARING: &str = "The formula is being read.";
 #[derive(Clone, Debug)]
 pub(super) enum Observation {
     Staging(Staging),
+    CubesStaged(Digest),
     Submitted(Box<JobReport>, Statistics),
 }
 
@@ -73,6 +75,10 @@ pub(super) fn decide(
             status.formula_digest = Some(digest.to_string());
             (JobPhase::Pending, Finding::new(JobReason::Preparing, PREPARING))
         }
+        Observation::CubesStaged(digest) => {
+            status.cubes_digest = Some(digest.to_string());
+            (JobPhase::Pending, Finding::new(JobReason::Preparing, PREPARING))
+        }
         Observation::Submitted(report, statistics) => {
             let progress = &report.progress;
             (status.peers, status.running_seconds) =
@@ -82,9 +88,13 @@ pub(super) fn decide(
                 progress.cells.iter().map(|share| char::from(b'0' + digit(share))).collect();
             (status.statistics, closed) = (statistics, progress.closed);
             if let Phase::Finished(Ending::Succeeded { verdict, .. }) = &report.phase {
-                status.result = Some(if verdict == "SAT" { SatResult::Sat } else { SatResult::Unsat });
-                status.result_key.get_or_insert_with(new_key);
+                status.result = Some(match verdict.as_str() {
+                    "SAT" => SatResult::Sat,
+                    "UNSAT" => SatResult::Unsat,
+                    _ => SatResult::Unknown,
+                });
             }
+            status.result_key.get_or_insert_with(new_key);
             describe(*report, &job.spec.peer_group)
         }
     };
@@ -123,6 +133,9 @@ fn describe(report: JobReport, group: &str) -> (JobPhase, Finding) {
         Phase::Running => (Running, JobReason::Solving, "Peers are solving the formula."),
         Phase::Suspended => (Suspended, JobReason::Suspended, SUSPENDED),
         Phase::Overdue => (Failed, JobReason::DeadlineExceeded, OVERDUE),
+        Phase::Finished(Ending::Succeeded { verdict, .. }) if verdict == "UNKNOWN" => {
+            (Succeeded, JobReason::Sampled, "The sample is solved. `covey results` prints the estimate.")
+        }
         Phase::Finished(Ending::Succeeded { .. }) => {
             (Succeeded, JobReason::Solved, "The formula is decided. `covey results` prints the answer.")
         }
@@ -136,7 +149,6 @@ fn describe(report: JobReport, group: &str) -> (JobPhase, Finding) {
 #[cfg(test)]
 mod tests {
     use covey_api::{Formula, SatJobSpec};
-    use covey_core::Digest;
     use covey_hub::Progress;
 
     use super::*;

@@ -51,6 +51,8 @@ pub struct Needs {
     pub folders: Vec<PathBuf>,
     /// Counted across the group.
     pub licences: BTreeMap<String, u64>,
+    /// Covey's own code needs no sandbox.
+    pub is_built_in: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -103,7 +105,7 @@ impl Needs {
 
     fn passes(&self, check: Check, offer: &Offer) -> bool {
         match check {
-            Check::Sandbox => offer.runs_commands,
+            Check::Sandbox => offer.runs_commands || self.is_built_in,
             Check::Platform => self.platforms.is_empty() || self.platforms.contains(&offer.platform),
             Check::Label(name, value) => offer.labels.get(name).is_some_and(|it| it == value),
             Check::Network => offer.network || !self.network,

@@ -4,6 +4,7 @@
 //! its first attempt to its result. Any further attempt is an errand, which the hub gives to a peer
 //! of its choice: a retry, a copy for a quorum, a race with a straggler, or a return after an eviction.
 
+mod teams;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +13,7 @@ use std::{
     time::Duration,
 };
 
+pub use self::teams::Help;
 use crate::{Digest, Moment, PeerKey, Ranges};
 
 /// How long an attempt may be missing from its peer's reports at first, since they travel apart.
@@ -31,6 +33,8 @@ pub struct Rules {
     pub quorum: usize,
     pub retries: usize,
     pub races: bool,
+    /// Lanes that no task needs join those that still run.
+    pub teams: bool,
 }
 
 /// An attempt that ran to its end.
@@ -41,6 +45,7 @@ pub struct Vote {
     /// What it put out, if it succeeded.
     pub success: Option<Digest>,
     pub duration: Duration,
+    pub timed_out: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +63,8 @@ pub enum Judgement {
 pub struct Appetite {
     pub lanes: usize,
     pub busy: BTreeMap<PeerKey, usize>,
+    /// Those of the busy lanes that only help, and so are given up at once.
+    pub helping: BTreeMap<PeerKey, usize>,
     /// Peers on which no waiting task may run.
     pub shunned: BTreeSet<PeerKey>,
 }
@@ -67,6 +74,8 @@ struct Attempt {
     task: u64,
     since: Moment,
     seen: bool,
+    /// Its number in the task's team.
+    place: u32,
 }
 
 #[derive(Debug, Default)]
@@ -75,6 +84,8 @@ struct Open {
     running: Vec<PeerKey>,
     evictions: u32,
     race: Race,
+    /// The peers that failed while the rest of its team went on.
+    dropouts: Vec<PeerKey>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -121,12 +132,13 @@ pub struct Tally {
     attempts: BTreeMap<PeerKey, BTreeMap<AttemptId, Attempt>>,
     /// What the successes took together.
     spent: Duration,
+    next_dismissal: Moment,
 }
 
 impl Tally {
     pub fn new(rules: Rules, total: u64) -> Self {
         let (accepted, failed, open, waiting, attempts, spent) = Default::default();
-        Self { rules, total, accepted, failed, open, waiting, attempts, spent }
+        Self { rules, total, accepted, failed, open, waiting, attempts, spent, next_dismissal: Moment::ZERO }
     }
 
     /// Adds a task, which goes out as an errand.
@@ -189,7 +201,7 @@ impl Tally {
     /// Learns of an attempt. Returns false if the task needs none.
     pub fn handle_start(&mut self, since: Moment, peer: PeerKey, id: AttemptId, task: u64) -> bool {
         if self.wants(task) && !self.is_running(peer, id) {
-            self.attempts.entry(peer).or_default().insert(id, Attempt { task, since, seen: false });
+            self.attempts.entry(peer).or_default().insert(id, Attempt { task, since, seen: false, place: 0 });
             self.revise(task, |open| open.running.push(peer));
         }
         self.wants(task)
@@ -252,6 +264,10 @@ impl Tally {
             && open.is_some_and(|open| open.race != Race::None && !open.running.is_empty())
         {
             self.revise(task, |open| open.race = Race::Over);
+            return Judgement::Ignored;
+        }
+        if self.outlasts(task, &vote) {
+            self.revise(task, |open| open.dropouts.push(vote.peer));
             return Judgement::Ignored;
         }
         self.revise(task, |open| open.votes.push(vote));
@@ -339,8 +355,9 @@ impl Tally {
         let excluded =
             waiting().filter(|_| unbegun == 0).map(|open| BTreeSet::from_iter(open.excluded(self.rules)));
         Appetite {
-            lanes: unbegun.saturating_add(self.running() + lacking),
+            lanes: unbegun.saturating_add(self.running() + lacking + self.helpers_wanted()),
             busy: self.attempts.iter().map(|(peer, attempts)| (*peer, attempts.len())).collect(),
+            helping: self.helping(),
             shunned: excluded.reduce(|all, next| &all & &next).unwrap_or_default(),
         }
     }

@@ -1,12 +1,17 @@
 use super::*;
 use crate::ids::peer;
 
-const PLAIN: Rules = Rules { runs: 1, quorum: 1, retries: 0, races: true };
+const PLAIN: Rules = Rules { runs: 1, quorum: 1, retries: 0, races: true, teams: false };
 
 fn vote(tally: &mut Tally, from: u8, task: u64, output: Option<u8>) -> Judgement {
     let success = output.map(|output| Digest([output; 32]));
-    let vote =
-        Vote { attempt: AttemptId(from.into()), peer: peer(from), success, duration: Duration::from_secs(1) };
+    let vote = Vote {
+        attempt: AttemptId(from.into()),
+        peer: peer(from),
+        success,
+        duration: Duration::from_secs(1),
+        timed_out: false,
+    };
     tally.handle_vote(task, vote)
 }
 
@@ -49,7 +54,7 @@ fn a_quorum_needs_peers_that_differ_and_outputs_that_agree() {
             [vote(tally, 0, 0, Some(1)), vote(tally, 0, 0, Some(1))],
             [Judgement::Counted, Judgement::Ignored]
         );
-        assert_eq!(tally.appetite(), Appetite { lanes: 2, busy: [].into(), shunned: [peer(0)].into() });
+        assert_eq!(tally.appetite(), Appetite { lanes: 2, shunned: [peer(0)].into(), ..Appetite::default() });
         assert_eq!(
             (errands(tally, 0), vote(tally, 1, 0, Some(2))),
             (vec![(1, 0), (2, 0)], Judgement::Counted)

@@ -147,6 +147,12 @@ impl Tracker {
         self.spectra.results()
     }
 
+    /// The inputs of the open tasks, which hold all that is left to do, and the results of the closed ones.
+    pub fn open_and_closed(&self) -> (Vec<Bytes>, Vec<Bytes>) {
+        let open = self.records.iter().filter(|(id, _)| self.spectra.is_open(id));
+        (open.map(|(_, it)| it.input.clone()).collect(), self.spectra.partial_results().cloned().collect())
+    }
+
     pub fn closed_shares(&self, cells: usize) -> Vec<f64> {
         self.spectra.closed_shares(cells)
     }

@@ -156,7 +156,8 @@ impl Book {
         let output = || if self.steps[step].runs > 1 { record.fingerprint() } else { Digest([0; 32]) };
         let success = record.verdict().is_success().then(output);
         let (attempt, duration) = (AttemptId(record.attempt), Duration::from_micros(record.wall_micros));
-        self.tallies[step].handle_vote(record.task, Vote { attempt, peer, success, duration })
+        let timed_out = record.verdict() == v1::Verdict::TimedOut;
+        self.tallies[step].handle_vote(record.task, Vote { attempt, peer, success, duration, timed_out })
     }
 
     fn write(&mut self, entry: v1::Entry) {
@@ -177,7 +178,10 @@ impl Book {
         for step in entry.outline.iter().flat_map(|outline| &outline.steps) {
             let [runs, quorum, retries] =
                 [step.runs.max(1), step.quorum.max(1), step.retries].map(|it| it as usize);
-            self.tallies.push(Tally::new(Rules { runs, quorum, retries, races: step.races }, step.tasks));
+            self.tallies.push(Tally::new(
+                Rules { runs, quorum, retries, races: step.races, teams: step.teams },
+                step.tasks,
+            ));
             self.steps.push(step.clone());
         }
         let used = entry

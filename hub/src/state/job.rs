@@ -31,6 +31,7 @@ pub(super) struct Work {
     pub prepared: Digest,
     pub stock: Stock,
     pub footprint: v1::Footprint,
+    pub keeps_recap: bool,
     pub tracker: Tracker,
     pub bank: Bank,
     pub bank_blob: Option<Digest>,
@@ -52,6 +53,7 @@ impl Work {
             prepared,
             stock: Stock::new(prepared, bytes),
             footprint: footprint.unwrap_or_default(),
+            keeps_recap: false,
             tracker,
             bank: Bank::new(BANK_BYTES),
             bank_blob: None,
@@ -67,8 +69,8 @@ pub(super) struct Job {
     pub work: Option<Work>,
     /// Set for a step of a flow.
     pub part: Option<Part>,
-    /// The checked result, while its outcome is on its way to the ledger.
-    pub result: Option<Digest>,
+    /// The blobs of its ending, while that is on its way to the ledger.
+    pub results: [Option<Digest>; 2],
     pub lanes: Lanes,
     pub crew: Crew,
     pub running: Duration,
@@ -99,7 +101,7 @@ impl Job {
             policy,
             work,
             part: None,
-            result: None,
+            results: [None; 2],
             lanes: Lanes::new(),
             crew: Crew::default(),
             barred: BTreeSet::new(),
@@ -142,7 +144,7 @@ impl Job {
     /// The blobs that the job needs.
     pub fn blobs(&self) -> impl Iterator<Item = Digest> {
         let work = self.work.iter().flat_map(|work| [Some(work.prepared), work.bank_blob]);
-        work.chain([Some(self.spec.input), self.result]).flatten()
+        work.chain([Some(self.spec.input), self.spec.annex]).chain(self.results).flatten()
     }
 
     pub fn is_overdue(&self) -> bool {

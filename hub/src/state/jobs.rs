@@ -46,7 +46,7 @@ impl State {
             return None;
         }
         // The collector may have taken the blob since the caller looked.
-        if !self.has_right(&spec.namespace, spec.input) {
+        if ![spec.input].into_iter().chain(spec.annex).all(|blob| self.has_right(&spec.namespace, blob)) {
             return None;
         }
         let (job, case) = Job::new(id.clone(), spec, policy, None);
@@ -58,7 +58,8 @@ impl State {
         let tracker =
             self.unshelve(id, prepared, self.now).unwrap_or_else(|| Tracker::new(self.epoch, done.root_task));
         if let Some(job) = self.jobs.get_mut(id) {
-            job.work = Some(Work::new(prepared, bytes, done.footprint, tracker, self.now));
+            let work = Work::new(prepared, bytes, done.footprint, tracker, self.now);
+            job.work = Some(Work { keeps_recap: done.keeps_recap, ..work });
             job.claim_if_ended();
             job.trouble = None;
             self.reschedule();
@@ -86,7 +87,7 @@ impl State {
     /// What to record if the job ends now. `None` if it was removed.
     pub fn outcome(&mut self, id: &JobId, ending: Ending) -> Option<Outcome> {
         let job = self.jobs.get_mut(id)?;
-        job.result = ending.result();
+        job.results = ending.blobs();
         Some(Outcome {
             input: job.spec.input,
             ending,
@@ -131,6 +132,15 @@ impl State {
             trouble: job.trouble.clone(),
             stalled: job.stalled,
         })
+    }
+
+    /// What a recap of a prepared, unfinished job is made from. `at_end`, only if the job keeps one.
+    pub fn draft_recap(&self, id: &JobId, at_end: bool) -> Option<(JobSpec, Digest, v1::Recap)> {
+        let job = self.jobs.get(id).filter(|job| job.part.is_none())?;
+        let work = job.work.as_ref().filter(|work| work.keeps_recap || !at_end)?;
+        let (open, closed) = work.tracker.open_and_closed();
+        let recap = v1::Recap { prepared: Bytes::from_owner(work.prepared.0), answer: None, open, closed };
+        Some((job.spec.clone(), work.prepared, recap))
     }
 
     pub fn running_jobs(&self) -> usize {

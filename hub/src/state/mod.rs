@@ -137,7 +137,7 @@ impl State {
 
     /// Of the blobs given, returns those that nothing needs, each with the namespaces that lose their right to it.
     pub fn condemn(&mut self, blobs: Vec<Digest>) -> BTreeMap<Digest, Vec<String>> {
-        let results = self.outcomes.values().filter_map(|outcome| outcome.ending.result());
+        let results = self.outcomes.values().flat_map(|outcome| outcome.ending.blobs()).flatten();
         let needed: BTreeSet<_> =
             self.jobs.values().flat_map(Job::blobs).chain(results).chain(self.code.keys().copied()).collect();
         let is_free =

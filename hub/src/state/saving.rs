@@ -85,6 +85,7 @@ impl State {
         let tasks = saved.tasks.unwrap_or_default().try_into()?;
         let tracker = Tracker::resume(self.epoch, self.now + reconnect, tasks).ok_or(Malformed("spectra"))?;
         let mut work = Work::new(digest(&saved.prepared)?, bytes, saved.footprint, tracker, self.now);
+        work.keeps_recap = saved.keeps_recap;
         bank.about(work.prepared).iter().for_each(|item| work.bank.insert(item));
         (work.bank_blob, work.bank_saved.0) = (digest(&saved.bank).ok(), work.bank.revision());
         let spec = JobSpec {
@@ -93,6 +94,7 @@ impl State {
             application: saved.application,
             params: saved.params,
             input: digest(&saved.input)?,
+            annex: digest(&saved.annex).ok(),
             created: saved.created,
             ran_before: Duration::from_millis(saved.running_millis),
         };
@@ -120,6 +122,8 @@ fn save(job: &Job, work: &Work) -> v1::SavedJob {
         application: job.spec.application.clone(),
         params: job.spec.params.clone(),
         input: bytes(job.spec.input),
+        annex: job.spec.annex.map(bytes).unwrap_or_default(),
+        keeps_recap: work.keeps_recap,
         prepared: bytes(work.prepared),
         bank: work.bank_blob.map(bytes).unwrap_or_default(),
         created: job.spec.created,

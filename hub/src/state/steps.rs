@@ -9,11 +9,11 @@ use bytes::Bytes;
 use covey_core::{
     Digest, JobId, Moment, PeerKey, SpectrumId, TaskId, Update,
     matchmaking::{Counts, Needs},
-    tally::{Appetite, AttemptId},
+    tally::{Appetite, AttemptId, Help},
     tracker::Tracker,
 };
 use covey_proto::{
-    RUNNER,
+    BATCHER, RUNNER,
     v1::{self, reply, to_peer::Body},
 };
 use prost::Message;
@@ -113,9 +113,10 @@ impl State {
         let spec = JobSpec {
             namespace: flow.spec.namespace.clone(),
             group: flow.spec.group.clone(),
-            application: RUNNER.into(),
+            application: if requirements.built_in { BATCHER } else { RUNNER }.into(),
             params: Bytes::new(),
             input: prepared,
+            annex: None,
             created: flow.spec.created,
             ran_before: Duration::ZERO,
         };
@@ -189,9 +190,14 @@ impl State {
         if job.barred.contains(&peer) || !admission.groups.contains(&job.spec.group) {
             return;
         }
-        note.endings
-            .into_iter()
-            .for_each(|ending| flow.book.handle_ending(part.step, (peer, &admission.name), ending));
+        for mut ending in note.endings {
+            if let Some(record) = &mut ending.record {
+                let (longest, all) = flow.book.tallies[part.step].effort_beside(self.now, record.task, peer);
+                record.wall_micros = record.wall_micros.max(longest.as_micros() as u64);
+                record.cpu_micros = record.cpu_micros.saturating_add(all.as_micros() as u64);
+            }
+            flow.book.handle_ending(part.step, (peer, &admission.name), ending);
+        }
         let tally = &mut flow.book.tallies[part.step];
         note.declined.iter().for_each(|attempt| tally.handle_loss(peer, AttemptId(*attempt), false));
         if let Some(lanes) = job.lanes.get(&peer).map(Vec::len) {
@@ -205,14 +211,15 @@ impl State {
                     Body::Directive(v1::Directive { cancels, ..Default::default() }),
                 );
             }
+            note.running.iter().for_each(|it| tally.handle_place(peer, AttemptId(it.id), it.place));
             part.heard.insert(peer, note.lanes as usize);
             let occupied = part.occupied.entry(peer).or_default();
             let least = if note.lanes as usize == lanes { lanes } else { *occupied };
             self.unscheduled |= std::mem::replace(occupied, least.max(running.len())) != *occupied;
-            for v1::Attempt { id, task, output } in
+            for v1::Attempt { id, task, output, .. } in
                 note.running.into_iter().filter(|it| !it.output.is_empty())
             {
-                let fresh = || Live { peer, attempt: v1::Attempt { id, task, output: Vec::new() } };
+                let fresh = || Live { peer, attempt: v1::Attempt { id, task, ..Default::default() } };
                 let live = flow.live.entry((part.step, task)).or_insert_with(fresh);
                 if live.attempt.id == id {
                     live.extend(output);
@@ -233,14 +240,24 @@ impl State {
         let usable =
             part.heard.iter().map(|(peer, heard)| (*peer, lanes.get(peer).map_or(0, Vec::len).min(*heard)));
         let usable = usable.filter(|_| self.now >= part.patient_until);
-        for (peer, attempt, task) in tally.poll_errands(self.now, usable, || AttemptId(self.rng.u64(..))) {
+        let mut direct = |peer, directive| self.sessions.send_about_job(peer, id, Body::Directive(directive));
+        let mut name = || AttemptId(self.rng.u64(..));
+        for (peer, attempt, task) in tally.poll_errands(self.now, usable.clone(), &mut name) {
             let args = flow.book.args.get(&(part.step, task)).cloned().unwrap_or_default();
-            let errands = vec![v1::Errand { attempt: attempt.0, task, args }];
-            self.sessions.send_about_job(
-                peer,
-                id,
-                Body::Directive(v1::Directive { errands, ..Default::default() }),
-            );
+            let errands = vec![v1::Errand { attempt: attempt.0, task, args, place: 0 }];
+            direct(peer, v1::Directive { errands, ..Default::default() });
+        }
+        for Help { peer, attempt, task, place, mentor } in tally.poll_help(self.now, usable, name) {
+            let errands = vec![v1::Errand { attempt: attempt.0, task, args: Vec::new(), place }];
+            direct(peer, v1::Directive { errands, ..Default::default() });
+            for peer in mentor.into_iter().flat_map(|mentor| [peer, mentor]) {
+                direct(peer, v1::Directive { joined: vec![task], ..Default::default() });
+            }
+        }
+        if self.now >= part.patient_until {
+            for (peer, attempt) in tally.poll_dismissals(self.now) {
+                direct(peer, v1::Directive { cancels: vec![attempt.0], ..Default::default() });
+            }
         }
         if (flow.book.tallies[part.step].is_complete() || flow.book.stopped) && !flow.book.unsaved.is_empty()
         {

@@ -27,6 +27,7 @@ fn spec() -> JobSpec {
         application,
         params: Bytes::new(),
         input: Digest([0; 32]),
+        annex: None,
         created: 0,
         ran_before: Duration::ZERO,
     }

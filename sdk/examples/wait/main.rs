@@ -32,7 +32,13 @@ fn numbers<const N: usize>(text: &mut dyn Read) -> Result<[u64; N], Error> {
 struct Waiting;
 
 impl Application for Waiting {
-    fn prepare(&self, _: &[u8], input: &mut dyn Read, _: &mut dyn Write) -> Result<Prepared, Error> {
+    fn prepare(
+        &self,
+        _: &[u8],
+        _: Option<&[u8]>,
+        input: &mut dyn Read,
+        _: &mut dyn Write,
+    ) -> Result<Prepared, Error> {
         let [end] = numbers(input)?;
         Ok(Prepared::new(Wait { end, ..Wait::default() }.to_bytes()))
     }

@@ -1,10 +1,10 @@
-//! The DIMACS CNF grammar. A clause is never dropped: whatever is in doubt is refused.
+//! The DIMACS CNF grammar, and iCNF's. A clause is never dropped: whatever is in doubt is refused.
 
 use std::io::{self, Read};
 
 use covey_cores::MAX_VARIABLES;
 
-use super::{InputError, MAX_LITERALS, Scanner, Token, foreign};
+use super::{InputError, MAX_LITERALS, Scanner, Token, cubes, foreign};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Shape {
@@ -15,18 +15,27 @@ pub struct Shape {
 
 /// Passes each clause to `sink`, with the line on which it ends. Nothing else is held in memory.
 ///
-/// `relaxed` accepts a missing or wrong header, and a last clause without its 0.
+/// `relaxed` accepts a missing or wrong header, and a last clause without its 0. Cubes are no part of the formula.
 pub fn read_clauses(
     input: impl Read,
     relaxed: bool,
     sink: impl FnMut(&[i32], u64),
 ) -> Result<Shape, InputError> {
+    read_clauses_and_cubes(input, relaxed, sink, &mut |_| {})
+}
+
+pub(crate) fn read_clauses_and_cubes(
+    input: impl Read,
+    relaxed: bool,
+    sink: impl FnMut(&[i32], u64),
+    cube_sink: &mut dyn FnMut(&[i32]),
+) -> Result<Shape, InputError> {
     let mut scanner = Scanner::open(input)?;
-    let outcome = Parser::default().parse(&mut scanner, relaxed, sink);
+    let outcome = Parser::default().parse(&mut scanner, relaxed, sink, cube_sink);
     scanner.finish(outcome)
 }
 
-/// Refuses an input by its first bytes, if nothing that follows could mend them.
+/// Refuses a formula or a file of cubes by its first bytes, if nothing that follows could mend them.
 pub fn check_start(start: &[u8]) -> Result<(), InputError> {
     struct Unread;
     impl Read for Unread {
@@ -35,7 +44,7 @@ pub fn check_start(start: &[u8]) -> Result<(), InputError> {
         }
     }
     match read_clauses(start.chain(Unread), true, |_, _| {}) {
-        Ok(_) | Err(InputError::Read(_) | InputError::Archive(..)) => Ok(()),
+        Ok(_) | Err(InputError::Read(_) | InputError::Archive(..) | InputError::OnlyCubes { .. }) => Ok(()),
         Err(error) => Err(error),
     }
 }
@@ -44,6 +53,8 @@ pub fn check_start(start: &[u8]) -> Result<(), InputError> {
 struct Parser {
     /// What the header declares, and its line.
     header: Option<(Shape, u64)>,
+    /// Then the header declares nothing, and cubes follow the clauses.
+    is_icnf: bool,
     found: Shape,
     largest_variable_line: u64,
     first_clause_line: Option<u64>,
@@ -58,6 +69,7 @@ impl Parser {
         scanner: &mut Scanner,
         relaxed: bool,
         mut sink: impl FnMut(&[i32], u64),
+        cube_sink: &mut dyn FnMut(&[i32]),
     ) -> Result<Shape, InputError> {
         loop {
             let is_plain = self.clause.is_empty() && scanner.plain_line(&mut self.clause);
@@ -80,6 +92,11 @@ impl Parser {
                 Token::Word if scanner.word() == b"p" => self.read_header(scanner)?,
                 // SATLIB's trailer, and the end-of-file mark of DOS.
                 Token::Word if matches!(scanner.word(), b"%" | b"\x1a") => break skip_trailer(scanner)?,
+                Token::Word if scanner.word() == b"a" && self.is_icnf && self.clause.is_empty() => {
+                    let variables =
+                        cubes::parse(scanner, token, relaxed, cube_sink)?.max(self.found.variables);
+                    return Ok(Shape { variables, ..self.found });
+                }
                 Token::Word => return Err(self.refuse_word(scanner)),
                 Token::End => break,
             }
@@ -129,6 +146,10 @@ impl Parser {
         }
         match scanner.next() {
             Token::Word if scanner.word().eq_ignore_ascii_case(b"cnf") => {}
+            Token::Word if scanner.word().eq_ignore_ascii_case(b"inccnf") => {
+                (self.header, self.is_icnf) = (Some((Shape::default(), line)), true);
+                return end_header(scanner);
+            }
             Token::Word if let Some(format) = foreign::by_header(scanner.word()) => {
                 return Err(InputError::OtherFormat { line, format });
             }
@@ -146,13 +167,15 @@ impl Parser {
             return Err(InputError::TooManyLiterals { line });
         }
         self.header = Some((Shape { variables, clauses }, line));
-        // A third number, as a weighted format has, must not be taken for a literal.
-        scanner.rest_of_line().map_or(Ok(()), |token| Err(scanner.unexpected(token, "the end of the header")))
+        end_header(scanner)
     }
 
     fn refuse_word(&self, scanner: &Scanner) -> InputError {
         match foreign::by_line(scanner.word(), self.header.is_some()).filter(|_| self.clause.is_empty()) {
             Some(format) => InputError::OtherFormat { line: scanner.line(), format },
+            None if scanner.word() == b"a" && self.header.is_none() && self.first_clause_line.is_none() => {
+                InputError::OnlyCubes { line: scanner.line() }
+            }
             None if self.header.is_none() && self.first_clause_line.is_none() => {
                 scanner.unexpected(Token::Word, "a \"p cnf\" header, or a comment that starts with \"c\"")
             }
@@ -167,7 +190,10 @@ impl Parser {
             let no_header = |line| InputError::NoHeader { line, variables, clauses };
             return Err(self.first_clause_line.map_or(InputError::Empty, no_header));
         };
-        if !self.clause.is_empty() {
+        if self.is_icnf {
+            // Its header has no count, so only the cubes show that all clauses are there.
+            Err(InputError::NoCubes)
+        } else if !self.clause.is_empty() {
             let line = self.last_literal_line;
             Err(InputError::Unterminated { line, declared: declared.clauses, complete: clauses })
         } else if variables > declared.variables {
@@ -181,7 +207,12 @@ impl Parser {
     }
 }
 
-fn variable(number: u64, line: u64) -> Result<u32, InputError> {
+/// A third number, as a weighted format has, must not be taken for a literal.
+fn end_header(scanner: &mut Scanner) -> Result<(), InputError> {
+    scanner.rest_of_line().map_or(Ok(()), |token| Err(scanner.unexpected(token, "the end of the header")))
+}
+
+pub(super) fn variable(number: u64, line: u64) -> Result<u32, InputError> {
     u32::try_from(number).ok().filter(|n| *n <= MAX_VARIABLES).ok_or(InputError::TooManyVariables { line })
 }
 

@@ -4,7 +4,7 @@ use std::io;
 
 use covey_cores::MAX_VARIABLES;
 
-use super::{MAX_GAP_BYTES, MAX_LITERALS, MAX_TEXT_BYTES};
+use super::{MAX_CUBE_LITERALS, MAX_CUBES, MAX_GAP_BYTES, MAX_LITERALS, MAX_TEXT_BYTES};
 
 const RELAXED: &str = "--relaxed (spec.relaxed on a SatJob) accepts it";
 
@@ -42,6 +42,26 @@ pub enum InputError {
     TooManyVariables { line: u64 },
     #[error("line {line}: the formula passes the limit of {MAX_LITERALS} literals")]
     TooManyLiterals { line: u64 },
+    #[error(
+        "line {line}: these are cubes with no formula; give them as --cubes (spec.cubes), beside their formula"
+    )]
+    OnlyCubes { line: u64 },
+    #[error("line {line}: this is a formula, and not only its cubes, each a line such as \"a 1 -2 0\"")]
+    NotCubes { line: u64 },
+    #[error(
+        "line {line}: a clause is among the cubes; Covey is not incremental, so all clauses must come first"
+    )]
+    ClauseAmongCubes { line: u64 },
+    #[error(
+        "there are no cubes, such as \"a 1 -2 0\", so the file may be cut short; if it is whole, {RELAXED}"
+    )]
+    NoCubes,
+    #[error("line {line}: the last cube does not end in 0, so the file may be cut short; {RELAXED}")]
+    UnterminatedCube { line: u64 },
+    #[error(
+        "line {line}: the cubes pass the limit of {MAX_CUBES}, or of {MAX_CUBE_LITERALS} literals together"
+    )]
+    TooManyCubes { line: u64 },
     #[error("the unpacked text passes the limit of {} GiB", MAX_TEXT_BYTES >> 30)]
     TooLarge,
     #[error("line {line}: the text passes the limit of {} MiB without the end of a clause", MAX_GAP_BYTES >> 20)]

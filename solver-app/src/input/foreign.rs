@@ -30,7 +30,6 @@ pub(super) fn by_header(word: &[u8]) -> Option<&'static str> {
     Some(match word {
         b"wcnf" => "WCNF (weighted MaxSAT)",
         b"edge" | b"edges" | b"col" => "a DIMACS graph (.col)",
-        b"inccnf" => "iCNF (clauses with cubes)",
         b"knf" | b"cnf+" => "CNF with cardinality constraints (KNF or CNF+)",
         b"gcnf" => "group CNF (GCNF)",
         b"xnf" => "CNF with XOR lines",

@@ -212,3 +212,38 @@ fn plain_lines_are_read_as_any_others() {
     }
     assert!(clauses > 20_000);
 }
+
+fn cubes(text: &str, relaxed: bool) -> Result<Vec<Vec<i32>>, String> {
+    let mut cubes = Vec::new();
+    let read = read_cubes(text.as_bytes(), relaxed, &mut |cube| cubes.push(cube.to_vec()));
+    read.map(|_| cubes).map_err(|error| error.to_string())
+}
+
+#[test]
+fn the_cubes_of_icnf_are_no_clauses() {
+    let icnf = CLEAN.replace("cnf 3 3", "inccnf");
+    assert_clean(format!("{icnf}a 1 0\nc note\na -1 2 0\n").as_bytes(), false);
+    assert_refused(format!("{icnf}a 1 0\n2 0\na -1 0\n"), true, &["line 6", "not incremental"]);
+    assert_refused(&icnf, false, &["no cubes", "cut short"]);
+    assert_clean(icnf.as_bytes(), true);
+    assert_refused("a 1 0\na -1 0\n", true, &["--cubes"]);
+}
+
+#[test]
+fn a_file_of_cubes_is_read_as_generators_write_it() {
+    for text in ["a 1 -2 0\na 0\n", "p inccnf\r\nc two\r\na 1\r\n -2 0 a 0\r\n\x1a", "1 -2 0\n0\n"] {
+        assert_eq!(cubes(text, false), Ok(vec![vec![1, -2], vec![]]), "{text}");
+    }
+    for (text, cause) in [
+        (CLEAN, "is a formula"),
+        ("p inccnf\n1 0\na 1 0\n", "is a formula"),
+        ("1 0\na 1 0\n", "is a formula"),
+        ("a 1 2\na 3 0\n", "line 2: expected a literal, or the 0"),
+        ("a 1 0\na 2", "line 2: the last cube"),
+        ("a 999999999 0", "limit"),
+        ("", "no cubes"),
+    ] {
+        assert!(cubes(text, false).unwrap_err().contains(cause), "{text}");
+    }
+    assert_eq!(cubes("a 1 0\na 2", true), Ok(vec![vec![1], vec![2]]));
+}

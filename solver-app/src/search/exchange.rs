@@ -118,7 +118,8 @@ impl Exchange {
         }
         let to_threads = state.threads > 1 && size <= state.thread_limit.length();
         let to_peers = size <= state.peer_limit.length();
-        if to_threads || size == 1 {
+        // A lone thread keeps its best, for those that may join it.
+        if to_threads || size == 1 || (to_peers && state.threads == 1) {
             state.append(author.lane, lemma);
             state.thread_limit.spend(size * size_of::<i32>());
             // An author that was up to date need not fetch its own lemma.

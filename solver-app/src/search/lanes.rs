@@ -13,14 +13,14 @@ use covey_cores::{Formula, Kissat, Outcome, Setting};
 use covey_sdk::{Error, Report};
 
 use super::{
-    Shared, counters,
+    Plan, Shared, counters,
     cubes::Desk,
     memory::{Governor, Relief, footprint},
     port::LanePort,
     roles::{self, Role},
     scouts::{Duties, Verdict},
 };
-use crate::{Params, Strategy, refused};
+use crate::{Strategy, refused};
 
 /// The cores recurse in a few places, and expect a main thread's stack.
 const STACK_BYTES: usize = 16 << 20;
@@ -44,7 +44,7 @@ impl Drop for Lane {
 
 pub(super) struct Lanes {
     shared: Arc<Shared>,
-    params: Params,
+    plan: Plan,
     wanted: Vec<u32>,
     peers: usize,
     running: BTreeMap<u32, (Lane, JoinHandle<()>)>,
@@ -59,10 +59,10 @@ pub(super) struct Lanes {
 }
 
 impl Lanes {
-    pub fn new(shared: Arc<Shared>, params: Params) -> Self {
+    pub fn new(shared: Arc<Shared>, plan: Plan) -> Self {
         Self {
             shared,
-            params,
+            plan,
             wanted: Vec::new(),
             peers: 0,
             running: BTreeMap::new(),
@@ -158,13 +158,13 @@ impl Lanes {
     }
 
     fn start(&self, lane: u32, alone: bool) -> Result<(Lane, JoinHandle<()>), Error> {
-        let (shared, mut params) = (self.shared.clone(), self.params);
+        let (shared, mut plan) = (self.shared.clone(), self.plan);
         // A thread on the whole formula would lose everything at each fresh start.
-        if self.restarted.is_some() && params.strategy() == Strategy::Auto && self.holds_cubes(1, 2) {
-            params.set_strategy(Strategy::Split);
+        if self.restarted.is_some() && plan.strategy == Strategy::Auto && self.holds_cubes(1, 2) {
+            plan.strategy = Strategy::Split;
         }
         let thread = thread::Builder::new().name(format!("lane-{lane}")).stack_size(STACK_BYTES);
-        Ok(match roles::role(params, lane, alone) {
+        Ok(match roles::role(plan, lane, alone) {
             Role::Whole(settings, duties) => {
                 let stop = Arc::new(AtomicBool::new(false));
                 (

@@ -9,11 +9,12 @@ mod lanes;
 mod limit;
 mod memory;
 mod port;
+mod rest;
 mod roles;
 mod scouts;
 #[cfg(test)]
 mod tests;
-mod wire;
+pub(crate) mod wire;
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, Weak},
@@ -26,7 +27,7 @@ use covey_sdk::{Digest, Error, Order, Report, Reporter, Worker};
 
 use self::{exchange::Exchange, lanes::Lanes, memory::Bell};
 pub(crate) use self::{memory::footprint, wire::ROOT_CUBE};
-use crate::{Answer, Params, formula::Packed, refused};
+use crate::{Answer, Params, Strategy, answer::Finder, formula::Packed, guide::Guide, piece::Piece, refused};
 
 /// The names of the totals that workers report.
 pub mod counters {
@@ -59,9 +60,17 @@ impl Default for Tuning {
     }
 }
 
+/// What decides a lane's role.
+#[derive(Clone, Copy)]
+struct Plan {
+    strategy: Strategy,
+    seed: u32,
+}
+
 /// What all the threads use.
 struct Shared {
     formula: Packed,
+    guide: Guide,
     digest: Digest,
     tuning: Tuning,
     exchange: Exchange,
@@ -76,9 +85,12 @@ impl Shared {
 
     /// Claims the job's answer: the model, or with none that the formula is UNSAT.
     fn answer(&self, model: Option<&[bool]>) {
+        self.claim(&model.map_or(Answer::Unsat, |values| Answer::Sat(self.formula.restore(values))), None);
+    }
+
+    fn claim(&self, answer: &Answer, finder: Option<Finder>) {
         self.flush();
-        let answer = model.map_or(Answer::Unsat, |values| Answer::Sat(self.formula.restore(values)));
-        self.reporter.send(Report::Answer(answer.to_claim(self.digest)));
+        self.reporter.send(Report::Answer(answer.to_claim(self.digest, finder)));
     }
 }
 
@@ -93,15 +105,17 @@ fn lock(lanes: &Mutex<Lanes>) -> MutexGuard<'_, Lanes> {
 
 impl Search {
     pub fn new(
-        formula: Packed,
+        (formula, guide): (Packed, Guide),
         digest: Digest,
-        params: Params,
+        params: &Params,
         tuning: Tuning,
         reporter: Reporter,
     ) -> Result<Self, Error> {
         let exchange = Exchange::new(formula.variables());
-        let shared = Arc::new(Shared { formula, digest, tuning, exchange, bell: Bell::default(), reporter });
-        let lanes = Arc::new(Mutex::new(Lanes::new(shared.clone(), params)));
+        let plan = Plan { strategy: guide.strategy(params.strategy()), seed: params.seed };
+        let shared =
+            Arc::new(Shared { formula, guide, digest, tuning, exchange, bell: Bell::default(), reporter });
+        let lanes = Arc::new(Mutex::new(Lanes::new(shared.clone(), plan)));
         let weak = (Arc::downgrade(&shared), Arc::downgrade(&lanes));
         thread::Builder::new().name("rounds".into()).spawn(move || run_rounds(&weak.0, &weak.1))?;
         Ok(Self { shared, lanes })
@@ -116,13 +130,15 @@ impl Worker for Search {
             Order::Peers(peers) => lanes.set_peers(peers),
             Order::Memory(bytes) => lanes.set_budget(bytes)?,
             Order::Start(ticket, input) => {
-                let cube = wire::decode_cube(&input, self.shared.digest, self.shared.formula.variables())
+                let Shared { guide, digest, formula, .. } = &*self.shared;
+                let piece = Piece::decode_for(&input, guide, *digest, formula.variables())
                     .ok_or_else(|| refused("the cube is damaged, or about another formula"))?;
-                if !lanes.desks().any(|desk| desk.offer(ticket, &cube)) {
+                if !lanes.desks().any(|desk| desk.offer(ticket, &piece)) {
                     self.shared.reporter.send(Report::Returned(ticket));
                 }
             }
             Order::Split(ticket) => lanes.desks().for_each(|desk| desk.order_split(ticket)),
+            Order::Checkpoint(ticket) => lanes.desks().for_each(|desk| desk.checkpoint(ticket)),
             Order::Cancel(ticket) => lanes.desks().for_each(|desk| desk.cancel(ticket)),
             Order::Items(items) => self.shared.exchange.receive(&items),
             _ => {}

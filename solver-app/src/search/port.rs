@@ -1,8 +1,9 @@
 //! One thread's connection to the exchange, and the flags that stop its core.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use covey_cores::{Lemma, Port, Signal};
+use rustix::time::{ClockId, clock_gettime};
 
 use super::{
     Shared,
@@ -10,9 +11,16 @@ use super::{
     memory::Bell,
     scouts::{Duties, Scouts, Verdict},
 };
+use crate::piece::TICK_MICROS;
 
 /// Conflicts are added to the shared total in steps, so that threads do not fight over its cache line.
 const COUNT_STEP: u64 = 32;
+
+/// The CPU time of this thread.
+pub(super) fn cpu_ticks() -> u64 {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    (time.tv_sec * 1_000_000 + time.tv_nsec / 1000) as u64 / TICK_MICROS
+}
 
 pub(super) struct LanePort<'a> {
     exchange: &'a Exchange,
@@ -24,6 +32,10 @@ pub(super) struct LanePort<'a> {
     pause: Option<(&'a AtomicBool, u64)>,
     conflicts: u64,
     counted: u64,
+    /// Kept at the thread's CPU time.
+    pub meter: Option<&'a AtomicU64>,
+    /// Set for a core that has more clauses than the formula, so that its lemmas do not follow from that.
+    pub is_mute: bool,
     scouts: Scouts<'a>,
     /// What a scout found. It stops the core.
     pub verdict: Option<Verdict>,
@@ -45,6 +57,8 @@ impl<'a> LanePort<'a> {
             pause: None,
             conflicts: 0,
             counted: 0,
+            meter: None,
+            is_mute: false,
             scouts: Scouts::new(formula, duties),
             verdict: None,
         }
@@ -58,17 +72,20 @@ impl<'a> LanePort<'a> {
 
 impl Port for LanePort<'_> {
     fn wants(&mut self, size: usize, glue: u32) -> bool {
-        self.exchange.wants(size, glue)
+        !self.is_mute && self.exchange.wants(size, glue)
     }
 
     fn export(&mut self, lemma: Lemma) {
-        self.exchange.publish(&mut self.inbox, lemma);
+        if !self.is_mute {
+            self.exchange.publish(&mut self.inbox, lemma);
+        }
     }
 
     fn poll(&mut self, conflicts: u64) -> Signal {
         self.conflicts = conflicts;
         if conflicts >= self.counted + COUNT_STEP {
             self.exchange.count_conflicts(conflicts - std::mem::replace(&mut self.counted, conflicts));
+            self.meter.inspect(|meter| meter.store(cpu_ticks(), Relaxed));
         }
         let paused = self.pause.is_some_and(|(flag, from)| conflicts >= from && flag.load(Relaxed));
         self.verdict = self.verdict.take().or_else(|| self.scouts.poll(conflicts));

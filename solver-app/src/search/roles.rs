@@ -2,8 +2,8 @@
 
 use covey_cores::Setting;
 
-use super::scouts::Duties;
-use crate::{Params, Strategy};
+use super::{Plan, scouts::Duties};
+use crate::Strategy;
 
 pub(super) enum Role {
     /// Kissat on the whole formula.
@@ -29,11 +29,11 @@ const CUBE_STRIDE: u32 = 4;
 const FIRST_CUBE_LANE: u32 = 2;
 
 /// `alone` is for a job's only thread, which gets the core's own balanced defaults.
-pub(super) fn role(params: Params, lane: u32, alone: bool) -> Role {
+pub(super) fn role(plan: Plan, lane: u32, alone: bool) -> Role {
     // CaDiCaL takes seeds up to two billion.
-    let seed = (c"seed", (params.seed.wrapping_mul(7919).wrapping_add(lane) % 2_000_000_000) as i32);
+    let seed = (c"seed", (plan.seed.wrapping_mul(7919).wrapping_add(lane) % 2_000_000_000) as i32);
     let cubes = Role::Cubes(vec![seed, (c"phase", i32::from(lane.is_multiple_of(2)))]);
-    let turn = match params.strategy() {
+    let turn = match plan.strategy {
         Strategy::Split => return cubes,
         Strategy::Auto if lane % CUBE_STRIDE == FIRST_CUBE_LANE => return cubes,
         Strategy::Auto => lane - (lane + CUBE_STRIDE - 1 - FIRST_CUBE_LANE) / CUBE_STRIDE,

@@ -8,8 +8,10 @@ use std::{
     },
 };
 
+use covey_sdk::{Application, Ending, Job};
+
 use super::*;
-use crate::Strategy;
+use crate::{Solver, Strategy};
 
 const DIGEST: Digest = [3; 32];
 const FORCED: Tuning = Tuning {
@@ -59,12 +61,30 @@ struct Totals {
 }
 
 /// Stands in for two nodelets. It also orders splits, which race with the ends of cubes.
-fn solve(clauses: &[Vec<i32>], params: Params, totals: &mut Totals) -> Answer {
+fn solve(clauses: &[Vec<i32>], cubes: Option<&[Vec<i32>]>, params: Params, totals: &mut Totals) -> Answer {
+    let lines = |mark, all: &[Vec<i32>]| {
+        String::from_iter(
+            all.iter()
+                .map(|line| line.iter().fold(String::from(mark), |text, it| format!("{text} {it}")) + " 0\n"),
+        )
+    };
+    let (text, cubes) =
+        (format!("p cnf 20 {}\n{}", clauses.len(), lines("", clauses)), cubes.map(|it| lines("a", it)));
+    let (bytes, mut prepared, mut results) = (params.to_bytes(), Vec::new(), Vec::new());
+    Solver
+        .prepare(&bytes, cubes.as_ref().map(String::as_bytes), &mut text.as_bytes(), &mut prepared)
+        .unwrap();
+    let check = |ending: Ending| {
+        let mut result = Vec::new();
+        Solver.check(Job::new(&bytes, DIGEST), ending, &mut text.as_bytes(), &mut result).unwrap();
+        Answer::read(&result[..]).unwrap()
+    };
     let (sender, reports) = mpsc::channel();
     let mut workers = [0, 1].map(|index: usize| {
         let sender = sender.clone();
         let reporter = Reporter::new(move |report| drop(sender.send((index, report))));
-        let mut worker = Search::new(Packed::of(clauses).unwrap(), DIGEST, params, FORCED, reporter).unwrap();
+        let mut worker =
+            Search::new(Guide::load(&mut &prepared[..]).unwrap(), DIGEST, &params, FORCED, reporter).unwrap();
         worker.handle(Order::Peers(1)).unwrap();
         worker.handle(Order::Lanes(vec![index as u32, index as u32 + 2])).unwrap();
         worker
@@ -73,13 +93,14 @@ fn solve(clauses: &[Vec<i32>], params: Params, totals: &mut Totals) -> Answer {
     for ticket in 0.. {
         let (from, report) = reports.recv().unwrap();
         match report {
-            Report::Answer(claim) => return Answer::from_claim(&claim, DIGEST).unwrap(),
+            Report::Answer(claim) => return check(Ending::Answer(&claim)),
             Report::Slots(count) => slots[from] = count,
             Report::Split { given, .. } => {
                 totals.splits += 1;
                 queue.push(given);
             }
-            Report::Closed { ticket, .. } => {
+            Report::Closed { ticket, result } => {
+                results.push(result);
                 totals.closed += 1;
                 running.remove(&ticket).unwrap();
                 // A round would come too late for formulas this small.
@@ -98,7 +119,8 @@ fn solve(clauses: &[Vec<i32>], params: Params, totals: &mut Totals) -> Answer {
             {
                 let ticket = ticket << 8 | running.len() as u64;
                 running.insert(ticket, index);
-                let shallow = wire::decode_cube(&cube, DIGEST, 20).unwrap().len() < 5;
+                let shallow =
+                    Piece::decode_for(&cube, &worker.shared.guide, DIGEST, 20).unwrap().path.len() < 5;
                 worker.handle(Order::Start(ticket, cube)).unwrap();
                 if shallow {
                     worker.handle(Order::Split(ticket)).unwrap();
@@ -110,7 +132,7 @@ fn solve(clauses: &[Vec<i32>], params: Params, totals: &mut Totals) -> Answer {
         }
     }
     totals.ended_by_cubes += 1;
-    Answer::Unsat
+    check(Ending::AllClosed(&Vec::from_iter(results.iter().map(Vec::as_slice))))
 }
 
 #[test]
@@ -120,7 +142,7 @@ fn the_search_agrees_with_brute_force() {
         let (variables, clauses) = random_formula(&mut fastrand::Rng::with_seed(seed));
         let strategy =
             [Strategy::Split, Strategy::Auto, Strategy::Split, Strategy::Portfolio][seed as usize % 4];
-        match solve(&clauses, Params::new(strategy, seed as u32, false), &mut totals) {
+        match solve(&clauses, None, Params::new(strategy, seed as u32, false), &mut totals) {
             Answer::Sat(mut model) => {
                 model.variables = variables;
                 let literals: Vec<_> = model.literals().collect();
@@ -130,12 +152,57 @@ fn the_search_agrees_with_brute_force() {
                 );
                 totals.models += 1;
             }
-            Answer::Unsat => assert!(!has_model(variables, &clauses), "seed {seed}"),
+            other => assert!(other == Answer::Unsat && !has_model(variables, &clauses), "seed {seed}"),
         }
     }
     let Totals { models, splits, closed, gossiped, ended_by_cubes } = totals;
     assert!((1000..3000).contains(&models), "{totals:?}");
     assert!(splits > 1000 && closed > 1000 && gossiped > 1000 && ended_by_cubes > 10, "{totals:?}");
+}
+
+/// The leaves of a random decision tree, with some left out and some odd ones added.
+fn random_cubes(rng: &mut fastrand::Rng, variables: i32) -> Vec<Vec<i32>> {
+    let mut cubes = vec![Vec::new()];
+    for _ in 0..rng.u8(1..12) {
+        let (stem, variable) = (cubes.swap_remove(rng.usize(..cubes.len())), rng.i32(1..=variables));
+        cubes.extend([variable, -variable].map(|literal| [&stem[..], &[literal]].concat()));
+    }
+    cubes.truncate(if rng.bool() { rng.usize(1..cubes.len()) } else { usize::MAX });
+    cubes.extend((0..rng.u8(..2)).map(|_| vec![rng.i32(1..=20), -rng.i32(1..=20)]));
+    cubes
+}
+
+#[test]
+fn whatever_the_cubes_the_answer_is_right_and_a_core_is_enough() {
+    let (mut totals, mut smaller_cores, mut samples) = (Totals::default(), 0, 0);
+    for seed in 0..2000 {
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let ((variables, mut clauses), mut params) =
+            (random_formula(rng), Params::new(Strategy::Auto, 0, false));
+        let cubes = (seed % 4 > 0).then(|| random_cubes(rng, variables as i32));
+        if seed % 2 == 0 {
+            clauses.truncate(clauses.len() * 2 / 3);
+            let literal = |_| rng.i32(1..=variables as i32) * if rng.bool() { 1 } else { -1 };
+            params.assumptions = (0..seed % 7 + 1).map(literal).collect();
+        }
+        params.sample = if seed % 20 == 1 { 2 } else { 0 };
+        let holds = |literals: &[i32]| {
+            has_model(variables, &Vec::from_iter(literals.iter().map(|it| vec![*it]).chain(clauses.clone())))
+        };
+        match solve(&clauses, cubes.as_deref(), params.clone(), &mut totals) {
+            Answer::Sat(_) => assert!(holds(&params.assumptions), "seed {seed}"),
+            Answer::Unsat => assert!(params.assumptions.is_empty() && !holds(&[]), "seed {seed}"),
+            Answer::Core(core) => {
+                assert!(!holds(&core), "seed {seed}");
+                smaller_cores += usize::from((1..params.assumptions.len()).contains(&core.len()));
+            }
+            Answer::Sampled => samples += 1,
+        }
+    }
+    assert!(
+        totals.ended_by_cubes > 100 && smaller_cores > 100 && samples > 10,
+        "{totals:?} {smaller_cores} {samples}"
+    );
 }
 
 /// A worker on twelve pigeons in eleven holes, which take a core far longer than any test.
@@ -148,7 +215,11 @@ fn endless(strategy: Strategy, tuning: Tuning) -> (Search, mpsc::Receiver<Report
     let (sender, reports) = mpsc::channel();
     let reporter = Reporter::new(move |report| drop(sender.send(report)));
     let formula = Packed::of(&clauses).unwrap();
-    (Search::new(formula, DIGEST, Params::new(strategy, 0, false), tuning, reporter).unwrap(), reports)
+    (
+        Search::new((formula, Guide::default()), DIGEST, &Params::new(strategy, 0, false), tuning, reporter)
+            .unwrap(),
+        reports,
+    )
 }
 
 #[test]
@@ -158,7 +229,7 @@ fn a_scouts_refutation_is_the_workers_answer() {
     let Some(Report::Answer(claim)) = reports.iter().find(|it| matches!(it, Report::Answer(_))) else {
         panic!()
     };
-    assert!(matches!(Answer::from_claim(&claim, DIGEST), Ok(Answer::Unsat)));
+    assert!(matches!(Answer::from_claim(&claim, DIGEST), Ok((Answer::Unsat, _))));
 }
 
 #[test]

@@ -21,7 +21,7 @@ const DENSE: u8 = 1;
 
 /// The formula's digest, then the smaller of two encodings. The sparse one has a varint for each
 /// literal. The dense one has the lowest variable, then two bits for it and each variable after it.
-pub(super) fn encode_cube(cube: &[i32], formula: Digest) -> Vec<u8> {
+pub(crate) fn encode_cube(cube: &[i32], formula: Digest) -> Vec<u8> {
     let (mut sparse, mut dense) = (vec![SPARSE], vec![DENSE]);
     cube.iter().for_each(|&literal| encode_varint(code(literal), &mut sparse));
     let variables = cube.iter().map(|literal| literal.unsigned_abs() as usize);
@@ -38,7 +38,7 @@ pub(super) fn encode_cube(cube: &[i32], formula: Digest) -> Vec<u8> {
     [&formula[..], &dense].concat()
 }
 
-pub(super) fn decode_cube(bytes: &[u8], formula: Digest, variables: u32) -> Option<Vec<i32>> {
+pub(crate) fn decode_cube(bytes: &[u8], formula: Digest, variables: u32) -> Option<Vec<i32>> {
     let mut cube = Vec::new();
     if bytes == ROOT_CUBE {
         return Some(cube);

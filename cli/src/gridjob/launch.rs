@@ -1,6 +1,7 @@
 //! Handing a job to a hub inside the command, or to the grid, and following it.
 
 use std::{
+    collections::BTreeMap,
     env,
     os::unix::ffi::{OsStrExt, OsStringExt},
     path::Path,
@@ -21,37 +22,111 @@ use futures::{StreamExt, TryStreamExt, stream};
 use kube::{Api, Client, ResourceExt, api::PostParams};
 use tokio_util::sync::CancellationToken;
 
-use super::{Args, Draft, bundle::Bundle};
+use super::{
+    Source,
+    bundle::{Bundle, Content},
+};
 use crate::{
     embedded::{Embedded, NAMESPACE},
-    gridjob::{self, Source},
-    kubernetes::{self, explain, hub_error},
-    output,
+    kubernetes::{self, Access, explain, hub_error},
+    output, process,
     progress::ProgressLine,
+    sat,
+    solve::spool::scratch_folder,
 };
 
 const UPLOADS_AT_ONCE: usize = 8;
 const DIGESTS_PER_CALL: usize = 10_000;
 
-pub(super) async fn here(
-    args: &Args,
-    Draft { job, mut bundle, in_place }: Draft,
+/// As a shell reports Ctrl-C.
+pub const INTERRUPTED: u8 = 130;
+
+/// A job, and the files that go with it.
+pub struct Draft {
+    pub job: GridJob,
+    pub bundle: Bundle,
+    /// Whether its tasks run in the current folder.
+    pub in_place: bool,
+}
+
+pub enum Venue<'a> {
+    /// `modules` has the program that stands in for each.
+    Here {
+        peers: Option<usize>,
+        threads: Option<usize>,
+        modules: BTreeMap<String, v1::Data>,
+    },
+    Grid {
+        access: &'a Access,
+        name: Option<String>,
+        detach: bool,
+        json: bool,
+    },
+}
+
+/// Runs the job while `show` follows it. Here, Ctrl-C cancels the token and lets `show` finish.
+pub fn launch(
+    draft: Draft,
+    venue: Venue,
+    show: impl AsyncFnOnce(Source, &CancellationToken) -> Result<ExitCode>,
+) -> Result<ExitCode> {
+    let (scratch, is_here) = (scratch_folder()?, matches!(venue, Venue::Here { .. }));
+    process::raise_file_limit();
+    process::adopt_orphans();
+    let mut submitted = None;
+    let code = process::block_on(async {
+        let (interrupted, stop) = (process::interrupted()?, CancellationToken::new());
+        let show = async |source| show(source, &stop).await;
+        let running = async {
+            match venue {
+                Venue::Here { peers, threads, modules } => {
+                    here(draft, (peers, threads), modules, scratch.path(), &stop, show).await
+                }
+                Venue::Grid { access, name, detach, json } => {
+                    to_grid(draft, access, (name, json), &mut submitted, (!detach).then_some(show)).await
+                }
+            }
+        };
+        // Tasks that ran here are gone with the command, so their results are brought out first.
+        let interrupted = async {
+            interrupted.await;
+            stop.cancel();
+            if is_here && let Ok(again) = process::interrupted() {
+                again.await;
+            }
+        };
+        let code = tokio::select! {
+            // Ctrl-C reaches the nodelets too, and their ends must not be taken for a failure.
+            biased;
+            () = interrupted => Ok(INTERRUPTED.into()),
+            code = running => if stop.is_cancelled() { Ok(INTERRUPTED.into()) } else { code },
+        };
+        if let Some(job) = submitted.take() {
+            output::note(&job.abandon().await);
+        }
+        code
+    });
+    if is_here {
+        process::reap();
+    }
+    code
+}
+
+async fn here(
+    Draft { job, bundle, in_place }: Draft,
+    (peers, threads): (Option<usize>, Option<usize>),
+    modules: BTreeMap<String, v1::Data>,
     scratch: &Path,
     stop: &CancellationToken,
+    show: impl AsyncFnOnce(Source) -> Result<ExitCode>,
 ) -> Result<ExitCode> {
-    let mut materials = Materials::default();
-    for name in job.spec.steps.iter().flat_map(|step| &step.module) {
-        let given = args.module.iter().find(|(module, _)| module == name);
-        let (_, file) = given
-            .with_context(|| format!("with no grid, give the module's program as --module {name}=FILE"))?;
-        materials.modules.insert(name.clone(), [("any".into(), bundle.hash(file.as_ref())?)].into());
-    }
+    let modules = modules.into_iter().map(|(name, code)| (name, [("any".into(), code)].into())).collect();
+    let mut materials = Materials { modules, solver: Some(sat::SOLVER), ..Materials::default() };
     let blobs = Blobs::open(&scratch.join("hub"), Durability::Volatile)?;
-    let (grid, stopped) =
-        Embedded::start((args.peers, args.threads), scratch, Box::new(NoLedger), blobs).await?;
+    let (grid, stopped) = Embedded::start((peers, threads), scratch, Box::new(NoLedger), blobs).await?;
     materials.files = bundle.files;
     materials.local = Some(Local {
-        peers: args.peers.unwrap_or(1),
+        peers: peers.unwrap_or(1),
         threads: grid.threads,
         environment: env::vars_os()
             .map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'=').into())
@@ -85,8 +160,7 @@ pub(super) async fn here(
     };
     let running = async {
         stop.run_until_cancelled(starting).await.context("interrupted")??;
-        let source = Source::here(grid.hub.clone(), id.clone(), job.spec.clone());
-        gridjob::show(source, true, args.order(), &args.outputs, true, stop).await
+        show(Source::here(grid.hub.clone(), id.clone(), job.spec.clone())).await
     };
     tokio::select! {
         code = running => code,
@@ -95,7 +169,7 @@ pub(super) async fn here(
 }
 
 /// A job that this command has created, and has not seen to its end.
-pub(super) struct Submitted {
+struct Submitted {
     jobs: Api<GridJob>,
     job: GridJob,
     uploaded: bool,
@@ -103,7 +177,7 @@ pub(super) struct Submitted {
 
 impl Submitted {
     /// Says what becomes of the job. Losing the client never cancels one that has its files.
-    pub async fn abandon(self) -> String {
+    async fn abandon(self) -> String {
         let name = self.job.name_any();
         match self.uploaded {
             true => format!(
@@ -114,20 +188,23 @@ impl Submitted {
     }
 }
 
-pub(super) async fn to_grid(
-    args: &Args,
+/// With nothing to show, it prints the job's name and returns.
+async fn to_grid(
     Draft { mut job, bundle, .. }: Draft,
+    access: &Access,
+    (name, json): (Option<String>, bool),
     submitted: &mut Option<Submitted>,
+    show: Option<impl AsyncFnOnce(Source) -> Result<ExitCode>>,
 ) -> Result<ExitCode> {
     check(&job, &bundle).await?;
-    let (client, identity) = (args.access.client_in(job.namespace()).await?, Identity::generate()?);
+    let (client, identity) = (access.client_in(job.namespace()).await?, Identity::generate()?);
     let (info, list) =
         (kubernetes::hub_info(&client).await?, (!bundle.files.is_empty()).then(|| bundle.list()));
     if let Some((digest, _)) = &list {
         job.spec.bundle = Some(digest.to_string());
         job.annotations_mut().insert(UPLOADER_ANNOTATION.into(), identity.key().0.to_string());
     }
-    (job.metadata.name, job.metadata.namespace) = (args.name.clone().or(job.metadata.name), None);
+    (job.metadata.name, job.metadata.namespace) = (name.or(job.metadata.name), None);
     if job.metadata.name.is_none() {
         job.metadata.generate_name.get_or_insert("run-".into());
     } else {
@@ -143,19 +220,11 @@ pub(super) async fn to_grid(
         upload(&client, kubernetes::portal(&info, &identity).await?, &name, bundle, list).await?;
     }
     created.uploaded = true;
-    let code = if args.detach {
-        output::print(|output| writeln!(output, "gridjob/{name}")).map(|()| ExitCode::SUCCESS)?
-    } else {
+    let code = if let Some(show) = show {
         output::note(&format!("gridjob/{name} created"));
-        gridjob::show(
-            Source::on_grid(client, job),
-            true,
-            args.order(),
-            &args.outputs,
-            true,
-            &CancellationToken::new(),
-        )
-        .await?
+        show(Source::on_grid(client, job)).await?
+    } else {
+        output::print_job(&format!("gridjob/{name}"), json).map(|()| ExitCode::SUCCESS)?
     };
     *submitted = None;
     Ok(code)
@@ -163,7 +232,8 @@ pub(super) async fn to_grid(
 
 /// Refuses what the controller would. What only the cluster has is taken to be there.
 async fn check(job: &GridJob, bundle: &Bundle) -> Result<()> {
-    let mut materials = Materials { files: bundle.files.clone(), ..Materials::default() };
+    let mut materials =
+        Materials { files: bundle.files.clone(), solver: Some(sat::SOLVER), ..Materials::default() };
     for file in &job.spec.files {
         let path = Bytes::from(paths::clean(file.name.as_bytes()).map_err(|why| anyhow!(why))?);
         let data = Some(v1::Data::in_place(file.inline.clone().unwrap_or_default()));
@@ -197,7 +267,7 @@ async fn upload(
     mut portal: v1::portal_client::PortalClient<tonic::transport::Channel>,
     name: &str,
     bundle: Bundle,
-    list: (covey_core::Digest, super::bundle::Content),
+    list: (covey_core::Digest, Content),
 ) -> Result<()> {
     let (job, blobs) = (kubernetes::resource(client, "GridJob", name), Vec::from_iter(bundle.blobs));
     let mut missing = std::collections::BTreeSet::new();
@@ -209,7 +279,7 @@ async fn upload(
     }
     for blobs in [blobs, vec![list]] {
         let unsent = stream::iter(blobs.into_iter().filter(|(digest, _)| missing.contains(&digest.0[..])));
-        let send = async |(digest, content): (_, super::bundle::Content)| {
+        let send = async |(digest, content): (_, Content)| {
             kubernetes::upload(&mut portal.clone(), job.clone(), digest, content.open()?).await
         };
         unsent.map(Ok).try_for_each_concurrent(UPLOADS_AT_ONCE, send).await?;

@@ -22,6 +22,12 @@ use tokio_util::io::ReaderStream;
 /// Small files are in the list itself, until it has this much of them.
 const MAX_INLINE_BYTES: usize = 8 << 20;
 
+/// Where a file of the user's is in a task's folder: at the same path, without a leading `/`, and with `__` for `..`.
+pub fn inside(path: &[u8]) -> Vec<u8> {
+    let parts = path.split(|byte| *byte == b'/').filter(|part| !matches!(part, [] | [b'.']));
+    Vec::from_iter(parts.map(|part| if part == b".." { b"__" } else { part })).join(&b'/')
+}
+
 pub enum Content {
     File(PathBuf),
     Memory(Bytes),
@@ -103,7 +109,7 @@ impl Bundle {
         v1::Data::in_blob(digest, bytes)
     }
 
-    fn add(&mut self, name: &[u8], data: Option<v1::Data>, executable: bool) -> Result<()> {
+    pub fn add(&mut self, name: &[u8], data: Option<v1::Data>, executable: bool) -> Result<()> {
         let path = Bytes::from(paths::clean(name).map_err(|why| anyhow!(why))?);
         let fingerprint = |file: &v1::File| file.data.as_ref().map(v1::Data::fingerprint);
         let file = v1::File { path: path.clone(), data, executable };

@@ -1,0 +1,131 @@
+//! From a batch's records to its rows.
+
+use std::{ffi::OsStr, fs::File, os::unix::ffi::OsStrExt, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use covey_api::{JobPhase, JobReason};
+use covey_proto::v1::{self, Verdict};
+use covey_solver::{Answer, Model};
+use prost::Message;
+use tokio_util::sync::CancellationToken;
+
+use super::sheet::{Entry, Row, Sheet};
+use crate::gridjob::{Console, Reader, Source};
+
+struct Follower<'a, 'b> {
+    reader: Reader,
+    console: Console,
+    sheet: &'a mut Sheet<'b>,
+    /// By task: its entry, and its formula where the hub has that.
+    tasks: Vec<(usize, Option<v1::Data>)>,
+}
+
+/// Fills in the sheet, and with `prints` prints each row as it comes. `stop` ends the wait.
+pub async fn follow(
+    source: Source,
+    wait: bool,
+    prints: bool,
+    sheet: &mut Sheet<'_>,
+    stop: &CancellationToken,
+) -> Result<()> {
+    let mut it = Follower { reader: Reader::new(source), console: Console::new(), sheet, tasks: Vec::new() };
+    loop {
+        let is_stopped = it.reader.source.is_stopped(stop).await;
+        let records = it.reader.poll(None, &mut it.console, wait).await?;
+        if it.tasks.is_empty() && !it.reader.steps.is_empty() {
+            it.list_tasks().await?;
+        }
+        for record in records.into_iter().filter(|record| record.accepted) {
+            let line = it.settle(record).await?;
+            if prints {
+                it.console.write(0, (line + "\n").as_bytes()).await?;
+            }
+        }
+        it.console.flush().await?;
+        if it.reader.is_over() || !wait || is_stopped {
+            break;
+        }
+        it.reader.source.pause().await;
+    }
+    let status = &it.reader.status;
+    match (status.phase, status.reason) {
+        _ if stop.is_cancelled()
+            || (!it.tasks.is_empty() && it.sheet.entries.iter().all(|it| it.has_ended)) => {}
+        (JobPhase::Failed, JobReason::BadSpec) => bail!("{}", status.message),
+        (JobPhase::Failed, _) => it.console.note(&status.message).await?,
+        (phase, _) => {
+            it.console
+                .note(&format!("The job is {phase:?}, and --wait waits for it. {}", status.message))
+                .await?
+        }
+    }
+    it.console.flush().await
+}
+
+impl Follower<'_, '_> {
+    async fn list_tasks(&mut self) -> Result<()> {
+        let list =
+            self.reader.load(&self.reader.recipe(0)?.files.unwrap_or_default(), &mut self.console).await?;
+        // The list is empty if the tasks read the user's files where they are.
+        let files = v1::Files::decode(list)?.files;
+        if files.is_empty() {
+            self.tasks.extend(self.sheet.tasks.values().map(|entry| (*entry, None)));
+        }
+        for v1::File { path, data, .. } in files {
+            let known = self.sheet.tasks.get(&path).copied();
+            let digest = data.as_ref().map(v1::Data::fingerprint);
+            let new = || self.sheet.add(Entry { digest, ..Entry::new(OsStr::from_bytes(&path).into()) });
+            self.tasks.push((known.unwrap_or_else(new), data));
+        }
+        Ok(())
+    }
+
+    /// Returns the row's line.
+    async fn settle(&mut self, record: v1::Record) -> Result<String> {
+        let (index, formula) =
+            self.tasks.get(record.task as usize).cloned().context("the job has a stray task")?;
+        let bytes = record.files.first().and_then(|file| file.data.clone()).unwrap_or_default();
+        let bytes = self.reader.load(&bytes, &mut self.console).await?;
+        let row = match (record.verdict(), Answer::read(&bytes[..])) {
+            (Verdict::Succeeded, Ok(Answer::Sat(model))) if !self.reader.source.is_here() => {
+                self.check(index, &formula.clone().unwrap_or_default(), model).await?
+            }
+            (Verdict::Succeeded, Ok(answer @ (Answer::Sat(_) | Answer::Unsat))) => Row::decided(answer),
+            (Verdict::Succeeded, _) => Row::error("its answer is damaged, or a newer Covey gave it".into()),
+            (Verdict::TimedOut, _) => Row::unknown("its time ran out"),
+            (Verdict::OutOfMemory, _) => Row::error(format!("it ran out of memory: {}", record.remark)),
+            _ => {
+                let said =
+                    self.reader.load(&record.stderr.clone().unwrap_or_default(), &mut self.console).await?;
+                Row::error([String::from_utf8_lossy(&said).trim(), &record.remark].join(" ").trim().into())
+            }
+        };
+        let [wall, cpu] = [record.wall_micros, record.cpu_micros].map(Duration::from_micros);
+        let peer = if self.reader.source.is_here() { String::new() } else { record.peer_name };
+        let (row, entry) = (Row { wall, cpu, peer, ..row }, &self.sheet.entries[index]);
+        // A file that is read in place may have changed since its digest was taken.
+        let digest = entry.digest.filter(|_| formula.is_some() || entry.is_unchanged_here());
+        if let Some(digest) = digest.filter(|_| row.answer.is_some()) {
+            self.sheet.archive.keep(digest, &row, &bytes);
+        }
+        self.sheet.settle(index, row)
+    }
+
+    /// The peer has checked the model too, but the peer may be faulty.
+    async fn check(&mut self, index: usize, formula: &v1::Data, mut model: Model) -> Result<Row> {
+        let entry = &self.sheet.entries[index];
+        let file = match entry.is_unchanged_here().then(|| File::open(&entry.file)) {
+            Some(Ok(file)) => file,
+            _ => {
+                let mut file = tempfile::tempfile()?;
+                self.reader.fetch(formula, &mut file, &mut self.console).await.map(|()| file)?
+            }
+        };
+        let checked = move || match model.check(file, true) {
+            Ok(Ok(())) => Row::decided(Answer::Sat(model)),
+            Ok(Err(flaw)) => Row::error(format!("the peer's answer failed its check: {flaw}")),
+            Err(error) => Row::error(error.to_string()),
+        };
+        Ok(tokio::task::spawn_blocking(checked).await?)
+    }
+}

@@ -1,0 +1,165 @@
+//! A formula's answer, in the SAT Competition's format or as JSON.
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use anyhow::Result;
+use covey_api::Statistics;
+use covey_solver::{Answer, Estimate, Model};
+use serde_json::json;
+
+use crate::output::{self, JSON_VERSION};
+
+/// The widest `v` line, as in Kissat.
+const LINE_CHARS: usize = 78;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Expected {
+    Sat,
+    Unsat,
+}
+
+impl Expected {
+    pub fn verdict(self) -> &'static str {
+        match self {
+            Self::Sat => "SAT",
+            Self::Unsat => "UNSAT",
+        }
+    }
+}
+
+#[derive(Default, clap::Args)]
+#[group(id = "style")]
+pub struct Style {
+    /// Print the answer as JSON. A batch prints a line for each formula
+    #[arg(long)]
+    pub json: bool,
+    /// Exit with 0 if every formula has this answer, and otherwise with 1
+    #[arg(long, value_enum, ignore_case = true, value_name = "ANSWER")]
+    pub expect: Option<Expected>,
+    /// For covey-sat.
+    #[arg(long, hide = true)]
+    no_model: bool,
+}
+
+/// Why an answer can be trusted.
+pub fn backing(answer: &Answer) -> Option<&'static str> {
+    match answer {
+        Answer::Sat(_) => Some("model checked"),
+        Answer::Unsat | Answer::Core(_) => Some("unchecked"),
+        Answer::Sampled => None,
+    }
+}
+
+/// How a job ended. No answer means UNKNOWN.
+#[derive(Default)]
+pub struct Conclusion {
+    pub answer: Option<Answer>,
+    pub statistics: Statistics,
+    pub estimate: Option<Estimate>,
+}
+
+impl Conclusion {
+    /// Returns the Competition's exit code, unless an answer is expected.
+    pub fn print(&self, style: &Style) -> Result<ExitCode> {
+        // A large model, or a reader that has stalled, can make this take long.
+        if self.model().is_some() {
+            crate::process::exit_when_interrupted();
+        }
+        output::print(|output| match style.json {
+            true => self.write_json(output),
+            false => self.write_text(output, !style.no_model),
+        })?;
+        Ok(match (style.expect.map(Expected::verdict), self.verdict()) {
+            (Some(expected), verdict) if expected != verdict => {
+                output::note(&format!("error: expected {expected}, and the answer is {verdict}"));
+                ExitCode::FAILURE
+            }
+            (None, "SAT") => 10.into(),
+            (None, "UNSAT") => 20.into(),
+            _ => ExitCode::SUCCESS,
+        })
+    }
+
+    pub fn write_text(&self, output: &mut dyn Write, with_model: bool) -> io::Result<()> {
+        self.estimate.map_or(Ok(()), |estimate| write_estimate(estimate, output))?;
+        let line = match self.verdict() {
+            "SAT" => "SATISFIABLE",
+            "UNSAT" => "UNSATISFIABLE",
+            other => other,
+        };
+        writeln!(output, "s {line}")?;
+        match &self.answer {
+            Some(Answer::Sat(model)) if with_model => write_literals("v", model.literals(), output),
+            Some(Answer::Core(core)) => write_literals("f", core.iter().copied(), output),
+            _ => Ok(()),
+        }
+    }
+
+    fn verdict(&self) -> &'static str {
+        self.answer.as_ref().map_or("UNKNOWN", Answer::verdict)
+    }
+
+    fn model(&self) -> Option<&Model> {
+        if let Some(Answer::Sat(model)) = &self.answer { Some(model) } else { None }
+    }
+
+    /// The model is streamed, since it can have millions of literals.
+    fn write_json(&self, output: &mut dyn Write) -> io::Result<()> {
+        let (result, backing) = (self.verdict(), json!(self.answer.as_ref().and_then(backing)));
+        let core = if let Some(Answer::Core(core)) = &self.answer { json!(core) } else { json!(null) };
+        let estimate = json!(self.estimate.map(|Estimate { cubes, sampled, unfinished, cpu_seconds, low, high }| {
+            json!({"cubes": cubes, "sampled": sampled, "unfinished": unfinished, "cpuSeconds": cpu_seconds, "low": low, "high": high})
+        }));
+        let statistics = serde_json::to_string(&self.statistics)?;
+        write!(
+            output,
+            r#"{{"version":{JSON_VERSION},"result":"{result}","backing":{backing},"core":{core},"#
+        )?;
+        write!(output, r#""estimate":{estimate},"statistics":{statistics},"model":"#)?;
+        match self.model() {
+            Some(model) => serde::Serializer::collect_seq(
+                &mut serde_json::Serializer::new(&mut *output),
+                model.literals(),
+            )?,
+            None => output.write_all(b"null")?,
+        }
+        writeln!(output, "}}")
+    }
+}
+
+fn write_estimate(estimate: Estimate, output: &mut dyn Write) -> io::Result<()> {
+    let Estimate { cubes, sampled, unfinished, .. } = estimate;
+    let [all, low] = [estimate.cpu_seconds, estimate.low].map(roughly);
+    write!(output, "c by a sample of {sampled}, all {cubes} cubes take ")?;
+    match estimate.high.map(roughly) {
+        _ if unfinished > 0 => {
+            writeln!(output, "more than {all} of CPU time: {unfinished} of the sample did not end")
+        }
+        Some(high) => writeln!(output, "about {all} of CPU time (95% interval: {low} to {high})"),
+        None => writeln!(output, "about {all} of CPU time (an interval needs a larger sample)"),
+    }
+}
+
+fn roughly(seconds: f64) -> String {
+    let units = [("days", 86_400, 3), ("hours", 3600, 2), ("minutes", 60, 2)];
+    let fits = |(_, length, least): &(_, u64, u64)| seconds >= (length * least) as f64;
+    units.into_iter().find(fits).map_or(format!("{seconds:.2} seconds"), |(unit, length, _)| {
+        format!("{:.1} {unit}", seconds / length as f64)
+    })
+}
+
+fn write_literals(mark: &str, literals: impl Iterator<Item = i32>, output: &mut dyn Write) -> io::Result<()> {
+    let (mut line, mut digits) = (String::from(mark), itoa::Buffer::new());
+    for literal in literals.chain([0]) {
+        let literal = digits.format(literal);
+        if line.len() + 1 + literal.len() > LINE_CHARS {
+            writeln!(output, "{line}")?;
+            line.truncate(mark.len());
+        }
+        line.extend([" ", literal]);
+    }
+    writeln!(output, "{line}")
+}

@@ -1,0 +1,88 @@
+//! The files that say how a job's cubes stand.
+
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, ensure};
+use covey_solver::{Estimate, Recap, Verdict};
+
+use crate::output;
+
+#[derive(Clone, clap::Args)]
+#[group(id = "cube_files")]
+pub struct CubeFiles {
+    /// Write each cube's verdict and CPU time to this CSV file
+    #[arg(long, value_name = "FILE")]
+    cube_report: Option<PathBuf>,
+    /// Write the cubes that are still open to this file
+    #[arg(long, value_name = "FILE")]
+    open_cubes: Option<PathBuf>,
+}
+
+impl CubeFiles {
+    pub fn are_wanted(&self) -> bool {
+        self.paths().next().is_some()
+    }
+
+    pub fn check(&self, inputs: &[&Path]) -> Result<()> {
+        let identity =
+            |path: &Path| path.metadata().ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()));
+        self.paths().try_for_each(|path| {
+            let is_input =
+                identity(path).is_some_and(|it| inputs.iter().any(|input| identity(input) == Some(it)));
+            ensure!(!is_input, "{} is an input, and would be lost: choose another name", path.display());
+            output::check_writable(path)
+        })
+    }
+
+    /// Returns the estimate if the job is a sample. A million cubes take too long for the thread that runs the hub.
+    pub async fn save(&self, recap: Vec<u8>) -> Result<Option<Estimate>> {
+        let files = self.clone();
+        tokio::task::spawn_blocking(move || {
+            let recap = Recap::read(&recap)?;
+            files.cube_report.iter().try_for_each(|path| save_report(path, &recap))?;
+            files.open_cubes.iter().try_for_each(|path| save_open(path, &recap))?;
+            Ok(Estimate::of(&recap))
+        })
+        .await?
+    }
+
+    fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.cube_report.iter().chain(&self.open_cubes)
+    }
+}
+
+fn save_report(path: &Path, recap: &Recap) -> Result<()> {
+    output::save(path, |output| {
+        writeln!(output, "cube,verdict,cpu_seconds")?;
+        recap.rows().try_for_each(|row| {
+            let verdict = match row.verdict {
+                Verdict::Sat => "SAT",
+                Verdict::Unsat => "UNSAT",
+                Verdict::Open => "OPEN",
+            };
+            let cube = row.number.map_or("rest".into(), |number| number.to_string());
+            writeln!(output, "{cube},{verdict},{:.4}", row.cpu_seconds)
+        })
+    })
+}
+
+fn save_open(path: &Path, recap: &Recap) -> Result<()> {
+    output::save(path, |output| {
+        if recap.is_sample() {
+            writeln!(output, "c These are only of a sample.")?;
+        } else if recap.rows().any(|row| row.number.is_none() && row.verdict == Verdict::Open) {
+            writeln!(output, "c Whatever the job's cubes leave out is open too.")?;
+        }
+        let mut digits = itoa::Buffer::new();
+        recap.open_cubes().try_for_each(|cube| {
+            output.write_all(b"a")?;
+            for literal in cube {
+                output.write_all(b" ").and_then(|()| output.write_all(digits.format(*literal).as_bytes()))?;
+            }
+            output.write_all(b" 0\n")
+        })
+    })
+}

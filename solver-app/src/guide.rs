@@ -1,0 +1,194 @@
+//! What steers a search beside its formula: the user's cubes and assumptions.
+//!
+//! The search goes through *slots*: each cube in turn, and last the *rest*, which is all that no cube has.
+//! So a file that lacks some cubes costs time, and never gives a wrong answer. With no cubes, all is the rest.
+
+use std::{
+    collections::HashMap,
+    io::{self, Read, Write},
+    sync::OnceLock,
+};
+
+use covey_sdk::Error;
+use prost::Message;
+
+use crate::{Params, Strategy, binary, formula::Packed, refused};
+
+/// A prepared input is the formula in binary CNF, a [`Stored`], that one's length in eight bytes, and this.
+const MAGIC: &[u8; 8] = b"CVYCUB\0\x01";
+
+#[derive(Message)]
+struct Stored {
+    #[prost(sint32, repeated, tag = "1")]
+    assumptions: Vec<i32>,
+    /// In binary CNF.
+    #[prost(bytes, tag = "2")]
+    cubes: Vec<u8>,
+    #[prost(uint32, repeated, tag = "3")]
+    sampled: Vec<u32>,
+    #[prost(uint32, tag = "4")]
+    listed: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Cubes {
+    literals: Vec<i32>,
+    ends: Vec<u32>,
+}
+
+impl Cubes {
+    pub fn push(&mut self, cube: &[i32]) {
+        self.literals.extend(cube);
+        self.ends.push(self.literals.len() as u32);
+    }
+
+    pub fn len(&self) -> u32 {
+        self.ends.len() as u32
+    }
+
+    /// Empty past the last.
+    pub fn get(&self, index: u32) -> &[i32] {
+        let Some(end) = self.ends.get(index as usize) else { return &[] };
+        &self.literals
+            [index.checked_sub(1).map_or(0, |before| self.ends[before as usize]) as usize..*end as usize]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[i32]> {
+        (0..self.len()).map(|index| self.get(index))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Guide {
+    pub assumptions: Vec<i32>,
+    pub cubes: Cubes,
+    /// For a sample: each cube's place in the user's list, from 0.
+    pub sampled: Vec<u32>,
+    /// How many cubes that list has.
+    pub listed: u32,
+    /// The first place of each assumption.
+    places: OnceLock<HashMap<i32, u32>>,
+    negations: OnceLock<Vec<i32>>,
+}
+
+impl Guide {
+    pub fn new(params: &Params, mut cubes: Cubes) -> Result<Self, Error> {
+        let (listed, mut sampled) = (cubes.len(), Vec::new());
+        if params.sample > 0 {
+            if listed == 0 {
+                return Err(refused("a sample needs cubes: give an iCNF file, or --cubes (spec.cubes)"));
+            }
+            let count = params.sample.min(listed) as usize;
+            sampled = fastrand::Rng::with_seed(params.seed.into()).choose_multiple(0..listed, count);
+            sampled.sort_unstable();
+            let all = std::mem::take(&mut cubes);
+            sampled.iter().for_each(|index| cubes.push(all.get(*index)));
+        }
+        Ok(Self { assumptions: params.assumptions.clone(), cubes, sampled, listed, ..Self::default() })
+    }
+
+    /// Goes after the formula.
+    pub fn write(&self, output: &mut dyn Write) -> io::Result<()> {
+        let (assumptions, sampled) = (self.assumptions.clone(), self.sampled.clone());
+        let mut stored = Stored { assumptions, cubes: Vec::new(), sampled, listed: self.listed };
+        if self.has_cubes() {
+            let mut writer = binary::Writer::new(&mut stored.cubes)?;
+            self.cubes.iter().for_each(|cube| writer.push(cube));
+            writer.finish()?;
+        }
+        let bytes = stored.encode_to_vec();
+        [&bytes[..], &(bytes.len() as u64).to_le_bytes(), MAGIC]
+            .iter()
+            .try_for_each(|it| output.write_all(it))
+    }
+
+    /// Reads a whole prepared input. The guide then has the cores' numbers for its variables.
+    pub fn load(prepared: &mut dyn Read) -> Result<(Packed, Self), Error> {
+        let (mut bytes, unknown) = (Vec::new(), || refused("the prepared formula is of no known version"));
+        prepared.read_to_end(&mut bytes)?;
+        let (rest, length) =
+            bytes.strip_suffix(MAGIC).and_then(<[u8]>::split_last_chunk).ok_or_else(unknown)?;
+        let start = rest.len().checked_sub(u64::from_le_bytes(*length) as usize).ok_or_else(unknown)?;
+        let Stored { mut assumptions, cubes: packed, sampled, listed } =
+            Stored::decode(&rest[start..]).map_err(refused)?;
+        bytes.truncate(start);
+        let mut cubes = Cubes::default();
+        let mut take = |literal: &i32| match *literal {
+            0 => cubes.push(&[]),
+            literal => cubes.literals.push(literal),
+        };
+        if !packed.is_empty() {
+            binary::read(&packed, |block| block.iter().for_each(&mut take))?;
+        }
+        let formula = Packed::new(bytes, &[&assumptions, &cubes.literals])?;
+        assumptions.iter_mut().chain(&mut cubes.literals).for_each(|literal| formula.renumber(literal));
+        Ok((formula, Self { assumptions, cubes, sampled, listed, ..Self::default() }))
+    }
+
+    pub fn has_cubes(&self) -> bool {
+        self.cubes.len() > 0
+    }
+
+    pub fn is_sample(&self) -> bool {
+        !self.sampled.is_empty()
+    }
+
+    /// A sample has no rest.
+    pub fn slots(&self) -> u32 {
+        self.cubes.len() + u32::from(!self.is_sample())
+    }
+
+    pub fn bytes(&self) -> u64 {
+        4 * (self.cubes.literals.len() + 2 * self.cubes.ends.len()) as u64
+    }
+
+    /// A thread on the whole formula would know nothing of assumptions, and would be no part of a sample.
+    pub fn strategy(&self, chosen: Strategy) -> Strategy {
+        let must_split = self.is_sample() || !self.assumptions.is_empty();
+        if must_split || (self.has_cubes() && chosen == Strategy::Auto) { Strategy::Split } else { chosen }
+    }
+
+    pub fn place_of(&self, assumption: i32) -> Option<u32> {
+        let places = || self.assumptions.iter().enumerate().rev().map(|(at, it)| (*it, at as u32)).collect();
+        self.places.get_or_init(places).get(&assumption).copied()
+    }
+
+    /// Clauses that hold exactly where no cube does, each with its 0.
+    ///
+    /// Two cubes that differ only in the sign of their last literal are joined. So the cubes of a whole
+    /// decision tree come to the empty clause, with no search.
+    pub fn negations(&self) -> &[i32] {
+        self.negations.get_or_init(|| {
+            let (mut sorted, mut joined) = (Vec::from_iter(self.cubes.iter()), Vec::<&[i32]>::new());
+            let key = |literal: &i32| (literal.abs(), *literal);
+            sorted.sort_unstable_by(|a, b| a.iter().map(key).cmp(b.iter().map(key)));
+            for mut cube in sorted {
+                while let Some((last, stem)) = cube.split_last()
+                    && joined.pop_if(|other| other.split_last() == Some((&-last, stem))).is_some()
+                {
+                    cube = stem;
+                }
+                joined.push(cube);
+            }
+            joined.iter().flat_map(|cube| cube.iter().map(|literal| -literal).chain([0])).collect()
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn negations(list: &[&[i32]]) -> Vec<i32> {
+        let mut cubes = Cubes::default();
+        list.iter().for_each(|cube| cubes.push(cube));
+        Guide::new(&Params::default(), cubes).unwrap().negations().into()
+    }
+
+    #[test]
+    fn only_cubes_that_cover_everything_come_to_the_empty_clause() {
+        assert_eq!(negations(&[&[-1, 3], &[1, 2], &[-1, -3], &[1, -2]]), [0]);
+        assert_eq!(negations(&[&[-1, 3], &[1, 2], &[1, -2]]), [1, -3, 0, -1, 0]);
+        assert_eq!(negations(&[&[1, 2], &[-1, -2]]), [1, 2, 0, -1, -2, 0]);
+    }
+}
