@@ -95,6 +95,7 @@ impl AppGrid {
             application: "test".into(),
             params: params.into(),
             input: self.hub.keep_blob("default", input).await?,
+            annex: None,
             created: 0,
             ran_before: Duration::ZERO,
         };

@@ -1,6 +1,7 @@
 //! What the end-to-end tests and the benchmarks are built from.
 
 pub mod app_grid;
+pub mod batch;
 pub mod browser;
 pub mod corpus;
 pub mod desk;
@@ -41,6 +42,10 @@ pub fn covey(args: &[&str]) -> Command {
     let mut command = Command::new(built("covey"));
     command.args(args).stdin(Stdio::null()).env_remove("COVEY_LOG").env_remove("COVEY_TOKEN");
     command
+}
+
+pub fn on_path(name: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(name)).find(|path| path.is_file())
 }
 
 /// The program `offices` in namespaces of its own, or why it cannot run here.

@@ -17,7 +17,13 @@ fn main() {
 struct Echo;
 
 impl Application for Echo {
-    fn prepare(&self, _: &[u8], input: &mut dyn Read, output: &mut dyn Write) -> Result<Prepared, Error> {
+    fn prepare(
+        &self,
+        _: &[u8],
+        _: Option<&[u8]>,
+        input: &mut dyn Read,
+        output: &mut dyn Write,
+    ) -> Result<Prepared, Error> {
         io::copy(input, output)?;
         Ok(Prepared::default())
     }

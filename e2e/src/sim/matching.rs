@@ -106,6 +106,7 @@ impl Workload {
                         lanes: run.left(job) + busy.values().sum::<usize>(),
                         busy,
                         shunned: none.clone(),
+                        ..Appetite::default()
                     },
                     occupied,
                 )

@@ -209,6 +209,7 @@ async fn each_role_may_do_its_own_work_and_nothing_else() {
     };
     let digest = covey_core::Digest::of(formula.text().as_bytes()).0.to_vec();
     let download = |job, digest: &[u8]| v1::DownloadRequest {
+        recap: false,
         job,
         result_key: result_key.clone(),
         digest: digest.to_vec().into(),

@@ -1,9 +1,12 @@
 //! Tests on real processes. They are one program, since each would otherwise be linked apart.
 
 mod access;
+mod batches;
 mod chart;
 mod corpus;
+mod cubes;
 mod dashboard;
+mod drop_in;
 mod faults;
 mod graphs;
 mod gridjobs;

@@ -1,8 +1,8 @@
-//! The commands of the README and of getting started, as a reader would type them.
+//! The commands of the README, of getting started and of the recipes, as a reader would type them.
 
 use std::{env, fs, os::unix::fs::symlink, process::Command};
 
-use covey_e2e::{built, covey, process::run, repository};
+use covey_e2e::{built, covey, on_path, process::run, repository, skip};
 
 /// These build the program, or need a kubelet. `make test-cluster` covers the second kind.
 const ELSEWHERE: [&str; 3] = ["make ", "cargo ", "helm "];
@@ -12,8 +12,21 @@ trap 'code=$?; [[ $code == [12]0 ]] || { echo "failed: $BASH_COMMAND" >&2; exit 
 trap 'kill $(jobs -p) 2>/dev/null || true; covey down 2>/dev/null || true' EXIT
 "#;
 
-fn follow(page: &str) -> String {
-    let text = fs::read_to_string(repository().join(page)).unwrap();
+fn page(name: &str) -> String {
+    fs::read_to_string(repository().join(name)).unwrap()
+}
+
+/// The output of one section of the recipes. `None` if it needs a program that is missing.
+fn recipe(heading: &str, program: &str) -> Option<String> {
+    if on_path(program).is_none() {
+        skip(&format!("the recipe {heading}"), &format!("{program} is not on PATH"));
+        return None;
+    }
+    let all = page("docs/recipes.md");
+    Some(follow(all.split_once(&format!("# {heading}\n")).unwrap().1.split("\n##").next().unwrap()))
+}
+
+fn follow(text: &str) -> String {
     let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
     let script: String =
         blocks.filter(|block| !ELSEWHERE.iter().any(|start| block.starts_with(start))).collect();
@@ -24,7 +37,7 @@ fn follow(page: &str) -> String {
     run(Command::new("cp").arg("-r").args(["docs", "examples"]).arg(folder.path()).current_dir(repository()))
         .expect(0);
     let mut shell = Command::new("bash");
-    shell.args(["-c", &format!("{PRELUDE}{script}")]);
+    shell.args(["-c", &format!("{PRELUDE}{script}true")]);
     shell.current_dir(folder.path()).env("XDG_STATE_HOME", folder.path()).env_remove("KUBECONFIG");
     shell.env("PATH", format!("{}:{}", programs.display(), env::var("PATH").unwrap()));
     run(shell.stdin(std::process::Stdio::null())).expect(0).out.clone()
@@ -32,19 +45,46 @@ fn follow(page: &str) -> String {
 
 #[test]
 fn the_readme_works() {
-    let output = follow("README.md");
+    let output = follow(&page("README.md"));
     assert!(output.contains("s UNSATISFIABLE") && output.contains(" docs/jobs.md"), "{output}");
 }
 
 #[test]
 fn getting_started_works() {
-    let output = follow("docs/getting-started.md");
+    let output = follow(&page("docs/getting-started.md"));
     assert!(
         ["s SATISFIABLE", "s UNSATISFIABLE", "task 3", "ok    Hub", "satjob/demo"]
             .iter()
             .all(|it| output.contains(it)),
         "{output}"
     );
+}
+
+#[test]
+fn cbmc_proves_a_correct_program_and_traces_a_faulty_one() {
+    let Some(output) = recipe("CBMC", "cbmc") else { return };
+    let (correct, faulty) = output.split_once("VERIFICATION SUCCESSFUL").unwrap();
+    assert!(
+        correct.contains("Solver returned code: 20") && faulty.contains("VERIFICATION FAILED"),
+        "{output}"
+    );
+    let value = |name: &str| {
+        faulty.rsplit_once(&format!("  {name}=")).unwrap().1.split('u').next().unwrap().parse::<u64>()
+    };
+    assert!(value("low").unwrap() + value("high").unwrap() > u32::MAX.into(), "{output}");
+}
+
+#[test]
+fn the_other_recipes_work() {
+    for (heading, program, parts) in [
+        ("A miter from ABC", "berkeley-abc", &["s UNSATISFIABLE"][..]),
+        ("Cube and conquer", "bash", &["all 256 cubes take", "s UNSATISFIABLE", "rest,UNSAT"]),
+        ("With march_cu", "march_cu", &["s UNSATISFIABLE"]),
+        ("A nightly batch", "bash", &["UNSAT    unchecked", "(decided earlier)"]),
+    ] {
+        let output = recipe(heading, program);
+        assert!(output.iter().all(|output| parts.iter().all(|part| output.contains(part))), "{output:?}");
+    }
 }
 
 #[test]

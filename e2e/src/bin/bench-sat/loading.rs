@@ -64,7 +64,7 @@ pub fn measure(table: &mut Table) -> Result<()> {
         loading.push(kissats / typical(|| time(command(Contender::OneThread)?, &file, false, LIMIT))?);
         let prepare = || {
             let start = Instant::now();
-            covey_solver::Solver.prepare(&[], &mut File::open(&file)?, &mut io::sink())?;
+            covey_solver::Solver.prepare(&[], None, &mut File::open(&file)?, &mut io::sink())?;
             Ok(start.elapsed().as_secs_f64())
         };
         reading.push(kissats / typical(prepare)?);

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    env,
     path::{Path, PathBuf},
     process::{Command, Stdio},
     sync::mpsc,
@@ -11,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use covey_e2e::{corpus, covey, formula::Formula, process::signal};
+use covey_e2e::{corpus, covey, formula::Formula, on_path, process::signal};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
@@ -33,10 +32,7 @@ impl Contender {
     /// `None` for a rival that is not on PATH.
     pub fn command(self) -> Option<Command> {
         let rival = |name: &str, flags: &[&str]| {
-            let found = env::split_paths(&env::var_os("PATH")?)
-                .map(|folder| folder.join(name))
-                .find(|it| it.is_file());
-            let mut command = Command::new(found?);
+            let mut command = Command::new(on_path(name)?);
             command.args(flags);
             Some(command)
         };
