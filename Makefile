@@ -33,6 +33,8 @@ test-cbmc:
 # The second run repeats the solver's tests with the cores' own assertions and checkers on.
 test: export RUSTC_WORKSPACE_WRAPPER = clippy-driver
 test: export CLIPPY_ARGS = -Dwarnings
+# Kubernetes starts some fifty times, and does so sooner with fewer garbage collections.
+test: export GOGC = 400
 test: style
 	$(CARGO) test --locked --workspace
 	scripts/setup pytest

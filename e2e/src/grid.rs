@@ -10,6 +10,7 @@ use covey_cluster::{
     Cluster,
     tools::{Tool, Toolbox},
 };
+use kube::{Client, Config, config::Kubeconfig, core::Request};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -146,10 +147,28 @@ impl Grid {
         self.ask(&format!("patch {object} --type merge -p {}", json!({"spec": spec})));
     }
 
+    /// Returns a reader of the status of `KIND NAME`. It is for polling, since kubectl takes 0.1 s of a core to start.
+    pub fn status_reader(&self) -> impl Fn(&str) -> Option<Value> + use<> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let file = Kubeconfig::read_from(self.folder().join("kubeconfig")).unwrap();
+        let mut config = runtime.block_on(Config::from_custom_kubeconfig(file, &Default::default())).unwrap();
+        config.proxy_url = None;
+        let client = runtime.block_on(async { Client::try_from(config) }).unwrap();
+        move |object| {
+            let (kind, name) = object.split_once(' ').unwrap();
+            let is_namespaced = ["satjob", "gridjob", "module", "isolationconstraint"].contains(&kind);
+            let scope = if is_namespaced { "namespaces/default/" } else { "" };
+            let request =
+                Request::new(format!("/apis/covey.grid/v1/{scope}{kind}s")).get(name, &Default::default());
+            Some(runtime.block_on(client.request::<Value>(request.unwrap())).ok()?["status"].take())
+        }
+    }
+
     /// Waits until an object's status passes `test`, and returns that status.
     #[track_caller]
     pub fn await_status(&self, object: &str, test: impl Fn(&Value) -> bool) -> Value {
-        eventually(object, || Some(self.get(object)["status"].take()).filter(&test))
+        let status = self.status_reader();
+        eventually(object, || status(object).filter(&test))
     }
 
     #[track_caller]
@@ -218,8 +237,7 @@ impl Grid {
     /// Joins a nodelet of one thread, and waits until it is ready.
     pub fn join(&self, name: &str) -> Running {
         let nodelet = Running::start(&mut self.join_command(&self.token(&[]), name));
-        let state = || run(&mut self.kubectl(&format!("get peer {name} -o jsonpath={{.status.state}}"))).out;
-        eventually(name, || (state() == "Ready").then_some(nodelet.pid()));
+        self.await_status(&format!("peer {name}"), |status| status["state"] == "Ready");
         nodelet
     }
 }

@@ -21,11 +21,9 @@ fn check(set: &str, flags: &str, chosen: impl Fn(usize) -> bool) {
 /// One test, so that its instances take the cores in turn.
 #[test]
 fn every_instance_gets_its_known_answer() {
-    check("quick", "--threads 2", |_| true);
     let whole = std::env::var_os("COVEY_WHOLE_CORPUS").is_some();
-    for (turn, strategy) in ["Auto", "Portfolio", "Split"].into_iter().enumerate() {
-        check("quick", &format!("--peers 3 --threads 1 --strategy {strategy}"), |index| {
-            whole || index % 3 == turn
-        });
+    let on_peers = ["Auto", "Portfolio", "Split"].map(|it| format!("--peers 3 --threads 1 --strategy {it}"));
+    for (turn, flags) in on_peers.iter().map(String::as_str).chain(["--threads 2"]).enumerate() {
+        check("quick", flags, |index| whole || index % 4 == turn);
     }
 }

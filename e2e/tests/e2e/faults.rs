@@ -18,7 +18,7 @@ use serde_json::json;
 
 const NODELETS: [&str; 4] = ["a", "b", "c", "d"];
 /// The sizes of the SAT and the UNSAT job. Each grows if it ends before the fault can land.
-const BITS: [u32; 2] = [18, 17];
+const BITS: [u32; 2] = [17, 16];
 
 struct Trial {
     grid: Grid,
@@ -53,8 +53,10 @@ impl Trial {
     }
 
     fn phases(&self) -> [String; 2] {
-        let listed = self.grid.get(&format!("satjob {}", self.names().join(" ")));
-        [0, 1].map(|kind| listed["items"][kind]["status"]["phase"].as_str().unwrap_or_default().into())
+        let status = self.grid.status_reader();
+        self.names().map(|name| {
+            status(&format!("satjob {name}")).unwrap()["phase"].as_str().unwrap_or_default().into()
+        })
     }
 
     fn workers(&self) -> Vec<u32> {
@@ -72,7 +74,7 @@ impl Trial {
     fn strike<T>(&mut self, fault: impl FnOnce(&mut Self) -> T) -> T {
         let mut frozen = Vec::new();
         eventually("both jobs to be under way", || {
-            // Beside busy workers, kubectl can take longer than the jobs.
+            // Beside busy workers, a request can take longer than the jobs.
             frozen = self.workers();
             frozen.iter().for_each(|worker| signal(*worker, Signal::STOP));
             let busy = frozen.iter().filter(|worker| cpu_ticks(**worker) >= 10).count();

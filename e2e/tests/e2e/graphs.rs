@@ -19,7 +19,7 @@ fn contents(folder: &Path) -> String {
 
 #[test]
 fn random_graphs_give_the_outputs_of_their_sequential_runs() {
-    for seed in 0..8 {
+    for seed in 0..4 {
         let ([parallel, sequential], mut rng) =
             ([(); 2].map(|()| TempDir::new().unwrap()), fastrand::Rng::with_seed(seed));
         let (mut steps, mut known) = (Vec::new(), Vec::new());

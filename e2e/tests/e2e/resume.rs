@@ -19,7 +19,7 @@ fn closed(status: &Value) -> f64 {
 #[test]
 fn a_split_job_killed_at_about_half_continues_from_there() {
     let grid = Grid::up(&["--peers", "4"]);
-    let (name, before) = (18..)
+    let (name, before) = (17..)
         .find_map(|bits| {
             let name = format!("prime-{bits}");
             grid.submit(&name, &Formula::factoring(bits, false), json!({"strategy": "Split"}));
