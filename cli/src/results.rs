@@ -1,6 +1,6 @@
 //! `covey results`, and following a job on the grid to its end.
 
-use std::{process::ExitCode, time::Duration};
+use std::{cell::Cell, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use covey_api::{JobPhase, JobReason, SatJob, SatJobStatus, SatResult};
@@ -24,6 +24,8 @@ use crate::{
 /// Polling needs only the right to get the job, where a watch would need more.
 const FIRST_POLL: Duration = Duration::from_millis(30);
 const LONGEST_POLL: Duration = Duration::from_millis(500);
+/// After a wait is cut short, a grid that does not answer holds the command up no longer than this.
+const LAST_FETCH: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,7 +51,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     args.cube_files.check(&[])?;
-    let mut is_solver = true;
+    let (mut is_solver, stop) = (true, CancellationToken::new());
+    // Whether what there is so far is worth fetching once the wait is cut short.
+    let lingers = Cell::new(false);
     let read = process::block_on(async {
         let interrupted = process::interrupted()?;
         let read = async {
@@ -57,21 +61,42 @@ pub fn run(args: Args) -> Result<ExitCode> {
             let mut job = match args.job.find(&client).await? {
                 Found::Sat(job) => *job,
                 Found::Grid(job) => {
+                    let source = Source::on_grid(client, *job);
                     is_solver = false;
-                    return of_gridjob(Source::on_grid(client, *job), &args).await.map(Read::Outputs);
+                    lingers.set(source.solving().is_some());
+                    return of_gridjob(source, &args, &stop).await.map(Read::Outputs);
                 }
             };
             ensure!(!args.outputs.csv, "--csv is for a GridJob; use --json");
             ensure!(!args.reports.are_wanted(), "--report and --models are for a batch");
+            lingers.set(args.cube_files.are_wanted() || job.spec.sample.is_some());
             if args.wait {
-                job = follow(&client, job, &mut ProgressLine::new()).await?;
+                job = match stop
+                    .run_until_cancelled(follow(&client, job.clone(), &mut ProgressLine::new()))
+                    .await
+                {
+                    Some(ended) => ended?,
+                    None => {
+                        Api::default_namespaced(client.clone()).get(&job.name_any()).await.map_err(explain)?
+                    }
+                };
             }
             conclude(&client, &job, &args.cube_files).await.map(Read::Answer)
         };
+        let cut_short = async {
+            tokio::select! {
+                () = interrupted => {}
+                () = tokio::time::sleep(args.timeout.unwrap_or_default()), if args.timeout.is_some() => {}
+            }
+            if args.wait && lingers.get() {
+                stop.cancel();
+                tokio::time::timeout(LAST_FETCH, process::interrupted()?).await.ok();
+            }
+            Ok(None)
+        };
         tokio::select! {
             read = read => read.map(Some),
-            () = interrupted => Ok(None),
-            () = tokio::time::sleep(args.timeout.unwrap_or_default()), if args.timeout.is_some() => Ok(None),
+            cut_short = cut_short => cut_short,
         }
     })?;
     match read {
@@ -85,17 +110,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
 async fn of_gridjob(
     source: Source,
     Args { style, reports, outputs, wait, cube_files, .. }: &Args,
+    stop: &CancellationToken,
 ) -> Result<ExitCode> {
     ensure!(!cube_files.are_wanted(), "--cube-report and --open-cubes are for a SatJob");
-    let never = CancellationToken::new();
     if source.solving().is_some() {
-        return batch::show(source, *wait, (style, reports), outputs.csv, &never).await;
+        return batch::show(source, *wait, (style, reports), outputs.csv, stop).await;
     }
     ensure!(
         !style.json && style.expect.is_none() && !reports.are_wanted(),
         "--json, --expect, --report and --models are for formulas; use --csv"
     );
-    gridjob::show(source, *wait, gridjob::Order::AtTheEnd, outputs, !outputs.csv, &never).await
+    gridjob::show(source, *wait, gridjob::Order::AtTheEnd, outputs, !outputs.csv, stop).await
 }
 
 enum Read {
@@ -177,7 +202,11 @@ pub async fn conclude(client: &Client, job: &SatJob, cube_files: &CubeFiles) -> 
     if cube_files.are_wanted()
         || (job.spec.sample.is_some() && answer.is_none() && status.start_time.is_some())
     {
-        estimate = cube_files.save(download(client, job, true).await?).await?.filter(|_| answer.is_none());
+        let recap = download(client, job, true).await;
+        estimate = match answer {
+            Some(_) => cube_files.save_if_told(recap).await.map(|_| None)?,
+            None => cube_files.save(recap?).await?,
+        };
     }
     Ok(Conclusion { answer, statistics: status.statistics, estimate })
 }

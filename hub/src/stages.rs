@@ -76,7 +76,13 @@ impl Hub {
                     "the job has not begun, or it has failed",
                 ));
             };
-            return recap.map_or_else(|| Ok(stream::empty().boxed()), |recap| self.blobs().read(recap));
+            return match recap {
+                None => Ok(stream::empty().boxed()),
+                Some(recap) if self.blobs().size(recap)? == 0 => {
+                    Err(io::Error::other("the job's last recap failed; the hub's log says why"))
+                }
+                Some(recap) => self.blobs().read(recap),
+            };
         };
         match (Stages { hub: self, id, spec: &spec }).attempt(prepared, Operation::Recap(recap)).await {
             Ok((recap, _)) => self.blobs().read(recap),
@@ -137,11 +143,17 @@ impl Stages<'_> {
         }
     }
 
-    /// A job ends without its recap rather than not at all.
+    /// A job ends without its recap rather than not at all. An empty blob then stands for that.
     async fn last_recap(&self, answer: Option<Bytes>) -> Option<Digest> {
         let (_, prepared, recap) = self.hub.state().draft_recap(self.id, true)?;
         let operation = Operation::Recap(v1::Recap { answer, ..recap });
-        self.persevere(&self.hub.0.checkers, prepared, operation).await.ok().map(|(recap, _)| recap)
+        match self.persevere(&self.hub.0.checkers, prepared, operation).await {
+            Ok((recap, _)) => Some(recap),
+            Err(ending) => {
+                tracing::warn!(job = %self.id, ?ending, "the last recap failed");
+                self.hub.finish_blob(self.hub.blobs().writer().ok()?).await.ok()
+            }
+        }
     }
 
     /// Tries a crashing worker a few times, and a failing disk for as long as it takes.

@@ -1,7 +1,7 @@
 //! The worker's main loop: it fills the lanes, and tells the pool and the hub how things stand.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     convert::Infallible,
     io,
     sync::{Arc, mpsc},
@@ -18,6 +18,7 @@ use crate::{
     attempt::{self, Outcome},
     census,
     leash::{Leash, Stop},
+    rations::ration,
     team::{self, Team},
 };
 
@@ -91,6 +92,7 @@ pub(crate) fn run(
         }
         if foreman.weighed.elapsed() >= ROUND {
             foreman.weigh();
+            foreman.assign_lanes();
             foreman.teams.values().for_each(|(_, team)| team.send_backlog());
         }
     }
@@ -158,7 +160,7 @@ impl Foreman {
         );
         self.has_news = true;
         if self.teams.contains_key(&errand.task) {
-            self.assign_lanes(errand.task);
+            self.assign_lanes();
             return Ok(());
         }
         let team = (!step.recipe.application.is_empty()).then(|| self.found_team(&errand));
@@ -180,7 +182,7 @@ impl Foreman {
         if errand.place > 0 {
             team.share(self.peers);
         }
-        self.assign_lanes(errand.task);
+        self.assign_lanes();
         team
     }
 
@@ -189,11 +191,18 @@ impl Foreman {
         self.step.recipe.memory_limit.unwrap_or(u64::MAX).min(self.memory)
     }
 
-    fn assign_lanes(&self, task: u64) {
-        let mut lanes = Vec::from_iter(self.running.values().filter(|it| it.task == task).map(|it| it.place));
-        lanes.sort_unstable();
-        lanes.dedup();
-        self.teams.get(&task).inspect(|(_, team)| team.order(In::Lanes(v1::Lanes { lanes })));
+    /// A team's oldest lanes have learnt the most, so they are the last to go without.
+    fn assign_lanes(&self) {
+        let mut oldest_first = Vec::from_iter(self.running.values());
+        oldest_first.sort_by_key(|it| it.since);
+        let places = |task| oldest_first.iter().filter(move |it| it.task == task).map(|it| it.place);
+        let appetites =
+            Vec::from_iter(self.teams.iter().map(|(task, (_, team))| team.appetite(places(*task).count())));
+        for ((task, (_, team)), ration) in
+            self.teams.iter().zip(ration(&appetites, self.budget(), self.memory))
+        {
+            team.set_lanes(BTreeSet::from_iter(places(*task).take(ration)).into_iter().collect());
+        }
     }
 
     fn has_process(&self, id: u64, task: u64) -> bool {
@@ -208,7 +217,7 @@ impl Foreman {
         self.running.remove(&id);
         self.note.declined.push(id);
         self.has_news = true;
-        self.assign_lanes(task);
+        self.assign_lanes();
     }
 
     /// A task keeps a lane that is taken away until it ends, but its helpers do not.
@@ -308,8 +317,9 @@ impl Foreman {
         census::processes().for_each(|process| *groups.entry(process.group).or_insert(0) += process.resident);
         let (mut oldest_first, mut total) = (Vec::from_iter(self.running.values()), 0);
         oldest_first.sort_by_key(|it| it.since);
-        for Running { leash, .. } in oldest_first {
+        for Running { leash, task, .. } in oldest_first {
             let bytes = leash.weigh(|group| groups.get(&group).copied().unwrap_or(0));
+            self.teams.get(task).inspect(|(_, team)| team.note_weight(bytes));
             if bytes > self.budget() {
                 leash.stop(Stop::OutOfMemory);
             } else if total + bytes > self.memory {

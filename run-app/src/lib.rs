@@ -13,6 +13,7 @@ mod host;
 mod janitor;
 mod leash;
 pub mod paths;
+mod rations;
 mod search;
 mod stock;
 pub mod sweep;

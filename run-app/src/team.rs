@@ -23,7 +23,7 @@ use prost::{
     encoding::{decode_varint, encode_varint},
 };
 
-use crate::{host::Host, lock};
+use crate::{host::Host, lock, rations::Appetite};
 
 /// What the process calls its input.
 const OWN_TOPIC: Digest = Digest([0; 32]);
@@ -48,6 +48,10 @@ struct State {
     backlog: Bank,
     is_shared: bool,
     owes_backlog: bool,
+    appetite: Appetite,
+    /// The lanes that the process was last given, and the most that it has had.
+    lanes: Vec<u32>,
+    most_lanes: usize,
 }
 
 /// The task that an item from another peer is about, and the item as its process knows it.
@@ -69,12 +73,33 @@ impl Team {
             backlog: Bank::new(BACKLOG_BYTES),
             is_shared: false,
             owes_backlog: false,
+            appetite: Appetite::default(),
+            lanes: Vec::new(),
+            most_lanes: 1,
         };
         Self { task, host, topic, orders, waiting: Arc::default(), state: state.into() }
     }
 
     pub fn order(&self, order: In) {
         self.orders.send(order).ok();
+    }
+
+    pub fn appetite(&self, lanes: usize) -> Appetite {
+        Appetite { lanes, ..lock(&self.state).appetite }
+    }
+
+    /// The estimate for a lane only grows, or a helper would be stopped and started for ever.
+    pub fn note_weight(&self, bytes: u64) {
+        let State { appetite: Appetite { base, per_lane, .. }, most_lanes, .. } = &mut *lock(&self.state);
+        *per_lane = per_lane.map(|guess| guess.max(bytes.saturating_sub(*base) / *most_lanes as u64));
+    }
+
+    pub fn set_lanes(&self, lanes: Vec<u32>) {
+        let mut state = lock(&self.state);
+        if state.lanes != lanes {
+            (state.most_lanes, state.lanes) = (state.most_lanes.max(lanes.len()), lanes.clone());
+            self.order(In::Lanes(v1::Lanes { lanes }));
+        }
     }
 
     pub fn deliver(&self, items: Vec<Item>) {
@@ -126,8 +151,13 @@ impl Team {
         })?;
         thread::Builder::new().spawn(move || {
             while let Ok(v1::FromWorker { body }) = read_frame(&mut reports) {
-                if let Some(Out::Items(items)) = body {
-                    team.spread(items.about(OWN_TOPIC));
+                match body {
+                    Some(Out::Items(items)) => team.spread(items.about(OWN_TOPIC)),
+                    Some(Out::Done(done)) => {
+                        let v1::Footprint { base, per_lane } = done.footprint.unwrap_or_default();
+                        lock(&team.state).appetite = Appetite { lanes: 0, base, per_lane: Some(per_lane) };
+                    }
+                    _ => {}
                 }
             }
         })?;

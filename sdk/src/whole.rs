@@ -12,6 +12,8 @@ use std::{
     thread,
 };
 
+use covey_proto::v1::{self, from_worker::Body};
+
 use crate::{
     Application, Digest, Ending, Error, Item, Job, Order, Report, Reporter,
     serve::{encode, next_order},
@@ -34,7 +36,8 @@ pub(crate) fn run(
     output: Outgoing,
 ) -> Result<(), Error> {
     let (open, mut prepared) = (|| File::open(OsStr::from_bytes(path)), Vec::new());
-    application.prepare(params, None, &mut open()?, &mut prepared)?;
+    let footprint = Some(application.prepare(params, None, &mut open()?, &mut prepared)?.footprint);
+    output.send(Body::Done(v1::Done { footprint, ..Default::default() }))?;
     let job = Job::new(params, blake3::hash(&prepared).into());
     let salt = u64::from_le_bytes(std::array::from_fn(|at| job.prepared[at]));
     let salted =

@@ -14,7 +14,8 @@ use prost::Message;
 
 use crate::{Params, Strategy, binary, formula::Packed, refused};
 
-/// A prepared input is the formula in binary CNF, a [`Stored`], that one's length in eight bytes, and this.
+/// A prepared input is the formula in binary CNF. Unless the guide is plain, a [`Stored`] follows, then that
+/// one's length in eight bytes, and this.
 const MAGIC: &[u8; 8] = b"CVYCUB\0\x01";
 
 #[derive(Message)]
@@ -89,6 +90,9 @@ impl Guide {
 
     /// Goes after the formula.
     pub fn write(&self, output: &mut dyn Write) -> io::Result<()> {
+        if self.is_plain() {
+            return Ok(());
+        }
         let (assumptions, sampled) = (self.assumptions.clone(), self.sampled.clone());
         let mut stored = Stored { assumptions, cubes: Vec::new(), sampled, listed: self.listed };
         if self.has_cubes() {
@@ -106,8 +110,10 @@ impl Guide {
     pub fn load(prepared: &mut dyn Read) -> Result<(Packed, Self), Error> {
         let (mut bytes, unknown) = (Vec::new(), || refused("the prepared formula is of no known version"));
         prepared.read_to_end(&mut bytes)?;
-        let (rest, length) =
-            bytes.strip_suffix(MAGIC).and_then(<[u8]>::split_last_chunk).ok_or_else(unknown)?;
+        let Some((rest, length)) = bytes.strip_suffix(MAGIC).and_then(<[u8]>::split_last_chunk) else {
+            // A guide of another version is no zstd frame, so it is refused here.
+            return Ok((Packed::new(bytes, &[])?, Self::default()));
+        };
         let start = rest.len().checked_sub(u64::from_le_bytes(*length) as usize).ok_or_else(unknown)?;
         let Stored { mut assumptions, cubes: packed, sampled, listed } =
             Stored::decode(&rest[start..]).map_err(refused)?;
@@ -127,6 +133,10 @@ impl Guide {
 
     pub fn has_cubes(&self) -> bool {
         self.cubes.len() > 0
+    }
+
+    pub fn is_plain(&self) -> bool {
+        !self.has_cubes() && self.assumptions.is_empty()
     }
 
     pub fn is_sample(&self) -> bool {
@@ -183,6 +193,19 @@ mod tests {
         let mut cubes = Cubes::default();
         list.iter().for_each(|cube| cubes.push(cube));
         Guide::new(&Params::default(), cubes).unwrap().negations().into()
+    }
+
+    #[test]
+    fn a_bare_formula_has_a_plain_guide_and_a_guide_of_another_version_is_refused() {
+        let mut bytes = Vec::new();
+        let mut writer = binary::Writer::new(&mut bytes).unwrap();
+        writer.push(&[1, -2]);
+        writer.finish().unwrap();
+        assert!(Guide::load(&mut &bytes[..]).unwrap().1.is_plain());
+        Guide { assumptions: vec![2], ..Guide::default() }.write(&mut bytes).unwrap();
+        assert_eq!(Guide::load(&mut &bytes[..]).unwrap().1.assumptions, [2]);
+        *bytes.last_mut().unwrap() += 1;
+        assert!(Guide::load(&mut &bytes[..]).is_err());
     }
 
     #[test]

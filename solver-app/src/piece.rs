@@ -45,7 +45,7 @@ impl Piece {
 
     /// A piece of a job with no guide is only its path, in the shortest form.
     pub fn encode_for(&self, guide: &Guide, formula: Digest) -> Vec<u8> {
-        if is_plain(guide) {
+        if guide.is_plain() {
             return wire::encode_cube(&self.path, formula);
         }
         [&formula[..], &self.encode_to_vec()].concat()
@@ -53,7 +53,7 @@ impl Piece {
 
     /// Checks it too, since its sender may be faulty.
     pub fn decode_for(bytes: &[u8], guide: &Guide, formula: Digest, variables: u32) -> Option<Self> {
-        if is_plain(guide) || bytes == wire::ROOT_CUBE {
+        if guide.is_plain() || bytes == wire::ROOT_CUBE {
             return Some(Self::new(
                 0,
                 guide.slots(),
@@ -93,8 +93,4 @@ impl Piece {
         all.resize(all.len().max(at + 1), 0);
         all[at] = all[at].saturating_add(ticks);
     }
-}
-
-fn is_plain(guide: &Guide) -> bool {
-    !guide.has_cubes() && guide.assumptions.is_empty()
 }

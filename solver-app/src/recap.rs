@@ -52,14 +52,18 @@ pub struct Recap {
     /// Each cube ends with a 0.
     #[prost(sint32, repeated, tag = "5")]
     open: Vec<i32>,
+    /// What is closed is then refuted only under those.
+    #[prost(bool, tag = "6")]
+    pub has_assumptions: bool,
 }
 
 impl Recap {
     pub(crate) fn new(formula: &Packed, guide: &Guide, digest: Digest, state: State) -> Result<Self, Error> {
         let slots = guide.slots() as usize;
         let (verdicts, ticks) = (vec![Verdict::Unsat.into(); slots], vec![0; slots]);
+        let (sampled, has_assumptions) = (guide.sampled.clone(), !guide.assumptions.is_empty());
         let mut recap =
-            Self { listed: guide.listed, sampled: guide.sampled.clone(), verdicts, ticks, open: Vec::new() };
+            Self { listed: guide.listed, sampled, verdicts, ticks, open: Vec::new(), has_assumptions };
         let pieces =
             state.open.iter().map(|input| Piece::decode_for(input, guide, digest, formula.variables()));
         let mut pieces =

@@ -102,13 +102,21 @@ impl Follower<'_, '_> {
         };
         let [wall, cpu] = [record.wall_micros, record.cpu_micros].map(Duration::from_micros);
         let peer = if self.reader.source.is_here() { String::new() } else { record.peer_name };
-        let (row, entry) = (Row { wall, cpu, peer, ..row }, &self.sheet.entries[index]);
+        let (mut row, entry) = (Row { wall, cpu, peer, ..row }, &self.sheet.entries[index]);
         // A file that is read in place may have changed since its digest was taken.
         let digest = entry.digest.filter(|_| formula.is_some() || entry.is_unchanged_here());
         if let Some(digest) = digest.filter(|_| row.answer.is_some()) {
-            self.sheet.archive.keep(digest, &row, &bytes);
+            // A model was checked, and UNSAT was not.
+            let has_model = || self.sheet.archive.recall(digest).is_some_and(|it| it.result == "SAT");
+            if row.answer == Some(Answer::Unsat) && has_model() {
+                let message =
+                    "the answer is UNSAT, but an earlier batch found a model: the machine may be faulty";
+                row = Row { wall, cpu, peer: row.peer, ..Row::error(message.into()) };
+            } else {
+                self.sheet.archive.keep(digest, &row, &bytes);
+            }
         }
-        self.sheet.settle(index, row)
+        Ok(self.sheet.settle(index, row))
     }
 
     /// The peer has checked the model too, but the peer may be faulty.

@@ -22,6 +22,9 @@ pub struct Stamp(u64, u64, u64, i64, i64);
 impl Stamp {
     pub fn of(path: &Path) -> Result<Self> {
         let it = path.metadata()?;
+        if it.is_dir() {
+            fs::read_dir(path)?;
+        }
         ensure!(it.is_file(), "a batch takes only regular files");
         Ok(Self(it.dev(), it.ino(), it.len(), it.ctime(), it.ctime_nsec()))
     }
@@ -75,7 +78,8 @@ impl Search {
         // What is hidden is an editor's, Git's or macOS's.
         for entry in entries.iter().filter(|it| !it.file_name().as_encoded_bytes().starts_with(b".")) {
             match entry.path() {
-                path if path.is_dir() => self.enter(&path)?,
+                // One that cannot be read gets a row, since it may hold formulas.
+                path if path.is_dir() => self.enter(&path).unwrap_or_else(|_| self.files.push(path)),
                 path if is_named_as_formula(&path) => self.files.push(path),
                 path => self.passed_over.push(path),
             }

@@ -18,6 +18,7 @@ use bytes::Bytes;
 use covey_api::{GridJob, GridJobSpec, SatJobSpec, Solving, Step};
 use covey_controllers::resource_name;
 use covey_proto::v1;
+use kube::ResourceExt;
 use tokio_util::sync::CancellationToken;
 
 pub use self::report::Reports;
@@ -34,6 +35,9 @@ use crate::{
     },
     output,
 };
+
+/// On a job: how many formulas had each result before it was made, so that they cannot be overlooked.
+const LEFT_OUT_ANNOTATION: &str = "covey.grid/left-out";
 
 pub struct Order<'a> {
     pub paths: &'a [PathBuf],
@@ -57,7 +61,7 @@ pub fn run(Order { paths, spec, timeout, state, fresh, showing, venue }: Order) 
         let earlier = enter(&mut sheet, index, &mut bundle, in_place, !fresh && !detach);
         if let Some(row) = earlier.unwrap_or_else(|error| Some(Row::error(error.root_cause().to_string()))) {
             ensure!(!detach, "{}: {}", path.display(), row.message);
-            let line = sheet.settle(index, row)?;
+            let line = sheet.settle(index, row);
             output::print(|output| writeln!(output, "{line}"))?;
         }
     }
@@ -76,6 +80,7 @@ pub fn run(Order { paths, spec, timeout, state, fresh, showing, venue }: Order) 
         (spec.peer_group, spec.ttl_seconds_after_finished);
     let folder = paths[0].file_name().filter(|_| paths.len() == 1).unwrap_or_default().to_string_lossy();
     (job.metadata.name, job.metadata.generate_name) = (None, Some(resource_name(&folder, "batch") + "-"));
+    job.annotations_mut().insert(LEFT_OUT_ANNOTATION.into(), sheet.count_ended());
     let ended = gridjob::launch(Draft { job, bundle, in_place }, venue, async |source, stop| {
         let followed = follow::follow(source, true, true, &mut sheet, stop).await;
         gridjob::unless_cut_off(followed.map(|()| ExitCode::SUCCESS))
@@ -127,7 +132,11 @@ pub async fn show(
     stop: &CancellationToken,
 ) -> Result<ExitCode> {
     let mut sheet = Sheet::new(showing, Archive::open(None, source.solving().unwrap_or_default().relaxed)?)?;
+    let left_out = source.annotation(LEFT_OUT_ANNOTATION).unwrap_or_default().to_owned();
     follow::follow(source, wait, false, &mut sheet, stop).await?;
+    if !sheet.entries.is_empty() {
+        sheet.add_left_out(&left_out);
+    }
     output::print(|output| match as_csv {
         true => report::write_csv(&sheet.entries, output),
         false => {

@@ -125,11 +125,37 @@ impl<'a> Sheet<'a> {
     }
 
     /// Returns the row's line.
-    pub fn settle(&mut self, index: usize, mut row: Row) -> Result<String> {
+    pub fn settle(&mut self, index: usize, mut row: Row) -> String {
         let (entry, answer) = (&mut self.entries[index], row.answer.take());
+        if let Err(error) = self.reports.save_model(&entry.file, answer) {
+            (row.result, row.backing, row.is_earlier) = (ERROR, None, false);
+            row.message = format!("it is SAT, but its model is not saved: {}", output::describe(&error));
+        }
         (entry.row, entry.has_ended) = (row, true);
-        self.reports.save_model(&entry.file, answer)?;
-        Ok(entry.line(self.style.json))
+        entry.line(self.style.json)
+    }
+
+    /// How many rows have each result so far, in JSON.
+    pub fn count_ended(&self) -> String {
+        let mut counts = BTreeMap::<_, u64>::new();
+        self.entries
+            .iter()
+            .filter(|it| it.has_ended)
+            .for_each(|it| *counts.entry(it.row.result).or_default() += 1);
+        json!(counts).to_string()
+    }
+
+    /// Adds one row for each result of [`Self::count_ended`].
+    pub fn add_left_out(&mut self, counts: &str) {
+        let counts = serde_json::from_str::<Value>(counts).unwrap_or_default();
+        for (result, count) in RESULTS.iter().filter_map(|result| Some((result, counts[result].as_u64()?))) {
+            let row = Row { result, is_earlier: *result != ERROR, ..Row::default() };
+            self.add(Entry {
+                row,
+                has_ended: true,
+                ..Entry::new(format!("({count} left out of the job)").into())
+            });
+        }
     }
 
     /// Writes the reports, and sums up.

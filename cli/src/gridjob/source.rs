@@ -63,6 +63,11 @@ impl Source {
         spec.steps.first()?.solve
     }
 
+    pub fn annotation(&self, name: &str) -> Option<&str> {
+        let Self::Grid { job, .. } = self else { return None };
+        job.annotations().get(name).map(String::as_str)
+    }
+
     pub async fn pause(&mut self) {
         match self {
             Self::Here { changes, .. } => _ = tokio::time::timeout(LONGEST_POLL, changes.recv()).await,

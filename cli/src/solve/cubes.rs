@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use covey_solver::{Estimate, Recap, Verdict};
+use tokio::sync::Mutex;
 
 use crate::output;
 
@@ -37,10 +38,24 @@ impl CubeFiles {
         })
     }
 
+    /// As [`Self::save`], but an answer is shown even if its recap cannot be had.
+    pub async fn save_if_told(&self, recap: Result<Vec<u8>>) -> Result<Option<Estimate>> {
+        match recap {
+            Ok(recap) => self.save(recap).await,
+            Err(error) => {
+                output::note(&format!("There is no word of the cubes: {}", output::describe(&error)));
+                Ok(None)
+            }
+        }
+    }
+
     /// Returns the estimate if the job is a sample. A million cubes take too long for the thread that runs the hub.
     pub async fn save(&self, recap: Vec<u8>) -> Result<Option<Estimate>> {
-        let files = self.clone();
+        // A save that is no longer awaited goes on, and must not replace the files of a later one.
+        static SAVING: Mutex<()> = Mutex::const_new(());
+        let (files, turn) = (self.clone(), SAVING.lock().await);
         tokio::task::spawn_blocking(move || {
+            let _turn = turn;
             let recap = Recap::read(&recap)?;
             files.cube_report.iter().try_for_each(|path| save_report(path, &recap))?;
             files.open_cubes.iter().try_for_each(|path| save_open(path, &recap))?;
@@ -75,6 +90,9 @@ fn save_open(path: &Path, recap: &Recap) -> Result<()> {
             writeln!(output, "c These are only of a sample.")?;
         } else if recap.rows().any(|row| row.number.is_none() && row.verdict == Verdict::Open) {
             writeln!(output, "c Whatever the job's cubes leave out is open too.")?;
+        }
+        if recap.has_assumptions {
+            writeln!(output, "c They hold only together with the job's assumptions.")?;
         }
         let mut digits = itoa::Buffer::new();
         recap.open_cubes().try_for_each(|cube| {

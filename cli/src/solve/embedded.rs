@@ -151,7 +151,7 @@ async fn see_through(args: &Args, grid: &Embedded, progress: &mut ProgressLine) 
         never = keep_recapping(args, hub, &id), if args.cube_files.are_wanted() => match never {},
     };
     if args.wants_recap() {
-        let estimate = args.cube_files.save(recap(hub, &id).await?).await?;
+        let estimate = args.cube_files.save_if_told(recap(hub, &id).await).await?;
         conclusion.estimate = estimate.filter(|_| conclusion.answer == Some(Answer::Sampled));
     }
     Ok(conclusion)

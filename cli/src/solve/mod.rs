@@ -266,11 +266,7 @@ fn solve_one(args: &Args) -> Result<ExitCode> {
             output::note(&job.abandon().await);
         }
         let estimate = match recap {
-            Some(Ok(recap)) => args.cube_files.save(recap).await?,
-            Some(Err(error)) => {
-                output::note(&format!("There is no word of the cubes: {}", output::describe(&error)));
-                None
-            }
+            Some(recap) => args.cube_files.save_if_told(recap).await?,
             None => None,
         };
         Ok(Some(Conclusion { answer: None, statistics: progress.statistics, estimate }))

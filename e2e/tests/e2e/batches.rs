@@ -55,6 +55,22 @@ fn a_bad_file_fails_only_its_row_and_a_second_run_skips_what_is_decided() {
     assert_eq!(results(&earlier("night --relaxed").1)["headless.cnf"], "SAT");
     assert_eq!(results(&earlier("night").1)["headless.cnf"], "ERROR");
 
+    // A model that cannot be saved fails only its own row.
+    fs::remove_file(folder.join("models/night/deeper/0002.cnf.model")).unwrap();
+    fs::create_dir(folder.join("models/night/deeper/0002.cnf.model")).unwrap();
+    let found = results(&earlier("night/deeper/0002.cnf night/deeper/0003.cnf --fresh --models models").1);
+    assert_eq!(found, expected([("0002.cnf", "ERROR"), ("0003.cnf", "UNSAT")]));
+
+    // UNSAT never replaces a model, which here is that of another formula.
+    let kept = |name: &str| {
+        let digest = blake3::hash(&fs::read(night.join("deeper").join(name)).unwrap());
+        folder.join(".cache/covey/answers").join(digest.to_hex().as_str())
+    };
+    fs::copy(kept("0002.cnf"), kept("0003.cnf")).unwrap();
+    assert!(
+        earlier("night/deeper/0003.cnf --fresh").1.expect(1).out.contains("an earlier batch found a model")
+    );
+
     for kept in fs::read_dir(folder.join(".cache/covey/answers")).unwrap().map(|entry| entry.unwrap().path())
     {
         let mut bytes = fs::read(&kept).unwrap();
@@ -96,6 +112,12 @@ fn on_the_grid_each_formula_has_one_right_row_through_a_kill_and_peers_team_up()
     };
     assert_eq!(results(covey("results night --json --expect unsat").expect(1)), all);
 
+    // What an earlier batch decided is not in the job, and still counts.
+    Formula::pigeonhole(3).save(grid.scratch(), "new.cnf");
+    covey("solve night/0000.cnf new.cnf --grid --name partial").expect(0);
+    let found = results(covey("results partial --json --expect unsat").expect(1));
+    assert_eq!(found, expected([("new.cnf", "UNSAT"), ("(1 left out of the job)", "SAT")]));
+
     // A manifest can be a batch too.
     let files = [("sat", Formula::factoring(12, true)), ("unsat", Formula::factoring(12, false))];
     let files = files.map(|(name, formula)| json!({"name": name, "inline": formula.text()}));
@@ -110,6 +132,6 @@ fn on_the_grid_each_formula_has_one_right_row_through_a_kill_and_peers_team_up()
     // A helper gives way to another job at once.
     Formula::pigeonhole(4).save(grid.scratch(), "other.cnf");
     covey("solve other.cnf --grid").expect_unsat();
-    let unfinished = covey("results team --json");
+    let unfinished = covey("results team --json --wait --timeout 1");
     assert_eq!(results(unfinished.expect(1)), expected([("0001.cnf", "UNSAT"), ("endless.cnf", "UNKNOWN")]));
 }
