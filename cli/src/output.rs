@@ -69,12 +69,22 @@ pub fn check_writable(path: &Path) -> Result<()> {
     draft(path).map(drop).with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// The same, and removes what is there.
+pub fn make_way(path: &Path) -> Result<()> {
+    check_writable(path)?;
+    if path.symlink_metadata().is_ok_and(|it| it.is_file()) {
+        std::fs::remove_file(path).with_context(|| format!("cannot replace {}", path.display()))?;
+    }
+    Ok(())
+}
+
 fn draft(path: &Path) -> Result<Option<NamedTempFile>> {
     ensure!(!path.is_dir(), "it is a folder");
     if path.symlink_metadata().is_ok_and(|it| !it.is_file()) {
         return Ok(None);
     }
     let folder = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(".".as_ref());
+    ensure!(folder.is_dir(), "there is no folder {}: make it first", folder.display());
     let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
     Ok(Some(draft.map_err(|error| io::Error::from(error.kind()))?))
 }

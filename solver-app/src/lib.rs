@@ -50,7 +50,8 @@ impl Application for Solver {
         let mut writer = binary::Writer::new(&mut *output)?;
         let listed =
             annex.map(|annex| input::read_cubes(annex, params.relaxed, &mut |cube| cubes.push(cube)));
-        let largest = listed.transpose().map_err(|error| refused(format!("the cubes: {error}")))?;
+        let largest =
+            listed.transpose().map_err(|error| refused(format!("in its file of cubes, {error}")))?;
         let add = |clause: &[i32], _| {
             literals += clause.len() as u64 + 1;
             writer.push(clause)

@@ -31,7 +31,7 @@ pub async fn follow(
     let mut it = Follower { reader: Reader::new(source), console: Console::new(), sheet, tasks: Vec::new() };
     loop {
         let is_stopped = it.reader.source.is_stopped(stop).await;
-        let records = it.reader.poll(None, &mut it.console, wait).await?;
+        let records = it.reader.poll(None, &mut it.console, wait && !is_stopped).await?;
         if it.tasks.is_empty() && !it.reader.steps.is_empty() {
             it.list_tasks().await?;
         }

@@ -53,8 +53,8 @@ pub struct Order<'a> {
 pub fn run(Order { paths, spec, timeout, state, fresh, showing, venue }: Order) -> Result<ExitCode> {
     let (in_place, detach) =
         (matches!(venue, Venue::Here { .. }), matches!(venue, Venue::Grid { detach: true, .. }));
-    let (files, mut bundle) = (inputs::find(paths)?, Bundle::default());
     let mut sheet = Sheet::new(showing, Archive::open(state, spec.relaxed)?)?;
+    let (files, mut bundle) = (inputs::find(paths)?, Bundle::default());
     for path in files {
         let index = sheet.add(Entry::new(path.clone()));
         // `covey results` can tell only of the formulas that the job has.
@@ -66,6 +66,9 @@ pub fn run(Order { paths, spec, timeout, state, fresh, showing, venue }: Order) 
         }
     }
     if bundle.files.is_empty() {
+        if !in_place {
+            output::note("No formula is left to solve, so no job was made.");
+        }
         return sheet.finish();
     }
     if in_place {
@@ -87,6 +90,10 @@ pub fn run(Order { paths, spec, timeout, state, fresh, showing, venue }: Order) 
     });
     if detach {
         return ended;
+    }
+    if let Err(error) = &ended {
+        let unended = sheet.entries.iter_mut().filter(|entry| !entry.has_ended);
+        unended.for_each(|entry| entry.row = Row::error(output::describe(error)));
     }
     let code = sheet.finish();
     if ended? == INTERRUPTED.into() { code.and(Ok(INTERRUPTED.into())) } else { code }

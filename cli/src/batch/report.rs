@@ -53,9 +53,10 @@ impl Reports {
         !self.report.is_empty() || self.models.is_some()
     }
 
+    /// Also removes the old reports, which a batch that fails early would leave to be taken for its own.
     pub(super) fn check(&self) -> Result<()> {
         self.models.iter().try_for_each(|folder| make_folder(folder))?;
-        self.report.iter().try_for_each(|(path, _)| output::check_writable(path))
+        self.report.iter().try_for_each(|(path, _)| output::make_way(path))
     }
 
     pub(super) fn save_model(&self, formula: &Path, answer: Option<Answer>) -> Result<()> {

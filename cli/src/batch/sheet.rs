@@ -145,15 +145,18 @@ impl<'a> Sheet<'a> {
         json!(counts).to_string()
     }
 
-    /// Adds one row for each result of [`Self::count_ended`].
+    /// Adds a nameless row for each formula of [`Self::count_ended`].
     pub fn add_left_out(&mut self, counts: &str) {
         let counts = serde_json::from_str::<Value>(counts).unwrap_or_default();
-        for (result, count) in RESULTS.iter().filter_map(|result| Some((result, counts[result].as_u64()?))) {
-            let row = Row { result, is_earlier: *result != ERROR, ..Row::default() };
+        let results = RESULTS
+            .into_iter()
+            .flat_map(|result| (0..counts[result].as_u64().unwrap_or(0)).map(move |_| result));
+        for (number, result) in (1..=covey_jobs::MAX_FILES).zip(results) {
+            let row = Row { result, is_earlier: result != ERROR, ..Row::default() };
             self.add(Entry {
                 row,
                 has_ended: true,
-                ..Entry::new(format!("({count} left out of the job)").into())
+                ..Entry::new(format!("(left out of the job: {number})").into())
             });
         }
     }

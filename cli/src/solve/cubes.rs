@@ -28,6 +28,12 @@ impl CubeFiles {
     }
 
     pub fn check(&self, inputs: &[&Path]) -> Result<()> {
+        ensure!(
+            self.cube_report.is_none()
+                || self.cube_report != self.open_cubes
+                || self.paths().all(|it| it.starts_with("/dev")),
+            "--cube-report and --open-cubes need a file each"
+        );
         let identity =
             |path: &Path| path.metadata().ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()));
         self.paths().try_for_each(|path| {

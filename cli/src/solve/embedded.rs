@@ -77,7 +77,7 @@ fn open_state(folder: &Path) -> Result<(File, Box<dyn Ledger>, Blobs)> {
     let is_fresh = !folder.exists() || folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
     ensure!(
         is_fresh || folder.join("lock").exists(),
-        "{} is something else; --state needs a new or empty folder",
+        "{} holds a batch's answers, or something else; --state needs a new or empty folder",
         folder.display()
     );
     folder::create_private(folder)?;

@@ -116,7 +116,7 @@ fn on_the_grid_each_formula_has_one_right_row_through_a_kill_and_peers_team_up()
     Formula::pigeonhole(3).save(grid.scratch(), "new.cnf");
     covey("solve night/0000.cnf new.cnf --grid --name partial").expect(0);
     let found = results(covey("results partial --json --expect unsat").expect(1));
-    assert_eq!(found, expected([("new.cnf", "UNSAT"), ("(1 left out of the job)", "SAT")]));
+    assert_eq!(found, expected([("new.cnf", "UNSAT"), ("(left out of the job: 1)", "SAT")]));
 
     // A manifest can be a batch too.
     let files = [("sat", Formula::factoring(12, true)), ("unsat", Formula::factoring(12, false))];

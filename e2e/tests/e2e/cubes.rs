@@ -68,7 +68,7 @@ fn cubes_that_leave_out_every_model_still_give_sat() {
     let sampled = json(run(&mut solve(folder, "f.icnf --sample 32 --json")).expect(0));
     assert_eq!((&sampled["result"], &sampled["estimate"]["sampled"]), (&json!("UNKNOWN"), &json!(32)));
     run(&mut solve(folder, "f.cnf --sample 5")).expect_error("a sample needs cubes");
-    run(&mut solve(folder, "f.cnf --cubes f.icnf")).expect_error("the cubes: line 2: this is a formula");
+    run(&mut solve(folder, "f.cnf --cubes f.icnf")).expect_error("file of cubes, line 2: this is a formula");
     run(&mut solve(folder, "f.cnf --cubes even --open-cubes ./even")).expect_error("is an input");
 }
 

@@ -93,6 +93,9 @@ impl Parser {
                 // SATLIB's trailer, and the end-of-file mark of DOS.
                 Token::Word if matches!(scanner.word(), b"%" | b"\x1a") => break skip_trailer(scanner)?,
                 Token::Word if scanner.word() == b"a" && self.is_icnf && self.clause.is_empty() => {
+                    if self.found.clauses == 0 && !relaxed {
+                        return Err(InputError::OnlyCubes { line });
+                    }
                     let variables =
                         cubes::parse(scanner, token, relaxed, cube_sink)?.max(self.found.variables);
                     return Ok(Shape { variables, ..self.found });
