@@ -3,7 +3,7 @@ CARGO ?= cargo
 SEEDS ?= 100000
 SEED ?= 0
 
-.PHONY: demo build image dist test test-cluster test-cbmc lint style crds sim bench-sat bench-pool bench-overlay bench-isolation bench-jobs bench-batch
+.PHONY: demo build image dist test test-cluster test-cbmc lint style crds sim bench-sat bench-pool bench-overlay bench-isolation bench-jobs bench-batch bench-proof
 
 demo: build
 	target/release/covey solve examples/queens.cnf; test $$? -eq 10
@@ -72,6 +72,9 @@ bench-jobs: build
 
 bench-batch: build
 	target/release/bench-batch $(PARTS)
+
+bench-proof: build
+	target/release/bench-proof $(PARTS)
 
 sim: build
 	target/release/sim $(SEEDS) $(SEED)

@@ -25,7 +25,10 @@ use serde::{Deserialize, Serialize};
 )]
 #[x_kube(
     validation = Rule::new("has(self.cubes) == has(oldSelf.cubes)").message("the cubes cannot be changed"),
-    validation = Rule::new("has(self.sample) == has(oldSelf.sample)").message("sample cannot be changed")
+    validation = Rule::new("has(self.sample) == has(oldSelf.sample)").message("sample cannot be changed"),
+    validation = Rule::new("self.proof || !self.proofByCubes").message("proofByCubes needs proof"),
+    validation = Rule::new("!self.proof || !has(self.sample) && size(self.assumptions) == 0")
+        .message("a proof is of the whole formula, so it goes with no assumptions and no sample")
 )]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -55,6 +58,18 @@ pub struct SatJobSpec {
     #[schemars(length(max = 100000))]
     #[x_kube(validation = Rule::new("self == oldSelf").message("the assumptions cannot be changed"))]
     pub assumptions: Vec<i32>,
+
+    /// Reports UNSAT only with a proof that the control plane has checked, which `covey results --proof` fetches.
+    /// It cannot be changed.
+    #[serde(default)]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("proof cannot be changed"))]
+    pub proof: bool,
+
+    /// For a proof too large to keep: each cube is refuted without shared lemmas and checked on its peer, and the
+    /// proof shows only that the cubes cover everything. It cannot be changed.
+    #[serde(default)]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("proofByCubes cannot be changed"))]
+    pub proof_by_cubes: bool,
 
     /// The PeerGroup whose peers run the job. It cannot be changed.
     #[serde(default = "default_group")]
@@ -173,6 +188,9 @@ pub struct SatJobStatus {
     /// SAT or UNSAT once the job has succeeded, and UNKNOWN if it failed or was a sample.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<SatResult>,
+    /// What backs SAT or UNSAT: "model checked", "proof checked", "cubes checked" or "unchecked".
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backing: Option<String>,
     /// Why the job is in its phase, in a word.
     pub reason: JobReason,
     /// Why the job is in its phase, and what to do about it.
@@ -194,7 +212,7 @@ pub struct SatJobStatus {
     /// The same for spec.cubes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cubes_digest: Option<String>,
-    /// Lets whoever can read this job fetch its model and the state of its cubes from the hub, as `covey results` does.
+    /// Lets whoever can read this job fetch its model, its proof and the state of its cubes from the hub, as `covey results` does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result_key: Option<String>,
     /// When the job first ran.
@@ -246,6 +264,7 @@ pub enum JobReason {
     PeersBarred,
     PeersBusy,
     Solving,
+    Checking,
     Suspended,
     Solved,
     Sampled,
@@ -292,4 +311,6 @@ pub struct Statistics {
     pub memory_reductions: i64,
     /// How often they gave up a thread for that.
     pub threads_shed: i64,
+    /// The time that assembling and checking the proof took.
+    pub proof_milliseconds: i64,
 }

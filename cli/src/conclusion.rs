@@ -39,18 +39,11 @@ pub struct Style {
     /// Exit with 0 if every formula has this answer, and otherwise with 1
     #[arg(long, value_enum, ignore_case = true, value_name = "ANSWER")]
     pub expect: Option<Expected>,
-    /// For covey-sat.
+    /// These two are for covey-sat.
+    #[arg(long, hide = true)]
+    pub quiet: bool,
     #[arg(long, hide = true)]
     no_model: bool,
-}
-
-/// Why an answer can be trusted.
-pub fn backing(answer: &Answer) -> Option<&'static str> {
-    match answer {
-        Answer::Sat(_) => Some("model checked"),
-        Answer::Unsat | Answer::Core(_) => Some("unchecked"),
-        Answer::Sampled => None,
-    }
 }
 
 /// How a job ended. No answer means UNKNOWN.
@@ -70,7 +63,11 @@ impl Conclusion {
         }
         output::print(|output| match style.json {
             true => self.write_json(output),
-            false => self.write_text(output, !style.no_model),
+            false => {
+                let backing = self.answer.as_ref().and_then(Answer::backing).filter(|_| !style.quiet);
+                backing.map_or(Ok(()), |backing| writeln!(output, "c {backing}"))?;
+                self.write_text(output, !style.no_model)
+            }
         })?;
         Ok(match (style.expect.map(Expected::verdict), self.verdict()) {
             (Some(expected), verdict) if expected != verdict => {
@@ -108,7 +105,7 @@ impl Conclusion {
 
     /// The model is streamed, since it can have millions of literals.
     fn write_json(&self, output: &mut dyn Write) -> io::Result<()> {
-        let (result, backing) = (self.verdict(), json!(self.answer.as_ref().and_then(backing)));
+        let (result, backing) = (self.verdict(), json!(self.answer.as_ref().and_then(Answer::backing)));
         let core = if let Some(Answer::Core(core)) = &self.answer { json!(core) } else { json!(null) };
         let estimate = json!(self.estimate.map(|Estimate { cubes, sampled, unfinished, cpu_seconds, low, high }| {
             json!({"cubes": cubes, "sampled": sampled, "unfinished": unfinished, "cpuSeconds": cpu_seconds, "low": low, "high": high})

@@ -45,7 +45,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 enum Command {
     /// Decide a formula, or a batch. For one, exits with 10 for SAT, 20 for UNSAT, 0 for UNKNOWN and 1 for an error
     Solve(Box<solve::Args>),
-    /// Check a model. Exits with 0 if it holds, 1 if not, and 2 if it could not be checked
+    /// Check a model or a proof. Exits with 0 if it holds, 1 if not, and 2 if it could not be checked
     Verify(verify::Args),
     /// Run a command, a sweep or a manifest, and print the output. Exits with 1 if a task failed
     Run(Box<run::Args>),

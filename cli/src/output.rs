@@ -3,7 +3,7 @@
 use std::{
     fs::{File, Permissions},
     io::{self, BufWriter, Write},
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::Path,
 };
 
@@ -75,6 +75,14 @@ pub fn make_way(path: &Path) -> Result<()> {
     if path.symlink_metadata().is_ok_and(|it| it.is_file()) {
         std::fs::remove_file(path).with_context(|| format!("cannot replace {}", path.display()))?;
     }
+    Ok(())
+}
+
+pub fn spare_inputs(output: &Path, inputs: &[&Path]) -> Result<()> {
+    let identity =
+        |path: &Path| path.metadata().ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()));
+    let is_input = identity(output).is_some_and(|it| inputs.iter().any(|input| identity(input) == Some(it)));
+    ensure!(!is_input, "{} is an input, and would be lost: choose another name", output.display());
     Ok(())
 }
 

@@ -7,6 +7,8 @@ use covey_api::{JobPhase, JobReason, SatJob, SatJobStatus, SatResult};
 use covey_link::Identity;
 use covey_proto::v1::DownloadRequest;
 use covey_solver::Answer;
+use covey_store::BlobStream;
+use futures::{StreamExt, TryStreamExt};
 use kube::{Api, Client, ResourceExt};
 use tokio_util::sync::CancellationToken;
 
@@ -18,7 +20,7 @@ use crate::{
     kubernetes::{self, Access, explain, hub_error},
     output, process,
     progress::ProgressLine,
-    solve::CubeFiles,
+    solve::{CubeFiles, ProofFile},
 };
 
 /// Polling needs only the right to get the job, where a watch would need more.
@@ -43,6 +45,8 @@ pub struct Args {
     outputs: gridjob::Outputs,
     #[command(flatten, next_help_heading = "Cubes")]
     cube_files: CubeFiles,
+    #[command(flatten, next_help_heading = "Proofs")]
+    proof_file: ProofFile,
     #[command(flatten, next_help_heading = "Batches")]
     reports: Reports,
     #[command(flatten)]
@@ -69,6 +73,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
             };
             ensure!(!args.outputs.csv, "--csv is for a GridJob; use --json");
             ensure!(!args.reports.are_wanted(), "--report and --models are for a batch");
+            ensure!(
+                job.spec.proof || !args.proof_file.is_wanted(),
+                "the job has no proof, since spec.proof is not set"
+            );
+            args.proof_file.make_way(&[])?;
             lingers.set(args.cube_files.are_wanted() || job.spec.sample.is_some());
             if args.wait {
                 job = match stop
@@ -81,7 +90,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
                     }
                 };
             }
-            conclude(&client, &job, &args.cube_files).await.map(Read::Answer)
+            conclude(&client, &job, &args.cube_files, &args.proof_file).await.map(Read::Answer)
         };
         let cut_short = async {
             tokio::select! {
@@ -109,10 +118,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 async fn of_gridjob(
     source: Source,
-    Args { style, reports, outputs, wait, cube_files, .. }: &Args,
+    Args { style, reports, outputs, wait, cube_files, proof_file, .. }: &Args,
     stop: &CancellationToken,
 ) -> Result<ExitCode> {
-    ensure!(!cube_files.are_wanted(), "--cube-report and --open-cubes are for a SatJob");
+    ensure!(
+        !cube_files.are_wanted() && !proof_file.is_wanted(),
+        "--cube-report, --open-cubes and --proof are for a SatJob"
+    );
     if source.solving().is_some() {
         return batch::show(source, *wait, (style, reports), outputs.csv, stop).await;
     }
@@ -159,6 +171,7 @@ pub async fn follow(client: &Client, mut job: SatJob, progress: &mut ProgressLin
             }
         };
         match &job.status {
+            Some(status) if status.reason == JobReason::Checking => progress.busy("checking the answer"),
             Some(status) if status.phase == JobPhase::Running => {
                 progress.running(status.peers as usize, status.statistics, &status.progress);
             }
@@ -175,13 +188,18 @@ fn passes_by_itself(status: &SatJobStatus) -> bool {
     matches!(status.reason, JobReason::Preparing | JobReason::WaitingForUpload)
 }
 
-pub async fn conclude(client: &Client, job: &SatJob, cube_files: &CubeFiles) -> Result<Conclusion> {
+pub async fn conclude(
+    client: &Client,
+    job: &SatJob,
+    cube_files: &CubeFiles,
+    proof_file: &ProofFile,
+) -> Result<Conclusion> {
     let (name, status) = (job.name_any(), job.status.clone().unwrap_or_default());
     let answer = match status.result {
-        Some(SatResult::Unsat) if job.spec.assumptions.is_empty() => Some(Answer::Unsat),
-        Some(SatResult::Sat | SatResult::Unsat) => Some(
-            Answer::read(&download(client, job, false).await?[..]).context("cannot read the job's result")?,
-        ),
+        Some(SatResult::Unsat) if job.spec.assumptions.is_empty() && !job.spec.proof => Some(Answer::Unsat),
+        Some(SatResult::Sat | SatResult::Unsat) => {
+            Some(proof_file.read_result(download(client, job, false).await?).await?)
+        }
         Some(SatResult::Unknown) if status.reason == JobReason::Sampled => None,
         Some(SatResult::Unknown) if status.reason != JobReason::DeadlineExceeded => {
             bail!("satjob/{name} failed: {}", status.message)
@@ -202,7 +220,7 @@ pub async fn conclude(client: &Client, job: &SatJob, cube_files: &CubeFiles) -> 
     if cube_files.are_wanted()
         || (job.spec.sample.is_some() && answer.is_none() && status.start_time.is_some())
     {
-        let recap = download(client, job, true).await;
+        let recap = recap(client, job).await;
         estimate = match answer {
             Some(_) => cube_files.save_if_told(recap).await.map(|_| None)?,
             None => cube_files.save(recap?).await?,
@@ -211,17 +229,17 @@ pub async fn conclude(client: &Client, job: &SatJob, cube_files: &CubeFiles) -> 
     Ok(Conclusion { answer, statistics: status.statistics, estimate })
 }
 
+pub async fn recap(client: &Client, job: &SatJob) -> Result<Vec<u8>> {
+    Ok(download(client, job, true).await?.try_collect::<Vec<_>>().await?.concat())
+}
+
 /// The job's result, or its recap.
-pub async fn download(client: &Client, job: &SatJob, recap: bool) -> Result<Vec<u8>> {
+async fn download(client: &Client, job: &SatJob, recap: bool) -> Result<BlobStream> {
     let result_key =
         job.status.as_ref().and_then(|it| it.result_key.clone()).context("the job has not begun")?;
     let mut portal = kubernetes::portal(&kubernetes::hub_info(client).await?, &Identity::generate()?).await?;
     let job = kubernetes::resource(client, "SatJob", &job.name_any());
     let request = DownloadRequest { job, result_key, recap, ..Default::default() };
-    let (mut chunks, mut bytes) =
-        (portal.download(request).await.map_err(hub_error)?.into_inner(), Vec::new());
-    while let Some(chunk) = chunks.message().await.map_err(hub_error)? {
-        bytes.extend_from_slice(&chunk.data);
-    }
-    Ok(bytes)
+    let chunks = portal.download(request).await.map_err(hub_error)?.into_inner();
+    Ok(chunks.map_ok(|chunk| chunk.data).map_err(|status| std::io::Error::other(hub_error(status))).boxed())
 }

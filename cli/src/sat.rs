@@ -4,12 +4,12 @@ use covey_api::{SatJobSpec, Statistics, Strategy};
 use covey_controllers::SatApplication;
 use covey_hub::Progress;
 use covey_jobs::Solver;
-use covey_solver::Params;
+use covey_solver::{Params, Proof};
 
-pub const SOLVER: Solver = Solver { name: covey_solver::NAME, params };
+pub const SOLVER: Solver = Solver { name: covey_solver::NAME, params: |spec| params(spec).to_bytes() };
 pub const APPLICATION: SatApplication = SatApplication { solver: SOLVER, statistics };
 
-pub fn params(spec: &SatJobSpec) -> Vec<u8> {
+pub fn params(spec: &SatJobSpec) -> Params {
     let strategy = match spec.strategy {
         Strategy::Portfolio => covey_solver::Strategy::Portfolio,
         Strategy::Split => covey_solver::Strategy::Split,
@@ -18,7 +18,10 @@ pub fn params(spec: &SatJobSpec) -> Vec<u8> {
     let mut params = Params::new(strategy, spec.seed.unsigned_abs(), spec.relaxed);
     (params.assumptions, params.sample) =
         (spec.assumptions.clone(), spec.sample.map_or(0, i32::unsigned_abs));
-    params.to_bytes()
+    if spec.proof {
+        params.set_proof(if spec.proof_by_cubes { Proof::Cubes } else { Proof::Whole });
+    }
+    params
 }
 
 pub fn statistics(progress: &Progress) -> Statistics {
@@ -35,5 +38,6 @@ pub fn statistics(progress: &Progress) -> Statistics {
     statistics.bytes_relayed = total(covey_proto::counters::BYTES_RELAYED);
     statistics.memory_reductions = total(covey_solver::counters::REDUCTIONS);
     statistics.threads_shed = total(covey_solver::counters::THREADS_SHED);
+    statistics.proof_milliseconds = total(covey_proto::counters::AUDIT_MILLIS);
     statistics
 }

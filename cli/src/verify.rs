@@ -8,35 +8,64 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use covey_solver::Printed;
+use covey_checker::{Checker, Flaw, Format, Reader};
+use covey_solver::{Printed, read_clauses, unpack_proof};
 
-use crate::output;
+use crate::{output, solve::ProofFormat};
+
+/// Enough of a proof to tell its format.
+const HEAD_BYTES: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The formula, or - for standard input
     file: PathBuf,
     /// A solver's output, or - for standard input
-    #[arg(long, value_name = "FILE")]
-    model: PathBuf,
+    #[arg(long, value_name = "FILE", required_unless_present = "proof")]
+    model: Option<PathBuf>,
+    /// A proof of UNSAT in DRAT or LRAT, text or binary, compressed or not, or - for standard input
+    #[arg(long, value_name = "FILE", conflicts_with = "model")]
+    proof: Option<PathBuf>,
+    /// The proof's format [default: told from its content]
+    #[arg(long, value_enum, ignore_case = true, value_name = "FORMAT", conflicts_with = "model")]
+    proof_format: Option<ProofFormat>,
     /// Accept a missing or wrong header, and a last clause without its 0
     #[arg(long)]
     relaxed: bool,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    ensure!(
-        !(is_stdin(&args.file) && is_stdin(&args.model)),
-        "only one of the two files can be standard input"
-    );
-    let model = open(&args.model).and_then(read_model).with_context(|| name(&args.model))?;
-    let checked = open(&args.file).and_then(|file| Ok(model.verify(file, args.relaxed)?));
-    let (text, code) = match checked.with_context(|| name(&args.file))? {
+    let evidence = args.model.as_ref().or(args.proof.as_ref()).context("give --model or --proof")?;
+    ensure!(!(is_stdin(&args.file) && is_stdin(evidence)), "only one of the two files can be standard input");
+    let check = if args.model.is_some() { check_model } else { check_proof };
+    let (text, code) = match check(args, evidence)? {
         Ok(()) => ("s VERIFIED".into(), ExitCode::SUCCESS),
         Err(flaw) => (format!("c {flaw}\ns NOT VERIFIED"), ExitCode::FAILURE),
     };
     output::print(|output| writeln!(output, "{text}"))?;
     Ok(code)
+}
+
+fn check_model(args: &Args, path: &Path) -> Result<Result<(), String>> {
+    let model = open(path).and_then(read_model).with_context(|| name(path))?;
+    let checked = open(&args.file).and_then(|file| Ok(model.verify(file, args.relaxed)?));
+    Ok(checked.with_context(|| name(&args.file))?.map_err(|flaw| flaw.to_string()))
+}
+
+fn check_proof(args: &Args, path: &Path) -> Result<Result<(), String>> {
+    let mut head = Vec::new();
+    let mut proof = open(path).and_then(|file| Ok(unpack_proof(file)?)).with_context(|| name(path))?;
+    proof.by_ref().take(HEAD_BYTES).read_to_end(&mut head).with_context(|| name(path))?;
+    let format = args.proof_format.map_or_else(|| Format::of(&head), Into::into);
+    let mut checker = Checker::new(format);
+    let read = open(&args.file)
+        .and_then(|file| Ok(read_clauses(file, args.relaxed, |clause, _| checker.assume(clause))?));
+    read.with_context(|| name(&args.file))?;
+    let mut proof = Reader::new(BufReader::with_capacity(1 << 16, head.chain(proof)), format);
+    Ok(checker.check(&mut proof).with_context(|| name(path))?.map_err(|flaw| match flaw {
+        Flaw::Incomplete => flaw.to_string(),
+        _ => format!("{}: {flaw}", proof.place()),
+    }))
 }
 
 /// Reads what `--json` prints too.

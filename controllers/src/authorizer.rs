@@ -17,10 +17,14 @@ use covey_hub::{Authorizer, Denied, Enrolment, JobName};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{DeleteParams, ListParams, PostParams},
+    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
 };
 
-use crate::{lifetime::job_id, tokens::Tokens};
+use crate::{
+    lifetime::job_id,
+    tokens::Tokens,
+    writer::{Explanation, Writer},
+};
 
 /// Leaves room for a suffix within the 63 characters of a label's value.
 const MAX_NAME_CHARS: usize = 50;
@@ -121,6 +125,20 @@ impl Authorizer for ClusterAuthorizer {
             .await
             .map(drop)
             .map_err(unavailable)
+    }
+
+    async fn cordon(&self, key: PeerKey, why: &str) -> Result<(), Denied> {
+        let (peers, same_key) = (Api::<Peer>::all(self.client.clone()), format!("spec.key={}", key.0));
+        for peer in peers.list(&ListParams::default().fields(&same_key)).await.map_err(unavailable)? {
+            let cordon = Patch::Merge(serde_json::json!({"spec": {"cordoned": true}}));
+            peers.patch(&peer.name_any(), &PatchParams::default(), &cordon).await.map_err(unavailable)?;
+            let message = &format!(
+                "Cordoned, since {why}. Test the machine's memory, and then set spec.cordoned to false."
+            );
+            let why = Explanation { reason: "WrongResult".into(), message };
+            Writer::new(self.client.clone()).announce(&peer, why, true).await;
+        }
+        Ok(())
     }
 
     async fn allow_upload(&self, caller: PeerKey, job: &JobName) -> Result<Option<Vec<Digest>>, Denied> {

@@ -48,6 +48,10 @@ impl Spectra {
         Self { root, newest: root, spectra: [(root, Spectrum::default())].into() }
     }
 
+    pub fn unused_id(&self) -> SpectrumId {
+        SpectrumId { serial: self.newest.serial + 1, ..self.newest }
+    }
+
     pub fn root(&self) -> TaskId {
         TaskId::whole(self.root)
     }

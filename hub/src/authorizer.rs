@@ -35,6 +35,11 @@ pub trait Authorizer: Send + Sync {
         Err(Denied::Refused("this hub's peers are fixed".into()))
     }
 
+    /// Keeps all work from a peer whose results were wrong, until an operator lets it back.
+    async fn cordon(&self, _key: PeerKey, _why: &str) -> Result<(), Denied> {
+        Ok(())
+    }
+
     /// Returns the digests of the blobs that `caller` may upload for the job, or `None` if it may upload any.
     async fn allow_upload(&self, _caller: PeerKey, _job: &JobName) -> Result<Option<Vec<Digest>>, Denied> {
         Err(Denied::Refused("this hub takes no uploads".into()))

@@ -52,6 +52,8 @@ pub enum Phase {
     Preparing,
     Waiting(Wait),
     Running,
+    /// Its trail is being checked, and it has no threads meanwhile.
+    Checking,
     Suspended,
     /// Past its deadline. It goes on if the deadline is raised.
     Overdue,

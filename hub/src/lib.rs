@@ -17,6 +17,7 @@ mod stages;
 mod standby;
 mod state;
 mod throttle;
+mod trail;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -57,6 +58,8 @@ use crate::{ledger::Journal, state::State};
 const LONGEST_TICK: Duration = Duration::from_secs(1);
 /// How many inputs are prepared at once, and how many answers checked.
 const WORKERS: usize = 4;
+/// How many trails are checked at once. They take long, so other checks do not wait for them.
+const AUDITORS: usize = 2;
 
 pub struct Config {
     pub identity: Identity,
@@ -98,6 +101,7 @@ struct Inner {
     launcher: Launcher,
     preparers: Semaphore,
     checkers: Semaphore,
+    auditors: Semaphore,
     /// Held by the one save that is under way.
     saving: tokio::sync::Mutex<()>,
     /// Brings the next save of flows forward, when a step has ended.
@@ -123,6 +127,7 @@ impl Hub {
             launcher,
             preparers: Semaphore::new(WORKERS),
             checkers: Semaphore::new(WORKERS),
+            auditors: Semaphore::new(AUDITORS),
             saving: Default::default(),
             storing: RwLock::default(),
         }));
@@ -130,7 +135,8 @@ impl Hub {
             tracing::warn!(%error, "cannot fence the blob store");
         }
         for (id, job) in recalled.jobs {
-            hub.resume(id, job, reconnect).await?;
+            let trail = recalled.trails.remove(&id).unwrap_or_default();
+            hub.resume(id, job, trail, reconnect).await?;
         }
         hub.resume_flows(recalled.flows, reconnect).await?;
         tokio::spawn(hub.clone().keep_saving());

@@ -71,6 +71,7 @@ impl Hub {
         &self,
         id: JobId,
         saved: v1::SavedJob,
+        trail: Vec<Digest>,
         reconnect: Duration,
     ) -> Result<(), LedgerError> {
         if !saved.flow.is_empty() {
@@ -78,13 +79,14 @@ impl Hub {
             return Ok(());
         }
         let size = |blob: &[u8]| self.blobs().size(digest(blob).ok()?).ok();
-        let Some(bytes) = size(&saved.input).and(size(&saved.prepared)) else {
+        let has_trail = trail.iter().all(|blob| self.blobs().contains(*blob));
+        let Some(bytes) = size(&saved.input).and(size(&saved.prepared)).filter(|_| has_trail) else {
             tracing::warn!(job = %id, "the job's blobs are missing, so its input must be supplied again");
             self.state().shelve(id, saved);
             return Ok(());
         };
         let bank = self.load_bank(&saved.bank).await?.unwrap_or_default();
-        let case = self.state().resume(id.clone(), saved, bytes, bank, reconnect);
+        let case = self.state().resume(id.clone(), saved, bytes, (bank, trail), reconnect);
         tokio::spawn(stages::see_through(
             self.clone(),
             case.map_err(|_| LedgerError::Unreadable(id.to_string()))?,

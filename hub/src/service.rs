@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use covey_core::{JobId, PeerKey};
+use bytes::Bytes;
+use covey_core::{Digest, JobId, PeerKey};
 use covey_link::caller;
 use covey_proto::{
     MAX_ANSWER_BYTES, Malformed, PROTOCOL_HEADER, PROTOCOLS,
     v1::{self, reply::Body},
 };
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use prost::Message;
 use tokio::{
     sync::broadcast::error::RecvError,
     time::{Instant, timeout, timeout_at},
@@ -121,26 +123,21 @@ impl v1::hub_server::Hub for Hub {
         &self,
         request: Request<Streaming<v1::AnswerPart>>,
     ) -> Result<Response<v1::Empty>, Status> {
-        let peer = caller(&request)?;
-        let mut parts = request.into_inner();
-        let first = parts.message().await?.ok_or(Malformed("answer"))?;
-        let (job, mut answer) = (JobId::new(&first.job), Vec::from(first.data));
-        self.state().require_veteran(peer, &job)?;
-        while let Some(part) = parts.message().await? {
-            answer.extend_from_slice(&part.data);
-            if answer.len() > MAX_ANSWER_BYTES {
-                return Err(Status::invalid_argument("the answer is too large"));
-            }
-        }
-        // A stream that broke can look like one that ended, and half an answer would bar an honest peer.
-        if answer.len() as u64 != first.length {
-            return Err(Status::aborted("the answer was cut short"));
-        }
-        let rejection = self.state().offer_answer(peer, &job, answer.into());
+        let (peer, (job, topic), answer) = self.gather(request).await?;
+        let rejection = self.state().offer_answer(peer, &job, topic, answer);
         match rejection.await {
             Ok(reason) => Err(Status::invalid_argument(reason)),
             Err(_) => Ok(Response::new(v1::Empty {})),
         }
+    }
+
+    async fn extend_trail(
+        &self,
+        request: Request<Streaming<v1::AnswerPart>>,
+    ) -> Result<Response<v1::Empty>, Status> {
+        let (peer, job, bytes) = self.gather(request).await?;
+        let v1::Fragments { fragments } = Message::decode(bytes).map_err(|_| Malformed("trail"))?;
+        self.append_to_trail(peer, job, fragments).await.map(|()| Response::new(v1::Empty {}))
     }
 
     async fn store_blob(
@@ -189,6 +186,29 @@ impl v1::hub_server::Hub for Hub {
 }
 
 impl Hub {
+    /// Takes in an answer or a piece of a trail, with its job and its topic.
+    async fn gather(
+        &self,
+        request: Request<Streaming<v1::AnswerPart>>,
+    ) -> Result<(PeerKey, (JobId, Digest), Bytes), Status> {
+        let peer = caller(&request)?;
+        let mut parts = request.into_inner();
+        let first = parts.message().await?.ok_or(Malformed("answer"))?;
+        let (job, mut whole) = (JobId::new(&first.job), Vec::from(first.data));
+        let topic = self.state().require_veteran(peer, &job, &first.topic)?;
+        while let Some(part) = parts.message().await? {
+            whole.extend_from_slice(&part.data);
+            if whole.len() > MAX_ANSWER_BYTES {
+                return Err(Status::invalid_argument("the answer is too large"));
+            }
+        }
+        // A stream that broke can look like one that ended, and half an answer would bar an honest peer.
+        if whole.len() as u64 != first.length {
+            return Err(Status::aborted("the answer was cut short"));
+        }
+        Ok((peer, (job, topic), whole.into()))
+    }
+
     async fn listen(self, key: PeerKey, session: u64, mut incoming: Streaming<v1::FromPeer>) {
         while let Ok(Some(message)) = incoming.message().await {
             let open = self.state().handle_message(key, session, message);

@@ -3,11 +3,17 @@
 //! The application does the first three in workers with limited memory, so a huge or broken input
 //! cannot take the hub down.
 
-use std::{io, time::Duration};
+use std::{
+    io,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use covey_core::{Digest, JobId, PeerKey};
-use covey_proto::v1::{self, from_worker::Body, open::Operation};
+use covey_proto::{
+    counters,
+    v1::{self, from_worker::Body, open::Operation},
+};
 use covey_store::{BlobStream, BlobWriter};
 use futures::{StreamExt, stream};
 use tokio::sync::{Semaphore, mpsc, oneshot};
@@ -18,24 +24,39 @@ use crate::{Ending, Hub, JobSpec, Phase, state::Case};
 const WORKER_MEMORY: u64 = 4 << 30;
 const ATTEMPTS: u32 = 3;
 const RETRY: Duration = Duration::from_secs(1);
+const LONG_RETRY: Duration = Duration::from_secs(600);
 
 /// A reason to think that the job is over.
 pub(crate) enum Claim {
     Answer {
         peer: PeerKey,
+        topic: Digest,
         answer: Bytes,
         rejection: oneshot::Sender<String>,
     },
-    /// With the tasks' results.
-    AllClosed(Vec<Bytes>),
+    /// With the job's topic, and the tasks' results.
+    AllClosed(Digest, Vec<Bytes>),
     /// No peer can run the job.
     Hopeless(String),
 }
 
 enum Failure {
     Refused(String),
+    Blamed(v1::Blame),
     Crashed(String),
     Storage(io::Error),
+}
+
+impl Failure {
+    fn into_ending(self) -> Ending {
+        match self {
+            Self::Refused(why) => Ending::BadInput(why),
+            Self::Crashed(why) | Self::Blamed(v1::Blame { why, .. }) => Ending::Broken(why),
+            Self::Storage(error) => {
+                Ending::Broken(format!("the hub lost the input; submit it again: {error}"))
+            }
+        }
+    }
 }
 
 impl From<io::Error> for Failure {
@@ -84,9 +105,11 @@ impl Hub {
                 Some(recap) => self.blobs().read(recap),
             };
         };
-        match (Stages { hub: self, id, spec: &spec }).attempt(prepared, Operation::Recap(recap)).await {
+        match (Stages { hub: self, id, spec: &spec }).attempt(prepared, &[], Operation::Recap(recap)).await {
             Ok((recap, _)) => self.blobs().read(recap),
-            Err(Failure::Refused(why) | Failure::Crashed(why)) => Err(io::Error::other(why)),
+            Err(Failure::Refused(why) | Failure::Crashed(why) | Failure::Blamed(v1::Blame { why, .. })) => {
+                Err(io::Error::other(why))
+            }
             Err(Failure::Storage(error)) => Err(error),
         }
     }
@@ -100,8 +123,10 @@ struct Stages<'a> {
 
 impl Stages<'_> {
     async fn prepare(&self) -> Result<Digest, Ending> {
-        let (prepared, done) =
-            self.persevere(&self.hub.0.preparers, self.spec.input, Operation::Prepare(v1::Empty {})).await?;
+        let (prepared, done) = self
+            .persevere(&self.hub.0.preparers, self.spec.input, &[], Operation::Prepare(v1::Empty {}))
+            .await
+            .map_err(Failure::into_ending)?;
         let bytes = self.hub.blobs().size(prepared).map_err(|error| Ending::Broken(error.to_string()))?;
         self.hub.state().set_prepared(self.id, prepared, bytes, done);
         Ok(prepared)
@@ -112,42 +137,83 @@ impl Stages<'_> {
         prepared: Option<Digest>,
         mut claims: mpsc::UnboundedReceiver<Claim>,
     ) -> Ending {
-        let prepared = match prepared {
-            Some(prepared) => prepared,
-            None => match self.prepare().await {
-                Ok(prepared) => prepared,
-                Err(ending) => return ending,
-            },
-        };
+        if prepared.is_none()
+            && let Err(ending) = self.prepare().await
+        {
+            return ending;
+        }
         loop {
-            let (answer, results, claimant) = match claims.recv().await {
-                Some(Claim::Answer { peer, answer, rejection }) => {
-                    (Some(answer), Vec::new(), Some((peer, rejection)))
+            let (topic, answer, results, claimant) = match claims.recv().await {
+                Some(Claim::Answer { peer, topic, answer, rejection }) => {
+                    (topic, Some(answer), Vec::new(), Some((peer, rejection)))
                 }
-                Some(Claim::AllClosed(results)) => (None, results, None),
+                Some(Claim::AllClosed(topic, results)) => (topic, None, results, None),
                 Some(Claim::Hopeless(reason)) => return Ending::Broken(reason),
                 None => return Ending::Broken("the job was removed".into()),
             };
+            let Some((check, trail)) = self.hub.state().draft_check(self.id, topic) else { continue };
             let recap = self.last_recap(answer.clone()).await;
-            let check =
-                Operation::Check(v1::Check { prepared: Bytes::from_owner(prepared.0), answer, results });
-            match (self.persevere(&self.hub.0.checkers, self.spec.input, check).await, claimant) {
-                (Ok((result, done)), _) => return Ending::Succeeded { verdict: done.verdict, result, recap },
-                (Err(Ending::BadInput(why)), Some((peer, rejection))) => {
-                    let reason = format!("a peer's answer failed its check: {why}");
-                    self.hub.state().reject_answer(peer, self.id, &reason);
-                    rejection.send(reason).ok();
-                }
-                (Err(ending), _) => return ending,
+            let (culprit, why) =
+                match (self.check(v1::Check { answer, results, ..check }, &trail).await, &claimant) {
+                    (Ok((result, done)), _) => {
+                        return Ending::Succeeded { verdict: done.verdict, result, recap };
+                    }
+                    (Err(Failure::Refused(why)), Some((peer, _))) => (Some(*peer), why),
+                    (Err(Failure::Blamed(blame)), _) => (covey_proto::peer_key(&blame.peer).ok(), blame.why),
+                    (Err(failure), _) => return failure.into_ending(),
+                };
+            let reason = format!("a peer's answer failed its check: {why}");
+            if !self.go_on_without(culprit, &reason) {
+                return Ending::Broken(format!("too many answers were wrong. The last time, {reason}"));
+            }
+            if let Some((_, rejection)) = claimant.filter(|(peer, _)| Some(*peer) == culprit) {
+                rejection.send(reason).ok();
             }
         }
+    }
+
+    async fn check(&self, check: v1::Check, trail: &[Digest]) -> Result<(Digest, v1::Done), Failure> {
+        let (start, has_trail) = (Instant::now(), check.has_trail);
+        let room = if has_trail { &self.hub.0.auditors } else { &self.hub.0.checkers };
+        let checked = self.persevere(room, self.spec.input, trail, Operation::Check(check)).await;
+        if has_trail {
+            self.hub.state().count(self.id, counters::AUDIT_MILLIS, start.elapsed().as_millis() as u64);
+        }
+        checked
+    }
+
+    /// Deals with a wrong ending. Returns whether the job goes on.
+    fn go_on_without(&self, culprit: Option<PeerKey>, reason: &str) -> bool {
+        let mut state = self.hub.state();
+        if state.is_step(self.id) {
+            return culprit.inspect(|peer| state.reject_answer(*peer, self.id, reason)).is_some();
+        }
+        let Some(saved) = state.start_over(self.id, culprit, reason) else { return false };
+        // In this order, the ledger never has a job that lacks its trail.
+        for (id, job) in saved {
+            drop(self.hub.0.journal.record_job(&id, &job));
+            self.hub.0.journal.forget_trail(&id);
+        }
+        if let Some(peer) = culprit {
+            let (hub, reason) = (self.hub.clone(), reason.to_owned());
+            tokio::spawn(async move {
+                while let Err(crate::Denied::Unavailable(_)) = hub.0.authorizer.cordon(peer, &reason).await {
+                    tokio::time::sleep(RETRY * 5).await;
+                }
+            });
+        }
+        true
     }
 
     /// A job ends without its recap rather than not at all. An empty blob then stands for that.
     async fn last_recap(&self, answer: Option<Bytes>) -> Option<Digest> {
         let (_, prepared, recap) = self.hub.state().draft_recap(self.id, true)?;
         let operation = Operation::Recap(v1::Recap { answer, ..recap });
-        match self.persevere(&self.hub.0.checkers, prepared, operation).await {
+        match self
+            .persevere(&self.hub.0.checkers, prepared, &[], operation)
+            .await
+            .map_err(Failure::into_ending)
+        {
             Ok((recap, _)) => Some(recap),
             Err(ending) => {
                 tracing::warn!(job = %self.id, ?ending, "the last recap failed");
@@ -161,26 +227,32 @@ impl Stages<'_> {
         &self,
         room: &Semaphore,
         input: Digest,
+        trail: &[Digest],
         operation: Operation,
-    ) -> Result<(Digest, v1::Done), Ending> {
+    ) -> Result<(Digest, v1::Done), Failure> {
         let mut crashes = 0;
         loop {
             let permit = room.acquire().await;
-            match self.attempt(input, operation.clone()).await {
+            match self.attempt(input, trail, operation.clone()).await {
                 Ok(output) => {
                     self.hub.state().set_stall(self.id, None);
                     return Ok(output);
                 }
-                Err(Failure::Refused(why)) => return Err(Ending::BadInput(why)),
-                Err(Failure::Storage(error)) if error.kind() == io::ErrorKind::NotFound => {
-                    return Err(Ending::Broken(format!("the hub lost the input; submit it again: {error}")));
+                Err(Failure::Storage(error)) if error.kind() != io::ErrorKind::NotFound => {
+                    self.hub.state().set_stall(self.id, Some(&error))
                 }
-                Err(Failure::Storage(error)) => self.hub.state().set_stall(self.id, Some(&error)),
-                Err(Failure::Crashed(cause)) if crashes + 1 == ATTEMPTS => return Err(Ending::Broken(cause)),
-                Err(Failure::Crashed(cause)) => {
+                // It may lack only room or memory, and a trail is a whole search.
+                Err(Failure::Crashed(cause)) if !trail.is_empty() && crashes + 1 >= ATTEMPTS => {
+                    self.hub.state().hold_up(self.id, &format!("the check keeps failing: {cause}"));
+                    drop(permit);
+                    tokio::time::sleep(LONG_RETRY).await;
+                    continue;
+                }
+                Err(Failure::Crashed(cause)) if crashes + 1 < ATTEMPTS => {
                     crashes += 1;
                     self.hub.state().set_trouble(self.id, &cause);
                 }
+                Err(failure) => return Err(failure),
             }
             drop(permit);
             tokio::time::sleep(RETRY).await;
@@ -188,7 +260,13 @@ impl Stages<'_> {
     }
 
     /// Runs one operation on a blob, and stores what it writes.
-    async fn attempt(&self, input: Digest, operation: Operation) -> Result<(Digest, v1::Done), Failure> {
+    async fn attempt(
+        &self,
+        input: Digest,
+        trail: &[Digest],
+        operation: Operation,
+    ) -> Result<(Digest, v1::Done), Failure> {
+        let has_trail = matches!(&operation, Operation::Check(check) if check.has_trail);
         let blobs = self.hub.blobs();
         let (mut input, mut output, mut annex_bytes) = (blobs.read(input)?, blobs.writer()?, None);
         if let (Operation::Prepare(_), Some(annex)) = (&operation, self.spec.annex) {
@@ -203,8 +281,18 @@ impl Stages<'_> {
             operation: Some(operation),
             annex_bytes,
         };
+        let feeding = async {
+            orders.open(open, input).await?;
+            match if has_trail { self.hub.send_trail(trail, &mut orders).await } else { Ok(()) } {
+                Err(error) if crate::is_lost(&error) => Err(Failure::Blamed(v1::Blame {
+                    why: format!("the hub lost a part of its record: {error}"),
+                    peer: Bytes::new(),
+                })),
+                sent => Ok(sent?),
+            }
+        };
         let done = tokio::select! {
-            Err(error) = orders.open(open, input) => return Err(error.into()),
+            Err(failure) = feeding => return Err(failure),
             done = collect(process, &mut output) => done?,
         };
         Ok((self.hub.finish_blob(output).await?, done))
@@ -220,6 +308,7 @@ async fn collect(
             Some(Body::Chunk(chunk)) => output.write(&chunk).await?,
             Some(Body::Done(done)) => return Ok(done),
             Some(Body::Refused(why)) => return Err(Failure::Refused(why)),
+            Some(Body::Blame(blame)) => return Err(Failure::Blamed(blame)),
             Some(_) => {}
             None => return Err(Failure::Crashed(process.cause_of_death().await)),
         }

@@ -295,15 +295,18 @@ impl Dispatcher {
             peers,
             footprint,
             quarters,
+            topic,
         } = assignment;
         let input = covey_proto::digest(&input)?;
-        // A hub of another release may prepare the same job differently.
-        if self.jobs.get(&id).is_some_and(|job| job.recipe.input != input) {
+        let topic = covey_proto::digest(&topic).unwrap_or(input);
+        // The job may have started over, or a hub of another release may have prepared it differently.
+        if self.jobs.get(&id).is_some_and(|job| job.recipe.topic != topic) {
             self.stop(&id);
         }
         tracing::info!(job = %id, threads = lanes.len(), "working");
         self.next_heartbeat = self.next_heartbeat.min(now + HEARTBEAT);
-        let recipe = Recipe { job: id.clone(), group, application, params, input, input_bytes, quarters };
+        let recipe =
+            Recipe { job: id.clone(), group, application, params, input, input_bytes, topic, quarters };
         let job = self.jobs.entry(id).or_insert_with(|| Job::start(self.me, recipe, &self.supplies));
         // The worker must know its memory before it starts threads. Its share follows.
         self.current.memory.inspect(|memory| job.set_memory(*memory));

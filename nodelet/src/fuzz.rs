@@ -40,6 +40,7 @@ async fn no_message_from_a_peer_causes_a_panic() {
         params,
         input,
         input_bytes: 0,
+        topic: input,
         quarters: None,
     };
 

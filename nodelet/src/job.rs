@@ -54,7 +54,7 @@ impl Job {
     pub fn start(me: PeerKey, recipe: Recipe, supplies: &Supplies) -> Self {
         Self {
             pool: Pool::new(me, fastrand::u64(..)),
-            news: News::new(me, recipe.input),
+            news: News::new(me, recipe.topic),
             contacts: Contacts::default(),
             worker: Worker::start(supplies.clone(), recipe.clone(), Duration::ZERO),
             lanes: Vec::new(),
@@ -202,7 +202,7 @@ impl Job {
     fn deliver(&mut self, items: Vec<Item>) {
         if !items.is_empty() {
             self.counted.add(counters::ITEMS_RECEIVED, items.len() as u64);
-            self.worker.gossip(v1::Items::new(self.recipe.input, items));
+            self.worker.gossip(v1::Items::new(self.recipe.topic, items));
         }
     }
 
@@ -244,6 +244,8 @@ impl Job {
             | Body::Done(_)
             | Body::Refused(_)
             | Body::Answer(_)
+            | Body::Trail(_)
+            | Body::Blame(_)
             | Body::Note(_)
             | Body::Request(_) => {
                 return Err(Malformed("report"));

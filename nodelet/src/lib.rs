@@ -22,6 +22,7 @@ mod owner;
 mod requests;
 mod sensors;
 mod session;
+mod trail;
 mod uplink;
 mod worker;
 

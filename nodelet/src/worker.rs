@@ -20,6 +20,7 @@ use crate::{
     input::Shelf,
     links::Links,
     requests::Requests,
+    trail,
 };
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -60,6 +61,8 @@ pub(crate) struct Recipe {
     pub params: Bytes,
     pub input: Digest,
     pub input_bytes: u64,
+    /// What the job's tasks, items and answers name.
+    pub topic: Digest,
     /// Set for a step of a flow.
     pub quarters: Option<v1::Quarters>,
 }
@@ -68,7 +71,18 @@ impl Recipe {
     /// For fetching a blob that goes by its digest.
     pub fn of_blob(input: Digest, input_bytes: u64) -> Self {
         let (group, application, params, quarters) = Default::default();
-        Self { job: JobId::new(&input.to_string()), group, application, params, input, input_bytes, quarters }
+        let job = JobId::new(&input.to_string());
+        Self { job, group, application, params, input, input_bytes, topic: input, quarters }
+    }
+
+    /// An answer or a piece of the trail, as it goes to the hub.
+    pub fn parts_of(&self, whole: Bytes) -> Vec<v1::AnswerPart> {
+        let (job, length, topic) =
+            (self.job.to_string(), whole.len() as u64, Bytes::from_owner(self.topic.0));
+        let rest = whole
+            .chunks(CHUNK_BYTES)
+            .map(|data| v1::AnswerPart { data: whole.slice_ref(data), ..Default::default() });
+        [v1::AnswerPart { job, length, topic, data: Bytes::new() }].into_iter().chain(rest).collect()
     }
 }
 
@@ -161,16 +175,32 @@ impl Life {
                 Lodging { orders, process, ceiling: u64::MAX, moved: Box::pin(std::future::pending()) }
             }
         };
-        let listening = async move {
-            loop {
-                match process.next_report().await {
-                    Some(from_worker::Body::Answer(answer)) => return End::Answer(answer),
-                    Some(from_worker::Body::Request(request)) => requests.handle(request).await,
-                    Some(report) => self.emit(WorkerEvent::Report(report)).await,
-                    None => return End::Death(process.cause_of_death().await),
+        let (sender, mut waiting) = mpsc::channel(trail::REPORTS);
+        let reading = async move {
+            while let Some(report) = process.next_report().await {
+                match report {
+                    from_worker::Body::Request(request) => requests.handle(request).await,
+                    from_worker::Body::Answer(answer) => return End::Answer(answer),
+                    // These rest on nothing, and would fill the queue while the hub is away.
+                    report @ (from_worker::Body::Counters(_) | from_worker::Body::Sense(_)) => {
+                        self.emit(WorkerEvent::Report(report)).await
+                    }
+                    report => _ = sender.send(report).await,
+                }
+            }
+            drop(sender);
+            End::Death(process.cause_of_death().await)
+        };
+        let passing = async move {
+            let mut reports = Vec::new();
+            while waiting.recv_many(&mut reports, trail::REPORTS).await > 0 {
+                trail::secure(&self.supplies, &self.recipe, &mut reports).await;
+                for report in reports.drain(..) {
+                    self.emit(WorkerEvent::Report(report)).await;
                 }
             }
         };
+        let listening = async { tokio::join!(reading, passing).0 };
         tokio::select! {
             Err(error) = self.feed(orders, inbox, responses, ceiling) => Err(error),
             () = moved => Ok(End::Moved),
@@ -186,7 +216,7 @@ impl Life {
         mut responses: mpsc::Receiver<v1::Response>,
         ceiling: u64,
     ) -> io::Result<()> {
-        let run = Operation::Run(Bytes::from_owner(self.recipe.input.0));
+        let run = Operation::Run(Bytes::from_owner(self.recipe.topic.0));
         let open =
             v1::Open { params: self.recipe.params.clone(), operation: Some(run), ..Default::default() };
         let input = self.supplies.input(&self.recipe).await?;
@@ -234,12 +264,7 @@ impl Life {
     /// Offers an answer until the hub has rejected it, or has the job no more.
     async fn deliver(self, answer: Bytes) {
         self.emit(WorkerEvent::Answered).await;
-        let (job, length) = (self.recipe.job.to_string(), answer.len() as u64);
-        let rest = answer
-            .chunks(CHUNK_BYTES)
-            .map(|data| v1::AnswerPart { data: answer.slice_ref(data), ..Default::default() });
-        let parts: Vec<_> =
-            [v1::AnswerPart { job, length, data: Bytes::new() }].into_iter().chain(rest).collect();
+        let parts = self.recipe.parts_of(answer);
         for attempt in 1.. {
             match self.supplies.hub().await.submit_answer(futures::stream::iter(parts.clone())).await {
                 Err(status) if status.code() == Code::InvalidArgument => {

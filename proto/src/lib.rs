@@ -24,6 +24,8 @@ pub mod counters {
     pub const ITEMS_RECEIVED: &str = "itemsReceived";
     /// Items that workers started with, from the job's bank.
     pub const ITEMS_RECALLED: &str = "itemsRecalled";
+    /// The time that the hub took to check the job's trail.
+    pub const AUDIT_MILLIS: &str = "auditMillis";
     /// Those of the received items that came from another segment.
     pub const ITEMS_FROM_AFAR: &str = "itemsFromAfar";
     /// The job's messages between peers, by the way that they took.

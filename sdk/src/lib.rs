@@ -14,6 +14,7 @@ pub mod host;
 mod serve;
 pub mod split;
 pub mod task;
+mod trail;
 mod whole;
 #[doc(hidden)]
 pub mod wire;
@@ -24,8 +25,9 @@ use std::{
 };
 
 pub use serve::serve;
+pub use trail::{Author, Trail};
 
-/// The BLAKE3 digest of a job's prepared input.
+/// Names a job's prepared input. It is its BLAKE3 digest, unless the job has a [`Trail`] or has started over.
 pub type Digest = [u8; 32];
 
 pub trait Application {
@@ -50,6 +52,18 @@ pub trait Application {
         result: &mut dyn Write,
     ) -> Result<String, Error>;
 
+    /// Takes the place of [`Self::check`] for a job with a trail.
+    fn audit(
+        &self,
+        job: Job,
+        ending: Ending,
+        input: &mut dyn Read,
+        _trail: &mut Trail,
+        result: &mut dyn Write,
+    ) -> Result<String, Error> {
+        self.check(job, ending, input, result)
+    }
+
     /// Writes how the job stands, for a user who asks.
     fn recap(
         &self,
@@ -67,6 +81,7 @@ pub struct Prepared {
     first_task: Vec<u8>,
     footprint: covey_proto::v1::Footprint,
     keeps_recap: bool,
+    keeps_trail: bool,
 }
 
 impl Prepared {
@@ -83,6 +98,11 @@ impl Prepared {
     /// Says whether a last [recap](Application::recap) is kept with the job's result.
     pub fn with_recap(self, keeps_recap: bool) -> Self {
         Self { keeps_recap, ..self }
+    }
+
+    /// Says whether the job has a [`Trail`].
+    pub fn with_trail(self, keeps_trail: bool) -> Self {
+        Self { keeps_trail, ..self }
     }
 }
 
@@ -125,6 +145,9 @@ pub enum Error {
     /// The input or the answer is no good, and trying again will not help. Users see the text.
     #[error("{0}")]
     Refused(String),
+    /// A trail does not bear the ending out, by the fault of this peer if that is known. The job starts over.
+    #[error("{0}")]
+    Blamed(String, Option<Author>),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -198,6 +221,8 @@ pub enum Report {
     Groupcast(Vec<u8>),
     /// Up to 64 KiB for the job's present workers, who nearly all get it. It costs the hub far less.
     Multicast(Vec<u8>),
+    /// Adds a fragment of up to 64 MiB to the job's [`Trail`]. No later report takes effect until it is durable.
+    Trail(Vec<u8>),
     /// Sets a sensor, which an `Aggregation` knows as `APPLICATION/NAME`.
     Sense(&'static str, f64),
 }

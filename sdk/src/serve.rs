@@ -1,8 +1,9 @@
 //! The worker's end of the worker protocol.
 
 use std::{
+    cell::RefCell,
     io::{self, BufWriter, Read, Write},
-    process,
+    iter, process,
 };
 
 use bytes::Bytes;
@@ -13,7 +14,8 @@ use covey_proto::{
 use rustix::process::{Resource, Rlimit};
 
 use crate::{
-    Application, Digest, Ending, Error, Item, Job, MAX_ANNEX_BYTES, Order, Report, Reporter, State, whole,
+    Application, Digest, Ending, Error, Item, Job, MAX_ANNEX_BYTES, Order, Report, Reporter, State, Trail,
+    whole,
     wire::{Incoming, Outgoing, connect, unexpected},
 };
 
@@ -47,6 +49,7 @@ fn operate(application: &dyn Application, mut input: Incoming, output: Outgoing)
                 root_task: it.first_task.into(),
                 footprint: Some(it.footprint),
                 keeps_recap: it.keeps_recap,
+                keeps_trail: it.keeps_trail,
                 ..Default::default()
             })
         }
@@ -63,7 +66,10 @@ fn operate(application: &dyn Application, mut input: Incoming, output: Outgoing)
             let job = Job::new(&open.params, digest(&check.prepared)?);
             let results = slices(&check.results);
             let ending = check.answer.as_deref().map_or(Ending::AllClosed(&results), Ending::Answer);
-            let verdict = application.check(job, ending, &mut input, &mut writer);
+            let verdict = match check.has_trail {
+                true => audit(application, (job, ending), &check.closers, input, &mut writer),
+                false => application.check(job, ending, &mut input, &mut writer),
+            };
             verdict.map(|verdict| v1::Done { verdict, ..Default::default() })
         }
         Operation::Run(prepared) => {
@@ -75,8 +81,39 @@ fn operate(application: &dyn Application, mut input: Incoming, output: Outgoing)
     match done {
         Ok(done) => output.send(Out::Done(done)),
         Err(Error::Refused(why)) => output.send(Out::Refused(why)),
+        Err(Error::Blamed(why, author)) => output
+            .send(Out::Blame(v1::Blame { why, peer: author.map(Bytes::from_owner).unwrap_or_default() })),
         Err(Error::Io(error)) => Err(error),
     }
+}
+
+fn audit(
+    application: &dyn Application,
+    (job, ending): (Job, Ending),
+    closers: &[Bytes],
+    input: Incoming,
+    result: &mut dyn Write,
+) -> Result<String, Error> {
+    /// The input and the trail come over one socket.
+    struct Turn<'a>(&'a RefCell<Incoming>);
+    impl Read for Turn<'_> {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            self.0.borrow_mut().read(buffer)
+        }
+    }
+    // It can take hours, beside the control plane.
+    rustix::process::nice(10).ok();
+    let input = RefCell::new(input);
+    let next = || {
+        io::copy(&mut Turn(&input), &mut io::sink())?;
+        let Some(In::Fragment(v1::Fragment { peer, data })) = input.borrow_mut().receive()? else {
+            return Err(unexpected());
+        };
+        Ok(digest(&peer).ok().map(|author| (author, data.into())))
+    };
+    let closers = closers.iter().map(|key| digest(key)).collect::<io::Result<_>>()?;
+    let mut trail = Trail::new(iter::from_fn(|| next().transpose()), closers);
+    application.audit(job, ending, &mut Turn(&input), &mut trail, result)
 }
 
 fn run(application: &dyn Application, job: Job, mut input: Incoming, output: Outgoing) -> Result<(), Error> {
@@ -132,6 +169,7 @@ pub(crate) fn encode(report: Report, topic: Digest) -> Out {
         }
         Report::Groupcast(body) => Out::Groupcast(body.into()),
         Report::Multicast(body) => Out::Multicast(body.into()),
+        Report::Trail(fragment) => Out::Trail(fragment.into()),
         Report::Sense(sensor, value) => Out::Sense(v1::Sense { sensor: sensor.into(), value }),
         Report::Count(name, amount) => {
             Out::Counters(v1::Counters { amounts: [(name.into(), amount)].into() })

@@ -3,6 +3,7 @@
 //! After the magic and the version, one byte is 20 for UNSAT or 10 for SAT. A model goes on with its
 //! number of variables in four bytes, least significant first, and then its bits in zstd. 21 is UNSAT
 //! under assumptions, and goes on with the core's literals in four bytes each. 0 is the end of a sample.
+//! 22 and 23 are UNSAT with a whole proof and by cubes, and go on with the [evidence](crate::Evidence).
 
 use std::io::{self, Read, Write};
 
@@ -18,6 +19,10 @@ const MAGIC: &[u8; 8] = b"CVYANS\0\x01";
 pub enum Answer {
     Sat(Model),
     Unsat,
+    /// UNSAT, by a proof that the hub has checked.
+    Proved {
+        by_cubes: bool,
+    },
     /// No model makes all these assumptions true.
     Core(Vec<i32>),
     /// The cubes of a sample have no model, which says nothing of the others.
@@ -35,9 +40,20 @@ impl Answer {
     pub fn verdict(&self) -> &'static str {
         match self {
             Self::Sat(_) => "SAT",
-            Self::Unsat | Self::Core(_) => "UNSAT",
+            Self::Unsat | Self::Proved { .. } | Self::Core(_) => "UNSAT",
             Self::Sampled => "UNKNOWN",
         }
+    }
+
+    /// Why it can be trusted.
+    pub fn backing(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Sat(_) => "model checked",
+            Self::Proved { by_cubes: false } => "proof checked",
+            Self::Proved { by_cubes: true } => "cubes checked",
+            Self::Unsat | Self::Core(_) => "unchecked",
+            Self::Sampled => return None,
+        })
     }
 
     pub fn read(mut input: impl Read) -> io::Result<Self> {
@@ -46,6 +62,7 @@ impl Answer {
         input.read_exact(&mut head)?;
         match head.strip_prefix(MAGIC) {
             Some([20]) => return Ok(Self::Unsat),
+            Some([mark @ (22 | 23)]) => return Ok(Self::Proved { by_cubes: *mark == 23 }),
             Some([0]) => return Ok(Self::Sampled),
             Some([21]) => {
                 let mut bytes = Vec::new();
@@ -68,6 +85,7 @@ impl Answer {
         let model = match self {
             Self::Sat(model) => model,
             Self::Unsat => return output.write_all(&[20]),
+            Self::Proved { by_cubes } => return output.write_all(&[22 + u8::from(*by_cubes)]),
             Self::Sampled => return output.write_all(&[0]),
             Self::Core(core) => {
                 return output.write_all(&Vec::from_iter(

@@ -2,6 +2,7 @@
 //!
 //! The search goes through *slots*: each cube in turn, and last the *rest*, which is all that no cube has.
 //! So a file that lacks some cubes costs time, and never gives a wrong answer. With no cubes, all is the rest.
+//! For a proof, further cubes stand for the rest, since its refutation would rest on cubes that are still open.
 
 use std::{
     collections::HashMap,
@@ -12,7 +13,7 @@ use std::{
 use covey_sdk::Error;
 use prost::Message;
 
-use crate::{Params, Strategy, binary, formula::Packed, refused};
+use crate::{Params, Proof, Strategy, binary, formula::Packed, input::MAX_CUBE_LITERALS, refused};
 
 /// A prepared input is the formula in binary CNF. Unless the guide is plain, a [`Stored`] follows, then that
 /// one's length in eight bytes, and this.
@@ -57,6 +58,38 @@ impl Cubes {
     pub fn iter(&self) -> impl Iterator<Item = &[i32]> {
         (0..self.len()).map(|index| self.get(index))
     }
+
+    /// Cubes with one stem are side by side, and so are the two signs of the literal after it.
+    fn sorted(&self) -> Vec<&[i32]> {
+        let (mut sorted, key) = (Vec::from_iter(self.iter()), |literal: &i32| (literal.abs(), *literal));
+        sorted.sort_unstable_by(|a, b| a.iter().map(key).cmp(b.iter().map(key)));
+        sorted
+    }
+
+    /// Cubes that cover all that these leave out. For a decision tree, they are its missing leaves.
+    fn gaps(&self) -> Result<Self, Error> {
+        let (sorted, mut gaps) = (self.sorted(), Self::default());
+        let mut stems = vec![(0, &sorted[..])];
+        while let Some((depth, cubes)) = stems.pop() {
+            let Some(stem) = cubes.first().filter(|cube| cube.len() > depth).map(|cube| &cube[..depth])
+            else {
+                continue;
+            };
+            let branches = Vec::from_iter(cubes.chunk_by(|a, b| a[depth] == b[depth]));
+            let both_signs = branches.windows(2).find(|pair| pair[0][0][depth] == -pair[1][0][depth]);
+            if both_signs.is_none() {
+                gaps.literals.extend(stem);
+                gaps.push(&Vec::from_iter(branches.iter().map(|branch| -branch[0][depth])));
+            }
+            if gaps.literals.len() as u64 > MAX_CUBE_LITERALS {
+                return Err(refused(
+                    "the cubes leave too many gaps for a proof: give the leaves of a decision tree",
+                ));
+            }
+            stems.extend(both_signs.unwrap_or(&branches).iter().map(|branch| (depth + 1, *branch)));
+        }
+        Ok(gaps)
+    }
 }
 
 #[derive(Default)]
@@ -84,6 +117,9 @@ impl Guide {
             sampled.sort_unstable();
             let all = std::mem::take(&mut cubes);
             sampled.iter().for_each(|index| cubes.push(all.get(*index)));
+        }
+        if params.proof() != Proof::None {
+            cubes.gaps()?.iter().for_each(|gap| cubes.push(gap));
         }
         Ok(Self { assumptions: params.assumptions.clone(), cubes, sampled, listed, ..Self::default() })
     }
@@ -153,8 +189,9 @@ impl Guide {
     }
 
     /// A thread on the whole formula would know nothing of assumptions, and would be no part of a sample.
-    pub fn strategy(&self, chosen: Strategy) -> Strategy {
-        let must_split = self.is_sample() || !self.assumptions.is_empty();
+    pub fn strategy(&self, params: &Params) -> Strategy {
+        let must_split = self.is_sample() || !self.assumptions.is_empty() || params.proof() == Proof::Cubes;
+        let chosen = params.strategy();
         if must_split || (self.has_cubes() && chosen == Strategy::Auto) { Strategy::Split } else { chosen }
     }
 
@@ -169,10 +206,8 @@ impl Guide {
     /// decision tree come to the empty clause, with no search.
     pub fn negations(&self) -> &[i32] {
         self.negations.get_or_init(|| {
-            let (mut sorted, mut joined) = (Vec::from_iter(self.cubes.iter()), Vec::<&[i32]>::new());
-            let key = |literal: &i32| (literal.abs(), *literal);
-            sorted.sort_unstable_by(|a, b| a.iter().map(key).cmp(b.iter().map(key)));
-            for mut cube in sorted {
+            let mut joined = Vec::<&[i32]>::new();
+            for mut cube in self.cubes.sorted() {
                 while let Some((last, stem)) = cube.split_last()
                     && joined.pop_if(|other| other.split_last() == Some((&-last, stem))).is_some()
                 {

@@ -9,6 +9,7 @@ mod input;
 mod model;
 mod params;
 mod piece;
+mod proof;
 mod recap;
 mod search;
 
@@ -19,11 +20,12 @@ use std::{
 
 pub use answer::Answer;
 use covey_cores::MAX_VARIABLES;
-use covey_sdk::{Application, Ending, Error, Job, Prepared, Reporter, State, Worker};
+use covey_sdk::{Application, Ending, Error, Job, Prepared, Reporter, State, Trail, Worker};
 pub use estimate::Estimate;
-pub use input::{InputError, MAX_TEXT_BYTES, Shape, check_start, read_clauses};
+pub use input::{InputError, MAX_TEXT_BYTES, Shape, check_start, read_clauses, unpack_proof};
 pub use model::{Flaw, Model, Printed};
-pub use params::{Params, Strategy};
+pub use params::{Params, Proof, Strategy};
+pub use proof::Evidence;
 use prost::Message;
 pub use recap::{CubeRow, Recap, Verdict};
 pub use search::counters;
@@ -72,12 +74,20 @@ impl Application for Solver {
                 )));
             }
         }
+        if params.proof().has_trail() && (params.sample > 0 || !params.assumptions.is_empty()) {
+            return Err(refused(
+                "a proof is of the whole formula, so it goes with no assumptions and no sample",
+            ));
+        }
         let guide = Guide::new(&params, cubes)?;
         guide.write(output)?;
-        let (base, per_lane) =
-            search::footprint(literals.min(variables.into()), literals, guide.strategy(params.strategy()));
+        // With a proof, all threads run the larger core.
+        let strategy = if params.proof() == Proof::None { guide.strategy(&params) } else { Strategy::Split };
+        let (base, per_lane) = search::footprint(literals.min(variables.into()), literals, strategy);
+        // Each thread then has a checker too, with a copy of every clause.
+        let per_lane = per_lane + if params.proof() == Proof::Cubes { 24 * literals } else { 0 };
         let prepared = Prepared::new(search::ROOT_CUBE.into()).with_recap(guide.has_cubes());
-        Ok(prepared.with_memory(base + guide.bytes(), per_lane))
+        Ok(prepared.with_trail(params.proof().has_trail()).with_memory(base + guide.bytes(), per_lane))
     }
 
     fn run(&self, job: Job, prepared: &mut dyn Read, reporter: Reporter) -> Result<Box<dyn Worker>, Error> {
@@ -114,10 +124,32 @@ impl Application for Solver {
             }
             Answer::Unsat if !params.assumptions.is_empty() => answer = Answer::Core(Vec::new()),
             Answer::Sampled if params.sample == 0 => return Err(refused("the job is no sample")),
+            Answer::Proved { .. } => return Err(refused("only the hub can say that a proof holds")),
             Answer::Unsat | Answer::Sampled => {}
         }
         answer.write(result)?;
         Ok(answer.verdict().into())
+    }
+
+    fn audit(
+        &self,
+        job: Job,
+        ending: Ending,
+        input: &mut dyn Read,
+        trail: &mut Trail,
+        result: &mut dyn Write,
+    ) -> Result<String, Error> {
+        let is_claimed = match ending {
+            Ending::Answer(claim) => match Answer::from_claim(claim, job.prepared)?.0 {
+                Answer::Sat(_) => return self.check(job, ending, input, result),
+                _ => true,
+            },
+            Ending::AllClosed(_) => false,
+        };
+        let params = Params::from_bytes(job.params)?;
+        let answer = Answer::Proved { by_cubes: params.proof() == Proof::Cubes };
+        answer.write(&mut *result)?;
+        proof::assemble(&params, is_claimed, input, trail, result).map(|()| answer.verdict().into())
     }
 
     fn recap(

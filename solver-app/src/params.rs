@@ -13,6 +13,24 @@ pub enum Strategy {
     Split = 2,
 }
 
+/// What backs UNSAT.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub enum Proof {
+    None = 0,
+    /// One proof of the whole formula.
+    Whole = 1,
+    /// Each cube's proof is checked where it is made, and a last one shows that the cubes cover everything.
+    Cubes = 2,
+    /// Nothing, but the search is as for a whole proof. It shows what recording one costs.
+    Rehearsal = 3,
+}
+
+impl Proof {
+    pub(crate) fn has_trail(self) -> bool {
+        matches!(self, Self::Whole | Self::Cubes)
+    }
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct Params {
     #[prost(enumeration = "Strategy", tag = "1")]
@@ -26,6 +44,8 @@ pub struct Params {
     /// How many random cubes stand for all. 0 solves all.
     #[prost(uint32, tag = "5")]
     pub sample: u32,
+    #[prost(enumeration = "Proof", tag = "6")]
+    proof: i32,
 }
 
 impl Params {

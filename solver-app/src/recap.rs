@@ -84,6 +84,13 @@ impl Recap {
             recap.verdicts[slot as usize] =
                 if let Answer::Sat(_) = answer { Verdict::Sat } else { Verdict::Unsat }.into();
         }
+        // All slots after the user's cubes are one row. Of two verdicts, the later in `Verdict` says more.
+        if let Some(rest) = Some(guide.listed as usize).filter(|rest| slots > rest + 1) {
+            let (verdict, ticks) =
+                (recap.verdicts.drain(rest..).max(), recap.ticks.drain(rest..).fold(0, u64::saturating_add));
+            recap.verdicts.extend(verdict);
+            recap.ticks.push(ticks);
+        }
         if !guide.has_cubes() {
             (recap.verdicts, recap.ticks) = Default::default();
         }

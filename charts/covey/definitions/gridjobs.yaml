@@ -551,6 +551,7 @@ spec:
                 - PeersBarred
                 - PeersBusy
                 - Solving
+                - Checking
                 - Suspended
                 - Solved
                 - Sampled

@@ -190,6 +190,24 @@ spec:
                 maximum: 1000000000.0
                 minimum: -1000000000.0
                 type: integer
+              proof:
+                default: false
+                description: |-
+                  Reports UNSAT only with a proof that the control plane has checked, which `covey results --proof` fetches.
+                  It cannot be changed.
+                type: boolean
+                x-kubernetes-validations:
+                - message: proof cannot be changed
+                  rule: self == oldSelf
+              proofByCubes:
+                default: false
+                description: |-
+                  For a proof too large to keep: each cube is refuted without shared lemmas and checked on its peer, and the
+                  proof shows only that the cubes cover everything. It cannot be changed.
+                type: boolean
+                x-kubernetes-validations:
+                - message: proofByCubes cannot be changed
+                  rule: self == oldSelf
               relaxed:
                 default: false
                 description: Accepts a missing or wrong header, and a last clause without its 0. It cannot be changed.
@@ -251,10 +269,18 @@ spec:
               rule: has(self.cubes) == has(oldSelf.cubes)
             - message: sample cannot be changed
               rule: has(self.sample) == has(oldSelf.sample)
+            - message: proofByCubes needs proof
+              rule: self.proof || !self.proofByCubes
+            - message: a proof is of the whole formula, so it goes with no assumptions and no sample
+              rule: '!self.proof || !has(self.sample) && size(self.assumptions) == 0'
           status:
             description: How the job stands. The control plane writes it.
             nullable: true
             properties:
+              backing:
+                description: 'What backs SAT or UNSAT: "model checked", "proof checked", "cubes checked" or "unchecked".'
+                nullable: true
+                type: string
               completionTime:
                 description: When the job succeeded or failed.
                 format: date-time
@@ -342,6 +368,7 @@ spec:
                 - PeersBarred
                 - PeersBusy
                 - Solving
+                - Checking
                 - Suspended
                 - Solved
                 - Sampled
@@ -369,7 +396,7 @@ spec:
                 nullable: true
                 type: string
               resultKey:
-                description: Lets whoever can read this job fetch its model and the state of its cubes from the hub, as `covey results` does.
+                description: Lets whoever can read this job fetch its model, its proof and the state of its cubes from the hub, as `covey results` does.
                 nullable: true
                 type: string
               runningSeconds:
@@ -398,6 +425,7 @@ spec:
                   lemmasReceived: 0
                   lemmasShared: 0
                   memoryReductions: 0
+                  proofMilliseconds: 0
                   steals: 0
                   threadsShed: 0
                 description: Totals over all peers.
@@ -440,6 +468,11 @@ spec:
                   memoryReductions:
                     default: 0
                     description: How often workers dropped lemmas to stay within their memory.
+                    format: int64
+                    type: integer
+                  proofMilliseconds:
+                    default: 0
+                    description: The time that assembling and checking the proof took.
                     format: int64
                     type: integer
                   steals:

@@ -88,7 +88,7 @@ impl Search {
     }
 }
 
-fn is_named_as_formula(path: &Path) -> bool {
+pub fn is_named_as_formula(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     let mut endings = name.rsplit('.').take(name.matches('.').count());
     endings.find(|ending| !ARCHIVES.contains(ending)).is_some_and(|ending| FORMULAS.contains(&ending))

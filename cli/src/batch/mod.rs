@@ -21,12 +21,12 @@ use covey_proto::v1;
 use kube::ResourceExt;
 use tokio_util::sync::CancellationToken;
 
-pub use self::report::Reports;
 use self::{
     archive::Archive,
     inputs::Stamp,
     sheet::{Entry, Row, Sheet},
 };
+pub use self::{inputs::is_named_as_formula, report::Reports};
 use crate::{
     conclusion::Style,
     gridjob::{

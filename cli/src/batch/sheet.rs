@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Archive, Reports, Stamp};
 use crate::{
-    conclusion::{self, Expected, Style},
+    conclusion::{Expected, Style},
     output::{self, JSON_VERSION},
 };
 
@@ -34,12 +34,7 @@ pub struct Row {
 
 impl Row {
     pub fn decided(answer: Answer) -> Self {
-        Self {
-            result: answer.verdict(),
-            backing: conclusion::backing(&answer),
-            answer: Some(answer),
-            ..Self::default()
-        }
+        Self { result: answer.verdict(), backing: answer.backing(), answer: Some(answer), ..Self::default() }
     }
 
     pub fn unknown(why: &str) -> Self {

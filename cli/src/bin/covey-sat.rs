@@ -20,9 +20,12 @@ const KEEP_JOBS: &str = "--ttl=1h";
 struct Args {
     /// DIMACS CNF: plain, gz, xz, bz2 or zst [default: standard input]
     file: Option<PathBuf>,
-    /// Refused, since this release writes no proofs
+    /// Where to write the proof of UNSAT, in binary DRAT
     proof: Option<PathBuf>,
-    /// Show no progress
+    /// Write the proof as text
+    #[arg(long)]
+    no_binary: bool,
+    /// Show no progress and no comments
     #[arg(short, long)]
     quiet: bool,
     /// Print no model
@@ -43,7 +46,7 @@ struct Args {
     /// Kissat's flags that change no answer and no output that tools read.
     #[arg(
         short, long = "verbose", hide = true, action = ArgAction::Count, short_aliases = ['s', 'f'],
-        aliases = ["statistics", "force", "strict", "no-binary", "color", "no-color", "default", "sat", "unsat"]
+        aliases = ["statistics", "force", "strict", "color", "no-color", "default", "sat", "unsat"]
     )]
     verbose: u8,
 }
@@ -54,15 +57,14 @@ fn fail(why: &str) -> ExitCode {
 }
 
 fn main() -> ExitCode {
-    let Args { file, proof, quiet, no_model, time, relaxed, seed, threads, verbose: _ } = Args::parse();
+    let Args { file, proof, no_binary, quiet, no_model, time, relaxed, seed, threads, verbose: _ } =
+        Args::parse();
     let on_grid = match env::var("COVEY_GRID").unwrap_or_default().to_ascii_lowercase().as_str() {
         "1" | "true" | "yes" => true,
         "" | "0" | "false" | "no" => false,
         _ => return fail("COVEY_GRID must be 1 or 0"),
     };
-    if proof.is_some() {
-        return fail("this release writes no proofs: give only the formula");
-    } else if file.as_ref().is_some_and(|it| it.is_dir()) {
+    if file.as_ref().is_some_and(|it| it.is_dir()) {
         return fail("that is a folder, which `covey solve` takes as a batch");
     }
     let beside = env::current_exe().ok().map(|own| own.with_file_name("covey")).filter(|it| it.is_file());
@@ -78,6 +80,11 @@ fn main() -> ExitCode {
     covey.args(time.filter(|it| *it != 0.0).map(|seconds| format!("--timeout={seconds}")));
     covey.args(seed.map(|seed| format!("--seed={seed}")));
     covey.args(threads.filter(|it| !on_grid && !it.is_empty()).map(|threads| format!("--threads={threads}")));
+    if let Some(proof) = proof {
+        let mut flag = std::ffi::OsString::from("--proof=");
+        flag.push(proof);
+        covey.arg(flag).args((!no_binary).then_some("--proof-format=binary-drat"));
+    }
     let error = covey.arg("--").args(file).exec();
     fail(&format!("cannot run covey, which must be beside covey-sat or on PATH: {error}"))
 }

@@ -1,9 +1,6 @@
 //! The files that say how a job's cubes stand.
 
-use std::{
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use covey_solver::{Estimate, Recap, Verdict};
@@ -34,13 +31,8 @@ impl CubeFiles {
                 || self.paths().all(|it| it.starts_with("/dev")),
             "--cube-report and --open-cubes need a file each"
         );
-        let identity =
-            |path: &Path| path.metadata().ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()));
         self.paths().try_for_each(|path| {
-            let is_input =
-                identity(path).is_some_and(|it| inputs.iter().any(|input| identity(input) == Some(it)));
-            ensure!(!is_input, "{} is an input, and would be lost: choose another name", path.display());
-            output::check_writable(path)
+            output::spare_inputs(path, inputs).and_then(|()| output::check_writable(path))
         })
     }
 

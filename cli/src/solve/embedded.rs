@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use covey_api::{Formula, SatJobSpec};
 use covey_core::{Digest, JobId};
 use covey_hub::{DEFAULT_GROUP, Ending, FileLedger, Hub, JobSpec, Ledger, NoLedger, Phase, Policy, Wait};
-use covey_solver::Answer;
+use covey_solver::{Answer, Proof};
 use covey_store::{Blobs, Durability, folder};
 use futures::TryStreamExt;
 
@@ -60,14 +60,21 @@ async fn keep_recapping(args: &Args, hub: &Hub, id: &JobId) -> Infallible {
     }
 }
 
-/// A search continues only with the same cubes, assumptions and sample, so those are in its id.
+/// A search continues only with the same cubes, assumptions, sample and kind of proof, so those are in its id.
 fn job_id(spec: &SatJobSpec, cubes: Option<Digest>) -> JobId {
     let guide =
         (cubes.map(|it| it.to_string()), &spec.assumptions, spec.sample.map(|count| (count, spec.seed)));
+    let stem = if spec.proof_by_cubes {
+        "prove-by-cubes"
+    } else if spec.proof {
+        "prove"
+    } else {
+        "solve"
+    };
     match guide {
-        (None, assumptions, None) if assumptions.is_empty() => JobId::new("solve"),
+        (None, assumptions, None) if assumptions.is_empty() => JobId::new(stem),
         _ => JobId::new(&format!(
-            "solve-{}",
+            "{stem}-{}",
             Digest::of(serde_json::json!(guide).to_string().as_bytes()).hex()
         )),
     }
@@ -115,7 +122,7 @@ async fn see_through(args: &Args, grid: &Embedded, progress: &mut ProgressLine) 
     let (id, spooled) = (job_id(&options, annex), spool(args.file(), hub.blobs()).await?);
     if let Some(folder) = args.state.as_ref().filter(|_| hub.job_ids().iter().any(|other| *other != id)) {
         bail!(
-            "{} holds a search with other cubes, assumptions or sample; remove it, or choose another folder",
+            "{} holds a search with other cubes, assumptions, sample or proof; remove it, or choose another folder",
             folder.display()
         );
     }
@@ -133,12 +140,15 @@ async fn see_through(args: &Args, grid: &Embedded, progress: &mut ProgressLine) 
         }
     }
     let input = hub.keep_blob(NAMESPACE, spooled).await?;
-    let application = covey_solver::NAME.into();
+    let (application, mut params) = (covey_solver::NAME.into(), sat::params(&options));
+    if args.rehearse_proof {
+        params.set_proof(Proof::Rehearsal);
+    }
     let spec = JobSpec {
         namespace: NAMESPACE.into(),
         group: DEFAULT_GROUP.into(),
         application,
-        params: sat::params(&options).into(),
+        params: params.to_bytes().into(),
         input,
         annex,
         created: 0,
@@ -165,15 +175,18 @@ async fn follow(args: &Args, hub: &Hub, id: &JobId, progress: &mut ProgressLine)
     let (mut changes, mut quiet) = (hub.changes(), false);
     loop {
         let report = hub.job(id).context("the hub lost the job")?;
-        let statistics = sat::statistics(&report.progress);
+        let mut statistics = sat::statistics(&report.progress);
         match (report.phase, report.trouble) {
             (Phase::Finished(Ending::Succeeded { .. }), _) => {
-                let result = hub.read_result(id)?.try_collect::<Vec<_>>().await?.concat();
-                return Ok(Conclusion {
-                    answer: Some(Answer::read(&result[..])?),
-                    statistics,
-                    estimate: None,
-                });
+                let start = Instant::now();
+                if args.proof_file.is_wanted() {
+                    progress.busy("writing the proof");
+                }
+                let answer = args.proof_file.read_result(hub.read_result(id)?).await?;
+                if let Answer::Proved { .. } = answer {
+                    statistics.proof_milliseconds += start.elapsed().as_millis() as i64;
+                }
+                return Ok(Conclusion { answer: Some(answer), statistics, estimate: None });
             }
             (Phase::Finished(Ending::BadInput(why) | Ending::Broken(why)), _) => {
                 // A failure is not kept, so that the folder serves for the next try.
@@ -190,6 +203,7 @@ async fn follow(args: &Args, hub: &Hub, id: &JobId, progress: &mut ProgressLine)
                 progress.running(report.progress.peers, statistics, &percent(report.progress.closed));
             }
             (_, Some(trouble)) => progress.waiting(&trouble),
+            (Phase::Checking, None) => progress.busy("checking the answer"),
             (Phase::Preparing, None) => progress.busy("reading the formula"),
             (_, None) => progress.busy("waiting for a nodelet"),
         }

@@ -28,7 +28,7 @@ pub struct Submitted {
 impl Submitted {
     pub async fn recap(&self) -> Result<Vec<u8>> {
         let job = self.jobs.get(&self.job.name_any()).await.map_err(explain)?;
-        results::download(&self.jobs.clone().into_client(), &job, true).await
+        results::recap(&self.jobs.clone().into_client(), &job).await
     }
 
     /// Says what becomes of the job. Losing the client never cancels one, but one whose formula
@@ -95,11 +95,14 @@ pub async fn solve(
 
     if args.detach {
         progress.clear();
+        if args.proof_file.is_wanted() {
+            output::note(&format!("`covey results {name} --wait --proof FILE` writes the proof."));
+        }
         output::print_job(&format!("satjob/{name}"), args.style.json)?;
         return Ok(None);
     }
     progress.note(&format!("satjob/{name} created"));
     let job = results::follow(&client, job, progress).await?;
     progress.clear();
-    results::conclude(&client, &job, &args.cube_files).await.map(Some)
+    results::conclude(&client, &job, &args.cube_files, &args.proof_file).await.map(Some)
 }

@@ -3,6 +3,7 @@
 mod cubes;
 mod embedded;
 mod grid;
+mod proof;
 pub mod spool;
 
 use std::{
@@ -16,7 +17,10 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use covey_api::{Formula, SatJobSpec};
 
-pub use self::cubes::CubeFiles;
+pub use self::{
+    cubes::CubeFiles,
+    proof::{ProofFile, ProofFormat},
+};
 use crate::{
     batch::{self, Reports},
     conclusion::{Conclusion, Style},
@@ -66,9 +70,6 @@ pub struct Args {
     relaxed: bool,
     #[command(flatten)]
     style: Style,
-    /// For covey-sat.
-    #[arg(long, hide = true)]
-    quiet: bool,
     /// Keep the search, or a batch's answers, in this folder. The same command then continues after a kill or a timeout
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
@@ -98,6 +99,14 @@ pub struct Args {
     assume: Vec<Box<[i32]>>,
     #[command(flatten, next_help_heading = "Cubes")]
     cube_files: CubeFiles,
+    #[command(flatten, next_help_heading = "Proofs")]
+    proof_file: ProofFile,
+    /// Check each cube where it is refuted, and prove only that they cover everything. FILE.cover gets the cubes
+    #[arg(long, requires = "proof", help_heading = "Proofs")]
+    proof_by_cubes: bool,
+    /// Search as for a proof but record none, for benchmarks.
+    #[arg(long, hide = true, conflicts_with_all = ["grid", "state", "proof"])]
+    rehearse_proof: bool,
     #[command(flatten, next_help_heading = "Batches")]
     reports: Reports,
     /// Solve again what earlier batches have decided
@@ -158,6 +167,7 @@ impl Args {
         spec.peer_group = self.peer_group.clone().unwrap_or(spec.peer_group);
         (spec.seed, spec.relaxed) = (self.seed, self.relaxed);
         (spec.assumptions, spec.sample) = (self.assume.concat(), self.sample);
+        (spec.proof, spec.proof_by_cubes) = (self.proof_file.is_wanted(), self.proof_by_cubes);
         spec.active_deadline_seconds = self.timeout.map(whole_seconds);
         spec.ttl_seconds_after_finished = self.ttl.map(whole_seconds);
         spec
@@ -181,6 +191,11 @@ impl Args {
             (
                 self.is_batch() && (has_cubes || self.strategy == Strategy::Split),
                 "cubes, assumptions and --strategy Split are for one formula, and not for a batch",
+            ),
+            (
+                self.proof_file.is_wanted()
+                    && (self.is_batch() || self.sample.is_some() || !self.assume.is_empty()),
+                "a proof is of one whole formula, so it goes with no batch, no assumptions and no sample",
             ),
             (
                 !self.is_batch() && self.grid && self.state.is_some(),
@@ -226,14 +241,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn solve_one(args: &Args) -> Result<ExitCode> {
-    args.cube_files.check(&[args.file(), args.cubes.as_deref().unwrap_or(args.file())])?;
+    let inputs = [args.file(), args.cubes.as_deref().unwrap_or(args.file())];
+    args.cube_files.check(&inputs).and_then(|()| args.proof_file.make_way(&inputs))?;
     if is_stdin(args.file()) && io::stdin().is_terminal() {
         output::note("Reading the formula from the terminal. Ctrl-D ends it.");
     }
     let scratch = spool::scratch_folder()?;
     process::adopt_orphans();
     let (mut progress, mut submitted, mut kept) = (ProgressLine::new(), None, None);
-    if args.quiet {
+    if args.style.quiet {
         progress.hush();
     }
     let concluded = process::block_on(async {

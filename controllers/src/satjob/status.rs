@@ -94,6 +94,13 @@ pub(super) fn decide(
                     _ => SatResult::Unknown,
                 });
             }
+            let backing = match status.result {
+                Some(SatResult::Sat) => Some("model checked"),
+                Some(SatResult::Unsat) if job.spec.proof_by_cubes => Some("cubes checked"),
+                Some(SatResult::Unsat) => Some(if job.spec.proof { "proof checked" } else { "unchecked" }),
+                _ => None,
+            };
+            status.backing = backing.map(Into::into);
             status.result_key.get_or_insert_with(new_key);
             describe(*report, &job.spec.peer_group)
         }
@@ -131,6 +138,7 @@ fn describe(report: JobReport, group: &str) -> (JobPhase, Finding) {
             (Pending, finding.reason, finding.message.as_str())
         }
         Phase::Running => (Running, JobReason::Solving, "Peers are solving the formula."),
+        Phase::Checking => (Running, JobReason::Checking, "The answer is being checked."),
         Phase::Suspended => (Suspended, JobReason::Suspended, SUSPENDED),
         Phase::Overdue => (Failed, JobReason::DeadlineExceeded, OVERDUE),
         Phase::Finished(Ending::Succeeded { verdict, .. }) if verdict == "UNKNOWN" => {

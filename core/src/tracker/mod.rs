@@ -106,6 +106,11 @@ impl Tracker {
         }
     }
 
+    /// Forgets all progress. Late updates about the old tasks are of unknown spectra.
+    pub fn start_over(&mut self, root_input: Bytes) {
+        *self = Self::rooted(self.spectra.unused_id(), root_input);
+    }
+
     /// Goes on from what an earlier leader saved. Tasks that no peer has named by `until` are restored.
     ///
     /// None is granted under its old id, since the old leader may have granted it after it saved.
@@ -135,6 +140,10 @@ impl Tracker {
             tasks: open.map(task).collect(),
             split: self.split.iter().filter(|id| self.spectra.is_open(id)).cloned().collect(),
         }
+    }
+
+    pub fn is_open(&self, task: &TaskId) -> bool {
+        self.spectra.is_open(task)
     }
 
     /// Rises with every change that is worth saving.

@@ -1,7 +1,7 @@
 //! The one writer of the ledger. It keeps writes in order, batches them, and outlasts outages.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -16,7 +16,9 @@ use futures::{FutureExt, future::BoxFuture};
 use prost::Message;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{FLOWS, JOBS, Ledger, LedgerError, OUTCOMES, PIECES, RIGHTS, Recalled, TOMBSTONES, Writes};
+use super::{
+    FLOWS, JOBS, Ledger, LedgerError, OUTCOMES, PIECES, RIGHTS, Recalled, TOMBSTONES, TRAILS, Writes,
+};
 use crate::Outcome;
 
 /// etcd takes 128 operations and 1.5 MiB in a transaction. A batch closes once it has passed either
@@ -24,6 +26,8 @@ use crate::Outcome;
 const BATCH_WRITES: usize = 100;
 const BATCH_BYTES: usize = 768 << 10;
 const PIECE_BYTES: usize = 512 << 10;
+/// The digests of a trail under one key.
+const PAGE_BLOBS: usize = 256;
 const RETRY: Duration = Duration::from_millis(500);
 
 /// Waits until a write, which is already queued, is durable.
@@ -42,13 +46,16 @@ pub(crate) struct Journal {
     pieces_written: AtomicU64,
     /// The keys of the pieces of each job that the ledger has.
     pieces: Mutex<BTreeMap<JobId, Vec<String>>>,
+    /// The same for the pages of its trail.
+    pages: Mutex<BTreeMap<JobId, BTreeSet<String>>>,
 }
 
 impl Journal {
     pub fn start(ledger: Box<dyn Ledger>, recalled: &mut Recalled) -> Self {
         let ((queue, entries), pieces) =
             (mpsc::unbounded_channel(), std::mem::take(&mut recalled.pieces).into());
-        let journal = Self { queue, epoch: ledger.epoch(), pieces_written: 0.into(), pieces };
+        let pages = std::mem::take(&mut recalled.pages).into();
+        let journal = Self { queue, epoch: ledger.epoch(), pieces_written: 0.into(), pieces, pages };
         journal.delete(recalled.litter.drain(..));
         tokio::spawn(write_all(ledger, entries));
         journal
@@ -79,6 +86,24 @@ impl Journal {
         if let Some(pieces) = self.pieces.lock().expect("a panic ends the process").remove(id) {
             self.delete([format!("{JOBS}{id}")].into_iter().chain(pieces));
         }
+        self.forget_trail(id);
+    }
+
+    /// Call it after each new blob.
+    pub fn record_trail(&self, id: &JobId, topic: Digest, blobs: &[Digest]) -> Durable {
+        let page = blobs.len().saturating_sub(1) / PAGE_BLOBS;
+        let key = format!("{TRAILS}{id}/{}/{page:010}", topic.hex());
+        self.pages
+            .lock()
+            .expect("a panic ends the process")
+            .entry(id.clone())
+            .or_default()
+            .insert(key.clone());
+        self.write(key, Some(blobs[page * PAGE_BLOBS..].iter().flat_map(|blob| blob.0).collect()))
+    }
+
+    pub fn forget_trail(&self, id: &JobId) {
+        self.delete(self.pages.lock().expect("a panic ends the process").remove(id).into_iter().flatten());
     }
 
     pub fn record_flow(&self, id: &JobId, flow: &SavedFlow) -> Durable {

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `v1/jobs/JOB` | A `SavedHead`, with the first piece of an unfinished job's `SavedJob` |
 //! | `v1/pieces/JOB/...` | The other pieces, which the head names |
+//! | `v1/trails/JOB/TOPIC/PAGE` | The digests of some blobs of the job's trail, end to end |
 //! | `v1/flows/JOB` | A `SavedFlow`, which names the blobs of its book |
 //! | `v1/outcomes/JOB` | An [`Outcome`], as JSON |
 //! | `v1/rights/NAMESPACE/DIGEST` | Empty |
@@ -30,6 +31,7 @@ use crate::Outcome;
 
 const JOBS: &str = "v1/jobs/";
 const PIECES: &str = "v1/pieces/";
+const TRAILS: &str = "v1/trails/";
 const FLOWS: &str = "v1/flows/";
 const OUTCOMES: &str = "v1/outcomes/";
 const RIGHTS: &str = "v1/rights/";
@@ -78,11 +80,14 @@ impl Ledger for NoLedger {
 #[derive(Default)]
 pub(crate) struct Recalled {
     pub jobs: BTreeMap<JobId, SavedJob>,
+    pub trails: BTreeMap<JobId, Vec<Digest>>,
     pub flows: BTreeMap<JobId, SavedFlow>,
     pub outcomes: BTreeMap<JobId, Outcome>,
     pub rights: BTreeSet<(String, Digest)>,
     /// The keys of each job's pieces.
     pieces: BTreeMap<JobId, Vec<String>>,
+    /// The same for the pages of its trail.
+    pages: BTreeMap<JobId, BTreeSet<String>>,
     /// What an earlier hub had no time to delete.
     litter: Vec<String>,
 }
@@ -118,11 +123,23 @@ impl Recalled {
                 SavedJob::decode(&[&first[..], &pieces.concat()].concat()[..]).ok()?,
             );
             self.pieces.insert(JobId::new(job), more);
+        } else if let Some(page) = key.strip_prefix(TRAILS) {
+            self.read_page(key, page.rsplit_once('/')?.0.rsplit_once('/')?, value);
         } else if key.starts_with(JOBS) || key.starts_with(TOMBSTONES) {
             self.litter.push(key.into());
         } else if !key.starts_with(PIECES) {
             return None;
         }
         Some(())
+    }
+
+    /// Keys come in order: the jobs first, and then the pages from the oldest.
+    fn read_page(&mut self, key: &str, (job, topic): (&str, &str), digests: &[u8]) {
+        let id = JobId::new(job);
+        if self.jobs.get(&id).is_none_or(|job| hex::encode(&job.topic) != topic) {
+            return self.litter.push(key.into());
+        }
+        self.trails.entry(id.clone()).or_default().extend(digests.as_chunks().0.iter().copied().map(Digest));
+        self.pages.entry(id).or_default().insert(key.into());
     }
 }

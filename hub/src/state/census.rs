@@ -110,7 +110,7 @@ impl State {
         let jobs = self.jobs.values().map(|job| match job.phase {
             Phase::Preparing => 0,
             Phase::Waiting(_) => 1,
-            Phase::Running => 2,
+            Phase::Running | Phase::Checking => 2,
             _ => 3,
         });
         let offered = self.sessions.values().map(|session| session.threads as u64).sum();

@@ -95,6 +95,7 @@ impl Job {
                 application: self.spec.application.clone(),
                 params: self.spec.params.clone(),
                 input: Bytes::from_owner(work.prepared.0),
+                topic: work.own_topic(),
                 footprint: Some(work.footprint),
                 quarters: self.part.as_ref().map(|part| part.quarters.clone()),
                 input_bytes: work.stock.bytes,

@@ -5,12 +5,13 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use covey_core::{Bank, Digest, JobId, Moment, PeerKey, Totals, allot::Lanes, tracker::Tracker};
 use covey_proto::v1;
 use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{crew::Crew, inputs::Stock, steps::Part};
+use super::{crew::Crew, inputs::Stock, steps::Part, trail::Trail};
 use crate::{JobSpec, Phase, Policy, Progress, Wait, stages::Claim};
 
 const BANK_BYTES: usize = 1 << 20;
@@ -29,6 +30,11 @@ pub(crate) struct Case {
 /// What a job has once its input is prepared.
 pub(super) struct Work {
     pub prepared: Digest,
+    /// What its tasks, items and answers name, so that none from before a fresh start counts.
+    pub topic: Digest,
+    pub root_task: Bytes,
+    pub restarts: u32,
+    pub trail: Option<Trail>,
     pub stock: Stock,
     pub footprint: v1::Footprint,
     pub keeps_recap: bool,
@@ -51,6 +57,10 @@ impl Work {
     ) -> Self {
         Self {
             prepared,
+            topic: prepared,
+            root_task: Bytes::new(),
+            restarts: 0,
+            trail: None,
             stock: Stock::new(prepared, bytes),
             footprint: footprint.unwrap_or_default(),
             keeps_recap: false,
@@ -60,6 +70,23 @@ impl Work {
             saved: None,
             bank_saved: (0, now),
         }
+    }
+
+    /// Empty while it is the prepared input's digest.
+    pub fn own_topic(&self) -> Bytes {
+        if self.topic == self.prepared { Bytes::new() } else { Bytes::from_owner(self.topic.0) }
+    }
+
+    pub fn renew_topic(&mut self) {
+        self.topic = Digest(std::array::from_fn(|_| fastrand::u8(..)));
+    }
+
+    /// Throws away all that peers have found.
+    pub fn start_over(&mut self) {
+        self.renew_topic();
+        self.tracker.start_over(self.root_task.clone());
+        self.trail = self.trail.take().map(|_| Trail::default());
+        (self.bank, self.bank_blob, self.bank_saved.0, self.saved) = (Bank::new(BANK_BYTES), None, 0, None);
     }
 }
 
@@ -123,10 +150,10 @@ impl Job {
 
     /// Passes the job on to its end if its tasks are all closed, or one of them is poison.
     pub fn claim_if_ended(&mut self) {
-        let Some(Work { tracker, .. }) = &self.work else { return };
+        let Some(Work { tracker, topic, .. }) = &self.work else { return };
         if let Some(results) = tracker.results() {
             self.unchecked_claims += 1;
-            self.claims.send(Claim::AllClosed(results.into())).ok();
+            self.claims.send(Claim::AllClosed(*topic, results.into())).ok();
         } else if tracker.is_poisoned() && !self.policy.outlasts_failures {
             let cause = self.trouble.clone().unwrap_or_default();
             self.claims
@@ -144,7 +171,9 @@ impl Job {
     /// The blobs that the job needs.
     pub fn blobs(&self) -> impl Iterator<Item = Digest> {
         let work = self.work.iter().flat_map(|work| [Some(work.prepared), work.bank_blob]);
-        work.chain([Some(self.spec.input), self.spec.annex]).chain(self.results).flatten()
+        let trail =
+            self.work.iter().flat_map(|work| &work.trail).flat_map(|trail| trail.blobs.iter().copied());
+        work.chain([Some(self.spec.input), self.spec.annex]).chain(self.results).flatten().chain(trail)
     }
 
     pub fn is_overdue(&self) -> bool {
@@ -152,13 +181,19 @@ impl Job {
     }
 
     pub fn wants_threads(&self) -> bool {
-        self.work.is_some() && !self.policy.suspended && !self.is_overdue()
+        self.work.is_some() && !self.policy.suspended && !self.is_overdue() && !self.is_audited()
+    }
+
+    /// Checking a trail takes long, and more work would only lengthen the trail.
+    pub fn is_audited(&self) -> bool {
+        self.unchecked_claims > 0 && self.work.as_ref().is_some_and(|work| work.trail.is_some())
     }
 
     /// `wait` is why the job would have no threads.
     pub fn current_phase(&self, wait: Wait) -> Phase {
         match self {
             _ if self.is_overdue() => Phase::Overdue,
+            _ if self.is_audited() => Phase::Checking,
             _ if self.policy.suspended => Phase::Suspended,
             Self { work: None, .. } => Phase::Preparing,
             _ if self.lanes.is_empty() => Phase::Waiting(wait),
@@ -178,7 +213,8 @@ impl Job {
 
     /// Whether it has failed wherever it ran. A good peer that is away may come back.
     pub fn is_hopeless(&self) -> bool {
-        self.wants_threads() && self.veterans.is_subset(&self.barred) && !self.policy.outlasts_failures
+        let has_failed = !self.veterans.is_empty() && self.veterans.is_subset(&self.barred);
+        self.wants_threads() && has_failed && !self.policy.outlasts_failures
     }
 
     pub fn give_up_if_hopeless(&self) {

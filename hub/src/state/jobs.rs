@@ -18,12 +18,15 @@ use tonic::Status;
 use super::{
     Case, Change, State,
     job::{Job, Work},
+    saving,
 };
 use crate::{Ending, JobReport, JobSpec, Outcome, Phase, Policy, Progress, stages::Claim};
 
 /// A peer is barred from a job whose worker fails on it this often within the window.
 const FAILURES_PER_PEER: usize = 3;
 const FAILURE_WINDOW: Duration = Duration::from_secs(600);
+/// A job that is found wrong more often than this fails, since the fault is then hardly its peers'.
+const MAX_RESTARTS: u32 = 5;
 const MAX_REASON_CHARS: usize = 1000;
 const BANK_ITEMS_PER_MESSAGE: usize = 4096;
 
@@ -55,11 +58,16 @@ impl State {
     }
 
     pub fn set_prepared(&mut self, id: &JobId, prepared: Digest, bytes: u64, done: v1::Done) {
-        let tracker =
-            self.unshelve(id, prepared, self.now).unwrap_or_else(|| Tracker::new(self.epoch, done.root_task));
+        let fresh = Tracker::new(self.epoch, done.root_task.clone());
+        let tracker = self.unshelve(id, prepared, self.now).unwrap_or(fresh);
         if let Some(job) = self.jobs.get_mut(id) {
-            let work = Work::new(prepared, bytes, done.footprint, tracker, self.now);
-            job.work = Some(Work { keeps_recap: done.keeps_recap, ..work });
+            let work = job.work.insert(Work::new(prepared, bytes, done.footprint, tracker, self.now));
+            (work.keeps_recap, work.root_task) = (done.keeps_recap, done.root_task);
+            // Workers may still run for a hub that died before it saved the job, and their trail is lost.
+            if done.keeps_trail {
+                work.trail = Some(Default::default());
+                work.renew_topic();
+            }
             job.claim_if_ended();
             job.trouble = None;
             self.reschedule();
@@ -74,6 +82,12 @@ impl State {
         if let Some(error) = error {
             self.set_trouble(id, &format!("the hub cannot store a blob: {error}"));
         }
+    }
+
+    /// The job is held up, and keeps all that it has.
+    pub fn hold_up(&mut self, id: &JobId, trouble: &str) {
+        self.jobs.get_mut(id).into_iter().for_each(|job| job.stalled = true);
+        self.set_trouble(id, trouble);
     }
 
     pub fn set_trouble(&mut self, id: &JobId, trouble: &str) {
@@ -139,7 +153,7 @@ impl State {
         let job = self.jobs.get(id).filter(|job| job.part.is_none())?;
         let work = job.work.as_ref().filter(|work| work.keeps_recap || !at_end)?;
         let (open, closed) = work.tracker.open_and_closed();
-        let recap = v1::Recap { prepared: Bytes::from_owner(work.prepared.0), answer: None, open, closed };
+        let recap = v1::Recap { prepared: Bytes::from_owner(work.topic.0), answer: None, open, closed };
         Some((job.spec.clone(), work.prepared, recap))
     }
 
@@ -163,15 +177,20 @@ impl State {
         let items: Vec<_> = work.bank.items().cloned().collect();
         Ok(items
             .chunks(BANK_ITEMS_PER_MESSAGE)
-            .map(|chunk| v1::Items::new(work.prepared, chunk.to_vec()))
+            .map(|chunk| v1::Items::new(work.topic, chunk.to_vec()))
             .collect())
     }
 
     /// An answer is welcome even from a peer that has lost its lanes since, as it may in a failover.
-    pub fn require_veteran(&self, peer: PeerKey, id: &JobId) -> Result<(), Status> {
+    /// Returns the job's topic, which must be the one named.
+    pub fn require_veteran(&self, peer: PeerKey, id: &JobId, topic: &[u8]) -> Result<Digest, Status> {
         self.require_enrolled(peer)?;
         let job = self.jobs.get(id).filter(|job| job.veterans.contains(&peer) && !job.barred.contains(&peer));
-        job.map(drop).ok_or_else(no_such_job)
+        let is_current = |work: &&Work| work.topic == covey_proto::digest(topic).unwrap_or(work.prepared);
+        job.and_then(|job| job.work.as_ref())
+            .filter(is_current)
+            .map(|work| work.topic)
+            .ok_or_else(no_such_job)
     }
 
     fn work_for(&self, peer: PeerKey, id: &JobId) -> Result<&Work, Status> {
@@ -180,16 +199,82 @@ impl State {
     }
 
     /// Queues an answer for its check. The receiver gets the reason if it is rejected.
-    pub fn offer_answer(&mut self, peer: PeerKey, id: &JobId, answer: Bytes) -> oneshot::Receiver<String> {
+    pub fn offer_answer(
+        &mut self,
+        peer: PeerKey,
+        id: &JobId,
+        topic: Digest,
+        answer: Bytes,
+    ) -> oneshot::Receiver<String> {
         let (rejection, receiver) = oneshot::channel();
-        if let Some(job) = self.jobs.get_mut(id).filter(|job| !job.is_overdue()) {
+        let is_current = |job: &Job| job.work.as_ref().is_some_and(|work| work.topic == topic);
+        if let Some(job) = self.jobs.get_mut(id).filter(|job| !job.is_overdue() && is_current(job)) {
             job.unchecked_claims += 1;
-            job.claims.send(Claim::Answer { peer, answer, rejection }).ok();
+            job.claims.send(Claim::Answer { peer, topic, answer, rejection }).ok();
+            if job.is_audited() {
+                self.reschedule();
+            }
         }
         receiver
     }
 
-    /// A wrong answer bars its peer from the job at once.
+    /// The check of an ending, and the blobs of its trail. `None` if the job has started over since.
+    pub fn draft_check(&self, id: &JobId, topic: Digest) -> Option<(v1::Check, Vec<Digest>)> {
+        let trail = self.jobs.get(id)?.work.as_ref().filter(|work| work.topic == topic)?.trail.as_ref();
+        let closers =
+            trail.iter().flat_map(|trail| &trail.closers).map(|peer| Bytes::from_owner(peer.0.0)).collect();
+        let (prepared, has_trail) = (Bytes::from_owner(topic.0), trail.is_some());
+        Some((
+            v1::Check { prepared, has_trail, closers, ..Default::default() },
+            trail.map(|it| it.blobs.clone()).unwrap_or_default(),
+        ))
+    }
+
+    pub fn count(&mut self, id: &JobId, name: &str, amount: u64) {
+        self.jobs.get_mut(id).into_iter().for_each(|job| job.counters.add(name, amount));
+    }
+
+    /// Bars the peer at fault. Anything may rest on its word, so the job starts over, and so do the peer's other
+    /// jobs that no trail will check. Returns what to save, or `None` if the job was wrong too often.
+    pub fn start_over(
+        &mut self,
+        id: &JobId,
+        culprit: Option<PeerKey>,
+        reason: &str,
+    ) -> Option<Vec<(JobId, v1::SavedJob)>> {
+        self.jobs.get_mut(id)?.work.as_mut().filter(|work| work.restarts < MAX_RESTARTS)?.restarts += 1;
+        let trusted = |job: &Job| {
+            let is_unchecked =
+                job.part.is_none() && job.work.as_ref().is_some_and(|work| work.trail.is_none());
+            is_unchecked && culprit.is_some_and(|peer| job.veterans.contains(&peer))
+        };
+        let tainted =
+            self.jobs.iter().filter(|(other, job)| *other == id || trusted(job)).map(|(id, _)| id.clone());
+        let mut saved = Vec::new();
+        for other in Vec::from_iter(tainted) {
+            self.set_trouble(
+                &other,
+                if other == *id { reason } else { "it started over, since one of its peers is faulty" },
+            );
+            self.assign(&other, Lanes::new());
+            let job = self.jobs.get_mut(&other)?;
+            job.barred.extend(culprit);
+            // Its fault says nothing against the job, which waits for other peers.
+            job.veterans.retain(|peer| Some(*peer) != culprit);
+            job.unchecked_claims = 0;
+            job.work.as_mut()?.start_over();
+            saved.push((other, saving::save(job, job.work.as_ref()?)));
+        }
+        self.reschedule();
+        Some(saved)
+    }
+
+    /// A step of a flow runs its users' own code, whose wrong answer is no sign of a faulty machine.
+    pub fn is_step(&self, id: &JobId) -> bool {
+        self.jobs.get(id).is_some_and(|job| job.part.is_some())
+    }
+
+    /// A wrong answer bars its peer from a step at once.
     pub fn reject_answer(&mut self, peer: PeerKey, id: &JobId, reason: &str) {
         self.set_trouble(id, reason);
         if let Some(job) = self.jobs.get_mut(id) {
@@ -214,13 +299,19 @@ impl State {
         if let Update::Note(note) = update {
             self.handle_note(peer, id, note);
         } else if let Some(job) = self.jobs.get_mut(id)
-            && let Some(Work { tracker, .. }) = &mut job.work
+            && let Some(Work { tracker, trail, .. }) = &mut job.work
             && tracker.results().is_none()
             // A barred peer's word closes nothing.
             && !(job.barred.contains(&peer) && matches!(update, Update::Closed { .. }))
         {
+            if let (Some(trail), Update::Closed { id: task, .. }) = (trail, &update) {
+                trail.closers.extend(tracker.is_open(task).then_some(peer));
+            }
             tracker.handle_update(self.now, peer, update)?;
             job.claim_if_ended();
+            if job.is_audited() && !job.lanes.is_empty() {
+                self.reschedule();
+            }
         }
         Ok(())
     }
@@ -240,7 +331,7 @@ impl State {
         }
         let replies = match job {
             Some(Job { work: Some(work), lanes, .. }) if lanes.contains_key(&peer) => {
-                let deposit = inventory.deposit.unwrap_or_default().about(work.prepared);
+                let deposit = inventory.deposit.unwrap_or_default().about(work.topic);
                 deposit.iter().for_each(|item| work.bank.insert(item));
                 let shed = work.tracker.handle_appetite(peer, inventory.hungry, !held.is_empty());
                 let unwanted = work.tracker.handle_inventory(self.now, peer, held);

@@ -20,6 +20,7 @@ mod sessions;
 mod steps;
 #[cfg(test)]
 mod tests;
+mod trail;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -32,7 +33,7 @@ use tokio::sync::{Notify, broadcast};
 
 pub use self::census::Census;
 use self::{census::Meters, flows::Flow, groups::Group, inputs::Stock, job::Job, session::Sessions};
-pub(crate) use self::{flows::Draft, job::Case};
+pub(crate) use self::{flows::Draft, job::Case, trail::Offer};
 use crate::{Admission, Outcome};
 
 /// With more sessions than this, work that grows with their number waits for the next tick.
@@ -138,12 +139,11 @@ impl State {
     /// Of the blobs given, returns those that nothing needs, each with the namespaces that lose their right to it.
     pub fn condemn(&mut self, blobs: Vec<Digest>) -> BTreeMap<Digest, Vec<String>> {
         let results = self.outcomes.values().flat_map(|outcome| outcome.ending.blobs()).flatten();
-        let needed: BTreeSet<_> =
-            self.jobs.values().flat_map(Job::blobs).chain(results).chain(self.code.keys().copied()).collect();
-        let is_free =
-            |blob: &Digest| !needed.contains(blob) && !self.flows.values().any(|flow| flow.needs(*blob));
+        let is_free = |blob: &Digest| !self.flows.values().any(|flow| flow.needs(*blob));
         let mut doomed: BTreeMap<_, _> =
             blobs.into_iter().filter(is_free).map(|blob| (blob, Vec::new())).collect();
+        let needed = self.jobs.values().flat_map(Job::blobs).chain(results).chain(self.code.keys().copied());
+        needed.for_each(|blob| drop(doomed.remove(&blob)));
         self.cargo.retain(|blob, _| !doomed.contains_key(blob));
         self.rights.retain(|(namespace, blob)| {
             doomed.get_mut(blob).map(|losers| losers.push(namespace.clone())).is_none()

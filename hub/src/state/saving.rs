@@ -9,6 +9,7 @@ use covey_proto::{Malformed, digest, peer_key, v1};
 use super::{
     Case, State,
     job::{Job, Work},
+    trail::Trail,
 };
 use crate::{DEFAULT_GROUP, JobSpec, Policy};
 
@@ -44,13 +45,13 @@ impl State {
             let due = everything || self.now >= at + BANK_REFRESH;
             (due && revision != work.bank.revision()).then(|| {
                 work.bank_saved = (work.bank.revision(), self.now);
-                (id.clone(), v1::Items::new(work.prepared, work.bank.items().rev().cloned()))
+                (id.clone(), v1::Items::new(work.topic, work.bank.items().rev().cloned()))
             })
         };
         self.jobs.iter_mut().filter_map(unsaved).collect()
     }
 
-    /// Returns the blob that this one replaces.
+    /// Returns the blob that this one replaces. A bank of an earlier topic is of no use, and does no harm.
     pub fn set_bank_blob(&mut self, id: &JobId, blob: Digest) -> Option<Digest> {
         let work = self.jobs.get_mut(id)?.work.as_mut()?;
         work.saved = None;
@@ -70,7 +71,10 @@ impl State {
     }
 
     pub(super) fn unshelve(&mut self, id: &JobId, prepared: Digest, until: Moment) -> Option<Tracker> {
-        let saved = self.shelved.remove(id).filter(|saved| saved.prepared[..] == prepared.0)?;
+        let saved = self
+            .shelved
+            .remove(id)
+            .filter(|saved| saved.prepared[..] == prepared.0 && saved.topic.is_empty())?;
         Tracker::resume(self.epoch, until, saved.tasks?.try_into().ok()?)
     }
 
@@ -79,14 +83,17 @@ impl State {
         id: JobId,
         saved: v1::SavedJob,
         bytes: u64,
-        bank: v1::Items,
+        (bank, trail): (v1::Items, Vec<Digest>),
         reconnect: Duration,
     ) -> Result<Case, Malformed> {
         let tasks = saved.tasks.unwrap_or_default().try_into()?;
         let tracker = Tracker::resume(self.epoch, self.now + reconnect, tasks).ok_or(Malformed("spectra"))?;
         let mut work = Work::new(digest(&saved.prepared)?, bytes, saved.footprint, tracker, self.now);
-        work.keeps_recap = saved.keeps_recap;
-        bank.about(work.prepared).iter().for_each(|item| work.bank.insert(item));
+        (work.keeps_recap, work.restarts, work.root_task) =
+            (saved.keeps_recap, saved.restarts, saved.root_task);
+        work.topic = digest(&saved.topic).unwrap_or(work.prepared);
+        work.trail = saved.keeps_trail.then(|| Trail::of(trail));
+        bank.about(work.topic).iter().for_each(|item| work.bank.insert(item));
         (work.bank_blob, work.bank_saved.0) = (digest(&saved.bank).ok(), work.bank.revision());
         let spec = JobSpec {
             namespace: saved.namespace,
@@ -114,7 +121,7 @@ impl State {
     }
 }
 
-fn save(job: &Job, work: &Work) -> v1::SavedJob {
+pub(super) fn save(job: &Job, work: &Work) -> v1::SavedJob {
     let bytes = |digest: Digest| Bytes::from_owner(digest.0);
     v1::SavedJob {
         namespace: job.spec.namespace.clone(),
@@ -125,6 +132,10 @@ fn save(job: &Job, work: &Work) -> v1::SavedJob {
         annex: job.spec.annex.map(bytes).unwrap_or_default(),
         keeps_recap: work.keeps_recap,
         prepared: bytes(work.prepared),
+        topic: work.own_topic(),
+        keeps_trail: work.trail.is_some(),
+        restarts: work.restarts,
+        root_task: work.root_task.clone(),
         bank: work.bank_blob.map(bytes).unwrap_or_default(),
         created: job.spec.created,
         running_millis: job.running.as_millis() as u64,

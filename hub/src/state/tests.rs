@@ -118,7 +118,7 @@ fn a_silent_peers_task_goes_to_another_and_its_late_messages_are_harmless() {
 fn a_wrong_answer_bars_its_peer_and_a_job_is_given_up_only_if_it_failed_wherever_it_ran() {
     let (mut state, mut case) = hub(Policy::default());
     let sessions = [1, 2].map(|n| connect(&mut state, n));
-    state.offer_answer(key(1), &id(), Bytes::new());
+    state.offer_answer(key(1), &id(), Digest([9; 32]), Bytes::new());
     case.claims.try_recv().unwrap();
     state.reject_answer(key(1), &id(), "wrong");
     assert!(state.input_for(key(1), &id()).is_err() && case.claims.is_empty());
@@ -127,6 +127,34 @@ fn a_wrong_answer_bars_its_peer_and_a_job_is_given_up_only_if_it_failed_wherever
     let _back = connect(&mut state, 2);
     (0..3).for_each(|_| state.handle_worker_failure(key(2), &id(), "crashed"));
     assert!(matches!(case.claims.try_recv(), Ok(Claim::Hopeless(reason)) if reason == "crashed"));
+}
+
+#[test]
+fn after_a_fresh_start_nothing_from_before_counts() {
+    let (mut state, mut case) = hub(Policy::default());
+    let mut sessions = [1, 2].map(|n| connect(&mut state, n));
+    let (old, root) =
+        (Digest([9; 32]), state.jobs[&id()].work.as_ref().unwrap().tracker.save().tasks.remove(0).id);
+    inbox(&mut sessions[1].1);
+    let other = JobId::new("other");
+    let _other = state.submit(&other, spec(), Policy::default());
+    state.set_prepared(&other, old, 0, v1::Done::default());
+    state.jobs.get_mut(&other).unwrap().veterans.insert(key(1));
+    let all = BTreeMap::from_iter(state.start_over(&id(), Some(key(1)), "wrong").unwrap());
+    assert!(all.contains_key(&other));
+    let saved = &all[&id()];
+    state.remove(&other);
+    let is_new =
+        |body: &Body| matches!(body, Body::Assignment(it) if it.topic == saved.topic && it.topic.len() == 32);
+    assert!(inbox(&mut sessions[1].1).iter().any(is_new) && state.input_for(key(1), &id()).is_err());
+
+    state
+        .handle_update(key(2), &id(), covey_core::Update::Closed { id: root, result: Bytes::new() })
+        .unwrap();
+    state.offer_answer(key(2), &id(), old, Bytes::new());
+    assert!(case.claims.try_recv().is_err() && state.draft_check(&id(), old).is_none());
+    assert!(state.require_veteran(key(2), &id(), &[]).is_err());
+    assert_eq!(std::iter::from_fn(|| state.start_over(&id(), None, "wrong")).count(), 4);
 }
 
 #[test]
@@ -143,7 +171,7 @@ fn a_key_that_leaves_the_roster_loses_its_session() {
 fn a_deadline_does_not_pass_while_an_answer_is_checked() {
     let (mut state, _case) = hub(Policy { deadline: Some(SECOND), ..Policy::default() });
     let _session = connect(&mut state, 1);
-    state.offer_answer(key(1), &id(), Bytes::new());
+    state.offer_answer(key(1), &id(), Digest([9; 32]), Bytes::new());
     state.tick(SECOND * 2);
     assert_eq!(phase(&state), Phase::Running);
 }
@@ -173,11 +201,13 @@ fn a_new_leader_knows_who_ran_a_job_and_who_is_barred_from_it() {
     let (_, saved) = old.take_unsaved_jobs(false).remove(0);
 
     let mut new = State::new(2, BTreeMap::new(), BTreeSet::new(), None);
-    let case = new.resume(id(), saved, 0, v1::Items::default(), SECOND).unwrap();
+    let case = new.resume(id(), saved, 0, Default::default(), SECOND).unwrap();
     new.set_roster(roster());
     let _barred = connect(&mut new, 1);
     assert!(phase(&new) == Phase::Waiting(Wait::Barred) && case.claims.is_empty());
-    assert!(new.require_veteran(key(1), &id()).is_err() && new.require_veteran(key(2), &id()).is_ok());
+    assert!(
+        new.require_veteran(key(1), &id(), &[]).is_err() && new.require_veteran(key(2), &id(), &[]).is_ok()
+    );
 }
 
 #[test]

@@ -6,6 +6,8 @@
 
 #include "internal.hpp"
 
+#include <unordered_set>
+
 #include "port.h"
 
 namespace CaDiCaL {
@@ -20,7 +22,7 @@ public:
 
 using namespace CaDiCaL;
 
-struct covey_cadical final : ExternalPropagator, Learner, FixedAssignmentListener, Terminator {
+struct covey_cadical final : ExternalPropagator, Learner, FixedAssignmentListener, Terminator, Tracer {
   Solver solver;
   Internal *const internal = Testing::internal(solver);
   External *const external = internal->external;
@@ -33,6 +35,12 @@ struct covey_cadical final : ExternalPropagator, Learner, FixedAssignmentListene
   // The number of the reduction that was asked for, and the share to remove in all others.
   int64_t relief = -1;
   int usual_target = 0;
+
+  covey_trace trace = {};
+  // The glue of the clause in `outgoing`, while it waits for its derivation to be traced.
+  unsigned outgoing_glue = 0;
+  // Clauses that were deleted, and that a later cube may bring back under their old ids.
+  std::unordered_set<int64_t> weakened;
 
   void ask_for_reduction(bool purge) {
     if (relief < 0)
@@ -66,20 +74,56 @@ struct covey_cadical final : ExternalPropagator, Learner, FixedAssignmentListene
   unsigned glue() const { return internal->levels.empty() ? 0 : internal->levels.size() - 1; }
 
   bool learning(int size) override {
+    outgoing.clear();
     return port && size > 1 && size <= COVEY_MAX_LEMMA && port->wants(port->context, size, glue());
   }
 
   void learn(int literal) override {
     if (literal)
       return outgoing.push_back(literal);
-    if (std::all_of(outgoing.begin(), outgoing.end(), [&](int each) { return is_shared(each); }))
-      port->learnt(port->context, outgoing.data(), outgoing.size(), glue());
-    outgoing.clear();
+    outgoing_glue = glue();
+    if (!trace.step && std::all_of(outgoing.begin(), outgoing.end(), [&](int each) { return is_shared(each); }))
+      port->learnt(port->context, outgoing.data(), outgoing.size(), outgoing_glue);
+  }
+
+  void record(int event, int64_t id, const std::vector<int> &clause, const std::vector<int64_t> &hints) {
+    trace.step(trace.context, event, id, clause.data(), clause.size(), hints.data(), hints.size());
+  }
+
+  // With a proof, lemmas leave from here, so that none can be used before its derivation is recorded.
+  void add_derived_clause(int64_t id, bool, int, const std::vector<int> &clause,
+                          const std::vector<int64_t> &hints) override {
+    if (clause.empty())
+      return record(COVEY_CONCLUDED, id, clause, hints);
+    const bool is_unit = clause.size() == 1, leaves = port && (is_unit || clause.size() == outgoing.size());
+    record(leaves ? COVEY_SHARED : COVEY_PRIVATE, id, clause, hints);
+    if (leaves)
+      port->learnt(port->context, clause.data(), clause.size(), is_unit ? 0 : outgoing_glue);
+    if (leaves && !is_unit)
+      outgoing.clear();
+  }
+
+  void add_assumption_clause(int64_t id, const std::vector<int> &clause, const std::vector<int64_t> &hints) override {
+    record(COVEY_CONCLUDED, id, clause, hints);
+  }
+
+  void add_original_clause(int64_t id, bool, const std::vector<int> &clause, bool restored) override {
+    if (restored)
+      weakened.erase(id);
+    else if (port)
+      record(COVEY_IMPORTED, id, clause, {});
+  }
+
+  void weaken_minus(int64_t id, const std::vector<int> &) override { weakened.insert(id); }
+
+  void delete_clause(int64_t id, bool, const std::vector<int> &) override {
+    if (!weakened.count(id))
+      record(COVEY_DELETED, id, {}, {});
   }
 
   // The learner misses the units that inprocessing finds.
   void notify_fixed_assignment(int unit) override {
-    if (port && is_shared(unit))
+    if (port && !trace.step && is_shared(unit))
       port->learnt(port->context, &unit, 1, 0);
   }
 
@@ -131,6 +175,8 @@ struct covey_cadical final : ExternalPropagator, Learner, FixedAssignmentListene
   bool cb_check_found_model(const std::vector<int> &) override { return true; }
 
   ~covey_cadical() {
+    if (trace.step)
+      solver.disconnect_proof_tracer(this);
     if (external->propagator)
       solver.disconnect_external_propagator();
   }
@@ -144,6 +190,13 @@ void covey_cadical_delete(covey_cadical *core) { delete core; }
 
 bool covey_cadical_set(covey_cadical *core, const char *option, int value) {
   return core->solver.set(option, value);
+}
+
+// The formula's clauses get the ids from 1.
+void covey_cadical_trace(covey_cadical *core, covey_trace trace, int64_t clauses) {
+  core->trace = trace;
+  core->solver.connect_proof_tracer(core, true);
+  core->internal->clause_id = core->internal->reserved_ids = clauses;
 }
 
 void covey_cadical_reserve(covey_cadical *core, int variables) { core->solver.resize(variables); }

@@ -26,4 +26,13 @@ typedef struct covey_port {
   const int *(*next)(void *context, unsigned *size, unsigned *glue);
 } covey_port;
 
+enum { COVEY_PRIVATE = 0, COVEY_SHARED = 1, COVEY_CONCLUDED = 2, COVEY_IMPORTED = 3, COVEY_DELETED = 4 };
+
+// Where CaDiCaL writes its proof. Mirrors `RawTrace` in src/trace.rs.
+typedef struct covey_trace {
+  void *context;
+  void (*step)(void *context, int event, int64_t id, const int *literals, size_t size, const int64_t *hints,
+               size_t count);
+} covey_trace;
+
 #endif

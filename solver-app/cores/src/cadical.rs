@@ -5,12 +5,14 @@ use std::ffi::{c_char, c_int, c_void};
 use crate::{
     Formula, MAX_VARIABLES, Outcome, Port, SATISFIABLE, Setting, UNSATISFIABLE, load,
     port::{self, RawPort},
+    trace::{Lent, RawTrace, Trace},
 };
 
 unsafe extern "C" {
     safe fn covey_cadical_new() -> *mut c_void;
     fn covey_cadical_delete(core: *mut c_void);
     fn covey_cadical_set(core: *mut c_void, option: *const c_char, value: c_int) -> bool;
+    fn covey_cadical_trace(core: *mut c_void, trace: RawTrace, clauses: i64);
     fn covey_cadical_reserve(core: *mut c_void, variables: c_int);
     fn covey_cadical_add(core: *mut c_void, literals: *const c_int, count: usize);
     fn covey_cadical_connect(core: *mut c_void);
@@ -20,25 +22,37 @@ unsafe extern "C" {
     fn covey_cadical_split_variable(core: *mut c_void, cube: *const c_int, size: usize) -> c_int;
 }
 
-pub struct Cadical {
+pub struct Cadical<'a> {
     core: *mut c_void,
     variables: u32,
+    _trace: Option<Lent<'a>>,
 }
 
-impl Cadical {
+impl<'a> Cadical<'a> {
     /// Panics on a setting that CaDiCaL does not have.
     pub fn new(formula: &impl Formula, settings: &[Setting]) -> Self {
+        Self::traced(formula, settings, None)
+    }
+
+    /// The settings must not turn on a technique that adds variables.
+    pub fn traced(formula: &impl Formula, settings: &[Setting], trace: Option<Box<dyn Trace + 'a>>) -> Self {
+        let (_trace, raw) = trace.map(Lent::new).unzip();
         let (core, variables) = (covey_cadical_new(), formula.variables().min(MAX_VARIABLES));
-        // SAFETY: the core is live, the names are C strings, and `load` keeps literals in range.
+        // SAFETY: the core is live, the trace outlives it, the names are C strings, and `load` keeps literals in range.
         unsafe {
             for &(name, value) in settings {
                 assert!(covey_cadical_set(core, name.as_ptr(), value), "CaDiCaL option {name:?}");
+            }
+            if let Some(raw) = raw {
+                let mut clauses = 0;
+                formula.read(&mut |block| clauses += block.iter().filter(|literal| **literal == 0).count());
+                covey_cadical_trace(core, raw, clauses as i64);
             }
             covey_cadical_reserve(core, variables as c_int);
             load(formula, variables, |block| covey_cadical_add(core, block.as_ptr(), block.len()));
             covey_cadical_connect(core);
         }
-        Self { core, variables }
+        Self { core, variables, _trace }
     }
 
     /// Panics if the cube names a variable that the formula lacks.
@@ -69,7 +83,7 @@ impl Cadical {
     }
 }
 
-impl Drop for Cadical {
+impl Drop for Cadical<'_> {
     fn drop(&mut self) {
         // SAFETY: the core is live, and nothing uses it afterwards.
         unsafe { covey_cadical_delete(self.core) }

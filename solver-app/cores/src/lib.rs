@@ -6,12 +6,14 @@
 mod cadical;
 mod kissat;
 mod port;
+mod trace;
 
 use std::ffi::CStr;
 
 pub use cadical::Cadical;
 pub use kissat::Kissat;
 pub use port::{Lemma, MAX_LEMMA, Port, Signal};
+pub use trace::{Event, Trace};
 
 /// Gives the system back the memory of cores that were dropped.
 pub fn return_memory() {

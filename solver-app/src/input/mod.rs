@@ -14,12 +14,13 @@ pub(crate) use dimacs::read_clauses_and_cubes;
 pub use dimacs::{Shape, check_start, read_clauses};
 pub use error::InputError;
 pub(crate) use scanner::{Scanner, Token};
+pub use unpack::unpack_proof;
 
 /// The most literals that a formula may have, counting the 0 that ends each clause.
 const MAX_LITERALS: u64 = 4_000_000_000;
 const MAX_CUBES: u64 = 10_000_000;
 /// Counting the 0 that ends each cube.
-const MAX_CUBE_LITERALS: u64 = 250_000_000;
+pub(crate) const MAX_CUBE_LITERALS: u64 = 250_000_000;
 pub const MAX_TEXT_BYTES: u64 = 64 << 30;
 /// The most text between the ends of two clauses. It stops an archive of endless blanks early.
 const MAX_GAP_BYTES: u64 = 256 << 20;

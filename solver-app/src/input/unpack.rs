@@ -19,11 +19,16 @@ pub(super) struct Text<'a> {
 
 impl<'a> Text<'a> {
     pub fn open(input: impl Read + 'a) -> Result<Self, InputError> {
+        Self::unpack(input, |_| false)
+    }
+
+    /// What `is_binary` says so of, by its first bytes, is left as it is.
+    fn unpack(input: impl Read + 'a, is_binary: fn(&[u8]) -> bool) -> Result<Self, InputError> {
         let mut text = Self { reader: Box::new(input), archive: None };
         for _ in 0..=MAX_LAYERS {
             let mut head = Vec::new();
             (&mut text.reader).take(HEAD_BYTES).read_to_end(&mut head).map_err(|e| blame(text.archive, e))?;
-            if let Some((name, fix)) = foreign::container(&head) {
+            if let Some((name, fix)) = foreign::container(&head).filter(|_| !is_binary(&head)) {
                 return Err(InputError::Foreign(name, fix));
             }
             let whole = Cursor::new(head.clone()).chain(text.reader);
@@ -37,6 +42,7 @@ impl<'a> Text<'a> {
                 [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
                     ("zstd", zstd_decoder(whole).map_err(InputError::Read)?)
                 }
+                _ if is_binary(&head) => return Ok(Self { reader: Box::new(whole), archive: text.archive }),
                 _ => return Ok(Self { reader: decode(&head, whole), archive: text.archive }),
             };
             text = Self { reader, archive: Some(archive) };
@@ -52,6 +58,11 @@ impl<'a> Text<'a> {
             }
         }
     }
+}
+
+/// A proof's bytes, however it is compressed.
+pub fn unpack_proof<'a>(input: impl Read + 'a) -> Result<Box<dyn Read + 'a>, InputError> {
+    Ok(Text::unpack(input, |head| matches!(head, [b'a' | b'd', ..]))?.reader)
 }
 
 fn blame(archive: Option<&'static str>, error: io::Error) -> InputError {

@@ -17,7 +17,7 @@ use super::{
     port::{LanePort, cpu_ticks},
     rest::Rest,
 };
-use crate::{Answer, answer::Finder, piece::Piece};
+use crate::{Answer, Proof, answer::Finder, piece::Piece};
 
 /// Short of the depth at which the pool takes no more splits.
 const DEEPEST_FORCED: usize = 4000;
@@ -111,13 +111,14 @@ impl Desk {
         let shared @ Shared { guide, formula, .. } = &*self.shared;
         let port = |lane, is_mute| {
             let mut port = LanePort::new(shared, lane, Default::default(), &self.stop);
-            (port.meter, port.is_mute) = (Some(&self.meter), is_mute);
+            (port.meter, port.is_mute) = (Some(&self.meter), port.is_mute || is_mute);
             port
         };
-        let (mut usual, mut second) = ((Cadical::new(formula, settings), port(lane, false)), None);
+        let first = port(lane, false);
+        let (mut usual, mut second) = ((shared.cadical(settings, &first), first), None);
         while let Some((ticket, slot, cube)) = self.next_cube() {
             let is_rest = guide.has_cubes() && slot == guide.cubes.len();
-            if is_rest && Rest(shared).is_empty() {
+            if is_rest && (shared.proof != Proof::None || Rest(shared).is_empty()) {
                 self.advance(ticket, &[]);
                 continue;
             }
@@ -143,7 +144,9 @@ impl Desk {
                         .claim(ticket, &if core.is_empty() { Answer::Unsat } else { Answer::Core(core) });
                 }
                 Outcome::Refuted(failed) => {
-                    export_negation(&failed, port);
+                    if shared.proof == Proof::None {
+                        export_negation(&failed, port);
+                    }
                     self.advance(ticket, &failed);
                 }
                 Outcome::Stopped => self.branch(ticket, core.split_variable(&cube)),

@@ -5,7 +5,9 @@
 //! units, which are kept for good.
 
 use std::{
+    cell::Cell,
     collections::HashSet,
+    rc::Rc,
     sync::{
         Mutex, MutexGuard,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
@@ -30,11 +32,11 @@ const ITEM_OVERHEAD: usize = 16;
 const MAX_GLUE: u32 = 6;
 const WORDS_PER_GENERATION: usize = 1 << 20;
 const FILTER_SLOTS: usize = 1 << 18;
-/// The author of lemmas from other peers.
-const REMOTE: i32 = -1;
 
 pub(super) struct Exchange {
     variables: u32,
+    /// With a proof, each item ends with its worker's mark in four bytes, so that a false one can be traced.
+    mark: Option<u32>,
     state: Mutex<State>,
     /// Rises with every lemma, so that threads can see without the lock that nothing is new.
     version: AtomicU64,
@@ -44,11 +46,13 @@ pub(super) struct Exchange {
 
 #[derive(Default)]
 struct State {
-    /// The older and the younger generation of records: author, glue, size, literals.
+    /// The older and the younger generation of records: author, glue, size, literals. The author is a lane
+    /// of this worker, or the complement of a worker's mark.
     log: [Vec<i32>; 2],
     /// How many words the log has forgotten.
     forgotten: usize,
-    units: Vec<i32>,
+    /// Each after the complement of a mark.
+    units: Vec<[i32; 2]>,
     known_units: HashSet<i32>,
     /// The key last seen in each slot.
     filter: Vec<u64>,
@@ -70,6 +74,8 @@ pub(super) struct Inbox {
     units_seen: usize,
     records: Vec<i32>,
     position: usize,
+    own_mark: u32,
+    pub exporter: Rc<Cell<u32>>,
 }
 
 impl Inbox {
@@ -82,6 +88,7 @@ impl Inbox {
             let start = self.position + 3;
             self.position = start + size as usize;
             if author != self.lane {
+                self.exporter.set(if author < 0 { !author as u32 } else { self.own_mark });
                 return Some(Lemma { literals: &self.records[start..self.position], glue: glue as u32 });
             }
         }
@@ -90,9 +97,9 @@ impl Inbox {
 }
 
 impl Exchange {
-    pub fn new(variables: u32) -> Self {
+    pub fn new(variables: u32, mark: Option<u32>) -> Self {
         let state = Mutex::new(State { filter: vec![0; FILTER_SLOTS], ..State::default() });
-        Self { variables, state, version: 0.into(), longest_wanted: 0.into(), conflicts: 0.into() }
+        Self { variables, mark, state, version: 0.into(), longest_wanted: 0.into(), conflicts: 0.into() }
     }
 
     pub fn set_audience(&self, threads: usize, peers: usize) {
@@ -120,7 +127,7 @@ impl Exchange {
         let to_peers = size <= state.peer_limit.length();
         // A lone thread keeps its best, for those that may join it.
         if to_threads || size == 1 || (to_peers && state.threads == 1) {
-            state.append(author.lane, lemma);
+            state.append(if size == 1 { !self.mark.unwrap_or(0) as i32 } else { author.lane }, lemma);
             state.thread_limit.spend(size * size_of::<i32>());
             // An author that was up to date need not fetch its own lemma.
             if self.version.fetch_add(1, Relaxed) == author.version {
@@ -129,7 +136,8 @@ impl Exchange {
             }
         }
         if to_peers {
-            let item = wire::encode_lemma(lemma, key);
+            let mut item = wire::encode_lemma(lemma, key);
+            item.body.extend(self.mark.into_iter().flat_map(u32::to_le_bytes));
             state.peer_limit.spend(item.body.len() + ITEM_OVERHEAD);
             state.outgoing.push(item);
         }
@@ -140,10 +148,13 @@ impl Exchange {
     pub fn receive(&self, items: &[Item]) {
         let (mut state, mut buffer) = (self.lock(), Vec::new());
         for item in items {
-            if let Some(lemma) = wire::decode_lemma(item, self.variables, &mut buffer)
+            let marked = item.body.split_last_chunk().filter(|_| self.mark.is_some());
+            let (body, mark) =
+                marked.map_or((&item.body[..], 0), |(body, mark)| (body, i32::from_le_bytes(*mark)));
+            if let Some(lemma) = wire::decode_lemma(body, item.key, self.variables, &mut buffer)
                 && state.is_new(lemma, item.key)
             {
-                state.append(REMOTE, lemma);
+                state.append(!(mark & i32::MAX), lemma);
             }
         }
         self.version.fetch_add(1, Relaxed);
@@ -154,9 +165,10 @@ impl Exchange {
         if self.version.load(Relaxed) != inbox.version {
             inbox.records.drain(..std::mem::take(&mut inbox.position));
             let state = self.lock();
-            inbox
-                .records
-                .extend(state.units[inbox.units_seen..].iter().flat_map(|&unit| [REMOTE, 0, 1, unit]));
+            inbox.own_mark = self.mark.unwrap_or(0);
+            inbox.records.extend(
+                state.units[inbox.units_seen..].iter().flat_map(|&[author, unit]| [author, 0, 1, unit]),
+            );
             let mut skip = inbox.cursor.saturating_sub(state.forgotten);
             for generation in &state.log {
                 inbox.records.extend(generation.get(skip..).unwrap_or_default());
@@ -227,7 +239,7 @@ impl State {
 
     fn append(&mut self, author: i32, lemma: Lemma) {
         if let [unit] = *lemma.literals {
-            return self.units.push(unit);
+            return self.units.push([author, unit]);
         }
         if self.log[1].len() >= WORDS_PER_GENERATION {
             self.forgotten += self.log[0].len();
@@ -244,7 +256,7 @@ mod tests {
     use super::*;
 
     fn exchange() -> (Exchange, Inbox, Inbox) {
-        let exchange = Exchange::new(1 << 20);
+        let exchange = Exchange::new(1 << 20, Some(7));
         exchange.set_audience(2, 1);
         (exchange, Inbox::new(0), Inbox::new(1))
     }

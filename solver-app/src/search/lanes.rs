@@ -172,6 +172,13 @@ impl Lanes {
                     thread.spawn(move || attack_whole(&shared, lane, &settings, duties, &stop))?,
                 )
             }
+            Role::Proving(settings) => {
+                let stop = Arc::new(AtomicBool::new(false));
+                (
+                    Lane::Whole { stop: stop.clone() },
+                    thread.spawn(move || prove_whole(&shared, lane, &settings, &stop))?,
+                )
+            }
             Role::Cubes(mut settings) => {
                 // CaDiCaL's arena is faster, but is held twice for a moment at every reduction.
                 settings.extend((!self.holds_cubes(self.wanted.len(), 4)).then_some((c"arena", 0)));
@@ -197,5 +204,15 @@ fn attack_whole(shared: &Shared, lane: u32, settings: &[Setting], duties: Duties
         (Outcome::Model(values), _) | (_, Some(Verdict::Model(values))) => shared.answer(Some(&values)),
         (Outcome::Refuted(_), _) | (_, Some(Verdict::Refuted)) => shared.answer(None),
         (Outcome::Stopped, None) => {}
+    }
+}
+
+fn prove_whole(shared: &Shared, lane: u32, settings: &[Setting], stop: &AtomicBool) {
+    let mut port = LanePort::new(shared, lane, Duties::default(), stop);
+    let mut core = shared.cadical(settings, &port);
+    match core.solve(&[], &mut port) {
+        Outcome::Model(values) => shared.answer(Some(&values)),
+        Outcome::Refuted(_) => shared.answer(None),
+        Outcome::Stopped => {}
     }
 }

@@ -14,6 +14,7 @@ mod roles;
 mod scouts;
 #[cfg(test)]
 mod tests;
+mod trail;
 pub(crate) mod wire;
 
 use std::{
@@ -22,12 +23,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use covey_cores::{Formula, Setting};
+use covey_cores::{Cadical, Formula, Setting, Trace};
 use covey_sdk::{Digest, Error, Order, Report, Reporter, Worker};
 
-use self::{exchange::Exchange, lanes::Lanes, memory::Bell};
+use self::{
+    exchange::Exchange,
+    lanes::Lanes,
+    memory::Bell,
+    port::LanePort,
+    trail::{Recorder, Scribe},
+};
 pub(crate) use self::{memory::footprint, wire::ROOT_CUBE};
-use crate::{Answer, Params, Strategy, answer::Finder, formula::Packed, guide::Guide, piece::Piece, refused};
+use crate::{
+    Answer, Params, Proof, Strategy, answer::Finder, formula::Packed, guide::Guide, piece::Piece, refused,
+};
 
 /// The names of the totals that workers report.
 pub mod counters {
@@ -65,6 +74,7 @@ impl Default for Tuning {
 struct Plan {
     strategy: Strategy,
     seed: u32,
+    proof: Proof,
 }
 
 /// What all the threads use.
@@ -76,9 +86,18 @@ struct Shared {
     exchange: Exchange,
     bell: Bell,
     reporter: Reporter,
+    proof: Proof,
+    recorder: Option<Arc<Recorder>>,
 }
 
 impl Shared {
+    /// A core on the formula that will search through `port`, and record its proof if the job has one.
+    fn cadical(&self, settings: &[Setting], port: &LanePort) -> Cadical<'_> {
+        let scribe =
+            |recorder| -> Box<dyn Trace + '_> { Box::new(Scribe::new(self, recorder, port.exporter())) };
+        Cadical::traced(&self.formula, settings, self.recorder.as_deref().map(scribe))
+    }
+
     fn flush(&self) {
         self.exchange.drain().into_iter().for_each(|report| self.reporter.send(report));
     }
@@ -111,10 +130,15 @@ impl Search {
         tuning: Tuning,
         reporter: Reporter,
     ) -> Result<Self, Error> {
-        let exchange = Exchange::new(formula.variables());
-        let plan = Plan { strategy: guide.strategy(params.strategy()), seed: params.seed };
+        let (proof, bell) = (params.proof(), Bell::default());
+        let (recorder, recording) = proof.has_trail().then(|| Recorder::new(reporter.clone())).unzip();
+        let exchange = Exchange::new(formula.variables(), recorder.as_deref().map(Recorder::mark));
+        let (plan, reporter) = (
+            Plan { strategy: guide.strategy(params), seed: params.seed, proof },
+            recording.unwrap_or(reporter),
+        );
         let shared =
-            Arc::new(Shared { formula, guide, digest, tuning, exchange, bell: Bell::default(), reporter });
+            Arc::new(Shared { formula, guide, digest, tuning, exchange, bell, reporter, proof, recorder });
         let lanes = Arc::new(Mutex::new(Lanes::new(shared.clone(), plan)));
         let weak = (Arc::downgrade(&shared), Arc::downgrade(&lanes));
         thread::Builder::new().name("rounds".into()).spawn(move || run_rounds(&weak.0, &weak.1))?;

@@ -1,6 +1,10 @@
 //! One thread's connection to the exchange, and the flags that stop its core.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::{
+    cell::Cell,
+    rc::Rc,
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+};
 
 use covey_cores::{Lemma, Port, Signal};
 use rustix::time::{ClockId, clock_gettime};
@@ -11,7 +15,7 @@ use super::{
     memory::Bell,
     scouts::{Duties, Scouts, Verdict},
 };
-use crate::piece::TICK_MICROS;
+use crate::{Proof, piece::TICK_MICROS};
 
 /// Conflicts are added to the shared total in steps, so that threads do not fight over its cache line.
 const COUNT_STEP: u64 = 32;
@@ -36,6 +40,7 @@ pub(super) struct LanePort<'a> {
     pub meter: Option<&'a AtomicU64>,
     /// Set for a core that has more clauses than the formula, so that its lemmas do not follow from that.
     pub is_mute: bool,
+    is_deaf: bool,
     scouts: Scouts<'a>,
     /// What a scout found. It stops the core.
     pub verdict: Option<Verdict>,
@@ -43,7 +48,7 @@ pub(super) struct LanePort<'a> {
 
 impl<'a> LanePort<'a> {
     pub fn new(
-        Shared { exchange, bell, formula, .. }: &'a Shared,
+        Shared { exchange, bell, formula, proof, .. }: &'a Shared,
         lane: u32,
         duties: Duties,
         stop: &'a AtomicBool,
@@ -58,10 +63,16 @@ impl<'a> LanePort<'a> {
             conflicts: 0,
             counted: 0,
             meter: None,
-            is_mute: false,
+            is_mute: *proof == Proof::Cubes,
+            is_deaf: *proof == Proof::Cubes,
             scouts: Scouts::new(formula, duties),
             verdict: None,
         }
+    }
+
+    /// Follows the mark of the lemma that was imported last.
+    pub fn exporter(&self) -> Rc<Cell<u32>> {
+        self.inbox.exporter.clone()
     }
 
     /// Also stops the core when `flag` is set, but not within the next `grace` conflicts.
@@ -93,7 +104,7 @@ impl Port for LanePort<'_> {
             Signal::Stop
         } else if let Some(signal) = self.bell.listen(&mut self.heard) {
             signal
-        } else if self.exchange.fetch(&mut self.inbox) {
+        } else if !self.is_deaf && self.exchange.fetch(&mut self.inbox) {
             Signal::Import
         } else {
             Signal::Continue

@@ -3,11 +3,13 @@
 use covey_cores::Setting;
 
 use super::{Plan, scouts::Duties};
-use crate::Strategy;
+use crate::{Proof, Strategy};
 
 pub(super) enum Role {
     /// Kissat on the whole formula.
     Whole(Vec<Setting>, Duties),
+    /// CaDiCaL on the whole formula, since only its proofs have the hints that make them quick to trim and check.
+    Proving(Vec<Setting>),
     /// CaDiCaL on cubes.
     Cubes(Vec<Setting>),
 }
@@ -22,6 +24,14 @@ const KISSAT: [&[Setting]; 8] = [
     &[(c"stable", 2), (c"walkinitially", 1)],
     &[(c"eliminate", 0), (c"factor", 0)],
     &[(c"chrono", 0), (c"randecstable", 1)],
+];
+
+/// The same for CaDiCaL.
+const CADICAL: [&[Setting]; 4] = [
+    &[(c"stabilizeonly", 1)],
+    &[(c"stabilize", 0)],
+    &[(c"phase", 0)],
+    &[(c"target", 2), (c"restartint", 50)],
 ];
 
 /// Under `Auto`, one lane in this many works on cubes.
@@ -39,6 +49,11 @@ pub(super) fn role(plan: Plan, lane: u32, alone: bool) -> Role {
         Strategy::Auto => lane - (lane + CUBE_STRIDE - 1 - FIRST_CUBE_LANE) / CUBE_STRIDE,
         Strategy::Portfolio => lane,
     };
+    if plan.proof != Proof::None {
+        return Role::Proving(
+            [if alone { &[] } else { CADICAL[turn as usize % CADICAL.len()] }, &[seed]].concat(),
+        );
+    }
     let style = if alone { &[] } else { KISSAT[turn as usize % KISSAT.len()] };
     let walks = alone || turn as usize % KISSAT.len() == 1;
     Role::Whole(

@@ -8,10 +8,11 @@ use std::{
     },
 };
 
-use covey_sdk::{Application, Ending, Job};
+use covey_checker::{Checker, Format, Reader};
+use covey_sdk::{Application, Ending, Job, Trail};
 
 use super::*;
-use crate::{Solver, Strategy};
+use crate::{Evidence, Solver, Strategy, read_clauses};
 
 const DIGEST: Digest = [3; 32];
 const FORCED: Tuning = Tuning {
@@ -74,11 +75,16 @@ fn solve(clauses: &[Vec<i32>], cubes: Option<&[Vec<i32>]>, params: Params, total
     Solver
         .prepare(&bytes, cubes.as_ref().map(String::as_bytes), &mut text.as_bytes(), &mut prepared)
         .unwrap();
-    let check = |ending: Ending| {
-        let mut result = Vec::new();
-        Solver.check(Job::new(&bytes, DIGEST), ending, &mut text.as_bytes(), &mut result).unwrap();
-        Answer::read(&result[..]).unwrap()
+    let check = |ending: Ending, fragments: Vec<_>| {
+        let (job, mut result) = (Job::new(&bytes, DIGEST), Vec::new());
+        let trail = &mut Trail::new(fragments.into_iter().rev().map(Ok), Vec::new());
+        match params.proof().has_trail() {
+            true => Solver.audit(job, ending, &mut text.as_bytes(), trail, &mut result).unwrap(),
+            false => Solver.check(job, ending, &mut text.as_bytes(), &mut result).unwrap(),
+        };
+        verify(&text, &result)
     };
+    let mut fragments = Vec::new();
     let (sender, reports) = mpsc::channel();
     let mut workers = [0, 1].map(|index: usize| {
         let sender = sender.clone();
@@ -93,7 +99,11 @@ fn solve(clauses: &[Vec<i32>], cubes: Option<&[Vec<i32>]>, params: Params, total
     for ticket in 0.. {
         let (from, report) = reports.recv().unwrap();
         match report {
-            Report::Answer(claim) => return check(Ending::Answer(&claim)),
+            Report::Answer(claim) => return check(Ending::Answer(&claim), fragments),
+            // A hub can get one twice.
+            Report::Trail(data) => {
+                fragments.extend(vec![([from as u8; 32], data); 1 + usize::from(ticket % 5 == 0)])
+            }
             Report::Slots(count) => slots[from] = count,
             Report::Split { given, .. } => {
                 totals.splits += 1;
@@ -132,7 +142,26 @@ fn solve(clauses: &[Vec<i32>], cubes: Option<&[Vec<i32>]>, params: Params, total
         }
     }
     totals.ended_by_cubes += 1;
-    check(Ending::AllClosed(&Vec::from_iter(results.iter().map(Vec::as_slice))))
+    check(Ending::AllClosed(&Vec::from_iter(results.iter().map(Vec::as_slice))), fragments)
+}
+
+/// A proof must also hold as DRAT, for which the checker has other code.
+fn verify(formula: &str, mut result: &[u8]) -> Answer {
+    let answer = Answer::read(&mut result).unwrap();
+    let Answer::Proved { by_cubes } = answer else { return answer };
+    let (mut evidence, mut cover, mut proof) = (Evidence::open(result).unwrap(), Vec::new(), Vec::new());
+    evidence
+        .copy_cover(&mut cover)
+        .and_then(|()| evidence.copy_proof(Format::default(), &mut proof))
+        .unwrap();
+    let mut checker = Checker::new(Format::default());
+    read_clauses(if by_cubes { &cover } else { formula.as_bytes() }, false, |clause, _| {
+        checker.assume(clause)
+    })
+    .unwrap();
+    assert_eq!(checker.check(&mut Reader::new(&proof[..], Format::default())).unwrap(), Ok(()));
+    assert!(proof.ends_with(b"\n0\n") || proof == b"0\n");
+    answer
 }
 
 #[test]
@@ -197,12 +226,31 @@ fn whatever_the_cubes_the_answer_is_right_and_a_core_is_enough() {
                 smaller_cores += usize::from((1..params.assumptions.len()).contains(&core.len()));
             }
             Answer::Sampled => samples += 1,
+            Answer::Proved { .. } => panic!("no proof was asked for"),
         }
     }
     assert!(
         totals.ended_by_cubes > 100 && smaller_cores > 100 && samples > 10,
         "{totals:?} {smaller_cores} {samples}"
     );
+}
+
+#[test]
+fn every_refutation_has_a_proof_whatever_the_strategy_and_the_cubes() {
+    let (mut totals, mut proofs) = (Totals::default(), 0);
+    for seed in 0..2400 {
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let ((variables, clauses), by_cubes) = (random_formula(rng), seed % 5 == 0);
+        let strategy =
+            [Strategy::Split, Strategy::Auto, Strategy::Split, Strategy::Portfolio][seed as usize % 4];
+        let (mut params, cubes) =
+            (Params::new(strategy, 0, false), (seed % 3 == 0).then(|| random_cubes(rng, variables as i32)));
+        params.set_proof(if by_cubes { Proof::Cubes } else { Proof::Whole });
+        let is_proved = solve(&clauses, cubes.as_deref(), params, &mut totals) == Answer::Proved { by_cubes };
+        assert_eq!(is_proved, !has_model(variables, &clauses), "seed {seed}");
+        proofs += u32::from(is_proved);
+    }
+    assert!(proofs > 800 && totals.gossiped > 500 && totals.ended_by_cubes > 20, "{proofs} {totals:?}");
 }
 
 /// A worker on twelve pigeons in eleven holes, which take a core far longer than any test.

@@ -80,15 +80,20 @@ pub(super) fn encode_lemma(lemma: Lemma, key: u64) -> Item {
 }
 
 /// Returns `None` unless the literals are those that the key names.
-pub(super) fn decode_lemma<'a>(item: &Item, variables: u32, literals: &'a mut Vec<i32>) -> Option<Lemma<'a>> {
-    let (&glue, mut rest) = item.body.split_first()?;
+pub(super) fn decode_lemma<'a>(
+    body: &[u8],
+    named: u64,
+    variables: u32,
+    literals: &'a mut Vec<i32>,
+) -> Option<Lemma<'a>> {
+    let (&glue, mut rest) = body.split_first()?;
     let mut code = 0u64;
     literals.clear();
     while !rest.is_empty() && literals.len() < MAX_LEMMA {
         code = code.checked_add(decode_varint(&mut rest).ok()?)?;
         literals.push(literal(code, variables)?);
     }
-    let sound = rest.is_empty() && !literals.is_empty() && key(literals) == item.key;
+    let sound = rest.is_empty() && !literals.is_empty() && key(literals) == named;
     sound.then_some(Lemma { literals, glue: glue.into() })
 }
 
@@ -123,7 +128,7 @@ mod tests {
             let mut literals = decode_cube(&[&[1; 32], &body[..]].concat(), [1; 32], 300).unwrap_or_default();
             read += literals.len();
             assert!(literals.iter().all(|literal| (1..=300).contains(&literal.abs())));
-            assert!(decode_lemma(&Item { key: 7, rank: 0, body }, 300, &mut literals).is_none());
+            assert!(decode_lemma(&body, 7, 300, &mut literals).is_none());
         }
         assert!(read > 1000);
     }
@@ -133,8 +138,8 @@ mod tests {
         let literals = [-1, 2, -300];
         let item = encode_lemma(Lemma { literals: &literals, glue: 2 }, key(&literals));
         let decode = |body: &[u8]| {
-            let item = Item { body: body.into(), ..item };
-            decode_lemma(&item, 300, &mut Vec::new()).map(|lemma| (lemma.literals.to_vec(), lemma.glue))
+            decode_lemma(body, item.key, 300, &mut Vec::new())
+                .map(|lemma| (lemma.literals.to_vec(), lemma.glue))
         };
         assert_eq!(decode(&item.body), Some((literals.into(), 2)));
         for at in 1..item.body.len() {
