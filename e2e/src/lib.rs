@@ -10,6 +10,7 @@ pub mod grid;
 pub mod http;
 pub mod load;
 pub mod process;
+pub mod proof;
 pub mod sim;
 pub mod table;
 

@@ -36,7 +36,12 @@ impl Ran {
 
     #[track_caller]
     pub fn expect_unsat(&self) {
-        assert_eq!(self.expect(20).out, "s UNSATISFIABLE\n");
+        assert_eq!(self.expect(20).out, "c unchecked\ns UNSATISFIABLE\n");
+    }
+
+    #[track_caller]
+    pub fn expect_proved(&self) {
+        assert_eq!(self.expect(20).out, "c proof checked\ns UNSATISFIABLE\n");
     }
 }
 

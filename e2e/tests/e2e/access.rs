@@ -178,7 +178,12 @@ async fn strangers_get_nothing_and_a_wrong_model_is_never_shown() {
     // A model in which every variable is false.
     let bits = zstd::encode_all(&[0][..], 1).unwrap();
     let claim = [&assignment.input[..], b"CVYANS\0\x01\x0a\x01\0\0\0", &bits].concat();
-    let answer = stream::iter([v1::AnswerPart { job, length: claim.len() as u64, data: claim.into() }]);
+    let answer = stream::iter([v1::AnswerPart {
+        job,
+        length: claim.len() as u64,
+        data: claim.into(),
+        ..Default::default()
+    }]);
     assert!(hub.submit_answer(answer).await.unwrap_err().message().contains("without a true literal"));
     let status = grid.await_job("long", |status| {
         status["message"].as_str().is_some_and(|m| m.contains("failed its check"))

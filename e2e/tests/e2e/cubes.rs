@@ -114,7 +114,10 @@ fn unsat_under_assumptions_comes_with_some_that_are_enough() {
     formula.clauses[0].push(-57);
     formula.save(scratch.path(), "f.cnf");
     let solve = |flags: &str| run(&mut solve(scratch.path(), &format!("f.cnf {flags}")));
-    assert_eq!(solve("--assume -58,57 --assume 59 --threads 3").expect(20).out, "s UNSATISFIABLE\nf 57 0\n");
+    assert_eq!(
+        solve("--assume -58,57 --assume 59 --threads 3").expect(20).out,
+        "c unchecked\ns UNSATISFIABLE\nf 57 0\n"
+    );
     formula.clauses.extend([vec![8], vec![59]]);
     formula.assert_model(&solve("--assume 8,59 --strategy Portfolio"));
     solve("--assume 60").expect_error("the formula has only 59");

@@ -23,5 +23,8 @@ fn it_takes_kissats_flags_and_needs_no_name_of_its_own() {
     assert_eq!((&*brief.expect(10).out, &*brief.err), ("s SATISFIABLE\n", ""));
     feed(&mut covey_sat(&["--relaxed"]), "1 0\n-1 0\n").expect_unsat();
     assert_eq!(feed(&mut covey_sat(&["--time=1"]), Formula::endless().text()).expect(0).out, "s UNKNOWN\n");
-    run(covey_sat(&[]).arg(&file).arg("proof")).expect_error("writes no proofs");
+    run(covey_sat(&[]).arg("proof").arg(&file)).expect_error("named as a formula");
+    let proof = scratch.path().join("proof");
+    feed(covey_sat(&["-"]).arg(&proof), Formula::pigeonhole(3).text()).expect_proved();
+    assert!(std::fs::read(proof).unwrap().ends_with(b"a\0"));
 }

@@ -20,6 +20,7 @@ mod overlay;
 mod owner;
 mod plan;
 mod pool;
+mod proofs;
 mod resume;
 mod run;
 mod s3;

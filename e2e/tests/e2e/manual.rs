@@ -61,6 +61,12 @@ fn getting_started_works() {
 }
 
 #[test]
+fn the_page_on_proofs_works() {
+    let output = follow(&page("docs/proofs.md"));
+    assert!(output.matches("s VERIFIED").count() == 2 && output.contains("c cubes checked"), "{output}");
+}
+
+#[test]
 fn cbmc_proves_a_correct_program_and_traces_a_faulty_one() {
     let Some(output) = recipe("CBMC", "cbmc") else { return };
     let (correct, faulty) = output.split_once("VERIFICATION SUCCESSFUL").unwrap();

@@ -1,0 +1,73 @@
+//! The solver's worker on a machine that gets things wrong: `faulty FAULT FORMULA`.
+//!
+//! It searches FORMULA in place of the job's. Once it has refuted that, it reports a flood of conflicts.
+
+use std::{
+    env,
+    fs::File,
+    io::{self, Read, Write},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use covey_e2e::proof::FLOOD;
+use covey_sdk::{Application, Ending, Error, Job, Order, Prepared, Report, Reporter, Worker};
+use covey_solver::{Solver, counters};
+
+fn main() {
+    let [_, fault, formula] = [0, 1, 2].map(|at| env::args().nth(at).expect("a fault and a formula"));
+    covey_sdk::serve(&Faulty { fault, formula })
+}
+
+struct Faulty {
+    fault: String,
+    formula: String,
+}
+
+impl Application for Faulty {
+    fn prepare(
+        &self,
+        _: &[u8],
+        _: Option<&[u8]>,
+        _: &mut dyn Read,
+        _: &mut dyn Write,
+    ) -> Result<Prepared, Error> {
+        Err(Error::Refused("it only runs".into()))
+    }
+
+    fn run(&self, job: Job, input: &mut dyn Read, reporter: Reporter) -> Result<Box<dyn Worker>, Error> {
+        io::copy(input, &mut io::sink())?;
+        if self.fault == "closes-unseen" {
+            return Ok(Box::new(Idler(reporter)));
+        }
+        let (claims, records) = (self.fault.starts_with("claims"), !self.fault.ends_with("unrecorded"));
+        let (mut prepared, is_first) = (Vec::new(), AtomicBool::new(true));
+        Solver.prepare(job.params, None, &mut File::open(&self.formula)?, &mut prepared)?;
+        let filter = move |report| match report {
+            Report::Answer(_) if !claims => reporter.send(Report::Count(counters::CONFLICTS, FLOOD)),
+            // The first fragment says whose lemmas they are. It has the header that all have, and then no records.
+            Report::Trail(fragment) if !records && is_first.swap(false, Relaxed) => reporter
+                .send(Report::Trail([&fragment[..9], b"\x28\xb5\x2f\xfd\x20\x00\x01\x00\x00"].concat())),
+            Report::Trail(_) if !records => {}
+            report => reporter.send(report),
+        };
+        Solver.run(job, &mut &prepared[..], Reporter::new(filter))
+    }
+
+    fn check(&self, _: Job, _: Ending, _: &mut dyn Read, _: &mut dyn Write) -> Result<String, Error> {
+        Err(Error::Refused("it only runs".into()))
+    }
+}
+
+/// Closes every cube at once.
+struct Idler(Reporter);
+
+impl Worker for Idler {
+    fn handle(&mut self, order: Order) -> Result<(), Error> {
+        match order {
+            Order::Lanes(lanes) => self.0.send(Report::Slots(lanes.len())),
+            Order::Start(ticket, _) => self.0.send(Report::Closed { ticket, result: Vec::new() }),
+            _ => {}
+        }
+        Ok(())
+    }
+}

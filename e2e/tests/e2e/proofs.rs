@@ -1,0 +1,111 @@
+//! Proofs of UNSAT, and peers that get things wrong.
+
+use std::{fs, path::Path, process::Command};
+
+use covey_e2e::{
+    covey,
+    formula::Formula,
+    grid::Grid,
+    process::{feed, run},
+    proof::{FAULTS, Rate, judge_damaged, outlast, prove_through_faults, verifies},
+    skip,
+};
+use serde_json::json;
+use tempfile::TempDir;
+
+fn solve(folder: &Path, line: &str) -> Command {
+    let mut command = covey(&["solve"]);
+    command.args(line.split(' ')).current_dir(folder);
+    command
+}
+
+#[track_caller]
+fn assert_holds(formula: &Path, drat: &Path) {
+    assert!(verifies(formula, drat));
+    match Rate::find() {
+        Some(rate) => assert!(rate.accepts(formula, drat, &[])),
+        None => skip("an outside check of a proof", "rate is not on PATH"),
+    }
+}
+
+#[test]
+fn each_strategy_proves_on_threads_and_on_peers_and_in_each_format() {
+    let scratch = TempDir::new().unwrap();
+    let (folder, proof) = (scratch.path(), scratch.path().join("p"));
+    // The gaps in its numbers are closed for the cores, and must be back in the proof.
+    let Formula { variables, clauses } = Formula::factoring(13, false);
+    let clauses = clauses.iter().map(|clause| clause.iter().map(|literal| literal * 3).collect()).collect();
+    let file = Formula { variables: variables * 3, clauses }.save(folder, "f.cnf");
+    for strategy in ["Auto", "Portfolio", "Split"] {
+        for shape in ["--threads 3", "--peers 3 --threads 1 --proof-format binary-drat"] {
+            run(&mut solve(folder, &format!("f.cnf --proof p --strategy {strategy} {shape}")))
+                .expect_proved();
+            assert_holds(&file, &proof);
+        }
+    }
+    for format in ["lrat", "binary-lrat"] {
+        run(&mut solve(folder, &format!("f.cnf --proof p --proof-format {format}"))).expect_proved();
+        feed(
+            covey(&["verify", "--proof", "-"]).arg(&file),
+            zstd::encode_all(&fs::read(&proof).unwrap()[..], 1).unwrap(),
+        )
+        .expect(0);
+    }
+
+    fs::write(folder.join("some"), "a 3 6 0\na 3 -6 0\na -3 9 0\n").unwrap();
+    run(&mut solve(folder, "f.cnf --cubes some --proof p")).expect_proved();
+    assert_holds(&file, &proof);
+    let by_cubes = run(&mut solve(folder, "f.cnf --cubes some --proof p --proof-by-cubes --peers 2"));
+    assert_eq!(by_cubes.expect(20).out, "c cubes checked\ns UNSATISFIABLE\n");
+    assert_holds(&folder.join("p.cover"), &proof);
+
+    for text in ["p cnf 1 2\n1 0\n0\n", "p cnf 2 3\n1 1 0\n2 -2 0\n-1 0\n"] {
+        fs::write(&file, text).unwrap();
+        run(&mut solve(folder, "f.cnf --proof p --proof-format lrat")).expect_proved();
+        assert!(verifies(&file, &proof));
+    }
+    let planted = Formula::planted(50, 200, 1);
+    planted.assert_model(&feed(&mut solve(folder, "--proof p"), planted.text()));
+    assert!(!proof.exists());
+}
+
+#[test]
+fn short_runs_on_one_state_folder_add_up_to_one_proof() {
+    let scratch = TempDir::new().unwrap();
+    let file = Formula::factoring(15, false).save(scratch.path(), "f.cnf");
+    let line = |tenths: u32| {
+        format!("f.cnf --proof p --strategy Split --threads 2 --state s --timeout {}ms", tenths * 100)
+    };
+    (1..)
+        .map(|turn| run(&mut solve(scratch.path(), &line(turn * turn * 3))))
+        .find(|ran| ran.code != Some(0))
+        .unwrap()
+        .expect_proved();
+    assert_holds(&file, &scratch.path().join("p"));
+}
+
+#[test]
+fn verify_agrees_with_an_outside_checker_on_damaged_proofs() {
+    let Some(rate) = Rate::find() else { return skip("damaged proofs", "rate is not on PATH") };
+    let verdicts = judge_damaged(&rate, 100);
+    assert!(
+        (5..95).contains(&verdicts.accepted)
+            && verdicts.disagreements + verdicts.accepted_for_satisfiable == 0,
+        "{verdicts:?}"
+    );
+}
+
+#[test]
+fn a_proof_outlasts_dead_nodelets_a_dead_leader_and_a_suspension() {
+    let grid = Grid::up(&["--peers", "0"]);
+    let (formula, proof, _) = prove_through_faults(&grid, "Split", 17);
+    assert_holds(&formula, &proof);
+}
+
+#[test]
+fn a_faulty_peer_is_cordoned_and_the_job_goes_on_to_the_right_answer() {
+    let grid = Grid::up(&["--peers", "0"]);
+    FAULTS.iter().for_each(|fault| outlast(&grid, fault));
+    let spec = json!({"formula": {"inline": "p cnf 1 0\n"}, "proof": true, "assumptions": [1]});
+    grid.create_job("both", spec).expect_error("no assumptions");
+}
