@@ -63,11 +63,7 @@ impl Conclusion {
         }
         output::print(|output| match style.json {
             true => self.write_json(output),
-            false => {
-                let backing = self.answer.as_ref().and_then(Answer::backing).filter(|_| !style.quiet);
-                backing.map_or(Ok(()), |backing| writeln!(output, "c {backing}"))?;
-                self.write_text(output, !style.no_model)
-            }
+            false => self.write_text(output, style),
         })?;
         Ok(match (style.expect.map(Expected::verdict), self.verdict()) {
             (Some(expected), verdict) if expected != verdict => {
@@ -80,7 +76,9 @@ impl Conclusion {
         })
     }
 
-    pub fn write_text(&self, output: &mut dyn Write, with_model: bool) -> io::Result<()> {
+    pub fn write_text(&self, output: &mut dyn Write, style: &Style) -> io::Result<()> {
+        let backing = self.answer.as_ref().and_then(Answer::backing).filter(|_| !style.quiet);
+        backing.map_or(Ok(()), |backing| writeln!(output, "c {backing}"))?;
         self.estimate.map_or(Ok(()), |estimate| write_estimate(estimate, output))?;
         let line = match self.verdict() {
             "SAT" => "SATISFIABLE",
@@ -89,7 +87,7 @@ impl Conclusion {
         };
         writeln!(output, "s {line}")?;
         match &self.answer {
-            Some(Answer::Sat(model)) if with_model => write_literals("v", model.literals(), output),
+            Some(Answer::Sat(model)) if !style.no_model => write_literals("v", model.literals(), output),
             Some(Answer::Core(core)) => write_literals("f", core.iter().copied(), output),
             _ => Ok(()),
         }

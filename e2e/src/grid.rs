@@ -4,6 +4,8 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::Command,
+    sync::mpsc,
+    thread,
 };
 
 use covey_cluster::{
@@ -147,20 +149,34 @@ impl Grid {
         self.ask(&format!("patch {object} --type merge -p {}", json!({"spec": spec})));
     }
 
-    /// Returns a reader of the status of `KIND NAME`. It is for polling, since kubectl takes 0.1 s of a core to start.
+    /// Returns a reader of the status of `KIND NAME [-n NAMESPACE]`. It is for polling, since kubectl takes 0.1 s of a core to start.
     pub fn status_reader(&self) -> impl Fn(&str) -> Option<Value> + use<> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let file = Kubeconfig::read_from(self.folder().join("kubeconfig")).unwrap();
-        let mut config = runtime.block_on(Config::from_custom_kubeconfig(file, &Default::default())).unwrap();
-        config.proxy_url = None;
-        let client = runtime.block_on(async { Client::try_from(config) }).unwrap();
+        let ((ask, requests), (answer, answers)) = (mpsc::channel(), mpsc::channel());
+        // On a thread of its own, since the caller may be inside a runtime.
+        thread::spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+            let mut config =
+                runtime.block_on(Config::from_custom_kubeconfig(file, &Default::default())).unwrap();
+            config.proxy_url = None;
+            let client = runtime.block_on(async { Client::try_from(config) }).unwrap();
+            requests
+                .iter()
+                .try_for_each(|it| answer.send(runtime.block_on(client.request::<Value>(it)).ok()))
+                .ok();
+        });
         move |object| {
-            let (kind, name) = object.split_once(' ').unwrap();
+            let (kind, name, namespace) = match Vec::from_iter(object.split(' '))[..] {
+                [kind, name] => (kind, name, "default"),
+                [kind, name, "-n", namespace] => (kind, name, namespace),
+                _ => panic!("{object:?} names no object"),
+            };
             let is_namespaced = ["satjob", "gridjob", "module", "isolationconstraint"].contains(&kind);
-            let scope = if is_namespaced { "namespaces/default/" } else { "" };
+            let scope = if is_namespaced { format!("namespaces/{namespace}/") } else { String::new() };
             let request =
                 Request::new(format!("/apis/covey.grid/v1/{scope}{kind}s")).get(name, &Default::default());
-            Some(runtime.block_on(client.request::<Value>(request.unwrap())).ok()?["status"].take())
+            ask.send(request.unwrap()).unwrap();
+            Some(answers.recv().unwrap()?["status"].take())
         }
     }
 

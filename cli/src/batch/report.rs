@@ -67,7 +67,9 @@ impl Reports {
             return Ok(_ = fs::remove_file(path));
         }
         make_folder(path.parent().unwrap_or(folder))?;
-        output::save(&path, |output| Conclusion { answer, ..Default::default() }.write_text(output, true))
+        output::save(&path, |output| {
+            Conclusion { answer, ..Default::default() }.write_text(output, &Default::default())
+        })
     }
 
     pub(super) fn save(&self, entries: &[Entry], expected: Option<&str>) -> Result<()> {
