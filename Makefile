@@ -3,7 +3,7 @@ CARGO ?= cargo
 SEEDS ?= 100000
 SEED ?= 0
 
-.PHONY: demo build image dist test test-cluster test-cbmc lint style crds sim bench-sat bench-pool bench-overlay bench-isolation bench-jobs bench-batch bench-proof
+.PHONY: demo build image dist test test-cluster test-cbmc test-cores lint style crds sim bench-sat bench-pool bench-overlay bench-isolation bench-jobs bench-batch bench-proof
 
 demo: build
 	target/release/covey solve examples/queens.cnf; test $$? -eq 10
@@ -30,7 +30,6 @@ test-cbmc:
 	$(CARGO) test --locked --workspace --test e2e -- manual::cbmc
 
 # Clippy lints the crates as they compile. A separate `cargo clippy` would go through all dependencies again.
-# The second run repeats the solver's tests with the cores' own assertions and checkers on.
 test: export RUSTC_WORKSPACE_WRAPPER = clippy-driver
 test: export CLIPPY_ARGS = -Dwarnings
 # Kubernetes starts some fifty times, and does so sooner with fewer garbage collections.
@@ -38,6 +37,10 @@ test: export GOGC = 400
 test: style
 	$(CARGO) test --locked --workspace
 	scripts/setup pytest
+
+# The solver's tests with the cores' own assertions and checkers on. It builds the cores a second time.
+test-cores:
+	scripts/setup build
 	$(CARGO) test --locked --workspace --features covey-cores/assertions --lib --test sharing -- search:: imports_ clauses_over_
 
 lint: style
