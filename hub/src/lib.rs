@@ -6,6 +6,7 @@
 mod authorizer;
 mod book;
 mod collector;
+mod errand;
 mod flow;
 mod job;
 mod ledger;

@@ -1,7 +1,6 @@
 //! A job's stages on the hub: preparing its input, recapping its state, checking its answer, and recording its end.
 //!
-//! The application does the first three in workers with limited memory, so a huge or broken input
-//! cannot take the hub down.
+//! The application does the first three, as [errands](crate::errand).
 
 use std::{
     io,
@@ -12,16 +11,14 @@ use bytes::Bytes;
 use covey_core::{Digest, JobId, PeerKey};
 use covey_proto::{
     counters,
-    v1::{self, from_worker::Body, open::Operation},
+    v1::{self, open::Operation},
 };
-use covey_store::{BlobStream, BlobWriter};
+use covey_store::BlobStream;
 use futures::{StreamExt, stream};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use crate::{Ending, Hub, JobSpec, Phase, state::Case};
+use crate::{Ending, Hub, JobSpec, Phase, errand::Failure, state::Case};
 
-/// The most memory that one of the hub's workers may use.
-const WORKER_MEMORY: u64 = 4 << 30;
 const ATTEMPTS: u32 = 3;
 const RETRY: Duration = Duration::from_secs(1);
 const LONG_RETRY: Duration = Duration::from_secs(600);
@@ -40,13 +37,6 @@ pub(crate) enum Claim {
     Hopeless(String),
 }
 
-enum Failure {
-    Refused(String),
-    Blamed(v1::Blame),
-    Crashed(String),
-    Storage(io::Error),
-}
-
 impl Failure {
     fn into_ending(self) -> Ending {
         match self {
@@ -56,12 +46,6 @@ impl Failure {
                 Ending::Broken(format!("the hub lost the input; submit it again: {error}"))
             }
         }
-    }
-}
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        Self::Storage(error)
     }
 }
 
@@ -105,7 +89,7 @@ impl Hub {
                 Some(recap) => self.blobs().read(recap),
             };
         };
-        match (Stages { hub: self, id, spec: &spec }).attempt(prepared, &[], Operation::Recap(recap)).await {
+        match self.run_errand(&spec, prepared, &[], Operation::Recap(recap)).await {
             Ok((recap, _)) => self.blobs().read(recap),
             Err(Failure::Refused(why) | Failure::Crashed(why) | Failure::Blamed(v1::Blame { why, .. })) => {
                 Err(io::Error::other(why))
@@ -233,7 +217,7 @@ impl Stages<'_> {
         let mut crashes = 0;
         loop {
             let permit = room.acquire().await;
-            match self.attempt(input, trail, operation.clone()).await {
+            match self.hub.run_errand(self.spec, input, trail, operation.clone()).await {
                 Ok(output) => {
                     self.hub.state().set_stall(self.id, None);
                     return Ok(output);
@@ -256,61 +240,6 @@ impl Stages<'_> {
             }
             drop(permit);
             tokio::time::sleep(RETRY).await;
-        }
-    }
-
-    /// Runs one operation on a blob, and stores what it writes.
-    async fn attempt(
-        &self,
-        input: Digest,
-        trail: &[Digest],
-        operation: Operation,
-    ) -> Result<(Digest, v1::Done), Failure> {
-        let has_trail = matches!(&operation, Operation::Check(check) if check.has_trail);
-        let blobs = self.hub.blobs();
-        let (mut input, mut output, mut annex_bytes) = (blobs.read(input)?, blobs.writer()?, None);
-        if let (Operation::Prepare(_), Some(annex)) = (&operation, self.spec.annex) {
-            (input, annex_bytes) = (blobs.read(annex)?.chain(input).boxed(), Some(blobs.size(annex)?));
-        }
-        let spawned = self.hub.0.launcher.spawn(&self.spec.application);
-        let (mut orders, process) =
-            spawned.map_err(|error| Failure::Crashed(format!("cannot start a worker: {error}")))?;
-        let open = v1::Open {
-            params: self.spec.params.clone(),
-            memory_limit: WORKER_MEMORY,
-            operation: Some(operation),
-            annex_bytes,
-        };
-        let feeding = async {
-            orders.open(open, input).await?;
-            match if has_trail { self.hub.send_trail(trail, &mut orders).await } else { Ok(()) } {
-                Err(error) if crate::is_lost(&error) => Err(Failure::Blamed(v1::Blame {
-                    why: format!("the hub lost a part of its record: {error}"),
-                    peer: Bytes::new(),
-                })),
-                sent => Ok(sent?),
-            }
-        };
-        let done = tokio::select! {
-            Err(failure) = feeding => return Err(failure),
-            done = collect(process, &mut output) => done?,
-        };
-        Ok((self.hub.finish_blob(output).await?, done))
-    }
-}
-
-async fn collect(
-    mut process: covey_sdk::host::Process,
-    output: &mut BlobWriter,
-) -> Result<v1::Done, Failure> {
-    loop {
-        match process.next_report().await {
-            Some(Body::Chunk(chunk)) => output.write(&chunk).await?,
-            Some(Body::Done(done)) => return Ok(done),
-            Some(Body::Refused(why)) => return Err(Failure::Refused(why)),
-            Some(Body::Blame(blame)) => return Err(Failure::Blamed(blame)),
-            Some(_) => {}
-            None => return Err(Failure::Crashed(process.cause_of_death().await)),
         }
     }
 }

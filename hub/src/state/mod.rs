@@ -1,5 +1,6 @@
 //! All that the hub knows, behind one lock. Nothing here waits: messages go into sessions' queues.
 
+mod answers;
 mod census;
 mod crew;
 mod flows;
