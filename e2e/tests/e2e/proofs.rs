@@ -3,13 +3,14 @@
 use std::{fs, path::Path, process::Command};
 
 use covey_e2e::{
-    covey,
+    covey, eventually,
     formula::Formula,
     grid::Grid,
-    process::{feed, run},
+    process::{Running, feed, run, signal},
     proof::{FAULTS, Rate, judge_damaged, outlast, prove_through_faults, verifies},
     skip,
 };
+use rustix::process::Signal;
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -81,6 +82,26 @@ fn short_runs_on_one_state_folder_add_up_to_one_proof() {
         .find(|ran| ran.code != Some(0))
         .unwrap()
         .expect_proved();
+    assert_holds(&file, &scratch.path().join("p"));
+}
+
+#[test]
+fn a_job_whose_derivations_are_lost_derives_them_again() {
+    let scratch = TempDir::new().unwrap();
+    let file = Formula::factoring(15, false).save(scratch.path(), "f.cnf");
+    let command = || solve(scratch.path(), "f.cnf --proof p --threads 2 --state s");
+    let trail = || {
+        let blobs = fs::read_dir(scratch.path().join("s/blobs/v1")).into_iter().flatten().flatten();
+        let is_trail = |path: &_| fs::read(path).is_ok_and(|bytes| bytes.starts_with(b"CVYTRL"));
+        Vec::from_iter(blobs.map(|blob| blob.path()).filter(is_trail))
+    };
+    let first = Running::start(&mut command());
+    // The ledger names a blob before the next is written.
+    eventually("two blobs of the trail", || (trail().len() >= 2).then_some(()));
+    signal(first.pid(), Signal::INT);
+    first.wait();
+    trail().into_iter().for_each(|blob| fs::remove_file(blob).unwrap());
+    run(&mut command()).expect_proved();
     assert_holds(&file, &scratch.path().join("p"));
 }
 

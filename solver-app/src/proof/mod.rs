@@ -9,6 +9,8 @@ mod evidence;
 pub(crate) mod record;
 mod replay;
 mod spool;
+#[cfg(test)]
+mod tests;
 mod trim;
 
 use std::io::{BufWriter, Read, Write};
