@@ -104,7 +104,10 @@ impl Trial {
 #[test]
 fn a_nodelet_is_killed_every_two_seconds() {
     let (mut trial, mut landed) = (Trial::new(), [0; 2]);
-    eventually("workers", || (trial.workers().len() == NODELETS.len()).then_some(()));
+    // Only a nodelet that has joined can be restarted. The jobs may be over before the last has a worker.
+    for name in NODELETS {
+        trial.grid.await_status(&format!("peer {name}"), |status| status["state"] == "Ready");
+    }
     for turn in (0..NODELETS.len()).cycle() {
         let (next, victim) = (Instant::now() + Duration::from_secs(2), trial.nodelets.remove(turn));
         let was_working = !solving_workers(victim.pid()).is_empty();
