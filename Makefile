@@ -2,8 +2,10 @@ CARGO ?= cargo
 # How many seeds the simulator runs, and the first of them.
 SEEDS ?= 100000
 SEED ?= 0
+# Cargo would look in these for a share of make's jobs, and find none.
+unexport MAKEFLAGS MFLAGS
 
-.PHONY: demo build image dist test test-cluster test-cbmc test-cores lint style crds sim bench-sat bench-pool bench-overlay bench-isolation bench-jobs bench-batch bench-proof
+.PHONY: demo build image dist test test-programs test-cluster test-cbmc test-cores lint style crds sim bench-sat bench-pool bench-overlay bench-isolation bench-jobs bench-batch bench-proof
 
 demo: build
 	target/release/covey solve examples/queens.cnf; test $$? -eq 10
@@ -34,9 +36,17 @@ test: export RUSTC_WORKSPACE_WRAPPER = clippy-driver
 test: export CLIPPY_ARGS = -Dwarnings
 # Kubernetes starts some fifty times, and does so sooner with fewer garbage collections.
 test: export GOGC = 400
-test: style
+# Many tests wait for timeouts, so two cores have room for a third.
+test: export RUST_TEST_THREADS ?= 3
+test:
+	scripts/setup lint
+	$(MAKE) --no-print-directory -j2 style test-programs
 	$(CARGO) test --locked --workspace
 	scripts/setup pytest
+
+# They compile while `style` waits for its downloads.
+test-programs:
+	$(CARGO) test --locked --workspace --no-run
 
 # The solver's tests with the cores' own assertions and checkers on. It builds the cores a second time.
 test-cores:
