@@ -10,6 +10,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
+use crate::verify::is_stdin;
+
 /// Rises only if a field of `--json` is removed or changes its meaning.
 pub const JSON_VERSION: u32 = 1;
 
@@ -81,13 +83,17 @@ pub fn make_way(path: &Path) -> Result<()> {
 pub fn spare_inputs(output: &Path, inputs: &[&Path]) -> Result<()> {
     let identity =
         |path: &Path| path.metadata().ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()));
-    let is_input = identity(output).is_some_and(|it| inputs.iter().any(|input| identity(input) == Some(it)));
+    let of_input = |input: &&Path| identity(if is_stdin(input) { "/dev/stdin".as_ref() } else { input });
+    let is_input = identity(output).is_some_and(|it| inputs.iter().any(|input| of_input(input) == Some(it)));
     ensure!(!is_input, "{} is an input, and would be lost: choose another name", output.display());
     Ok(())
 }
 
 fn draft(path: &Path) -> Result<Option<NamedTempFile>> {
     ensure!(!path.is_dir(), "it is a folder");
+    ensure!(!path.as_os_str().as_encoded_bytes().ends_with(b"/"), "name a file, without the last /");
+    // A rename would replace it all the same.
+    ensure!(!path.metadata().is_ok_and(|it| it.permissions().readonly()), "it is read-only");
     if path.symlink_metadata().is_ok_and(|it| !it.is_file()) {
         return Ok(None);
     }

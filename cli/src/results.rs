@@ -75,9 +75,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
             ensure!(!args.reports.are_wanted(), "--report and --models are for a batch");
             ensure!(
                 job.spec.proof || !args.proof_file.is_wanted(),
-                "the job has no proof, since spec.proof is not set"
+                "the job has no proof, since spec.proof is not set: submit it again with that, or with --proof"
             );
-            args.proof_file.make_way(&[])?;
+            args.proof_file.check(&[])?;
             lingers.set(args.cube_files.are_wanted() || job.spec.sample.is_some());
             if args.wait {
                 job = match stop

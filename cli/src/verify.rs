@@ -11,20 +11,24 @@ use anyhow::{Context, Result, ensure};
 use covey_checker::{Checker, Flaw, Format, Reader};
 use covey_solver::{Printed, read_clauses, unpack_proof};
 
-use crate::{output, solve::ProofFormat};
+use crate::{
+    output,
+    solve::{ProofFormat, cover_of, holds_formula},
+};
 
 /// Enough of a proof to tell its format.
 const HEAD_BYTES: u64 = 1 << 20;
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("evidence").required(true).args(["model", "proof"]))]
 pub struct Args {
     /// The formula, or - for standard input
     file: PathBuf,
     /// A solver's output, or - for standard input
-    #[arg(long, value_name = "FILE", required_unless_present = "proof")]
+    #[arg(long, value_name = "FILE")]
     model: Option<PathBuf>,
     /// A proof of UNSAT in DRAT or LRAT, text or binary, compressed or not, or - for standard input
-    #[arg(long, value_name = "FILE", conflicts_with = "model")]
+    #[arg(long, value_name = "FILE")]
     proof: Option<PathBuf>,
     /// The proof's format [default: told from its content]
     #[arg(long, value_enum, ignore_case = true, value_name = "FORMAT", conflicts_with = "model")]
@@ -37,6 +41,11 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let evidence = args.model.as_ref().or(args.proof.as_ref()).context("give --model or --proof")?;
     ensure!(!(is_stdin(&args.file) && is_stdin(evidence)), "only one of the two files can be standard input");
+    ensure!(
+        is_stdin(evidence) || !holds_formula(evidence),
+        "{} holds a formula, which must come first: `covey verify FORMULA --proof PROOF`, or --model",
+        name(evidence)
+    );
     let check = if args.model.is_some() { check_model } else { check_proof };
     let (text, code) = match check(args, evidence)? {
         Ok(()) => ("s VERIFIED".into(), ExitCode::SUCCESS),
@@ -62,8 +71,14 @@ fn check_proof(args: &Args, path: &Path) -> Result<Result<(), String>> {
         .and_then(|file| Ok(read_clauses(file, args.relaxed, |clause, _| checker.assume(clause))?));
     read.with_context(|| name(&args.file))?;
     let mut proof = Reader::new(BufReader::with_capacity(1 << 16, head.chain(proof)), format);
-    Ok(checker.check(&mut proof).with_context(|| name(path))?.map_err(|flaw| match flaw {
+    let verdict = checker.check(&mut proof).with_context(|| name(path))?;
+    let cover = cover_of(path);
+    if verdict.is_err() && cover.is_file() && cover != args.file {
+        output::note(&format!("If this is a proof by cubes, its formula is {}.", cover.display()));
+    }
+    Ok(verdict.map_err(|flaw| match flaw {
         Flaw::Incomplete => flaw.to_string(),
+        Flaw::Repeated(_) => format!("{}: {flaw}; the proof may be of another formula", proof.place()),
         _ => format!("{}: {flaw}", proof.place()),
     }))
 }

@@ -71,7 +71,13 @@ pub fn judge_damaged(rate: &Rate, count: u64) -> Verdicts {
                 rate.accepts(&path, &damaged, &["--forward", "--skip-unit-deletions"]),
             );
             verdicts.accepted += u32::from(ours);
-            verdicts.disagreements += u32::from(ours != theirs);
+            if ours != theirs {
+                verdicts.disagreements += 1;
+                let kept = tempfile::tempdir().unwrap().keep();
+                formula.save(&kept, "f.cnf");
+                fs::copy(&damaged, kept.join("proof")).unwrap();
+                eprintln!("Covey says {ours} and rate says {theirs} of the proof in {}", kept.display());
+            }
             // The pigeons fit without any one clause.
             let mut loose = Formula { variables: formula.variables, clauses: formula.clauses.clone() };
             loose.clauses.remove(rng.usize(..loose.clauses.len()));

@@ -39,7 +39,8 @@ impl Submitted {
             let until =
                 self.job.spec.active_deadline_seconds.map(|seconds| format!(" until it has run {seconds} s"));
             let until = until.unwrap_or_default();
-            return format!("satjob/{name} goes on{until}: `covey results {name} --wait` follows it");
+            let proof = if self.job.spec.proof { " --proof FILE" } else { "" };
+            return format!("satjob/{name} goes on{until}: `covey results {name} --wait{proof}` follows it");
         }
         kubernetes::withdraw(&self.jobs, &self.job, "formula").await
     }

@@ -19,7 +19,7 @@ use covey_api::{Formula, SatJobSpec};
 
 pub use self::{
     cubes::CubeFiles,
-    proof::{ProofFile, ProofFormat},
+    proof::{ProofFile, ProofFormat, cover_of, holds_formula},
 };
 use crate::{
     batch::{self, Reports},
@@ -242,7 +242,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn solve_one(args: &Args) -> Result<ExitCode> {
     let inputs = [args.file(), args.cubes.as_deref().unwrap_or(args.file())];
-    args.cube_files.check(&inputs).and_then(|()| args.proof_file.make_way(&inputs))?;
+    args.cube_files.check(&inputs).and_then(|()| args.proof_file.check(&inputs))?;
     if is_stdin(args.file()) && io::stdin().is_terminal() {
         output::note("Reading the formula from the terminal. Ctrl-D ends it.");
     }

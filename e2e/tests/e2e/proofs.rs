@@ -1,6 +1,6 @@
 //! Proofs of UNSAT, and peers that get things wrong.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
 
 use covey_e2e::{
     covey, eventually,
@@ -65,9 +65,43 @@ fn each_strategy_proves_on_threads_and_on_peers_and_in_each_format() {
         run(&mut solve(folder, "f.cnf --proof p --proof-format lrat")).expect_proved();
         assert!(verifies(&file, &proof));
     }
+}
+
+#[test]
+fn only_a_proof_replaces_a_file_and_never_a_formula() {
+    let scratch = TempDir::new().unwrap();
+    let (folder, text) = (scratch.path(), format!("c first\n\n{}", Formula::pigeonhole(3).text()));
+    let files = [
+        ("f", text.clone().into_bytes()),
+        ("o.cover", text.clone().into_bytes()),
+        ("packed", zstd::encode_all(text.as_bytes(), 1).unwrap()),
+        ("headless", b"1 0\n-1 0\n".to_vec()),
+        ("old", b"0\n".to_vec()),
+        ("locked", b"0\n".to_vec()),
+    ];
+    files.iter().for_each(|(name, bytes)| fs::write(folder.join(name), bytes).unwrap());
+    fs::set_permissions(folder.join("locked"), fs::Permissions::from_mode(0o444)).unwrap();
+    for (line, cause) in [
+        ("missing --proof old", "missing"),
+        ("old --proof f", "holds a formula"),
+        ("f --proof packed", "holds a formula"),
+        ("o.cover --proof o --proof-by-cubes", "is an input"),
+        ("f --proof locked", "read-only"),
+        ("f --proof -", "takes a file"),
+    ] {
+        run(&mut solve(folder, line)).expect_error(cause);
+    }
+    let headless = fs::File::open(folder.join("headless")).unwrap();
+    let refused = solve(folder, "--relaxed --proof headless").stdin(headless).output().unwrap();
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("is an input"), "{refused:?}");
     let planted = Formula::planted(50, 200, 1);
-    planted.assert_model(&feed(&mut solve(folder, "--proof p"), planted.text()));
-    assert!(!proof.exists());
+    planted.assert_model(&feed(&mut solve(folder, "--proof old"), planted.text()));
+    assert!(files.iter().all(|(name, bytes)| fs::read(folder.join(name)).unwrap() == *bytes));
+
+    run(&mut solve(folder, "f --proof old")).expect_proved();
+    assert!(verifies(&folder.join("f"), &folder.join("old")));
+    let swapped = run(covey(&["verify", "old", "--proof", "f"]).current_dir(folder));
+    assert!(swapped.expect(2).err.contains("must come first"), "{swapped:#?}");
 }
 
 #[test]

@@ -62,7 +62,13 @@ impl<'a> Text<'a> {
 
 /// A proof's bytes, however it is compressed.
 pub fn unpack_proof<'a>(input: impl Read + 'a) -> Result<Box<dyn Read + 'a>, InputError> {
-    Ok(Text::unpack(input, |head| matches!(head, [b'a' | b'd', ..]))?.reader)
+    struct Proof<'a>(Text<'a>);
+    impl Read for Proof<'_> {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            self.0.read(buffer).map_err(|error| io::Error::other(error.to_string()))
+        }
+    }
+    Ok(Box::new(Proof(Text::unpack(input, |head| matches!(head, [b'a' | b'd', ..]))?)))
 }
 
 fn blame(archive: Option<&'static str>, error: io::Error) -> InputError {
