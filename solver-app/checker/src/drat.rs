@@ -48,9 +48,11 @@ impl Drat {
     pub fn add(&mut self, clause: &[i32]) -> Result<(), Flaw> {
         self.read(clause);
         let (root, clause) = (self.literals.trail.len(), std::mem::take(&mut self.clause));
+        // Other checkers try no pivot at all if the first literal is false for good.
+        let may_be_rat = clause.first().is_some_and(|first| self.literals.value(*first) >= 0);
         let is_justified = self.literals.deny(clause.iter().copied())
             || self.propagate(root)
-            || clause.iter().any(|pivot| self.has_rat_on(*pivot));
+            || (may_be_rat && clause.iter().any(|pivot| self.has_rat_on(*pivot)));
         self.literals.undo(root);
         self.clause = clause;
         is_justified.then(|| self.keep()).ok_or(Flaw::Unjustified)

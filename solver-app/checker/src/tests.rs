@@ -49,6 +49,16 @@ fn a_rat_needs_every_resolvent() {
 }
 
 #[test]
+fn any_literal_can_be_the_pivot_unless_the_first_is_false() {
+    let formula: [&[i32]; 2] = [&[-1], &[-3, 4]];
+    for (step, flaw) in
+        [("2 1 0", Flaw::Incomplete), ("3 2 0", Flaw::Incomplete), ("1 2 0", Flaw::Unjustified)]
+    {
+        assert_eq!(check(&formula, step.as_bytes()).unwrap(), Err(flaw), "{step}");
+    }
+}
+
+#[test]
 fn a_deleted_reason_justifies_nothing_more() {
     assert_eq!(check(&[[1]], b"d 1 0\n-1 0\n0\n").unwrap(), Err(Flaw::Unjustified));
     assert_eq!(check(&[[1, 1], [-1, 2]], b"d -1 2 0\n-2 0\n0\n").unwrap(), Err(Flaw::Unjustified));
