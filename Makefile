@@ -2,10 +2,12 @@ CARGO ?= cargo
 # How many seeds the simulator runs, and the first of them.
 SEEDS ?= 100000
 SEED ?= 0
+# The commit whose stored data `make test-upgrade` opens.
+LAST_RELEASE = fd51f6e
 # Cargo would look in these for a share of make's jobs, and find none.
 unexport MAKEFLAGS MFLAGS
 
-.PHONY: demo build image dist test test-programs test-cluster test-cbmc test-cores lint style crds sim bench-sat bench-pool bench-overlay bench-isolation bench-jobs bench-batch bench-proof
+.PHONY: demo build image dist test test-programs test-cluster test-cbmc test-cores test-upgrade lint style crds sim bench-sat bench-pool bench-overlay bench-isolation bench-jobs bench-batch bench-proof
 
 demo: build
 	target/release/covey solve examples/queens.cnf; test $$? -eq 10
@@ -30,6 +32,14 @@ test-cluster: image
 test-cbmc:
 	scripts/setup cbmc
 	$(CARGO) test --locked --workspace --test e2e -- manual::cbmc
+
+test-upgrade:
+	scripts/setup build
+	mkdir -p target/$(LAST_RELEASE)
+	git archive $(LAST_RELEASE) | tar -x -C target/$(LAST_RELEASE)
+	cd target/$(LAST_RELEASE) && $(CARGO) build --locked --target-dir target --bin covey
+	COVEY_LAST_RELEASE=$(CURDIR)/target/$(LAST_RELEASE)/target/debug/covey \
+		$(CARGO) test --locked --workspace --test e2e -- --include-ignored upgrade::
 
 # Clippy lints the crates as they compile. A separate `cargo clippy` would go through all dependencies again.
 test: export RUSTC_WORKSPACE_WRAPPER = clippy-driver

@@ -12,6 +12,8 @@ mod peer;
 mod satjob;
 mod step;
 mod topology;
+mod validate;
+mod word;
 mod yaml;
 
 pub use aggregation::{Aggregation, AggregationSpec, AggregationStatus, Function, TreeMethod};
@@ -35,7 +37,10 @@ pub use satjob::{
 pub use step::{Needs, Parameter, Redundancy, Solving, Step};
 pub use topology::{Topology, TopologyPart, TopologySpec, TopologyStatus, TopologyType};
 #[doc(hidden)]
-pub use yaml::{from_yaml, to_yaml};
+pub use {
+    validate::validate,
+    yaml::{from_yaml, from_yaml_as_written, to_yaml},
+};
 
 /// The definitions that a cluster needs. `crds/` holds the same as YAML.
 pub fn crds() -> Vec<CustomResourceDefinition> {

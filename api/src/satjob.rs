@@ -28,7 +28,9 @@ use serde::{Deserialize, Serialize};
     validation = Rule::new("has(self.sample) == has(oldSelf.sample)").message("sample cannot be changed"),
     validation = Rule::new("self.proof || !self.proofByCubes").message("proofByCubes needs proof"),
     validation = Rule::new("!self.proof || !has(self.sample) && size(self.assumptions) == 0")
-        .message("a proof is of the whole formula, so it goes with no assumptions and no sample")
+        .message("a proof is of the whole formula, so it goes with no assumptions and no sample"),
+    validation = Rule::new("!self.onlyCubes || !self.wholeFormula && !self.proof")
+        .message("onlyCubes goes with neither wholeFormula nor proof")
 )]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -40,10 +42,21 @@ pub struct SatJobSpec {
     pub formula: Formula,
 
     /// A file of cubes, each a line such as "a 1 -2 0", in place of any that the formula has. What they leave
-    /// out is searched too. They cannot be changed.
+    /// out is searched too, unless onlyCubes is set. They cannot be changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[x_kube(validation = Rule::new("self == oldSelf").message("the cubes cannot be changed"))]
     pub cubes: Option<Formula>,
+
+    /// The cubes are the question: SAT is a model inside one, and UNSAT means that none has any. It cannot be changed.
+    #[serde(default)]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("onlyCubes cannot be changed"))]
+    pub only_cubes: bool,
+
+    /// An iCNF formula's cubes only divide the search, so a model outside them is SAT too. With neither this nor
+    /// onlyCubes, the job fails where the two would differ. It cannot be changed.
+    #[serde(default)]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("wholeFormula cannot be changed"))]
+    pub whole_formula: bool,
 
     /// Solves only so many random cubes, from which `covey results` estimates the time for all. The result
     /// is then UNKNOWN, unless they happen to decide the formula. It cannot be changed.
@@ -195,6 +208,9 @@ pub struct SatJobStatus {
     pub reason: JobReason,
     /// Why the job is in its phase, and what to do about it.
     pub message: String,
+    /// What spec.relaxed has let pass.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mended: Option<String>,
     /// The peers that work on the job, or that did when it ended.
     pub peers: i32,
     /// The share of the search space that refuted cubes have closed. A job can end at any share.
@@ -262,12 +278,15 @@ pub enum JobReason {
     PeersPaused,
     NotEnoughMemory,
     PeersBarred,
+    PeersUnfit,
     PeersBusy,
+    ProofQuotaReached,
     Solving,
     Checking,
     Suspended,
     Solved,
     Sampled,
+    ModelOutsideCubes,
     DeadlineExceeded,
     BadFormula,
     HostNotAllowed,

@@ -7,8 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Platform,
+    Platform, SatJobSpec, Strategy,
     module::{NAME, QUANTITY},
+    word::{self, Word},
 };
 
 #[derive(Clone, Debug, Default, KubeSchema, Serialize, Deserialize)]
@@ -21,14 +22,16 @@ pub struct Step {
     pub name: Option<String>,
     /// The program and its arguments, which no shell reads. {}, {index}, {round} and the names of
     /// parameters in braces are replaced here, in env and in paths.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "word::list")]
+    #[schemars(with = "Vec<Word>")]
     pub command: Vec<String>,
     /// In place of a command: a Module with application: true, whose search the grid splits.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
     pub module: Option<String>,
     /// The module's arguments.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "word::list")]
+    #[schemars(with = "Vec<Word>")]
     pub args: Vec<String>,
     /// In place of a command: decides each of the job's files, or those of eachFile, as a formula. Cores
     /// that fall free join the formulas that are left. It must be the job's only step.
@@ -74,8 +77,9 @@ pub struct Step {
     /// Makes its standard output an output of this name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stdout: Option<String>,
-    /// Its environment, beside PATH, HOME and TMPDIR.
-    #[serde(default)]
+    /// Its environment, beside PATH, HOME, TMPDIR and LANG.
+    #[serde(default, deserialize_with = "word::map")]
+    #[schemars(with = "BTreeMap<String, Word>")]
     pub env: BTreeMap<String, String>,
     /// Asks for the peer's network. It then runs only where the owner allows that.
     #[serde(default)]
@@ -122,6 +126,7 @@ pub struct Step {
 }
 
 #[derive(Clone, Copy, Debug, Default, JsonSchema, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Solving {
     /// Varies the solvers' random choices.
@@ -131,6 +136,28 @@ pub struct Solving {
     /// Accepts a missing or wrong header, and a last clause without its 0.
     #[serde(default)]
     pub relaxed: bool,
+    /// The cubes of an iCNF file are the question, as for a SatJob.
+    #[serde(default)]
+    pub only_cubes: bool,
+    /// A model outside the cubes of an iCNF file counts too, as for a SatJob.
+    #[serde(default)]
+    pub whole_formula: bool,
+}
+
+impl Solving {
+    /// What a `SatJob` of each formula would have.
+    pub fn spec(self) -> SatJobSpec {
+        let Self { seed, relaxed, only_cubes, whole_formula } = self;
+        // The peers of a formula share no cubes, so threads on the whole formula serve best.
+        SatJobSpec {
+            strategy: Strategy::Portfolio,
+            seed,
+            relaxed,
+            only_cubes,
+            whole_formula,
+            ..SatJobSpec::default()
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, JsonSchema, Serialize, Deserialize)]
@@ -139,8 +166,9 @@ pub struct Parameter {
     /// What stands for it in braces.
     #[schemars(length(max = 63), regex(pattern = "^[A-Za-z_][-A-Za-z0-9_]*$"))]
     pub name: String,
-    /// As text. In YAML, a number needs quotes.
-    #[schemars(length(min = 1))]
+    /// Texts or numbers.
+    #[serde(deserialize_with = "word::list")]
+    #[schemars(with = "Vec<Word>", length(min = 1))]
     pub values: Vec<String>,
 }
 

@@ -20,7 +20,7 @@ fn the_crds_folder_matches_the_types() {
 }
 
 fn type_of(field: &Value) -> String {
-    match field["type"].as_str().unwrap_or("any") {
+    match field["type"].as_str().unwrap_or("string or number") {
         "array" => format!("list of {}", type_of(&field["items"])),
         "object" if field["additionalProperties"].is_object() => {
             format!("map of {}", type_of(&field["additionalProperties"]))

@@ -13,6 +13,8 @@ controlPlane:
   allowHosts: []
   # How long a blob that no job needs is kept.
   keepBlobs: 10m
+  # The most that one job's proof may take while it is made, such as 50Gi. Empty for what it leaves free, or 100Gi on S3.
+  proofQuota: ""
   # It reads up to four formulas at once, with up to 4Gi each, so a memory limit also limits formulas.
   resources:
     requests: {cpu: 250m, memory: 256Mi}

@@ -61,6 +61,9 @@ impl Conclusion {
         if self.model().is_some() {
             crate::process::exit_when_interrupted();
         }
+        if self.answer == Some(Answer::OutsideCubes) {
+            output::note(&format!("{}.", covey_controllers::OUTSIDE_CUBES));
+        }
         output::print(|output| match style.json {
             true => self.write_json(output),
             false => self.write_text(output, style),

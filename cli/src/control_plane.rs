@@ -88,6 +88,9 @@ pub struct Options {
     /// How long a formula that no job needs is kept
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = crate::solve::duration)]
     pub keep_blobs: Duration,
+    /// The most that one job's derivations may take, such as 50Gi [default: what they leave free on the disk, or 100Gi on S3]
+    #[arg(long, value_name = "SIZE", value_parser = covey_core::quantity::parse)]
+    pub proof_quota: Option<u64>,
 }
 
 fn host_and_port(text: &str) -> Result<String> {
@@ -217,6 +220,7 @@ impl<'a> Term<'a> {
             probing: true,
             reconnect: RECONNECT,
             keep_blobs: Some(self.args.options.keep_blobs),
+            trail_quota: self.args.options.proof_quota,
         };
         let hub = &*started.insert(Hub::start(config, listener).await?);
         self.monitor.set(Role::Leader(hub.clone()));

@@ -67,10 +67,11 @@ impl Embedded {
             // The peers of an earlier run ended with it.
             reconnect: Duration::ZERO,
             keep_blobs: Some(Duration::from_secs(60)),
+            trail_quota: None,
         };
         let hub = Hub::start(config, listener).await?;
         let nodelets = members.into_iter().map(|member| match peers {
-            Some(_) => as_process(member, threads, scratch),
+            Some(peers) => as_process(member, (peers, threads), scratch),
             None => in_process(member, threads, &hub),
         });
         let nodelets = futures::future::join_all(nodelets.collect::<Result<Vec<_>>>()?);
@@ -123,16 +124,18 @@ fn in_process(membership: Membership, threads: usize, hub: &Hub) -> Result<Nodel
         max_cache_bytes: u64::MAX,
         launcher,
         host: None,
+        memory_sharers: Some(1),
     };
     let stopped = covey_nodelet::run(config, Default::default());
     Ok(stopped.map(|outcome| outcome.map_or_else(Into::into, |()| anyhow!("it left"))).boxed_local())
 }
 
-fn as_process(membership: Membership, threads: usize, scratch: &Path) -> Result<Nodelet> {
+fn as_process(membership: Membership, (peers, threads): (usize, usize), scratch: &Path) -> Result<Nodelet> {
     let folder = scratch.join(&membership.name);
     Folder::open(&folder)?.save(&membership)?;
     let mut command = Command::new(process::launcher()?.program);
     command.args(["nodelet", "--bare", "--max-cache", "64Gi", "--threads", &threads.to_string()]);
+    command.arg(format!("--memory-sharers={peers}"));
     command.args(["--parent", &std::process::id().to_string(), "--dir"]).arg(folder);
     if std::env::var_os("COVEY_LOG").is_none() {
         command.env("COVEY_LOG", "off");

@@ -59,6 +59,9 @@ pub struct NodeletArgs {
     /// Start workers as plain children, with no plan, sandbox or owner, as the embedded mode does
     #[arg(long, hide = true)]
     bare: bool,
+    /// Keep workers to their part of the free memory, which so many nodelets share
+    #[arg(long, hide = true, requires = "bare")]
+    memory_sharers: Option<usize>,
     /// Start workers from this program, for tests and benchmarks of other applications
     #[arg(long, hide = true, requires = "bare")]
     worker_program: Option<PathBuf>,
@@ -85,7 +88,8 @@ struct Settings {
 }
 
 impl Record for Settings {
-    const VERSION: u32 = 1;
+    const VERSION: u32 = 2;
+    const REMEDY: &str = "remove it, and run `covey join` again with its flags";
 }
 
 impl Settings {
@@ -197,6 +201,7 @@ async fn serve(
         max_cache_bytes: settings.max_cache.unwrap_or(DEFAULT_MAX_CACHE),
         launcher,
         host: (!args.bare).then_some(host),
+        memory_sharers: args.memory_sharers,
     };
     let remember = async {
         while addresses.changed().await.is_ok() {

@@ -23,6 +23,9 @@ use kube::{
 };
 use tonic::transport::Channel;
 
+/// Even under a shorter timeout, a cluster has this long to answer before it counts as out of reach.
+pub const LEAST_PATIENCE: Duration = Duration::from_secs(3);
+
 #[derive(clap::Args)]
 #[group(id = "cluster")]
 #[command(next_help_heading = "Cluster")]
@@ -138,8 +141,8 @@ pub async fn upload(
     portal.upload(parts).await.map(drop).map_err(hub_error)
 }
 
-/// Deletes a job that this command made, and whose files never arrived. Returns what became of it.
-pub async fn withdraw<K>(jobs: &Api<K>, job: &K, lacks: &str) -> String
+/// Deletes a job that this command made. Returns what became of it.
+pub async fn withdraw<K>(jobs: &Api<K>, job: &K, why: &str) -> String
 where
     K: kube::Resource<DynamicType = ()> + Clone + std::fmt::Debug + serde::de::DeserializeOwned,
 {
@@ -147,8 +150,8 @@ where
     let preconditions = Some(Preconditions { uid: job.uid(), resource_version: None });
     let params = DeleteParams { preconditions, ..DeleteParams::default() };
     match tokio::time::timeout(Duration::from_secs(3), jobs.delete(&name, &params)).await {
-        Ok(Ok(_)) => format!("{kind}/{name} was deleted, since its {lacks} did not arrive"),
-        _ => format!("{kind}/{name} lacks its {lacks}: delete it with `kubectl delete {kind} {name}`"),
+        Ok(Ok(_)) => format!("{kind}/{name} was deleted, since {why}"),
+        _ => format!("{kind}/{name} is left though {why}: delete it with `kubectl delete {kind} {name}`"),
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use covey_nodelet::Logs;
 use tracing_subscriber::{
-    EnvFilter, Layer, Registry, fmt, layer::SubscriberExt, reload, util::SubscriberInitExt,
+    EnvFilter, Layer, Registry, filter::Targets, fmt, layer::SubscriberExt, reload, util::SubscriberInitExt,
 };
 
 const RECENT_BYTES: usize = 12 << 10;
@@ -35,10 +35,12 @@ impl Write for Tee {
     }
 }
 
-/// Without `COVEY_LOG`, a daemon logs at `info` and a command not at all.
+/// Without `COVEY_LOG`, a daemon logs at `info`, and a command tells only of damaged files.
 pub fn start(is_daemon: bool) {
     let Some(filter) = EnvFilter::try_from_env("COVEY_LOG").ok().or(is_daemon.then(|| at("info"))) else {
-        return;
+        let plain = fmt::layer().with_writer(io::stderr).without_time().with_target(false).with_ansi(false);
+        let damage = Targets::new().with_target(covey_store::DAMAGE, tracing::Level::WARN);
+        return drop(tracing_subscriber::registry().with(damage).with(plain).try_init());
     };
     let ((filter, handle), format) =
         (reload::Layer::new(filter), fmt::layer().with_writer(|| Tee).with_target(false));

@@ -29,13 +29,15 @@ mod sat;
 mod service;
 mod solve;
 mod space;
+mod sync_read;
 mod table;
 mod token;
 mod top;
 mod up;
+mod user_file;
 mod verify;
 
-use std::{path::Path, process::ExitCode};
+use std::{path::Path, process::ExitCode, sync::Arc};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
@@ -137,6 +139,14 @@ fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
     output::print(|output| output.write_all(&script))
 }
 
+/// Returns only if the worker's sandbox cannot be used.
+fn serve_commands() -> anyhow::Result<ExitCode> {
+    let confine = covey_nodelet::WorkerSandbox::current()?.map(|sandbox| covey_runner::Confine {
+        restrict: Arc::new(move |it| sandbox.restrict_thread([&it.own, &it.tmp, &it.readable], &it.shared)),
+    });
+    covey_runner::serve(true, confine)
+}
+
 fn main() -> ExitCode {
     let command = parse();
     let failure = if matches!(command, Command::Verify(_)) { 2 } else { 1 };
@@ -177,8 +187,10 @@ fn main() -> ExitCode {
         Command::Worker { application } if application == covey_solver::NAME => {
             covey_sdk::serve(&covey_solver::Solver)
         }
-        Command::Worker { application } if application == covey_proto::RUNNER => covey_runner::serve(true),
-        Command::Worker { application } if application == covey_proto::BATCHER => covey_runner::serve(false),
+        Command::Worker { application } if application == covey_proto::RUNNER => serve_commands(),
+        Command::Worker { application } if application == covey_proto::BATCHER => {
+            covey_runner::serve(false, None)
+        }
         Command::Worker { application } => {
             Err(anyhow::anyhow!("this release has no application {application:?}"))
         }

@@ -30,6 +30,12 @@ pub fn parse<K: Serialize + DeserializeOwned>(document: &Value) -> Result<K> {
         anyhow!("{error}{fix}")
     })?;
     let understood = serde_json::to_value(&object)?;
+    let is_known = |name: &&String| {
+        ["apiVersion", "kind", "status"].contains(&name.as_str()) || understood.get(name).is_some()
+    };
+    if let Some(name) = document.as_object().into_iter().flat_map(|it| it.keys()).find(|it| !is_known(it)) {
+        bail!("there is no field {name}");
+    }
     match ["metadata", "spec"]
         .into_iter()
         .find_map(|part| Some((part, stray(&document[part], &understood[part])?)))

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use covey_api::Statistics;
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use tokio::sync::watch;
 
 use crate::output;
 
@@ -16,8 +17,9 @@ pub struct ProgressLine {
     conflicts_per_second: u64,
     waiting_for: String,
     is_quiet: bool,
-    /// The last totals seen, for a run that is cut short.
-    pub statistics: Statistics,
+    has_remarked: bool,
+    /// The last totals seen, for a run that has a limit or is cut short.
+    pub statistics: watch::Sender<Statistics>,
 }
 
 impl ProgressLine {
@@ -30,7 +32,8 @@ impl ProgressLine {
             conflicts_per_second: 0,
             waiting_for: String::new(),
             is_quiet: false,
-            statistics: Statistics::default(),
+            has_remarked: false,
+            statistics: Default::default(),
         }
     }
 
@@ -47,7 +50,7 @@ impl ProgressLine {
             self.conflicts_per_second = ((conflicts - before) as f64 / (now - since).as_secs_f64()) as u64;
             self.sample = Some((now, conflicts));
         }
-        self.statistics = statistics;
+        self.statistics.send_replace(statistics);
         self.bar.set_message(format!(
             "{peers} peer{}, {} conflicts/s, {} lemmas shared, {closed} closed",
             if peers == 1 { "" } else { "s" },
@@ -72,8 +75,20 @@ impl ProgressLine {
 
     pub fn note(&self, text: &str) {
         if !self.is_quiet {
-            self.bar.suspend(|| output::note(text));
+            self.warn(text);
         }
+    }
+
+    /// Says once how the formula was read, if there is anything to say.
+    pub fn remark(&mut self, remark: &str) {
+        if !remark.is_empty() && !std::mem::replace(&mut self.has_remarked, true) {
+            self.warn(remark);
+        }
+    }
+
+    /// A note that even a quiet run shows.
+    pub fn warn(&self, text: &str) {
+        self.bar.suspend(|| output::note(text));
     }
 
     pub fn clear(&self) {

@@ -17,10 +17,11 @@ use crate::{
     conclusion::{Conclusion, Style},
     gridjob::{self, Source},
     job_name::{Found, JobName},
-    kubernetes::{self, Access, explain, hub_error},
+    kubernetes::{self, Access, LEAST_PATIENCE, explain, hub_error},
     output, process,
     progress::ProgressLine,
     solve::{CubeFiles, ProofFile},
+    user_file::Guard,
 };
 
 /// Polling needs only the right to get the job, where a watch would need more.
@@ -54,15 +55,16 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    args.cube_files.check(&[])?;
-    let (mut is_solver, stop) = (true, CancellationToken::new());
+    let mut guard = Guard::new([]);
+    args.cube_files.check(&mut guard)?;
+    let (mut is_solver, found, stop) = (true, CancellationToken::new(), CancellationToken::new());
     // Whether what there is so far is worth fetching once the wait is cut short.
     let lingers = Cell::new(false);
     let read = process::block_on(async {
         let interrupted = process::interrupted()?;
         let read = async {
             let client = args.access.client().await?;
-            let mut job = match args.job.find(&client).await? {
+            let mut job = match args.job.find(&client).await.inspect(|_| found.cancel())? {
                 Found::Sat(job) => *job,
                 Found::Grid(job) => {
                     let source = Source::on_grid(client, *job);
@@ -77,19 +79,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 job.spec.proof || !args.proof_file.is_wanted(),
                 "the job has no proof, since spec.proof is not set: submit it again with that, or with --proof"
             );
-            args.proof_file.check(&[])?;
+            args.proof_file.check(&mut guard)?;
             lingers.set(args.cube_files.are_wanted() || job.spec.sample.is_some());
+            let mut progress = ProgressLine::new();
             if args.wait {
-                job = match stop
-                    .run_until_cancelled(follow(&client, job.clone(), &mut ProgressLine::new()))
-                    .await
-                {
+                job = match stop.run_until_cancelled(follow(&client, job.clone(), &mut progress)).await {
                     Some(ended) => ended?,
                     None => {
                         Api::default_namespaced(client.clone()).get(&job.name_any()).await.map_err(explain)?
                     }
                 };
             }
+            progress.remark(mended(&job));
+            drop(progress);
             conclude(&client, &job, &args.cube_files, &args.proof_file).await.map(Read::Answer)
         };
         let cut_short = async {
@@ -97,6 +99,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 () = interrupted => {}
                 () = tokio::time::sleep(args.timeout.unwrap_or_default()), if args.timeout.is_some() => {}
             }
+            let found = tokio::time::timeout(LEAST_PATIENCE, found.cancelled()).await;
+            ensure!(found.is_ok(), "cannot reach Kubernetes in time; check the kubeconfig");
             if args.wait && lingers.get() {
                 stop.cancel();
                 tokio::time::timeout(LAST_FETCH, process::interrupted()?).await.ok();
@@ -151,6 +155,15 @@ fn has_ended(job: &SatJob) -> bool {
     })
 }
 
+fn mended(job: &SatJob) -> &str {
+    job.status.as_ref().and_then(|status| status.mended.as_deref()).unwrap_or_default()
+}
+
+/// The error for a job that is gone.
+#[derive(Debug, thiserror::Error)]
+#[error("satjob/{0} was deleted{1}")]
+pub struct Deleted(String, &'static str);
+
 /// Returns the job once it has ended. It outlasts outages of the API server.
 pub async fn follow(client: &Client, mut job: SatJob, progress: &mut ProgressLine) -> Result<SatJob> {
     let (jobs, name) = (Api::<SatJob>::default_namespaced(client.clone()), job.name_any());
@@ -161,15 +174,16 @@ pub async fn follow(client: &Client, mut job: SatJob, progress: &mut ProgressLin
         job = match jobs.get_opt(&name).await {
             Ok(Some(latest)) if latest.uid() == job.uid() => latest,
             Ok(_) if job.spec.ttl_seconds_after_finished.is_some() => {
-                bail!("satjob/{name} was deleted with its result, perhaps by its ttlSecondsAfterFinished")
+                bail!(Deleted(name, " with its result, perhaps by its ttlSecondsAfterFinished"))
             }
-            Ok(_) => bail!("satjob/{name} was deleted"),
+            Ok(_) => bail!(Deleted(name, "")),
             Err(kube::Error::Api(status)) if matches!(status.code, 401 | 403) => bail!("{}", status.message),
             Err(error) => {
                 progress.waiting(&explain(error).to_string());
                 continue;
             }
         };
+        progress.remark(mended(&job));
         match &job.status {
             Some(status) if status.reason == JobReason::Checking => progress.busy("checking the answer"),
             Some(status) if status.phase == JobPhase::Running => {
@@ -185,7 +199,9 @@ pub async fn follow(client: &Client, mut job: SatJob, progress: &mut ProgressLin
 }
 
 fn passes_by_itself(status: &SatJobStatus) -> bool {
-    matches!(status.reason, JobReason::Preparing | JobReason::WaitingForUpload)
+    // A job that has begun waits for an upload only if the hub has lost its formula.
+    status.reason == JobReason::Preparing
+        || (status.reason == JobReason::WaitingForUpload && status.start_time.is_none())
 }
 
 pub async fn conclude(
@@ -201,6 +217,9 @@ pub async fn conclude(
             Some(proof_file.read_result(download(client, job, false).await?).await?)
         }
         Some(SatResult::Unknown) if status.reason == JobReason::Sampled => None,
+        Some(SatResult::Unknown) if status.reason == JobReason::ModelOutsideCubes => {
+            Some(Answer::OutsideCubes)
+        }
         Some(SatResult::Unknown) if status.reason != JobReason::DeadlineExceeded => {
             bail!("satjob/{name} failed: {}", status.message)
         }

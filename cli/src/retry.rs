@@ -33,6 +33,10 @@ pub async fn run(args: Args) -> Result<()> {
         .patch(&name, &PatchParams::default(), &Patch::Merge(patch))
         .await
         .map_err(explain)?;
-    output::note(&format!("The failed tasks start again. `covey results {name} --wait` waits for them."));
+    output::note(&format!(
+        "The failed tasks start again, with the job's files as they were submitted. \
+         If you have changed a script or an input since, submit a new job instead.\n\
+         `covey results {name} --wait` waits for them."
+    ));
     Ok(())
 }

@@ -4,9 +4,13 @@ use covey_api::{SatJobSpec, Statistics, Strategy};
 use covey_controllers::SatApplication;
 use covey_hub::Progress;
 use covey_jobs::Solver;
-use covey_solver::{Params, Proof};
+use covey_solver::{Answer, Params, Proof, Scope};
 
-pub const SOLVER: Solver = Solver { name: covey_solver::NAME, params: |spec| params(spec).to_bytes() };
+pub const SOLVER: Solver = Solver {
+    name: covey_solver::NAME,
+    params: |spec| params(spec).to_bytes(),
+    unsat: || Answer::Unsat.to_bytes(),
+};
 pub const APPLICATION: SatApplication = SatApplication { solver: SOLVER, statistics };
 
 pub fn params(spec: &SatJobSpec) -> Params {
@@ -18,6 +22,12 @@ pub fn params(spec: &SatJobSpec) -> Params {
     let mut params = Params::new(strategy, spec.seed.unsigned_abs(), spec.relaxed);
     (params.assumptions, params.sample) =
         (spec.assumptions.clone(), spec.sample.map_or(0, i32::unsigned_abs));
+    params.set_scope(match () {
+        () if spec.only_cubes => Scope::OnlyCubes,
+        // A file of cubes beside the formula is a split.
+        () if spec.whole_formula || spec.cubes.is_some() => Scope::WholeFormula,
+        () => Scope::Either,
+    });
     if spec.proof {
         params.set_proof(if spec.proof_by_cubes { Proof::Cubes } else { Proof::Whole });
     }

@@ -20,6 +20,7 @@ use covey_cluster::{
 use covey_link::Identity;
 use covey_nodelet::Folder;
 use k8s_openapi::api::{
+    admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding},
     core::v1::Namespace,
     rbac::v1::{ClusterRole, Role, RoleBinding},
 };
@@ -39,6 +40,7 @@ use crate::{
 };
 
 const CONTROL_PLANE: &str = "control-plane";
+const POLICIES: &str = include_str!("../../charts/covey/templates/admission.yaml");
 const ROLES: &str = include_str!("../../charts/covey/templates/user-roles.yaml");
 const NODELET: &str = "nodelet-";
 /// How long each part may take to become ready.
@@ -134,10 +136,11 @@ async fn start(args: &UpArgs, cluster: &mut Cluster, toolbox: &Toolbox) -> Resul
     if listen.port() == 0 {
         listen.set_port(cluster.hub_port());
     }
-    let Options { advertise, allow_host, keep_blobs } = &args.options;
+    let Options { advertise, allow_host, keep_blobs, proof_quota } = &args.options;
     let addresses = if advertise.is_empty() { own_addresses(listen)? } else { advertise.clone() };
     let mut flags = vec!["control-plane".into(), format!("--listen={listen}").into(), "--blobs=blobs".into()];
     flags.push(format!("--keep-blobs={}", keep_blobs.as_secs_f64()).into());
+    flags.extend(proof_quota.map(|bytes| format!("--proof-quota={}Ki", bytes.div_ceil(1024)).into()));
     flags.extend(cluster.access_flags());
     flags.extend(addresses.iter().map(|address| format!("--advertise={address}").into()));
     flags.extend(allow_host.iter().map(|host| format!("--allow-host={host}").into()));
@@ -239,6 +242,13 @@ async fn install(client: &Client) -> Result<()> {
     }
     for role in covey_api::from_yaml(ROLES).map_err(anyhow::Error::msg)? {
         apply(&Api::<ClusterRole>::all(client.clone()), from_value(role)?).await?;
+    }
+    for object in covey_api::from_yaml(POLICIES).map_err(anyhow::Error::msg)? {
+        if object["kind"] == "ValidatingAdmissionPolicy" {
+            apply(&Api::<ValidatingAdmissionPolicy>::all(client.clone()), from_value(object)?).await?;
+        } else {
+            apply(&Api::<ValidatingAdmissionPolicyBinding>::all(client.clone()), from_value(object)?).await?;
+        }
     }
     // Every signed-in user may learn where the hub is.
     let (metadata, group) = (json!({"name": HubInfo::NAME}), "rbac.authorization.k8s.io");

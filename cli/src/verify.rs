@@ -9,11 +9,12 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use covey_checker::{Checker, Flaw, Format, Reader};
-use covey_solver::{Printed, read_clauses, unpack_proof};
+use covey_solver::{Printed, Scope, Shape, read_clauses, unpack_proof};
 
 use crate::{
     output,
-    solve::{ProofFormat, cover_of, holds_formula},
+    solve::{ProofFormat, cover_of},
+    user_file::holds_formula,
 };
 
 /// Enough of a proof to tell its format.
@@ -36,6 +37,9 @@ pub struct Args {
     /// Accept a missing or wrong header, and a last clause without its 0
     #[arg(long)]
     relaxed: bool,
+    /// Accept a model of an iCNF file that is in none of its cubes
+    #[arg(long, conflicts_with = "proof")]
+    whole_formula: bool,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -57,8 +61,20 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 fn check_model(args: &Args, path: &Path) -> Result<Result<(), String>> {
     let model = open(path).and_then(read_model).with_context(|| name(path))?;
-    let checked = open(&args.file).and_then(|file| Ok(model.verify(file, args.relaxed)?));
-    Ok(checked.with_context(|| name(&args.file))?.map_err(|flaw| flaw.to_string()))
+    let scope = if args.whole_formula { Scope::WholeFormula } else { Scope::Either };
+    let checked = open(&args.file).and_then(|file| Ok(model.verify(file, args.relaxed, scope)?));
+    Ok(checked
+        .with_context(|| name(&args.file))?
+        .map(|shape| tell_mended(&shape))
+        .map_err(|flaw| flaw.to_string()))
+}
+
+fn tell_mended(shape: &Shape) {
+    if let remark = shape.remark()
+        && !remark.is_empty()
+    {
+        output::note(&remark);
+    }
 }
 
 fn check_proof(args: &Args, path: &Path) -> Result<Result<(), String>> {
@@ -69,7 +85,7 @@ fn check_proof(args: &Args, path: &Path) -> Result<Result<(), String>> {
     let mut checker = Checker::new(format);
     let read = open(&args.file)
         .and_then(|file| Ok(read_clauses(file, args.relaxed, |clause, _| checker.assume(clause))?));
-    read.with_context(|| name(&args.file))?;
+    tell_mended(&read.with_context(|| name(&args.file))?);
     let mut proof = Reader::new(BufReader::with_capacity(1 << 16, head.chain(proof)), format);
     let verdict = checker.check(&mut proof).with_context(|| name(path))?;
     let cover = cover_of(path);

@@ -55,7 +55,9 @@ struct State {
 }
 
 impl Record for State {
-    const VERSION: u32 = 1;
+    const VERSION: u32 = 2;
+    const REMEDY: &str =
+        "stop the cluster's processes and remove it, and `covey up` takes new ports for the same data";
 }
 
 /// The folder of a local cluster, locked while this is open.

@@ -35,7 +35,7 @@ use kube::{
         watcher,
     },
 };
-pub use satjob::SatApplication;
+pub use satjob::{LEASE, LEASE_ANNOTATION, OUTSIDE_CUBES, SatApplication};
 use serde::de::DeserializeOwned;
 pub use stager::AllowedHosts;
 pub use tokens::keep_pod_token;

@@ -105,6 +105,7 @@ fn decide(peer: &Peer, session: Option<PeerReport>, now: Timestamp) -> PeerStatu
         let premises = session.standing.premises.clone().unwrap_or_default();
         (status.platform, status.sandbox) = (premises.platform, premises.sandbox);
         (status.virtual_machines, status.shortcomings) = (premises.machines, premises.shortcomings);
+        status.message.extend(session.troubles.iter().map(|trouble| format!(" {trouble}")));
     }
     let ready = state == PeerState::Ready;
     status.conditions =

@@ -2,7 +2,7 @@
 
 use covey_api::JobReason;
 use covey_core::quantity::describe;
-use covey_hub::Wait;
+use covey_hub::{Absence, Wait};
 
 use crate::stager::Finding;
 
@@ -44,6 +44,25 @@ pub(crate) fn explain(wait: &Wait, subject: &str, group: &str) -> Finding {
         Wait::Barred => {
             (JobReason::PeersBarred, "The job's worker has failed on every peer that is available.".into())
         }
+        Wait::Unfit => (
+            JobReason::PeersUnfit,
+            "The peers that could run the job cannot take it for now, and are tried again every 15 s.".into(),
+        ),
+        Wait::Withheld(peer, absence) => {
+            let (reason, state) = match absence {
+                Absence::Paused => (JobReason::PeersPaused, "paused"),
+                Absence::Cordoned => (JobReason::PeersCordoned, "cordoned"),
+                Absence::Offline => (JobReason::NoPeers, "offline"),
+            };
+            (reason, format!("{subject} waits for a peer that meets its needs, such as {peer}, which is {state}."))
+        }
+        Wait::Input => (JobReason::Preparing, "The hub has lost the job's input, and reads it again.".into()),
+        Wait::TrailQuota => (
+            JobReason::ProofQuotaReached,
+            "The job's derivations have reached their quota in the hub's store. It goes on if the operator makes room or \
+             raises --proof-quota. Otherwise delete it, and submit it with proofByCubes, which stores far less."
+                .into(),
+        ),
         Wait::Busy => (JobReason::PeersBusy, "Other jobs have the peers' threads or memory.".into()),
     };
     Finding::new(reason, message)

@@ -40,6 +40,8 @@ pub struct Claim<'a> {
     pub namespace: &'a str,
     pub priority: i32,
     pub max_peers: usize,
+    /// The most threads that it is due beside steps of flows. It gets more only if nobody wants them.
+    pub share: usize,
     /// The peers that may run it.
     pub peers: BTreeSet<PeerKey>,
     pub need: Need,
@@ -92,7 +94,7 @@ fn quotas(
             })
             .collect();
         sizes.sort_by_key(|size| Reverse(*size));
-        sizes.iter().take(claim.max_peers).sum::<usize>()
+        sizes.iter().take(claim.max_peers).sum::<usize>().min(claim.share)
     };
     let caps: Vec<_> = claims.iter().map(most_usable).collect();
     // A job's thread counts against every set of peers that holds all of the job's.
@@ -191,6 +193,7 @@ mod tests {
             namespace,
             priority,
             max_peers: usize::MAX,
+            share: usize::MAX,
             peers: (0..9).map(peer).collect(),
             need: Need::default(),
             current: Lanes::new(),

@@ -7,6 +7,7 @@ pub mod aggregation;
 pub mod allot;
 mod bank;
 pub mod cast;
+mod damage;
 pub mod gossip;
 mod ids;
 mod input;
@@ -32,6 +33,7 @@ pub mod tracker;
 mod view;
 
 pub use bank::Bank;
+pub use damage::damage;
 pub use ids::{BadDigest, Digest, JobId, PeerKey, SpectrumId};
 pub use input::Input;
 pub use interval::Interval;

@@ -18,7 +18,7 @@ use covey_store::{Blobs, Durability};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 
-use crate::{HANG, built, covey, process::Running};
+use crate::{built, covey, patience, process::Running};
 
 /// The `sdk` example, whose work only waits.
 pub const WAIT: &str = "examples/wait";
@@ -68,6 +68,7 @@ impl AppGrid {
             probing: true,
             reconnect: Duration::ZERO,
             keep_blobs: None,
+            trail_quota: None,
         };
         let hub = Hub::start(config, listener).await?;
         let grid = Self { nodelets: commands.iter_mut().map(Running::start).collect(), keys, hub, scratch };
@@ -152,6 +153,6 @@ impl AppGrid {
                 tokio::time::timeout(Duration::from_millis(100), changes.recv()).await.ok();
             }
         };
-        tokio::time::timeout(HANG, found).await.context("the grid hangs")
+        tokio::time::timeout(patience(), found).await.context("the grid hangs")
     }
 }

@@ -30,14 +30,14 @@ pub struct Grid {
 
 impl Grid {
     pub fn up(args: &[&str]) -> Self {
-        let grid = Self::new();
+        let grid = Self::down();
         grid.in_folder("up", args).expect(0);
         grid
     }
 
     /// Kubernetes with nothing of Covey in it.
     pub fn bare() -> Self {
-        let (grid, toolbox) = (Self::new(), Toolbox::from_environment().unwrap());
+        let (grid, toolbox) = (Self::down(), Toolbox::from_environment().unwrap());
         let mut cluster = Cluster::open(&grid.folder()).unwrap();
         cluster.start_api_server(&toolbox).unwrap();
         eventually("Kubernetes", || {
@@ -48,7 +48,8 @@ impl Grid {
         grid
     }
 
-    fn new() -> Self {
+    /// A scratch folder in which nothing runs yet.
+    pub fn down() -> Self {
         let kubectl = Toolbox::from_environment().unwrap().find(Tool::Kubectl).unwrap();
         // Users' folders have such characters too.
         Self { scratch: TempDir::with_prefix("covey grid, é ").unwrap(), kubectl }

@@ -45,6 +45,8 @@ pub struct JobReport {
     pub trouble: Option<String>,
     /// Whether the job is held up until the hub's disk works again.
     pub stalled: bool,
+    /// What preparing the input had to say.
+    pub remark: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,8 +82,24 @@ pub enum Wait {
     Unmatched(String),
     /// Every available peer is barred from the job, and those that could run it are away.
     Barred,
+    /// The peers that could run the job cannot take it for now, such as for a full disk.
+    Unfit,
+    /// Only peers that take no work for now meet a step's needs. This is one of them.
+    Withheld(String, Absence),
+    /// The hub's copy of the input is lost, and must be supplied again.
+    Input,
+    /// The job's trail has reached its quota.
+    TrailQuota,
     /// Other jobs have the threads or the memory.
     Busy,
+}
+
+/// Why a peer takes no work. Those that end sooner come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Absence {
+    Paused,
+    Cordoned,
+    Offline,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -124,4 +142,6 @@ pub struct Outcome {
     pub input: Digest,
     pub ending: Ending,
     pub progress: Progress,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub remark: String,
 }

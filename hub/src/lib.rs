@@ -7,6 +7,7 @@ mod authorizer;
 mod book;
 mod collector;
 mod errand;
+mod faults;
 mod flow;
 mod job;
 mod ledger;
@@ -41,7 +42,7 @@ use covey_proto::v1::{
 use covey_sdk::host::Launcher;
 use covey_store::{BlobStream, BlobWriter, Blobs};
 pub use flow::{Fate, FlowReport, FlowSpec, StepReport};
-pub use job::{Ending, JobReport, JobSpec, Outcome, Phase, Policy, Progress, Wait};
+pub use job::{Absence, Ending, JobReport, JobSpec, Outcome, Phase, Policy, Progress, Wait};
 pub use ledger::{Campaign, EtcdTls, FileLedger, Ledger, LedgerError, NoLedger, Replica};
 pub use roster::{Admission, DEFAULT_GROUP, GroupReport, GroupSpec, PeerReport, Roster, Site};
 pub use standby::stand_by;
@@ -61,6 +62,8 @@ const LONGEST_TICK: Duration = Duration::from_secs(1);
 const WORKERS: usize = 4;
 /// How many trails are checked at once. They take long, so other checks do not wait for them.
 const AUDITORS: usize = 2;
+/// How many results of batches are checked at once.
+const RESULT_CHECKERS: usize = 2;
 
 pub struct Config {
     pub identity: Identity,
@@ -75,6 +78,8 @@ pub struct Config {
     pub reconnect: Duration,
     /// How long a blob that nothing needs is kept after its last use. `None` keeps all.
     pub keep_blobs: Option<Duration>,
+    /// The most bytes of one job's trail. By default, as much as it leaves free on the disk.
+    pub trail_quota: Option<u64>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -109,12 +114,23 @@ struct Inner {
     hurry: Arc<Notify>,
     /// The collector writes, so that it cannot delete a blob that has just been stored again.
     storing: RwLock<()>,
+    trail_quota: Option<u64>,
 }
 
 impl Hub {
     pub async fn start(config: Config, listener: TcpListener) -> Result<Self, HubError> {
-        let Config { identity, blobs, ledger, authorizer, launcher, roster, probing, reconnect, keep_blobs } =
-            config;
+        let Config {
+            identity,
+            blobs,
+            ledger,
+            authorizer,
+            launcher,
+            roster,
+            probing,
+            reconnect,
+            keep_blobs,
+            trail_quota,
+        } = config;
         let (epoch, mut recalled) = (ledger.epoch(), ledger::recall(&*ledger).await?);
         let journal = Journal::start(ledger, &mut recalled);
         let segments = probing.then(|| Segments::new(fastrand::u64(..)));
@@ -131,6 +147,7 @@ impl Hub {
             auditors: Semaphore::new(AUDITORS),
             saving: Default::default(),
             storing: RwLock::default(),
+            trail_quota,
         }));
         if let Err(error) = hub.blobs().fence(epoch) {
             tracing::warn!(%error, "cannot fence the blob store");
@@ -141,6 +158,8 @@ impl Hub {
         }
         hub.resume_flows(recalled.flows, reconnect).await?;
         tokio::spawn(hub.clone().keep_saving());
+        tokio::spawn(hub.clone().keep_reviewing_trails());
+        (0..RESULT_CHECKERS).for_each(|_| _ = tokio::spawn(hub.clone().keep_checking_results()));
         if let Some(keep) = keep_blobs {
             tokio::spawn(hub.clone().keep_collecting(keep));
         }
@@ -235,6 +254,10 @@ impl Hub {
 
     /// Starts a job whose namespace has its input, or changes one that the hub already has.
     pub fn submit(&self, id: &JobId, spec: JobSpec, policy: Policy) {
+        if self.job(id).is_some_and(|known| known.input != spec.input) {
+            tracing::warn!(target: covey_store::DAMAGE, job = %id, "the job's record names another input");
+            self.remove(id);
+        }
         let admitted = self.state().submit(id, spec, policy);
         if let Some(case) = admitted {
             tokio::spawn(stages::see_through(self.clone(), case));
@@ -276,10 +299,13 @@ impl Hub {
     }
 
     /// The result of a job that succeeded.
-    pub fn read_result(&self, id: &JobId) -> io::Result<BlobStream> {
+    pub async fn read_result(&self, id: &JobId) -> io::Result<BlobStream> {
         match self.job(id).map(|report| report.phase) {
-            Some(Phase::Finished(Ending::Succeeded { result, .. })) => self.0.blobs.read(result),
-            _ => Err(io::Error::new(io::ErrorKind::NotFound, "the hub has no result for this job")),
+            Some(Phase::Finished(Ending::Succeeded { result, .. })) => self.read_verified(result).await,
+            _ => Err(io::Error::new(
+                io::ErrorKind::NotFound,
+                "the hub has no result for this job; submit it again",
+            )),
         }
     }
 

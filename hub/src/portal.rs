@@ -54,7 +54,7 @@ impl v1::portal_server::Portal for Hub {
         let v1::BookRequest { job, result_key, offset, step, task } = request.into_inner();
         let job = self.0.authorizer.allow_download(&job.ok_or(Malformed("job"))?, &result_key).await?;
         let pages = self.pages(&job, offset, task.map(|task| (step as usize, task)))?;
-        Ok(Response::new(pages.map_err(Status::from).boxed()))
+        Ok(Response::new(pages.map_err(unreadable).boxed()))
     }
 
     async fn describe(&self, _: Request<v1::Empty>) -> Result<Response<v1::Description>, Status> {
@@ -83,11 +83,18 @@ impl v1::portal_server::Portal for Hub {
         let job = self.0.authorizer.allow_download(&job.ok_or(Malformed("job"))?, &result_key).await?;
         let content = match () {
             () if recap => self.read_recap(&job).await,
-            () if blob.is_empty() => self.read_result(&job),
+            () if blob.is_empty() => self.read_result(&job).await,
             () => self.read_flow_blob(&job, digest(&blob)?),
         };
-        Ok(Response::new(content?.map_ok(|data| v1::Chunk { data }).map_err(Status::from).boxed()))
+        Ok(Response::new(
+            content.map_err(unreadable)?.map_ok(|data| v1::Chunk { data }).map_err(unreadable).boxed(),
+        ))
     }
+}
+
+/// A client tries again after other errors.
+fn unreadable(error: std::io::Error) -> Status {
+    if crate::is_lost(&error) { Status::not_found(error.to_string()) } else { error.into() }
 }
 
 pub(crate) fn cannot_store(error: &dyn std::fmt::Display) -> Status {

@@ -59,6 +59,8 @@ pub struct PeerReport {
     pub busy_threads: usize,
     /// A job can be finishing tasks there without any threads.
     pub has_jobs: bool,
+    /// Why it is kept from jobs that it could otherwise run.
+    pub troubles: Vec<String>,
     /// Empty if the peer takes no calls.
     pub address: String,
     pub segment: Segment,
@@ -69,7 +71,7 @@ pub struct PeerReport {
 /// A connected peer that takes plans.
 pub struct Site {
     pub key: PeerKey,
-    /// The groups whose modules and jobs it runs. None while it is cordoned.
+    /// The groups whose modules and jobs it runs. None once it is cordoned and its tasks have ended.
     pub groups: BTreeSet<String>,
     pub standing: Arc<Standing>,
 }

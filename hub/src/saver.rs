@@ -4,6 +4,7 @@ use std::{io, time::Duration};
 
 use covey_core::{Digest, JobId, tracker::SAVE};
 use covey_proto::{digest, v1};
+use covey_store::DAMAGE;
 use prost::Message;
 
 use crate::{Hub, LedgerError, stages};
@@ -79,18 +80,23 @@ impl Hub {
             return Ok(());
         }
         let size = |blob: &[u8]| self.blobs().size(digest(blob).ok()?).ok();
-        let has_trail = trail.iter().all(|blob| self.blobs().contains(*blob));
-        let Some(bytes) = size(&saved.input).and(size(&saved.prepared)).filter(|_| has_trail) else {
-            tracing::warn!(job = %id, "the job's blobs are missing, so its input must be supplied again");
+        let trail_bytes = trail.iter().map(|blob| self.blobs().size(*blob).ok()).sum::<Option<u64>>();
+        // Peers fetch no chunk of a blob that was cut to nothing, so nobody would notice.
+        let bytes = size(&saved.input).and(size(&saved.prepared)).filter(|bytes| *bytes > 0);
+        let Some((bytes, trail_bytes)) = bytes.zip(trail_bytes) else {
+            tracing::warn!(target: DAMAGE, job = %id, "some of the job's blobs are missing, so it is prepared again");
             self.state().shelve(id, saved);
             return Ok(());
         };
         let bank = self.load_bank(&saved.bank).await?.unwrap_or_default();
-        let case = self.state().resume(id.clone(), saved, bytes, (bank, trail), reconnect);
-        tokio::spawn(stages::see_through(
-            self.clone(),
-            case.map_err(|_| LedgerError::Unreadable(id.to_string()))?,
-        ));
+        let resumed = self.state().resume(id.clone(), saved, bytes, (bank, trail, trail_bytes), reconnect);
+        match resumed {
+            Ok(case) => _ = tokio::spawn(stages::see_through(self.clone(), case)),
+            Err(error) => {
+                tracing::warn!(target: DAMAGE, job = %id, "the job starts again, since its record is unsound: {error}");
+                self.0.journal.forget_job(&id);
+            }
+        }
         Ok(())
     }
 

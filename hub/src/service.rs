@@ -25,11 +25,6 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
-fn lost(error: std::io::Error) -> Status {
-    let code = if crate::is_lost(&error) { Code::DataLoss } else { Code::Unavailable };
-    Status::new(code, format!("the hub cannot read the input: {error}"))
-}
-
 #[tonic::async_trait]
 impl v1::hub_server::Hub for Hub {
     type SessionStream = Replies<v1::ToPeer>;
@@ -90,19 +85,17 @@ impl v1::hub_server::Hub for Hub {
     }
 
     async fn fetch_manifest(&self, request: Request<v1::JobName>) -> Result<Response<v1::Manifest>, Status> {
-        let (prepared, manifest) =
-            self.state().input_for(caller(&request)?, &JobId::new(&request.get_ref().job))?;
-        let make = async || {
-            let digests = self.blobs().chunk_digests(prepared).await.map_err(lost)?;
-            Ok::<_, Status>(v1::Manifest { digests: digests.iter().flat_map(|digest| digest.0).collect() })
-        };
-        Ok(Response::new(manifest.get_or_try_init(make).await?.clone()))
+        let (_, manifest) = self.manifest(caller(&request)?, &JobId::new(&request.get_ref().job)).await?;
+        Ok(Response::new(manifest))
     }
 
     async fn fetch_chunk(&self, request: Request<v1::ChunkRequest>) -> Result<Response<v1::Chunk>, Status> {
         let job = JobId::new(&request.get_ref().job);
-        let (prepared, _) = self.state().input_for(caller(&request)?, &job)?;
-        let data = self.blobs().read_chunk(prepared, request.get_ref().index).await.map_err(lost)?;
+        let ((blob, manifest), index) =
+            (self.manifest(caller(&request)?, &job).await?, request.get_ref().index);
+        let expected = manifest.digests.as_chunks().0.get(index as usize).ok_or(Malformed("index"))?;
+        let data = self.blobs().read_checked_chunk(blob, index, Digest(*expected)).await;
+        let data = data.map_err(|error| self.cannot_read(blob, &error))?;
         self.state().count_served(&job, data.len());
         Ok(Response::new(v1::Chunk { data }))
     }
@@ -186,6 +179,26 @@ impl v1::hub_server::Hub for Hub {
 }
 
 impl Hub {
+    /// The blob that the peer may fetch under this name, and the digests of its chunks.
+    async fn manifest(&self, peer: PeerKey, name: &JobId) -> Result<(Digest, v1::Manifest), Status> {
+        let (blob, manifest) = self.state().input_for(peer, name)?;
+        let make = async || {
+            let digests =
+                self.blobs().chunk_digests(blob).await.map_err(|error| self.cannot_read(blob, &error))?;
+            Ok::<_, Status>(v1::Manifest { digests: digests.iter().flat_map(|digest| digest.0).collect() })
+        };
+        Ok((blob, manifest.get_or_try_init(make).await?.clone()))
+    }
+
+    /// A peer asks again, unless the blob is lost and the hub cannot make it anew.
+    fn cannot_read(&self, blob: Digest, error: &std::io::Error) -> Status {
+        let is_final = self.is_lost_for_good(error) && !self.handle_lost_blob(blob);
+        let makers = if is_final { self.state().flows_that_made(blob) } else { Vec::new() };
+        makers.iter().for_each(|flow| self.lose_flow(flow, error));
+        let code = if is_final { Code::DataLoss } else { Code::Unavailable };
+        Status::new(code, format!("the hub cannot read the input: {error}"))
+    }
+
     /// Takes in an answer or a piece of a trail, with its job and its topic.
     async fn gather(
         &self,

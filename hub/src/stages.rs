@@ -17,7 +17,7 @@ use covey_store::BlobStream;
 use futures::{StreamExt, stream};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use crate::{Ending, Hub, JobSpec, Phase, errand::Failure, state::Case};
+use crate::{Ending, Hub, JobSpec, Phase, Wait, errand::Failure, state::Case};
 
 const ATTEMPTS: u32 = 3;
 const RETRY: Duration = Duration::from_secs(1);
@@ -35,6 +35,8 @@ pub(crate) enum Claim {
     AllClosed(Digest, Vec<Bytes>),
     /// No peer can run the job.
     Hopeless(String),
+    /// No ending, but a reason to prepare the input again: the hub has lost what it made of it.
+    PreparedLost,
 }
 
 impl Failure {
@@ -42,23 +44,27 @@ impl Failure {
         match self {
             Self::Refused(why) => Ending::BadInput(why),
             Self::Crashed(why) | Self::Blamed(v1::Blame { why, .. }) => Ending::Broken(why),
-            Self::Storage(error) => {
-                Ending::Broken(format!("the hub lost the input; submit it again: {error}"))
-            }
+            Self::Storage(error) | Self::Lost(error) => Ending::Broken(error.to_string()),
         }
     }
 }
 
 /// Runs until the job's outcome is durable, or the job is removed.
-pub(crate) async fn see_through(hub: Hub, Case { id, spec, prepared, claims, removed }: Case) {
+pub(crate) async fn see_through(hub: Hub, Case { id, spec, prepared, mut claims, removed }: Case) {
     let stages = Stages { hub: &hub, id: &id, spec: &spec };
-    let Some(ending) = removed.run_until_cancelled(stages.reach_end(prepared, claims)).await else { return };
-    // Queued under the lock, so that a removal's delete cannot come before this write.
-    let (outcome, durable) = {
+    let mut is_prepared = prepared.is_some();
+    let (outcome, durable) = loop {
+        let reached = stages.reach_end(std::mem::replace(&mut is_prepared, true), &mut claims);
+        let Some((ending, topic)) = removed.run_until_cancelled(reached).await else { return };
         let mut state = hub.state();
+        // A peer that the answer rests on may have been found faulty during the check.
+        if topic.is_some_and(|topic| !state.has_topic(&id, topic)) {
+            continue;
+        }
         let Some(outcome) = state.outcome(&id, ending) else { return };
+        // Queued under the lock, so that a removal's delete cannot come before this write.
         let durable = hub.0.journal.record_outcome(&id, &outcome);
-        (outcome, durable)
+        break (outcome, durable);
     };
     if durable.await.is_ok() {
         tracing::info!(job = %id, ending = ?outcome.ending, "job ended");
@@ -86,13 +92,17 @@ impl Hub {
                 Some(recap) if self.blobs().size(recap)? == 0 => {
                     Err(io::Error::other("the job's last recap failed; the hub's log says why"))
                 }
-                Some(recap) => self.blobs().read(recap),
+                Some(recap) => self.read_verified(recap).await,
             };
         };
         match self.run_errand(&spec, prepared, &[], Operation::Recap(recap)).await {
             Ok((recap, _)) => self.blobs().read(recap),
             Err(Failure::Refused(why) | Failure::Crashed(why) | Failure::Blamed(v1::Blame { why, .. })) => {
                 Err(io::Error::other(why))
+            }
+            Err(Failure::Lost(error)) => {
+                self.handle_lost_blob(prepared);
+                Err(error)
             }
             Err(Failure::Storage(error)) => Err(error),
         }
@@ -116,15 +126,34 @@ impl Stages<'_> {
         Ok(prepared)
     }
 
+    /// A check may have refused the input and not the answer, if an earlier release prepared that input.
+    async fn confirm_input(&self) -> Result<(), Ending> {
+        let prepare = Operation::Prepare(v1::Empty {});
+        match self.persevere(&self.hub.0.preparers, self.spec.input, &[], prepare).await {
+            Err(Failure::Refused(why)) => Err(Ending::BadInput(why)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Also returns the topic that a success rests on.
     async fn reach_end(
         &self,
-        prepared: Option<Digest>,
-        mut claims: mpsc::UnboundedReceiver<Claim>,
-    ) -> Ending {
-        if prepared.is_none()
-            && let Err(ending) = self.prepare().await
-        {
-            return ending;
+        is_prepared: bool,
+        claims: &mut mpsc::UnboundedReceiver<Claim>,
+    ) -> (Ending, Option<Digest>) {
+        match self.await_success(is_prepared, claims).await {
+            Ok((ending, topic)) => (ending, Some(topic)),
+            Err(ending) => (ending, None),
+        }
+    }
+
+    async fn await_success(
+        &self,
+        is_prepared: bool,
+        claims: &mut mpsc::UnboundedReceiver<Claim>,
+    ) -> Result<(Ending, Digest), Ending> {
+        if !is_prepared {
+            self.prepare().await?;
         }
         loop {
             let (topic, answer, results, claimant) = match claims.recv().await {
@@ -132,23 +161,31 @@ impl Stages<'_> {
                     (topic, Some(answer), Vec::new(), Some((peer, rejection)))
                 }
                 Some(Claim::AllClosed(topic, results)) => (topic, None, results, None),
-                Some(Claim::Hopeless(reason)) => return Ending::Broken(reason),
-                None => return Ending::Broken("the job was removed".into()),
+                Some(Claim::PreparedLost) => {
+                    self.prepare().await?;
+                    continue;
+                }
+                Some(Claim::Hopeless(reason)) => return Err(Ending::Broken(reason)),
+                None => return Err(Ending::Broken("the job was removed".into())),
             };
             let Some((check, trail)) = self.hub.state().draft_check(self.id, topic) else { continue };
             let recap = self.last_recap(answer.clone()).await;
             let (culprit, why) =
                 match (self.check(v1::Check { answer, results, ..check }, &trail).await, &claimant) {
                     (Ok((result, done)), _) => {
-                        return Ending::Succeeded { verdict: done.verdict, result, recap };
+                        return Ok((Ending::Succeeded { verdict: done.verdict, result, recap }, topic));
                     }
-                    (Err(Failure::Refused(why)), Some((peer, _))) => (Some(*peer), why),
+                    (Err(Failure::Blamed(_)), _) if !self.hub.state().has_topic(self.id, topic) => continue,
+                    (Err(Failure::Refused(why)), Some((peer, _))) => {
+                        self.confirm_input().await?;
+                        (Some(*peer), why)
+                    }
                     (Err(Failure::Blamed(blame)), _) => (covey_proto::peer_key(&blame.peer).ok(), blame.why),
-                    (Err(failure), _) => return failure.into_ending(),
+                    (Err(failure), _) => return Err(failure.into_ending()),
                 };
             let reason = format!("a peer's answer failed its check: {why}");
-            if !self.go_on_without(culprit, &reason) {
-                return Ending::Broken(format!("too many answers were wrong. The last time, {reason}"));
+            if !self.hub.handle_wrong_answer(self.id, culprit, &reason) {
+                return Err(Ending::Broken(format!("too many answers were wrong. The last time, {reason}")));
             }
             if let Some((_, rejection)) = claimant.filter(|(peer, _)| Some(*peer) == culprit) {
                 rejection.send(reason).ok();
@@ -166,47 +203,44 @@ impl Stages<'_> {
         checked
     }
 
-    /// Deals with a wrong ending. Returns whether the job goes on.
-    fn go_on_without(&self, culprit: Option<PeerKey>, reason: &str) -> bool {
-        let mut state = self.hub.state();
-        if state.is_step(self.id) {
-            return culprit.inspect(|peer| state.reject_answer(*peer, self.id, reason)).is_some();
-        }
-        let Some(saved) = state.start_over(self.id, culprit, reason) else { return false };
-        // In this order, the ledger never has a job that lacks its trail.
-        for (id, job) in saved {
-            drop(self.hub.0.journal.record_job(&id, &job));
-            self.hub.0.journal.forget_trail(&id);
-        }
-        if let Some(peer) = culprit {
-            let (hub, reason) = (self.hub.clone(), reason.to_owned());
-            tokio::spawn(async move {
-                while let Err(crate::Denied::Unavailable(_)) = hub.0.authorizer.cordon(peer, &reason).await {
-                    tokio::time::sleep(RETRY * 5).await;
-                }
-            });
-        }
-        true
-    }
-
     /// A job ends without its recap rather than not at all. An empty blob then stands for that.
     async fn last_recap(&self, answer: Option<Bytes>) -> Option<Digest> {
         let (_, prepared, recap) = self.hub.state().draft_recap(self.id, true)?;
         let operation = Operation::Recap(v1::Recap { answer, ..recap });
-        match self
-            .persevere(&self.hub.0.checkers, prepared, &[], operation)
-            .await
-            .map_err(Failure::into_ending)
-        {
-            Ok((recap, _)) => Some(recap),
+        let make = || self.persevere(&self.hub.0.checkers, prepared, &[], operation.clone());
+        let mut made = make().await;
+        if matches!(made, Err(Failure::Lost(_))) && self.prepare().await.is_ok() {
+            made = make().await;
+        }
+        let recap = match made.map_err(Failure::into_ending) {
+            Ok((recap, _)) => recap,
             Err(ending) => {
                 tracing::warn!(job = %self.id, ?ending, "the last recap failed");
-                self.hub.finish_blob(self.hub.blobs().writer().ok()?).await.ok()
+                self.hub.finish_blob(self.hub.blobs().writer().ok()?).await.ok()?
+            }
+        };
+        // The check that follows may outlast the time for which the collector spares a new blob.
+        self.hub.state().keep_recap(self.id, recap);
+        Some(recap)
+    }
+
+    /// Waits, with all that the job has achieved, until somebody has supplied its files again.
+    async fn await_input(&self, error: &io::Error) {
+        self.hub.state().set_trouble(self.id, &format!("the hub lost its copy of the input: {error}"));
+        self.hub.state().set_hold(self.id, Some(Wait::Input));
+        loop {
+            tokio::time::sleep(RETRY).await;
+            if [self.spec.input]
+                .into_iter()
+                .chain(self.spec.annex)
+                .all(|blob| self.hub.blobs().contains(blob))
+            {
+                return self.hub.state().set_hold(self.id, None);
             }
         }
     }
 
-    /// Tries a crashing worker a few times, and a failing disk for as long as it takes.
+    /// Tries a crashing worker a few times, and a failing disk or a lost input for as long as it takes.
     async fn persevere(
         &self,
         room: &Semaphore,
@@ -222,8 +256,11 @@ impl Stages<'_> {
                     self.hub.state().set_stall(self.id, None);
                     return Ok(output);
                 }
-                Err(Failure::Storage(error)) if error.kind() != io::ErrorKind::NotFound => {
-                    self.hub.state().set_stall(self.id, Some(&error))
+                Err(Failure::Storage(error)) => self.hub.state().set_stall(self.id, Some(&error)),
+                Err(Failure::Lost(error)) if !matches!(operation, Operation::Recap(_)) => {
+                    drop(permit);
+                    self.await_input(&error).await;
+                    continue;
                 }
                 // It may lack only room or memory, and a trail is a whole search.
                 Err(Failure::Crashed(cause)) if !trail.is_empty() && crashes + 1 >= ATTEMPTS => {

@@ -21,7 +21,25 @@ const MAGIC: &[u8] = b"CVYTRL\0\x01";
 /// nothing, and the others this far apart.
 const PACE: (usize, Duration) = (2000, Duration::from_millis(200));
 
+/// The default quota on a bucket, which has no free space to go by.
+const BUCKET_QUOTA: u64 = 100 << 30;
+const REVIEW: Duration = Duration::from_secs(5);
+
 impl Hub {
+    /// A job whose trail is as large as the room that is left has half of what it could have had.
+    fn trail_quota(&self) -> u64 {
+        self.0.trail_quota.or_else(|| self.blobs().room()).unwrap_or(BUCKET_QUOTA)
+    }
+
+    /// Lets the jobs that are at their quota go on once there is room.
+    pub(crate) async fn keep_reviewing_trails(self) {
+        loop {
+            let quota = self.trail_quota();
+            self.state().review_trails(quota);
+            tokio::time::sleep(REVIEW).await;
+        }
+    }
+
     /// Returns once the fragments are durable.
     pub(crate) async fn append_to_trail(
         &self,
@@ -44,26 +62,29 @@ impl Hub {
                 (Instant::now(), offers.iter().flat_map(|it| it.fragments.clone()).collect());
             let stored = self.store_fragments(v1::Fragments { fragments }).await;
             self.state().set_stall(&id, stored.as_ref().err());
-            let Ok(blob) = stored else { continue };
+            let Ok((blob, bytes)) = stored else { continue };
             // Queued under the lock, so that a removal's delete cannot come before this write.
             let record = |blobs: &[Digest]| (blobs.len(), self.0.journal.record_trail(&id, topic, blobs));
-            let Some((length, durable)) = self.state().extend_trail(&id, topic, blob).map(record) else {
+            let Some((length, durable)) = self.state().extend_trail(&id, topic, blob, bytes).map(record)
+            else {
                 return;
             };
             if durable.await.is_ok() {
                 offers.into_iter().for_each(|offer| offer.durable.send(()).unwrap_or_default());
             }
+            let quota = self.trail_quota();
+            self.state().review_trails(quota);
             if length > PACE.0 {
                 tokio::time::sleep_until(start + PACE.1).await;
             }
         }
     }
 
-    async fn store_fragments(&self, fragments: v1::Fragments) -> io::Result<Digest> {
+    async fn store_fragments(&self, fragments: v1::Fragments) -> io::Result<(Digest, u64)> {
         let (mut writer, mut bytes) = (self.blobs().writer()?, MAGIC.to_vec());
         fragments.encode(&mut bytes)?;
         writer.write(&bytes).await?;
-        self.finish_blob(writer).await
+        Ok((self.finish_blob(writer).await?, bytes.len() as u64))
     }
 
     /// Sends a trail to a worker, newest first.

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use covey_api::{GridJobSpec, SatJobSpec, Solving, Step, Strategy};
+use covey_api::{GridJobSpec, Step};
 use covey_core::Digest;
 use covey_proto::{CONCLUDE_VARIABLE, FILES_VERSION, INLINE_BYTES, SEARCH_RESULTS, v1};
-use covey_runner::paths;
+use covey_runner::{paths, sweep::Sweep};
 use prost::Message;
 
 use crate::{
-    MAX_FILES, Materials,
+    MAX_FILES, Materials, clashes,
     dimensions::dimensions,
     graph::{Graph, Place, replaced_paths},
     rules,
@@ -61,14 +61,23 @@ impl Compiler<'_> {
     /// A module's step is two: its search, and a run of it that prints the result.
     fn add(&mut self, name: &str, mut step: Step) -> Result<(), String> {
         rules::check(&step)?;
-        if let Some(Solving { seed, relaxed, .. }) = step.solve {
-            let (solver, mut spec) =
-                (self.materials.solver.ok_or("there is no solver")?, SatJobSpec::default());
-            // A formula of a batch has no pool for cubes.
-            (spec.strategy, spec.seed, spec.relaxed) = (Strategy::Portfolio, seed, relaxed);
-            let (application, params) = (solver.name.into(), (solver.params)(&spec).into());
+        if let Some(solving) = step.solve {
+            let solver = self.materials.solver.ok_or("there is no solver")?;
+            let (application, params) =
+                (String::from(solver.name), Bytes::from((solver.params)(&solving.spec())));
             step.stdout = Some("answer".into());
-            return self.add_plain(name, &step, v1::Recipe { application, params, ..Default::default() });
+            self.add_plain(
+                name,
+                &step,
+                v1::Recipe { application: application.clone(), params: params.clone(), ..Default::default() },
+            )?;
+            // Without a grid, the one machine has checked each model itself.
+            if let Some(step) = self.steps.last_mut().filter(|_| self.materials.local.is_none()) {
+                let inputs = v1::Recipe::decode(step.recipe.clone()).unwrap_or_default().files;
+                step.result_check =
+                    Some(v1::ResultCheck { application, params, inputs, unchecked: (solver.unsat)().into() });
+            }
+            return Ok(());
         }
         let Some(module) = step.module.clone() else {
             return self.add_plain(name, &step, v1::Recipe::default());
@@ -118,9 +127,13 @@ impl Compiler<'_> {
             inherited: local.map(|local| local.environment.clone()).unwrap_or_default(),
             ..base
         };
+        let values = Vec::from_iter(dimensions.iter().map(|it| it.values.clone().map(Bytes::from)));
         for dimension in dimensions {
             let values = dimension.values.map(|values| self.store(values));
             recipe.dimensions.push(v1::Dimension { name: dimension.name, count: dimension.count, values });
+        }
+        if !recipe.outputs.is_empty() || !recipe.stdout.is_empty() {
+            clashes::check(&recipe, &Sweep::new(&recipe.dimensions, values), tasks)?;
         }
         if step.module.is_none() && step.solve.is_none() && recipe.folder.is_empty() {
             let parameter = step.params.iter().find(|it| step.command[0] == format!("{{{}}}", it.name));
@@ -142,6 +155,7 @@ impl Compiler<'_> {
         (outline.name, outline.tasks, outline.after) =
             (name.into(), if step.spawned { 0 } else { tasks }, after);
         (outline.searches, outline.recipe) = (recipe.searches, recipe.encode_to_vec().into());
+        outline.one_machine = local.is_some();
         self.bytes += outline.recipe.len();
         self.replaces.push(replaced_paths(&recipe));
         self.steps.push(outline);

@@ -1,5 +1,6 @@
 //! From a `GridJob` to a flow. The controller and the embedded mode both submit through here.
 
+mod clashes;
 mod compile;
 mod dimensions;
 mod graph;
@@ -47,6 +48,8 @@ pub struct Materials {
 pub struct Solver {
     pub name: &'static str,
     pub params: fn(&SatJobSpec) -> Vec<u8>,
+    /// The result of a formula with no model, which nobody can check.
+    pub unsat: fn() -> Vec<u8>,
 }
 
 /// The user's own machine.

@@ -60,6 +60,10 @@ pub(crate) fn check(step: &Step) -> Result<(), String> {
                 && (step.timeout_seconds.is_some() || step.memory_limit.is_some() || step.stdin.is_some()),
             "a module's step takes no timeoutSeconds, memoryLimit or stdin; activeDeadlineSeconds limits the job",
         ),
+        (
+            step.solve.is_some_and(|it| it.only_cubes && it.whole_formula),
+            "set onlyCubes or wholeFormula, and not both",
+        ),
         (step.spawned && sweeps, "a spawned step takes no sweep"),
         (
             is_stateful(step) && step.redundancy.is_some(),

@@ -7,7 +7,7 @@ use super::*;
 fn steps(mut steps: Value, lines: &[u8]) -> Result<Vec<v1::Step>, String> {
     steps.as_array_mut().unwrap().iter_mut().for_each(|step| step["command"] = json!(["true"]));
     let file = |path: &'static str| {
-        (path.into(), v1::File { path: path.into(), data: Some(Default::default()), executable: false })
+        (path.into(), v1::File { path: path.into(), data: Some(Default::default()), ..Default::default() })
     };
     let materials = Materials {
         files: [file("a"), file("lines")].into(),

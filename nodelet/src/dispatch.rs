@@ -12,8 +12,9 @@ use covey_core::{
 };
 use covey_proto::{
     GRACE, Malformed, counters,
-    v1::{self, from_peer, peer_message, to_peer},
+    v1::{self, from_peer, from_worker, peer_message, to_peer},
 };
+use covey_sdk::host::is_out_of_memory;
 use tokio::{
     sync::{mpsc, watch},
     time::Instant,
@@ -22,7 +23,7 @@ use tokio::{
 use crate::{
     contacts::Contacts,
     group::Group,
-    job::Job,
+    job::{Job, RESTART_DELAY},
     links::Way,
     sensors::Sensors,
     uplink::Uplink,
@@ -225,6 +226,9 @@ impl Dispatcher {
             Event::Worker { job: id, life, event } => {
                 let Some(job) = self.jobs.get_mut(&id).filter(|job| job.is_life(life)) else { return Ok(()) };
                 match event {
+                    WorkerEvent::Report(from_worker::Body::Unfit(reason)) => {
+                        self.tell_failure(&id, reason, true)
+                    }
                     WorkerEvent::Report(report) => job.handle_report(report)?,
                     WorkerEvent::Warmed(items) => job.counted.add(counters::ITEMS_RECALLED, items as u64),
                     WorkerEvent::Answered => {
@@ -232,7 +236,14 @@ impl Dispatcher {
                         job.pool.handle_worker_exit();
                         self.next_heartbeat = now;
                     }
-                    WorkerEvent::Moved => job.move_worker(&self.supplies),
+                    WorkerEvent::Moved => job.move_worker(&self.supplies, Duration::ZERO),
+                    WorkerEvent::Unfit(reason) => {
+                        job.move_worker(&self.supplies, RESTART_DELAY);
+                        self.tell_failure(&id, reason, true);
+                    }
+                    WorkerEvent::Failed(reason) if is_out_of_memory(&reason) && job.halve_threads() => {
+                        job.move_worker(&self.supplies, Duration::ZERO)
+                    }
                     WorkerEvent::Failed(reason) => job.fault = Some(reason),
                 }
                 self.restart_if_faulty(&id);
@@ -322,12 +333,15 @@ impl Dispatcher {
         if let Some(job) = self.jobs.get_mut(id)
             && let Some(reason) = job.fault.take()
         {
-            tracing::warn!(job = %id, "{reason}");
             job.restart_worker(&self.supplies);
-            self.uplink.tell("", || {
-                Some(from_peer::Body::WorkerFailed(v1::WorkerFailed { job: id.to_string(), reason }))
-            });
+            self.tell_failure(id, reason, false);
         }
+    }
+
+    fn tell_failure(&mut self, id: &JobId, reason: String, is_unfit: bool) {
+        tracing::warn!(job = %id, "{reason}");
+        let failure = v1::WorkerFailed { job: id.to_string(), reason, is_unfit };
+        self.uplink.tell("", || Some(from_peer::Body::WorkerFailed(failure)));
     }
 
     fn stop(&mut self, id: &JobId) {

@@ -33,7 +33,8 @@ struct Stored {
 }
 
 impl Record for Stored {
-    const VERSION: u32 = 1;
+    const VERSION: u32 = 2;
+    const REMEDY: &str = "remove it, and run `covey join` again";
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -42,7 +43,8 @@ struct Learnt {
 }
 
 impl Record for Learnt {
-    const VERSION: u32 = 1;
+    const VERSION: u32 = 2;
+    const REMEDY: &str = "the hub will give its addresses again";
 }
 
 /// Locked while open, since two nodelets with one key would keep ending each other's sessions.
@@ -89,7 +91,8 @@ impl Folder {
 
     /// The addresses that the hub last gave. They only help, so a damaged file counts as none.
     pub fn learnt_addresses(&self) -> Vec<String> {
-        record::load::<Learnt>(&self.path.join("hub.json")).ok().flatten().unwrap_or_default().addresses
+        let learnt = record::load::<Learnt>(&self.path.join("hub.json"));
+        learnt.inspect_err(|error| tracing::warn!("{error}")).ok().flatten().unwrap_or_default().addresses
     }
 
     pub fn save_learnt_addresses(&self, addresses: Vec<String>) -> io::Result<()> {

@@ -28,6 +28,7 @@ async fn no_message_from_a_peer_causes_a_panic() {
         links: links.clone(),
         launcher,
         estate: None,
+        memory_sharers: None,
         dossier: Dossier::default(),
         hub: watch::channel(None).1,
         events,

@@ -25,7 +25,7 @@ use crate::{
     worker::{Recipe, Supplies, Worker},
 };
 
-const RESTART_DELAY: Duration = Duration::from_secs(1);
+pub(crate) const RESTART_DELAY: Duration = Duration::from_secs(1);
 /// Short of the largest message that the hub takes.
 const MAX_NOTE_BYTES: usize = 4_000_000;
 
@@ -36,6 +36,8 @@ pub(crate) struct Job {
     pub contacts: Contacts,
     worker: Worker,
     pub lanes: Vec<u32>,
+    /// How many of them its worker gets, after one has run out of memory.
+    most_lanes: usize,
     pub need: Need,
     memory: Option<u64>,
     /// How many other peers the job has. The view may hold far fewer.
@@ -46,6 +48,8 @@ pub(crate) struct Job {
     /// How many numbered tasks the worker runs, and its last note if that may be lost and is not sent yet.
     pub attempts: usize,
     note: Option<Bytes>,
+    /// Whether the present worker has said what it runs.
+    has_noted: bool,
     /// Why the worker must be ended, though it lives.
     pub fault: Option<String>,
 }
@@ -58,6 +62,8 @@ impl Job {
             contacts: Contacts::default(),
             worker: Worker::start(supplies.clone(), recipe.clone(), Duration::ZERO),
             lanes: Vec::new(),
+            most_lanes: usize::MAX,
+            has_noted: false,
             need: Need::default(),
             memory: None,
             others: 0,
@@ -76,7 +82,21 @@ impl Job {
 
     pub fn set_lanes(&mut self, lanes: Vec<u32>) {
         self.lanes = lanes;
-        self.worker.order(to_worker::Body::Lanes(v1::Lanes { lanes: self.lanes.clone() }));
+        let lanes = self.lanes.iter().copied().take(self.most_lanes).collect();
+        self.worker.order(to_worker::Body::Lanes(v1::Lanes { lanes }));
+        // A worker that waits for its place or its input says nothing, and the hub would count the last one's tasks.
+        if self.recipe.quarters.is_some() && !self.has_noted {
+            let topic = Bytes::from_owner(self.recipe.topic.0);
+            self.note = Some(v1::Note { topic, ..Default::default() }.encode_to_vec().into());
+        }
+    }
+
+    /// Returns false if the worker had only one thread, so that memory is not to be had this way.
+    pub fn halve_threads(&mut self) -> bool {
+        let threads = self.lanes.len().min(self.most_lanes);
+        let can_halve = threads > 1 && self.recipe.quarters.is_none();
+        self.most_lanes = if can_halve { threads / 2 } else { self.most_lanes };
+        can_halve
     }
 
     /// Has the worker give up its tasks.
@@ -96,15 +116,15 @@ impl Job {
         self.replace_worker(supplies, RESTART_DELAY);
     }
 
-    /// A move is no fault of the tasks.
-    pub fn move_worker(&mut self, supplies: &Supplies) {
+    /// For an end that is no fault of the tasks.
+    pub fn move_worker(&mut self, supplies: &Supplies, delay: Duration) {
         self.pool.handle_worker_exit();
-        self.replace_worker(supplies, Duration::ZERO);
+        self.replace_worker(supplies, delay);
     }
 
     fn replace_worker(&mut self, supplies: &Supplies, delay: Duration) {
         self.sensed.clear();
-        self.attempts = 0;
+        (self.attempts, self.has_noted) = (0, false);
         self.worker = Worker::start(supplies.clone(), self.recipe.clone(), delay);
         self.worker.order(to_worker::Body::Peers(self.others));
         self.memory.inspect(|bytes| self.worker.order(to_worker::Body::Memory(*bytes)));
@@ -233,6 +253,7 @@ impl Job {
                 }
             }
             Body::Note(note) if note.encoded_len() <= MAX_NOTE_BYTES => {
+                self.has_noted = true;
                 (self.attempts, self.note) = (note.running.len(), Some(note.encode_to_vec().into()));
                 if let Some(note) =
                     self.note.take_if(|_| !note.endings.is_empty() || !note.declined.is_empty())
@@ -246,6 +267,8 @@ impl Job {
             | Body::Answer(_)
             | Body::Trail(_)
             | Body::Blame(_)
+            | Body::Pong(_)
+            | Body::Unfit(_)
             | Body::Note(_)
             | Body::Request(_) => {
                 return Err(Malformed("report"));

@@ -34,7 +34,7 @@ use covey_sdk::host::Launcher;
 use covey_store::Blobs;
 pub use enrol::{enrol, withdraw};
 pub use folder::Folder;
-pub use linux::{apparmor_blocks_namespaces, confine, guest};
+pub use linux::{WorkerSandbox, apparmor_blocks_namespaces, confine, guest};
 pub use operations::Logs;
 pub use owner::{
     Host,
@@ -85,6 +85,8 @@ pub struct Config {
     pub launcher: Launcher,
     /// Without one, workers are plain children, and there are no modules and no terms.
     pub host: Option<Host>,
+    /// Without a host: how many nodelets share this machine's free memory. `None` leaves workers' memory uncapped.
+    pub memory_sharers: Option<usize>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -126,8 +128,18 @@ impl Drop for Tenure {
 /// Runs until `leave`, and then hands its tasks on, or until the hub shuts this machine out.
 /// Dropping the future kills the workers.
 pub async fn run(config: Config, leave: CancellationToken) -> Result<(), NodeletError> {
-    let Config { membership, threads, listen, learnt, max_links, cache, max_cache_bytes, launcher, host } =
-        config;
+    let Config {
+        membership,
+        threads,
+        listen,
+        learnt,
+        max_links,
+        cache,
+        max_cache_bytes,
+        launcher,
+        host,
+        memory_sharers,
+    } = config;
     let membership = Arc::new(membership);
     let (events, mut inbox) = mpsc::channel(EVENTS);
     let (hub, mut connection) = watch::channel(None);
@@ -143,6 +155,7 @@ pub async fn run(config: Config, leave: CancellationToken) -> Result<(), Nodelet
         links,
         launcher,
         estate: None,
+        memory_sharers,
         dossier: dossier.clone(),
         hub: connection.clone(),
         events: events.clone(),

@@ -47,7 +47,8 @@ struct Journal {
 }
 
 impl Record for Journal {
-    const VERSION: u32 = 1;
+    const VERSION: u32 = 2;
+    const REMEDY: &str = "an operation that is still open may be carried out again";
 }
 
 pub(crate) struct Operations {

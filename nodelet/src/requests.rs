@@ -78,7 +78,11 @@ impl Requests {
 
 impl Servant {
     async fn respond(&self, id: u64, body: io::Result<Body>) {
-        let body = body.unwrap_or_else(|error| Body::Failure(error.to_string()));
+        let body = body.unwrap_or_else(|error| match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Body::NoRoom(error.to_string()),
+            io::ErrorKind::InvalidData => Body::Lost(error.to_string()),
+            _ => Body::Failure(error.to_string()),
+        });
         self.responses.send(v1::Response { id, body: Some(body) }).await.ok();
     }
 
@@ -120,7 +124,8 @@ impl Servant {
             Ok(piece)
         });
         let (digest, small) = if bytes > swarm::CHUNK_BYTES {
-            self.supplies.shelf.make_room(bytes, 0)?;
+            // The task has run by now, and running it again would only write the same again.
+            self.supplies.shelf.make_room(bytes, 0).map_err(|error| io::Error::other(error.to_string()))?;
             (cache.put(pieces.boxed()).await?, None)
         } else {
             let content = Bytes::from(pieces.try_collect::<Vec<_>>().await?.concat());

@@ -5,11 +5,17 @@ use std::{convert::Infallible, io, time::Duration};
 use bytes::Bytes;
 use covey_core::{Digest, JobId};
 use covey_proto::{
-    CHUNK_BYTES,
+    CHUNK_BYTES, RUNNER,
     v1::{self, from_worker, hub_client::HubClient, open::Operation, to_worker},
 };
-use covey_sdk::host::{Launcher, Orders};
-use tokio::sync::{mpsc, watch};
+use covey_sdk::{
+    host::{Launcher, Orders},
+    watchdog,
+};
+use tokio::{
+    sync::{mpsc, watch},
+    time::{Instant, sleep_until},
+};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, transport::Channel};
 
@@ -19,6 +25,7 @@ use crate::{
     estate::{Estate, Lodging},
     input::Shelf,
     links::Links,
+    linux::LocalBudget,
     requests::Requests,
     trail,
 };
@@ -37,6 +44,7 @@ pub(crate) struct Supplies {
     pub launcher: Launcher,
     /// Without one, the launcher starts workers.
     pub estate: Option<Estate>,
+    pub memory_sharers: Option<usize>,
     pub dossier: Dossier,
     pub hub: watch::Receiver<Option<HubClient<Channel>>>,
     pub events: mpsc::Sender<Event>,
@@ -95,6 +103,8 @@ pub(crate) enum WorkerEvent {
     /// The plan has it elsewhere, so it was ended.
     Moved,
     Failed(String),
+    /// This machine could not give it what it needs, such as room for its input.
+    Unfit(String),
 }
 
 /// The handle on a worker. Dropping it kills the process.
@@ -127,14 +137,14 @@ impl Worker {
                 tokio::time::sleep(delay).await;
             }
             let life = Life { supplies, recipe, life };
-            let cause = match life.live(inbox, warming).await {
+            let event = match life.live(inbox, warming).await {
                 // On a task of its own, which outlives this peer's part in the job.
                 Ok(End::Answer(answer)) => return drop(tokio::spawn(life.deliver(answer))),
-                Ok(End::Moved) => return life.emit(WorkerEvent::Moved).await,
-                Ok(End::Death(cause)) => cause,
-                Err(error) => format!("cannot run a worker: {error}"),
+                Ok(End::Moved) => WorkerEvent::Moved,
+                Ok(End::Death(cause)) => WorkerEvent::Failed(cause),
+                Err(error) => WorkerEvent::Unfit(error.to_string()),
             };
-            life.emit(WorkerEvent::Failed(cause)).await;
+            life.emit(event).await;
         });
         Self { life, orders, casts, gossip, _task: AbortOnDropHandle::new(task) }
     }
@@ -182,9 +192,9 @@ impl Life {
                     from_worker::Body::Request(request) => requests.handle(request).await,
                     from_worker::Body::Answer(answer) => return End::Answer(answer),
                     // These rest on nothing, and would fill the queue while the hub is away.
-                    report @ (from_worker::Body::Counters(_) | from_worker::Body::Sense(_)) => {
-                        self.emit(WorkerEvent::Report(report)).await
-                    }
+                    report @ (from_worker::Body::Counters(_)
+                    | from_worker::Body::Sense(_)
+                    | from_worker::Body::Unfit(_)) => self.emit(WorkerEvent::Report(report)).await,
                     report => _ = sender.send(report).await,
                 }
             }
@@ -223,7 +233,17 @@ impl Life {
         let (supplies, recipe) = (self.supplies.clone(), self.recipe.clone());
         let _seeding = AbortOnDropHandle::new(tokio::spawn(async move { supplies.seed(&recipe).await }));
         orders.open(open, input).await?;
+        // Users' commands on their own machine take what memory they like.
+        let sharers = self.supplies.memory_sharers.filter(|_| self.recipe.application != RUNNER);
+        let (mut budget, mut next_ping) = (sharers.map(LocalBudget::new), Instant::now());
         loop {
+            if Instant::now() >= next_ping {
+                next_ping = Instant::now() + watchdog::PERIOD;
+                if let Some(bytes) = budget.as_mut().and_then(LocalBudget::read) {
+                    orders.send(to_worker::Body::Memory(bytes)).await;
+                }
+                orders.send(to_worker::Body::Ping(v1::Empty {})).await;
+            }
             let order = tokio::select! {
                 biased;
                 Some(order) = inbox.orders.recv() => match order {
@@ -233,7 +253,7 @@ impl Life {
                 Some(response) = responses.recv() => to_worker::Body::Response(response),
                 Some(message) = inbox.casts.recv() => message,
                 Some(items) = inbox.gossip.recv() => to_worker::Body::Items(items),
-                else => return Ok(()),
+                () = sleep_until(next_ping) => continue,
             };
             orders.send(order).await;
         }

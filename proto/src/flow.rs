@@ -9,7 +9,8 @@ use prost::Message;
 
 use crate::{Malformed, digest, v1};
 
-pub const BOOK_VERSION: u32 = 1;
+/// Version 2 only adds to version 1: links, the files of failed tasks, exclusions and withdrawn results.
+pub const BOOK_VERSION: u32 = 2;
 pub const FILES_VERSION: u32 = 1;
 /// Content up to this length may be in place, which spares a blob and its sync.
 pub const INLINE_BYTES: usize = 4 << 10;
@@ -35,6 +36,13 @@ impl v1::Data {
     /// That of the content, wherever it is.
     pub fn fingerprint(&self) -> Digest {
         self.blob().unwrap_or_else(|| Digest::of(&self.inline))
+    }
+}
+
+impl v1::File {
+    pub fn has_content_of(&self, other: &Self) -> bool {
+        let content = |file: &Self| (file.data.as_ref().map(v1::Data::fingerprint), file.link.clone());
+        content(self) == content(other)
     }
 }
 

@@ -35,7 +35,7 @@ pub mod counters {
 }
 
 /// The protocols that this release speaks. The newest rises only for a change that older peers cannot ignore.
-pub const PROTOCOLS: RangeInclusive<u32> = 1..=1;
+pub const PROTOCOLS: RangeInclusive<u32> = 2..=2;
 /// The header in which the hub names a session's protocol.
 pub const PROTOCOL_HEADER: &str = "covey-protocol";
 /// The most that a peer says of an operation.
@@ -59,8 +59,13 @@ pub const GRACE: std::time::Duration = std::time::Duration::from_secs(10);
 /// The environment variables that name a task's checkpoint folder, and the folder of its calls.
 pub const CHECKPOINT_VARIABLE: &str = "COVEY_CHECKPOINT";
 pub const CALLS_VARIABLE: &str = "COVEY_CALLS";
+/// Describes its sandbox to a worker that runs commands.
+pub const SANDBOX_VARIABLE: &str = "COVEY_SANDBOX";
 /// Tells a module to search, with "later", or else to print its result from [`SEARCH_RESULTS`].
 pub const CONCLUDE_VARIABLE: &str = "COVEY_CONCLUDE";
+
+/// The exit code of an application in a batch whose own check has refused its result.
+pub const WRONG_RESULT_CODE: i32 = 3;
 
 /// The newest protocol that both ends speak.
 pub fn agree(ours: &RangeInclusive<u32>, theirs: &RangeInclusive<u32>) -> Option<u32> {

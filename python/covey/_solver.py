@@ -42,7 +42,7 @@ class Solver:
             grid = os.environ.get("COVEY_GRID", "").lower() in ("1", "true", "yes")
         self._command = [os.fspath(program), "solve", "-", "--json"]
         if grid:
-            self._command += ["--grid", _KEEP_JOBS]
+            self._command += ["--grid", "--attached", _KEEP_JOBS]
         elif threads is not None:
             self._command.append(f"--threads={threads}")
         if timeout is not None:
@@ -74,6 +74,8 @@ class Solver:
         self._status = self._model = self._core = None
         starts = range(0, len(assumed), _LITERALS_PER_ARGUMENT)
         flags = ["--assume=" + ",".join(map(str, assumed[at : at + _LITERALS_PER_ARGUMENT])) for at in starts]
+        # The search ends with this process, however that ends.
+        flags.append(f"--parent={os.getpid()}")
         text = "".join([f"p cnf {self._variables} {len(self._lines)}\n", *self._lines])
         try:
             ran = subprocess.run(self._command + flags, input=text.encode(), capture_output=True, check=False)

@@ -14,27 +14,32 @@ use std::{
     process::{Command, Stdio},
     sync::Arc,
     thread,
-    time::Duration,
 };
 
 use covey_core::quantity::describe;
 use covey_proto::{
-    CALLS_VARIABLE, CHECKPOINT_VARIABLE,
+    CALLS_VARIABLE, CHECKPOINT_VARIABLE, WRONG_RESULT_CODE,
     v1::{self, Verdict, open::Operation},
 };
 use covey_sdk::host::Launcher;
 
 use crate::{
-    Step,
+    Reach, Step,
     calls::Calls,
     gather::Gatherer,
+    host::LostBlob,
+    is_out_of_room,
     leash::{Leash, Stop},
     paths,
+    stock::Placing,
     sweep::{FILE, Point},
     team::Team,
     watch::{self, Ended},
 };
 
+/// The names of an attempt's own `HOME` and `TMPDIR`.
+const HOME: &str = "home";
+const TMP: &str = "tmp";
 const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 pub(crate) enum Outcome {
@@ -42,28 +47,33 @@ pub(crate) enum Outcome {
     /// It was stopped through no fault of its own.
     Evicted,
     Declined,
+    /// The machine has no room for it.
+    Unfit(String),
 }
 
 pub(crate) struct Attempt<'a> {
     step: &'a Step,
     point: Point<'a>,
     /// Holds all that it has of its own.
-    home: PathBuf,
+    root: PathBuf,
     /// Where its command runs.
     pub folder: PathBuf,
 }
 
 pub(crate) fn run(step: &Step, errand: &v1::Errand, leash: &Leash, team: Option<&Arc<Team>>) -> Outcome {
     let attempt = Attempt::new(step, errand);
-    let mut ending = v1::Ending { record: None, tenure: None };
+    let mut ending = v1::Ending::default();
     let record = attempt.perform(errand, leash, team, &mut ending.tenure).unwrap_or_else(|error| {
+        if is_out_of_room(&error) {
+            return Err(Outcome::Unfit(error.to_string()));
+        }
+        ending.lacks_input = error.get_ref().is_some_and(|cause| cause.is::<LostBlob>());
         Ok(v1::Record { verdict: Verdict::Failed.into(), remark: error.to_string(), ..Default::default() })
     });
-    if step.recipe.folder.is_empty() || step.recipe.stateful {
-        covey_store::folder::remove_all(&attempt.home).ok();
-    }
+    covey_store::folder::remove_all(&attempt.root).ok();
     match record {
         Ok(record) => {
+            ending.is_wrong = team.is_some() && record.exit_code == Some(WRONG_RESULT_CODE);
             ending.record = Some(v1::Record { task: errand.task, attempt: errand.attempt, ..record });
             Outcome::Ended(ending.into())
         }
@@ -73,13 +83,12 @@ pub(crate) fn run(step: &Step, errand: &v1::Errand, leash: &Leash, team: Option<
 
 impl<'a> Attempt<'a> {
     pub fn new(step: &'a Step, errand: &v1::Errand) -> Self {
-        let (home, recipe) = (step.scratch.join(format!("{:x}", errand.attempt)), &step.recipe);
+        let (root, recipe) = (step.scratch.join(format!("{:x}", errand.attempt)), &step.recipe);
         let folder = match &recipe.folder[..] {
-            [] if recipe.stateful => home.join("task"),
-            [] => home.clone(),
+            [] => root.join("task"),
             given => OsStr::from_bytes(given).into(),
         };
-        Self { step, point: step.sweep.point(errand.task), home, folder }
+        Self { step, point: step.sweep.point(errand.task), root, folder }
     }
 
     /// An error is a failure of the task.
@@ -98,18 +107,15 @@ impl<'a> Attempt<'a> {
                 calls: 1,
                 ..Default::default()
             });
-            calls = Calls::begin(self.step, leash, v1::Tenure { calls: 0, ..first }, &self.home)?;
+            calls = Calls::begin(self.step, leash, v1::Tenure { calls: 0, ..first }, &self.root)?;
             let Some(calls) = &calls else { return Ok(Err(Outcome::Declined)) };
             *tenure = Some(calls.tenure);
         }
-        self.stage()?;
+        let reach = self.stage()?;
         let mut command = team.map_or_else(|| self.command(calls.as_ref()), |team| self.application(team))?;
         command.args(errand.args.iter().map(|arg| OsStr::from_bytes(arg)));
-        let (program, timeout) = (
-            PathBuf::from(command.get_program()),
-            self.step.recipe.timeout_millis.map(Duration::from_millis),
-        );
-        let run = || watch::run(command, leash, timeout, &self.step.scratch);
+        let program = PathBuf::from(command.get_program());
+        let run = || watch::run(self.step, command, &reach, leash);
         let ended = match &mut calls {
             None => run(),
             Some(calls) => {
@@ -141,13 +147,28 @@ impl<'a> Attempt<'a> {
         if self.step.stock.under(&path).next().is_none() && !outputs.any(|output| output.as_bytes() == path) {
             return Err(io::Error::other(format!("nothing provides the input {}", paths::show(&path))));
         }
+        if let Some(clash) = self.step.stock.clash_under(&path) {
+            return Err(io::Error::other(format!(
+                "two earlier tasks both wrote {}: put {{index}} in its name",
+                paths::show(clash)
+            )));
+        }
         Ok(path)
     }
 
-    pub fn stage(&self) -> io::Result<()> {
+    /// Makes the attempt's folders, and puts its inputs there.
+    pub fn stage(&self) -> io::Result<Reach> {
         let Step { recipe, stock, .. } = self.step;
+        let (own, tmp) = (self.root.clone(), self.root.join(TMP));
+        let mut reach = Reach { own, tmp, readable: stock.folder.clone(), shared: Vec::new() };
+        if recipe.application.is_empty() {
+            fs::create_dir_all(&self.root).and_then(|()| fs::create_dir(&reach.tmp))?;
+        }
+        if self.has_own_home() {
+            fs::create_dir(self.root.join(HOME))?;
+        }
         if !recipe.folder.is_empty() {
-            return Ok(());
+            return Ok(reach);
         }
         fs::create_dir_all(&self.folder)?;
         let outputs =
@@ -161,22 +182,35 @@ impl<'a> Attempt<'a> {
             }
             let is_rewritten =
                 |file: &v1::File| outputs.iter().any(|output| paths::is_within(&file.path, output));
-            files.try_for_each(|file| stock.place(file, &self.folder, varies || is_rewritten(file)))?;
+            for file in files {
+                let placing =
+                    if varies || is_rewritten(file) { Placing::Writable } else { Placing::read_only(file) };
+                stock.place(file, &self.folder, placing)?;
+                reach
+                    .shared
+                    .extend((placing == Placing::Shared).then(|| paths::join(&self.folder, &file.path)));
+            }
         }
         let parents = outputs
             .iter()
             .filter(|output| output.contains(&b'/'))
             .map(|output| paths::join(&self.folder, output));
-        parents.into_iter().try_for_each(|output| output.parent().map_or(Ok(()), fs::create_dir_all))
+        parents.into_iter().try_for_each(|output| output.parent().map_or(Ok(()), fs::create_dir_all))?;
+        Ok(reach)
+    }
+
+    /// On the user's own machine, commands run as the user, and need the user's settings.
+    fn has_own_home(&self) -> bool {
+        self.step.recipe.application.is_empty() && self.step.recipe.inherited.is_empty()
     }
 
     pub fn command(&self, calls: Option<&Calls>) -> io::Result<Command> {
-        let Step { recipe, stock, scratch, .. } = self.step;
+        let Step { recipe, stock, .. } = self.step;
         let expand = |template: &String| OsString::from_vec(self.point.expand(template));
         let mut path =
             recipe.env.get("PATH").map(expand).or_else(|| env::var_os("PATH")).unwrap_or(USUAL_PATH.into());
         if calls.is_some() {
-            let tools = scratch.join("bin");
+            let tools = self.root.join("bin");
             fs::create_dir_all(&tools)?;
             std::os::unix::fs::symlink(env::current_exe()?, tools.join("covey")).ok();
             path = env::join_paths([tools].into_iter().chain(env::split_paths(&path)))
@@ -196,6 +230,9 @@ impl<'a> Attempt<'a> {
             Some((OsStr::from_bytes(name), OsStr::from_bytes(&value[1..])))
         });
         command.args(words).current_dir(&self.folder).envs(inherited).env("PWD", &self.folder);
+        command
+            .env("TMPDIR", self.root.join(TMP))
+            .envs(self.has_own_home().then(|| ("HOME", self.root.join(HOME))));
         command.envs(recipe.env.iter().map(|(name, value)| (name, expand(value)))).env("PATH", path);
         command.env("COVEY_INDEX", (self.point.task + 1).to_string());
         if let Some(calls) = calls {
@@ -270,33 +307,52 @@ impl<'a> Attempt<'a> {
             stderr: Some(stderr?),
             ..Default::default()
         };
-        if verdict.is_success() {
-            match self.gather(&mut gatherer, &record) {
-                Ok(()) => {
-                    (record.files, record.stdout) =
-                        (gatherer.files, record.stdout.filter(|_| recipe.stdout.is_empty()))
+        // What a failed task wrote may be all that says why.
+        match self.gather(&mut gatherer, &record) {
+            Err(error) if is_out_of_room(&error) => return Err(error),
+            _ if !verdict.is_success() => {}
+            Err(error) => (record.verdict, record.remark) = (Verdict::Failed.into(), error.to_string()),
+            Ok(()) => {
+                record.stdout.take_if(|_| !recipe.stdout.is_empty());
+                if let [first, more @ ..] = &gatherer.left_out[..] {
+                    let more =
+                        if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
+                    record.remark = format!(
+                        "left out {}{more}: a link comes back only if it stays inside the output, or leads to a file of the task's",
+                        paths::show(first)
+                    );
                 }
-                Err(error) => (record.verdict, record.remark) = (Verdict::Failed.into(), error.to_string()),
             }
         }
+        if !record.verdict().is_success() && recipe.folder.is_empty() && recipe.application.is_empty() {
+            let outputs = Vec::from_iter(recipe.outputs.iter().flat_map(|output| self.path(output)));
+            let is_input =
+                |path: &[u8]| self.step.stock.under(path).any(|it| it.path == path && it.data.is_some());
+            gatherer
+                .take_others(&self.folder, |path| is_input(path) || outputs.iter().any(|it| it == path))
+                .ok();
+        }
+        record.files = gatherer.files;
         Ok(record)
     }
 
+    /// Takes all the outputs that it can, and then fails for the first that it could not.
     fn gather(&self, gatherer: &mut Gatherer, record: &v1::Record) -> io::Result<()> {
         let recipe = &self.step.recipe;
         let name = |output: &str| match recipe.sweeps && !self.point.varies(output) {
             true => self.path(&format!("{output}/{{index}}")),
             false => self.path(output),
         };
-        recipe
+        let taken = recipe
             .outputs
             .iter()
-            .try_for_each(|output| gatherer.take(&self.folder, &self.path(output)?, name(output)?))?;
-        if !recipe.stdout.is_empty() {
+            .map(|output| gatherer.take(&self.folder, &self.path(output)?, name(output)?));
+        Vec::from_iter(taken).into_iter().collect::<io::Result<()>>()?;
+        if !recipe.stdout.is_empty() && record.verdict().is_success() {
             gatherer.add(v1::File {
                 path: name(&recipe.stdout)?.into(),
                 data: record.stdout.clone(),
-                executable: false,
+                ..Default::default()
             })?;
         }
         Ok(())

@@ -21,6 +21,7 @@ use crate::{
     Step,
     gather::Gatherer,
     leash::{Leash, Stop},
+    stock::Placing,
 };
 
 const MAX_CALL_BYTES: u64 = 3 << 20;
@@ -50,7 +51,10 @@ impl<'a> Calls<'a> {
         let pipe = File::options().read(true).write(true).open(folder.join("calls"))?;
         let mut calls = Self { step, leash, tenure, folder, checkpoint, pipe };
         let reply::Body::Saving(saving) = calls.call(task_call::Body::Begin(true))? else { return Ok(None) };
-        saving.files.iter().try_for_each(|file| step.stock.place(file, &calls.checkpoint, true))?;
+        saving
+            .files
+            .iter()
+            .try_for_each(|file| step.stock.place(file, &calls.checkpoint, Placing::Writable))?;
         Ok(Some(calls))
     }
 
@@ -108,6 +112,12 @@ impl<'a> Calls<'a> {
             Some(task_call::Body::Checkpoint(_)) => {
                 let mut gatherer = Gatherer::new(&self.step.host);
                 gatherer.take(&self.checkpoint, b"", Vec::new())?;
+                if let Some(path) = gatherer.left_out.first() {
+                    return Err(io::Error::other(format!(
+                        "{} is no file, folder or link within the checkpoint",
+                        crate::paths::show(path)
+                    )));
+                }
                 // Only a caller that has waited all along vouches that the folder was whole.
                 require_waiting(caller)?;
                 self.call(task_call::Body::Checkpoint(v1::Files {

@@ -1,7 +1,7 @@
 //! The worker's main loop: it fills the lanes, and tells the pool and the hub how things stand.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     convert::Infallible,
     io,
     sync::{Arc, mpsc},
@@ -11,12 +11,12 @@ use std::{
 
 use covey_core::Ranges;
 use covey_proto::v1::{self, from_worker::Body as Out, to_worker::Body as In};
+use covey_sdk::watchdog::StopDetector;
 use prost::Message;
 
 use crate::{
     Event, Step,
     attempt::{self, Outcome},
-    census,
     leash::{Leash, Stop},
     rations::ration,
     team::{self, Team},
@@ -26,6 +26,8 @@ use crate::{
 const BATCH: Duration = Duration::from_millis(50);
 /// How often running attempts are weighed, and named to the hub.
 const ROUND: Duration = Duration::from_millis(250);
+/// How long it waits for the hub to take its lanes, after it has run out of room.
+const REST: Duration = Duration::from_secs(5);
 /// A note goes at once when it has this much, and carries no more output than this.
 const NOTE_BYTES: usize = 512 << 10;
 
@@ -34,12 +36,15 @@ struct Running {
     leash: Arc<Leash>,
     since: Instant,
     place: u32,
+    watch: StopDetector,
 }
 
 struct Foreman {
     step: Arc<Step>,
     events: mpsc::Sender<Event>,
     lanes: usize,
+    /// Since when it leaves its lanes unused for want of room, and how many they are.
+    resting: Option<(Instant, usize)>,
     memory: u64,
     peers: u32,
     /// By task, each with the attempt that has its process. The task's other attempts are only lanes of that.
@@ -48,6 +53,8 @@ struct Foreman {
     held: Option<(u64, Ranges, bool)>,
     slots: u32,
     running: BTreeMap<u64, Running>,
+    /// Errands that take the next free lanes.
+    queued: VecDeque<v1::Errand>,
     note: v1::Note,
     note_bytes: usize,
     has_news: bool,
@@ -66,12 +73,14 @@ pub(crate) fn run(
         step,
         events,
         lanes,
+        resting: None,
         memory: u64::MAX,
         peers: 0,
         teams: BTreeMap::new(),
         held,
         slots,
         running,
+        queued: VecDeque::new(),
         note,
         note_bytes,
         has_news,
@@ -106,7 +115,7 @@ impl Foreman {
     fn handle(&mut self, order: In) -> io::Result<()> {
         match order {
             In::Lanes(lanes) => {
-                (self.lanes, self.has_news) = (lanes.lanes.len(), true);
+                (self.lanes, self.resting, self.has_news) = (lanes.lanes.len(), None, true);
                 self.dismiss_helpers();
             }
             In::Memory(bytes) => {
@@ -136,12 +145,14 @@ impl Foreman {
                 if evict {
                     let stop = if self.step.recipe.stateful { Stop::Noticed } else { Stop::Dropped };
                     self.running.values().for_each(|it| it.leash.stop(stop.clone()));
-                    (self.lanes, self.has_news) = (0, true);
+                    (self.lanes, self.resting, self.has_news) = (0, None, true);
                 }
                 for errand in errands {
                     self.has_news = true;
                     if self.running.len() < self.lanes {
                         self.start(errand)?
+                    } else if errand.queues {
+                        self.queued.push_back(errand)
                     } else {
                         self.note.declined.push(errand.attempt)
                     }
@@ -156,7 +167,13 @@ impl Foreman {
         let (step, events, leash) = (self.step.clone(), self.events.clone(), Arc::<Leash>::default());
         self.running.insert(
             errand.attempt,
-            Running { task: errand.task, leash: leash.clone(), since: Instant::now(), place: errand.place },
+            Running {
+                task: errand.task,
+                leash: leash.clone(),
+                since: Instant::now(),
+                place: errand.place,
+                watch: StopDetector::default(),
+            },
         );
         self.has_news = true;
         if self.teams.contains_key(&errand.task) {
@@ -210,6 +227,7 @@ impl Foreman {
     }
 
     fn cancel(&mut self, id: u64) {
+        self.queued.retain(|errand| errand.attempt != id);
         let Some(&Running { task, ref leash, .. }) = self.running.get(&id) else { return };
         if self.has_process(id, task) {
             return leash.stop(Stop::Dropped);
@@ -257,10 +275,26 @@ impl Foreman {
             }
             Outcome::Declined => self.note.declined.push(id),
             Outcome::Evicted => {}
+            Outcome::Unfit(why) => {
+                // Or the whole pool would go the same way before the hub has taken the lanes.
+                self.resting.get_or_insert((Instant::now(), std::mem::take(&mut self.lanes)));
+                self.send(Out::Unfit(why));
+            }
         }
     }
 
     fn fill(&mut self) -> io::Result<()> {
+        if let Some((_, lanes)) = self.resting.take_if(|(since, _)| since.elapsed() >= REST) {
+            (self.lanes, self.has_news) = (lanes, true);
+        }
+        while self.running.len() < self.lanes
+            && let Some(errand) = self.queued.pop_front()
+        {
+            self.start(errand)?;
+        }
+        if self.lanes == 0 {
+            self.note.declined.extend(self.queued.drain(..).map(|errand| errand.attempt));
+        }
         while self.running.len() < self.lanes
             && let Some((_, tasks, is_told)) = &mut self.held
             && let Some(task) = tasks.pop_first()
@@ -293,13 +327,19 @@ impl Foreman {
             return;
         }
         let (mut note, mut room) = (std::mem::take(&mut self.note), NOTE_BYTES);
-        for (id, Running { task, leash, since, place }) in &self.running {
+        for (id, Running { task, leash, since, place, .. }) in &self.running {
             let output =
                 if since.elapsed() >= ROUND && room > 0 { leash.take_excerpts() } else { Vec::new() };
             room = room.saturating_sub(output.iter().map(|excerpt| excerpt.data.len()).sum());
             note.running.push(v1::Attempt { id: *id, task: *task, output, place: *place });
         }
-        (note.lanes, self.note_bytes) = (self.lanes as u32, 0);
+        note.queued.extend(self.queued.iter().map(|it| v1::Attempt {
+            id: it.attempt,
+            task: it.task,
+            ..Default::default()
+        }));
+        (note.lanes, note.topic, self.note_bytes) =
+            (self.lanes as u32, bytes::Bytes::from_owner(self.step.topic.0), 0);
         self.send(Out::Note(note));
         if let Some((ticket, tasks, is_told @ false)) = &mut self.held {
             *is_told = true;
@@ -313,8 +353,15 @@ impl Foreman {
         if self.running.values().all(|it| it.since.elapsed() < BATCH) {
             return;
         }
-        let mut groups = BTreeMap::new();
-        census::processes().for_each(|process| *groups.entry(process.group).or_insert(0) += process.resident);
+        // A user's command may stop itself, but Covey's own application never does.
+        for Running { leash, watch, .. } in
+            self.running.values_mut().filter(|it| self.teams.contains_key(&it.task))
+        {
+            if leash.first_process().is_some_and(|pid| watch.has_stayed_stopped(pid, ROUND)) {
+                leash.stop(Stop::Dropped);
+            }
+        }
+        let (groups, _) = self.step.families.survey();
         let (mut oldest_first, mut total) = (Vec::from_iter(self.running.values()), 0);
         oldest_first.sort_by_key(|it| it.since);
         for Running { leash, task, .. } in oldest_first {

@@ -15,34 +15,68 @@ const MAX_FILES: usize = 10_000;
 /// What one task's files may have in paths, and in content that is in place.
 const MAX_PATH_BYTES: usize = 1 << 20;
 const MAX_INLINE_BYTES: usize = 256 << 10;
+/// What comes back of a failed task's files that are no outputs. They may be scratch files of any size.
+const MAX_OTHER_FILES: usize = 1000;
+const MAX_OTHER_BYTES: u64 = 64 << 20;
 const MAX_STREAM_BYTES: u64 = 4 << 30;
 const STREAM_MEMORY: usize = 256 << 10;
 
 pub(crate) struct Gatherer<'a> {
     host: &'a Host,
     pub files: Vec<v1::File>,
+    /// What could not be taken, such as links that lead out of the task's folder.
+    pub left_out: Vec<Vec<u8>>,
     path_bytes: usize,
     inline_bytes: usize,
 }
 
 impl<'a> Gatherer<'a> {
     pub fn new(host: &'a Host) -> Self {
-        Self { host, files: Vec::new(), path_bytes: 0, inline_bytes: 0 }
+        Self { host, files: Vec::new(), left_out: Vec::new(), path_bytes: 0, inline_bytes: 0 }
     }
 
     /// Takes the file or the folder at the clean `path` in `root`, under another name. Both may be empty.
     pub fn take(&mut self, root: &Path, path: &[u8], name: Vec<u8>) -> io::Result<()> {
-        let source = paths::join(root, path);
-        let is_link = |part: &Path| part.starts_with(root) && part.is_symlink();
-        match fs::symlink_metadata(&source) {
-            _ if source.ancestors().any(is_link) => Err(refusal(path, "is reached by a symbolic link")),
+        let root = root.canonicalize()?;
+        match paths::join(&root, path).canonicalize() {
             Err(_) => Err(refusal(path, "was not written")),
-            Ok(_) => self.walk(source, name),
+            Ok(source) if !source.starts_with(&root) => {
+                Err(refusal(path, "is a link that leaves the task's folder"))
+            }
+            Ok(source) if !source.is_file() && !source.is_dir() => {
+                Err(refusal(path, "is neither a file nor a folder"))
+            }
+            Ok(source) => self.walk(&root, &source, name),
         }
     }
 
-    fn walk(&mut self, source: PathBuf, name: Vec<u8>) -> io::Result<()> {
-        let mut waiting = vec![(source, name)];
+    /// Takes the smallest of the regular files in `root` that are not `known`, nor in a folder that is.
+    pub fn take_others(&mut self, root: &Path, known: impl Fn(&[u8]) -> bool) -> io::Result<()> {
+        let (mut folders, mut found) = (vec![PathBuf::new()], Vec::new());
+        while let Some(folder) = folders.pop().filter(|_| found.len() < MAX_FILES) {
+            for entry in fs::read_dir(root.join(&folder)).into_iter().flatten().flatten() {
+                let path = folder.join(entry.file_name());
+                match entry.metadata().ok().filter(|_| !known(path.as_os_str().as_bytes())) {
+                    Some(it) if it.is_dir() => folders.push(path),
+                    Some(it) if it.is_file() => found.push((it.len(), path)),
+                    _ => {}
+                }
+            }
+        }
+        found.sort();
+        let mut room = MAX_OTHER_BYTES;
+        for (bytes, path) in found.into_iter().take(MAX_OTHER_FILES) {
+            let Some(left) = room.checked_sub(bytes) else { break };
+            let name = path.as_os_str().as_bytes();
+            self.take(root, name, name.into())?;
+            room = left;
+        }
+        Ok(())
+    }
+
+    /// `output` is the real path of what is taken, inside `root`.
+    fn walk(&mut self, root: &Path, output: &Path, name: Vec<u8>) -> io::Result<()> {
+        let mut waiting = vec![(output.to_owned(), name)];
         while let Some((source, name)) = waiting.pop() {
             let (metadata, before) = (fs::symlink_metadata(&source)?, waiting.len());
             let data = if metadata.is_dir() {
@@ -61,13 +95,23 @@ impl<'a> Gatherer<'a> {
             } else if metadata.is_file() {
                 Some(self.pack(File::open(&source)?, metadata.len())?)
             } else {
-                return Err(refusal(&name, "is a link or a device, and only files and folders come back"));
+                let real = source.canonicalize().ok().filter(|real| real.starts_with(root) && real.is_file());
+                match (inner_link(output, &source), real) {
+                    (Some(link), _) => {
+                        self.add(v1::File { path: name.into(), link: link.into(), ..Default::default() })?
+                    }
+                    // The file that it leads to may not come back, so it takes the link's place.
+                    (None, Some(real)) => waiting.push((real, name)),
+                    (None, None) => self.left_out.push(name),
+                }
+                continue;
             };
             if waiting.len() == before && !name.is_empty() {
                 self.add(v1::File {
                     executable: data.is_some() && metadata.mode() & 0o100 != 0,
                     data,
                     path: name.into(),
+                    ..Default::default()
                 })?;
             }
         }
@@ -76,13 +120,13 @@ impl<'a> Gatherer<'a> {
 
     pub fn add(&mut self, file: v1::File) -> io::Result<()> {
         paths::clean(&file.path).map_err(io::Error::other)?;
-        self.path_bytes += file.path.len();
-        self.files.push(file);
-        if self.files.len() > MAX_FILES || self.path_bytes > MAX_PATH_BYTES {
+        self.path_bytes += file.path.len() + file.link.len();
+        if self.files.len() >= MAX_FILES || self.path_bytes > MAX_PATH_BYTES {
             return Err(io::Error::other(format!(
                 "the limit is {MAX_FILES} files, with 1 MiB of paths: pack them into an archive"
             )));
         }
+        self.files.push(file);
         Ok(())
     }
 
@@ -101,6 +145,19 @@ impl<'a> Gatherer<'a> {
             None => self.pack(&stream.memory[..], stream.bytes),
         }
     }
+}
+
+/// A relative target for a link that stays inside the output, as it was written where that is sound.
+fn inner_link(output: &Path, link: &Path) -> Option<Vec<u8>> {
+    let (written, place) = (fs::read_link(link).ok()?, link.strip_prefix(output).ok()?);
+    let real = link.canonicalize();
+    if real.as_ref().is_ok_and(|real| !real.starts_with(output)) {
+        return None;
+    } else if paths::link_stays_inside(place.as_os_str().as_bytes(), written.as_os_str().as_bytes()) {
+        return Some(written.as_os_str().as_bytes().into());
+    }
+    let up = PathBuf::from_iter(place.components().skip(1).map(|_| ".."));
+    Some(Path::new(".").join(up).join(real.ok()?.strip_prefix(output).ok()?).as_os_str().as_bytes().into())
 }
 
 fn refusal(path: &[u8], why: &str) -> io::Error {

@@ -22,6 +22,11 @@ pub(crate) struct Host {
     open: Mutex<BTreeMap<u64, mpsc::SyncSender<response::Body>>>,
 }
 
+/// The hub has lost a blob, so no peer could have fetched it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct LostBlob(String);
+
 /// A request, until its last response.
 struct Exchange<'a> {
     host: &'a Host,
@@ -116,6 +121,8 @@ impl Exchange<'_> {
     fn next(&self) -> io::Result<response::Body> {
         match self.responses.recv().map_err(io::Error::other)? {
             response::Body::Failure(why) => Err(io::Error::other(why)),
+            response::Body::NoRoom(why) => Err(io::Error::new(io::ErrorKind::StorageFull, why)),
+            response::Body::Lost(why) => Err(io::Error::other(LostBlob(why))),
             body => Ok(body),
         }
     }

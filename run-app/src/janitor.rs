@@ -8,11 +8,14 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use rustix::process::{Signal, getpid, getsid, kill_process, setsid};
+use rustix::process::{getpid, getsid, setsid};
 
-use crate::census::processes;
+use crate::{
+    census::{Census, Process},
+    families,
+};
 
-/// Returns the worker's scratch folder. Its tasks are known by its session.
+/// Returns the worker's scratch folder. Its tasks are known by its session, or by their mark.
 pub(crate) fn hire() -> io::Result<(PathBuf, Child)> {
     if setsid().is_err() && getsid(None)? != getpid() {
         return Err(io::Error::other("the worker cannot have a session of its own"));
@@ -31,10 +34,11 @@ pub fn clean_up(session: i32, scratch: &Path) -> io::Result<()> {
         return Err(io::Error::other("only a worker starts a janitor"));
     }
     io::copy(&mut io::stdin(), &mut io::sink()).ok();
-    // A task may fork while it is being killed.
-    for _ in 0..1000 {
-        let tasks = processes().filter(|process| process.session == session && process.pid != getpid());
-        if tasks.filter(|process| kill_process(process.pid, Signal::KILL).is_ok()).count() == 0 {
+    let is_task = |it: &&Process| it.session == session || families::is_marked_within(it, scratch);
+    for _ in 0..families::PASSES {
+        let census = Census::take();
+        let tasks = census.all().filter(is_task).flat_map(|first| census.family(first));
+        if families::kill(tasks.map(|it| it.pid).filter(|pid| *pid != getpid().as_raw_pid())) == 0 {
             break;
         }
         std::thread::sleep(std::time::Duration::from_millis(1));

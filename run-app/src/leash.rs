@@ -61,7 +61,11 @@ impl Leash {
         (state.stop.clone(), state.peak)
     }
 
-    /// Returns its memory, given that of each process group.
+    pub fn first_process(&self) -> Option<i32> {
+        lock(&self.0).group.map(Pid::as_raw_pid)
+    }
+
+    /// Returns its memory, given that of each attempt by its first process.
     pub fn weigh(&self, memory: impl Fn(i32) -> u64) -> u64 {
         let mut state = lock(&self.0);
         let now = state.group.map_or(0, |group| memory(group.as_raw_pid()));

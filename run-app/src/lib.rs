@@ -7,10 +7,12 @@
 mod attempt;
 mod calls;
 mod census;
+mod families;
 mod foreman;
 mod gather;
 mod host;
 mod janitor;
+mod launch;
 mod leash;
 pub mod paths;
 mod rations;
@@ -31,9 +33,10 @@ use covey_core::Digest;
 use covey_proto::v1::{self, open::Operation, to_worker};
 use covey_sdk::wire;
 pub use janitor::clean_up;
+pub use launch::{Confine, Reach};
 use prost::Message;
 
-use crate::{attempt::Outcome, host::Host, stock::Stock, sweep::Sweep};
+use crate::{attempt::Outcome, families::Families, host::Host, stock::Stock, sweep::Sweep};
 
 /// What all attempts of a step use.
 struct Step {
@@ -42,8 +45,10 @@ struct Step {
     stock: Stock,
     host: Arc<Host>,
     scratch: PathBuf,
-    /// The digest of the step's input.
+    /// What the step's notes and items name.
     topic: Digest,
+    families: Families,
+    confine: Option<Confine>,
 }
 
 enum Event {
@@ -58,16 +63,32 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Works for the host on standard input, and then ends the process.
 ///
 /// A worker that may have no sandbox runs no commands, but only Covey's own applications.
-pub fn serve(runs_commands: bool) -> ! {
-    let Err(error) = run(runs_commands);
+/// In a sandbox, `confine` keeps each command from the others.
+pub fn serve(runs_commands: bool, confine: Option<Confine>) -> ! {
+    let Err(error) = wire::connect().and_then(|(incoming, outgoing)| {
+        let report_unfit = |error: &io::Error| {
+            is_out_of_room(error).then(|| outgoing.send(v1::from_worker::Body::Unfit(error.to_string())));
+        };
+        run(incoming, outgoing.clone(), runs_commands, confine).inspect_err(report_unfit)
+    });
     eprintln!("{error}");
     process::exit(1)
 }
 
-fn run(runs_commands: bool) -> io::Result<std::convert::Infallible> {
-    let (mut incoming, outgoing) = wire::connect()?;
+/// Such a failure is the machine's, and is charged to no task.
+fn is_out_of_room(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
+fn run(
+    mut incoming: wire::Incoming,
+    outgoing: wire::Outgoing,
+    runs_commands: bool,
+    confine: Option<Confine>,
+) -> io::Result<std::convert::Infallible> {
     let Some(to_worker::Body::Open(open)) = incoming.receive()? else { return Err(wire::unexpected()) };
-    let (scratch, _janitor) = janitor::hire()?;
+    let (scratch, janitor) = janitor::hire()?;
+    let families = Families::new(&janitor)?;
     let (mut input, (events, inbox)) = (Vec::new(), mpsc::channel());
     incoming.read_to_end(&mut input)?;
     let v1::StepInput { recipe, sources } = Message::decode(bytes::Bytes::from(input))?;
@@ -82,8 +103,8 @@ fn run(runs_commands: bool) -> io::Result<std::convert::Infallible> {
         recipe.dimensions.iter().map(|it| it.values.as_ref().map(|data| host.load(data)).transpose());
     let sweep = Sweep::new(&recipe.dimensions, values.collect::<io::Result<_>>()?);
     let stock = Stock::new(host.clone(), scratch.join("stock"), &recipe, sources)?;
-    let step =
-        Arc::new(Step { recipe, sweep, stock, host, scratch, topic: topic.map_err(io::Error::other)? });
+    let topic = topic.map_err(io::Error::other)?;
+    let step = Arc::new(Step { recipe, sweep, stock, host, scratch, topic, families, confine });
     if step.recipe.searches && runs_commands {
         search::run(&step, open, &inbox)
     } else {

@@ -25,6 +25,27 @@ pub fn is_within(path: &[u8], folder: &[u8]) -> bool {
     path.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with(b"/"))
 }
 
+/// Whether a link at a clean path leads no higher than the folder that the path is relative to, if none of the
+/// path's own folders is a link. A `..` after a name could follow another link, and so lead anywhere.
+pub fn link_stays_inside(path: &[u8], target: &[u8]) -> bool {
+    let parts = || target.split(|byte| *byte == b'/').filter(|part| !matches!(part, [] | [b'.']));
+    let ups = parts().take_while(|part| part == b"..").count();
+    !target.starts_with(b"/")
+        && target.len() <= MAX_BYTES
+        && ups <= path.iter().filter(|byte| **byte == b'/').count()
+        && parts().skip(ups).all(|part| part != b"..")
+}
+
+/// Whether a file that a peer has named stays inside the folder that it is put into.
+pub fn is_sound(file: &covey_proto::v1::File) -> bool {
+    clean(&file.path).is_ok_and(|path| path == file.path) && link_stays_inside(&file.path, &file.link)
+}
+
+/// The folders that a clean path is in, the outermost first.
+pub fn folders(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    (0..path.len()).filter(|at| path[*at] == b'/').map(|at| &path[..at])
+}
+
 pub fn overlap(first: &[u8], second: &[u8]) -> bool {
     is_within(first, second) || is_within(second, first)
 }
@@ -55,6 +76,8 @@ mod tests {
             ["/etc", "a/../../b", "..", "", "./", "a\0"].iter().all(|path| clean(path.as_bytes()).is_err())
         );
         assert!(is_within(b"a/b", b"a") && !is_within(b"ab", b"a"));
+        let stays = |target: &str| link_stays_inside(b"out/link", target.as_bytes());
+        assert_eq!(["x", "../x", "../../x", "/x", "a/../x"].map(stays), [true, true, false, false, false]);
         assert!(natural_order(b"out/9.txt") < natural_order(b"out/10.txt"));
     }
 }

@@ -13,21 +13,35 @@ use covey_proto::{
     CONCLUDE_VARIABLE,
     v1::{self, to_worker::Body},
 };
-use covey_sdk::wire::{frame, read_frame};
+use covey_sdk::{
+    watchdog::{PERIOD, StopDetector},
+    wire::{frame, read_frame},
+};
 
-use crate::{Event, Step, attempt::Attempt, watch};
+use crate::{Event, Step, attempt::Attempt};
 
 pub(crate) fn run(step: &Step, open: v1::Open, inbox: &mpsc::Receiver<Event>) -> io::Result<Infallible> {
     let (attempt, (mut ours, theirs)) = (Attempt::new(step, &v1::Errand::default()), UnixStream::pair()?);
-    attempt.stage()?;
-    let mut command = attempt.command(None)?;
-    let mut child = watch::spawn(
-        command.env(CONCLUDE_VARIABLE, "later").stdin(OwnedFd::from(theirs)).stdout(Stdio::null()),
-    )?;
-    drop(command);
+    let (reach, mut command) = (attempt.stage()?, attempt.command(None)?);
+    command.env(CONCLUDE_VARIABLE, "later").stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
+    let mut child = step.families.start(command, &reach, step.confine.as_ref())?;
+    let pid = child.id() as i32;
+
+    thread::spawn(move || {
+        let mut watch = StopDetector::default();
+        while !watch.has_stayed_stopped(pid, PERIOD) {
+            thread::sleep(PERIOD);
+        }
+        eprintln!("the module was stopped, and made no progress");
+        process::exit(1)
+    });
     let (mut reports, host) = (BufReader::new(ours.try_clone()?), step.host.clone());
     thread::spawn(move || {
         while let Ok(v1::FromWorker { body }) = read_frame(&mut reports) {
+            if let Some(v1::from_worker::Body::Trail(_)) = body {
+                eprintln!("the module reported a trail, which only Covey's own applications have");
+                process::exit(1);
+            }
             body.into_iter().for_each(|report| host.send(report));
         }
         if let Ok(status) = child.wait() {

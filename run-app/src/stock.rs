@@ -2,9 +2,13 @@
 
 use std::{
     collections::BTreeMap,
+    ffi::OsStr,
     fs::{self, File},
     io::{self, BufWriter, Seek},
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{MetadataExt, OpenOptionsExt, symlink},
+    },
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
@@ -18,17 +22,39 @@ use crate::{host::Host, lock, paths};
 
 const PLATFORM: &str = if cfg!(target_arch = "aarch64") { "linux/arm64" } else { "linux/amd64" };
 
-/// Tells whether a task has changed a file that tasks share.
+/// A copy for each attempt would fill the disk, so attempts share one copy of a file from this size on.
+const LARGE_BYTES: u64 = 16 << 20;
+
+/// Tells whether a task has changed a copy that it was lent.
 type Stamp = (u64, u32, i64, i64);
-/// Locked while its file is fetched.
-type Slot = Arc<Mutex<Option<Stamp>>>;
+/// The copies of one file. It is locked while one is fetched or lent.
+type Copies = Arc<Mutex<Vec<Option<Stamp>>>>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Placing {
+    /// A copy that the task may change.
+    Writable,
+    /// A link to a copy that no other running attempt has.
+    Lent,
+    /// A link to a copy that others have too. It is read-only by its mode, and where there is a sandbox by its mount.
+    Shared,
+}
+
+impl Placing {
+    pub fn read_only(file: &v1::File) -> Self {
+        let is_large = file.data.as_ref().is_some_and(|data| data.length() >= LARGE_BYTES);
+        if is_large { Self::Shared } else { Self::Lent }
+    }
+}
 
 pub(crate) struct Stock {
     host: Arc<Host>,
-    folder: PathBuf,
+    pub folder: PathBuf,
     files: BTreeMap<Bytes, v1::File>,
+    /// The paths at which tasks of one earlier step wrote different things.
+    clashes: Vec<Bytes>,
     /// By content, and whether it is executable.
-    shared: Mutex<BTreeMap<(Digest, bool), Slot>>,
+    shared: Mutex<BTreeMap<(Digest, bool), Copies>>,
 }
 
 impl Stock {
@@ -41,24 +67,39 @@ impl Stock {
     ) -> io::Result<Self> {
         fs::create_dir(&folder)?;
         let own = v1::Files::decode(host.load(&recipe.files.clone().unwrap_or_default())?)?;
-        let mut stock = Self { host, folder, files: BTreeMap::new(), shared: Mutex::default() };
+        let mut stock =
+            Self { host, folder, files: BTreeMap::new(), clashes: Vec::new(), shared: Mutex::default() };
         stock.add(own.files);
         sources.sort_by_key(|record| record.task);
         for origin in &recipe.origins {
-            stock
-                .files
-                .retain(|path, _| !origin.replaces.iter().any(|it| paths::is_within(path, it.as_bytes())));
+            let stays =
+                |path: &Bytes| !origin.replaces.iter().any(|it| paths::is_within(path, it.as_bytes()));
+            stock.files.retain(|path, _| stays(path));
+            stock.clashes.retain(stays);
+            let mut written = BTreeMap::new();
             let records = sources.iter_mut().filter(|record| record.step == origin.step);
-            records.for_each(|record| stock.add(std::mem::take(&mut record.files)));
+            for file in records.flat_map(|record| std::mem::take(&mut record.files)) {
+                let earlier = written.insert(file.path.clone(), file.clone());
+                stock.clashes.extend(earlier.filter(|it| !it.has_content_of(&file)).map(|it| it.path));
+            }
+            stock.add(written.into_values().collect());
         }
+        let is_link = |path: &[u8]| stock.files.get(path).is_some_and(|file| !file.link.is_empty());
+        let under_links = stock.files.keys().filter(|path| paths::folders(path).any(is_link));
+        let under_links = Vec::from_iter(under_links.cloned());
+        stock.clashes.extend(under_links);
         Ok(stock)
     }
 
     /// A faulty peer could have named any path.
     fn add(&mut self, files: Vec<v1::File>) {
-        let sound =
-            files.into_iter().filter(|file| paths::clean(&file.path).is_ok_and(|path| path == file.path));
+        let sound = files.into_iter().filter(paths::is_sound);
         self.files.extend(sound.map(|file| (file.path.clone(), file)));
+    }
+
+    /// A task that read such a path would get one task's file, and miss the other's.
+    pub fn clash_under(&self, path: &[u8]) -> Option<&Bytes> {
+        self.clashes.iter().find(|clash| paths::is_within(clash, path))
     }
 
     pub fn under<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a v1::File> {
@@ -67,17 +108,18 @@ impl Stock {
         near.map(|(_, file)| file).filter(|file| paths::is_within(&file.path, path))
     }
 
-    /// Puts a file into a folder: a copy that the task may change, or else a link to one that it may not.
-    pub fn place(&self, file: &v1::File, folder: &Path, as_copy: bool) -> io::Result<()> {
+    /// Puts a file into a folder.
+    pub fn place(&self, file: &v1::File, folder: &Path, placing: Placing) -> io::Result<()> {
         let target = paths::join(folder, &paths::clean(&file.path).map_err(io::Error::other)?);
-        let Some(data) = &file.data else { return fs::create_dir_all(target) };
         fs::create_dir_all(target.parent().unwrap_or(folder))?;
-        match () {
-            () if target.exists() => Ok(()),
-            () if as_copy || data.blob().is_none() => {
+        match &file.data {
+            _ if target.symlink_metadata().is_ok() || !paths::is_sound(file) => Ok(()),
+            None if file.link.is_empty() => fs::create_dir(target),
+            None => symlink(OsStr::from_bytes(&file.link), target),
+            Some(data) if placing == Placing::Writable || data.blob().is_none() => {
                 self.write(data, &target, if file.executable { 0o755 } else { 0o644 })
             }
-            () => fs::hard_link(self.share(data, file.executable)?, target),
+            Some(data) => self.lend(data, file.executable, placing, |copy| fs::hard_link(copy, &target)),
         }
     }
 
@@ -94,23 +136,36 @@ impl Stock {
     /// Where the module's code for this machine is.
     pub fn program(&self, code: &BTreeMap<String, v1::Data>) -> io::Result<PathBuf> {
         let missing = || io::Error::other(format!("the module has no code for {PLATFORM}"));
-        self.share(code.get(PLATFORM).or(code.get("any")).ok_or_else(missing)?, true)
+        self.lend(code.get(PLATFORM).or(code.get("any")).ok_or_else(missing)?, true, Placing::Shared, Ok)
     }
 
-    fn share(&self, data: &v1::Data, executable: bool) -> io::Result<PathBuf> {
+    /// Calls `take` on an unchanged copy. Unless that is shared, it is one that no attempt has a link to.
+    fn lend<T>(
+        &self,
+        data: &v1::Data,
+        executable: bool,
+        placing: Placing,
+        take: impl FnOnce(PathBuf) -> io::Result<T>,
+    ) -> io::Result<T> {
         let key = (data.fingerprint(), executable);
-        let (path, slot) = (
-            self.folder.join(format!("{}.{executable}", key.0.hex())),
-            lock(&self.shared).entry(key).or_default().clone(),
-        );
-        let (mut known, stamp) =
-            (lock(&slot), || path.metadata().map(|it| (it.len(), it.mode(), it.mtime(), it.mtime_nsec())));
+        let copies = lock(&self.shared).entry(key).or_default().clone();
+        let (mut copies, path) =
+            (lock(&copies), |number| self.folder.join(format!("{}.{executable}.{number}", key.0.hex())));
+        let is_free = |number: &usize| {
+            placing == Placing::Shared || !path(*number).metadata().is_ok_and(|it| it.nlink() > 1)
+        };
+        let number = (0..copies.len()).find(is_free).unwrap_or(copies.len());
+        if number == copies.len() {
+            copies.push(None);
+        }
+        let (path, known) = (path(number), &mut copies[number]);
+        let stamp = || path.metadata().map(|it| (it.len(), it.mode(), it.mtime(), it.mtime_nsec()));
         if known.is_none() || *known != stamp().ok() {
             fs::remove_file(&path).ok();
             self.write(data, &path, if executable { 0o555 } else { 0o444 })?;
             *known = Some(stamp()?);
         }
-        Ok(path)
+        take(path)
     }
 
     fn write(&self, data: &v1::Data, path: &Path, mode: u32) -> io::Result<()> {

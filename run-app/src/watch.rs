@@ -9,7 +9,6 @@ use std::{
     },
     path::Path,
     process::{Child, Command, Stdio},
-    thread,
     time::{Duration, Instant},
 };
 
@@ -20,6 +19,7 @@ use rustix::{
 };
 
 use crate::{
+    Reach, Step,
     gather::Stream,
     leash::{Leash, Stop},
 };
@@ -40,28 +40,12 @@ pub(crate) struct Ended {
     pub streams: [Stream; 2],
 }
 
-pub(crate) fn spawn(command: &mut Command) -> io::Result<Child> {
-    // Another thread's child can hold a program that was just written open for a moment.
-    for _ in 0..100 {
-        match command.spawn() {
-            Err(error) if error.kind() == io::ErrorKind::ExecutableFileBusy => {
-                thread::sleep(Duration::from_millis(5))
-            }
-            spawned => return spawned,
-        }
-    }
-    command.spawn()
-}
-
 /// Fails only if the command cannot be started.
-pub(crate) fn run(
-    mut command: Command,
-    leash: &Leash,
-    timeout: Option<Duration>,
-    scratch: &Path,
-) -> io::Result<Ended> {
-    let start = Instant::now();
-    let mut child = spawn(command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+pub(crate) fn run(step: &Step, mut command: Command, reach: &Reach, leash: &Leash) -> io::Result<Ended> {
+    let (start, scratch) = (Instant::now(), &step.scratch);
+    let timeout = step.recipe.timeout_millis.map(Duration::from_millis);
+    command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = step.families.start(command, reach, step.confine.as_ref())?;
     let pipes = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
     let mut watch =
         Watch { pipes: pipes.map(|pipe| pipe.map(File::from)), streams: Default::default(), leash, scratch };
@@ -77,7 +61,9 @@ pub(crate) fn run(
             Err(error) => _ = stop.get_or_insert(Stop::Failed(error.to_string())),
         }
     }
-    let (status, cpu, peak) = covey_sys::reap(child.id())?;
+    let reaped = covey_sys::reap(child.id());
+    step.families.end(&child);
+    let (status, cpu, peak) = reaped?;
     let code = status.code().unwrap_or(128 + status.signal().unwrap_or(0));
     let wall = watched.unwrap_or(start.elapsed());
     Ok(Ended { code, signal: status.signal(), stop, wall, cpu, peak: peak.max(seen), streams: watch.streams })

@@ -1,6 +1,13 @@
 //! The host's end of the worker protocol, for Covey's hub and nodelet. Not part of the public interface.
 
-use std::{io, os::fd::OwnedFd, path::PathBuf, process::Stdio, time::Duration};
+use std::{
+    io,
+    os::fd::OwnedFd,
+    path::PathBuf,
+    process::Stdio,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use covey_proto::v1::{self, from_worker, to_worker};
@@ -16,7 +23,10 @@ use tokio::{
 };
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
-use crate::MAX_FRAME_BYTES;
+use crate::{
+    MAX_FRAME_BYTES,
+    watchdog::{self, Feeding, Watchdog},
+};
 
 /// How much of a program's output is kept to explain its death.
 const LAST_WORDS_BYTES: usize = 512;
@@ -51,28 +61,52 @@ impl Launcher {
             .spawn()?;
         ours.set_nonblocking(true)?;
         let words = tokio::spawn(last_words(child.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?));
+        let watchdog = Watchdog::new(child.id(), || false);
         let end = async move {
             let status =
                 child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
             epitaph(&status, &words.await.unwrap_or_default())
         };
-        Ok(attach(UnixStream::from_std(ours)?, end.boxed()))
+        Ok(attach(UnixStream::from_std(ours)?, end.boxed(), watchdog))
     }
 }
 
 /// Talks to a worker that runs until `end`, which says how it ended, is dropped.
-pub fn attach(socket: UnixStream, end: BoxFuture<'static, String>) -> (Orders, Process) {
-    let (read, write) = socket.into_split();
+pub fn attach(socket: UnixStream, end: BoxFuture<'static, String>, watchdog: Watchdog) -> (Orders, Process) {
+    let ((read, write), feeding) = (socket.into_split(), Arc::<Feeding>::default());
     let codec = || LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_codec();
-    (Orders(FramedWrite::new(write, codec())), Process { reports: FramedRead::new(read, codec()), end })
+    let orders =
+        Orders { frames: FramedWrite::new(write, codec()), feeding: feeding.clone(), awaits_trail: false };
+    (orders, Process { reports: FramedRead::new(read, codec()), end, watchdog, feeding, stuck: None })
 }
 
-pub struct Orders(FramedWrite<OwnedWriteHalf, LengthDelimitedCodec>);
+pub struct Orders {
+    frames: FramedWrite<OwnedWriteHalf, LengthDelimitedCodec>,
+    feeding: Arc<Feeding>,
+    awaits_trail: bool,
+}
 
 impl Orders {
     /// A worker that has ended takes no orders. That is no error here, since [`Process`] tells why.
     pub async fn send(&mut self, body: to_worker::Body) -> bool {
-        self.0.send(Bytes::from(v1::ToWorker { body: Some(body) }.encode_to_vec())).await.is_ok()
+        let more_input = match &body {
+            to_worker::Body::Open(open) => {
+                self.awaits_trail =
+                    matches!(&open.operation, Some(v1::open::Operation::Check(it)) if it.has_trail);
+                Some(true)
+            }
+            to_worker::Body::Chunk(chunk) => Some(!chunk.is_empty() || self.awaits_trail),
+            to_worker::Body::Fragment(fragment) => Some(!fragment.peer.is_empty()),
+            _ => None,
+        };
+        self.feeding.is_workers_turn.store(true, Relaxed);
+        let sent =
+            self.frames.send(Bytes::from(v1::ToWorker { body: Some(body) }.encode_to_vec())).await.is_ok();
+        if let Some(more_input) = more_input {
+            self.feeding.has_taken_input.store(true, Relaxed);
+            self.feeding.is_workers_turn.store(!more_input, Relaxed);
+        }
+        sent
     }
 
     /// Opens an operation and sends its input. Fails only if the input cannot be read.
@@ -94,24 +128,54 @@ impl Orders {
 pub struct Process {
     reports: FramedRead<OwnedReadHalf, LengthDelimitedCodec>,
     end: BoxFuture<'static, String>,
+    watchdog: Watchdog,
+    feeding: Arc<Feeding>,
+    stuck: Option<String>,
 }
 
 impl Process {
-    /// `None` once the worker has ended or broken the protocol.
-    pub async fn next_report(&mut self) -> Option<from_worker::Body> {
-        loop {
-            let frame = self.reports.next().await?.ok()?;
-            if let Some(body) = v1::FromWorker::decode(frame.freeze()).ok()?.body {
-                return Some(body);
-            }
-        }
+    /// For an operation that computes for long, with nothing to say.
+    pub fn allow_silence(&mut self, longest: Duration) {
+        self.watchdog.longest_silence = longest;
     }
 
-    /// Says how the worker ended, once there are no more reports.
+    /// `None` once the worker has ended, broken the protocol, or stopped making progress.
+    pub async fn next_report(&mut self) -> Option<from_worker::Body> {
+        while self.stuck.is_none() {
+            let Ok(frame) = tokio::time::timeout(watchdog::PERIOD, self.reports.next()).await else {
+                self.stuck = self.watchdog.look(&self.feeding);
+                continue;
+            };
+            self.watchdog.reset();
+            match v1::FromWorker::decode(frame?.ok()?.freeze()).ok()?.body {
+                None | Some(from_worker::Body::Pong(_)) => {}
+                body => return body,
+            }
+        }
+        None
+    }
+
+    /// Says how the worker ended, once there are no more reports. One that is stuck is killed.
     pub async fn cause_of_death(self) -> String {
+        if let Some(why) = self.stuck {
+            return format!("the worker {why}");
+        }
         let end = tokio::time::timeout(Duration::from_secs(5), self.end).await;
         format!("the worker {}", end.unwrap_or_else(|_| "broke the protocol".into()))
     }
+}
+
+/// Whether a cause of death has the words with which C, C++ or Rust give up for want of memory.
+pub fn is_out_of_memory(cause: &str) -> bool {
+    [
+        "out-of-memory",
+        "bad_alloc",
+        "memory allocation of",
+        "Cannot allocate memory",
+        "Resource temporarily unavailable",
+    ]
+    .iter()
+    .any(|words| cause.contains(words))
 }
 
 /// Goes on a sentence that names the program.

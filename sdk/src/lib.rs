@@ -15,6 +15,8 @@ mod serve;
 pub mod split;
 pub mod task;
 mod trail;
+#[doc(hidden)]
+pub mod watchdog;
 mod whole;
 #[doc(hidden)]
 pub mod wire;
@@ -64,6 +66,11 @@ pub trait Application {
         self.check(job, ending, input, result)
     }
 
+    /// Checks a result that [`Self::check`] wrote on a peer, as it does in a batch, against the submitted input.
+    fn confirm(&self, _params: &[u8], _result: &[u8], _input: &mut dyn Read) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// Writes how the job stands, for a user who asks.
     fn recap(
         &self,
@@ -82,6 +89,7 @@ pub struct Prepared {
     footprint: covey_proto::v1::Footprint,
     keeps_recap: bool,
     keeps_trail: bool,
+    remark: String,
 }
 
 impl Prepared {
@@ -100,6 +108,11 @@ impl Prepared {
         Self { keeps_recap, ..self }
     }
 
+    /// Tells the user how the input was read, where that may surprise them.
+    pub fn with_remark(self, remark: String) -> Self {
+        Self { remark, ..self }
+    }
+
     /// Says whether the job has a [`Trail`].
     pub fn with_trail(self, keeps_trail: bool) -> Self {
         Self { keeps_trail, ..self }
@@ -111,11 +124,13 @@ impl Prepared {
 pub struct Job<'a> {
     pub params: &'a [u8],
     pub prepared: Digest,
+    /// For a check: the second file that [`Application::prepare`] had.
+    pub annex: Option<&'a [u8]>,
 }
 
 impl<'a> Job<'a> {
     pub fn new(params: &'a [u8], prepared: Digest) -> Self {
-        Self { params, prepared }
+        Self { params, prepared, annex: None }
     }
 }
 

@@ -36,16 +36,20 @@ fn operate(application: &dyn Application, mut input: Incoming, output: Outgoing)
         rustix::process::setrlimit(Resource::Data, Rlimit { current: limit, maximum: limit }).ok();
     }
     let mut writer = BufWriter::with_capacity(CHUNK_BYTES, output.clone());
+    let mut annex = vec![0; open.annex_bytes.filter(|bytes| *bytes <= MAX_ANNEX_BYTES).unwrap_or(0) as usize];
+    input.read_exact(&mut annex)?;
+    let annex = open.annex_bytes.map(|_| &annex[..]);
     let done = match open.operation.ok_or_else(unexpected)? {
-        Operation::Prepare(_) if open.annex_bytes > Some(MAX_ANNEX_BYTES) => Err(Error::Refused(format!(
+        _ if open.annex_bytes > Some(MAX_ANNEX_BYTES) => Err(Error::Refused(format!(
             "the job's second file passes the limit of {} GiB: compress it",
             MAX_ANNEX_BYTES >> 30
         ))),
+        Operation::Confirm(result) => {
+            application.confirm(&open.params, &result, &mut input).map(|()| v1::Done::default())
+        }
         Operation::Prepare(_) => {
-            let mut annex = vec![0; open.annex_bytes.unwrap_or(0) as usize];
-            input.read_exact(&mut annex)?;
-            let annex = open.annex_bytes.map(|_| &annex[..]);
             application.prepare(&open.params, annex, &mut input, &mut writer).map(|it| v1::Done {
+                remark: it.remark,
                 root_task: it.first_task.into(),
                 footprint: Some(it.footprint),
                 keeps_recap: it.keeps_recap,
@@ -63,7 +67,7 @@ fn operate(application: &dyn Application, mut input: Incoming, output: Outgoing)
             return whole::run(application, &open.params, &path, input, output).map_err(io::Error::other);
         }
         Operation::Check(check) => {
-            let job = Job::new(&open.params, digest(&check.prepared)?);
+            let job = Job { annex, ..Job::new(&open.params, digest(&check.prepared)?) };
             let results = slices(&check.results);
             let ending = check.answer.as_deref().map_or(Ending::AllClosed(&results), Ending::Answer);
             let verdict = match check.has_trail {

@@ -1,8 +1,7 @@
 //! All stages of a job in one process, for a task of a batch. The hub's workers would cost more than an easy input.
-//!
-//! There is no pool, so the application must come to its answer without tasks.
 
 use std::{
+    collections::BTreeMap,
     ffi::OsStr,
     fs::File,
     io::{self, Write},
@@ -12,10 +11,13 @@ use std::{
     thread,
 };
 
-use covey_proto::v1::{self, from_worker::Body};
+use covey_proto::{
+    WRONG_RESULT_CODE,
+    v1::{self, from_worker::Body},
+};
 
 use crate::{
-    Application, Digest, Ending, Error, Item, Job, Order, Report, Reporter,
+    Application, Digest, Ending, Error, Item, Job, Order, Report, Reporter, Ticket, Worker,
     serve::{encode, next_order},
     wire::{Incoming, Outgoing, unexpected},
 };
@@ -25,7 +27,57 @@ const TOPIC: Digest = [0; 32];
 
 enum Event {
     Order(Order),
-    Answer(Vec<u8>),
+    Report(Report),
+}
+
+/// The job's tasks, for a worker that has slots. No other process takes any of them.
+#[derive(Default)]
+struct Tasks {
+    slots: usize,
+    waiting: Vec<Vec<u8>>,
+    /// Each one's latest input, and whether it has been asked to split.
+    running: BTreeMap<Ticket, (Vec<u8>, bool)>,
+    results: Vec<Vec<u8>>,
+    last_ticket: Ticket,
+}
+
+impl Tasks {
+    fn handle(&mut self, report: Report) {
+        let mut update = |ticket, input| {
+            self.running.entry(ticket).and_modify(|task| *task = (input, false)).key().to_owned()
+        };
+        match report {
+            Report::Slots(slots) => self.slots = slots,
+            Report::Checkpoint { ticket, input } => _ = update(ticket, input),
+            Report::Split { ticket, kept, given } => {
+                update(ticket, kept);
+                self.waiting.push(given);
+            }
+            Report::Returned(ticket) => self.waiting.extend(self.running.remove(&ticket).map(|task| task.0)),
+            Report::Closed { ticket, result } => {
+                self.results.extend(self.running.remove(&ticket).map(|_| result).filter(|it| !it.is_empty()))
+            }
+            _ => {}
+        }
+    }
+
+    /// Fills the worker's slots, and has tasks split for those that stay empty.
+    fn fill(&mut self, worker: &mut dyn Worker) -> Result<(), Error> {
+        while self.running.len() < self.slots
+            && let Some(input) = self.waiting.pop()
+        {
+            self.last_ticket += 1;
+            self.running.insert(self.last_ticket, (input.clone(), false));
+            worker.handle(Order::Start(self.last_ticket, input))?;
+        }
+        let empty = self.slots.saturating_sub(self.running.len());
+        for (ticket, (_, is_asked)) in self.running.iter_mut().take(empty) {
+            if !std::mem::replace(is_asked, true) {
+                worker.handle(Order::Split(*ticket))?;
+            }
+        }
+        Ok(())
+    }
 }
 
 pub(crate) fn run(
@@ -36,19 +88,21 @@ pub(crate) fn run(
     output: Outgoing,
 ) -> Result<(), Error> {
     let (open, mut prepared) = (|| File::open(OsStr::from_bytes(path)), Vec::new());
-    let footprint = Some(application.prepare(params, None, &mut open()?, &mut prepared)?.footprint);
-    output.send(Body::Done(v1::Done { footprint, ..Default::default() }))?;
+    let about = application.prepare(params, None, &mut open()?, &mut prepared)?;
+    output.send(Body::Done(v1::Done { footprint: Some(about.footprint), ..Default::default() }))?;
+    eprint!("{}", about.remark);
     let job = Job::new(params, blake3::hash(&prepared).into());
     let salt = u64::from_le_bytes(std::array::from_fn(|at| job.prepared[at]));
     let salted =
         move |items: Vec<Item>| items.into_iter().map(|it| Item { key: it.key ^ salt, ..it }).collect();
 
-    let (orders, events) = mpsc::sync_channel(16);
-    let answers = orders.clone();
+    // It has no bound, since this thread sends reports too. The host bounds the orders that may wait.
+    let (orders, events) = mpsc::channel();
+    let reports = orders.clone();
     let reporter = Reporter::new(move |report| match report {
-        Report::Answer(answer) => _ = answers.send(Event::Answer(answer)),
         Report::Items(items) => _ = output.send(encode(Report::Items(salted(items)), TOPIC)),
-        _ => {}
+        Report::Count(..) | Report::Sense(..) => {}
+        report => _ = reports.send(Event::Report(report)),
     });
     let mut worker = application.run(job, &mut &prepared[..], reporter)?;
     drop(prepared);
@@ -57,16 +111,30 @@ pub(crate) fn run(
             next_order(&mut input, TOPIC).map(|order| orders.send(Event::Order(order)));
         }
     })?;
+    let mut tasks = Tasks { waiting: vec![about.first_task], ..Tasks::default() };
     let answer = loop {
         match events.recv().map_err(|_| unexpected())? {
             Event::Order(Order::Items(items)) => worker.handle(Order::Items(salted(items)))?,
             Event::Order(order) => worker.handle(order)?,
-            Event::Answer(answer) => break answer,
+            Event::Report(Report::Answer(answer)) => break Some(answer),
+            Event::Report(Report::Groupcast(message)) => worker.handle(Order::Groupcast(message))?,
+            Event::Report(report) => tasks.handle(report),
         }
+        if tasks.running.is_empty() && tasks.waiting.is_empty() {
+            break None;
+        }
+        tasks.fill(&mut *worker)?;
     };
     worker.handle(Order::Lanes(Vec::new()))?;
-    let mut result = Vec::new();
-    application.check(job, Ending::Answer(&answer), &mut open()?, &mut result)?;
+    let (mut result, results) = (Vec::new(), Vec::from_iter(tasks.results.iter().map(Vec::as_slice)));
+    let ending = answer.as_deref().map_or(Ending::AllClosed(&results), Ending::Answer);
+    match application.check(job, ending, &mut open()?, &mut result) {
+        Err(Error::Refused(why)) => {
+            eprintln!(" {why}");
+            process::exit(WRONG_RESULT_CODE)
+        }
+        checked => checked?,
+    };
     io::stdout().write_all(&result).and_then(|()| io::stdout().flush())?;
     // Tidying up a large worker takes longer than the kernel does.
     process::exit(0)

@@ -31,9 +31,8 @@ pub fn connect() -> io::Result<(Incoming, Outgoing)> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     runtime.block_on(async { signal(SignalKind::interrupt()).map(drop) })?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let incoming =
-        Incoming { socket: BufReader::new(socket.try_clone()?), chunk: Bytes::new(), ended: false };
-    Ok((incoming, Outgoing(Arc::new(Mutex::new(socket)))))
+    let (reader, outgoing) = (BufReader::new(socket.try_clone()?), Outgoing(Arc::new(Mutex::new(socket))));
+    Ok((Incoming { socket: reader, pongs: outgoing.clone(), chunk: Bytes::new(), ended: false }, outgoing))
 }
 
 pub fn read_frame<M: Message + Default>(input: &mut impl Read) -> io::Result<M> {
@@ -61,13 +60,20 @@ pub fn unexpected() -> io::Error {
 /// Reads messages, and as a [`Read`] the chunks of the input.
 pub struct Incoming {
     socket: BufReader<UnixStream>,
+    pongs: Outgoing,
     chunk: Bytes,
     ended: bool,
 }
 
 impl Incoming {
+    /// It answers the host's pings itself, so those show that the caller still takes orders.
     pub fn receive(&mut self) -> io::Result<Option<In>> {
-        Ok(read_frame::<v1::ToWorker>(&mut self.socket)?.body)
+        loop {
+            match read_frame::<v1::ToWorker>(&mut self.socket)?.body {
+                Some(In::Ping(empty)) => self.pongs.send(Out::Pong(empty))?,
+                order => return Ok(order),
+            }
+        }
     }
 }
 

@@ -2,7 +2,8 @@
 //!
 //! After the magic and the version, one byte is 20 for UNSAT or 10 for SAT. A model goes on with its
 //! number of variables in four bytes, least significant first, and then its bits in zstd. 21 is UNSAT
-//! under assumptions, and goes on with the core's literals in four bytes each. 0 is the end of a sample.
+//! under assumptions, and goes on with the core's literals in four bytes each. 0 is the end of a sample,
+//! and 1 says that there are models only outside the user's cubes.
 //! 22 and 23 are UNSAT with a whole proof and by cubes, and go on with the [evidence](crate::Evidence).
 
 use std::io::{self, Read, Write};
@@ -27,6 +28,8 @@ pub enum Answer {
     Core(Vec<i32>),
     /// The cubes of a sample have no model, which says nothing of the others.
     Sampled,
+    /// Every cube is refuted and the rest has a model, and the user has not said which of the two is meant.
+    OutsideCubes,
 }
 
 /// The slot in which a thread came to an answer, and the time that it had spent there.
@@ -41,7 +44,7 @@ impl Answer {
         match self {
             Self::Sat(_) => "SAT",
             Self::Unsat | Self::Proved { .. } | Self::Core(_) => "UNSAT",
-            Self::Sampled => "UNKNOWN",
+            Self::Sampled | Self::OutsideCubes => "UNKNOWN",
         }
     }
 
@@ -52,7 +55,7 @@ impl Answer {
             Self::Proved { by_cubes: false } => "proof checked",
             Self::Proved { by_cubes: true } => "cubes checked",
             Self::Unsat | Self::Core(_) => "unchecked",
-            Self::Sampled => return None,
+            Self::Sampled | Self::OutsideCubes => return None,
         })
     }
 
@@ -64,6 +67,7 @@ impl Answer {
             Some([20]) => return Ok(Self::Unsat),
             Some([mark @ (22 | 23)]) => return Ok(Self::Proved { by_cubes: *mark == 23 }),
             Some([0]) => return Ok(Self::Sampled),
+            Some([1]) => return Ok(Self::OutsideCubes),
             Some([21]) => {
                 let mut bytes = Vec::new();
                 input.read_to_end(&mut bytes)?;
@@ -80,6 +84,12 @@ impl Answer {
         Ok(Self::Sat(Model { variables, bits }))
     }
 
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.write(&mut bytes).expect("writing to memory cannot fail");
+        bytes
+    }
+
     pub(crate) fn write(&self, mut output: impl Write) -> io::Result<()> {
         output.write_all(MAGIC)?;
         let model = match self {
@@ -87,6 +97,7 @@ impl Answer {
             Self::Unsat => return output.write_all(&[20]),
             Self::Proved { by_cubes } => return output.write_all(&[22 + u8::from(*by_cubes)]),
             Self::Sampled => return output.write_all(&[0]),
+            Self::OutsideCubes => return output.write_all(&[1]),
             Self::Core(core) => {
                 return output.write_all(&Vec::from_iter(
                     [21].into_iter().chain(core.iter().flat_map(|it| it.to_le_bytes())),
@@ -105,7 +116,7 @@ impl Answer {
             claim.push(1);
             [slot.into(), ticks].into_iter().for_each(|number| encode_varint(number, &mut claim));
         }
-        self.write(&mut claim).expect("writing to memory cannot fail");
+        claim.extend(self.to_bytes());
         claim
     }
 

@@ -13,7 +13,7 @@ use std::{
 use covey_sdk::Error;
 use prost::Message;
 
-use crate::{Params, Proof, Strategy, binary, formula::Packed, input::MAX_CUBE_LITERALS, refused};
+use crate::{Params, Proof, Scope, Strategy, binary, formula::Packed, input::MAX_CUBE_LITERALS, refused};
 
 /// A prepared input is the formula in binary CNF. Unless the guide is plain, a [`Stored`] follows, then that
 /// one's length in eight bytes, and this.
@@ -100,6 +100,8 @@ pub(crate) struct Guide {
     pub sampled: Vec<u32>,
     /// How many cubes that list has.
     pub listed: u32,
+    /// From the job's parameters. It is not stored.
+    pub scope: Scope,
     /// The first place of each assumption.
     places: OnceLock<HashMap<i32, u32>>,
     negations: OnceLock<Vec<i32>>,
@@ -121,7 +123,14 @@ impl Guide {
         if params.proof() != Proof::None {
             cubes.gaps()?.iter().for_each(|gap| cubes.push(gap));
         }
-        Ok(Self { assumptions: params.assumptions.clone(), cubes, sampled, listed, ..Self::default() })
+        Ok(Self {
+            assumptions: params.assumptions.clone(),
+            cubes,
+            sampled,
+            listed,
+            scope: params.scope(),
+            ..Self::default()
+        })
     }
 
     /// Goes after the formula.
@@ -179,20 +188,41 @@ impl Guide {
         !self.sampled.is_empty()
     }
 
-    /// A sample has no rest.
+    /// Whether a model that was found in this slot is no answer, since the user's cubes may be the question.
+    pub fn is_outside(&self, slot: u32, values: &[bool]) -> bool {
+        let holds = |literal: &i32| values[literal.unsigned_abs() as usize - 1] == (*literal > 0);
+        self.scope != Scope::WholeFormula
+            && self.is_rest(slot)
+            && !self.cubes.iter().take(self.listed as usize).any(|cube| cube.iter().all(holds))
+    }
+
+    /// Whether the slot stands for what the user's cubes leave out.
+    pub fn is_rest(&self, slot: u32) -> bool {
+        self.has_cubes() && slot >= self.listed
+    }
+
+    /// A sample has no rest, and neither have cubes that are the question.
     pub fn slots(&self) -> u32 {
-        self.cubes.len() + u32::from(!self.is_sample())
+        self.cubes.len()
+            + u32::from(!(self.is_sample() || (self.has_cubes() && self.scope == Scope::OnlyCubes)))
     }
 
     pub fn bytes(&self) -> u64 {
         4 * (self.cubes.literals.len() + 2 * self.cubes.ends.len()) as u64
     }
 
-    /// A thread on the whole formula would know nothing of assumptions, and would be no part of a sample.
+    /// A thread on the whole formula would know nothing of assumptions or of cubes that are the question, and
+    /// would be no part of a sample.
     pub fn strategy(&self, params: &Params) -> Strategy {
         let must_split = self.is_sample() || !self.assumptions.is_empty() || params.proof() == Proof::Cubes;
         let chosen = params.strategy();
-        if must_split || (self.has_cubes() && chosen == Strategy::Auto) { Strategy::Split } else { chosen }
+        if must_split
+            || (self.has_cubes() && (chosen == Strategy::Auto || params.scope() != Scope::WholeFormula))
+        {
+            Strategy::Split
+        } else {
+            chosen
+        }
     }
 
     pub fn place_of(&self, assumption: i32) -> Option<u32> {

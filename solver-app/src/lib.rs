@@ -20,11 +20,12 @@ use std::{
 
 pub use answer::Answer;
 use covey_cores::MAX_VARIABLES;
+pub use covey_cores::is_kissat_option;
 use covey_sdk::{Application, Ending, Error, Job, Prepared, Reporter, State, Trail, Worker};
 pub use estimate::Estimate;
 pub use input::{InputError, MAX_TEXT_BYTES, Shape, check_start, read_clauses, unpack_proof};
 pub use model::{Flaw, Model, Printed};
-pub use params::{Params, Proof, Strategy};
+pub use params::{Params, Proof, Scope, Strategy};
 pub use proof::Evidence;
 use prost::Message;
 pub use recap::{CubeRow, Recap, Verdict};
@@ -38,6 +39,9 @@ use crate::{
 /// The name under which hub and nodelet start this application's workers.
 pub const NAME: &str = "sat";
 
+/// The verdict of a job whose answer is [`Answer::OutsideCubes`].
+pub const OUTSIDE_CUBES: &str = "OUTSIDE";
+
 pub struct Solver;
 
 impl Application for Solver {
@@ -50,8 +54,10 @@ impl Application for Solver {
     ) -> Result<Prepared, Error> {
         let (params, mut cubes, mut literals) = (Params::from_bytes(params)?, Cubes::default(), 0);
         let mut writer = binary::Writer::new(&mut *output)?;
-        let listed =
-            annex.map(|annex| input::read_cubes(annex, params.relaxed, &mut |cube| cubes.push(cube)));
+        let mut mended = Vec::new();
+        let listed = annex.map(|annex| {
+            input::read_cubes(annex, params.relaxed.then_some(&mut mended), &mut |cube| cubes.push(cube))
+        });
         let largest =
             listed.transpose().map_err(|error| refused(format!("in its file of cubes, {error}")))?;
         let add = |clause: &[i32], _| {
@@ -59,8 +65,9 @@ impl Application for Solver {
             writer.push(clause)
         };
         let mut add_cube = |cube: &[i32]| _ = annex.is_none().then(|| cubes.push(cube));
-        let Shape { variables, .. } =
-            input::read_clauses_and_cubes(input, params.relaxed, add, &mut add_cube)?;
+        let mut shape = input::read_clauses_and_cubes(input, params.relaxed, add, &mut add_cube)?;
+        let variables = shape.variables;
+        shape.mended.extend(mended);
         writer.finish()?;
         if params.assumptions.iter().any(|literal| !(1..=MAX_VARIABLES).contains(&literal.unsigned_abs())) {
             return Err(refused(format!(
@@ -73,10 +80,16 @@ impl Application for Solver {
                     "the {what} have variable {found}, but the formula has only {variables}; if they belong to it, --relaxed (spec.relaxed on a SatJob) accepts them"
                 )));
             }
+            shape.mended.extend(
+                (found > variables)
+                    .then(|| format!("the {what} had variable {found} and the formula only {variables}")),
+            );
         }
-        if params.proof().has_trail() && (params.sample > 0 || !params.assumptions.is_empty()) {
+        let is_partial =
+            params.sample > 0 || !params.assumptions.is_empty() || params.scope() == Scope::OnlyCubes;
+        if params.proof().has_trail() && is_partial {
             return Err(refused(
-                "a proof is of the whole formula, so it goes with no assumptions and no sample",
+                "a proof is of the whole formula, so it goes with no assumptions, no sample and no --only-cubes",
             ));
         }
         let guide = Guide::new(&params, cubes)?;
@@ -86,12 +99,14 @@ impl Application for Solver {
         let (base, per_lane) = search::footprint(literals.min(variables.into()), literals, strategy);
         // Each thread then has a checker too, with a copy of every clause.
         let per_lane = per_lane + if params.proof() == Proof::Cubes { 24 * literals } else { 0 };
-        let prepared = Prepared::new(search::ROOT_CUBE.into()).with_recap(guide.has_cubes());
+        let prepared =
+            Prepared::new(search::ROOT_CUBE.into()).with_recap(guide.has_cubes()).with_remark(shape.remark());
         Ok(prepared.with_trail(params.proof().has_trail()).with_memory(base + guide.bytes(), per_lane))
     }
 
     fn run(&self, job: Job, prepared: &mut dyn Read, reporter: Reporter) -> Result<Box<dyn Worker>, Error> {
-        let (params, problem) = (Params::from_bytes(job.params)?, Guide::load(prepared)?);
+        let (params, mut problem) = (Params::from_bytes(job.params)?, Guide::load(prepared)?);
+        problem.1.scope = params.scope();
         Ok(Box::new(search::Search::new(problem, job.prepared, &params, Default::default(), reporter)?))
     }
 
@@ -109,7 +124,7 @@ impl Application for Solver {
         };
         match &mut answer {
             Answer::Sat(model) => {
-                model.check(input, params.relaxed)?.map_err(refused)?;
+                model.check(input, job.annex, &params)?.map_err(refused)?;
                 if let Some(literal) = params.assumptions.iter().find(|literal| !model.holds(**literal)) {
                     return Err(refused(format!("the model makes the assumption {literal} false")));
                 }
@@ -125,10 +140,17 @@ impl Application for Solver {
             Answer::Unsat if !params.assumptions.is_empty() => answer = Answer::Core(Vec::new()),
             Answer::Sampled if params.sample == 0 => return Err(refused("the job is no sample")),
             Answer::Proved { .. } => return Err(refused("only the hub can say that a proof holds")),
-            Answer::Unsat | Answer::Sampled => {}
+            Answer::OutsideCubes if matches!(ending, Ending::Answer(_)) => {
+                return Err(refused("only the hub can say that all cubes are refuted"));
+            }
+            Answer::Unsat | Answer::Sampled | Answer::OutsideCubes => {}
         }
         answer.write(result)?;
-        Ok(answer.verdict().into())
+        Ok(if answer == Answer::OutsideCubes { OUTSIDE_CUBES } else { answer.verdict() }.into())
+    }
+
+    fn confirm(&self, params: &[u8], result: &[u8], input: &mut dyn Read) -> Result<(), Error> {
+        confirm(&Params::from_bytes(params)?, &Answer::read(result).map_err(refused)?, None, input)
     }
 
     fn audit(
@@ -144,6 +166,12 @@ impl Application for Solver {
                 Answer::Sat(_) => return self.check(job, ending, input, result),
                 _ => true,
             },
+            // No proof is due, since the formula has a model.
+            Ending::AllClosed(results)
+                if results.iter().any(|it| Done::decode(*it).is_ok_and(|it| it.has_model_outside)) =>
+            {
+                return self.check(job, ending, input, result);
+            }
             Ending::AllClosed(_) => false,
         };
         let params = Params::from_bytes(job.params)?;
@@ -159,8 +187,25 @@ impl Application for Solver {
         prepared: &mut dyn Read,
         output: &mut dyn Write,
     ) -> Result<(), Error> {
-        let (formula, guide) = Guide::load(prepared)?;
+        let (formula, mut guide) = Guide::load(prepared)?;
+        guide.scope = Params::from_bytes(job.params)?.scope();
         Ok(Recap::new(&formula, &guide, job.prepared, state)?.write(output)?)
+    }
+}
+
+/// Checks a stored answer again: that the formula is still accepted, and that a model holds for it and its `cubes`.
+pub fn confirm(
+    params: &Params,
+    answer: &Answer,
+    cubes: Option<&[u8]>,
+    input: impl Read,
+) -> Result<(), Error> {
+    match answer {
+        Answer::Sat(model) => model.clone().check(input, cubes, params)?.map_err(refused),
+        Answer::OutsideCubes if params.scope() != Scope::Either => {
+            Err(refused("it answers another question"))
+        }
+        _ => Ok(read_clauses(input, params.relaxed, |_, _| {}).map(drop)?),
     }
 }
 
@@ -170,15 +215,17 @@ fn largest_assumed(params: &Params) -> u32 {
 
 /// Only a refuted cube is ever closed. The assumptions that any of the refutations needed are enough for all.
 fn conclude(params: &Params, results: &[&[u8]]) -> Result<Answer, Error> {
-    let (mut is_sample, mut places) = (params.sample > 0, HashSet::new());
+    let (mut is_sample, mut has_model_outside, mut places) = (params.sample > 0, false, HashSet::new());
     for result in results {
         let done = Done::decode(*result).map_err(refused)?;
         is_sample |= done.is_sample;
+        has_model_outside |= done.has_model_outside;
         places.extend(done.core);
     }
     let core = places.into_iter().map(|place| params.assumptions.get(place as usize).copied());
     Ok(match core.collect::<Option<Vec<_>>>().ok_or_else(|| refused("a cube's result is damaged"))? {
         _ if is_sample => Answer::Sampled,
+        _ if has_model_outside => Answer::OutsideCubes,
         core if core.is_empty() => Answer::Unsat,
         core => Answer::Core(core),
     })

@@ -5,9 +5,8 @@ use std::io::Read;
 use covey_cores::MAX_VARIABLES;
 
 use crate::{
-    InputError,
-    input::{Scanner, Token},
-    read_clauses,
+    InputError, Params, Scope, Shape,
+    input::{Scanner, Token, read_clauses_and_cubes, read_cubes},
 };
 
 /// A value for each variable from 1 to `variables`.
@@ -23,6 +22,8 @@ pub struct Model {
 pub enum Flaw {
     #[error("the model leaves clause {clause} (line {line}) without a true literal")]
     FalseClause { clause: u64, line: u64 },
+    #[error("the model satisfies the clauses, but lies in none of the cubes; --whole-formula ignores those")]
+    OutsideCubes,
     #[error("the model makes variable {0} both true and false")]
     Contradiction(u32),
     #[error("the model sets variable {found}, but the formula has only {declared}")]
@@ -42,9 +43,25 @@ impl Model {
     }
 
     /// Checks the model on the original text, and extends it to every variable declared there.
-    pub fn check(&mut self, formula: impl Read, relaxed: bool) -> Result<Result<(), Flaw>, InputError> {
-        let checked = satisfies(formula, relaxed, |literal| self.holds(literal))?;
-        Ok(checked.map(|declared| self.variables = declared))
+    /// `cubes` is the user's file of them, which replaces the formula's own.
+    pub(crate) fn check(
+        &mut self,
+        formula: impl Read,
+        cubes: Option<&[u8]>,
+        params: &Params,
+    ) -> Result<Result<(), Flaw>, InputError> {
+        let (needs_cube, mut inside) = (params.scope() != Scope::WholeFormula, None);
+        if let Some(cubes) = cubes.filter(|_| needs_cube) {
+            let mut note =
+                |cube: &[i32]| *inside.get_or_insert(false) |= cube.iter().all(|it| self.holds(*it));
+            read_cubes(cubes, params.relaxed.then_some(&mut Vec::new()), &mut note)?;
+        }
+        let checked =
+            satisfies(formula, params.relaxed, needs_cube && cubes.is_none(), |literal| self.holds(literal))?;
+        Ok(match checked {
+            Ok(_) if inside == Some(false) => Err(Flaw::OutsideCubes),
+            checked => checked.map(|shape| self.variables = shape.variables),
+        })
     }
 
     pub(crate) fn holds(&self, literal: i32) -> bool {
@@ -57,20 +74,24 @@ impl Model {
     }
 }
 
-/// Returns the number of variables declared, if every clause has a true literal.
+/// Succeeds if every clause has a true literal. With `needs_cube`, one of the file's cubes must hold, if it has any.
 fn satisfies(
     formula: impl Read,
     relaxed: bool,
+    needs_cube: bool,
     is_true: impl Fn(i32) -> bool,
-) -> Result<Result<u32, Flaw>, InputError> {
-    let (mut count, mut flaw) = (0, None);
-    let shape = read_clauses(formula, relaxed, |clause, line| {
+) -> Result<Result<Shape, Flaw>, InputError> {
+    let (mut count, mut flaw, mut inside) = (0, None, None);
+    let check = |clause: &[i32], line| {
         count += 1;
         if flaw.is_none() && !clause.iter().any(|&literal| is_true(literal)) {
             flaw = Some(Flaw::FalseClause { clause: count, line });
         }
-    })?;
-    Ok(flaw.map_or(Ok(shape.variables), Err))
+    };
+    let mut note =
+        |cube: &[i32]| *inside.get_or_insert(false) |= cube.iter().all(|&literal| is_true(literal));
+    let shape = read_clauses_and_cubes(formula, relaxed, check, &mut note)?;
+    Ok(flaw.or((needs_cube && inside == Some(false)).then_some(Flaw::OutsideCubes)).map_or(Ok(shape), Err))
 }
 
 /// A model as a solver printed it. It may leave variables out.
@@ -99,20 +120,25 @@ impl Printed {
     }
 
     /// The outer error is for a formula that cannot be read.
-    pub fn verify(&self, formula: impl Read, relaxed: bool) -> Result<Result<(), Flaw>, InputError> {
+    pub fn verify(
+        &self,
+        formula: impl Read,
+        relaxed: bool,
+        scope: Scope,
+    ) -> Result<Result<Shape, Flaw>, InputError> {
         let largest = self.0.iter().map(|literal| literal.unsigned_abs()).max().unwrap_or(0);
         let [positive, negative] = [1, -1].map(|sign| {
             let signed = self.0.iter().filter(|literal| literal.signum() == sign);
             Model::new(largest, signed.map(|literal| literal.unsigned_abs()))
         });
         let is_true = |literal| if literal > 0 { positive.is_set(literal) } else { negative.is_set(literal) };
-        let checked = satisfies(formula, relaxed, is_true)?;
+        let checked = satisfies(formula, relaxed, scope != Scope::WholeFormula, is_true)?;
         Ok(match (self.0.iter().find(|&&literal| is_true(-literal)), checked) {
             (Some(literal), _) => Err(Flaw::Contradiction(literal.unsigned_abs())),
-            (None, Ok(declared)) if largest > declared => {
+            (None, Ok(Shape { variables: declared, .. })) if largest > declared => {
                 Err(Flaw::UnknownVariable { found: largest, declared })
             }
-            (None, checked) => checked.map(drop),
+            (None, checked) => checked,
         })
     }
 }
@@ -122,7 +148,11 @@ mod tests {
     use super::*;
 
     fn verify(model: &str) -> Result<(), Flaw> {
-        Printed::read(model.as_bytes()).unwrap().verify(&b"p cnf 3 2\n1 2 0\n-1 0\n"[..], false).unwrap()
+        Printed::read(model.as_bytes())
+            .unwrap()
+            .verify(&b"p cnf 3 2\n1 2 0\n-1 0\n"[..], false, Scope::Either)
+            .unwrap()
+            .map(drop)
     }
 
     #[test]

@@ -31,6 +31,17 @@ impl Proof {
     }
 }
 
+/// What the user's cubes have to do with the question.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub enum Scope {
+    /// They only divide the search, and what they leave out counts as much.
+    WholeFormula = 0,
+    /// Either may be meant, so an answer must hold for both: a model inside a cube, or no model at all.
+    Either = 1,
+    /// They are the question, and what they leave out is not searched.
+    OnlyCubes = 2,
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct Params {
     #[prost(enumeration = "Strategy", tag = "1")]
@@ -46,6 +57,8 @@ pub struct Params {
     pub sample: u32,
     #[prost(enumeration = "Proof", tag = "6")]
     proof: i32,
+    #[prost(enumeration = "Scope", tag = "7")]
+    scope: i32,
 }
 
 impl Params {

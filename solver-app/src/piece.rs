@@ -36,6 +36,9 @@ pub(crate) struct Done {
     /// Such results add up to no refutation, whatever the job's parameters say by then.
     #[prost(bool, tag = "4")]
     pub is_sample: bool,
+    /// Its part of what the user's cubes leave out was not refuted, since that has a model somewhere.
+    #[prost(bool, tag = "5")]
+    pub has_model_outside: bool,
 }
 
 impl Piece {

@@ -68,8 +68,10 @@ impl Recap {
             state.open.iter().map(|input| Piece::decode_for(input, guide, digest, formula.variables()));
         let mut pieces =
             pieces.collect::<Option<Vec<_>>>().ok_or_else(|| refused("an open cube is damaged"))?;
+        let mut has_model_outside = false;
         let closed = state.closed.iter().filter_map(|result| Done::decode(*result).ok());
         for done in closed.chain(pieces.iter_mut().map(|piece| std::mem::take(&mut piece.done))) {
+            has_model_outside |= done.has_model_outside;
             let totals = recap.ticks.iter_mut().skip(done.first as usize);
             totals.zip(done.ticks).for_each(|(total, ticks)| *total = total.saturating_add(ticks));
         }
@@ -83,6 +85,9 @@ impl Recap {
             recap.ticks[slot as usize] = ticks.max(recap.ticks[slot as usize]);
             recap.verdicts[slot as usize] =
                 if let Answer::Sat(_) = answer { Verdict::Sat } else { Verdict::Unsat }.into();
+        }
+        if let Some(rest) = recap.verdicts.last_mut().filter(|_| has_model_outside) {
+            *rest = Verdict::Sat.into();
         }
         // All slots after the user's cubes are one row. Of two verdicts, the later in `Verdict` says more.
         if let Some(rest) = Some(guide.listed as usize).filter(|rest| slots > rest + 1) {

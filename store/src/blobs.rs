@@ -16,7 +16,7 @@ use tempfile::{NamedTempFile, TempPath};
 use tokio::io::AsyncWriteExt;
 use tokio_util::io::ReaderStream;
 
-use crate::{Bucket, bucket::missing, folder};
+use crate::{Bucket, DAMAGE, bucket::missing, folder};
 
 const READ_BYTES: usize = 256 << 10;
 /// How long the folder keeps an unused copy of what the bucket has.
@@ -142,6 +142,7 @@ impl Blobs {
                 writer.file.flush().await?;
                 return Ok(writer.path.persist(self.path(digest))?);
             }
+            tracing::warn!(target: DAMAGE, "the bucket's object {copy} is damaged");
             bucket.forget(digest, &copy);
         }
     }
@@ -166,41 +167,55 @@ impl Blobs {
         writer.finish().await
     }
 
-    /// Streams a blob. If the disk has damaged it, it is removed and the stream ends in an error.
+    /// Reads a whole blob, for a reader that would act on a part of it before its end.
+    pub async fn verify(&self, digest: Digest) -> io::Result<()> {
+        self.read(digest)?.try_for_each(async |_| Ok(())).await
+    }
+
+    /// Streams a blob. If the disk has damaged it, it is removed, and an error takes the last piece's place.
     pub fn read(&self, digest: Digest) -> io::Result<BlobStream> {
         if self.bucket.is_none() {
             return self.read_file(digest);
         }
         let (blobs, _) = (self.clone(), self.size(digest)?);
-        let fetched = async move { blobs.fetch(digest).await.and_then(|()| blobs.read_file(digest)) };
+        let fetched = async move {
+            blobs.fetch(digest).await?;
+            // A damaged copy in the folder costs only another download.
+            if blobs.read_file(digest)?.try_for_each(async |_| Ok(())).await.is_err() {
+                blobs.fetch(digest).await?;
+            }
+            blobs.read_file(digest)
+        };
         Ok(futures::stream::once(fetched).try_flatten().boxed())
     }
 
     fn read_file(&self, digest: Digest) -> io::Result<BlobStream> {
         let path = self.path(digest);
-        let file = fs::File::open(&path)
-            .map_err(|error| io::Error::new(error.kind(), format!("cannot open blob {digest}: {error}")))?;
+        let file = fs::File::open(&path).map_err(|error| folder::at(&path, error))?;
         // The time of last use decides what `trim` keeps.
         file.set_modified(SystemTime::now()).ok();
         let chunks = ReaderStream::with_capacity(tokio::fs::File::from(file), READ_BYTES);
-        let start = (chunks, blake3::Hasher::new(), path);
-        let checked = futures::stream::try_unfold(start, move |(mut chunks, mut hasher, path)| async move {
-            match chunks.try_next().await? {
-                Some(chunk) => {
+        let start = (chunks.fuse(), blake3::Hasher::new(), None::<Bytes>, path);
+        let checked =
+            futures::stream::try_unfold(start, move |(mut chunks, mut hasher, mut held, path)| async move {
+                while let Some(chunk) = chunks.try_next().await? {
                     hasher.update(&chunk);
-                    Ok(Some((chunk, (chunks, hasher, path))))
+                    if let Some(earlier) = held.replace(chunk) {
+                        return Ok(Some((earlier, (chunks, hasher, held, path))));
+                    }
                 }
-                None if Digest::from(hasher.finalize()) == digest => Ok(None),
-                None => {
-                    fs::remove_file(path).ok();
-                    Err(io::Error::new(
-                        io::ErrorKind::InvalidData,
-                        format!("blob {digest} was damaged on the disk"),
-                    ))
+                if Digest::from(hasher.finalize()) != digest {
+                    return Err(remove_damaged(&path));
                 }
-            }
-        });
+                Ok(held.map(|last| (last, (chunks, hasher, None, path))))
+            });
         Ok(checked.boxed())
+    }
+
+    /// The bytes that are free on the folder's disk. `None` for a bucket, which has no end.
+    pub fn room(&self) -> Option<u64> {
+        let disk = rustix::fs::statvfs(&self.whole).ok().filter(|_| self.bucket.is_none())?;
+        Some(disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
     /// All of a blob that is known to be small.
@@ -239,6 +254,15 @@ impl Blobs {
     pub(crate) fn path(&self, digest: Digest) -> PathBuf {
         self.whole.join(digest.hex())
     }
+}
+
+/// Removes a damaged blob, so that whoever has its content can store it again.
+pub(crate) fn remove_damaged(path: &Path) -> io::Error {
+    fs::remove_file(path).ok();
+    let error =
+        io::Error::new(io::ErrorKind::InvalidData, format!("{} was damaged on the disk", path.display()));
+    tracing::warn!(target: DAMAGE, "{error}");
+    error
 }
 
 /// A blob being written. Dropping it leaves nothing behind.
@@ -299,6 +323,26 @@ mod tests {
         let error = blobs.read(digest).unwrap().try_collect::<Vec<_>>().await.unwrap_err();
         assert!(error.to_string().contains("damaged"));
         assert!(!blobs.contains(digest));
+    }
+
+    #[tokio::test]
+    async fn no_reader_gets_the_end_of_a_damaged_blob() {
+        let root = tempfile::tempdir().unwrap();
+        let blobs = Blobs::open(root.path(), Durability::Volatile).unwrap();
+        for seed in 0..1000 {
+            let whole = vec![7; if seed % 20 == 0 { 2 * READ_BYTES + 9 } else { 300 }];
+            let (digest, damaged) = (Digest::of(&whole), covey_core::damage(&whole, seed));
+            fs::write(blobs.path(digest), &damaged).unwrap();
+            let pieces: Vec<_> = blobs.read(digest).unwrap().collect().await;
+            let (last, given) = pieces.split_last().unwrap();
+            assert!(
+                given.iter().flatten().map(Bytes::len).sum::<usize>() < damaged.len().max(1),
+                "seed {seed}"
+            );
+            assert!(
+                last.as_ref().unwrap_err().to_string().contains(&digest.hex()) && !blobs.contains(digest)
+            );
+        }
     }
 
     #[tokio::test]

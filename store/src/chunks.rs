@@ -12,7 +12,7 @@ use bytes::Bytes;
 use covey_core::{Digest, swarm::CHUNK_BYTES};
 use tokio::task::spawn_blocking;
 
-use crate::Blobs;
+use crate::{Blobs, blobs::remove_damaged, folder};
 
 fn read_chunk(mut file: &File, index: u64) -> io::Result<Vec<u8>> {
     let mut data = Vec::with_capacity(CHUNK_BYTES as usize);
@@ -25,7 +25,8 @@ impl Blobs {
     /// The digest of each chunk. Fails if the blob is damaged.
     pub async fn chunk_digests(&self, digest: Digest) -> io::Result<Vec<Digest>> {
         self.fetch(digest).await?;
-        let file = File::open(self.path(digest))?;
+        let path = self.path(digest);
+        let file = File::open(&path).map_err(|error| folder::at(&path, error))?;
         let hash = move || {
             let (mut whole, mut digests) = (blake3::Hasher::new(), Vec::new());
             for index in 0..file.metadata()?.len().div_ceil(CHUNK_BYTES) {
@@ -33,12 +34,25 @@ impl Blobs {
                 whole.update(&data);
                 digests.push(Digest::of(&data));
             }
-            let damaged = || {
-                io::Error::new(io::ErrorKind::InvalidData, format!("blob {digest} was damaged on the disk"))
-            };
-            (digest == whole.finalize().into()).then_some(digests).ok_or_else(damaged)
+            (digest == whole.finalize().into()).then_some(digests).ok_or_else(|| remove_damaged(&path))
         };
         spawn_blocking(hash).await?
+    }
+
+    /// A chunk of a blob, which must have the digest `expected`.
+    pub async fn read_checked_chunk(
+        &self,
+        digest: Digest,
+        index: u64,
+        expected: Digest,
+    ) -> io::Result<Bytes> {
+        self.fetch(digest).await?;
+        let path = self.path(digest);
+        let read = move || {
+            let data = read_chunk(&File::open(&path).map_err(|error| folder::at(&path, error))?, index)?;
+            (Digest::of(&data) == expected).then(|| data.into()).ok_or_else(|| remove_damaged(&path))
+        };
+        spawn_blocking(read).await?
     }
 
     /// A chunk of a blob or of its download, unchecked.

@@ -9,3 +9,6 @@ pub mod record;
 pub use blobs::{BlobStream, BlobWriter, Blobs, Durability};
 pub use bucket::Bucket;
 pub use chunks::Download;
+
+/// The target of the log's lines about damaged files. A command shows these even with its log off.
+pub const DAMAGE: &str = "covey::damage";

@@ -174,7 +174,16 @@ spec:
                       default: []
                       description: The module's arguments.
                       items:
-                        type: string
+                        maxItems: 0
+                        maxProperties: 0
+                        minItems: 1
+                        minProperties: 1
+                        not:
+                          enum:
+                          - true
+                          - false
+                          - null
+                        x-kubernetes-preserve-unknown-fields: true
                       type: array
                     array:
                       description: A task for each number from 1 to this, as {array}. Several sweeps give a task for each combination.
@@ -193,7 +202,16 @@ spec:
                         The program and its arguments, which no shell reads. {}, {index}, {round} and the names of
                         parameters in braces are replaced here, in env and in paths.
                       items:
-                        type: string
+                        maxItems: 0
+                        maxProperties: 0
+                        minItems: 1
+                        minProperties: 1
+                        not:
+                          enum:
+                          - true
+                          - false
+                          - null
+                        x-kubernetes-preserve-unknown-fields: true
                       type: array
                     eachFile:
                       default: []
@@ -207,9 +225,18 @@ spec:
                       type: string
                     env:
                       additionalProperties:
-                        type: string
+                        maxItems: 0
+                        maxProperties: 0
+                        minItems: 1
+                        minProperties: 1
+                        not:
+                          enum:
+                          - true
+                          - false
+                          - null
+                        x-kubernetes-preserve-unknown-fields: true
                       default: {}
-                      description: Its environment, beside PATH, HOME and TMPDIR.
+                      description: Its environment, beside PATH, HOME, TMPDIR and LANG.
                       type: object
                     hostFolders:
                       default: []
@@ -331,9 +358,18 @@ spec:
                             pattern: ^[A-Za-z_][-A-Za-z0-9_]*$
                             type: string
                           values:
-                            description: As text. In YAML, a number needs quotes.
+                            description: Texts or numbers.
                             items:
-                              type: string
+                              maxItems: 0
+                              maxProperties: 0
+                              minItems: 1
+                              minProperties: 1
+                              not:
+                                enum:
+                                - true
+                                - false
+                                - null
+                              x-kubernetes-preserve-unknown-fields: true
                             minItems: 1
                             type: array
                         required:
@@ -390,6 +426,10 @@ spec:
                         that fall free join the formulas that are left. It must be the job's only step.
                       nullable: true
                       properties:
+                        onlyCubes:
+                          default: false
+                          description: The cubes of an iCNF file are the question, as for a SatJob.
+                          type: boolean
                         relaxed:
                           default: false
                           description: Accepts a missing or wrong header, and a last clause without its 0.
@@ -401,6 +441,10 @@ spec:
                           maximum: 2147483647.0
                           minimum: 0.0
                           type: integer
+                        wholeFormula:
+                          default: false
+                          description: A model outside the cubes of an iCNF file counts too, as for a SatJob.
+                          type: boolean
                       type: object
                     space:
                       default: false
@@ -549,12 +593,15 @@ spec:
                 - PeersPaused
                 - NotEnoughMemory
                 - PeersBarred
+                - PeersUnfit
                 - PeersBusy
+                - ProofQuotaReached
                 - Solving
                 - Checking
                 - Suspended
                 - Solved
                 - Sampled
+                - ModelOutsideCubes
                 - DeadlineExceeded
                 - BadFormula
                 - HostNotAllowed

@@ -69,7 +69,7 @@ spec:
               cubes:
                 description: |-
                   A file of cubes, each a line such as "a 1 -2 0", in place of any that the formula has. What they leave
-                  out is searched too. They cannot be changed.
+                  out is searched too, unless onlyCubes is set. They cannot be changed.
                 nullable: true
                 properties:
                   blob:
@@ -174,6 +174,13 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
+              onlyCubes:
+                default: false
+                description: 'The cubes are the question: SAT is a model inside one, and UNSAT means that none has any. It cannot be changed.'
+                type: boolean
+                x-kubernetes-validations:
+                - message: onlyCubes cannot be changed
+                  rule: self == oldSelf
               peerGroup:
                 default: default
                 description: The PeerGroup whose peers run the job. It cannot be changed.
@@ -261,6 +268,15 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              wholeFormula:
+                default: false
+                description: |-
+                  An iCNF formula's cubes only divide the search, so a model outside them is SAT too. With neither this nor
+                  onlyCubes, the job fails where the two would differ. It cannot be changed.
+                type: boolean
+                x-kubernetes-validations:
+                - message: wholeFormula cannot be changed
+                  rule: self == oldSelf
             required:
             - formula
             type: object
@@ -273,6 +289,8 @@ spec:
               rule: self.proof || !self.proofByCubes
             - message: a proof is of the whole formula, so it goes with no assumptions and no sample
               rule: '!self.proof || !has(self.sample) && size(self.assumptions) == 0'
+            - message: onlyCubes goes with neither wholeFormula nor proof
+              rule: '!self.onlyCubes || !self.wholeFormula && !self.proof'
           status:
             description: How the job stands. The control plane writes it.
             nullable: true
@@ -328,6 +346,10 @@ spec:
                 description: The digest of the formula as it was read.
                 nullable: true
                 type: string
+              mended:
+                description: What spec.relaxed has let pass.
+                nullable: true
+                type: string
               message:
                 default: ''
                 description: Why the job is in its phase, and what to do about it.
@@ -366,12 +388,15 @@ spec:
                 - PeersPaused
                 - NotEnoughMemory
                 - PeersBarred
+                - PeersUnfit
                 - PeersBusy
+                - ProofQuotaReached
                 - Solving
                 - Checking
                 - Suspended
                 - Solved
                 - Sampled
+                - ModelOutsideCubes
                 - DeadlineExceeded
                 - BadFormula
                 - HostNotAllowed

@@ -40,6 +40,9 @@ spec:
             - {{ print "--allow-host=" . | quote }}
             {{- end }}
             - --keep-blobs={{ .Values.controlPlane.keepBlobs }}
+            {{- with .Values.controlPlane.proofQuota }}
+            - --proof-quota={{ . }}
+            {{- end }}
             - --blobs=/var/lib/covey/blobs
             {{- with $s3.url }}
             - {{ print "--s3=" . | quote }}

@@ -1,39 +1,81 @@
 //! The answers of earlier batches, by the formulas' content.
 //!
-//! Each is a file: the magic and the version, a digest of the rest, the wall and the CPU time in
-//! microseconds as eight bytes each, and the answer. One that is damaged or of another version is solved again.
+//! Each is a file that is named after its formula's digest and the way that it was read. It has the magic, the
+//! version in one byte, a digest of its own name and of the rest, and a [`Stored`].
 
 use std::{
     fs::{self, File},
+    io::{self, Write},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
 use anyhow::Result;
+use bytes::Bytes;
+use covey_api::Solving;
 use covey_core::Digest;
 use covey_solver::Answer;
 use covey_store::folder;
+use prost::Message;
 
 use super::Row;
-use crate::output;
+use crate::{output, sat};
 
-const MAGIC: &[u8; 8] = b"CVYROW\0\x01";
+const MAGIC: &[u8; 7] = b"CVYROW\0";
+const VERSION: u8 = 2;
 /// Beyond this, the least recently used leave the cache.
 const CACHE_BYTES: u64 = 1 << 30;
 /// Weighing the cache takes longer than a small batch.
 const TRIM_PERIOD: Duration = Duration::from_secs(3600);
 
+#[derive(Clone, PartialEq, Message)]
+struct Stored {
+    #[prost(uint64, tag = "1")]
+    wall_micros: u64,
+    #[prost(uint64, tag = "2")]
+    cpu_micros: u64,
+    #[prost(bytes = "vec", tag = "3")]
+    answer: Vec<u8>,
+    /// What `--relaxed` mended.
+    #[prost(string, tag = "4")]
+    remark: String,
+    /// For an answer that nobody could check: the keys of the peers that worked on it.
+    #[prost(bytes = "bytes", repeated, tag = "5")]
+    contributors: Vec<Bytes>,
+}
+
+fn checksum(path: &Path, body: &[u8]) -> [u8; 32] {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    blake3::Hasher::new().update(name).update(b"/").update(body).finalize().into()
+}
+
+/// Returns the entry with its version, or `None` if it is damaged.
+fn decode(path: &Path, content: &[u8]) -> Option<(u8, Stored)> {
+    let (version, rest) = content.strip_prefix(MAGIC)?.split_first()?;
+    let (digest, body) = rest.split_first_chunk()?;
+    let stored = match *version {
+        VERSION if checksum(path, body) == *digest => Stored::decode(body).ok()?,
+        // Its digest leaves out the name, and it has the two times in eight bytes each, and then the answer.
+        1 if Digest::of(body).0 == *digest => {
+            let (times, answer) = body.split_at_checked(16)?;
+            let [wall_micros, cpu_micros] = [0, 1].map(|at| u64::from_le_bytes(times.as_chunks().0[at]));
+            Stored { wall_micros, cpu_micros, answer: answer.into(), ..Stored::default() }
+        }
+        _ => return None,
+    };
+    Some((*version, stored))
+}
+
 pub struct Archive {
     /// `None` once it has failed.
     folder: Option<PathBuf>,
-    /// What was accepted only so must not pass without.
-    relaxed: bool,
+    solving: Solving,
 }
 
 impl Archive {
     /// In `state`, or else in the user's cache. A batch can do without the cache.
-    pub fn open(state: Option<&Path>, relaxed: bool) -> Result<Self> {
+    pub fn open(state: Option<&Path>, solving: Solving) -> Result<Self> {
         let make = |parent: PathBuf| {
             folder::create_private(&parent.join("answers")).map(|()| parent.join("answers"))
         };
@@ -41,36 +83,87 @@ impl Archive {
             Some(state) => Some(make(state.into())?),
             None => folder::cache_home().and_then(make).inspect(|it| trim(it)).inspect_err(warn).ok(),
         };
-        Ok(Self { folder, relaxed })
+        Ok(Self { folder, solving })
     }
 
-    pub fn recall(&self, formula: Digest) -> Option<Row> {
+    /// The row of the formula in `file`. A model is checked against that again.
+    pub fn recall(&mut self, formula: Digest, file: &Path) -> Option<Row> {
         let path = self.path(formula)?;
-        let content = fs::read(&path).ok()?;
-        let (digest, rest) = content.strip_prefix(MAGIC)?.split_first_chunk()?;
-        let (wall, rest) = rest.split_first_chunk().filter(|_| Digest::of(rest).0 == *digest)?;
-        let (cpu, answer) = rest.split_first_chunk()?;
+        let (version, stored) = read(&path)?;
+        let answer = Answer::read(&stored.answer[..]).ok()?;
+        // The first version may hold the answer to a file that --relaxed no longer accepts.
+        if matches!(answer, Answer::Sat(_)) || (version < VERSION && self.solving.relaxed) {
+            let params = sat::params(&self.solving.spec());
+            if let Err(error) = covey_solver::confirm(&params, &answer, None, File::open(file).ok()?) {
+                return discard(&path, &format!("does not hold for {} ({error})", file.display()));
+            }
+        }
+        if version < VERSION {
+            self.write(&path, &stored);
+        }
         File::open(path).and_then(|file| file.set_modified(SystemTime::now())).ok();
-        let [wall, cpu] = [wall, cpu].map(|micros| Duration::from_micros(u64::from_le_bytes(*micros)));
-        Some(Row { wall, cpu, is_earlier: true, ..Row::decided(Answer::read(answer).ok()?) })
+        let [wall, cpu] = [stored.wall_micros, stored.cpu_micros].map(Duration::from_micros);
+        let Stored { remark, contributors, .. } = stored;
+        Some(Row { wall, cpu, is_earlier: true, remark, contributors, ..Row::decided(answer) })
     }
 
-    pub fn keep(&mut self, formula: Digest, row: &Row, answer: &[u8]) {
+    /// Whether a model is kept that is known to be this formula's.
+    pub fn has_model(&self, formula: Digest) -> bool {
+        self.path(formula).and_then(|path| read(&path)).is_some_and(|(version, stored)| {
+            version == VERSION && matches!(Answer::read(&stored.answer[..]), Ok(Answer::Sat(_)))
+        })
+    }
+
+    pub fn keep(&mut self, formula: Digest, row: &Row, answer: &[u8], contributors: Vec<Bytes>) {
         let Some(path) = self.path(formula) else { return };
-        let [wall, cpu] = [row.wall, row.cpu].map(|time| (time.as_micros() as u64).to_le_bytes());
-        let rest = [&wall, &cpu, answer].concat();
-        if let Err(error) = fs::write(&path, [&MAGIC[..], &Digest::of(&rest).0, &rest].concat()) {
-            warn(&folder::at(&path, error));
+        let [wall_micros, cpu_micros] = [row.wall, row.cpu].map(|time| time.as_micros() as u64);
+        let (answer, remark) = (answer.into(), row.remark.clone());
+        self.write(&path, &Stored { wall_micros, cpu_micros, answer, remark, contributors });
+    }
+
+    /// Removes every unchecked answer that a faulty peer has worked on, in this batch or in an earlier one.
+    pub fn distrust(&self, peer: &Bytes) {
+        for path in self.folder.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path()) {
+            let entry = fs::read(&path).ok().and_then(|content| decode(&path, &content));
+            if entry.is_some_and(|(_, stored)| stored.contributors.contains(peer)) {
+                fs::remove_file(path).ok();
+            }
+        }
+    }
+
+    /// Replaces the file in one step, since other batches may be reading it.
+    fn write(&mut self, path: &Path, stored: &Stored) {
+        let Some(folder) = &self.folder else { return };
+        let body = stored.encode_to_vec();
+        let written = tempfile::NamedTempFile::new_in(folder).and_then(|mut file| {
+            file.write_all(&[&MAGIC[..], &[VERSION], &checksum(path, &body), &body].concat())?;
+            Ok(file.persist(path)?)
+        });
+        if let Err(error) = written {
+            warn(&folder::at(path, error));
             self.folder = None;
         }
     }
 
     fn path(&self, formula: Digest) -> Option<PathBuf> {
-        Some(self.folder.as_ref()?.join(formula.hex() + if self.relaxed { ".relaxed" } else { "" }))
+        let Solving { relaxed, only_cubes, whole_formula, .. } = self.solving;
+        let ways = [(relaxed, ".relaxed"), (only_cubes, ".only-cubes"), (whole_formula, ".whole-formula")];
+        let ways = String::from_iter(ways.into_iter().filter_map(|(is_set, way)| is_set.then_some(way)));
+        Some(self.folder.as_ref()?.join(formula.hex() + &ways))
     }
 }
 
-fn warn(error: &std::io::Error) {
+fn read(path: &Path) -> Option<(u8, Stored)> {
+    decode(path, &fs::read(path).ok()?).or_else(|| discard(path, "is damaged, or is another formula's"))
+}
+
+fn discard<T>(path: &Path, flaw: &str) -> Option<T> {
+    output::note(&format!("warning: {} {flaw}, so the formula is solved again", path.display()));
+    fs::remove_file(path).ok();
+    None
+}
+
+fn warn(error: &io::Error) {
     output::note(&format!(
         "warning: the answers are not kept for a later run ({error}); --state chooses a folder"
     ));
@@ -91,5 +184,29 @@ fn trim(folder: &Path) {
         if total > CACHE_BYTES {
             fs::remove_file(path).ok();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_that_is_damaged_or_has_another_name_is_never_believed() {
+        let state = tempfile::tempdir().unwrap();
+        let mut archive = Archive::open(Some(state.path()), Solving::default()).unwrap();
+        let (formula, other) = (Digest::of(b"one"), Digest::of(b"other"));
+        archive.keep(formula, &Row::default(), &Answer::Unsat.to_bytes(), vec![Bytes::from("key")]);
+        let path = archive.path(formula).unwrap();
+        let whole = fs::read(&path).unwrap();
+        assert!(decode(&path, &whole).is_some() && decode(&archive.path(other).unwrap(), &whole).is_none());
+        for seed in 0..3000 {
+            let damaged = covey_core::damage(&whole, seed);
+            assert!(damaged == whole || decode(&path, &damaged).is_none(), "seed {seed}");
+        }
+        archive.distrust(&"another key".into());
+        assert!(path.exists());
+        archive.distrust(&"key".into());
+        assert!(!path.exists());
     }
 }

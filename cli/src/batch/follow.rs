@@ -5,12 +5,15 @@ use std::{ffi::OsStr, fs::File, os::unix::ffi::OsStrExt, time::Duration};
 use anyhow::{Context, Result, bail};
 use covey_api::{JobPhase, JobReason};
 use covey_proto::v1::{self, Verdict};
-use covey_solver::{Answer, Model};
+use covey_solver::Answer;
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 
 use super::sheet::{Entry, Row, Sheet};
-use crate::gridjob::{Console, Reader, Source};
+use crate::{
+    gridjob::{Console, Reader, Source},
+    sat,
+};
 
 struct Follower<'a, 'b> {
     reader: Reader,
@@ -39,6 +42,18 @@ pub async fn follow(
             let line = it.settle(record).await?;
             if prints {
                 it.console.write(0, (line + "\n").as_bytes()).await?;
+            }
+        }
+        for exclusion in std::mem::take(&mut it.reader.exclusions).iter().filter(|it| it.is_faulty) {
+            it.sheet.archive.distrust(&exclusion.peer);
+            let (peer, reason) = (&exclusion.peer_name, &exclusion.reason);
+            it.console.note(&format!("warning: the UNSAT answers of {peer} are withdrawn: {reason}")).await?;
+            for index in 0..it.sheet.entries.len() {
+                if it.sheet.entries[index].row.contributors.contains(&exclusion.peer) {
+                    let why = "its earlier UNSAT came from a faulty peer: run the batch again";
+                    let line = it.sheet.settle(index, Row::error(why.into()));
+                    it.console.write(0, (line + "\n").as_bytes()).await?;
+                }
             }
         }
         it.console.flush().await?;
@@ -86,41 +101,48 @@ impl Follower<'_, '_> {
             self.tasks.get(record.task as usize).cloned().context("the job has a stray task")?;
         let bytes = record.files.first().and_then(|file| file.data.clone()).unwrap_or_default();
         let bytes = self.reader.load(&bytes, &mut self.console).await?;
-        let row = match (record.verdict(), Answer::read(&bytes[..])) {
-            (Verdict::Succeeded, Ok(Answer::Sat(model))) if !self.reader.source.is_here() => {
-                self.check(index, &formula.clone().unwrap_or_default(), model).await?
+        let said = self.reader.load(&record.stderr.clone().unwrap_or_default(), &mut self.console).await?;
+        let (said, verdict) = (String::from_utf8_lossy(&said).trim().to_owned(), record.verdict());
+        let row = match (verdict, Answer::read(&bytes[..])) {
+            (Verdict::Succeeded, Ok(answer @ Answer::Sat(_))) if !self.reader.source.is_here() => {
+                self.check(index, &formula.clone().unwrap_or_default(), answer).await?
+            }
+            (Verdict::Succeeded, Ok(Answer::OutsideCubes)) => Row::unknown(covey_controllers::OUTSIDE_CUBES),
+            (Verdict::Withdrawn, _) => {
+                Row::unknown("its UNSAT came from a faulty peer, so it is solved again")
             }
             (Verdict::Succeeded, Ok(answer @ (Answer::Sat(_) | Answer::Unsat))) => Row::decided(answer),
             (Verdict::Succeeded, _) => Row::error("its answer is damaged, or a newer Covey gave it".into()),
             (Verdict::TimedOut, _) => Row::unknown("its time ran out"),
             (Verdict::OutOfMemory, _) => Row::error(format!("it ran out of memory: {}", record.remark)),
-            _ => {
-                let said =
-                    self.reader.load(&record.stderr.clone().unwrap_or_default(), &mut self.console).await?;
-                Row::error([String::from_utf8_lossy(&said).trim(), &record.remark].join(" ").trim().into())
-            }
+            _ => Row::error([&said, &record.remark].map(String::as_str).join(" ").trim().into()),
         };
+        let remark = if verdict == Verdict::Succeeded { said } else { String::new() };
         let [wall, cpu] = [record.wall_micros, record.cpu_micros].map(Duration::from_micros);
         let peer = if self.reader.source.is_here() { String::new() } else { record.peer_name };
-        let (mut row, entry) = (Row { wall, cpu, peer, ..row }, &self.sheet.entries[index]);
+        let (mut row, entry) = (Row { wall, cpu, peer, remark, ..row }, &self.sheet.entries[index]);
         // A file that is read in place may have changed since its digest was taken.
         let digest = entry.digest.filter(|_| formula.is_some() || entry.is_unchanged_here());
         if let Some(digest) = digest.filter(|_| row.answer.is_some()) {
             // A model was checked, and UNSAT was not.
-            let has_model = || self.sheet.archive.recall(digest).is_some_and(|it| it.result == "SAT");
-            if row.answer == Some(Answer::Unsat) && has_model() {
+            if row.answer == Some(Answer::Unsat) && self.sheet.archive.has_model(digest) {
                 let message =
                     "the answer is UNSAT, but an earlier batch found a model: the machine may be faulty";
                 row = Row { wall, cpu, peer: row.peer, ..Row::error(message.into()) };
             } else {
-                self.sheet.archive.keep(digest, &row, &bytes);
+                self.sheet.archive.keep(digest, &row, &bytes, record.contributors);
             }
         }
-        Ok(self.sheet.settle(index, row))
+        let line = self.sheet.settle(index, row);
+        self.sheet.entries[index].has_ended = verdict != Verdict::Withdrawn;
+        if let Some(remark) = self.sheet.entries[index].remark() {
+            self.console.note(&remark).await?;
+        }
+        Ok(line)
     }
 
-    /// The peer has checked the model too, but the peer may be faulty.
-    async fn check(&mut self, index: usize, formula: &v1::Data, mut model: Model) -> Result<Row> {
+    /// The hub has checked the model too, but has stored it since.
+    async fn check(&mut self, index: usize, formula: &v1::Data, answer: Answer) -> Result<Row> {
         let entry = &self.sheet.entries[index];
         let file = match entry.is_unchanged_here().then(|| File::open(&entry.file)) {
             Some(Ok(file)) => file,
@@ -129,10 +151,10 @@ impl Follower<'_, '_> {
                 self.reader.fetch(formula, &mut file, &mut self.console).await.map(|()| file)?
             }
         };
-        let checked = move || match model.check(file, true) {
-            Ok(Ok(())) => Row::decided(Answer::Sat(model)),
-            Ok(Err(flaw)) => Row::error(format!("the peer's answer failed its check: {flaw}")),
-            Err(error) => Row::error(error.to_string()),
+        let params = sat::params(&self.reader.source.solving().unwrap_or_default().spec());
+        let checked = move || match covey_solver::confirm(&params, &answer, None, file) {
+            Ok(()) => Row::decided(answer),
+            Err(error) => Row::error(format!("the peer's answer failed its check: {error}")),
         };
         Ok(tokio::task::spawn_blocking(checked).await?)
     }

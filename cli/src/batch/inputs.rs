@@ -13,7 +13,7 @@ use covey_jobs::MAX_FILES;
 use crate::output;
 
 const FORMULAS: [&str; 3] = ["cnf", "dimacs", "icnf"];
-const ARCHIVES: [&str; 4] = ["gz", "xz", "bz2", "zst"];
+const ARCHIVES: [&str; 5] = ["gz", "xz", "lzma", "bz2", "zst"];
 
 /// Differs once a file has changed.
 #[derive(Clone, Copy, PartialEq, Eq)]

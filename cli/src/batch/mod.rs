@@ -34,6 +34,7 @@ use crate::{
         bundle::{Bundle, inside},
     },
     output,
+    user_file::Guard,
 };
 
 /// On a job: how many formulas had each result before it was made, so that they cannot be overlooked.
@@ -53,7 +54,11 @@ pub struct Order<'a> {
 pub fn run(Order { paths, spec, timeout, state, fresh, showing, venue }: Order) -> Result<ExitCode> {
     let (in_place, detach) =
         (matches!(venue, Venue::Here { .. }), matches!(venue, Venue::Grid { detach: true, .. }));
-    let mut sheet = Sheet::new(showing, Archive::open(state, spec.relaxed)?)?;
+    let mut solving = Solving::default();
+    (solving.seed, solving.relaxed) = (spec.seed, spec.relaxed);
+    (solving.only_cubes, solving.whole_formula) = (spec.only_cubes, spec.whole_formula);
+    let guard = Guard::new(paths.iter().map(PathBuf::as_path));
+    let mut sheet = Sheet::new(showing, guard, Archive::open(state, solving)?)?;
     let (files, mut bundle) = (inputs::find(paths)?, Bundle::default());
     for path in files {
         let index = sheet.add(Entry::new(path.clone()));
@@ -62,6 +67,7 @@ pub fn run(Order { paths, spec, timeout, state, fresh, showing, venue }: Order) 
         if let Some(row) = earlier.unwrap_or_else(|error| Some(Row::error(error.root_cause().to_string()))) {
             ensure!(!detach, "{}: {}", path.display(), row.message);
             let line = sheet.settle(index, row);
+            sheet.entries[index].remark().iter().for_each(|remark| output::note(remark));
             output::print(|output| writeln!(output, "{line}"))?;
         }
     }
@@ -75,8 +81,7 @@ pub fn run(Order { paths, spec, timeout, state, fresh, showing, venue }: Order) 
         bundle.blobs.clear();
     }
 
-    let (mut step, mut solving) = (Step::default(), Solving::default());
-    (solving.seed, solving.relaxed) = (spec.seed, spec.relaxed);
+    let mut step = Step::default();
     (step.solve, step.timeout_seconds) = (Some(solving), timeout.map(|it| it.as_secs_f64().max(0.001)));
     let mut job = GridJob::new("", GridJobSpec::new(vec![step]));
     (job.spec.peer_group, job.spec.ttl_seconds_after_finished) =
@@ -111,7 +116,7 @@ fn enter(
     let (stamp, data) = (Stamp::of(&path)?, bundle.hash(&path)?);
     let digest = data.fingerprint();
     (sheet.entries[index].digest, sheet.entries[index].stamp) = (Some(digest), Some(stamp));
-    if let Some(row) = skips.then(|| sheet.archive.recall(digest)).flatten() {
+    if let Some(row) = skips.then(|| sheet.archive.recall(digest, &path)).flatten() {
         bundle.blobs.remove(&digest);
         return Ok(Some(row));
     }
@@ -138,7 +143,8 @@ pub async fn show(
     as_csv: bool,
     stop: &CancellationToken,
 ) -> Result<ExitCode> {
-    let mut sheet = Sheet::new(showing, Archive::open(None, source.solving().unwrap_or_default().relaxed)?)?;
+    let mut sheet =
+        Sheet::new(showing, Guard::new([]), Archive::open(None, source.solving().unwrap_or_default())?)?;
     let left_out = source.annotation(LEFT_OUT_ANNOTATION).unwrap_or_default().to_owned();
     follow::follow(source, wait, false, &mut sheet, stop).await?;
     if !sheet.entries.is_empty() {

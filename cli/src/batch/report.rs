@@ -17,7 +17,8 @@ use crate::{
     conclusion::Conclusion,
     csv::cell,
     gridjob::bundle::inside,
-    output::{self, JSON_VERSION},
+    output::JSON_VERSION,
+    user_file::{self, Guard},
 };
 
 #[derive(Clone, Copy)]
@@ -54,27 +55,31 @@ impl Reports {
     }
 
     /// Also removes the old reports, which a batch that fails early would leave to be taken for its own.
-    pub(super) fn check(&self) -> Result<()> {
+    pub(super) fn check(&self, guard: &mut Guard) -> Result<()> {
+        for (path, _) in &self.report {
+            guard.claim(&format!("--report {}", path.display()), path)?;
+        }
         self.models.iter().try_for_each(|folder| make_folder(folder))?;
-        self.report.iter().try_for_each(|(path, _)| output::make_way(path))
+        self.report.iter().try_for_each(|(path, _)| user_file::make_way(path))
     }
 
-    pub(super) fn save_model(&self, formula: &Path, answer: Option<Answer>) -> Result<()> {
+    pub(super) fn save_model(&self, formula: &Path, answer: Option<Answer>, guard: &mut Guard) -> Result<()> {
         let Some(folder) = &self.models else { return Ok(()) };
         let path = paths::join(folder, &[&inside(formula.as_os_str().as_bytes())[..], b".model"].concat());
+        let mut claim = || guard.claim(&format!("the model of {}", formula.display()), &path);
         if !matches!(answer, Some(Answer::Sat(_))) {
             // It would be of an earlier night's formula.
-            return Ok(_ = fs::remove_file(path));
+            return Ok(_ = (path.exists() && claim().is_ok()).then(|| fs::remove_file(&path)));
         }
-        make_folder(path.parent().unwrap_or(folder))?;
-        output::save(&path, |output| {
+        make_folder(path.parent().unwrap_or(folder)).and_then(|()| claim())?;
+        user_file::save(&path, |output| {
             Conclusion { answer, ..Default::default() }.write_text(output, &Default::default())
         })
     }
 
     pub(super) fn save(&self, entries: &[Entry], expected: Option<&str>) -> Result<()> {
         self.report.iter().try_for_each(|(path, format)| {
-            output::save(path, |output| match format {
+            user_file::save(path, |output| match format {
                 Format::Csv => write_csv(entries, output),
                 Format::Junit => write_junit(entries, expected, output),
                 Format::Json => {

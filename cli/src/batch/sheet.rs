@@ -12,6 +12,7 @@ use super::{Archive, Reports, Stamp};
 use crate::{
     conclusion::{Expected, Style},
     output::{self, JSON_VERSION},
+    user_file::Guard,
 };
 
 pub const RESULTS: [&str; 4] = ["SAT", "UNSAT", UNKNOWN, ERROR];
@@ -30,6 +31,10 @@ pub struct Row {
     pub is_earlier: bool,
     pub peer: String,
     pub message: String,
+    /// What `--relaxed` mended.
+    pub remark: String,
+    /// For an earlier batch's UNSAT: the keys of the peers that worked on it.
+    pub contributors: Vec<Bytes>,
 }
 
 impl Row {
@@ -62,6 +67,12 @@ impl Entry {
 
     pub fn is_unchanged_here(&self) -> bool {
         self.stamp.is_some() && self.stamp == Stamp::of(&self.file).ok()
+    }
+
+    /// A line for standard error, if the formula was mended.
+    pub fn remark(&self) -> Option<String> {
+        let line = || format!("{}: {}", self.file.display(), self.row.remark).replace(char::is_control, " ");
+        (!self.row.remark.is_empty()).then(line)
     }
 
     pub fn to_json(&self) -> Value {
@@ -102,6 +113,7 @@ impl Entry {
 pub struct Sheet<'a> {
     style: &'a Style,
     reports: &'a Reports,
+    guard: Guard,
     pub archive: Archive,
     pub entries: Vec<Entry>,
     /// The entry of each of the job's files. Tasks are numbered in this order.
@@ -109,9 +121,13 @@ pub struct Sheet<'a> {
 }
 
 impl<'a> Sheet<'a> {
-    pub fn new((style, reports): (&'a Style, &'a Reports), archive: Archive) -> Result<Self> {
-        reports.check()?;
-        Ok(Self { style, reports, archive, entries: Vec::new(), tasks: BTreeMap::new() })
+    pub fn new(
+        (style, reports): (&'a Style, &'a Reports),
+        mut guard: Guard,
+        archive: Archive,
+    ) -> Result<Self> {
+        reports.check(&mut guard)?;
+        Ok(Self { style, reports, guard, archive, entries: Vec::new(), tasks: BTreeMap::new() })
     }
 
     pub fn add(&mut self, entry: Entry) -> usize {
@@ -122,7 +138,7 @@ impl<'a> Sheet<'a> {
     /// Returns the row's line.
     pub fn settle(&mut self, index: usize, mut row: Row) -> String {
         let (entry, answer) = (&mut self.entries[index], row.answer.take());
-        if let Err(error) = self.reports.save_model(&entry.file, answer) {
+        if let Err(error) = self.reports.save_model(&entry.file, answer, &mut self.guard) {
             (row.result, row.backing, row.is_earlier) = (ERROR, None, false);
             row.message = format!("it is SAT, but its model is not saved: {}", output::describe(&error));
         }

@@ -4,21 +4,47 @@
 
 use std::{
     env,
+    ffi::OsString,
     os::unix::process::CommandExt,
     path::PathBuf,
     process::{Command, ExitCode},
 };
 
-use clap::{ArgAction, Parser};
+use clap::{ArgAction, CommandFactory, Parser};
 
 /// Tools call their solver thousands of times, and never ask for an answer again.
 const KEEP_JOBS: &str = "--ttl=1h";
+
+/// Kissat's configurations and flags of output, and its options that the Kissat inside Covey is built without.
+const IDLE_OPTIONS: [&str; 19] = [
+    "basic",
+    "check",
+    "color",
+    "colors",
+    "colour",
+    "colours",
+    "default",
+    "embedded",
+    "force",
+    "log",
+    "partial",
+    "plain",
+    "profile",
+    "quiet",
+    "sat",
+    "statistics",
+    "strict",
+    "unsat",
+    "verbose",
+];
+/// Each makes Kissat describe itself, and solve nothing.
+const SELF_DESCRIPTIONS: [&str; 6] = ["--banner", "--build", "--compiler", "--copyright", "--id", "--range"];
 
 /// Decides a formula as Kissat does. With COVEY_GRID=1, the grid decides it.
 #[derive(Parser)]
 #[command(name = "covey-sat", bin_name = "covey-sat", version, args_override_self = true)]
 struct Args {
-    /// DIMACS CNF: plain, gz, xz, bz2 or zst [default: standard input]
+    /// DIMACS CNF: plain, gz, xz, lzma, bz2 or zst [default: standard input]
     file: Option<PathBuf>,
     /// Where to write the proof of UNSAT, in binary DRAT
     proof: Option<PathBuf>,
@@ -37,6 +63,15 @@ struct Args {
     /// Accept a missing or wrong header, and a last clause without its 0
     #[arg(long)]
     relaxed: bool,
+    /// Answer UNKNOWN after about so many conflicts. Kissat's limit on decisions is taken as one on conflicts
+    #[arg(long, value_name = "N", alias = "decisions", value_parser = clap::value_parser!(i64).range(0..))]
+    conflicts: Option<i64>,
+    /// The cubes of an iCNF file are the question: UNSAT once all are refuted
+    #[arg(long)]
+    only_cubes: bool,
+    /// A model outside the cubes of an iCNF file counts too
+    #[arg(long)]
+    whole_formula: bool,
     /// Varies the solvers' random choices
     #[arg(long, value_name = "N")]
     seed: Option<u32>,
@@ -44,11 +79,22 @@ struct Args {
     #[arg(long, value_name = "N", env = "COVEY_THREADS")]
     threads: Option<String>,
     /// Kissat's flags that change no answer and no output that tools read.
-    #[arg(
-        short, long = "verbose", hide = true, action = ArgAction::Count, short_aliases = ['s', 'f'],
-        aliases = ["statistics", "force", "strict", "color", "no-color", "default", "sat", "unsat"]
-    )]
+    #[arg(short, hide = true, action = ArgAction::Count, short_aliases = ['s', 'f', 'l'])]
     verbose: u8,
+}
+
+/// Leaves out the options that only tune Kissat's search or its comments, since Covey chooses those for each thread.
+fn translate(word: OsString) -> Option<OsString> {
+    let Some(option) = word.to_str().and_then(|it| it.strip_prefix("--")) else { return Some(word) };
+    let (name, value) = option.split_once('=').unwrap_or((option, "true"));
+    let is_idle = |name| IDLE_OPTIONS.contains(&name) || covey_solver::is_kissat_option(name);
+    match name {
+        "seed" => Some(word),
+        "quiet" if !matches!(value, "0" | "false") => Some("--quiet".into()),
+        _ if is_idle(name.strip_prefix("no-").unwrap_or(name)) => None,
+        _ if SELF_DESCRIPTIONS.iter().any(|it| word == *it) => Some("--version".into()),
+        _ => Some(word),
+    }
 }
 
 fn fail(why: &str) -> ExitCode {
@@ -57,8 +103,27 @@ fn fail(why: &str) -> ExitCode {
 }
 
 fn main() -> ExitCode {
-    let Args { file, proof, no_binary, quiet, no_model, time, relaxed, seed, threads, verbose: _ } =
-        Args::parse();
+    let mut words = env::args_os();
+    let options = Vec::from_iter(words.by_ref().take_while(|word| word != "--").filter_map(translate));
+    if options.iter().any(|word| word == "-o") {
+        let why = "-o asks for Kissat's simplified formula, which Covey does not write";
+        Args::command().error(clap::error::ErrorKind::UnknownArgument, why).exit();
+    }
+    let Args {
+        file,
+        proof,
+        no_binary,
+        quiet,
+        no_model,
+        time,
+        relaxed,
+        conflicts,
+        only_cubes,
+        whole_formula,
+        seed,
+        threads,
+        verbose: _,
+    } = Args::parse_from(options.into_iter().chain(["--".into()]).chain(words));
     let on_grid = match env::var("COVEY_GRID").unwrap_or_default().to_ascii_lowercase().as_str() {
         "1" | "true" | "yes" => true,
         "" | "0" | "false" | "no" => false,
@@ -73,15 +138,19 @@ fn main() -> ExitCode {
         ("--quiet", quiet),
         ("--no-model", no_model),
         ("--relaxed", relaxed),
+        ("--only-cubes", only_cubes),
+        ("--whole-formula", whole_formula),
         ("--grid", on_grid),
+        ("--attached", on_grid),
         (KEEP_JOBS, on_grid),
     ];
     covey.arg("solve").args(switches.into_iter().filter_map(|(flag, is_on)| is_on.then_some(flag)));
     covey.args(time.filter(|it| *it != 0.0).map(|seconds| format!("--timeout={seconds}")));
+    covey.args(conflicts.map(|count| format!("--conflicts={count}")));
     covey.args(seed.map(|seed| format!("--seed={seed}")));
     covey.args(threads.filter(|it| !on_grid && !it.is_empty()).map(|threads| format!("--threads={threads}")));
     if let Some(proof) = proof {
-        let mut flag = std::ffi::OsString::from("--proof=");
+        let mut flag = OsString::from("--proof=");
         flag.push(proof);
         covey.arg(flag).args((!no_binary).then_some("--proof-format=binary-drat"));
     }

@@ -112,7 +112,7 @@ impl Bundle {
     pub fn add(&mut self, name: &[u8], data: Option<v1::Data>, executable: bool) -> Result<()> {
         let path = Bytes::from(paths::clean(name).map_err(|why| anyhow!(why))?);
         let fingerprint = |file: &v1::File| file.data.as_ref().map(v1::Data::fingerprint);
-        let file = v1::File { path: path.clone(), data, executable };
+        let file = v1::File { path: path.clone(), data, executable, ..Default::default() };
         if self
             .files
             .insert(path.clone(), file.clone())

@@ -52,7 +52,8 @@ impl Console {
                     status.running, status.peers, status.failed
                 ));
             }
-            (_, JobReason::Preparing | JobReason::WaitingForUpload) => {}
+            (_, JobReason::Preparing) => {}
+            (_, JobReason::WaitingForUpload) if status.start_time.is_none() => {}
             _ if self.bar.elapsed().as_secs() == 0 => {}
             _ => self.waiting(&status.message).await?,
         }
@@ -127,7 +128,9 @@ impl Console {
             }
         }
         let what = match (record.verdict(), record.exit_code) {
-            (Verdict::Succeeded | Verdict::Stopped, _) => return Ok(()),
+            (Verdict::Succeeded | Verdict::Stopped, _) if record.remark.is_empty() => return Ok(()),
+            (Verdict::Succeeded | Verdict::Stopped, _) => "succeeded".into(),
+            (Verdict::Withdrawn, _) => "had its result withdrawn".into(),
             (Verdict::TimedOut, _) => "timed out".into(),
             (Verdict::OutOfMemory, _) => "ran out of memory".into(),
             (Verdict::Disagreed, _) => "had runs whose outputs did not agree".into(),

@@ -1,67 +1,139 @@
 //! Bringing a job's declared outputs back.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
+    ffi::OsStr,
     fs::{self, Permissions},
-    os::unix::fs::PermissionsExt,
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{PermissionsExt, symlink},
+    },
     path::Path,
 };
 
 use anyhow::{Context, Result, anyhow};
-use covey_jobs::{PRIVATE, replaced_paths};
 use covey_proto::v1;
 use covey_runner::paths;
+use prost::Message;
 
-use super::{Console, Reader};
+use super::{
+    Console, Reader,
+    earlier::{EARLIER, Leftovers, SavedOutputs},
+    layout::{FAILED, Layout, Written},
+    source::Outage,
+};
+use crate::user_file::Guard;
 
 /// Saves the last version of each output. `written` has each task's files, by step and task.
+/// Returns whether every file could have the path that its task gave it.
 pub(super) async fn save(
     reader: &mut Reader,
-    written: BTreeMap<(u32, u64), Vec<v1::File>>,
+    mut written: BTreeMap<(u32, u64), Written>,
     folder: &Path,
     console: &mut Console,
-) -> Result<()> {
-    let (mut latest, mut step) = (BTreeMap::<Vec<u8>, ((u32, u64), v1::File)>::new(), None);
-    let mut clash = None;
-    for ((writer, task), files) in written {
-        if step.replace(writer) != Some(writer) {
-            let replaced = replaced_paths(&reader.recipe(writer)?);
-            latest.retain(|path, _| !replaced.iter().any(|it| paths::is_within(path, it.as_bytes())));
+) -> Result<bool> {
+    let (mut layout, mut lists) = (Layout::default(), BTreeSet::new());
+    for step in 0..reader.steps.len() as u32 {
+        let name = (reader.steps.len() > 1).then(|| reader.steps[step as usize].name.clone());
+        let tasks = Vec::from_iter(
+            written.extract_if(..(step + 1, 0), |_, _| true).map(|((_, task), it)| (task, it)),
+        );
+        let recipe = reader.recipe(step)?;
+        if !recipe.outputs.is_empty()
+            || !recipe.stdout.is_empty()
+            || tasks.iter().any(|(_, it)| !it.files.is_empty())
+        {
+            if let Some(list) = recipe.files.as_ref().filter(|list| lists.insert(list.fingerprint())) {
+                let files = v1::Files::decode(reader.load(list, console).await?)?.files;
+                layout.inputs.extend(files.into_iter().map(|file| file.path.into()));
+            }
+            let sweep = reader.sweep(step, console).await?;
+            layout.add_step((step, name.as_deref()), &recipe, sweep, tasks).map_err(|why| anyhow!(why))?;
         }
-        for file in files {
-            // A faulty peer could have named any path.
-            let (path, content) = (paths::clean(&file.path).map_err(|why| anyhow!(why))?, file.data.clone());
-            if let Some((earlier, other)) = latest.insert(path, ((writer, task), file))
-                && earlier.0 == writer
-                && other.data != content
-            {
-                clash.get_or_insert((earlier.1 + 1, task + 1, paths::show(&other.path)));
+    }
+    let guard = Guard::new([]);
+    let layout = layout.finish(|path| guard.is_own_stream(&paths::join(folder, path)));
+    if layout.outputs.is_empty() && layout.files.is_empty() {
+        return Ok(true);
+    }
+    let (listed, notes) = make_way(&layout, folder);
+    for note in notes {
+        console.note(&note).await?;
+    }
+    // Tasks that ran here are gone with the command, so one file that cannot be saved must not cost the others.
+    let mut saved = Ok(());
+    for (path, placed) in &layout.files {
+        let target = paths::join(folder, path);
+        match write(reader, &placed.file, &target, console).await {
+            Err(error) if error.is::<Outage>() => return Err(error),
+            outcome => {
+                let failure = || format!("cannot save {}; --dir chooses another folder", target.display());
+                saved = saved.and(outcome.with_context(failure));
             }
         }
     }
-    latest.retain(|path, _| !paths::is_within(path, PRIVATE.as_bytes()));
-    if let Some((first, second, path)) = clash {
-        let fix = "Put {index} in the output's name to keep each.";
+    if let Err(error) = listed.save_with(&layout, folder) {
         console
-            .note(&format!(
-                "The tasks {first} and {second} both wrote {path}, and only the last is kept. {fix}"
-            ))
+            .note(&format!("warning: a later job will not tell these outputs from its own: {error}"))
             .await?;
     }
-    for (path, (_, file)) in latest {
-        let target = paths::join(folder, &path);
-        let write = async {
-            let Some(data) = &file.data else { return Ok(fs::create_dir_all(&target)?) };
-            let parent = target.parent().unwrap_or(folder);
-            fs::create_dir_all(parent)?;
+    if layout.has_failed_files {
+        console
+            .note(&format!("What the failed tasks wrote is in {}.", folder.join(FAILED).display()))
+            .await?;
+    }
+    if let [[path, aside], more @ ..] = &layout.clashes[..] {
+        let (path, aside, more) = (paths::show(path), paths::show(aside), and_more(more.len()));
+        let fix = "Give the output another name, such as one with {index}.";
+        console
+            .note(&format!("error: another task or this command has written {path}, so a task's file is kept as {aside}{more}. {fix}"))
+            .await?;
+    }
+    console.flush().await?;
+    saved.map(|()| layout.clashes.is_empty())
+}
+
+fn and_more(count: usize) -> String {
+    if count == 0 { String::new() } else { format!(" and {count} more") }
+}
+
+/// Deals with the files of earlier jobs, and returns what the user should know of that.
+fn make_way(layout: &Layout, folder: &Path) -> (SavedOutputs, Vec<String>) {
+    let mut notes = Vec::new();
+    let mut listed = SavedOutputs::load(folder)
+        .inspect_err(|error| notes.push(format!("warning: {error}")))
+        .unwrap_or_default();
+    let Leftovers { moved, kept } = listed.make_way(layout, folder).unwrap_or_else(|error| {
+        notes.push(format!("warning: files of earlier jobs may be among the outputs: {error}"));
+        Leftovers::default()
+    });
+    if let [first, more @ ..] = &moved[..] {
+        let (more, earlier) = (and_more(more.len()), folder.join(EARLIER));
+        notes
+            .push(format!("Moved to {}, since an earlier job wrote it: {first:?}{more}.", earlier.display()));
+    }
+    if let [first, more @ ..] = &kept[..] {
+        notes.push(format!("From an earlier job, with other values: {first:?}{}.", and_more(more.len())));
+    }
+    (listed, notes)
+}
+
+async fn write(reader: &mut Reader, file: &v1::File, target: &Path, console: &mut Console) -> Result<()> {
+    let parent = target.parent().context("it names no file")?;
+    fs::create_dir_all(parent)?;
+    match &file.data {
+        Some(data) => {
             let mode = Permissions::from_mode(if file.executable { 0o777 } else { 0o666 });
             let mut partial = tempfile::Builder::new().permissions(mode).tempfile_in(parent)?;
             reader.fetch(data, partial.as_file_mut(), console).await?;
-            anyhow::Ok(partial.persist(&target).map(drop)?)
-        };
-        write
-            .await
-            .with_context(|| format!("cannot save {}; --dir chooses another folder", target.display()))?;
+            partial.persist(target)?;
+        }
+        None if file.link.is_empty() => fs::create_dir_all(target)?,
+        None => {
+            let partial = tempfile::Builder::new()
+                .make_in(parent, |path| symlink(OsStr::from_bytes(&file.link), path))?;
+            partial.persist(target)?;
+        }
     }
     Ok(())
 }

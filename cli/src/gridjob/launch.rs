@@ -183,7 +183,7 @@ impl Submitted {
             true => format!(
                 "The grid keeps gridjob/{name}: `covey results {name} --wait` follows it, and `kubectl delete gridjob {name}` cancels it"
             ),
-            false => kubernetes::withdraw(&self.jobs, &self.job, "files").await,
+            false => kubernetes::withdraw(&self.jobs, &self.job, "its files did not arrive").await,
         }
     }
 }
@@ -237,7 +237,7 @@ async fn check(job: &GridJob, bundle: &Bundle) -> Result<()> {
     for file in &job.spec.files {
         let path = Bytes::from(paths::clean(file.name.as_bytes()).map_err(|why| anyhow!(why))?);
         let data = Some(v1::Data::in_place(file.inline.clone().unwrap_or_default()));
-        materials.files.insert(path.clone(), v1::File { path, data, executable: false });
+        materials.files.insert(path.clone(), v1::File { path, data, ..Default::default() });
     }
     for step in &job.spec.steps {
         materials.modules.extend(step.module.clone().map(|name| (name, Default::default())));

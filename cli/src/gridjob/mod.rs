@@ -2,8 +2,10 @@
 
 pub mod bundle;
 mod console;
+mod earlier;
 mod files;
 mod launch;
+mod layout;
 mod reader;
 mod source;
 mod table;
@@ -77,13 +79,23 @@ pub async fn show(
     let (mut unprinted, mut written, mut next) = (BTreeMap::new(), BTreeMap::new(), (0, 0));
     let order = if outputs.csv { Order::AtTheEnd } else { order };
     let shown = async {
+        let mut failure = None;
         loop {
             let is_stopped = reader.source.is_stopped(stop).await;
-            for mut record in
-                reader.poll(None, &mut console, wait).await?.into_iter().filter(|it| it.accepted)
-            {
+            let records = match reader.poll(None, &mut console, wait).await {
+                // Results of tasks that ran here are gone with the command, so they are brought out first.
+                Err(error) if reader.source.is_here() => {
+                    failure = Some(error);
+                    reader.last_records().await
+                }
+                records => records?,
+            };
+            for mut record in records.into_iter().filter(|it| it.accepted) {
                 let (key, files) = ((record.step, record.task), std::mem::take(&mut record.files));
-                written.extend((!files.is_empty()).then_some((key, files)));
+                match record.verdict().is_success() {
+                    true if files.is_empty() => written.remove(&key),
+                    has_succeeded => written.insert(key, layout::Written { has_succeeded, files }),
+                };
                 match order {
                     Order::AsTheyEnd => console.print(&mut reader, &record, [0; 2]).await?,
                     _ => _ = unprinted.insert(key, record),
@@ -101,7 +113,7 @@ pub async fn show(
                 };
             }
             console.flush().await?;
-            if reader.is_over() || !wait || is_stopped {
+            if reader.is_over() || !wait || is_stopped || failure.is_some() {
                 break;
             }
             reader.source.pause().await;
@@ -115,9 +127,8 @@ pub async fn show(
             console.print(&mut reader, record, [0; 2]).await?;
         }
         console.flush().await?;
-        if saves {
-            files::save(&mut reader, written, &outputs.dir, &mut console).await?;
-        }
+        let is_whole = !saves || files::save(&mut reader, written, &outputs.dir, &mut console).await?;
+        failure.map_or(Ok(()), Err)?;
         let status = &reader.status;
         match (status.phase, status.reason) {
             _ if stop.is_cancelled() => {}
@@ -131,7 +142,11 @@ pub async fn show(
             }
         }
         console.flush().await?;
-        Ok(if status.phase == JobPhase::Succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if is_whole && status.phase == JobPhase::Succeeded {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        })
     };
     unless_cut_off(shown.await)
 }

@@ -22,12 +22,18 @@ use super::{
 use crate::output::describe;
 
 const RETRY: Duration = Duration::from_millis(500);
+/// On a full disk it would never end.
+const LAST_SAVE: Duration = Duration::from_secs(5);
 
 pub struct Reader {
     pub source: Source,
     pub status: GridJobStatus,
     pub steps: Vec<v1::Step>,
     pub live: Option<v1::Attempt>,
+    /// The peers that have been shut out of a step. Whoever deals with them takes them out.
+    pub exclusions: Vec<v1::Exclusion>,
+    /// That of the book that has been read so far.
+    edition: u64,
     /// Whether it outlasts outages.
     patient: bool,
     offset: u64,
@@ -40,7 +46,20 @@ pub struct Reader {
 impl Reader {
     pub fn new(source: Source) -> Self {
         let (status, steps, live, patient, offset, unread, records, results, sweeps) = Default::default();
-        Self { source, status, steps, live, patient, offset, unread, records, results, sweeps }
+        Self {
+            source,
+            status,
+            steps,
+            live,
+            exclusions: Vec::new(),
+            edition: 0,
+            patient,
+            offset,
+            unread,
+            records,
+            results,
+            sweeps,
+        }
     }
 
     /// A status says so only once all results are durable, and the book was read after it.
@@ -60,7 +79,9 @@ impl Reader {
             self.bear(error, console).await?;
         }
         // Nobody will come to empty a disk or bring another peer.
-        if self.source.is_here() && matches!(self.status.reason, JobReason::NoPeerFits | JobReason::Stalled) {
+        let is_stuck =
+            matches!(self.status.reason, JobReason::NoPeerFits | JobReason::Stalled | JobReason::PeersUnfit);
+        if self.source.is_here() && is_stuck {
             bail!("{}", self.status.message);
         }
         if patient && !self.is_over() {
@@ -69,10 +90,24 @@ impl Reader {
         Ok(std::mem::take(&mut self.records))
     }
 
+    /// The records that a hub inside the command still has, after [`Self::poll`] has failed.
+    pub async fn last_records(&mut self) -> Vec<v1::Record> {
+        if let Source::Here { hub, .. } = &self.source {
+            tokio::time::timeout(LAST_SAVE, hub.flush()).await.ok();
+        }
+        self.read(None).await.ok();
+        std::mem::take(&mut self.records)
+    }
+
     async fn read(&mut self, task: Option<(usize, u64)>) -> Result<()> {
         self.status = self.source.status().await?;
         let mut pages = self.source.pages(self.offset, task).await?;
         while let Some(page) = pages.try_next().await? {
+            let is_same_book = std::mem::replace(&mut self.edition, page.edition) == page.edition;
+            ensure!(
+                is_same_book || self.offset == 0,
+                "the hub found its record of the job damaged, and runs the job again: `covey results --wait` follows it"
+            );
             self.offset += page.entries.len() as u64;
             self.unread.extend(&page.entries);
             self.live = page.live;
@@ -85,6 +120,7 @@ impl Reader {
                 } else {
                     self.results + i64::from(entry.record.as_ref().is_some_and(|it| it.accepted))
                 };
+                self.exclusions.extend(entry.exclusion);
                 self.records.extend(entry.record.filter(|record| (record.step as usize) < self.steps.len()));
             }
             self.unread = entries.into();
@@ -141,23 +177,29 @@ impl Reader {
         Ok(v1::Recipe::decode(self.steps[step as usize].recipe.clone())?)
     }
 
-    /// A task's value in each dimension of its step.
-    pub async fn parameters(
-        &mut self,
-        record: &v1::Record,
-        console: &mut Console,
-    ) -> Result<Vec<(String, Bytes)>> {
-        if !self.sweeps.contains_key(&record.step) {
-            let (recipe, mut values) = (self.recipe(record.step)?, Vec::new());
+    pub async fn sweep(&mut self, step: u32, console: &mut Console) -> Result<&Sweep> {
+        if !self.sweeps.contains_key(&step) {
+            let (recipe, mut values) = (self.recipe(step)?, Vec::new());
             for dimension in &recipe.dimensions {
                 values.push(match &dimension.values {
                     Some(data) => Some(self.load(data, console).await?),
                     None => None,
                 });
             }
-            self.sweeps.insert(record.step, Sweep::new(&recipe.dimensions, values));
+            self.sweeps.insert(step, Sweep::new(&recipe.dimensions, values));
         }
-        Ok(self.sweeps[&record.step]
+        Ok(&self.sweeps[&step])
+    }
+
+    /// A task's value in each dimension of its step.
+    pub async fn parameters(
+        &mut self,
+        record: &v1::Record,
+        console: &mut Console,
+    ) -> Result<Vec<(String, Bytes)>> {
+        Ok(self
+            .sweep(record.step, console)
+            .await?
             .point(record.task)
             .values
             .into_iter()

@@ -15,26 +15,45 @@ use crate::{
 };
 
 const MAX_BYTES: u64 = 16 << 20;
+const WORD_FIELDS: [&str; 4] = ["command", "args", "values", "env"];
 
-pub(super) fn read(file: &Path, on_grid: bool) -> Result<Draft> {
-    draft(file, on_grid).with_context(|| verify::name(file))
+/// `is_named` says that the command line has a name for the job.
+pub(super) fn read(file: &Path, on_grid: bool, is_named: bool) -> Result<Draft> {
+    draft(file, on_grid, is_named).with_context(|| verify::name(file))
 }
 
-fn draft(file: &Path, on_grid: bool) -> Result<Draft> {
+fn draft(file: &Path, on_grid: bool, is_named: bool) -> Result<Draft> {
     let (mut text, input) = (String::new(), verify::open(file)?.take(MAX_BYTES + 1));
     let mut decoder =
         encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
     decoder.read_to_string(&mut text).context("save it as UTF-8")?;
     ensure!(text.len() as u64 <= MAX_BYTES, "it passes the limit of {} MiB", MAX_BYTES >> 20);
-    let documents = covey_api::from_yaml(text.trim_end_matches('\x1a'))
-        .map_err(|why| anyhow!("it is no sound YAML: {why}"))?;
+    let text = text.trim_end_matches('\x1a');
+    let [documents, as_written] = [covey_api::from_yaml, covey_api::from_yaml_as_written]
+        .map(|read| read(text).map_err(|why| anyhow!("it is no sound YAML: {why}")));
+    let (documents, as_written) = (documents?, as_written?);
     let (jobs, others): (Vec<_>, Vec<_>) = documents.iter().partition(|it| it["kind"] == "GridJob");
     let [document] = jobs[..] else {
         let kinds = Vec::from_iter(documents.iter().take(10).map(|it| it["kind"].to_string())).join(", ");
         bail!("it must have one document with `kind: GridJob`, and its kinds are [{kinds}]")
     };
     ensure!(document["apiVersion"] == "covey.grid/v1", "its apiVersion must be covey.grid/v1");
-    let (mut job, mut bundle) = (parse::<GridJob>(document)?, Bundle::default());
+    let mut exact = document.clone();
+    if let Some((steps, written)) =
+        exact.pointer_mut("/spec/steps").zip(as_written.iter().find(|it| it["kind"] == "GridJob"))
+    {
+        restore_numbers(steps, &written["spec"]["steps"], false);
+    }
+    // The definition's message for a word that YAML reads as a boolean is the clearer one, but it knows no stray field.
+    let (parsed, valid) = (parse::<GridJob>(&exact), covey_api::validate::<GridJob>(document));
+    let (mut job, mut bundle) = match (parsed, valid) {
+        (Err(error), Err(_)) if error.to_string().starts_with("there is no field") => return Err(error),
+        (parsed, valid) => (valid.map_err(|why| anyhow!(why)).and(parsed)?, Bundle::default()),
+    };
+    ensure!(
+        is_named || job.metadata.name.is_some() || job.metadata.generate_name.is_some(),
+        "it needs metadata.name"
+    );
     job.status = None;
     if on_grid && !others.is_empty() {
         output::note("Only the GridJob is submitted. The manifest's other resources need `kubectl apply`.");
@@ -46,6 +65,20 @@ fn draft(file: &Path, on_grid: bool) -> Result<Draft> {
         add(&mut bundle, &entry, beside, &others).with_context(|| format!("the file {:?}", entry.name))?;
     }
     Ok(Draft { job, bundle, in_place: false })
+}
+
+/// Gives each number that a task gets as a word the text that it has in the file: `0.50` stays `0.50`.
+fn restore_numbers(value: &mut Value, written: &Value, is_word: bool) {
+    match value {
+        Value::Number(_) if is_word => *value = written.clone(),
+        Value::Array(items) => {
+            (0..).zip(items).for_each(|(at, item)| restore_numbers(item, &written[at], is_word))
+        }
+        Value::Object(fields) => fields.iter_mut().for_each(|(name, field)| {
+            restore_numbers(field, &written[name], is_word || WORD_FIELDS.contains(&name.as_str()))
+        }),
+        _ => {}
+    }
 }
 
 fn add(bundle: &mut Bundle, entry: &JobFile, beside: &Path, others: &[&Value]) -> Result<()> {

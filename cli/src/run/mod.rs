@@ -55,7 +55,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut draft = match &args.file {
-        Some(file) => manifest::read(file, args.grid)?,
+        Some(file) => manifest::read(file, args.grid, args.name.is_some())?,
         None => args.flags.draft(args.grid)?,
     };
     ensure!(args.grid || !draft.job.spec.suspend, "the job is suspended, so it would never run here");

@@ -2,11 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use covey_solver::{Estimate, Recap, Verdict};
 use tokio::sync::Mutex;
 
-use crate::output;
+use crate::{
+    output,
+    user_file::{self, Guard},
+};
 
 #[derive(Clone, clap::Args)]
 #[group(id = "cube_files")]
@@ -21,19 +24,16 @@ pub struct CubeFiles {
 
 impl CubeFiles {
     pub fn are_wanted(&self) -> bool {
-        self.paths().next().is_some()
+        self.cube_report.is_some() || self.open_cubes.is_some()
     }
 
-    pub fn check(&self, inputs: &[&Path]) -> Result<()> {
-        ensure!(
-            self.cube_report.is_none()
-                || self.cube_report != self.open_cubes
-                || self.paths().all(|it| it.starts_with("/dev")),
-            "--cube-report and --open-cubes need a file each"
-        );
-        self.paths().try_for_each(|path| {
-            output::spare_inputs(path, inputs).and_then(|()| output::check_writable(path))
-        })
+    pub fn check(&self, guard: &mut Guard) -> Result<()> {
+        for (flag, path) in [("--cube-report", &self.cube_report), ("--open-cubes", &self.open_cubes)] {
+            path.iter().try_for_each(|path| {
+                guard.claim(flag, path).and_then(|()| user_file::check_writable(path))
+            })?;
+        }
+        Ok(())
     }
 
     /// As [`Self::save`], but an answer is shown even if its recap cannot be had.
@@ -61,14 +61,10 @@ impl CubeFiles {
         })
         .await?
     }
-
-    fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        self.cube_report.iter().chain(&self.open_cubes)
-    }
 }
 
 fn save_report(path: &Path, recap: &Recap) -> Result<()> {
-    output::save(path, |output| {
+    user_file::save(path, |output| {
         writeln!(output, "cube,verdict,cpu_seconds")?;
         recap.rows().try_for_each(|row| {
             let verdict = match row.verdict {
@@ -83,7 +79,7 @@ fn save_report(path: &Path, recap: &Recap) -> Result<()> {
 }
 
 fn save_open(path: &Path, recap: &Recap) -> Result<()> {
-    output::save(path, |output| {
+    user_file::save(path, |output| {
         if recap.is_sample() {
             writeln!(output, "c These are only of a sample.")?;
         } else if recap.rows().any(|row| row.number.is_none() && row.verdict == Verdict::Open) {

@@ -8,10 +8,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use covey_api::{Formula, SatJobSpec};
+use covey_api::{Formula, SatJobSpec, Statistics};
 use covey_core::{Digest, JobId};
 use covey_hub::{DEFAULT_GROUP, Ending, FileLedger, Hub, JobSpec, Ledger, NoLedger, Phase, Policy, Wait};
-use covey_solver::{Answer, Proof};
+use covey_solver::{Answer, Params, Proof};
 use covey_store::{Blobs, Durability, folder};
 use futures::TryStreamExt;
 
@@ -19,10 +19,15 @@ use super::{Args, spool::spool};
 use crate::{
     conclusion::Conclusion,
     embedded::{Embedded, NAMESPACE},
+    output,
     progress::ProgressLine,
-    sat, verify,
+    sat,
+    sync_read::SyncRead,
+    verify,
 };
 
+/// In the folder of `--state`.
+pub const LEDGER: &str = "ledger.json";
 const REFRESH: Duration = Duration::from_millis(250);
 /// The files of the cubes are written anew this often, unless that would take over a fiftieth of a core.
 const RECAP_PERIOD: (Duration, u32) = (Duration::from_secs(5), 50);
@@ -64,7 +69,9 @@ async fn keep_recapping(args: &Args, hub: &Hub, id: &JobId) -> Infallible {
 fn job_id(spec: &SatJobSpec, cubes: Option<Digest>) -> JobId {
     let guide =
         (cubes.map(|it| it.to_string()), &spec.assumptions, spec.sample.map(|count| (count, spec.seed)));
-    let stem = if spec.proof_by_cubes {
+    let stem = if spec.only_cubes {
+        "solve-only-cubes"
+    } else if spec.proof_by_cubes {
         "prove-by-cubes"
     } else if spec.proof {
         "prove"
@@ -92,7 +99,7 @@ fn open_state(folder: &Path) -> Result<(File, Box<dyn Ledger>, Blobs)> {
     let lock = lock.with_context(|| format!("another `covey solve` is using {}", folder.display()))?;
     let blobs = Blobs::open(&folder.join("blobs"), Durability::Synced)?;
     blobs.clear_partial()?;
-    Ok((lock, Box::new(FileLedger::open(folder.join("ledger.json"))?), blobs))
+    Ok((lock, Box::new(FileLedger::open(folder.join(LEDGER))?), blobs))
 }
 
 pub async fn solve(
@@ -118,47 +125,63 @@ async fn see_through(args: &Args, grid: &Embedded, progress: &mut ProgressLine) 
     let (mut options, mut annex) = (args.spec(Formula::default()), None);
     if let Some(cubes) = &args.cubes {
         annex = Some(hub.keep_blob(NAMESPACE, spool(cubes, hub.blobs()).await?).await?);
+        options.cubes = Some(Formula::default());
     }
     let (id, spooled) = (job_id(&options, annex), spool(args.file(), hub.blobs()).await?);
     if let Some(folder) = args.state.as_ref().filter(|_| hub.job_ids().iter().any(|other| *other != id)) {
         bail!(
-            "{} holds a search with other cubes, assumptions, sample or proof; remove it, or choose another folder",
+            "{} holds a search with other cubes, assumptions, sample, proof or --only-cubes; remove it, or choose another folder",
             folder.display()
         );
     }
-    if let Some((folder, earlier)) = args.state.as_ref().zip(hub.job(&id)) {
+    let mut reopened = args.state.as_ref().zip(hub.job(&id));
+    if let Some((folder, earlier)) = &reopened {
         let folder = folder.display();
         ensure!(
             earlier.input == spooled.digest(),
             "{folder} holds the search of another formula; remove it, or choose another folder"
         );
-        // The file was accepted before, perhaps only under --relaxed, and its model is checked by that rule.
-        options.relaxed = true;
+
         if !matches!(earlier.phase, Phase::Finished(_)) {
             let (seconds, closed) = (earlier.progress.running.as_secs(), percent(earlier.progress.closed));
             progress.note(&format!("Continuing from {folder}, after {seconds} s, with {closed} closed."));
         }
     }
     let input = hub.keep_blob(NAMESPACE, spooled).await?;
-    let (application, mut params) = (covey_solver::NAME.into(), sat::params(&options));
-    if args.rehearse_proof {
-        params.set_proof(Proof::Rehearsal);
-    }
-    let spec = JobSpec {
-        namespace: NAMESPACE.into(),
-        group: DEFAULT_GROUP.into(),
-        application,
-        params: params.to_bytes().into(),
-        input,
-        annex,
-        created: 0,
-        ran_before: Duration::ZERO,
-    };
-    hub.submit(&id, spec, Policy { outlasts_failures: args.state.is_some(), ..Policy::default() });
-    grid.release().await;
-    let mut conclusion = tokio::select! {
-        conclusion = follow(args, hub, &id, progress) => conclusion?,
-        never = keep_recapping(args, hub, &id), if args.cube_files.are_wanted() => match never {},
+    let mut conclusion = loop {
+        // A file that was accepted before, perhaps only under --relaxed, has its model checked by that rule.
+        options.relaxed = args.relaxed || reopened.is_some();
+        let mut params = sat::params(&options);
+        if args.rehearse_proof {
+            params.set_proof(Proof::Rehearsal);
+        }
+        let spec = JobSpec {
+            namespace: NAMESPACE.into(),
+            group: DEFAULT_GROUP.into(),
+            application: covey_solver::NAME.into(),
+            params: params.to_bytes().into(),
+            input,
+            annex,
+            created: 0,
+            ran_before: Duration::ZERO,
+        };
+        hub.submit(&id, spec, Policy { outlasts_failures: args.state.is_some(), ..Policy::default() });
+        grid.release().await;
+        let statistics = tokio::select! {
+            statistics = follow(args, hub, &id, progress) => statistics?,
+            never = keep_recapping(args, hub, &id), if args.cube_files.are_wanted() => match never {},
+        };
+        if let Some((folder, _)) = reopened.take()
+            && let Err(error) = confirm(hub, &id, params, input, annex).await
+        {
+            let (folder, why) = (folder.display(), output::describe(&error));
+            progress.warn(&format!(
+                "warning: the answer in {folder} does not hold, so the search starts again: {why}"
+            ));
+            hub.remove(&id);
+            continue;
+        }
+        break conclude(args, hub, &id, statistics, progress).await?;
     };
     if args.wants_recap() {
         let estimate = args.cube_files.save_if_told(recap(hub, &id).await).await?;
@@ -167,27 +190,50 @@ async fn see_through(args: &Args, grid: &Embedded, progress: &mut ProgressLine) 
     Ok(conclusion)
 }
 
+/// Checks the answer of a job that an earlier run has stored, or has worked on.
+async fn confirm(hub: &Hub, id: &JobId, params: Params, input: Digest, cubes: Option<Digest>) -> Result<()> {
+    let (result, input) =
+        (SyncRead::new(hub.read_result(id).await?), SyncRead::new(hub.blobs().read(input)?));
+    let cubes = match cubes {
+        Some(cubes) => Some(hub.blobs().read(cubes)?.try_collect::<Vec<_>>().await?.concat()),
+        None => None,
+    };
+    let confirm =
+        move || Ok(covey_solver::confirm(&params, &Answer::read(result)?, cubes.as_deref(), input)?);
+    tokio::task::spawn_blocking(confirm).await?
+}
+
+async fn conclude(
+    args: &Args,
+    hub: &Hub,
+    id: &JobId,
+    mut statistics: Statistics,
+    progress: &ProgressLine,
+) -> Result<Conclusion> {
+    let start = Instant::now();
+    if args.proof_file.is_wanted() {
+        progress.busy("writing the proof");
+    }
+    let answer = args.proof_file.read_result(hub.read_result(id).await?).await?;
+    if let Answer::Proved { .. } = answer {
+        statistics.proof_milliseconds += start.elapsed().as_millis() as i64;
+    }
+    Ok(Conclusion { answer: Some(answer), statistics, estimate: None })
+}
+
 fn percent(share: f64) -> String {
     format!("{:.1}%", (share * 100.0).min(99.9))
 }
 
-async fn follow(args: &Args, hub: &Hub, id: &JobId, progress: &mut ProgressLine) -> Result<Conclusion> {
+/// Returns once the job has succeeded.
+async fn follow(args: &Args, hub: &Hub, id: &JobId, progress: &mut ProgressLine) -> Result<Statistics> {
     let (mut changes, mut quiet) = (hub.changes(), false);
     loop {
         let report = hub.job(id).context("the hub lost the job")?;
-        let mut statistics = sat::statistics(&report.progress);
+        let statistics = sat::statistics(&report.progress);
+        progress.remark(&report.remark);
         match (report.phase, report.trouble) {
-            (Phase::Finished(Ending::Succeeded { .. }), _) => {
-                let start = Instant::now();
-                if args.proof_file.is_wanted() {
-                    progress.busy("writing the proof");
-                }
-                let answer = args.proof_file.read_result(hub.read_result(id)?).await?;
-                if let Answer::Proved { .. } = answer {
-                    statistics.proof_milliseconds += start.elapsed().as_millis() as i64;
-                }
-                return Ok(Conclusion { answer: Some(answer), statistics, estimate: None });
-            }
+            (Phase::Finished(Ending::Succeeded { .. }), _) => return Ok(statistics),
             (Phase::Finished(Ending::BadInput(why) | Ending::Broken(why)), _) => {
                 // A failure is not kept, so that the folder serves for the next try.
                 hub.remove(id);
@@ -196,7 +242,15 @@ async fn follow(args: &Args, hub: &Hub, id: &JobId, progress: &mut ProgressLine)
             }
             // Nobody will come to empty a disk or bring another peer.
             (_, Some(trouble)) if report.stalled => bail!("{trouble}"),
-            (Phase::Waiting(Wait::Barred), Some(trouble)) => bail!("{trouble}"),
+            (Phase::Waiting(Wait::Barred | Wait::Unfit), Some(trouble)) => bail!("{trouble}"),
+            (Phase::Waiting(Wait::Input), _) => {
+                bail!("the copy of the formula was damaged during the run: run the command again")
+            }
+            (Phase::Waiting(Wait::TrailQuota), _) => {
+                bail!(
+                    "the proof would fill the disk: --state or TMPDIR chooses another, and --proof-by-cubes stores far less"
+                )
+            }
             // A quick answer draws no line at all.
             _ if !quiet => {}
             (Phase::Running, _) => {

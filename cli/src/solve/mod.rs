@@ -3,6 +3,7 @@
 mod cubes;
 mod embedded;
 mod grid;
+mod limits;
 mod proof;
 pub mod spool;
 
@@ -13,13 +14,13 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::builder::RangedU64ValueParser;
 use covey_api::{Formula, SatJobSpec};
 
 pub use self::{
     cubes::CubeFiles,
-    proof::{ProofFile, ProofFormat, cover_of, holds_formula},
+    proof::{ProofFile, ProofFormat, cover_of},
 };
 use crate::{
     batch::{self, Reports},
@@ -28,6 +29,7 @@ use crate::{
     kubernetes::Access,
     output, process,
     progress::ProgressLine,
+    user_file::Guard,
     verify::is_stdin,
 };
 
@@ -47,7 +49,7 @@ enum Strategy {
 #[derive(clap::Args)]
 #[command(mut_group("cluster", |group| group.requires("grid")))]
 pub struct Args {
-    /// DIMACS CNF or iCNF: plain, gz, xz, bz2 or zst. - is standard input. Several files, or a folder, are a batch
+    /// DIMACS CNF or iCNF: plain, gz, xz, lzma, bz2 or zst. - is standard input. Several files, or a folder, are a batch
     #[arg(value_name = "FILE", default_value = "-", hide_default_value = true)]
     files: Vec<PathBuf>,
     /// Solver threads for each peer [default: the cores, shared among the peers]
@@ -88,9 +90,20 @@ pub struct Args {
     /// Have the job deleted this long after its end [default: it is kept]
     #[arg(long, value_name = "DURATION", value_parser = duration, requires = "grid")]
     ttl: Option<Duration>,
+    /// For covey-sat and the Python package: the job is deleted when this command ends without its answer.
+    #[arg(long, hide = true, requires = "grid", conflicts_with = "detach")]
+    attached: bool,
+    #[command(flatten)]
+    limits: limits::Limits,
     /// Search these cubes, each a line such as "a 1 -2 0", and then whatever they leave out
     #[arg(long, value_name = "FILE", help_heading = "Cubes")]
     cubes: Option<PathBuf>,
+    /// The cubes are the question: UNSAT once all are refuted, whatever they leave out
+    #[arg(long, conflicts_with_all = ["whole_formula", "proof"], help_heading = "Cubes")]
+    only_cubes: bool,
+    /// An iCNF file's cubes only divide the search: a model outside them counts too
+    #[arg(long, help_heading = "Cubes")]
+    whole_formula: bool,
     /// Solve only N random cubes, and estimate the time for all
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(2..=10_000_000), help_heading = "Cubes")]
     sample: Option<i32>,
@@ -166,6 +179,7 @@ impl Args {
         };
         spec.peer_group = self.peer_group.clone().unwrap_or(spec.peer_group);
         (spec.seed, spec.relaxed) = (self.seed, self.relaxed);
+        (spec.only_cubes, spec.whole_formula) = (self.only_cubes, self.whole_formula);
         (spec.assumptions, spec.sample) = (self.assume.concat(), self.sample);
         (spec.proof, spec.proof_by_cubes) = (self.proof_file.is_wanted(), self.proof_by_cubes);
         spec.active_deadline_seconds = self.timeout.map(whole_seconds);
@@ -241,8 +255,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn solve_one(args: &Args) -> Result<ExitCode> {
-    let inputs = [args.file(), args.cubes.as_deref().unwrap_or(args.file())];
-    args.cube_files.check(&inputs).and_then(|()| args.proof_file.check(&inputs))?;
+    let mut guard = Guard::new(args.cubes.as_deref().into_iter().chain([args.file()]));
+    args.state.iter().try_for_each(|folder| guard.claim("--state", &folder.join(embedded::LEDGER)))?;
+    args.cube_files.check(&mut guard).and_then(|()| args.proof_file.check(&mut guard))?;
     if is_stdin(args.file()) && io::stdin().is_terminal() {
         output::note("Reading the formula from the terminal. Ctrl-D ends it.");
     }
@@ -253,12 +268,24 @@ fn solve_one(args: &Args) -> Result<ExitCode> {
         progress.hush();
     }
     let concluded = process::block_on(async {
-        let interrupted = process::interrupted()?;
+        let (signalled, limited) =
+            (process::interrupted()?, args.limits.reached(progress.statistics.subscribe())?);
+        let mut interrupted = std::pin::pin!(async {
+            tokio::select! { () = signalled => {} () = limited => {} }
+        });
+        let timeout = tokio::time::sleep(args.timeout.unwrap_or_default());
+        // UNKNOWN would hide that the grid is out of reach, so the timeout does not end this step.
+        let reached = tokio::select! {
+            reached = grid::reach(args), if args.grid => Some(reached?),
+            () = &mut interrupted, if args.grid => bail!("interrupted before the grid answered, so no job was made"),
+            else => None,
+        };
         let solving = async {
-            if args.grid {
-                grid::solve(args, scratch.path(), &mut progress, &mut submitted).await
-            } else {
-                embedded::solve(args, scratch.path(), &mut progress, &mut kept).await.map(Some)
+            match reached {
+                Some(reached) => {
+                    grid::solve(args, reached, scratch.path(), &mut progress, &mut submitted).await
+                }
+                None => embedded::solve(args, scratch.path(), &mut progress, &mut kept).await.map(Some),
             }
         };
         tokio::select! {
@@ -266,7 +293,8 @@ fn solve_one(args: &Args) -> Result<ExitCode> {
             biased;
             () = interrupted => {}
             concluded = solving => return concluded,
-            () = tokio::time::sleep(args.timeout.unwrap_or_default()), if args.timeout.is_some() => {}
+            // With --detach, the timeout is only the job's.
+            () = timeout, if args.timeout.is_some() && !args.detach => {}
         }
         progress.clear();
         if let Some(state) = &kept {
@@ -281,11 +309,12 @@ fn solve_one(args: &Args) -> Result<ExitCode> {
         if let Some(job) = submitted.take() {
             output::note(&job.abandon().await);
         }
+        ensure!(!args.detach, "interrupted before the job was submitted");
         let estimate = match recap {
             Some(recap) => args.cube_files.save_if_told(recap).await?,
             None => None,
         };
-        Ok(Some(Conclusion { answer: None, statistics: progress.statistics, estimate }))
+        Ok(Some(Conclusion { answer: None, statistics: *progress.statistics.borrow(), estimate }))
     });
     drop((progress, scratch));
     let printed =

@@ -90,6 +90,7 @@ impl Gatherer {
                 path: file.name.clone().into(),
                 data: Some(self.data(digest)),
                 executable: file.executable,
+                ..Default::default()
             });
         }
         for file in files {

@@ -82,7 +82,12 @@ fn of(phase: JobPhase, finding: Finding) -> GridJobStatus {
 
 /// The part of a status that follows from the hub's report.
 pub fn summarise(report: &FlowReport, spec: &GridJobSpec) -> GridJobStatus {
-    let (phase, finding) = describe(report, spec);
+    let (phase, mut finding) = describe(report, spec);
+    let mut exclusions = report.steps.iter().flat_map(|step| &step.exclusions);
+    finding.message.extend(exclusions.next().map(|first| format!(" {first}")));
+    if let more @ 1.. = exclusions.count() {
+        finding.message += &format!(" Peers were left out {more} more times.");
+    }
     let (mut status, total) = (of(phase, finding), |count: fn(&StepReport) -> u64| {
         report.steps.iter().map(count).sum::<u64>() as i64
     });

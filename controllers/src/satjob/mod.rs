@@ -1,13 +1,15 @@
 //! The `SatJob` controller: stages each job's formula, hands the job to the hub, and reports back.
 
+mod lease;
 mod status;
 
 use std::{sync::Arc, time::Duration};
 
 use covey_api::{Formula, JobReason, SatJob, SatJobStatus, Statistics};
 use covey_core::Digest;
-use covey_hub::{Change, Hub, JobSpec, Policy, Progress};
+use covey_hub::{Change, Hub, JobReport, JobSpec, Phase, Policy, Progress, Wait};
 use futures::{Stream, StreamExt};
+use k8s_openapi::jiff::Timestamp;
 use kube::{
     Api, Client, ResourceExt,
     runtime::{
@@ -19,7 +21,11 @@ use kube::{
 };
 use tokio::sync::Notify;
 
-use self::status::Observation;
+use self::{lease::Leases, status::Observation};
+pub use self::{
+    lease::{LEASE, LEASE_ANNOTATION},
+    status::OUTSIDE_CUBES,
+};
 use crate::{
     lifetime::{self, PERIOD, job_id},
     stager::{AllowedHosts, Finding, Stager, Staging},
@@ -38,6 +44,7 @@ struct Context {
     application: SatApplication,
     /// For formulas, and for cubes.
     stagers: [Stager; 2],
+    leases: Leases,
     writer: Writer,
 }
 
@@ -58,8 +65,14 @@ pub(crate) async fn run(
         crate::hub_changes(&hub).flat_map(move |change| futures::stream::iter(affected(&known, &change)));
     let stagers =
         [(); 2].map(|()| Stager::new(client.clone(), hub.clone(), hosts.clone(), "covey solve --grid"));
-    let context =
-        Arc::new(Context { writer: Writer::new(client.clone()), client, hub, application, stagers });
+    let context = Arc::new(Context {
+        writer: Writer::new(client.clone()),
+        client,
+        hub,
+        application,
+        stagers,
+        leases: Leases::default(),
+    });
     let retry = |_, error: &kube::Error, _| {
         tracing::warn!(%error, "cannot reconcile a SatJob");
         Action::requeue(PERIOD * 2)
@@ -71,9 +84,18 @@ pub(crate) async fn run(
     let sweep = lifetime::sweep(
         &store,
         &deleted,
-        || context.stagers.iter().flat_map(Stager::job_ids).chain(context.hub.job_ids()).collect(),
+        || {
+            context
+                .stagers
+                .iter()
+                .flat_map(Stager::job_ids)
+                .chain(context.hub.job_ids())
+                .chain(context.leases.job_ids())
+                .collect()
+        },
         |id| {
             context.hub.remove(id);
+            context.leases.forget(id);
             context.stagers.iter().for_each(|stager| stager.forget(id));
         },
     );
@@ -100,6 +122,9 @@ async fn reconcile(job: Arc<SatJob>, context: Arc<Context>) -> Result<Action, ku
     let api = Api::<SatJob>::namespaced(context.client.clone(), &job.namespace().unwrap_or_default());
     let old = job.status.clone().unwrap_or_default();
     if !status::is_settled(&job) {
+        if context.leases.has_lapsed(&job) {
+            return lifetime::expire(&api, &job, Some(Timestamp::UNIX_EPOCH)).await;
+        }
         let observation = observe(&job, &old, &context).await?;
         let now = writer::now();
         let new = status::decide(&job, observation, now, covey_link::random_secret);
@@ -126,13 +151,19 @@ async fn pin(
     let pinned: Option<Digest> = pinned.as_ref().and_then(|digest| digest.parse().ok());
     // The touch keeps the collector off while the job's other file arrives.
     let is_there = |digest: &Digest| hub.has_blob(&namespace, *digest) && hub.blobs().touch(*digest);
-    if let Some(digest) = pinned.filter(|digest| hub.job(&id).is_some() || is_there(digest)) {
+    let has_input = |report: &JobReport| report.phase != Phase::Waiting(Wait::Input);
+    let report = hub.job(&id);
+    if let Some(digest) = pinned.filter(|digest| report.as_ref().is_some_and(has_input) || is_there(digest)) {
         return Ok(Ok(digest));
     }
     Ok(Err(match stager.stage(id, &namespace, source).await? {
         Staging::Staged(digest) if pinned.is_some_and(|pinned| pinned != digest) => {
             let message = "The hub lost the formula or its cubes, and their source has changed since.";
             Staging::Doomed(Finding::new(JobReason::BadFormula, message))
+        }
+        Staging::Held(mut finding) if let Some(trouble) = report.and_then(|report| report.trouble) => {
+            finding.message += &format!(" Last trouble: {trouble}");
+            Staging::Held(finding)
         }
         other => other,
     }))

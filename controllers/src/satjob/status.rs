@@ -12,6 +12,10 @@ use crate::{
     writer::Explanation,
 };
 
+/// The solver's verdict for a formula whose models all lie outside its cubes.
+const OUTSIDE: &str = "OUTSIDE";
+pub const OUTSIDE_CUBES: &str = "Every cube is refuted, but the formula has a model outside them. Say which is meant: \
+    --only-cubes (onlyCubes) makes this UNSAT, and --whole-formula (wholeFormula) makes it SAT";
 const PREPARING: &str = "The formula is being read.";
 
 #[derive(Clone, Debug)]
@@ -101,6 +105,7 @@ pub(super) fn decide(
                 _ => None,
             };
             status.backing = backing.map(Into::into);
+            status.mended = Some(report.remark.clone()).filter(|it| !it.is_empty());
             status.result_key.get_or_insert_with(new_key);
             describe(*report, &job.spec.peer_group)
         }
@@ -144,6 +149,9 @@ fn describe(report: JobReport, group: &str) -> (JobPhase, Finding) {
         Phase::Finished(Ending::Succeeded { verdict, .. }) if verdict == "UNKNOWN" => {
             (Succeeded, JobReason::Sampled, "The sample is solved. `covey results` prints the estimate.")
         }
+        Phase::Finished(Ending::Succeeded { verdict, .. }) if verdict == OUTSIDE => {
+            (Failed, JobReason::ModelOutsideCubes, OUTSIDE_CUBES)
+        }
         Phase::Finished(Ending::Succeeded { .. }) => {
             (Succeeded, JobReason::Solved, "The formula is decided. `covey results` prints the answer.")
         }
@@ -169,6 +177,7 @@ mod tests {
             progress: Progress { closed, ..Progress::default() },
             trouble: None,
             stalled: false,
+            remark: String::new(),
         };
         let new = decide(
             job,

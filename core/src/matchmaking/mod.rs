@@ -4,7 +4,11 @@
 //! steal from each other, so stealing honours the needs. No running task is stopped to make room:
 //! a lane that is taken away stays occupied until its task ends.
 
+mod fairness;
+#[cfg(test)]
+mod fairness_tests;
 mod needs;
+mod room;
 mod shares;
 #[cfg(test)]
 mod tests;
@@ -14,8 +18,11 @@ use std::{
     collections::{BTreeMap, BTreeSet, BinaryHeap},
 };
 
+use self::room::Room;
 pub use self::{
+    fairness::{Contender, Sharing, share_out},
     needs::{Amounts, Needs, Offer},
+    room::Licences,
     shares::{Bid, shares},
 };
 use crate::{PeerKey, tally::Appetite};
@@ -28,6 +35,7 @@ const CROWDED_PERCENT: u64 = 80;
 
 pub type Counts = BTreeMap<PeerKey, usize>;
 
+#[derive(Clone, Copy)]
 pub struct Demand<'a> {
     pub needs: &'a Needs,
     pub appetite: &'a Appetite,
@@ -37,6 +45,8 @@ pub struct Demand<'a> {
     pub admits: &'a dyn Fn(PeerKey) -> bool,
     /// Its fair share of the cores.
     pub share: u64,
+    /// Where that share is to be, if namespaces compete.
+    pub plan: Option<&'a Counts>,
     pub max_peers: usize,
     pub lanes: &'a Counts,
     /// The lanes that its workers may still be using, those above included.
@@ -45,11 +55,26 @@ pub struct Demand<'a> {
     pub cached: &'a BTreeSet<PeerKey>,
 }
 
+impl Demand<'_> {
+    /// The most lanes that a peer could give, if it had nothing else to do.
+    fn most_lanes(&self, peer: PeerKey, offer: &Offer) -> usize {
+        let most = offer
+            .amounts
+            .cores
+            .checked_div(self.needs.amounts.cores)
+            .map_or(MAX_IDLE_LANES, |lanes| lanes as usize);
+        let busy = || self.appetite.busy.get(&peer).copied().unwrap_or(0);
+        if self.appetite.shunned.contains(&peer) { most.min(busy()) } else { most }
+    }
+}
+
 pub struct Market<'a> {
     offers: &'a BTreeMap<PeerKey, Offer>,
-    pub free: BTreeMap<PeerKey, Amounts>,
-    /// By group and name.
-    licences: BTreeMap<(&'a str, &'a str), u64>,
+    now: Room<'a>,
+    /// What is left once the lanes that are taken away have come free, and those that wait for them have moved in.
+    later: Room<'a>,
+    /// Whether the shares are dealt, so that plans no longer bind.
+    is_spare: bool,
     /// A peer that is being emptied for a step that fits nowhere yet.
     reserved: Option<PeerKey>,
     is_crowded: bool,
@@ -60,6 +85,8 @@ struct Deal<'a> {
     demand: &'a Demand<'a>,
     lanes: Counts,
     total: usize,
+    /// The lanes that it will get when other jobs' tasks have ended.
+    awaited: usize,
 }
 
 impl Deal<'_> {
@@ -82,25 +109,30 @@ impl Deal<'_> {
 }
 
 impl<'a> Market<'a> {
-    pub fn new(offers: &'a BTreeMap<PeerKey, Offer>, licences: BTreeMap<(&'a str, &'a str), u64>) -> Self {
-        let free = offers.iter().map(|(peer, offer)| (*peer, offer.amounts.clone())).collect();
-        Self { offers, free, licences, reserved: None, is_crowded: false }
+    pub fn new(offers: &'a BTreeMap<PeerKey, Offer>, licences: Licences<'a>) -> Self {
+        let now = Room::new(offers, licences);
+        Self { offers, later: now.clone(), now, is_spare: false, reserved: None, is_crowded: false }
     }
 
     /// Returns the lanes of each demand, which are given most urgent first. Together they get `cores` at most,
-    /// unless their shares are more. The rest is for other jobs, and is left in `free`.
+    /// unless their shares are more. The rest is for other jobs.
     pub fn place(&mut self, demands: &'a [Demand<'a>], cores: u64) -> Vec<Counts> {
         self.is_crowded =
             demands.iter().map(|demand| demand.share).sum::<u64>() * 100 > cores * CROWDED_PERCENT;
         for demand in demands {
-            demand.occupied.iter().for_each(|(peer, lanes)| self.charge(demand, *peer, *lanes as u64));
+            demand.occupied.iter().for_each(|(peer, lanes)| self.now.charge(demand, *peer, *lanes));
         }
-        let mut deals =
-            Vec::from_iter(demands.iter().map(|demand| Deal { demand, lanes: Counts::new(), total: 0 }));
+        let mut deals = Vec::from_iter(demands.iter().map(|demand| Deal {
+            demand,
+            lanes: Counts::new(),
+            total: 0,
+            awaited: 0,
+        }));
         deals.iter_mut().for_each(|deal| self.keep(deal, deal.due()));
         for starved in 0..deals.len() {
-            if deals[starved].total == 0 && deals[starved].due() > 0 {
+            if deals[starved].total == 0 && deals[starved].due() > 0 && deals[starved].demand.plan.is_none() {
                 self.grow(&mut deals[starved], 1);
+                self.earmark(&mut deals[starved], 1);
                 self.reserve(&mut deals, starved);
             }
         }
@@ -110,14 +142,20 @@ impl<'a> Market<'a> {
             let needs = &deal.demand.needs.amounts;
             Reverse((needs.counted.len(), needs.cores, needs.memory))
         });
-        widest_first.iter_mut().filter(|deal| deal.total > 0).for_each(|deal| self.grow(deal, deal.due()));
-        let used = |deal: &Deal| deal.total as u64 * deal.demand.needs.amounts.cores;
+        for deal in
+            widest_first.iter_mut().filter(|deal| deal.total + deal.awaited > 0 || deal.demand.plan.is_some())
+        {
+            self.grow(deal, deal.due() - deal.awaited);
+            self.earmark(deal, deal.due());
+        }
+        self.is_spare = true;
+        let used = |deal: &Deal| (deal.total + deal.awaited) as u64 * deal.demand.needs.amounts.cores;
         let mut spare = cores.saturating_sub(widest_first.iter().map(|deal| used(deal)).sum());
         for step in [Self::keep, Self::grow] {
             for deal in &mut widest_first {
                 let (before, more) =
                     (used(deal), spare.checked_div(deal.demand.needs.amounts.cores).unwrap_or(0));
-                step(self, deal, deal.demand.appetite.lanes.min(deal.total + more as usize));
+                step(self, deal, (deal.demand.appetite.lanes - deal.awaited).min(deal.total + more as usize));
                 spare -= used(deal) - before;
             }
         }
@@ -140,7 +178,38 @@ impl<'a> Market<'a> {
             if deal.total < target && held < most {
                 let paid = deal.demand.occupied.get(&peer).copied().unwrap_or(0);
                 let more = most.min(paid).min(self.limit(deal, peer, held)).saturating_sub(held);
-                deal.add(peer, more.min(target - deal.total));
+                for held in held..held + more.min(target - deal.total) {
+                    // A lane beyond the share goes to whoever waits for it.
+                    if self.is_spare && !self.later.has_lane(deal.demand, peer, held) {
+                        break;
+                    }
+                    self.later.charge(deal.demand, peer, 1);
+                    deal.add(peer, 1);
+                }
+            }
+        }
+    }
+
+    /// Sets lanes aside that are still occupied, so that they are not given back to the jobs that hold too many.
+    fn earmark(&mut self, deal: &mut Deal<'a>, target: usize) {
+        if deal.total + deal.awaited >= target {
+            return;
+        }
+        let (demand, mut peers) = (deal.demand, deal.lanes.len());
+        let has_room = |peer: &&PeerKey| self.later.has_lane(demand, **peer, deal.on(**peer));
+        let mut open = Vec::from_iter(self.offers.keys().filter(has_room).copied());
+        // The emptiest peer is the first to have room, and stays the emptiest while it drains.
+        open.sort_by_key(|peer| (deal.on(*peer) == 0, Reverse(self.now.peers[peer].cores)));
+        for peer in open {
+            peers += usize::from(deal.on(peer) == 0 && self.limit(deal, peer, 0) > 0);
+            for held in deal.on(peer)..self.limit(deal, peer, deal.on(peer)) {
+                if deal.total + deal.awaited >= target || peers > demand.max_peers {
+                    return;
+                } else if !self.later.has_lane(demand, peer, held) {
+                    break;
+                }
+                self.later.charge(demand, peer, 1);
+                deal.awaited += 1;
             }
         }
     }
@@ -151,7 +220,8 @@ impl<'a> Market<'a> {
         }
         // On a busy grid this spares nearly every peer the whole check.
         let Demand { needs, occupied, .. } = deal.demand;
-        let roomy = self.free.iter().filter(|(_, free)| free.has(&needs.amounts) || !needs.exact.is_empty());
+        let roomy =
+            self.now.peers.iter().filter(|(_, free)| free.has(&needs.amounts) || !needs.exact.is_empty());
         let paid = occupied.iter().filter(|(peer, lanes)| deal.on(**peer) < **lanes);
         let open = roomy.map(|it| it.0).chain(paid.map(|it| it.0)).filter(|peer| self.has_room(deal, **peer));
         let mut best: BinaryHeap<_> = open.map(|peer| Reverse((self.rank(deal, *peer), *peer))).collect();
@@ -166,7 +236,7 @@ impl<'a> Market<'a> {
     /// Lower is better: the smallest kind of peer, then the least loaded, then one that has the inputs.
     fn rank(&self, deal: &Deal, peer: PeerKey) -> impl Ord + use<> {
         let (size, free, needs) =
-            (&self.offers[&peer].amounts, &self.free[&peer], &deal.demand.needs.amounts);
+            (&self.offers[&peer].amounts, &self.now.peers[&peer], &deal.demand.needs.amounts);
         let wasted = size.counted.keys().filter(|name| !needs.counted.contains_key(*name)).count();
         let load =
             if self.is_crowded { free.cores } else { size.cores - free.cores } * 1000 / size.cores.max(1);
@@ -177,11 +247,15 @@ impl<'a> Market<'a> {
     /// Small tasks that come and go would never leave room for a large one, so one peer is emptied for it.
     fn reserve(&mut self, deals: &mut [Deal<'a>], starved: usize) {
         let demand = deals[starved].demand;
-        if deals[starved].total > 0 || self.reserved.is_some() || !self.has_licences(demand) {
+        if deals[starved].total + deals[starved].awaited > 0
+            || self.reserved.is_some()
+            || !self.now.has_licences(demand)
+        {
             return;
         }
         let fitting = self
-            .free
+            .now
+            .peers
             .iter()
             .filter(|(peer, _)| self.fits(demand, **peer) && !demand.appetite.shunned.contains(peer));
         // A helper leaves as soon as it is told to, so its cores are as good as free.
@@ -202,61 +276,29 @@ impl<'a> Market<'a> {
         self.offers.get(&peer).is_some_and(|offer| demand.needs.are_met_by(offer)) && (demand.admits)(peer)
     }
 
-    fn has_licences(&self, demand: &Demand) -> bool {
-        let left = |name: &str| self.licences.get(&(demand.group, name)).copied().unwrap_or(0);
-        demand.needs.licences.iter().all(|(name, count)| left(name) >= *count)
-    }
-
     fn has_room(&self, deal: &Deal, peer: PeerKey) -> bool {
-        let (Some(free), demand, held) = (self.free.get(&peer), deal.demand, deal.on(peer)) else {
-            return false;
-        };
-        let needs = &demand.needs.amounts;
+        let (demand, held) = (deal.demand, deal.on(peer));
         let is_paid = held < demand.occupied.get(&peer).copied().unwrap_or(0);
-        let is_free = || {
-            // A peer of exactly the memory asked for never has all of that free.
-            let is_whole = held == 0 && demand.needs.exact.contains("memory");
-            (free.has(needs) || is_whole && free.has(&Amounts { memory: 0, ..needs.clone() }))
-                && self.has_licences(demand)
-        };
-        (is_paid || is_free()) && held < self.limit(deal, peer, held)
+        (is_paid || self.now.has_lane(demand, peer, held))
+            && self.later.has_lane(demand, peer, held)
+            && held < self.limit(deal, peer, held)
     }
 
-    /// The most lanes that a peer could give, if it had nothing else to do.
+    /// The most lanes that the deal may have on a peer.
     fn limit(&self, deal: &Deal, peer: PeerKey, held: usize) -> usize {
-        let Demand { needs, appetite, max_peers, .. } = deal.demand;
+        let Demand { max_peers, plan, .. } = deal.demand;
         let is_open = held > 0 || deal.lanes.len() < *max_peers && self.fits(deal.demand, peer);
         if !is_open || self.reserved == Some(peer) {
             return 0;
         }
-        let cores = self.offers[&peer].amounts.cores;
-        let most = cores.checked_div(needs.amounts.cores).map_or(MAX_IDLE_LANES, |lanes| lanes as usize);
-        if appetite.shunned.contains(&peer) {
-            most.min(appetite.busy.get(&peer).copied().unwrap_or(0))
-        } else {
-            most
-        }
+        let planned = plan.filter(|_| !self.is_spare).map(|plan| plan.get(&peer).copied().unwrap_or(0));
+        deal.demand.most_lanes(peer, &self.offers[&peer]).min(planned.unwrap_or(usize::MAX))
     }
 
     fn take(&mut self, deal: &mut Deal<'a>, peer: PeerKey) {
         let is_paid = deal.on(peer) < deal.demand.occupied.get(&peer).copied().unwrap_or(0);
-        self.charge(deal.demand, peer, u64::from(!is_paid));
+        self.now.charge(deal.demand, peer, usize::from(!is_paid));
+        self.later.charge(deal.demand, peer, 1);
         deal.add(peer, 1);
-    }
-
-    fn charge(&mut self, demand: &'a Demand<'a>, peer: PeerKey, lanes: u64) {
-        let pay = |left: &mut u64, each: &u64| *left = left.saturating_sub(each.saturating_mul(lanes));
-        let Needs { amounts, licences, .. } = demand.needs;
-        if let Some(free) = self.free.get_mut(&peer) {
-            pay(&mut free.cores, &amounts.cores);
-            pay(&mut free.memory, &amounts.memory);
-            pay(&mut free.disk, &amounts.disk);
-            free.counted
-                .iter_mut()
-                .for_each(|(name, left)| pay(left, amounts.counted.get(name).unwrap_or(&0)));
-        }
-        for (name, each) in licences {
-            self.licences.entry((demand.group, name)).and_modify(|left| pay(left, each));
-        }
     }
 }

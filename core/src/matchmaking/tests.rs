@@ -47,6 +47,7 @@ fn round(offers: &BTreeMap<PeerKey, Offer>, steps: &[Step]) -> Vec<Vec<usize>> {
                 group: "",
                 admits: &|_| true,
                 share,
+                plan: None,
                 max_peers: usize::MAX,
                 lanes,
                 occupied,

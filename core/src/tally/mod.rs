@@ -4,6 +4,8 @@
 //! its first attempt to its result. Any further attempt is an errand, which the hub gives to a peer
 //! of its choice: a retry, a copy for a quorum, a race with a straggler, or a return after an eviction.
 
+mod attribution;
+mod holds;
 mod teams;
 #[cfg(test)]
 mod tests;
@@ -13,7 +15,10 @@ use std::{
     time::Duration,
 };
 
-pub use self::teams::Help;
+pub use self::{
+    attribution::{Attribution, Decision, Failure},
+    teams::Help,
+};
 use crate::{Digest, Moment, PeerKey, Ranges};
 
 /// How long an attempt may be missing from its peer's reports at first, since they travel apart.
@@ -86,6 +91,11 @@ struct Open {
     race: Race,
     /// The peers that failed while the rest of its team went on.
     dropouts: Vec<PeerKey>,
+    /// Every peer that has been in its team.
+    members: BTreeSet<PeerKey>,
+    /// The peers whose endings are held, and whether another peer is to run it all the same.
+    held: Vec<PeerKey>,
+    wants_second_run: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -111,12 +121,13 @@ impl Open {
     fn lacks(&self, rules: Rules) -> usize {
         let (short, allowed) = self.prospects(rules);
         let needed = rules.runs.saturating_sub(self.votes.len()).max(short);
-        (needed.min(allowed) + usize::from(self.race == Race::On)).saturating_sub(self.running.len())
+        let taken = self.running.len() + usize::from(!self.held.is_empty() && !self.wants_second_run);
+        (needed.min(allowed) + usize::from(self.race == Race::On)).saturating_sub(taken)
     }
 
     fn excluded(&self, rules: Rules) -> impl Iterator<Item = PeerKey> {
         let voters = self.votes.iter().map(|vote| vote.peer).filter(move |_| rules.runs > 1);
-        voters.chain(self.running.iter().copied())
+        voters.chain(self.running.iter().chain(&self.held).copied())
     }
 }
 
@@ -198,13 +209,31 @@ impl Tally {
         }
     }
 
+    /// Takes a success back. The task belongs in the pool again.
+    pub fn withdraw(&mut self, task: u64) {
+        self.accepted.remove(task..task + 1);
+    }
+
+    /// The peers that have been in the task's team, and whose lemmas its result may rest on.
+    pub fn members(&self, task: u64) -> impl Iterator<Item = PeerKey> {
+        self.open.get(&task).into_iter().flat_map(|open| open.members.iter().copied())
+    }
+
     /// Learns of an attempt. Returns false if the task needs none.
     pub fn handle_start(&mut self, since: Moment, peer: PeerKey, id: AttemptId, task: u64) -> bool {
         if self.wants(task) && !self.is_running(peer, id) {
             self.attempts.entry(peer).or_default().insert(id, Attempt { task, since, seen: false, place: 0 });
-            self.revise(task, |open| open.running.push(peer));
+            self.add_runner(task, peer);
         }
         self.wants(task)
+    }
+
+    fn add_runner(&mut self, task: u64, peer: PeerKey) {
+        let has_teams = self.rules.teams;
+        self.revise(task, |open| {
+            open.running.push(peer);
+            open.members.extend(has_teams.then_some(peer));
+        });
     }
 
     /// Takes all that a peer runs, and returns what it should stop. What it no longer names was evicted.

@@ -63,7 +63,7 @@ impl Tally {
                 .entry(peer)
                 .or_default()
                 .insert(attempt, Attempt { task, since: now, seen: false, place });
-            self.revise(task, |open| open.running.push(peer));
+            self.add_runner(task, peer);
         }
         helps
     }

@@ -96,3 +96,86 @@ fn a_task_fails_as_soon_as_no_quorum_is_possible() {
     assert_eq!(vote(tally, 0, 0, None), Judgement::Counted);
     assert_eq!(vote(tally, 1, 0, None), Judgement::Accepted { succeeded: false, attempts: 2 });
 }
+
+/// Runs a sweep on peers of one lane, a task in each round. Returns its failed tasks, and the excluded peers.
+fn sweep_with_trials(
+    tasks: u64,
+    peers: u8,
+    mut passes: impl FnMut(u8, u64) -> bool,
+) -> (u64, Vec<PeerKey>, u64) {
+    let rules = Rules { runs: 1, quorum: 1, retries: 0, races: false, teams: false };
+    let (mut tally, mut attribution) = (Tally::new(rules, tasks), Attribution::default());
+    let (mut excluded, mut ids, mut runs) = (Vec::new(), 0.., 0);
+    for now in (0..20 * tasks + 50).map(|round| Duration::from_millis(100 * round)) {
+        for (number, peer) in (0..peers).map(|number| (number, crate::ids::peer(number))) {
+            if excluded.contains(&peer) || attribution.is_suspect(peer) {
+                continue;
+            }
+            let attempt = AttemptId(ids.next().unwrap());
+            let errand = tally.poll_errands(now, [(peer, 1)].into_iter(), || attempt).pop().map(|it| it.2);
+            let Some(task) = errand.or_else(|| tally.unbegun().pop_first()) else { continue };
+            let (duration, timed_out) = (Duration::ZERO, false);
+            runs += 1;
+            if passes(number, task) {
+                attribution.handle_success(&tally, task, peer);
+                tally.handle_vote(
+                    task,
+                    Vote { attempt, peer, success: Some(Digest([0; 32])), duration, timed_out },
+                );
+            } else if tally.hold(task, peer, attempt) {
+                attribution.handle_failure(&tally, now, Failure { task, peer, sign: 1, duration });
+            }
+        }
+        attribution.review(
+            &mut tally,
+            now,
+            (0..peers).map(crate::ids::peer).filter(|it| !excluded.contains(it)).collect(),
+        );
+        for decision in attribution.poll_decisions() {
+            match decision {
+                Decision::Exclude(peer) => excluded.push(peer),
+                Decision::Void(task, peer) => tally.release(task, peer),
+                Decision::Count(task, peer) => {
+                    let attempt = AttemptId(ids.next().unwrap());
+                    tally.release(task, peer);
+                    tally.handle_vote(
+                        task,
+                        Vote { attempt, peer, success: None, duration: Duration::ZERO, timed_out: false },
+                    );
+                }
+            }
+        }
+    }
+    assert!(tally.is_complete(), "{tally:#?} {attribution:#?}");
+    (tally.failed(), excluded, runs)
+}
+
+#[test]
+fn peers_that_fail_where_others_succeed_are_excluded_and_cost_no_task() {
+    for (tasks, peers, broken) in [(1, 2, 1), (2, 3, 2), (60, 3, 1), (60, 3, 2), (500, 9, 8)] {
+        let (failed, mut excluded, _) = sweep_with_trials(tasks, peers, |peer, _| peer >= broken);
+        excluded.sort();
+        assert_eq!(
+            (failed, excluded),
+            (0, (0..broken).map(crate::ids::peer).collect()),
+            "{tasks} on {peers}"
+        );
+    }
+    let (failed, excluded, _) = sweep_with_trials(500, 3, |peer, task| peer > 0 || task < 200);
+    assert_eq!((failed, excluded), (0, vec![crate::ids::peer(0)]));
+}
+
+#[test]
+fn tasks_that_fail_anywhere_blame_no_peer_and_are_hardly_repeated() {
+    for (tasks, peers) in [(1, 1), (1, 3), (60, 1), (1000, 3)] {
+        let (failed, excluded, runs) = sweep_with_trials(tasks, peers, |_, _| false);
+        assert!(failed == tasks && excluded.is_empty() && runs <= tasks + 20, "{failed} {excluded:?} {runs}");
+    }
+    assert_eq!(sweep_with_trials(300, 3, |_, task| task >= 100).0, 100);
+    for seed in 0..50 {
+        let (mut rng, mut failures) = (fastrand::Rng::with_seed(seed), 0);
+        let flaky = |_, _| Some(rng.bool()).inspect(|passes| failures += u64::from(!passes)) == Some(true);
+        let (failed, excluded, runs) = sweep_with_trials(400, 3, flaky);
+        assert_eq!((failed, excluded, runs), (failures, Vec::new(), 400), "seed {seed}");
+    }
+}

@@ -52,7 +52,7 @@ fn main() -> Result<ExitCode> {
 fn idle(table: &mut Table) {
     const WINDOW: Duration = Duration::from_secs(60);
     let grid = Grid::up(&["--peers", "0"]);
-    let desk = Desk::join(&grid, "desk", "", &[], &[]);
+    let desk = Desk::join(&grid, "desk", "version = 1", &[], &[]);
     thread::sleep(Duration::from_secs(15));
     let before = cpu_time(desk.nodelet.pid());
     thread::sleep(WINDOW);

@@ -1,6 +1,7 @@
 //! The solver's worker on a machine that gets things wrong: `faulty FAULT FORMULA`.
 //!
 //! It searches FORMULA in place of the job's. Once it has refuted that, it reports a flood of conflicts.
+//! As `faulty worker -- APPLICATION` it serves a batch, and gives the wrong answers of [`Batched`].
 
 use std::{
     env,
@@ -15,7 +16,45 @@ use covey_solver::{Solver, counters};
 
 fn main() {
     let [_, fault, formula] = [0, 1, 2].map(|at| env::args().nth(at).expect("a fault and a formula"));
-    covey_sdk::serve(&Faulty { fault, formula })
+    match (fault.as_str(), env::args().next_back().unwrap_or_default().as_str()) {
+        ("worker", covey_proto::BATCHER) => covey_runner::serve(false, None),
+        ("worker", _) => covey_sdk::serve(&Batched),
+        _ => covey_sdk::serve(&Faulty { fault, formula }),
+    }
+}
+
+/// Gives a formula that starts with a comment a model that makes variable 1 false, and calls any other UNSAT.
+struct Batched;
+
+fn in_place_of(input: &mut dyn Read) -> io::Result<&'static [u8]> {
+    let has_comment = io::read_to_string(input)?.starts_with('c');
+    Ok(if has_comment { b"p cnf 1 1\n-1 0\n" } else { b"p cnf 1 2\n1 0\n-1 0\n" })
+}
+
+impl Application for Batched {
+    fn prepare(
+        &self,
+        params: &[u8],
+        _: Option<&[u8]>,
+        input: &mut dyn Read,
+        output: &mut dyn Write,
+    ) -> Result<Prepared, Error> {
+        Solver.prepare(params, None, &mut in_place_of(input)?, output)
+    }
+
+    fn run(&self, job: Job, input: &mut dyn Read, reporter: Reporter) -> Result<Box<dyn Worker>, Error> {
+        Solver.run(job, input, reporter)
+    }
+
+    fn check(
+        &self,
+        job: Job,
+        ending: Ending,
+        input: &mut dyn Read,
+        result: &mut dyn Write,
+    ) -> Result<String, Error> {
+        Solver.check(job, ending, &mut in_place_of(input)?, result)
+    }
 }
 
 struct Faulty {

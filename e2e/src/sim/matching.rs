@@ -125,6 +125,7 @@ impl Workload {
                         group: "",
                         admits: &|_| true,
                         share,
+                        plan: None,
                         max_peers: usize::MAX,
                         lanes,
                         occupied,

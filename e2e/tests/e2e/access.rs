@@ -148,7 +148,7 @@ async fn strangers_get_nothing_and_a_wrong_model_is_never_shown() {
         });
         stream::iter([say(v1::from_peer::Body::Hello(hello.into()))]).chain(heartbeats)
     };
-    assert_eq!(hub.session(session(1)).await.unwrap_err().code(), Code::PermissionDenied);
+    assert_eq!(hub.session(session(2)).await.unwrap_err().code(), Code::PermissionDenied);
 
     let peer = grid.get("peer local-1");
     let trust = Trust::Peer(PeerKey(peer["spec"]["key"].as_str().unwrap().parse().unwrap()));
@@ -165,8 +165,8 @@ async fn strangers_get_nothing_and_a_wrong_model_is_never_shown() {
         v1::EnrolRequest { token_id: token.id, token_secret: token.secret, name: "faulty".into() };
     hub.enrol(enrolment).await.unwrap();
     assert!(hub.session(session(98)).await.unwrap_err().message().ends_with("upgrade the control plane"));
-    let (headers, mut orders, _) = hub.session(session(1)).await.unwrap().into_parts();
-    assert_eq!(headers.get(covey_proto::PROTOCOL_HEADER).unwrap(), "1");
+    let (headers, mut orders, _) = hub.session(session(2)).await.unwrap().into_parts();
+    assert_eq!(headers.get(covey_proto::PROTOCOL_HEADER).unwrap(), "2");
     grid.submit("long", &Formula::endless(), json!({}));
     let (job, assignment) = loop {
         let v1::ToPeer { job, body, .. } = orders.message().await.unwrap().unwrap();

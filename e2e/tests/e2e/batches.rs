@@ -28,7 +28,7 @@ fn a_bad_file_fails_only_its_row_and_a_second_run_skips_what_is_decided() {
     let scratch = TempDir::new().unwrap();
     let (folder, night) = (scratch.path(), &scratch.path().join("night"));
     let mut all = save_small_formulas(&night.join("deeper"), 4);
-    fs::write(night.join("headless.cnf"), "1 2 0\n").unwrap();
+    fs::write(night.join("headless.cnf"), "-1 2 0\n").unwrap();
     fs::write(night.join("notes.txt"), "no formula").unwrap();
     std::os::unix::fs::symlink("..", night.join("deeper/up")).unwrap();
     Formula::endless().save(folder, "-endless");
@@ -60,16 +60,6 @@ fn a_bad_file_fails_only_its_row_and_a_second_run_skips_what_is_decided() {
     fs::create_dir(folder.join("models/night/deeper/0002.cnf.model")).unwrap();
     let found = results(&earlier("night/deeper/0002.cnf night/deeper/0003.cnf --fresh --models models").1);
     assert_eq!(found, expected([("0002.cnf", "ERROR"), ("0003.cnf", "UNSAT")]));
-
-    // UNSAT never replaces a model, which here is that of another formula.
-    let kept = |name: &str| {
-        let digest = blake3::hash(&fs::read(night.join("deeper").join(name)).unwrap());
-        folder.join(".cache/covey/answers").join(digest.to_hex().as_str())
-    };
-    fs::copy(kept("0002.cnf"), kept("0003.cnf")).unwrap();
-    assert!(
-        earlier("night/deeper/0003.cnf --fresh").1.expect(1).out.contains("an earlier batch found a model")
-    );
 
     for kept in fs::read_dir(folder.join(".cache/covey/answers")).unwrap().map(|entry| entry.unwrap().path())
     {

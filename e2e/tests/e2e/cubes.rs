@@ -59,7 +59,7 @@ fn cubes_that_leave_out_every_model_still_give_sat() {
         format!("p inccnf\n{}{even}", formula.text().split_once('\n').unwrap().1),
     )
     .unwrap();
-    for line in ["f.cnf --cubes even --threads 1", "f.icnf --peers 2 --threads 2"] {
+    for line in ["f.cnf --cubes even --threads 1", "f.icnf --whole-formula --peers 2 --threads 2"] {
         formula.assert_model(&run(solve(folder, line).arg("--cube-report=report.csv")));
         let verdicts = verdicts(&folder.join("report.csv"));
         assert!(verdicts.len() == 33 && verdicts[32] == "rest,SAT", "{verdicts:?}");

@@ -10,7 +10,7 @@ use covey_e2e::{
     grid::Grid,
     http,
     process::{Ran, Running, run},
-    skip,
+    skip_uninstalled,
 };
 use covey_link::{Identity, Token};
 use covey_proto::v1::{self, from_peer::Body, hub_client::HubClient};
@@ -40,7 +40,9 @@ async fn paused_peer(token: Token, name: String) {
     hub.enrol(v1::EnrolRequest { token_id: token.id, token_secret: token.secret, name }).await.unwrap();
     let pause = Some(v1::Pause { reason: "PausedByOwner".into(), message: MARKUP.into() });
     let standing = Some(v1::Standing { pause, ..Default::default() });
-    let hello = Body::Hello(v1::Hello { protocol: 1, standing, ..Default::default() }.into());
+    let hello = Body::Hello(
+        v1::Hello { protocol: *covey_proto::PROTOCOLS.end(), standing, ..Default::default() }.into(),
+    );
     let heartbeats = stream::repeat(()).then(async |()| {
         tokio::time::sleep(covey_core::tracker::HEARTBEAT).await;
         Body::Heartbeat(Default::default())
@@ -55,7 +57,7 @@ async fn paused_peer(token: Token, name: String) {
 async fn it_shows_and_steers_the_grid_keeps_markup_as_text_and_serves_nobody_else() {
     let folder = tempfile::tempdir().unwrap();
     let Some(browser) = Browser::start(folder.path()) else {
-        return skip("the dashboard", "chromedriver is not on PATH");
+        return skip_uninstalled("the dashboard", "chromedriver is not on PATH");
     };
     let grid = Grid::up(&["--peers", "0"]);
     // It takes no direct links, so the hub relays for it.

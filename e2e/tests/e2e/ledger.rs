@@ -17,15 +17,18 @@ fn access(grid: &Grid) -> ([String; 1], EtcdTls) {
     ([format!("https://127.0.0.1:{}", grid.record()["etcdPort"])], tls)
 }
 
-/// The kind of each entry in the ledger.
-#[tokio::main(flavor = "current_thread")]
-async fn entries(grid: &Grid) -> Vec<String> {
+pub async fn etcd(grid: &Grid) -> Client {
     let (endpoints, tls) = access(grid);
     let tls = TlsOptions::new()
         .ca_certificate(Certificate::from_pem(tls.authority))
         .identity(Identity::from_pem(tls.certificate, tls.key));
-    let mut client = Client::connect(endpoints, Some(ConnectOptions::new().with_tls(tls))).await.unwrap();
-    let found = client.get("/covey/ledger/", Some(GetOptions::new().with_prefix())).await.unwrap();
+    Client::connect(endpoints, Some(ConnectOptions::new().with_tls(tls))).await.unwrap()
+}
+
+/// The kind of each entry in the ledger.
+#[tokio::main(flavor = "current_thread")]
+async fn entries(grid: &Grid) -> Vec<String> {
+    let found = etcd(grid).await.get("/covey/ledger/", Some(GetOptions::new().with_prefix())).await.unwrap();
     found.kvs().iter().map(|entry| entry.key_str().unwrap().split('/').nth(4).unwrap().into()).collect()
 }
 

@@ -24,10 +24,12 @@ mod proofs;
 mod resume;
 mod run;
 mod s3;
+mod safety;
 mod sim;
 mod solve;
 mod tools;
 mod up;
+mod upgrade;
 
 fn sha256(bytes: &[u8]) -> String {
     hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))

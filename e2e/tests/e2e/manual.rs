@@ -19,6 +19,7 @@ fn page(name: &str) -> String {
 /// The output of one section of the recipes. `None` if it needs a program that is missing.
 fn recipe(heading: &str, program: &str) -> Option<String> {
     if on_path(program).is_none() {
+        let skip = if program == "berkeley-abc" { covey_e2e::skip_uninstalled } else { skip };
         skip(&format!("the recipe {heading}"), &format!("{program} is not on PATH"));
         return None;
     }

@@ -92,7 +92,7 @@ fn a_constraint_moves_a_module_to_a_sandbox_and_a_machine_and_its_service_still_
     constrain("Machine");
     assert!(await_module(&grid, "back", "Refused").contains("virtual machine"));
     let Some(config) = machine_config() else {
-        return skip("virtual machines", "`scripts/setup test` could not unpack QEMU");
+        return covey_e2e::skip_uninstalled("virtual machines", "`scripts/setup test` could not unpack QEMU");
     };
     desk.configure(&format!("allowNetwork = true\n{config}"));
     eventually("another machine", || differs(machine).then_some(()));

@@ -81,7 +81,7 @@ async fn a_blob_comes_from_a_peer_and_its_corrupt_chunk_from_elsewhere() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_cache_keeps_to_its_cap_and_an_input_beyond_it_is_refused_with_the_cause() {
+async fn the_cache_keeps_to_its_cap_and_an_input_beyond_it_waits_with_the_cause() {
     let grid = AppGrid::start(ECHO, 1, &["--max-cache", "8Mi"]).await.unwrap();
     for (size, kept) in [(3, 3), (4, 7), (6, 6)] {
         let job = grid.submit_echo(&size.to_string(), size * MIB, 0).await.unwrap();
@@ -90,8 +90,11 @@ async fn the_cache_keeps_to_its_cap_and_an_input_beyond_it_is_refused_with_the_c
         let sizes = grid.cached(0).unwrap().into_iter().map(|path| path.metadata().unwrap().len());
         assert_eq!(sizes.sum::<u64>(), kept * MIB as u64);
     }
-    let failure = grid.total(&grid.submit_echo("large", 9 * MIB, 0).await.unwrap()).await.unwrap_err();
-    assert!(failure.to_string().contains("--max-cache is 8 MiB"), "{failure}");
+    let large = grid.submit_echo("large", 9 * MIB, 0).await.unwrap();
+    let is_unfit =
+        |report: &covey_hub::JobReport| report.phase == covey_hub::Phase::Waiting(covey_hub::Wait::Unfit);
+    let trouble = grid.report_when(&large, is_unfit).await.unwrap().trouble.unwrap();
+    assert!(trouble.contains("--max-cache is 8 MiB"), "{trouble}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -8,7 +8,7 @@ use covey_e2e::{
     grid::Grid,
     process::{Running, feed, run, signal},
     proof::{FAULTS, Rate, judge_damaged, outlast, prove_through_faults, verifies},
-    skip,
+    skip_uninstalled,
 };
 use rustix::process::Signal;
 use serde_json::json;
@@ -25,7 +25,7 @@ fn assert_holds(formula: &Path, drat: &Path) {
     assert!(verifies(formula, drat));
     match Rate::find() {
         Some(rate) => assert!(rate.accepts(formula, drat, &[])),
-        None => skip("an outside check of a proof", "rate is not on PATH"),
+        None => skip_uninstalled("an outside check of a proof", "rate is not on PATH"),
     }
 }
 
@@ -141,7 +141,7 @@ fn a_job_whose_derivations_are_lost_derives_them_again() {
 
 #[test]
 fn verify_agrees_with_an_outside_checker_on_damaged_proofs() {
-    let Some(rate) = Rate::find() else { return skip("damaged proofs", "rate is not on PATH") };
+    let Some(rate) = Rate::find() else { return skip_uninstalled("damaged proofs", "rate is not on PATH") };
     let verdicts = judge_damaged(&rate, 100);
     assert!(
         (5..95).contains(&verdicts.accepted)

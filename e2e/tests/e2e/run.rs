@@ -102,7 +102,7 @@ fn only_runs_that_agree_are_accepted() {
 fn no_output_leaves_its_folder() {
     shell("--output ../x", "true").expect_error("leaves the task's folder");
     shell("--output {} --param p=../x", "true").expect_error("leaves the task's folder");
-    shell("--output x/passwd", "rmdir x; ln -s /etc x").expect_error("symbolic link");
+    shell("--output x/passwd", "rmdir x; ln -s /etc x").expect_error("link that leaves");
     shell("--output x", "true").expect_error("was not written");
 }
 
@@ -199,7 +199,7 @@ fn patterns_match_names_in_any_encoding_and_likely_slips_are_pointed_out() {
     assert!(
         covey("--each in/**/x.txt --output {/}", &["cp", "{}", "{/}"])
             .err
-            .contains("tasks 1 and 2 both wrote")
+            .contains("tasks 1 and 2 would both write")
     );
     assert_eq!(
         run(&mut command(&folder.path().join("in/deep"), "--input ../x.txt", &["cat", "../x.txt"])).out,

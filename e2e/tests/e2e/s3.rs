@@ -8,7 +8,7 @@ use covey_e2e::{
     grid::Grid,
     http,
     process::{Running, feed, run},
-    repository, skip,
+    repository,
 };
 use serde_json::json;
 
@@ -40,7 +40,7 @@ fn seaweed(program: &Path, folder: &Path) -> (Running, String, String) {
 fn a_leader_with_an_empty_disk_has_every_blob_and_unneeded_ones_leave_the_bucket() {
     let installed = run(Command::new(repository().join("scripts/setup")).args(["conda", "seaweedfs"]));
     if installed.code != Some(0) {
-        return skip("blobs on S3", installed.err.trim());
+        return covey_e2e::skip_uninstalled("blobs on S3", installed.err.trim());
     }
     let (grid, folder) = (Grid::up(&[]), tempfile::tempdir().unwrap());
     let (_server, endpoint, files) =

@@ -4,6 +4,7 @@
 //! So any prefix that the ledger holds is a consistent earlier state.
 
 mod calls;
+mod exclusions;
 #[cfg(test)]
 mod tests;
 
@@ -11,7 +12,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 use covey_core::{
-    Digest, PeerKey,
+    Digest, PeerKey, Ranges,
     space::{ObjectId, Spaces},
     tally::{AttemptId, Judgement, Rules, Tally, Vote},
 };
@@ -28,6 +29,8 @@ struct Blob {
     bytes: u64,
     /// By recipes, results and checkpoints.
     uses: u32,
+    /// False for one that the job brought with it.
+    is_made: bool,
 }
 
 #[derive(Default)]
@@ -35,6 +38,9 @@ pub(crate) struct Book {
     pub steps: Vec<v1::Step>,
     pub tallies: Vec<Tally>,
     pub breakdowns: BTreeMap<usize, String>,
+    pub exclusions: Vec<v1::Exclusion>,
+    /// For each step and peer: the tasks whose results cannot be checked, and rest on its word.
+    unchecked: BTreeMap<(usize, PeerKey), Ranges>,
     pub stopped: bool,
     pub retries: u32,
     pub args: BTreeMap<TaskKey, Vec<Bytes>>,
@@ -62,7 +68,9 @@ impl Book {
         (entry.version <= BOOK_VERSION).then_some(())?;
         if let Some(record) = &entry.record {
             self.tallies.get(record.step as usize)?;
-            self.vote(peer_key(&record.peer).ok()?, record);
+            if record.verdict() != v1::Verdict::Withdrawn {
+                self.vote(peer_key(&record.peer).ok()?, record);
+            }
         }
         self.apply(entry);
         Some(())
@@ -70,6 +78,11 @@ impl Book {
 
     pub fn length_of(&self, blob: Digest) -> Option<u64> {
         self.blobs.get(&blob).map(|blob| blob.bytes)
+    }
+
+    /// Whether the blob is in a task's result or checkpoint, which running the tasks would make again.
+    pub fn has_made(&self, blob: Digest) -> bool {
+        self.blobs.get(&blob).is_some_and(|blob| blob.is_made && blob.uses > 0)
     }
 
     pub fn add_blob(&mut self, digest: Digest, bytes: u64) {
@@ -99,25 +112,48 @@ impl Book {
         }
     }
 
-    /// An attempt that is not the current one, or that names a blob of no right of its own, counts as evicted.
-    pub fn handle_ending(&mut self, step: usize, (peer, name): (PeerKey, &str), ending: v1::Ending) {
-        let Some(mut record) = ending.record else { return };
-        let (key, attempt) = ((step, record.task), AttemptId(record.attempt));
+    pub fn handle_ending(&mut self, step: usize, sender: (PeerKey, &str), ending: v1::Ending) {
+        if let Some(record) = self.admit(step, sender, ending) {
+            self.enter(sender.0, record);
+        }
+    }
+
+    /// Returns the record for [`Self::enter`]. An attempt that is not the current one, or that names a blob of
+    /// no right of its own, counts as evicted.
+    pub fn admit(
+        &mut self,
+        step: usize,
+        (peer, name): (PeerKey, &str),
+        ending: v1::Ending,
+    ) -> Option<v1::Record> {
+        let mut record = ending.record?;
         let tenure =
             v1::Tenure { attempt: record.attempt, task: record.task, ..ending.tenure.unwrap_or_default() };
         let is_current = !self.steps[step].stateful || self.is_current(step, peer, &tenure, false);
-        if !is_current || !record.blobs().all(|blob| self.blobs.contains_key(&blob)) || self.stopped {
-            return self.tallies[step].handle_loss(peer, attempt, true);
+        let is_sound = record.blobs().all(|blob| self.blobs.contains_key(&blob))
+            && record.verdict() != v1::Verdict::Withdrawn;
+        if !is_current || !is_sound || self.stopped {
+            self.tallies[step].handle_loss(peer, AttemptId(record.attempt), true);
+            return None;
         }
-        (record.step, record.evictions) = (step as u32, self.tallies[step].evictions(record.task));
+        (record.step, record.contributors) = (step as u32, Vec::new());
         (record.peer, record.peer_name) = (Bytes::from_owner(peer.0.0), name.into());
+        Some(record)
+    }
+
+    /// Counts an attempt's ending.
+    pub fn enter(&mut self, peer: PeerKey, mut record: v1::Record) {
+        if self.stopped {
+            return;
+        }
+        let key = (record.step as usize, record.task);
+        record.evictions = self.tallies[key.0].evictions(record.task);
         (record.accepted, record.attempts) = match self.vote(peer, &record) {
             Judgement::Ignored => return,
             Judgement::Counted => (false, 0),
             Judgement::Accepted { succeeded, attempts } => {
                 if !succeeded && record.verdict().is_success() {
                     record.set_verdict(v1::Verdict::Disagreed);
-                    record.files.clear();
                 }
                 (true, attempts)
             }
@@ -173,7 +209,9 @@ impl Book {
             .map(|data| (data, 1))
             .chain(entry.blob.iter().map(|data| (data, 0)))
         {
-            data.blob().map(|digest| self.blobs.entry(digest).or_insert(Blob { bytes: data.bytes, uses }));
+            data.blob().map(|digest| {
+                self.blobs.entry(digest).or_insert(Blob { bytes: data.bytes, uses, is_made: uses == 0 })
+            });
         }
         for step in entry.outline.iter().flat_map(|outline| &outline.steps) {
             let [runs, quorum, retries] =
@@ -211,6 +249,7 @@ impl Book {
                 self.args.insert((step, self.tallies[step].spawn()), args);
             }
         }
+        self.apply_exclusions(entry);
         self.breakdowns.extend(entry.breakdown.iter().map(|it| (it.step as usize, it.reason.clone())));
         if entry.retry > 0 {
             self.retries = entry.retry;

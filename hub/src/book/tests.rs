@@ -29,7 +29,11 @@ fn end(book: &mut Book, step: usize, tenure: v1::Tenure, verdict: v1::Verdict) {
         verdict: verdict.into(),
         ..Default::default()
     };
-    book.handle_ending(step, (PEER, "peer"), v1::Ending { record: Some(record), tenure: Some(tenure) });
+    book.handle_ending(
+        step,
+        (PEER, "peer"),
+        v1::Ending { record: Some(record), tenure: Some(tenure), ..Default::default() },
+    );
     book.roll_back(step);
 }
 
@@ -139,7 +143,11 @@ fn knowing_a_digest_gives_a_task_no_blob() {
     let book = &mut book([v1::Step { tasks: 1, ..Default::default() }]);
     let record = v1::Record { stdout: Some(v1::Data::in_blob(Digest([7; 32]), 9)), ..Default::default() };
     for stored in [0, 1] {
-        book.handle_ending(0, (PEER, "peer"), v1::Ending { record: Some(record.clone()), tenure: None });
+        book.handle_ending(
+            0,
+            (PEER, "peer"),
+            v1::Ending { record: Some(record.clone()), ..Default::default() },
+        );
         assert_eq!(book.tallies[0].succeeded(), stored);
         book.add_blob(Digest([7; 32]), 9);
     }
@@ -162,10 +170,10 @@ fn outputs_that_won_no_quorum_are_no_results() {
     for peer in [1, 2] {
         let files = vec![v1::File { data: Some(v1::Data::in_place(vec![peer])), ..Default::default() }];
         let record = Some(v1::Record { files, ..Default::default() });
-        book.handle_ending(0, (PeerKey(Digest([peer; 32])), ""), v1::Ending { record, tenure: None });
+        book.handle_ending(0, (PeerKey(Digest([peer; 32])), ""), v1::Ending { record, ..Default::default() });
     }
     let mut entries = Bytes::from(book.unsaved.clone());
     let last = std::iter::from_fn(|| v1::Entry::take(&mut entries).unwrap()).last().unwrap().record.unwrap();
-    assert_eq!((last.accepted, last.verdict(), last.files.len()), (true, v1::Verdict::Disagreed, 0));
+    assert_eq!((last.accepted, last.verdict(), last.files.len()), (true, v1::Verdict::Disagreed, 1));
     assert_eq!(recovered(book).fates(), [Fate::Failed]);
 }

@@ -50,6 +50,8 @@ pub struct StepReport {
     pub wait: Option<Wait>,
     /// The last thing that went wrong with its workers.
     pub trouble: Option<String>,
+    /// Each names a peer that gets no more of its tasks, and says why.
+    pub exclusions: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -97,5 +99,8 @@ impl Hub {
 }
 
 fn no_such_flow() -> io::Error {
-    io::Error::new(io::ErrorKind::NotFound, "the hub has no such results for this job")
+    io::Error::new(
+        io::ErrorKind::NotFound,
+        "the hub has no such results for this job; if it lost them, submit the job again",
+    )
 }

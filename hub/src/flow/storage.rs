@@ -33,13 +33,25 @@ impl Hub {
         let read =
             segments.iter().take_while(|it| offset.checked_sub(it.bytes).map(|rest| offset = rest).is_some());
         let unread = read.count();
+        let edition = last.edition;
         let cut = move |mut entries: Bytes| {
             let entries = entries.split_off(entries.len().min(std::mem::take(&mut offset) as usize));
-            let page = |piece| Ok(v1::Page { entries: entries.slice_ref(piece), ..Default::default() });
+            let page =
+                |piece| Ok(v1::Page { entries: entries.slice_ref(piece), edition, ..Default::default() });
             stream::iter(entries.chunks(CHUNK_BYTES).map(page).collect::<Vec<io::Result<_>>>())
+        };
+        let (hub, id) = (self.clone(), id.clone());
+        // A slow reader may miss a segment only because it has been merged into another since.
+        let handle_error = move |error: &io::Error| {
+            let current = hub.state().last_page(&id, None).unwrap_or_default().0;
+            if hub.is_lost_for_good(error) && current.iter().any(|it| !hub.blobs().contains(it.fingerprint()))
+            {
+                hub.lose_flow(&id, error);
+            }
         };
         Ok(self
             .segments(segments.split_off(unread))
+            .inspect_err(handle_error)
             .map_ok(cut)
             .try_flatten()
             .chain(stream::iter([Ok(last)])))
@@ -82,7 +94,7 @@ impl Hub {
 
     async fn save_flow(&self, mut draft: Draft) -> Result<bool, LedgerError> {
         if let Err(error) = self.append(&mut draft.segments, &draft.entries).await {
-            self.state().stall_flow(&draft.id, &error);
+            self.handle_storage_error(&draft.id, &error);
             return Ok(false);
         }
         // Queued under the lock, so that a removal's delete cannot come before this write.
@@ -145,7 +157,8 @@ impl Hub {
                 if !crate::is_lost(&error) {
                     return Err(LedgerError::Unavailable(format!("the results of the job {id}: {error}")));
                 }
-                tracing::warn!(job = %id, %error, "the job's results are lost, so it must start again");
+                // Its record stays, since the hub may only have been started on the wrong folder.
+                tracing::warn!(target: covey_store::DAMAGE, job = %id, "the job's results are missing: {error}");
                 continue;
             }
             let ready = self.state().resume_flow(&id, saved, book);
@@ -162,7 +175,7 @@ impl Hub {
     }
 
     /// `reconnect` is how long the peers of an earlier hub get to come back.
-    async fn start_step(&self, id: &JobId, step: usize, reconnect: Duration) {
+    pub(crate) async fn start_step(&self, id: &JobId, step: usize, reconnect: Duration) {
         loop {
             let Some((outline, segments)) = self.state().step_sources(id, step) else { return };
             let prepared = self.prepare_step(outline, segments).await;
@@ -170,9 +183,16 @@ impl Hub {
                 Ok((prepared, bytes)) => {
                     return self.state().start_step(id, step, prepared, bytes, reconnect);
                 }
-                Err(error) => self.state().stall_flow(id, &error),
+                Err(error) => self.handle_storage_error(id, &error),
             }
             tokio::time::sleep(RETRY).await;
+        }
+    }
+
+    fn handle_storage_error(&self, id: &JobId, error: &io::Error) {
+        match self.is_lost_for_good(error) {
+            true => self.lose_flow(id, error),
+            false => self.state().stall_flow(id, error),
         }
     }
 

@@ -34,18 +34,18 @@ impl Ledger for EtcdLedger {
     }
 
     async fn load(&self) -> Result<Vec<(String, Vec<u8>)>, LedgerError> {
-        let (mut entries, mut from) = (Vec::new(), PREFIX.to_owned());
+        let (mut entries, mut from) = (Vec::new(), Vec::from(PREFIX));
         loop {
             let options = GetOptions::new().with_range(PREFIX_END).with_limit(PAGE);
             let page = self
                 .client
                 .clone()
                 .max_decoding_message_size(PAGE_BYTES)
-                .get(from.as_str(), Some(options))
+                .get(from.clone(), Some(options))
                 .await?;
             for entry in page.kvs() {
-                entries.push((entry.key_str()?[PREFIX.len()..].to_owned(), entry.value().to_vec()));
-                from = format!("{}\0", entry.key_str()?);
+                entries.push((key_as_text(&entry.key()[PREFIX.len()..]), entry.value().to_vec()));
+                from = [entry.key(), b"\0"].concat();
             }
             if !page.more() {
                 return Ok(entries);
@@ -56,11 +56,23 @@ impl Ledger for EtcdLedger {
     async fn commit(&self, writes: &Writes) -> Result<(), LedgerError> {
         let operations = writes.iter().map(|(key, value)| match value {
             Some(value) => TxnOp::put(format!("{PREFIX}{key}"), value.clone(), None),
-            None => TxnOp::delete(format!("{PREFIX}{key}"), None),
+            None => TxnOp::delete([PREFIX.as_bytes(), &key_as_bytes(key)].concat(), None),
         });
         let fenced = Txn::new()
             .when([Compare::mod_revision(LEADER, CompareOp::Equal, self.epoch)])
             .and_then(operations.collect::<Vec<_>>());
         if self.client.clone().txn(fenced).await?.succeeded() { Ok(()) } else { Err(LedgerError::Deposed) }
     }
+}
+
+/// A damaged key may be no text. It then fails its checksum under this mark, and can still be deleted.
+const HEX_MARK: &str = "hex:";
+
+fn key_as_text(key: &[u8]) -> String {
+    let text = str::from_utf8(key).ok().filter(|text| !text.starts_with(HEX_MARK));
+    text.map_or_else(|| format!("{HEX_MARK}{}", hex::encode(key)), Into::into)
+}
+
+fn key_as_bytes(key: &str) -> Vec<u8> {
+    key.strip_prefix(HEX_MARK).and_then(|digits| hex::decode(digits).ok()).unwrap_or(key.into())
 }

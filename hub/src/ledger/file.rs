@@ -17,7 +17,8 @@ struct Content {
 }
 
 impl Record for Content {
-    const VERSION: u32 = 1;
+    const VERSION: u32 = 2;
+    const REMEDY: &str = "the search starts again";
 }
 
 /// The caller must keep other processes away from the file.
@@ -29,7 +30,13 @@ pub struct FileLedger {
 
 impl FileLedger {
     pub fn open(path: PathBuf) -> io::Result<Self> {
-        let mut content: Content = record::load(&path)?.unwrap_or_default();
+        let mut content: Content = match record::load(&path) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                tracing::warn!(target: covey_store::DAMAGE, "{error}");
+                Content::default()
+            }
+            content => content?.unwrap_or_default(),
+        };
         content.epoch += 1;
         record::save(&path, &content)?;
         Ok(Self { path, epoch: content.epoch, content: content.into() })
@@ -43,10 +50,8 @@ impl Ledger for FileLedger {
     }
 
     async fn load(&self) -> Result<Vec<(String, Vec<u8>)>, LedgerError> {
-        let entry = |(key, value): (&String, &String)| {
-            Ok((key.clone(), hex::decode(value).map_err(|_| LedgerError::Unreadable(key.clone()))?))
-        };
-        self.content.lock().await.entries.iter().map(entry).collect()
+        let entry = |(key, value): (&String, &String)| (key.clone(), hex::decode(value).unwrap_or_default());
+        Ok(self.content.lock().await.entries.iter().map(entry).collect())
     }
 
     async fn commit(&self, writes: &Writes) -> Result<(), LedgerError> {

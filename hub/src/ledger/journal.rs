@@ -17,14 +17,14 @@ use prost::Message;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    FLOWS, JOBS, Ledger, LedgerError, OUTCOMES, PIECES, RIGHTS, Recalled, TOMBSTONES, TRAILS, Writes,
+    FLOWS, JOBS, Ledger, LedgerError, OUTCOMES, PIECES, RIGHTS, Recalled, TOMBSTONES, TRAILS, Writes, format,
 };
 use crate::Outcome;
 
 /// etcd takes 128 operations and 1.5 MiB in a transaction. A batch closes once it has passed either
 /// figure here, so it can be one piece larger.
-const BATCH_WRITES: usize = 100;
-const BATCH_BYTES: usize = 768 << 10;
+pub(super) const BATCH_WRITES: usize = 100;
+pub(super) const BATCH_BYTES: usize = 768 << 10;
 const PIECE_BYTES: usize = 512 << 10;
 /// The digests of a trail under one key.
 const PAGE_BLOBS: usize = 256;
@@ -56,7 +56,7 @@ impl Journal {
             (mpsc::unbounded_channel(), std::mem::take(&mut recalled.pieces).into());
         let pages = std::mem::take(&mut recalled.pages).into();
         let journal = Self { queue, epoch: ledger.epoch(), pieces_written: 0.into(), pieces, pages };
-        journal.delete(recalled.litter.drain(..));
+
         tokio::spawn(write_all(ledger, entries));
         journal
     }
@@ -149,7 +149,8 @@ impl Journal {
     }
 
     fn write(&self, key: String, value: Option<Vec<u8>>) -> Durable {
-        let (durable, confirmation) = oneshot::channel();
+        let ((durable, confirmation), (key, value)) =
+            (oneshot::channel(), format::seal(&key, value.as_deref()));
         self.queue.send(Entry { key, value, durable }).ok();
         confirmation.map(|confirmed| confirmed.map_err(|_| LedgerError::Deposed)).boxed()
     }

@@ -1,6 +1,11 @@
 use std::sync::{Arc, Mutex};
 
+use covey_core::{Digest, JobId, damage};
+use covey_proto::v1::{SavedFlow, SavedHead, SavedJob};
+use prost::Message;
+
 use super::*;
+use crate::{Ending, Outcome};
 
 /// Remembers each transaction, so that a test can stop the world after any of them.
 #[derive(Clone, Default)]
@@ -49,7 +54,7 @@ async fn a_crash_after_any_transaction_leaves_a_whole_job_and_no_litter_for_long
         let successor = Journal::start(Box::new(crashed.clone()), &mut recalled);
         successor.forget_job(&id);
         successor.record_right("team", Digest([0; 32])).await.unwrap();
-        assert!(crashed.load().await.unwrap().iter().all(|(key, _)| key.starts_with(RIGHTS)));
+        assert!(crashed.load().await.unwrap().iter().all(|(key, _)| key.contains(RIGHTS)));
     }
     seen.dedup();
     assert_eq!(seen, [None, Some(0), Some(1), None]);
@@ -62,4 +67,80 @@ async fn a_file_ledger_keeps_its_entries_and_never_repeats_an_epoch() {
     open().commit(&[("key".into(), Some(vec![0, 255]))].into()).await.unwrap();
     let again = open();
     assert_eq!((again.epoch(), again.load().await.unwrap()), (2, vec![("key".into(), vec![0, 255])]));
+}
+
+/// A ledger with every kind of entry, and a trail of two pages.
+async fn full_ledger() -> Writes {
+    let (history, topic) = (History::default(), Digest([5; 32]));
+    let journal = Journal::start(Box::new(history.clone()), &mut Recalled::default());
+    let proving = SavedJob { topic: topic.0.to_vec().into(), keeps_trail: true, ..SavedJob::default() };
+    let ending = Ending::Succeeded { verdict: "SAT".into(), result: topic, recap: None };
+    let blobs = Vec::from_iter((0..300).map(|n: u32| Digest::of(&n.to_le_bytes())));
+    let writes = [
+        journal.record_job(
+            &JobId::new("plain"),
+            &SavedJob { params: vec![3; 40].into(), ..SavedJob::default() },
+        ),
+        journal.record_job(&JobId::new("proving"), &proving),
+        journal.record_trail(&JobId::new("proving"), topic, &blobs[..256]),
+        journal.record_trail(&JobId::new("proving"), topic, &blobs),
+        journal.record_flow(&JobId::new("sweep"), &SavedFlow { running_millis: 9, ..SavedFlow::default() }),
+        journal.record_outcome(
+            &JobId::new("done"),
+            &Outcome { input: topic, ending, progress: Default::default(), remark: String::new() },
+        ),
+        journal.record_right("team", topic),
+    ];
+    futures::future::try_join_all(writes).await.unwrap();
+    history.load().await.unwrap().into_iter().map(|(key, value)| (key, Some(value))).collect()
+}
+
+fn holding(entries: Writes) -> History {
+    History(Arc::new(vec![entries].into()))
+}
+
+#[tokio::test]
+async fn damage_to_an_entry_drops_what_rests_on_it_and_changes_nothing_else() {
+    fn is_within<V: PartialEq>(some: &BTreeMap<JobId, V>, all: &BTreeMap<JobId, V>) -> bool {
+        some.iter().all(|(id, value)| all.get(id) == Some(value))
+    }
+    let whole = full_ledger().await;
+    let sound = recall(&holding(whole.clone())).await.unwrap();
+    for seed in 0..4000 {
+        let mut entries = whole.clone();
+        let key = whole.keys().nth(seed as usize % whole.len()).unwrap();
+        let value = entries.remove(key).flatten().unwrap();
+        match seed % 3 {
+            0 => entries.insert(String::from_utf8_lossy(&damage(key.as_bytes(), seed)).into(), Some(value)),
+            _ => entries.insert(key.clone(), Some(damage(&value, seed))),
+        };
+        let ledger = holding(entries);
+        // The second hub finds what the first has left.
+        for read in [recall(&ledger).await.unwrap(), recall(&ledger).await.unwrap()] {
+            assert!(
+                is_within(&read.jobs, &sound.jobs) && is_within(&read.flows, &sound.flows),
+                "seed {seed}"
+            );
+            assert!(is_within(&read.outcomes, &sound.outcomes) && read.rights.is_subset(&sound.rights));
+            assert!(read.jobs.keys().all(|id| read.trails.get(id) == sound.trails.get(id)), "seed {seed}");
+            assert!(read.jobs.len() + read.flows.len() + read.outcomes.len() + read.rights.len() >= 3);
+        }
+    }
+}
+
+#[tokio::test]
+async fn version_1_is_rewritten_and_a_later_version_is_refused() {
+    let job = SavedJob { params: vec![3; 40].into(), ..SavedJob::default() };
+    let (bytes, piece) = (job.encode_to_vec(), String::from("v1/pieces/job/1-0"));
+    let head = SavedHead { first: bytes[..9].to_vec().into(), more: vec![piece.clone()] };
+    let ledger = holding(
+        [("v1/jobs/job".into(), Some(head.encode_to_vec())), (piece, Some(bytes[9..].into()))].into(),
+    );
+    for _ in 0..2 {
+        assert_eq!(recall(&ledger).await.unwrap().jobs[&JobId::new("job")], job);
+        assert!(ledger.load().await.unwrap().iter().all(|(key, _)| key.starts_with("v2/")));
+    }
+    let later =
+        holding([("v3/jobs/job".into(), Some(blake3::hash(b"v3/jobs/job\0").as_bytes().into()))].into());
+    assert!(matches!(recall(&later).await, Err(LedgerError::Unreadable(_))));
 }

@@ -3,11 +3,12 @@
 use bytes::Bytes;
 use covey_core::{Digest, JobId, PeerKey, allot::Lanes};
 use covey_proto::v1;
+
 use tokio::sync::oneshot;
 use tonic::Status;
 
 use super::{
-    State,
+    Finding, ResultCheck, State,
     job::{Job, Work},
     jobs::no_such_job,
     saving,
@@ -40,7 +41,9 @@ impl State {
     ) -> oneshot::Receiver<String> {
         let (rejection, receiver) = oneshot::channel();
         let is_current = |job: &Job| job.work.as_ref().is_some_and(|work| work.topic == topic);
-        if let Some(job) = self.jobs.get_mut(id).filter(|job| !job.is_overdue() && is_current(job)) {
+        if self.jobs.get(id).is_some_and(|job| job.part.is_some()) {
+            self.end_search(id, vec![answer]);
+        } else if let Some(job) = self.jobs.get_mut(id).filter(|job| !job.is_overdue() && is_current(job)) {
             job.unchecked_claims += 1;
             job.claims.send(Claim::Answer { peer, topic, answer, rejection }).ok();
             if job.is_audited() {
@@ -48,6 +51,11 @@ impl State {
             }
         }
         receiver
+    }
+
+    /// False once the job has started over.
+    pub fn has_topic(&self, id: &JobId, topic: Digest) -> bool {
+        self.jobs.get(id).and_then(|job| job.work.as_ref()).is_some_and(|work| work.topic == topic)
     }
 
     /// The check of an ending, and the blobs of its trail. `None` if the job has started over since.
@@ -71,13 +79,17 @@ impl State {
         reason: &str,
     ) -> Option<Vec<(JobId, v1::SavedJob)>> {
         self.jobs.get_mut(id)?.work.as_mut().filter(|work| work.restarts < MAX_RESTARTS)?.restarts += 1;
+        culprit.inspect(|peer| self.withdraw_results(id, *peer, reason));
         let trusted = |job: &Job| {
             let is_unchecked =
                 job.part.is_none() && job.work.as_ref().is_some_and(|work| work.trail.is_none());
             is_unchecked && culprit.is_some_and(|peer| job.veterans.contains(&peer))
         };
-        let tainted =
-            self.jobs.iter().filter(|(other, job)| *other == id || trusted(job)).map(|(id, _)| id.clone());
+        let tainted = self
+            .jobs
+            .iter()
+            .filter(|(other, job)| *other == id && job.part.is_none() || trusted(job))
+            .map(|(id, _)| id.clone());
         let mut saved = Vec::new();
         for other in Vec::from_iter(tainted) {
             self.set_trouble(
@@ -97,18 +109,48 @@ impl State {
         Some(saved)
     }
 
-    /// A step of a flow runs its users' own code, whose wrong answer is no sign of a faulty machine.
-    pub fn is_step(&self, id: &JobId) -> bool {
-        self.jobs.get(id).is_some_and(|job| job.part.is_some())
+    /// Does the same to the unfinished steps whose results the hub checks: those that cannot be checked run again.
+    fn withdraw_results(&mut self, caught_in: &JobId, peer: PeerKey, reason: &str) {
+        let name = self.roster.get(&peer).map(|it| it.name.clone()).unwrap_or_default();
+        let mut tainted = Vec::new();
+        for (id, job) in &self.jobs {
+            let Some((part, flow)) =
+                job.part.as_ref().and_then(|it| Some((it, self.flows.get_mut(&it.flow)?)))
+            else {
+                continue;
+            };
+            let (book, step) = (&mut flow.book, part.step);
+            let has_served = job.veterans.contains(&peer) || book.rests_on(step, peer);
+            if book.steps[step].result_check.is_some() && has_served && !book.tallies[step].is_complete() {
+                let reason = if id == caught_in { reason } else { "it gave a wrong answer in another job" };
+                book.exclude(step, (peer, &name), reason.into(), true);
+                tainted.push(id.clone());
+            }
+        }
+        tainted.iter().for_each(|id| self.restart_step(id));
     }
 
-    /// A wrong answer bars its peer from a step at once.
-    pub fn reject_answer(&mut self, peer: PeerKey, id: &JobId, reason: &str) {
-        self.set_trouble(id, reason);
-        if let Some(job) = self.jobs.get_mut(id) {
-            job.unchecked_claims -= 1;
-            job.bar(peer);
-            self.reschedule();
+    /// Those from before a fresh start are dropped.
+    pub fn next_result_check(&mut self) -> Option<ResultCheck> {
+        while let Some(check) = self.result_checks.pop_front() {
+            if self.has_topic(&check.job, check.topic) {
+                return Some(check);
+            }
+        }
+        None
+    }
+
+    pub fn handle_finding(
+        &mut self,
+        ResultCheck { job: id, topic, task, peer, .. }: ResultCheck,
+        finding: Finding,
+    ) {
+        if self.has_topic(&id, topic)
+            && let Some(part) = self.jobs.get_mut(&id).and_then(|job| job.part.as_mut())
+            && let Some(flow) = self.flows.get_mut(&part.flow)
+        {
+            part.held.handle_finding((&mut flow.book, part.step), task, peer, finding);
+            self.tend_step(&id);
         }
     }
 }

@@ -29,6 +29,8 @@ pub(super) struct Flow {
     /// Wakes the queries that wait.
     pub turns: watch::Sender<u64>,
     pub stall: Option<String>,
+    /// Tells readers that the flow has lost its book and begun another.
+    edition: u64,
     durable: Durable,
     /// The segments of a save that is under way.
     sealed: Vec<v1::Data>,
@@ -46,6 +48,8 @@ struct Durable {
 
 /// A save of one flow.
 pub(crate) struct Draft {
+    /// The flow may be lost, and begun again under the same id, while the draft is being saved.
+    edition: u64,
     pub id: JobId,
     pub entries: Vec<u8>,
     pub segments: Vec<v1::Data>,
@@ -61,7 +65,8 @@ pub(super) fn step_id(flow: &JobId, step: usize) -> JobId {
 impl Flow {
     fn new(spec: FlowSpec, policy: Policy, book: Book) -> Self {
         let (running, started, live, turns, stall, durable, sealed, saved_at) = Default::default();
-        Self { spec, policy, book, running, started, live, turns, stall, durable, sealed, saved_at }
+        let edition = fastrand::u64(..);
+        Self { spec, policy, book, running, started, live, turns, stall, edition, durable, sealed, saved_at }
     }
 
     pub fn needs(&self, blob: Digest) -> bool {
@@ -146,25 +151,29 @@ impl State {
 
     pub fn flow_report(&self, id: &JobId) -> Option<FlowReport> {
         let flow = self.flows.get(id)?;
-        let step = |(index, (step, tally)): (usize, (&v1::Step, &covey_core::tally::Tally))| {
-            let job = self.jobs.get(&step_id(id, index));
-            let fate = flow.durable.fates.get(index).copied().unwrap_or(Fate::Waiting);
-            let running =
-                job.map_or(0, |job| if step.searches { job.lanes.len().min(1) } else { tally.running() });
-            StepReport {
-                name: step.name.clone(),
-                fate,
-                tasks: tally.total(),
-                running: running as u64,
-                succeeded: tally.succeeded(),
-                failed: tally.failed(),
-                wait: job.filter(|_| !tally.is_complete()).and_then(|job| match &job.phase {
-                    Phase::Waiting(wait) => Some(wait.clone()),
-                    _ => None,
-                }),
-                trouble: flow.book.breakdowns.get(&index).cloned().or_else(|| job?.trouble.clone()),
-            }
-        };
+        let step =
+            |(index, (step, tally)): (usize, (&v1::Step, &covey_core::tally::Tally))| {
+                let job = self.jobs.get(&step_id(id, index));
+                let fate = flow.durable.fates.get(index).copied().unwrap_or(Fate::Waiting);
+                let running =
+                    job.map_or(0, |job| if step.searches { job.lanes.len().min(1) } else { tally.running() });
+                StepReport {
+                    name: step.name.clone(),
+                    fate,
+                    tasks: tally.total(),
+                    running: running as u64,
+                    succeeded: tally.succeeded(),
+                    failed: tally.failed(),
+                    wait: job.filter(|_| !tally.is_complete()).and_then(|job| match &job.phase {
+                        Phase::Waiting(wait) => Some(wait.clone()),
+                        _ => None,
+                    }),
+                    trouble: flow.book.breakdowns.get(&index).cloned().or_else(|| job?.trouble.clone()),
+                    exclusions: Vec::from_iter(flow.book.exclusions_of(index).map(|it| {
+                        format!("The peer {} gets no more tasks, since {}.", it.peer_name, it.reason)
+                    })),
+                }
+            };
         Some(FlowReport {
             steps: flow.book.steps.iter().zip(&flow.book.tallies).enumerate().map(step).collect(),
             over: flow.is_over(),
@@ -178,7 +187,13 @@ impl State {
     pub fn last_page(&self, id: &JobId, task: Option<TaskKey>) -> Option<(Vec<v1::Data>, v1::Page)> {
         let flow = self.flows.get(id)?;
         let live = task.and_then(|task| Some(flow.live.get(&task)?.attempt.clone()));
-        Some((flow.durable.segments.clone(), v1::Page { live, ..Default::default() }))
+        Some((flow.durable.segments.clone(), v1::Page { live, edition: flow.edition, ..Default::default() }))
+    }
+
+    /// The unfinished flows that cannot go on without the blob, and could make it again.
+    pub fn flows_that_made(&self, blob: Digest) -> Vec<JobId> {
+        let makers = self.flows.iter().filter(|(_, flow)| !flow.is_over() && flow.book.has_made(blob));
+        makers.map(|(id, _)| id.clone()).collect()
     }
 
     pub(super) fn tick_flows(&mut self, elapsed: Duration) {
@@ -216,6 +231,7 @@ impl State {
             flow.saved_at = Some((self.now, flow.running));
             Some(Draft {
                 id: id.clone(),
+                edition: flow.edition,
                 entries: flow.book.unsaved.clone(),
                 segments: flow.durable.segments.clone(),
                 fates: flow.book.fates(),
@@ -228,7 +244,7 @@ impl State {
 
     /// The draft's entries are in its segments by now. Returns what the ledger is to have.
     pub fn seal_draft(&mut self, draft: &Draft) -> Option<v1::SavedFlow> {
-        let flow = self.flows.get_mut(&draft.id)?;
+        let flow = self.flows.get_mut(&draft.id).filter(|flow| flow.edition == draft.edition)?;
         flow.book.unsaved = flow.book.unsaved.split_off(draft.entries.len());
         (flow.sealed, flow.stall) = (draft.segments.clone(), None);
         Some(v1::SavedFlow {
@@ -237,6 +253,7 @@ impl State {
             created: flow.spec.created,
             running_millis: flow.running.as_millis() as u64,
             segments: draft.segments.clone(),
+            edition: flow.edition,
             priority: flow.policy.priority,
             max_peers: flow.policy.max_peers.map(|peers| peers as u32),
             suspended: flow.policy.suspended,
@@ -247,9 +264,11 @@ impl State {
     /// The draft is durable. Returns the jobs of the steps that have ended, and the steps to start.
     pub fn confirm_draft(
         &mut self,
-        Draft { id, segments, fates, retries, retired, .. }: Draft,
+        Draft { id, edition, segments, fates, retries, retired, .. }: Draft,
     ) -> (Vec<JobId>, Vec<usize>) {
-        let Some(flow) = self.flows.get_mut(&id) else { return Default::default() };
+        let Some(flow) = self.flows.get_mut(&id).filter(|flow| flow.edition == edition) else {
+            return Default::default();
+        };
         let changed = flow.durable.fates != fates;
         let ended = Vec::from_iter(flow.started.extract_if(.., |step| fates[*step] != Fate::Open));
         flow.durable = Durable { segments, fates, retries };
@@ -257,7 +276,7 @@ impl State {
         let released = retired.into_iter().filter(|blob| !flow.book.retired.contains(blob)).collect();
         flow.book.release(released);
         for step in &ended {
-            flow.book.tallies[*step].retain_peers(|_| false);
+            flow.book.tallies[*step].abandon_attempts();
             flow.book.roll_back(*step);
             flow.live.retain(|(of, _), _| of != step);
         }
@@ -285,6 +304,7 @@ impl State {
         let flow = Flow {
             durable: Durable { segments: saved.segments, fates: book.fates(), retries: book.retries },
             running: Duration::from_millis(saved.running_millis),
+            edition: saved.edition,
             saved_at: Some((self.now, Duration::from_millis(saved.running_millis))),
             ..Flow::new(
                 FlowSpec { namespace: saved.namespace, group: saved.group, created: saved.created },

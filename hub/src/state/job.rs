@@ -113,6 +113,13 @@ pub(super) struct Job {
     pub failures: BTreeMap<PeerKey, Vec<Moment>>,
     pub trouble: Option<String>,
     pub stalled: bool,
+    /// Why it may have no threads, whatever the peers offer.
+    pub hold: Option<Wait>,
+    /// Whether its prepared input is lost, and is being made again.
+    pub is_repairing: bool,
+    /// The peers that cannot take it for now, each with when it is tried again, and why.
+    pub unfit: BTreeMap<PeerKey, (Moment, String)>,
+    pub remark: String,
     pub counters: Totals,
     pub claims: mpsc::UnboundedSender<Claim>,
     _removal: DropGuard,
@@ -139,6 +146,10 @@ impl Job {
             failures: BTreeMap::new(),
             trouble: None,
             stalled: false,
+            hold: None,
+            is_repairing: false,
+            unfit: BTreeMap::new(),
+            remark: String::new(),
             counters: Totals::default(),
             claims: sender,
             _removal: removed.clone().drop_guard(),
@@ -168,6 +179,12 @@ impl Job {
         self.barred.insert(peer)
     }
 
+    /// Whether the peer gets no new work for now. What it runs may go on.
+    pub fn is_held_back(&self, peer: PeerKey) -> bool {
+        self.unfit.contains_key(&peer)
+            || self.part.as_ref().is_some_and(|it| it.held.attribution.is_suspect(peer))
+    }
+
     /// The blobs that the job needs.
     pub fn blobs(&self) -> impl Iterator<Item = Digest> {
         let work = self.work.iter().flat_map(|work| [Some(work.prepared), work.bank_blob]);
@@ -181,7 +198,8 @@ impl Job {
     }
 
     pub fn wants_threads(&self) -> bool {
-        self.work.is_some() && !self.policy.suspended && !self.is_overdue() && !self.is_audited()
+        let is_held = self.hold.is_some() || self.is_repairing;
+        self.work.is_some() && !self.policy.suspended && !self.is_overdue() && !self.is_audited() && !is_held
     }
 
     /// Checking a trail takes long, and more work would only lengthen the trail.
@@ -193,9 +211,11 @@ impl Job {
     pub fn current_phase(&self, wait: Wait) -> Phase {
         match self {
             _ if self.is_overdue() => Phase::Overdue,
+            Self { hold: Some(Wait::Input), .. } => Phase::Waiting(Wait::Input),
             _ if self.is_audited() => Phase::Checking,
             _ if self.policy.suspended => Phase::Suspended,
-            Self { work: None, .. } => Phase::Preparing,
+            Self { hold: Some(hold), .. } => Phase::Waiting(hold.clone()),
+            Self { work: None, .. } | Self { is_repairing: true, .. } => Phase::Preparing,
             _ if self.lanes.is_empty() => Phase::Waiting(wait),
             _ => Phase::Running,
         }

@@ -16,13 +16,15 @@ use tonic::Status;
 
 use super::{
     Case, Change, State,
+    inputs::Stock,
     job::{Job, Work},
 };
-use crate::{Ending, JobReport, JobSpec, Outcome, Phase, Policy, Progress};
+use crate::{Ending, JobReport, JobSpec, Outcome, Phase, Policy, Progress, Wait, stages::Claim};
 
 /// A peer is barred from a job whose worker fails on it this often within the window.
 const FAILURES_PER_PEER: usize = 3;
 const FAILURE_WINDOW: Duration = Duration::from_secs(600);
+const UNFIT_PAUSE: Duration = Duration::from_secs(15);
 const MAX_REASON_CHARS: usize = 1000;
 const BANK_ITEMS_PER_MESSAGE: usize = 4096;
 
@@ -54,9 +56,16 @@ impl State {
     }
 
     pub fn set_prepared(&mut self, id: &JobId, prepared: Digest, bytes: u64, done: v1::Done) {
+        if self.repair(id, prepared, bytes) {
+            return;
+        }
         let fresh = Tracker::new(self.epoch, done.root_task.clone());
-        let tracker = self.unshelve(id, prepared, self.now).unwrap_or(fresh);
+        let (tracker, [veterans, barred]) =
+            self.unshelve(id, prepared, self.now).unwrap_or((fresh, Default::default()));
         if let Some(job) = self.jobs.get_mut(id) {
+            job.veterans.extend(veterans);
+            job.barred.extend(barred);
+            (job.remark, job.unchecked_claims) = (done.remark.chars().take(MAX_REASON_CHARS).collect(), 0);
             let work = job.work.insert(Work::new(prepared, bytes, done.footprint, tracker, self.now));
             (work.keeps_recap, work.root_task) = (done.keeps_recap, done.root_task);
             // Workers may still run for a hub that died before it saved the job, and their trail is lost.
@@ -68,6 +77,44 @@ impl State {
             job.trouble = None;
             self.reschedule();
         }
+    }
+
+    /// Takes the threads from the jobs whose prepared input this was, and has it made again.
+    /// Returns the steps among them, as flow and place, or `None` if there is no such job.
+    pub fn handle_lost_blob(&mut self, blob: Digest) -> Option<Vec<(JobId, usize)>> {
+        let users =
+            self.jobs.values_mut().filter(|job| job.work.as_ref().is_some_and(|work| work.prepared == blob));
+        let mut steps = None::<Vec<_>>;
+        for job in users {
+            let steps = steps.get_or_insert_default();
+            match &job.part {
+                _ if std::mem::replace(&mut job.is_repairing, true) => {}
+                Some(part) => steps.push((part.flow.clone(), part.step)),
+                None => _ = job.claims.send(Claim::PreparedLost),
+            }
+        }
+        steps.inspect(|_| self.reschedule())
+    }
+
+    /// Returns whether the job had this prepared input before, so that all its work holds.
+    pub(super) fn repair(&mut self, id: &JobId, prepared: Digest, bytes: u64) -> bool {
+        // Its peers may have been told the length of a damaged copy.
+        self.assign(id, Lanes::new());
+        let Some(job) = self.jobs.get_mut(id) else { return false };
+        job.is_repairing = false;
+        let Some(work) = job.work.as_mut().filter(|work| work.prepared == prepared) else { return false };
+        work.stock = Stock::new(prepared, bytes);
+        self.reschedule();
+        true
+    }
+
+    pub fn set_hold(&mut self, id: &JobId, hold: Option<Wait>) {
+        self.jobs.get_mut(id).into_iter().for_each(|job| job.hold.clone_from(&hold));
+        self.reschedule();
+    }
+
+    pub fn keep_recap(&mut self, id: &JobId, recap: Digest) {
+        self.jobs.get_mut(id).into_iter().for_each(|job| job.results[1] = Some(recap));
     }
 
     /// `None` when the disk works again.
@@ -101,6 +148,7 @@ impl State {
         Some(Outcome {
             input: job.spec.input,
             ending,
+            remark: job.remark.clone(),
             progress: Progress { cells: Vec::new(), ..job.progress() },
         })
     }
@@ -125,13 +173,14 @@ impl State {
     }
 
     pub fn report(&self, id: &JobId) -> Option<JobReport> {
-        if let Some(Outcome { input, ending, progress }) = self.outcomes.get(id).cloned() {
+        if let Some(Outcome { input, ending, progress, remark }) = self.outcomes.get(id).cloned() {
             return Some(JobReport {
                 input,
                 phase: Phase::Finished(ending),
                 progress,
                 trouble: None,
                 stalled: false,
+                remark,
             });
         }
         let job = self.jobs.get(id)?;
@@ -141,6 +190,7 @@ impl State {
             progress: job.progress(),
             trouble: job.trouble.clone(),
             stalled: job.stalled,
+            remark: job.remark.clone(),
         })
     }
 
@@ -188,11 +238,22 @@ impl State {
 
     pub(super) fn handle_worker_failure(&mut self, peer: PeerKey, id: &JobId, reason: &str) {
         self.set_trouble(id, reason);
-        let Some(job) = self.jobs.get_mut(id) else { return };
+        let Some(job) = self.jobs.get_mut(id).filter(|job| !job.unfit.contains_key(&peer)) else { return };
         let failures = job.failures.entry(peer).or_default();
         failures.retain(|at| *at + FAILURE_WINDOW > self.now);
         failures.push(self.now);
         if failures.len() >= FAILURES_PER_PEER && job.bar(peer) {
+            self.reschedule();
+        }
+    }
+
+    /// The peer's trouble is its own, so the job does without it for a while, and never fails for it.
+    pub(super) fn handle_unfit(&mut self, peer: PeerKey, id: &JobId, reason: &str) {
+        let name = self.roster.get(&peer).map(|it| it.name.clone()).unwrap_or_default();
+        self.set_trouble(id, &format!("the peer {name} cannot take the job: {reason}"));
+        if let Some(job) = self.jobs.get_mut(id) {
+            job.unfit.insert(peer, (self.now + UNFIT_PAUSE, reason.chars().take(MAX_REASON_CHARS).collect()));
+            self.announce(Change::Peer(peer));
             self.reschedule();
         }
     }

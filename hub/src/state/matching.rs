@@ -9,12 +9,13 @@ use std::{
 use covey_core::{
     JobId, PeerKey,
     allot::{Claim, Lanes},
-    matchmaking::{Amounts, Bid, Counts, Demand, Market, Offer, shares},
+    matchmaking::{Amounts, Contender, Counts, Demand, Needs, Offer, share_out},
+    tally::Appetite,
 };
 use covey_proto::v1::{self, to_peer::Body};
 
 use super::{State, job::Job, steps::Part};
-use crate::Wait;
+use crate::{Absence, Wait};
 
 /// How long evicted tasks get to checkpoint. Their worker kills them sooner.
 const EVICTION: Duration = Duration::from_secs(60);
@@ -47,35 +48,63 @@ impl Part {
 impl State {
     /// What the peers that are not paused offer. Empty while no step could use it.
     pub(super) fn offers(&self, threads: &BTreeMap<PeerKey, usize>) -> Offers {
-        let offer = |(peer, threads): (&PeerKey, &usize)| {
-            let (standing, admission) = (&self.sessions.get(peer)?.standing, self.roster.get(peer)?);
-            // A nodelet without premises belongs to the user who runs the job.
-            let own = || v1::Premises {
-                network: true,
-                folders: vec!["/".into()],
-                disk: u64::MAX,
-                ..Default::default()
-            };
-            let premises = standing.premises.clone().unwrap_or_else(own);
-            let memory = standing.memory.or(admission.terms.memory).unwrap_or(u64::MAX);
-            let offer = Offer {
-                amounts: Amounts {
-                    cores: *threads as u64,
-                    memory,
-                    disk: premises.disk,
-                    counted: admission.resources.clone(),
-                },
-                whole_memory: premises.memory,
-                platform: premises.platform,
-                labels: admission.labels.clone(),
-                runs_commands: premises.sandbox != "None",
-                network: premises.network,
-                folders: premises.folders.into_iter().map(Into::into).collect(),
-            };
-            standing.pause.is_none().then_some((*peer, offer))
-        };
         let has_steps = self.jobs.values().any(|job| job.part.is_some());
-        threads.iter().take_while(|_| has_steps).filter_map(offer).collect()
+        let at_work = threads
+            .iter()
+            .take_while(|_| has_steps)
+            .filter(|it| self.sessions[it.0].standing.pause.is_none());
+        at_work.filter_map(|(peer, threads)| Some((*peer, self.offer(peer, *threads)?))).collect()
+    }
+
+    fn offer(&self, peer: &PeerKey, threads: usize) -> Option<Offer> {
+        let (standing, admission) = (&self.sessions.get(peer)?.standing, self.roster.get(peer)?);
+        // A nodelet without premises belongs to the user who runs the job.
+        let own = || v1::Premises {
+            network: true,
+            folders: vec!["/".into()],
+            disk: u64::MAX,
+            ..Default::default()
+        };
+        let premises = standing.premises.clone().unwrap_or_else(own);
+        let memory = standing.memory.or(admission.terms.memory).unwrap_or(u64::MAX);
+        Some(Offer {
+            amounts: Amounts {
+                cores: threads as u64,
+                memory,
+                disk: premises.disk,
+                counted: admission.resources.clone(),
+            },
+            whole_memory: premises.memory,
+            platform: premises.platform,
+            labels: admission.labels.clone(),
+            runs_commands: premises.sandbox != "None",
+            network: premises.network,
+            folders: premises.folders.into_iter().map(Into::into).collect(),
+        })
+    }
+
+    /// A peer that would meet the step's needs if it took work, so that "not now" is told from "never".
+    pub(super) fn withheld_peer(&self, job: &Job, part: &Part, offers: &Offers) -> Option<Wait> {
+        let Needs { labels, amounts, .. } = &part.needs;
+        let absent = self
+            .roster
+            .iter()
+            .filter(|(key, it)| it.groups.contains(&job.spec.group) && !offers.contains_key(key));
+        let fitting = absent.filter(|(key, _)| !job.barred.contains(key)).filter_map(|(key, admission)| {
+            let Some(session) = self.sessions.get(key) else {
+                // Of a peer that is offline, the hub knows only what its Peer says.
+                let fits = labels.iter().all(|(name, value)| admission.labels.get(name) == Some(value))
+                    && amounts
+                        .counted
+                        .iter()
+                        .all(|(name, count)| admission.resources.get(name) >= Some(count));
+                return (fits && labels.len() + amounts.counted.len() > 0)
+                    .then_some((Absence::Offline, &admission.name));
+            };
+            let absence = if admission.cordoned { Absence::Cordoned } else { Absence::Paused };
+            part.needs.are_met_by(&self.offer(key, session.threads)?).then_some((absence, &admission.name))
+        });
+        fitting.min().map(|(absence, name)| Wait::Withheld(name.clone(), absence))
     }
 
     fn admits(&self, job: &Job, peer: PeerKey) -> bool {
@@ -86,10 +115,11 @@ impl State {
     }
 
     /// Returns each step's lanes, with why it would have none, and takes them out of `threads` and `memory`.
+    /// It also sets the shares of the `others`.
     pub(super) fn match_steps(
         &self,
         offers: &Offers,
-        others: &[Claim],
+        others: &mut [Claim],
         threads: &mut BTreeMap<PeerKey, usize>,
         memory: &mut BTreeMap<PeerKey, u64>,
     ) -> Vec<((JobId, Wait), Lanes)> {
@@ -101,48 +131,67 @@ impl State {
         steps.sort_by_key(|(_, job, _)| (Reverse(job.policy.priority), job.spec.created));
         let waits =
             Vec::from_iter(steps.iter().map(|(_, job, part)| self.hindrance(job, part, threads, offers)));
-        let step_bids = steps.iter().zip(&waits).map(|((_, job, part), wait)| {
-            let lanes = if wait.is_none() && job.wants_threads() { part.appetite.lanes as u64 } else { 0 };
-            Bid {
-                namespace: &job.spec.namespace,
-                priority: job.policy.priority,
-                cores: lanes.saturating_mul(part.needs.amounts.cores),
-            }
-        });
-        let other_bids = others.iter().map(|claim| {
-            let cores = claim.peers.iter().take(claim.max_peers).map(|peer| threads[peer] as u64).sum();
-            Bid { namespace: claim.namespace, priority: claim.priority, cores }
-        });
-        let cores = offers.values().map(|offer| offer.amounts.cores).sum();
-        let shares = shares(cores, &Vec::from_iter(step_bids.chain(other_bids)));
-
         // What peers still run from an earlier session counts as theirs.
         let holdings = Vec::from_iter(steps.iter().map(|(_, job, part)| {
             let lanes = Counts::from_iter(
                 job.announced.iter().chain(&job.lanes).map(|(peer, lanes)| (*peer, lanes.len())),
             );
             let occupied = Counts::from_iter(lanes.clone().into_iter().chain(part.occupied.clone()));
-            (lanes, occupied, move |peer| self.admits(job, peer))
+            (lanes, occupied, move |peer| self.admits(job, peer) && !job.is_held_back(peer))
         }));
-        let demands = Vec::from_iter(steps.iter().zip(&holdings).zip(&shares).map(
-            |(((_, job, part), held), share)| Demand {
-                needs: &part.needs,
-                appetite: &part.appetite,
-                group: &job.spec.group,
-                admits: &held.2,
-                share: *share,
-                max_peers: job.policy.max_peers.unwrap_or(usize::MAX),
-                lanes: &held.0,
-                occupied: &held.1,
-                cached: &part.cached,
-            },
-        ));
+        let (none, nobody, nowhere) = (Appetite::default(), BTreeSet::new(), Counts::new());
+        let contenders =
+            Vec::from_iter(steps.iter().zip(&holdings).zip(&waits).map(|(((_, job, part), held), wait)| {
+                Contender {
+                    namespace: &job.spec.namespace,
+                    priority: job.policy.priority,
+                    demand: Demand {
+                        needs: &part.needs,
+                        appetite: if wait.is_none() && job.wants_threads() { &part.appetite } else { &none },
+                        group: &job.spec.group,
+                        admits: &held.2,
+                        share: 0,
+                        plan: None,
+                        max_peers: job.policy.max_peers.unwrap_or(usize::MAX),
+                        lanes: &held.0,
+                        occupied: &held.1,
+                        cached: &part.cached,
+                    },
+                }
+            }));
+        // A splittable job competes as a step would whose tasks each take one core.
+        let wishes = Vec::from_iter(others.iter().map(|claim| {
+            let amounts = Amounts { cores: 1, memory: claim.need.per_lane, ..Amounts::default() };
+            let lanes = claim.peers.iter().take(claim.max_peers).map(|peer| threads[peer]).sum();
+            let held = Counts::from_iter(claim.current.iter().map(|(peer, lanes)| (*peer, lanes.len())));
+            let needs = Needs { amounts, is_built_in: true, ..Needs::default() };
+            (needs, Appetite { lanes, ..Appetite::default() }, held, |peer| claim.peers.contains(&peer))
+        }));
+        let splittable =
+            Vec::from_iter(others.iter().zip(&wishes).map(|(claim, (needs, appetite, lanes, admits))| {
+                Contender {
+                    namespace: claim.namespace,
+                    priority: claim.priority,
+                    demand: Demand {
+                        needs,
+                        appetite,
+                        group: "",
+                        admits,
+                        share: 0,
+                        plan: None,
+                        max_peers: claim.max_peers,
+                        lanes,
+                        occupied: &nowhere,
+                        cached: &nobody,
+                    },
+                }
+            }));
         let licences = self.groups.iter().flat_map(|(group, it)| {
             it.spec.licences.iter().map(|(name, count)| ((group.as_str(), name.as_str()), *count))
         });
-        let mut market = Market::new(offers, licences.collect());
-        let placed = market.place(&demands, cores - shares[steps.len()..].iter().sum::<u64>());
-        for (peer, free) in &market.free {
+        let sharing = share_out(offers, licences.collect(), &contenders, &splittable);
+        others.iter_mut().zip(sharing.threads).for_each(|(claim, share)| claim.share = share);
+        for (peer, free) in &sharing.free {
             threads.insert(*peer, free.cores as usize);
             memory.entry(*peer).and_modify(|memory| *memory = free.memory);
         }
@@ -150,7 +199,7 @@ impl State {
             counts.into_iter().map(|(peer, count)| (peer, (0..count as u32).collect())).collect()
         };
         let ids = steps.iter().zip(waits).map(|((id, ..), wait)| ((*id).clone(), wait.unwrap_or(Wait::Busy)));
-        ids.zip(placed.into_iter().map(numbered)).collect()
+        ids.zip(sharing.lanes.into_iter().map(numbered)).collect()
     }
 
     /// Why a step could have no lanes, even on an idle grid.
@@ -174,7 +223,10 @@ impl State {
             return Some(Wait::Unmatched(why));
         }
         // Looking at every peer is worth it only for a step that may be about to have none.
-        let is_at_work = job.lanes.iter().any(|(peer, lanes)| !lanes.is_empty() && self.admits(job, *peer));
+        let is_at_work = job
+            .lanes
+            .iter()
+            .any(|(peer, lanes)| !lanes.is_empty() && self.admits(job, *peer) && !job.is_held_back(*peer));
         if is_at_work { None } else { self.candidates(job, threads, offers).err() }
     }
 

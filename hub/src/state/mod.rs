@@ -7,6 +7,7 @@ mod flows;
 #[cfg(test)]
 mod fuzz;
 mod groups;
+mod held;
 mod inputs;
 mod job;
 mod jobs;
@@ -24,7 +25,7 @@ mod tests;
 mod trail;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -34,7 +35,12 @@ use tokio::sync::{Notify, broadcast};
 
 pub use self::census::Census;
 use self::{census::Meters, flows::Flow, groups::Group, inputs::Stock, job::Job, session::Sessions};
-pub(crate) use self::{flows::Draft, job::Case, trail::Offer};
+pub(crate) use self::{
+    flows::Draft,
+    held::{Finding, ResultCheck},
+    job::Case,
+    trail::Offer,
+};
 use crate::{Admission, Outcome};
 
 /// With more sessions than this, work that grows with their number waits for the next tick.
@@ -70,6 +76,9 @@ pub(crate) struct State {
     cargo: BTreeMap<Digest, Stock>,
     pools_opened: u64,
     pub hurry: Arc<Notify>,
+    /// A task has at most one from each peer.
+    result_checks: VecDeque<ResultCheck>,
+    pub results_wait: Arc<Notify>,
     /// The code of modules.
     code: BTreeMap<Digest, Stock>,
     /// Saved jobs whose blobs are missing, or that wait for their flow.
@@ -103,6 +112,8 @@ impl State {
             cargo: BTreeMap::new(),
             pools_opened: 0,
             hurry: Arc::default(),
+            result_checks: VecDeque::new(),
+            results_wait: Arc::default(),
             code: BTreeMap::new(),
             shelved: BTreeMap::new(),
             outcomes,
@@ -120,6 +131,9 @@ impl State {
         for job in self.jobs.values_mut().filter(|job| !job.lanes.is_empty() && job.unchecked_claims == 0) {
             job.running += elapsed;
             overdue |= job.is_overdue();
+        }
+        for job in self.jobs.values_mut() {
+            self.unscheduled |= job.unfit.extract_if(.., |_, (until, _)| *until <= self.now).count() > 0;
         }
         self.tick_flows(elapsed);
         if overdue || self.unscheduled {

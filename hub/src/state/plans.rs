@@ -62,7 +62,10 @@ impl State {
     pub fn sites(&self) -> Vec<Site> {
         let planned = self.sessions.iter().filter(|(_, session)| session.standing.premises.is_some());
         let site = planned.map(|(key, session)| {
-            let groups = self.roster.get(key).filter(|it| !it.cordoned).map(|it| it.groups.clone());
+            // Evicted tasks keep their place until they have had their notice.
+            let has_tasks = || self.jobs.values().any(|job| job.lanes.contains_key(key));
+            let groups =
+                self.roster.get(key).filter(|it| !it.cordoned || has_tasks()).map(|it| it.groups.clone());
             Site { key: *key, groups: groups.unwrap_or_default(), standing: session.standing.clone() }
         });
         site.collect()

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use covey_core::{Digest, JobId, Moment, tracker::Tracker};
+use covey_core::{Digest, JobId, Moment, PeerKey, tracker::Tracker};
 use covey_proto::{Malformed, digest, peer_key, v1};
 
 use super::{
@@ -70,12 +70,20 @@ impl State {
         self.shelved.insert(id, saved);
     }
 
-    pub(super) fn unshelve(&mut self, id: &JobId, prepared: Digest, until: Moment) -> Option<Tracker> {
+    /// Also returns the peers that have run the job, on whose word its closed tasks rest, and those that may not.
+    pub(super) fn unshelve(
+        &mut self,
+        id: &JobId,
+        prepared: Digest,
+        until: Moment,
+    ) -> Option<(Tracker, [Vec<PeerKey>; 2])> {
         let saved = self
             .shelved
             .remove(id)
             .filter(|saved| saved.prepared[..] == prepared.0 && saved.topic.is_empty())?;
-        Tracker::resume(self.epoch, until, saved.tasks?.try_into().ok()?)
+        let peers =
+            [&saved.veterans, &saved.barred].map(|keys| keys.iter().flat_map(|key| peer_key(key)).collect());
+        Some((Tracker::resume(self.epoch, until, saved.tasks?.try_into().ok()?)?, peers))
     }
 
     pub fn resume(
@@ -83,7 +91,7 @@ impl State {
         id: JobId,
         saved: v1::SavedJob,
         bytes: u64,
-        (bank, trail): (v1::Items, Vec<Digest>),
+        (bank, trail, trail_bytes): (v1::Items, Vec<Digest>, u64),
         reconnect: Duration,
     ) -> Result<Case, Malformed> {
         let tasks = saved.tasks.unwrap_or_default().try_into()?;
@@ -92,7 +100,7 @@ impl State {
         (work.keeps_recap, work.restarts, work.root_task) =
             (saved.keeps_recap, saved.restarts, saved.root_task);
         work.topic = digest(&saved.topic).unwrap_or(work.prepared);
-        work.trail = saved.keeps_trail.then(|| Trail::of(trail));
+        work.trail = saved.keeps_trail.then(|| Trail::of(trail, trail_bytes));
         bank.about(work.topic).iter().for_each(|item| work.bank.insert(item));
         (work.bank_blob, work.bank_saved.0) = (digest(&saved.bank).ok(), work.bank.revision());
         let spec = JobSpec {
@@ -115,6 +123,7 @@ impl State {
         let (mut job, case) = Job::new(id.clone(), spec, policy, Some(work));
         let keys = |list: &[Bytes]| list.iter().map(|key| peer_key(key)).collect::<Result<_, _>>();
         (job.veterans, job.barred) = (keys(&saved.veterans)?, keys(&saved.barred)?);
+        job.remark = saved.remark;
         job.counters.merge(&saved.counters.unwrap_or_default().amounts);
         self.jobs.insert(id, job);
         Ok(case)
@@ -135,6 +144,7 @@ pub(super) fn save(job: &Job, work: &Work) -> v1::SavedJob {
         topic: work.own_topic(),
         keeps_trail: work.trail.is_some(),
         restarts: work.restarts,
+        remark: job.remark.clone(),
         root_task: work.root_task.clone(),
         bank: work.bank_blob.map(bytes).unwrap_or_default(),
         created: job.spec.created,

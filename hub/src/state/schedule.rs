@@ -48,15 +48,16 @@ impl State {
         let mut jobs: Vec<_> =
             elastic.map(|(id, job)| (id, job, self.candidates(job, &threads, &offers))).collect();
         jobs.sort_by_key(|(_, job, _)| job.spec.created);
-        let claims = Vec::from_iter(jobs.iter().map(|(_, job, candidates)| Claim {
+        let mut claims = Vec::from_iter(jobs.iter().map(|(_, job, candidates)| Claim {
             namespace: &job.spec.namespace,
             priority: job.policy.priority,
             max_peers: job.policy.max_peers.unwrap_or(usize::MAX),
             peers: candidates.as_ref().ok().filter(|_| job.wants_threads()).cloned().unwrap_or_default(),
             need: need(job),
+            share: usize::MAX,
             current: with_announced(&job.lanes, &job.announced),
         }));
-        let matched = self.match_steps(&offers, &claims, &mut threads, &mut memory);
+        let matched = self.match_steps(&offers, &mut claims, &mut threads, &mut memory);
         let allotted = allot(&threads, &memory, &claims);
         let waits =
             jobs.into_iter().map(|(id, _, candidates)| (id.clone(), candidates.err().unwrap_or(Wait::Busy)));
@@ -77,7 +78,7 @@ impl State {
     }
 
     /// The threads that jobs may use on each connected peer that is not cordoned.
-    fn usable_threads(&self) -> BTreeMap<PeerKey, usize> {
+    pub(super) fn usable_threads(&self) -> BTreeMap<PeerKey, usize> {
         let usable = self.sessions.iter().filter_map(|(key, session)| {
             let admission = self.roster.get(key).filter(|admission| !admission.cordoned)?;
             let caps =
@@ -112,12 +113,18 @@ impl State {
                 .unwrap_or(Wait::NoPeers));
         }
         let (barred, allowed): (Vec<_>, Vec<_>) = usable.partition(|key| job.barred.contains(key));
+        let (unfit, allowed): (Vec<_>, Vec<_>) =
+            allowed.into_iter().partition(|key| job.unfit.contains_key(key));
+        if allowed.is_empty() && !unfit.is_empty() {
+            return Err(Wait::Unfit);
+        }
         if let Some(part) = job.part.as_ref().filter(|_| !allowed.is_empty()) {
-            let is_barred =
-                |wait: &Wait| matches!(wait, Wait::Unmatched(_)) && part.choose(&barred, offers).is_ok();
-            return part
-                .choose(&allowed, offers)
-                .map_err(|wait| if is_barred(&wait) { Wait::Barred } else { wait });
+            return part.choose(&allowed, offers).map_err(|wait| match wait {
+                Wait::Unmatched(_) if part.choose(&unfit, offers).is_ok() => Wait::Unfit,
+                Wait::Unmatched(_) if part.choose(&barred, offers).is_ok() => Wait::Barred,
+                Wait::Unmatched(_) => self.withheld_peer(job, part, offers).unwrap_or(wait),
+                other => other,
+            });
         }
         let largest = allowed
             .iter()

@@ -15,13 +15,16 @@ use tokio::sync::mpsc;
 use tonic::Status;
 
 use super::{
-    Change, State, plans,
+    Change, State,
+    flows::Flow,
+    plans,
     session::{QUEUE, Session},
 };
 use crate::PeerReport;
 
 const MAX_THREADS: u32 = 1024;
 const MAX_VERSION_CHARS: usize = 64;
+const MAX_TROUBLES: usize = 4;
 
 pub(crate) struct Receipt {
     peer: PeerKey,
@@ -173,6 +176,9 @@ impl State {
                     self.sessions.send(key, to_peer::Body::Gap(sequence));
                 }
             }
+            Some(Body::WorkerFailed(failure)) if failure.is_unfit => {
+                self.handle_unfit(key, &JobId::new(&failure.job), &failure.reason);
+            }
             Some(Body::WorkerFailed(failure)) => {
                 self.handle_worker_failure(key, &JobId::new(&failure.job), &failure.reason);
             }
@@ -201,11 +207,25 @@ impl State {
             threads,
             busy_threads,
             has_jobs,
+            troubles: self.troubles_of(key),
             address,
             segment: traits.segment,
             version,
             standing,
         })
+    }
+
+    /// Operators see these and may read no job, so they hold nothing that a job's programs said.
+    fn troubles_of(&self, key: PeerKey) -> Vec<String> {
+        let unfit = self.jobs.values().filter_map(|job| job.unfit.get(&key));
+        let unfit = unfit.map(|(_, why)| format!("It cannot take a job for now: {why}."));
+        let is_excluded =
+            |flow: &Flow| flow.book.exclusions.iter().any(|it| !it.is_faulty && it.peer[..] == key.0.0);
+        let excluded = self.flows.iter().filter(|(_, flow)| is_excluded(flow)).map(|(id, flow)| {
+            let job = format!("the job {id} of the namespace {}", flow.spec.namespace);
+            format!("It failed tasks that succeeded on other peers, so it gets no more of {job}.")
+        });
+        unfit.chain(excluded).take(MAX_TROUBLES).collect()
     }
 
     pub fn connected_peers(&self) -> usize {

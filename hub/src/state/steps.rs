@@ -1,6 +1,7 @@
 //! The jobs of flows' steps: filling their pools, hearing their workers, and sending errands.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
@@ -21,8 +22,9 @@ use tokio::sync::watch;
 use tonic::Status;
 
 use super::{
-    State,
+    Change, ResultCheck, State,
     flows::step_id,
+    held::HeldEndings,
     job::{Job, Work},
     jobs::no_such_job,
 };
@@ -40,7 +42,8 @@ const NOBODY: (PeerKey, &str) = (PeerKey(Digest([0; 32])), "");
 /// What makes a job a step of a flow.
 pub(super) struct Part {
     pub flow: JobId,
-    step: usize,
+    pub step: usize,
+    pub held: HeldEndings,
     pub quarters: v1::Quarters,
     pub needs: Needs,
     pub searches: bool,
@@ -55,6 +58,7 @@ pub(super) struct Part {
     /// Until then, the peers of an earlier hub may still say what they run.
     patient_until: Moment,
     drained_since: Option<Moment>,
+    has_trials: bool,
 }
 
 impl Part {
@@ -100,13 +104,16 @@ impl State {
         reconnect: Duration,
     ) {
         let (job_id, root) = (step_id(id, index), self.next_root());
+        if self.repair(&job_id, prepared, bytes) {
+            return;
+        }
         let patient_until = if reconnect.is_zero() { self.now } else { self.now + reconnect + TRAIL };
         let saved = self.unshelve(&job_id, prepared, patient_until);
         let Some(flow) = self.flows.get(id).filter(|flow| flow.started.contains(&index)) else { return };
         let (step, tally) = (&flow.book.steps[index], &flow.book.tallies[index]);
         let requirements = step.requirements.clone().unwrap_or_default();
         let tracker = match saved {
-            Some(tracker) => tracker,
+            Some((tracker, _)) => tracker,
             None if step.searches => Tracker::rooted(root, Bytes::new()),
             None => pool(root, tally.unbegun().iter().filter(|_| reconnect.is_zero())),
         };
@@ -121,11 +128,14 @@ impl State {
             ran_before: Duration::ZERO,
         };
         let footprint = v1::Footprint { base: 0, per_lane: requirements.memory };
-        let work = Work::new(prepared, bytes, Some(footprint), tracker, self.now);
+        let mut work = Work::new(prepared, bytes, Some(footprint), tracker, self.now);
+        work.restarts = flow.book.restarts(index);
+        work.topic = topic(prepared, work.restarts);
         let own = self.cargo.iter().filter(|(blob, _)| flow.book.length_of(**blob).is_some());
         let part = Part {
             flow: id.clone(),
             step: index,
+            held: HeldEndings::default(),
             quarters: v1::Quarters {
                 flow: id.to_string(),
                 network: requirements.network,
@@ -139,12 +149,42 @@ impl State {
             heard: Counts::new(),
             evicted: BTreeMap::new(),
             patient_until,
+            has_trials: false,
             drained_since: Some(Moment::ZERO).filter(|_| !reconnect.is_zero()),
         };
         let (mut job, _) = Job::new(job_id.clone(), spec, flow.step_policy(), Some(work));
-        job.part = Some(part);
-        self.jobs.entry(job_id).or_insert(job);
+        (job.part, job.barred) = (Some(part), excluded(&flow.book, index));
+        self.jobs.insert(job_id, job);
         self.reschedule();
+    }
+
+    /// Ends all of a step's workers, which may hold what a faulty peer told them. Their tasks run again.
+    pub(super) fn restart_step(&mut self, id: &JobId) {
+        self.assign(id, Default::default());
+        let root = self.next_root();
+        let Some(Job { part: Some(part), work: Some(work), barred, veterans, .. }) = self.jobs.get_mut(id)
+        else {
+            return;
+        };
+        let Some(flow) = self.flows.get_mut(&part.flow) else { return };
+        flow.book.tallies[part.step].abandon_attempts();
+        barred.extend(excluded(&flow.book, part.step));
+        // Its fault says nothing against the step, which waits for other peers.
+        veterans.retain(|peer| !barred.contains(peer));
+        work.topic = topic(work.prepared, flow.book.restarts(part.step));
+        work.tracker = pool(root, flow.book.tallies[part.step].unbegun().iter());
+        (part.held, part.drained_since) = (HeldEndings::default(), None);
+        self.hurry.notify_one();
+    }
+
+    /// A module's answer cannot be checked, since the hub runs no user's code. It ends the search as its one result.
+    pub(super) fn end_search(&mut self, id: &JobId, results: Vec<Bytes>) {
+        let Some(job @ Job { part: Some(part), .. }) = self.jobs.get(id) else { return };
+        let Some(flow) = self.flows.get_mut(&part.flow).filter(|_| part.searches) else { return };
+        let data = Some(v1::Data::in_place(v1::Results { results }.encode_to_vec()));
+        let files = vec![v1::File { path: covey_proto::SEARCH_RESULTS.into(), data, ..Default::default() }];
+        let record = v1::Record { files, wall_micros: job.running.as_micros() as u64, ..Default::default() };
+        flow.book.handle_ending(part.step, NOBODY, v1::Ending { record: Some(record), ..Default::default() });
     }
 
     fn next_root(&mut self) -> SpectrumId {
@@ -187,6 +227,10 @@ impl State {
             return;
         };
         // A result is welcome even from a peer that has lost its lanes since, as it may in a failover.
+        let Some(topic) = job.work.as_ref().map(|work| work.topic).filter(|topic| note.topic[..] == topic.0)
+        else {
+            return;
+        };
         if job.barred.contains(&peer) || !admission.groups.contains(&job.spec.group) {
             return;
         }
@@ -196,12 +240,39 @@ impl State {
                 record.wall_micros = record.wall_micros.max(longest.as_micros() as u64);
                 record.cpu_micros = record.cpu_micros.saturating_add(all.as_micros() as u64);
             }
-            flow.book.handle_ending(part.step, (peer, &admission.name), ending);
+            let referred = part.held.handle_ending(
+                self.now,
+                (&mut flow.book, part.step),
+                (peer, &admission.name),
+                ending,
+            );
+            if let Some(((task, result), check)) =
+                referred.zip(flow.book.steps[part.step].result_check.as_ref())
+            {
+                let (application, params) = (check.application.clone(), check.params.clone());
+                let (spec, list) = (
+                    JobSpec { application, params, ..job.spec.clone() },
+                    check.inputs.clone().unwrap_or_default(),
+                );
+                let (job, inputs) = (id.clone(), part.held.inputs.clone());
+                self.result_checks.push_back(ResultCheck {
+                    job,
+                    topic,
+                    spec,
+                    task,
+                    peer,
+                    result,
+                    list,
+                    inputs,
+                });
+                self.results_wait.notify_one();
+            }
         }
         let tally = &mut flow.book.tallies[part.step];
         note.declined.iter().for_each(|attempt| tally.handle_loss(peer, AttemptId(*attempt), false));
         if let Some(lanes) = job.lanes.get(&peer).map(Vec::len) {
-            let running = Vec::from_iter(note.running.iter().map(|it| (AttemptId(it.id), it.task)));
+            let running =
+                Vec::from_iter(note.running.iter().chain(&note.queued).map(|it| (AttemptId(it.id), it.task)));
             let cancels =
                 Vec::from_iter(tally.handle_report(self.now, peer, &running).into_iter().map(|id| id.0));
             if !cancels.is_empty() {
@@ -215,7 +286,7 @@ impl State {
             part.heard.insert(peer, note.lanes as usize);
             let occupied = part.occupied.entry(peer).or_default();
             let least = if note.lanes as usize == lanes { lanes } else { *occupied };
-            self.unscheduled |= std::mem::replace(occupied, least.max(running.len())) != *occupied;
+            self.unscheduled |= std::mem::replace(occupied, least.max(note.running.len())) != *occupied;
             for v1::Attempt { id, task, output, .. } in
                 note.running.into_iter().filter(|it| !it.output.is_empty())
             {
@@ -230,7 +301,8 @@ impl State {
     }
 
     /// What is to be done after every change.
-    fn tend_step(&mut self, id: &JobId) {
+    pub(super) fn tend_step(&mut self, id: &JobId) {
+        self.apply_decisions(id);
         let Some(Job { part: Some(part), lanes, .. }) = self.jobs.get(id) else { return };
         let Some(flow) = self.flows.get_mut(&part.flow) else { return };
         flow.book.tallies[part.step].retain_peers(|peer| lanes.contains_key(&peer));
@@ -242,13 +314,22 @@ impl State {
         let usable = usable.filter(|_| self.now >= part.patient_until);
         let mut direct = |peer, directive| self.sessions.send_about_job(peer, id, Body::Directive(directive));
         let mut name = || AttemptId(self.rng.u64(..));
-        for (peer, attempt, task) in tally.poll_errands(self.now, usable.clone(), &mut name) {
+        let errands =
+            tally.poll_errands(self.now, usable.clone(), &mut name).into_iter().map(|it| (it, false));
+        let others = || {
+            let mut peers = Vec::from_iter(usable.clone().filter(|(_, lanes)| *lanes > 0));
+            peers.sort_by_key(|(peer, lanes)| Reverse((part.held.attribution.is_trusted(*peer), *lanes)));
+            peers.into_iter().map(|(peer, _)| peer).collect()
+        };
+        let second_runs =
+            tally.poll_second_runs(self.now, others, &mut name).into_iter().map(|it| (it, true));
+        for ((peer, attempt, task), queues) in errands.chain(second_runs) {
             let args = flow.book.args.get(&(part.step, task)).cloned().unwrap_or_default();
-            let errands = vec![v1::Errand { attempt: attempt.0, task, args, place: 0 }];
+            let errands = vec![v1::Errand { attempt: attempt.0, task, args, place: 0, queues }];
             direct(peer, v1::Directive { errands, ..Default::default() });
         }
         for Help { peer, attempt, task, place, mentor } in tally.poll_help(self.now, usable, name) {
-            let errands = vec![v1::Errand { attempt: attempt.0, task, args: Vec::new(), place }];
+            let errands = vec![v1::Errand { attempt: attempt.0, task, place, ..Default::default() }];
             direct(peer, v1::Directive { errands, ..Default::default() });
             for peer in mentor.into_iter().flat_map(|mentor| [peer, mentor]) {
                 direct(peer, v1::Directive { joined: vec![task], ..Default::default() });
@@ -265,8 +346,35 @@ impl State {
         }
     }
 
+    fn apply_decisions(&mut self, id: &JobId) {
+        let Some(Job { part: Some(part), barred, .. }) = self.jobs.get_mut(id) else { return };
+        let Some(flow) = self.flows.get_mut(&part.flow) else { return };
+        let excluded = part.held.apply_decisions((&mut flow.book, part.step));
+        barred.extend(&excluded);
+        self.unscheduled |= !excluded.is_empty();
+        excluded.into_iter().for_each(|peer| self.announce(Change::Peer(peer)));
+    }
+
+    fn review_trials(&mut self, id: &JobId) {
+        let Some(job @ Job { part: Some(part), .. }) = self.jobs.get(id) else { return };
+        let fitting = part.held.attribution.is_undecided().then(|| {
+            let threads = self.usable_threads();
+            self.candidates(job, &threads, &self.offers(&threads)).unwrap_or_default()
+        });
+        let Some(part) = self.jobs.get_mut(id).and_then(|job| job.part.as_mut()) else { return };
+        let (Some(flow), attribution) = (self.flows.get_mut(&part.flow), &mut part.held.attribution) else {
+            return;
+        };
+
+        attribution.review(&mut flow.book.tallies[part.step], self.now, fitting.unwrap_or_default());
+        // A peer's lanes go while it is suspect.
+        let has_trials = attribution.suspects().next().is_some();
+        self.unscheduled |= std::mem::replace(&mut part.has_trials, has_trials) || has_trials;
+    }
+
     /// What is to be done at every tick.
     pub(super) fn review_step(&mut self, id: &JobId) {
+        self.review_trials(id);
         self.tend_step(id);
         let root = self.next_root();
         let Some(job) = self.jobs.get_mut(id) else { return };
@@ -281,16 +389,8 @@ impl State {
             flow.book.break_down(part.step, job.trouble.clone().unwrap_or_default());
         }
         if part.searches {
-            if let Some(results) = work.tracker.results() {
-                let stdout = v1::Data::in_place(v1::Results { results: results.into() }.encode_to_vec());
-                let files = vec![v1::File {
-                    path: covey_proto::SEARCH_RESULTS.into(),
-                    data: Some(stdout),
-                    executable: false,
-                }];
-                let record =
-                    v1::Record { files, wall_micros: job.running.as_micros() as u64, ..Default::default() };
-                flow.book.handle_ending(part.step, NOBODY, v1::Ending { record: Some(record), tenure: None });
+            if let Some(results) = work.tracker.results().map(Vec::from) {
+                self.end_search(id, results);
             }
             return;
         }
@@ -312,6 +412,15 @@ impl State {
         };
         self.unscheduled |= std::mem::replace(&mut part.appetite, appetite) != part.appetite;
     }
+}
+
+/// It follows from the book, so that a step's workers outlast a change of leader.
+fn topic(prepared: Digest, restarts: u32) -> Digest {
+    if restarts == 0 { prepared } else { Digest::of(&[&prepared.0[..], &restarts.to_le_bytes()].concat()) }
+}
+
+fn excluded(book: &Book, step: usize) -> BTreeSet<PeerKey> {
+    book.exclusions_of(step).flat_map(|it| covey_proto::peer_key(&it.peer)).collect()
 }
 
 /// A pool with these tasks in it. With none, it is drained from the start.

@@ -118,9 +118,7 @@ fn a_silent_peers_task_goes_to_another_and_its_late_messages_are_harmless() {
 fn a_wrong_answer_bars_its_peer_and_a_job_is_given_up_only_if_it_failed_wherever_it_ran() {
     let (mut state, mut case) = hub(Policy::default());
     let sessions = [1, 2].map(|n| connect(&mut state, n));
-    state.offer_answer(key(1), &id(), Digest([9; 32]), Bytes::new());
-    case.claims.try_recv().unwrap();
-    state.reject_answer(key(1), &id(), "wrong");
+    state.start_over(&id(), Some(key(1)), "wrong").unwrap();
     assert!(state.input_for(key(1), &id()).is_err() && case.claims.is_empty());
     state.close_session(key(2), sessions[1].0);
     assert!(phase(&state) == Phase::Waiting(Wait::Barred) && case.claims.is_empty());
@@ -191,6 +189,13 @@ fn the_collector_spares_what_a_job_needs_and_takes_rights_with_their_blobs() {
     state.grant_right("team", stray);
     assert_eq!(state.condemn(vec![input, prepared, stray]), [(stray, vec!["team".into()])].into());
     assert!(state.has_right("default", input) && !state.has_right("team", stray));
+}
+
+#[test]
+fn the_collector_spares_the_recap_of_a_job_that_is_being_checked() {
+    let ((mut state, _case), recap) = (hub(Policy::default()), Digest([5; 32]));
+    state.keep_recap(&id(), recap);
+    assert!(state.condemn(vec![recap]).is_empty());
 }
 
 #[test]

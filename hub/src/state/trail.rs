@@ -6,7 +6,8 @@ use covey_core::{Digest, JobId, PeerKey};
 use covey_proto::v1;
 use tokio::sync::oneshot;
 
-use super::State;
+use super::{State, job::Job};
+use crate::Wait;
 
 /// A blob takes no further offers once it has this much.
 const BLOB_BYTES: usize = 16 << 20;
@@ -19,6 +20,7 @@ pub(crate) struct Offer {
 #[derive(Default)]
 pub(super) struct Trail {
     pub blobs: Vec<Digest>,
+    bytes: u64,
     pub closers: BTreeSet<PeerKey>,
     /// A peer makes one offer at a time.
     waiting: Vec<Offer>,
@@ -26,8 +28,8 @@ pub(super) struct Trail {
 }
 
 impl Trail {
-    pub fn of(blobs: Vec<Digest>) -> Self {
-        Self { blobs, ..Self::default() }
+    pub fn of(blobs: Vec<Digest>, bytes: u64) -> Self {
+        Self { blobs, bytes, ..Self::default() }
     }
 }
 
@@ -60,9 +62,25 @@ impl State {
     }
 
     /// Returns all the trail's blobs.
-    pub fn extend_trail(&mut self, id: &JobId, topic: Digest, blob: Digest) -> Option<&[Digest]> {
-        let blobs = &mut self.trail(id, topic)?.blobs;
-        blobs.push(blob);
-        Some(blobs)
+    pub fn extend_trail(&mut self, id: &JobId, topic: Digest, blob: Digest, bytes: u64) -> Option<&[Digest]> {
+        let trail = self.trail(id, topic)?;
+        trail.blobs.push(blob);
+        trail.bytes += bytes;
+        Some(&trail.blobs)
+    }
+
+    /// Holds the jobs whose trails have passed the quota. They go on once they are well below it.
+    pub fn review_trails(&mut self, quota: u64) {
+        let change = |(id, job): (&JobId, &Job)| {
+            let bytes = job.work.as_ref()?.trail.as_ref()?.bytes;
+            match &job.hold {
+                None if bytes > quota => Some((id.clone(), Some(Wait::TrailQuota))),
+                Some(Wait::TrailQuota) if bytes < quota / 10 * 9 => Some((id.clone(), None)),
+                _ => None,
+            }
+        };
+        for (id, hold) in Vec::from_iter(self.jobs.iter().filter_map(change)) {
+            self.set_hold(&id, hold);
+        }
     }
 }

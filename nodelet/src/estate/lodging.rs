@@ -13,12 +13,15 @@ use covey_proto::{
     RUNNER,
     v1::{Launch, Needs, Quarters},
 };
-use covey_sdk::host::{Launcher, Orders, Process, attach};
+use covey_sdk::{
+    host::{Launcher, Orders, Process, attach},
+    watchdog::Watchdog,
+};
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{Berth, Estate, HouseRules, check::label};
 use crate::{
-    linux::{Machine, Tenant},
+    linux::{Machine, Tenant, installed_programs_files},
     worker::Recipe,
 };
 
@@ -89,11 +92,13 @@ impl Estate {
                 }
             }
             .boxed();
-            let Tenant { stdio, end, .. } = tokio::select! {
+            let Tenant { stdio, end, first_process, .. } = tokio::select! {
                 tenant = self.lodge(&berth, &self.site.program, needs.clone()) => tenant?,
                 () = &mut moved => continue,
             };
-            let (orders, process) = attach(stdio.ok_or(io::ErrorKind::BrokenPipe)?, end);
+            let site = self.site.clone();
+            let watchdog = Watchdog::new(first_process, move || site.is_frozen());
+            let (orders, process) = attach(stdio.ok_or(io::ErrorKind::BrokenPipe)?, end, watchdog);
             // The guest's kernel and its copy of Covey take the rest.
             let ceiling =
                 self.workshop().ok().filter(|_| berth.location[0] > 0).map_or(u64::MAX, |it| it.memory / 2);
@@ -113,7 +118,14 @@ impl Estate {
         self.berths.subscribe().wait_for(|berths| !berths.get(&from.placed.id).is_some_and(stays)).await.ok();
     }
 
-    pub(super) async fn lodge(&self, berth: &Berth, program: &Path, needs: Needs) -> io::Result<Tenant> {
+    pub(super) async fn lodge(&self, berth: &Berth, program: &Path, mut needs: Needs) -> io::Result<Tenant> {
+        let is_users_code = berth.placed.module.is_some() || needs.args == Launcher::args(RUNNER);
+        if is_users_code && berth.location[0] == 0 {
+            let files = tokio::task::spawn_blocking(installed_programs_files).await?;
+            needs
+                .folders
+                .extend(files.into_iter().filter_map(|path| path.into_os_string().into_string().ok()));
+        }
         // Those that move must be out first, or two that are kept apart could meet.
         let is_placed = |(id, location): &(String, _)| {
             self.berths.borrow().get(id).is_some_and(|it| it.location == *location)

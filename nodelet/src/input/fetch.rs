@@ -27,7 +27,7 @@ enum Source {
 /// Waits after a failure that may pass. The hub's loss of the input does not.
 async fn bear(status: Status) -> io::Result<()> {
     if status.code() == Code::DataLoss {
-        return Err(io::Error::other(status.message()));
+        return Err(io::Error::new(io::ErrorKind::InvalidData, status.message()));
     }
     sleep(RETRY).await;
     Ok(())
@@ -41,11 +41,13 @@ impl Recipe {
 
 impl Supplies {
     /// The input, from the cache or else fetched into it, however long the hub is away.
+    /// An error of the kind `InvalidData` means that the hub has lost it.
     pub async fn input(&self, recipe: &Recipe) -> io::Result<BlobStream> {
         let cache = &self.shelf.cache;
         let claim = self.shelf.claim(recipe.input).await;
-        if let Ok(cached) = cache.read(recipe.input) {
-            return Ok(cached);
+        // A worker would act on the start of a damaged copy, and its failure would look like the job's.
+        if cache.verify(recipe.input).await.is_ok() {
+            return cache.read(recipe.input);
         }
         self.shelf.make_room(recipe.input_bytes, cache.download_size(recipe.input))?;
         let chunks = self.manifest(recipe).await?;
@@ -130,7 +132,7 @@ impl Supplies {
         match source {
             Source::Hub => match self.hub().await.fetch_chunk(request).await {
                 Ok(chunk) if download.push(chunk.get_ref().data.clone()).await? => {}
-                Ok(_) => return Err(io::Error::other("the hub's copy of the input is damaged")),
+                Ok(_) => return Err(io::Error::other("a piece of the input was damaged on its way")),
                 Err(status) => bear(status).await?,
             },
             Source::Peer(peer, client) => match timeout(PATIENCE, client.fetch_chunk(request)).await {

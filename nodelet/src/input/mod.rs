@@ -81,7 +81,10 @@ impl Shelf {
         let (max_bytes, limit) = self.limit();
         let room = max_bytes.checked_sub(bytes).ok_or_else(|| {
             let [needed, most] = [bytes, max_bytes].map(|bytes| bytes.div_ceil(1 << 20));
-            io::Error::other(format!("the input needs {needed} MiB, and {limit} is {most} MiB"))
+            io::Error::new(
+                io::ErrorKind::StorageFull,
+                format!("a file needs {needed} MiB, and {limit} is {most} MiB"),
+            )
         })?;
         // Trimming looks at every blob, so small ones share a trim, which leaves room for them all.
         let (slack, untrimmed) = (max_bytes / 64, self.untrimmed.load(Relaxed).saturating_add(bytes));

@@ -3,8 +3,10 @@
 mod cgroups;
 mod confine;
 mod folders;
+mod installed;
 mod logind;
 mod machine;
+mod memory;
 mod processes;
 mod site;
 mod system;
@@ -19,18 +21,18 @@ use std::{
 pub(crate) use covey_store::folder::remove_all;
 
 pub use self::{
-    confine::{Sandboxing, confine},
+    confine::{Sandboxing, WorkerSandbox, confine},
     machine::guest,
     system::apparmor_blocks_namespaces,
 };
 pub(crate) use self::{
     folders::disk_size,
+    installed::installed_programs_files,
     logind::Logind,
     machine::{Machine, Workshop},
+    memory::{LocalBudget, Memory},
     site::{Doorway, Site, Tenant, Usage},
-    system::{
-        Memory, busy_ticks, is_on_battery, minute_of_week, number, since_last_keystroke, ticks_per_second,
-    },
+    system::{busy_ticks, is_on_battery, minute_of_week, number, since_last_keystroke, ticks_per_second},
 };
 
 /// This machine, as a module's code names it.

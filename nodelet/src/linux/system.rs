@@ -18,21 +18,6 @@ pub(crate) fn number(file: impl AsRef<Path>, label: &str) -> Option<f64> {
     find(&fs::read_to_string(file).ok()?, label)
 }
 
-/// In bytes.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Memory {
-    pub total: u64,
-    pub available: u64,
-}
-
-impl Memory {
-    pub fn read() -> Option<Self> {
-        let text = fs::read_to_string("/proc/meminfo").ok()?;
-        let bytes = |label| find(&text, label).map(|kibibytes| kibibytes as u64 * 1024);
-        Some(Self { total: bytes("MemTotal:")?, available: bytes("MemAvailable:")? })
-    }
-}
-
 /// The processor time of all programs so far.
 pub(crate) fn busy_ticks() -> io::Result<u64> {
     let text = fs::read_to_string("/proc/stat")?;

@@ -159,6 +159,12 @@ impl OwnerConfig {
         let text =
             str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).ok_or("save it as UTF-8")?;
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        // An editor or a full disk can leave it so, and the defaults would drop the owner's hours and caps.
+        if text.lines().all(|line| matches!(line.trim_start().chars().next(), None | Some('#'))) {
+            return Err(
+                "it has no settings; write yours again, or `version = 1` alone for the defaults".into()
+            );
+        }
         if let Ok(Versioned { version }) = toml::from_str(&text)
             && version > VERSION
         {
@@ -209,7 +215,9 @@ mod tests {
 
     #[test]
     fn the_template_states_the_defaults_however_an_editor_saves_it() {
-        for text in [TEMPLATE.into(), format!("\u{feff}{}", TEMPLATE.replace('\n', "\r\n")), String::new()] {
+        for text in
+            [TEMPLATE.into(), format!("\u{feff}{}", TEMPLATE.replace('\n', "\r\n")), "version = 1".into()]
+        {
             assert_eq!(OwnerConfig::parse(text.as_bytes()), Ok(OwnerConfig::default()));
         }
         let example = TEMPLATE[TEMPLATE.find("# [[constraints]]").unwrap()..].replace("# ", "");
@@ -227,6 +235,8 @@ mod tests {
             ("busyCores = nan", "busyCores"),
             ("version = 2\nnew = 1", "newer Covey"),
             ("v\0e\0", "UTF-8"),
+            ("", "no settings"),
+            ("# What Covey may do\n\n", "no settings"),
         ] {
             let error = OwnerConfig::parse(text.as_bytes()).unwrap_err();
             assert!(error.contains(cause), "{error}");

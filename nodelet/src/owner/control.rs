@@ -28,7 +28,8 @@ struct Pause {
 }
 
 impl Record for Pause {
-    const VERSION: u32 = 1;
+    const VERSION: u32 = 2;
+    const REMEDY: &str = "`covey resume` removes it";
 }
 
 fn unix_time() -> Duration {
@@ -49,7 +50,11 @@ pub fn resume(folder: &Path) -> io::Result<()> {
 
 /// The pause that holds now, in words. A damaged file counts as one, since the owner made it.
 pub fn current_pause(folder: &Path) -> Option<String> {
-    match record::load(&folder.join(PAUSE)).unwrap_or(Some(Pause { until: None }))?.until {
+    let pause: Pause = match record::load(&folder.join(PAUSE)) {
+        Ok(pause) => pause?,
+        Err(error) => return Some(format!("The owner has paused it. {error}.")),
+    };
+    match pause.until {
         Some(until) if until <= unix_time().as_secs() => None,
         // The formatter stops at the year 9999.
         Some(until) if until < 1 << 37 => {

@@ -238,12 +238,22 @@ impl Warden {
         } else if let Some(hours) = terms.hours.iter().find(|hours| !hours.allow(linux::minute_of_week())) {
             ("OutsideHours", format!("Work runs only at these times: {}.", hours.texts.join(", ")))
         } else if terms.only_when_idle {
-            let message = match self.presence.detect(&self.config, usage.ticks).await? {
-                Signal::Logind => "Somebody is using the desktop.",
-                Signal::Terminals => "Somebody has typed on a terminal.",
-                Signal::Cpu => "Other programs are using the processor.",
-            };
-            ("OwnerActive", message.into())
+            match self.presence.detect(&self.config, usage.ticks).await {
+                Some(Signal::Logind) => ("OwnerActive", "Somebody is using the desktop.".into()),
+                Some(Signal::Terminals) => ("OwnerActive", "Somebody has typed on a terminal.".into()),
+                Some(Signal::Cpu) => ("OwnerActive", "Other programs are using the processor.".into()),
+                None if self.config.signals.iter().any(|it| !self.presence.failures.contains_key(it)) => {
+                    return None;
+                }
+                None => {
+                    let failures = self.presence.failures.iter();
+                    let why = String::from_iter(
+                        failures.map(|(signal, (why, _))| format!(" {}: {why}.", report::name(*signal))),
+                    );
+                    let fix = "Add another to signals in config.toml, or set onlyWhenIdle = false.";
+                    ("NoSignal", format!("No signal works that could show the owner.{why} {fix}"))
+                }
+            }
         } else {
             return None;
         };

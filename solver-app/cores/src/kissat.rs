@@ -12,10 +12,16 @@ unsafe extern "C" {
     fn kissat_release(solver: *mut c_void);
     fn kissat_set_option(solver: *mut c_void, name: *const c_char, value: c_int) -> c_int;
     fn kissat_get_option(solver: *mut c_void, name: *const c_char) -> c_int;
+    fn kissat_options_has(name: *const c_char) -> *const c_void;
     fn kissat_reserve(solver: *mut c_void, variables: c_int);
     fn kissat_add(solver: *mut c_void, literal: c_int);
     fn kissat_value(solver: *mut c_void, literal: c_int) -> c_int;
     fn covey_kissat_solve(solver: *mut c_void, port: &RawPort) -> c_int;
+}
+
+pub fn is_kissat_option(name: &str) -> bool {
+    // SAFETY: the name outlives the call, which only looks it up in a constant table.
+    std::ffi::CString::new(name).is_ok_and(|name| !unsafe { kissat_options_has(name.as_ptr()) }.is_null())
 }
 
 pub struct Kissat {

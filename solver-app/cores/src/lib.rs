@@ -11,7 +11,7 @@ mod trace;
 use std::ffi::CStr;
 
 pub use cadical::Cadical;
-pub use kissat::Kissat;
+pub use kissat::{Kissat, is_kissat_option};
 pub use port::{Lemma, MAX_LEMMA, Port, Signal};
 pub use trace::{Event, Trace};
 

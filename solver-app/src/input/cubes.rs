@@ -6,10 +6,10 @@ use super::{InputError, MAX_CUBE_LITERALS, MAX_CUBES, Scanner, Token, dimacs::va
 
 /// Passes each cube to `sink`. Lines may all lack their `a`. Returns the largest variable.
 ///
-/// `relaxed` accepts a file of no cubes, and a last cube without its 0.
+/// With a list for what was `mended`, it accepts a file of no cubes, and a last cube without its 0.
 pub(crate) fn read_cubes(
     input: impl Read,
-    relaxed: bool,
+    mended: Option<&mut Vec<String>>,
     sink: &mut dyn FnMut(&[i32]),
 ) -> Result<u32, InputError> {
     let mut scanner = Scanner::open(input)?;
@@ -21,7 +21,7 @@ pub(crate) fn read_cubes(
     }
     let outcome = match first {
         Token::Number(_) if has_header => Err(InputError::NotCubes { line: scanner.line() }),
-        _ => parse(&mut scanner, first, relaxed, sink),
+        _ => parse(&mut scanner, first, mended, sink),
     };
     scanner.finish(outcome)
 }
@@ -30,14 +30,19 @@ pub(crate) fn read_cubes(
 pub(super) fn parse(
     scanner: &mut Scanner,
     mut token: Token,
-    relaxed: bool,
+    mended: Option<&mut Vec<String>>,
     sink: &mut dyn FnMut(&[i32]),
 ) -> Result<u32, InputError> {
     let are_marked = token == Token::Word;
     let (mut cube, mut is_open, mut cubes, mut literals, mut largest) = (Vec::new(), false, 0, 0, 0);
+    let (relaxed, mut last_line) = (mended.is_some(), 0);
     loop {
         let line = scanner.line();
         match token {
+            // With no "a" to say where a cube starts, two lines that lack a 0 would be read as one cube.
+            Token::Number(literal) if literal != 0 && is_open && !are_marked && line != last_line => {
+                return Err(InputError::UnterminatedCube { line: last_line });
+            }
             Token::Number(_) if are_marked && !is_open => return Err(InputError::ClauseAmongCubes { line }),
             Token::Number(0) => {
                 sink(&cube);
@@ -67,7 +72,11 @@ pub(super) fn parse(
         if cubes > MAX_CUBES || literals > MAX_CUBE_LITERALS {
             return Err(InputError::TooManyCubes { line });
         }
-        token = scanner.next();
+        (last_line, token) = (line, scanner.next());
+    }
+    if let Some(mended) = mended {
+        mended.extend(is_open.then(|| format!("the cube on line {last_line} lacked its 0")));
+        mended.extend((cubes == 0 && !is_open).then(|| "there were no cubes".into()));
     }
     if is_open {
         sink(&cube);

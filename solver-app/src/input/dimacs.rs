@@ -6,16 +6,36 @@ use covey_cores::MAX_VARIABLES;
 
 use super::{InputError, MAX_LITERALS, Scanner, Token, cubes, foreign};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Shape {
     /// The number declared, or the largest used if that is higher.
     pub variables: u32,
     pub clauses: u64,
+    /// What only `relaxed` has let pass.
+    pub mended: Vec<String>,
+}
+
+impl Shape {
+    /// One line for the user, or an empty one if nothing was mended.
+    pub fn remark(&self) -> String {
+        if self.mended.is_empty() {
+            String::new()
+        } else {
+            format!("--relaxed accepted that {}.", self.mended.join(", and that "))
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    variables: u32,
+    clauses: u64,
 }
 
 /// Passes each clause to `sink`, with the line on which it ends. Nothing else is held in memory.
 ///
-/// `relaxed` accepts a missing or wrong header, and a last clause without its 0. Cubes are no part of the formula.
+/// `relaxed` accepts a missing or wrong header, and a last clause without its 0, so long as the clauses
+/// themselves are in no doubt. Cubes are no part of the formula.
 pub fn read_clauses(
     input: impl Read,
     relaxed: bool,
@@ -52,10 +72,15 @@ pub fn check_start(start: &[u8]) -> Result<(), InputError> {
 #[derive(Default)]
 struct Parser {
     /// What the header declares, and its line.
-    header: Option<(Shape, u64)>,
+    header: Option<(Counts, u64)>,
     /// Then the header declares nothing, and cubes follow the clauses.
     is_icnf: bool,
-    found: Shape,
+    found: Counts,
+    /// The first line after which a clause goes on, and that of the first empty clause.
+    wrapped_line: Option<u64>,
+    empty_clause_line: Option<u64>,
+    /// Set once a clause shows that the first numbers are no weights.
+    is_unweighted: bool,
     largest_variable_line: u64,
     first_clause_line: Option<u64>,
     last_literal_line: u64,
@@ -96,22 +121,27 @@ impl Parser {
                     if self.found.clauses == 0 && !relaxed {
                         return Err(InputError::OnlyCubes { line });
                     }
-                    let variables =
-                        cubes::parse(scanner, token, relaxed, cube_sink)?.max(self.found.variables);
-                    return Ok(Shape { variables, ..self.found });
+                    let mut mended =
+                        Vec::from_iter((self.found.clauses == 0).then(|| "there were no clauses".into()));
+                    let variables = cubes::parse(scanner, token, relaxed.then_some(&mut mended), cube_sink)?
+                        .max(self.found.variables);
+                    return Ok(Shape { variables, clauses: self.found.clauses, mended });
                 }
                 Token::Word => return Err(self.refuse_word(scanner)),
                 Token::End => break,
             }
         }
-        if !relaxed {
-            self.compare_with_header()?;
-        } else if !self.clause.is_empty() {
+        self.refuse_doubts()?;
+        let mut mended = Vec::new();
+        for (flaw, mending) in self.flaws() {
+            mended.push(relaxed.then_some(mending).ok_or(flaw)?);
+        }
+        if !self.clause.is_empty() {
             self.found.clauses += 1;
             sink(&self.clause, self.last_literal_line);
         }
         let declared = self.header.map_or(0, |(header, _)| header.variables);
-        Ok(Shape { variables: declared.max(self.found.variables), ..self.found })
+        Ok(Shape { variables: declared.max(self.found.variables), clauses: self.found.clauses, mended })
     }
 
     #[inline]
@@ -127,6 +157,9 @@ impl Parser {
     #[inline]
     fn push(&mut self, literal: i64, line: u64) -> Result<(), InputError> {
         self.note(literal.unsigned_abs(), line)?;
+        if !self.clause.is_empty() && line != self.last_literal_line {
+            self.wrapped_line.get_or_insert(self.last_literal_line);
+        }
         self.last_literal_line = line;
         self.clause.push(literal as i32);
         Ok(())
@@ -135,9 +168,19 @@ impl Parser {
     #[inline]
     fn end_clause(&mut self, line: u64) -> Result<(), InputError> {
         self.first_clause_line.get_or_insert(line);
+        if self.clause.is_empty() {
+            self.empty_clause_line.get_or_insert(line);
+        }
+        self.is_unweighted = self.is_unweighted || !self.could_be_weighted();
         self.found.clauses += 1;
         self.literals += self.clause.len() as u64 + 1;
         if self.literals > MAX_LITERALS { Err(InputError::TooManyLiterals { line }) } else { Ok(()) }
+    }
+
+    /// Whether the clause could be a weight, and then literals that the header allows.
+    fn could_be_weighted(&self) -> bool {
+        let most = self.header.map_or(u32::MAX, |(header, _)| header.variables);
+        matches!(&self.clause[..], [weight, literals @ ..] if *weight > 0 && !literals.is_empty() && literals.iter().all(|it| it.unsigned_abs() <= most))
     }
 
     fn read_header(&mut self, scanner: &mut Scanner) -> Result<(), InputError> {
@@ -150,7 +193,7 @@ impl Parser {
         match scanner.next() {
             Token::Word if scanner.word().eq_ignore_ascii_case(b"cnf") => {}
             Token::Word if scanner.word().eq_ignore_ascii_case(b"inccnf") => {
-                (self.header, self.is_icnf) = (Some((Shape::default(), line)), true);
+                (self.header, self.is_icnf) = (Some((Counts::default(), line)), true);
                 return end_header(scanner);
             }
             Token::Word if let Some(format) = foreign::by_header(scanner.word()) => {
@@ -169,7 +212,7 @@ impl Parser {
         if clauses > MAX_LITERALS {
             return Err(InputError::TooManyLiterals { line });
         }
-        self.header = Some((Shape { variables, clauses }, line));
+        self.header = Some((Counts { variables, clauses }, line));
         end_header(scanner)
     }
 
@@ -187,26 +230,73 @@ impl Parser {
         }
     }
 
-    fn compare_with_header(&self) -> Result<(), InputError> {
-        let Shape { variables, clauses } = self.found;
-        let Some((declared, line)) = self.header else {
-            let no_header = |line| InputError::NoHeader { line, variables, clauses };
-            return Err(self.first_clause_line.map_or(InputError::Empty, no_header));
-        };
+    /// Only a header that counts them shows that clauses are where the zeros put them. No `relaxed` mends that.
+    fn refuse_doubts(&self) -> Result<(), InputError> {
+        let (Counts { variables, clauses: complete }, is_open) = (self.found, !self.clause.is_empty());
+        let (clauses, declared) = (complete + u64::from(is_open), self.header.map(|(header, _)| header));
+        let is_counted =
+            if self.is_icnf { !is_open } else { declared.is_some_and(|it| it.clauses == clauses) };
+        let is_weighted = !self.is_icnf
+            && !self.is_unweighted
+            && complete > 0
+            && declared.is_none_or(|it| it.variables < variables);
+        match (self.wrapped_line, self.empty_clause_line, declared) {
+            _ if is_weighted => {
+                Err(InputError::Weighted { line: self.first_clause_line.unwrap_or(1), variables, clauses })
+            }
+            _ if is_counted => Ok(()),
+            (Some(line), ..) => Err(InputError::MissingZero { line }),
+            (_, Some(line), _) => Err(InputError::UncountedEmptyClause { line }),
+            (.., Some(Counts { clauses: declared, .. })) if is_open && clauses < declared => {
+                Err(InputError::Unterminated { line: self.last_literal_line, declared, complete })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What `relaxed` accepts: each as an error, and as the words for its mending.
+    fn flaws(&self) -> Vec<(InputError, String)> {
+        let (Counts { variables, clauses: complete }, is_open) = (self.found, !self.clause.is_empty());
+        let (found, mut flaws) = (complete + u64::from(is_open), Vec::new());
+        let (declared, line) = self.header.unwrap_or_default();
         if self.is_icnf {
             // Its header has no count, so only the cubes show that all clauses are there.
-            Err(InputError::NoCubes)
-        } else if !self.clause.is_empty() {
-            let line = self.last_literal_line;
-            Err(InputError::Unterminated { line, declared: declared.clauses, complete: clauses })
-        } else if variables > declared.variables {
-            let line = self.largest_variable_line;
-            Err(InputError::VariableCount { line, declared: declared.variables, found: variables })
-        } else if clauses != declared.clauses {
-            Err(InputError::ClauseCount { line, declared: declared.clauses, found: clauses })
-        } else {
-            Ok(())
+            flaws.push((InputError::NoCubes, "there were no cubes".into()));
+        } else if self.header.is_none() {
+            flaws.push(match self.first_clause_line {
+                Some(line) => {
+                    (InputError::NoHeader { line, variables, clauses: found }, "there was no header".into())
+                }
+                None => (InputError::Empty, "the input was empty".into()),
+            });
         }
+        if is_open {
+            let line = self.last_literal_line;
+            let flaw = InputError::Unterminated { line, declared: declared.clauses, complete };
+            flaws.push((flaw, format!("the clause on line {line} lacked its 0")));
+        }
+        let (declared, most, has_counts) =
+            (declared.clauses, declared.variables, self.header.is_some() && !self.is_icnf);
+        if has_counts && found != declared {
+            let flaw = if found < declared {
+                InputError::FewerClauses { line, declared, found }
+            } else {
+                InputError::ClauseCount { line, declared, found }
+            };
+            flaws.push((flaw, format!("the header declared {declared} clauses and the file had {found}")));
+        }
+        if has_counts && variables > most {
+            let flaw = InputError::VariableCount {
+                line: self.largest_variable_line,
+                declared: most,
+                found: variables,
+            };
+            flaws.push((
+                flaw,
+                format!("the header declared {most} variables and the file used variable {variables}"),
+            ));
+        }
+        flaws
     }
 }
 

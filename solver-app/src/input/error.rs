@@ -18,7 +18,9 @@ pub enum InputError {
     Unexpected { line: u64, expected: &'static str, found: String },
     #[error("line {line}: a header after {after}; a file holds one formula, with its header first")]
     MisplacedHeader { line: u64, after: &'static str },
-    #[error("the input is empty: it has no \"p cnf\" header and no clauses; {RELAXED} as the empty formula")]
+    #[error(
+        "the input is empty: it has no \"p cnf\" header and no clauses; the empty formula is \"p cnf 0 0\""
+    )]
     Empty,
     #[error(
         "line {line}: there is no \"p cnf\" header before the first clause; add \"p cnf {variables} {clauses}\", or {RELAXED}"
@@ -29,11 +31,27 @@ pub enum InputError {
     )]
     ClauseCount { line: u64, declared: u64, found: u64 },
     #[error(
+        "line {line}: the header declares {declared} clauses, but the file has {found}, so it may be cut short; if it is whole, correct the header"
+    )]
+    FewerClauses { line: u64, declared: u64, found: u64 },
+    #[error(
+        "line {line}: the line does not end in 0, so it would join the next one; clauses end in 0, so add the zeros. A clause may span lines only where the header's count agrees"
+    )]
+    MissingZero { line: u64 },
+    #[error(
+        "line {line}: a lone 0 is an empty clause, which makes any formula UNSAT, and the header does not count it; remove it, or correct the header"
+    )]
+    UncountedEmptyClause { line: u64 },
+    #[error(
+        "line {line}: this looks like WCNF (weighted MaxSAT), since each clause starts with a weight, and Covey reads only plain DIMACS CNF; if it has no weights, give it the header \"p cnf {variables} {clauses}\""
+    )]
+    Weighted { line: u64, variables: u32, clauses: u64 },
+    #[error(
         "line {line}: the header declares {declared} variables, but the file uses variable {found}; correct the header, or {RELAXED}"
     )]
     VariableCount { line: u64, declared: u32, found: u32 },
     #[error(
-        "line {line}: the last clause does not end in 0, after {complete} whole clauses of the {declared} declared, so the file may be cut short; if it is whole, {RELAXED}"
+        "line {line}: the last clause does not end in 0, after {complete} whole clauses of the {declared} declared, so the file may be cut short; clauses end in 0"
     )]
     Unterminated { line: u64, declared: u64, complete: u64 },
     #[error(
@@ -52,11 +70,9 @@ pub enum InputError {
         "line {line}: a clause is among the cubes; Covey is not incremental, so all clauses must come first"
     )]
     ClauseAmongCubes { line: u64 },
-    #[error(
-        "there are no cubes, such as \"a 1 -2 0\", so the file may be cut short; if it is whole, {RELAXED}"
-    )]
+    #[error("there are no cubes, such as \"a 1 -2 0\", so the file may be cut short")]
     NoCubes,
-    #[error("line {line}: the last cube does not end in 0, so the file may be cut short; {RELAXED}")]
+    #[error("line {line}: a cube does not end in 0, so the file may be cut short; cubes end in 0")]
     UnterminatedCube { line: u64 },
     #[error(
         "line {line}: the cubes pass the limit of {MAX_CUBES}, or of {MAX_CUBE_LITERALS} literals together"

@@ -1,6 +1,6 @@
 //! Recognising what is not DIMACS CNF, so that it can be refused by name.
 
-const UNPACK: &str = "unpack it first, or use gz, xz, bz2 or zst";
+const UNPACK: &str = "unpack it first, or use gz, xz, lzma, bz2 or zst";
 const SAVE_AS_TEXT: &str = "save it as plain text";
 
 /// Names a file by its first bytes, with what to do about it.
@@ -9,7 +9,7 @@ pub(super) fn container(head: &[u8]) -> Option<(&'static str, &'static str)> {
         [b'P', b'K', 3 | 5, 4 | 6, ..] => ("a zip archive", UNPACK),
         [b'7', b'z', 0xbc, 0xaf, ..] => ("a 7z archive", UNPACK),
         [b'R', b'a', b'r', b'!', ..] => ("a rar archive", UNPACK),
-        [0x5d, 0, 0, ..] => ("an lzma archive", UNPACK),
+
         [0x1f, 0x9d, ..] => ("a .Z archive", UNPACK),
         [0x04, 0x22, 0x4d, 0x18, ..] => ("an lz4 archive", UNPACK),
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => ("UTF-32 text", "save it as UTF-8"),

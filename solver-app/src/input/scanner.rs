@@ -160,7 +160,14 @@ impl<'a> Scanner<'a> {
             self.position += 1;
             next = self.peek();
         }
-        if digits > 0 && next.is_none_or(|byte| is_blank(byte) || byte == 0x1a) && !(negative && value == 0) {
+        if digits > 0
+            && next.is_none_or(|byte| is_blank(byte) || matches!(byte, 0x1a | b'c'))
+            && !(negative && value == 0)
+        {
+            // As for Kissat, a comment may follow a number with no space between.
+            if next == Some(b'c') {
+                self.skip_line();
+            }
             return Some(Token::Number(if negative { -value } else { value }));
         }
         self.word_or_comment(negative, (digits > 0).then_some(value))
@@ -181,10 +188,14 @@ impl<'a> Scanner<'a> {
         if self.word != b"c" && !(opens_line && self.word.starts_with(b"c")) {
             return Some(Token::Word);
         }
+        self.skip_line();
+        None
+    }
+
+    fn skip_line(&mut self) {
         while self.peek().is_some_and(|byte| byte != b'\n' && byte != b'\r') {
             self.position += 1;
         }
-        None
     }
 
     #[inline]

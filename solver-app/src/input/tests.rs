@@ -112,10 +112,68 @@ fn a_body_that_disagrees_with_its_header_is_refused_unless_relaxed() {
         (CLEAN.replace("-3 0", "-3"), ["line 4:", "2 whole clauses", "3 declared"]),
         (CLEAN.replace("p cnf 3 3", "c"), ["line 2:", "no \"p cnf\" header", "p cnf 3 3"]),
     ] {
-        assert_refused(&text, false, &[&parts[..], &["--relaxed"]].concat());
+        assert_refused(&text, false, &parts);
         assert_clean(text.as_bytes(), true);
+        assert!(
+            read_clauses(text.as_bytes(), true, |_, _| {})
+                .unwrap()
+                .remark()
+                .starts_with("--relaxed accepted that")
+        );
     }
-    assert_refused("", false, &["empty", "--relaxed"]);
+    assert_eq!(read_clauses(CLEAN.as_bytes(), true, |_, _| {}).unwrap().remark(), "");
+}
+
+#[test]
+fn relaxed_is_not_suggested_for_a_file_that_may_be_cut_short() {
+    let is_suggested = |text: &str| {
+        read_clauses(text.as_bytes(), false, |_, _| {}).unwrap_err().to_string().contains("--relaxed")
+    };
+    for text in [
+        "",
+        "p cnf 2 2\n1 0\n",
+        "p cnf 2 1\n1 -2",
+        "p inccnf\n1 0\n",
+        "p inccnf\n1 0\na 1",
+        "p cnf 1 3\n-2 0\n",
+    ] {
+        assert!(!is_suggested(text), "{text:?}");
+    }
+    assert!(["-1 2 0\n", "p cnf 2 1\n1 0\n2 0\n", "p cnf 1 1\n-2 0\n"].into_iter().all(is_suggested));
+}
+
+#[test]
+fn clauses_that_are_in_doubt_are_refused_even_when_relaxed() {
+    for (text, parts) in [
+        ("p cnf 1 2\n1\n-1\n", ["line 2:", "clauses end in 0"]),
+        ("1\n-1\n", ["line 1:", "clauses end in 0"]),
+        ("p cnf 2 3\n2 0\n1\n-1 0\n", ["line 3:", "clauses end in 0"]),
+        ("p cnf 1 2\n1 -1\n", ["line 2:", "clauses end in 0"]),
+        ("p inccnf\n1\n-1\n", ["line 2:", "clauses end in 0"]),
+        ("p cnf 2 2\n1 2 0\n-1 0\n0\n", ["line 4:", "does not count"]),
+        ("-1 2 0 0\n", ["line 1:", "does not count"]),
+        ("3 -1 0\n2 1 0\n", ["WCNF", "p cnf 3 2"]),
+        ("p cnf 1 2\n3 -1 0\n2 1 0\n", ["WCNF", "p cnf 3 2"]),
+    ] {
+        [false, true].into_iter().for_each(|relaxed| assert_refused(text, relaxed, &parts));
+    }
+    assert_eq!(read(&b"p cnf 2 1\n1\n2"[..], true), Ok((2, vec![vec![1, 2]])));
+}
+
+#[test]
+fn a_comment_may_follow_a_number_at_once_and_lzma_is_read() {
+    assert_eq!(
+        read(&b"p cnf 3 2c x\n1 2 0c note 3\n-1c 2\n3 0c"[..], false),
+        Ok((3, vec![vec![1, 2], vec![-1, 3]]))
+    );
+    let stream =
+        liblzma::stream::Stream::new_lzma_encoder(&liblzma::stream::LzmaOptions::new_preset(6).unwrap());
+    let mut archive = Vec::new();
+    liblzma::read::XzEncoder::new_stream(CLEAN.as_bytes(), stream.unwrap())
+        .read_to_end(&mut archive)
+        .unwrap();
+    assert_clean(&archive, false);
+    assert_refused(&archive[..archive.len() - 4], true, &["lzma", "truncated"]);
 }
 
 #[test]
@@ -215,7 +273,9 @@ fn plain_lines_are_read_as_any_others() {
 
 fn cubes(text: &str, relaxed: bool) -> Result<Vec<Vec<i32>>, String> {
     let mut cubes = Vec::new();
-    let read = read_cubes(text.as_bytes(), relaxed, &mut |cube| cubes.push(cube.to_vec()));
+    let read = read_cubes(text.as_bytes(), relaxed.then_some(&mut Vec::new()), &mut |cube| {
+        cubes.push(cube.to_vec())
+    });
     read.map(|_| cubes).map_err(|error| error.to_string())
 }
 
@@ -239,7 +299,7 @@ fn a_file_of_cubes_is_read_as_generators_write_it() {
         ("p inccnf\n1 0\na 1 0\n", "is a formula"),
         ("1 0\na 1 0\n", "is a formula"),
         ("a 1 2\na 3 0\n", "line 2: expected a literal, or the 0"),
-        ("a 1 0\na 2", "line 2: the last cube"),
+        ("a 1 0\na 2", "line 2: a cube does not end in 0"),
         ("a 999999999 0", "limit"),
         ("", "no cubes"),
     ] {

@@ -37,6 +37,11 @@ impl<'a> Text<'a> {
                 [0xfd, b'7', b'z', ..] => {
                     ("xz", Box::new(liblzma::read::XzDecoder::new_multi_decoder(whole)))
                 }
+                [0x5d, 0, 0, ..] => {
+                    let stream = liblzma::stream::Stream::new_lzma_decoder(u64::MAX);
+                    let stream = stream.map_err(|error| InputError::Read(error.into()))?;
+                    ("lzma", Box::new(liblzma::read::XzDecoder::new_stream(whole, stream)))
+                }
                 [b'B', b'Z', b'h', ..] => ("bzip2", Box::new(bzip2::read::MultiBzDecoder::new(whole))),
                 // The second magic opens a skippable frame, which parallel compressors write first.
                 [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {

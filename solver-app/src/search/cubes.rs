@@ -26,6 +26,9 @@ const PIECES: u32 = 1024;
 /// Added to the lane of the second core, so that it imports what the first one learnt.
 const REST_LANE: u32 = 1 << 30;
 
+/// The groupcast that what the user's cubes leave out has a model.
+pub(super) const MODEL_OUTSIDE: &[u8] = b"outside";
+
 struct Task {
     ticket: Ticket,
     piece: Piece,
@@ -106,6 +109,13 @@ impl Desk {
         self.changed.notify_one();
     }
 
+    /// Stops a search of what the user's cubes leave out.
+    pub fn leave_rest(&self) {
+        if self.lock().task.as_ref().is_some_and(|task| self.shared.guide.is_rest(task.piece.start)) {
+            self.stop.store(true, Relaxed);
+        }
+    }
+
     /// The thread's whole life.
     pub fn work(&self, lane: u32, settings: &[Setting]) {
         let shared @ Shared { guide, formula, .. } = &*self.shared;
@@ -117,6 +127,11 @@ impl Desk {
         let first = port(lane, false);
         let (mut usual, mut second) = ((shared.cadical(settings, &first), first), None);
         while let Some((ticket, slot, cube)) = self.next_cube() {
+            if guide.is_rest(slot) && shared.has_model_outside.load(Relaxed) {
+                self.with(ticket, |task| task.piece.done.has_model_outside = true);
+                self.advance(ticket, &[]);
+                continue;
+            }
             let is_rest = guide.has_cubes() && slot == guide.cubes.len();
             if is_rest && (shared.proof != Proof::None || Rest(shared).is_empty()) {
                 self.advance(ticket, &[]);
@@ -134,6 +149,11 @@ impl Desk {
             let outcome = core.solve(&cube, port);
             self.meter.store(cpu_ticks(), Relaxed);
             match outcome {
+                // A cube may still have a model, so the search goes on there, and only there.
+                Outcome::Model(values) if guide.is_outside(slot, &values) => {
+                    shared.has_model_outside.store(true, Relaxed);
+                    shared.reporter.send(Report::Groupcast(MODEL_OUTSIDE.into()));
+                }
                 // The cube stays held, so that it is reopened if the model is lost or rejected.
                 Outcome::Model(values) => return self.claim(ticket, &Answer::Sat(formula.restore(&values))),
                 Outcome::Refuted(failed)

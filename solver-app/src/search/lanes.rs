@@ -15,12 +15,12 @@ use covey_sdk::{Error, Report};
 use super::{
     Plan, Shared, counters,
     cubes::Desk,
-    memory::{Governor, Relief, footprint},
+    memory::{Governor, Relief, Ulimit, footprint},
     port::LanePort,
     roles::{self, Role},
     scouts::{Duties, Verdict},
 };
-use crate::{Strategy, refused};
+use crate::{Proof, Strategy, refused};
 
 /// The cores recurse in a few places, and expect a main thread's stack.
 const STACK_BYTES: usize = 16 << 20;
@@ -51,6 +51,8 @@ pub(super) struct Lanes {
     /// Threads that were stopped, and still hold their memory.
     leaving: Vec<JoinHandle<()>>,
     budget: Option<u64>,
+    /// As it stood before any thread started.
+    ulimit: Option<Ulimit>,
     governor: Governor,
     /// How many threads are left after shedding, and the budget that they were shed for.
     shed: Option<(usize, u64)>,
@@ -68,6 +70,7 @@ impl Lanes {
             running: BTreeMap::new(),
             leaving: Vec::new(),
             budget: None,
+            ulimit: Ulimit::read(),
             governor: Governor::default(),
             shed: None,
             restarted: None,
@@ -85,9 +88,12 @@ impl Lanes {
     }
 
     pub fn set_budget(&mut self, budget: u64) -> Result<(), Error> {
+        let before = self.fitting();
         self.budget = Some(budget);
         if self.shed.take_if(|(_, then)| budget / 3 * 2 >= *then).is_some() {
             self.restarted = None;
+            self.adjust()?;
+        } else if self.fitting() > before && self.running.len() < self.wanted.len() {
             self.adjust()?;
         }
         Ok(())
@@ -109,7 +115,11 @@ impl Lanes {
         let Some(budget) = self.budget.filter(|_| self.leaving.is_empty() && !self.running.is_empty()) else {
             return Ok(());
         };
-        match used().and_then(|used| self.governor.review(used, budget)) {
+        // Nearing the ulimit counts as nearing the budget. The last thread may go on until it meets the limit itself.
+        let ulimit = self.ulimit.filter(|_| self.running.len() > 1).and_then(|_| Ulimit::read());
+        let reserved = ulimit
+            .map(|it| (u128::from(it.reserved) * u128::from(budget) / u128::from(it.cap.max(1))) as u64);
+        match used().max(reserved).and_then(|used| self.governor.review(used, budget)) {
             None => {}
             Some(Relief::Shed) => self.shed(budget)?,
             Some(relief) => {
@@ -146,15 +156,30 @@ impl Lanes {
         let dropped: Vec<_> = self.running.extract_if(.., |lane, _| !wanted.contains(lane)).collect();
         self.shared.exchange.set_audience(wanted.len(), self.peers);
         let has_room = self.shed.is_none() || (self.leaving.is_empty() && dropped.is_empty());
+        let fitting = self.fitting();
         for &lane in wanted.iter().filter(|_| has_room) {
-            if !self.running.contains_key(&lane) {
-                self.running.insert(lane, self.start(lane, wanted.len() == 1 && self.peers == 0)?);
+            if !self.running.contains_key(&lane) && self.running.len() < fitting {
+                self.running
+                    .insert(lane, self.start(lane, wanted.len().min(fitting) == 1 && self.peers == 0)?);
             }
         }
         // The slots shrink before cubes come back, or the pool would hand them straight out again.
         self.shared.reporter.send(Report::Slots(self.desks().count()));
         self.leaving.extend(dropped.into_iter().map(|(_, (_, thread))| thread));
         Ok(())
+    }
+
+    /// How many threads may start, by what they need at first. One always may, since the need is only a guess.
+    fn fitting(&self) -> usize {
+        let (formula, Plan { strategy, proof, .. }) = (&self.shared.formula, self.plan);
+        let strategy = if proof == Proof::None { strategy } else { Strategy::Split };
+        let (base, per_lane) = footprint(formula.variables().into(), formula.length() as u64, strategy);
+        let by_budget = self.budget.map(|budget| (budget / 10 * 8).saturating_sub(base) / per_lane);
+        // The cores' arrays grow by doubling, so they reserve up to twice what they use.
+        let by_ulimit = self
+            .ulimit
+            .map(|it| (it.cap / 10 * 8).saturating_sub(it.reserved) / (2 * per_lane + Ulimit::PER_THREAD));
+        by_budget.into_iter().chain(by_ulimit).min().map_or(usize::MAX, |threads| threads.max(1) as usize)
     }
 
     fn start(&self, lane: u32, alone: bool) -> Result<(Lane, JoinHandle<()>), Error> {

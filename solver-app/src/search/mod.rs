@@ -18,7 +18,10 @@ mod trail;
 pub(crate) mod wire;
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, Weak},
+    sync::{
+        Arc, Mutex, MutexGuard, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -88,6 +91,7 @@ struct Shared {
     reporter: Reporter,
     proof: Proof,
     recorder: Option<Arc<Recorder>>,
+    has_model_outside: AtomicBool,
 }
 
 impl Shared {
@@ -137,8 +141,18 @@ impl Search {
             Plan { strategy: guide.strategy(params), seed: params.seed, proof },
             recording.unwrap_or(reporter),
         );
-        let shared =
-            Arc::new(Shared { formula, guide, digest, tuning, exchange, bell, reporter, proof, recorder });
+        let shared = Arc::new(Shared {
+            formula,
+            guide,
+            digest,
+            tuning,
+            exchange,
+            bell,
+            reporter,
+            proof,
+            recorder,
+            has_model_outside: false.into(),
+        });
         let lanes = Arc::new(Mutex::new(Lanes::new(shared.clone(), plan)));
         let weak = (Arc::downgrade(&shared), Arc::downgrade(&lanes));
         thread::Builder::new().name("rounds".into()).spawn(move || run_rounds(&weak.0, &weak.1))?;
@@ -165,6 +179,10 @@ impl Worker for Search {
             Order::Checkpoint(ticket) => lanes.desks().for_each(|desk| desk.checkpoint(ticket)),
             Order::Cancel(ticket) => lanes.desks().for_each(|desk| desk.cancel(ticket)),
             Order::Items(items) => self.shared.exchange.receive(&items),
+            Order::Groupcast(message) if message == cubes::MODEL_OUTSIDE => {
+                self.shared.has_model_outside.store(true, Relaxed);
+                lanes.desks().for_each(cubes::Desk::leave_rest);
+            }
             _ => {}
         }
         Ok(())

@@ -226,7 +226,7 @@ fn whatever_the_cubes_the_answer_is_right_and_a_core_is_enough() {
                 smaller_cores += usize::from((1..params.assumptions.len()).contains(&core.len()));
             }
             Answer::Sampled => samples += 1,
-            Answer::Proved { .. } => panic!("no proof was asked for"),
+            other @ (Answer::Proved { .. } | Answer::OutsideCubes) => panic!("{other:?} was not asked for"),
         }
     }
     assert!(
@@ -284,9 +284,9 @@ fn a_scouts_refutation_is_the_workers_answer() {
 fn under_pressure_a_worker_reduces_then_splits_then_sheds_a_thread_and_grows_again() {
     static USED: AtomicU64 = AtomicU64::new(0);
     let (mut worker, reports) =
-        endless(Strategy::Split, Tuning { memory: || Some(USED.load(Relaxed)), ..Tuning::default() });
+        endless(Strategy::Split, Tuning { memory: || Some(USED.load(Relaxed) << 30), ..Tuning::default() });
     let starts = [7, 8].map(|ticket| Order::Start(ticket, ROOT_CUBE.into()));
-    [Order::Memory(100), Order::Lanes(vec![0, 1])]
+    [Order::Memory(100 << 30), Order::Lanes(vec![0, 1])]
         .into_iter()
         .chain(starts)
         .try_for_each(|order| worker.handle(order))
@@ -299,7 +299,7 @@ fn under_pressure_a_worker_reduces_then_splits_then_sheds_a_thread_and_grows_aga
     expect(85, |report| matches!(report, Report::Split { .. }));
     expect(91, |report| matches!(report, Report::Returned(8)));
     USED.store(0, Relaxed);
-    worker.handle(Order::Memory(200)).unwrap();
+    worker.handle(Order::Memory(200 << 30)).unwrap();
     expect(0, |report| matches!(report, Report::Slots(2)));
 }
 

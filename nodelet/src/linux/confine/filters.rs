@@ -13,7 +13,7 @@ use seccompiler::{
 
 use super::{
     Sandbox,
-    view::{DEVICES, SYSTEM},
+    view::{DEVICES, SHARED_MEMORY, SYSTEM},
 };
 
 const NEWEST: ABI = ABI::V9;
@@ -21,7 +21,7 @@ const NEWEST: ABI = ABI::V9;
 const LEAST_ALONE: ABI = ABI::V3;
 
 /// What could leave the sandbox or the idle priority, and parts of the kernel that no task needs.
-const DENIED: [i64; 27] = [
+const DENIED: [i64; 24] = [
     libc::SYS_add_key,
     libc::SYS_bpf,
     libc::SYS_chroot,
@@ -31,8 +31,6 @@ const DENIED: [i64; 27] = [
     libc::SYS_io_uring_setup,
     libc::SYS_ioprio_set,
     libc::SYS_keyctl,
-    libc::SYS_mount,
-    libc::SYS_mount_setattr,
     libc::SYS_move_mount,
     libc::SYS_open_by_handle_at,
     libc::SYS_open_tree,
@@ -47,9 +45,10 @@ const DENIED: [i64; 27] = [
     libc::SYS_sched_setscheduler,
     libc::SYS_setns,
     libc::SYS_umount2,
-    libc::SYS_unshare,
     libc::SYS_userfaultfd,
 ];
+/// Denied too, except to the worker that makes a view for each command.
+const MOUNTING: [i64; 3] = [libc::SYS_mount, libc::SYS_mount_setattr, libc::SYS_unshare];
 /// Without namespaces, these would reach the owner's own programs, and Landlock does not guard what files
 /// say about themselves. The numbers are `fchmodat2`, `setxattrat`, `removexattrat` and `file_setattr`.
 const DENIED_ALONE: &[i64] = &[
@@ -106,12 +105,12 @@ pub(super) fn require_guarded_sockets(sandbox: &Sandbox) -> io::Result<()> {
     Ok(())
 }
 
-pub(super) fn landlock(sandbox: &Sandbox, program: &Path, writable: [&Path; 2]) -> io::Result<()> {
+pub(super) fn landlock(sandbox: &Sandbox, own: &[&Path], writable: [&Path; 2]) -> io::Result<()> {
     let restrict = || {
         let needed =
             if sandbox.holder.is_some() { CompatLevel::BestEffort } else { CompatLevel::HardRequirement };
         let readable = SYSTEM.map(Path::new).into_iter().chain(sandbox.readable.iter().map(AsRef::as_ref));
-        let shared = sandbox.holder.map(|_| Path::new("/dev/shm"));
+        let shared = sandbox.holder.map(|_| Path::new(SHARED_MEMORY));
         Ruleset::default()
             .set_compatibility(needed)
             .handle_access(AccessFs::from_all(LEAST_ALONE))?
@@ -120,7 +119,7 @@ pub(super) fn landlock(sandbox: &Sandbox, program: &Path, writable: [&Path; 2]) 
             .scope(Scope::from_all(NEWEST))?
             .create()?
             .add_rules(path_beneath_rules(
-                readable.chain([program, "/proc".as_ref()]),
+                readable.chain(own.iter().copied()).chain(["/proc".as_ref()]),
                 AccessFs::from_read(NEWEST),
             ))?
             .add_rules(path_beneath_rules(
@@ -136,6 +135,11 @@ pub(super) fn seccomp(sandbox: &Sandbox) -> io::Result<()> {
     [filter(sandbox).map_err(io::Error::other)?, unreadable_calls()]
         .iter()
         .try_for_each(|filter| seccompiler::apply_filter(filter).map_err(io::Error::other))
+}
+
+pub(super) fn deny_mounting() -> io::Result<()> {
+    let filter = deny(MOUNTING.map(|call| (call, Vec::new())).into()).map_err(io::Error::other)?;
+    seccompiler::apply_filter(&filter).map_err(io::Error::other)
 }
 
 fn filter(sandbox: &Sandbox) -> Result<BpfProgram, seccompiler::BackendError> {
@@ -157,6 +161,10 @@ fn filter(sandbox: &Sandbox) -> Result<BpfProgram, seccompiler::BackendError> {
         sockets.push(when(0, SeccompCmpOp::Eq, libc::AF_UNIX.into())?);
     }
     denied.insert(libc::SYS_socket, sockets);
+    deny(denied)
+}
+
+fn deny(denied: BTreeMap<i64, Vec<SeccompRule>>) -> Result<BpfProgram, seccompiler::BackendError> {
     SeccompFilter::new(
         denied,
         SeccompAction::Allow,

@@ -4,6 +4,7 @@
 //! namespaces, builds the program's view of the files, and then forks a keeper, which waits for the
 //! program and takes its descendants with it.
 
+mod attempts;
 mod filters;
 mod view;
 
@@ -26,6 +27,7 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize};
 
+pub use self::attempts::WorkerSandbox;
 pub(super) use self::view::SYSTEM;
 use super::processes::Census;
 
@@ -65,6 +67,8 @@ pub(super) struct Run {
     pub yielding: bool,
     pub largest_file: Option<u64>,
     pub sandbox: Option<Sandbox>,
+    /// Whether it is the worker that runs users' commands, and confines each of them further.
+    pub runs_commands: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -162,7 +166,7 @@ fn start(mut run: Run) -> io::Result<std::convert::Infallible> {
         doing("enter the sandbox", enter(*holder, sandbox.network))?;
         fork_and_wait(|| ())?;
         run.program = doing("build the sandbox's files", view::build(&run, sandbox))?;
-        (home, tmp) = (view::HOME.into(), "/tmp".into());
+        (home, tmp) = (view::HOME.into(), view::TMP.into());
     }
     process::set_child_subreaper(Some(process::getpid()))?;
     fork_and_wait(|| Census::default().kill(&[std::process::id() as i32]))?;
@@ -170,15 +174,22 @@ fn start(mut run: Run) -> io::Result<std::convert::Infallible> {
     process::setsid().ok();
     let mut command = Command::new(&run.program);
     command.args(&run.args).current_dir(&home).env_clear();
-    command.env("PATH", "/usr/local/bin:/usr/bin:/bin").env("HOME", &home).env("TMPDIR", &tmp).envs(&run.env);
+    command.env("PATH", "/usr/local/bin:/usr/bin:/bin").env("HOME", &home).env("TMPDIR", &tmp);
+    command.env("LANG", "C.UTF-8").envs(&run.env);
     if let Some(sandbox) = &run.sandbox {
-        let none = CapabilitySet::empty();
-        rustix::thread::set_capabilities(
-            None,
-            CapabilitySets { effective: none, permitted: none, inheritable: none },
-        )?;
+        if run.runs_commands {
+            // Its commands' folders must be outside /tmp, which each of them has anew.
+            command.env("TMPDIR", &home).env(covey_proto::SANDBOX_VARIABLE, serde_json::to_string(sandbox)?);
+        }
         filters::require_guarded_sockets(sandbox)?;
-        doing("apply Landlock", filters::landlock(sandbox, &run.program, [&home, &tmp]))?;
+        if run.runs_commands && sandbox.holder.is_some() {
+            keep_only(CapabilitySet::SYS_ADMIN)?;
+            rustix::thread::configure_capability_in_ambient_set(CapabilitySet::SYS_ADMIN, true)?;
+        } else {
+            keep_only(CapabilitySet::empty())?;
+            doing("apply Landlock", filters::landlock(sandbox, &[&run.program], [&home, &tmp]))?;
+            doing("apply seccomp", filters::deny_mounting())?;
+        }
         doing("apply seccomp", filters::seccomp(sandbox))?;
     }
     let error = command.exec();
@@ -192,6 +203,13 @@ fn start(mut run: Run) -> io::Result<std::convert::Infallible> {
         (io::ErrorKind::NotFound, None) => "the program's loader is missing".into(),
         _ => format!("cannot run the program: {error}"),
     }))
+}
+
+fn keep_only(kept: CapabilitySet) -> io::Result<()> {
+    Ok(rustix::thread::set_capabilities(
+        None,
+        CapabilitySets { effective: kept, permitted: kept, inheritable: kept },
+    )?)
 }
 
 fn give_way() -> io::Result<()> {

@@ -34,7 +34,15 @@ pub(in crate::linux) const SYSTEM: [&str; 18] = [
 ];
 pub(super) const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 pub(super) const HOME: &str = "/work";
+pub(super) const TMP: &str = "/tmp";
+pub(super) const SHARED_MEMORY: &str = "/dev/shm";
 const PROGRAM: &str = "/covey/program";
+
+/// An empty folder or file, as the source is one or the other.
+pub(super) fn make_mount_point(source: &Path, target: &Path) -> io::Result<()> {
+    fs::create_dir_all(target.parent().filter(|_| !source.is_dir()).unwrap_or(target))?;
+    if target.exists() { Ok(()) } else { fs::File::create(target).map(drop) }
+}
 
 /// Changes this process's root, and returns where the program then is.
 pub(super) fn build(run: &Run, sandbox: &Sandbox) -> io::Result<PathBuf> {
@@ -46,10 +54,7 @@ pub(super) fn build(run: &Run, sandbox: &Sandbox) -> io::Result<PathBuf> {
     let bind = |source: &Path, target: &Path| {
         let target = inside(target);
         let attach = || {
-            fs::create_dir_all(if source.is_dir() { &target } else { target.parent().unwrap_or(&root) })?;
-            if !target.exists() {
-                fs::File::create(&target)?;
-            }
+            make_mount_point(source, &target)?;
             io::Result::Ok(mount::mount_bind_recursive(source, &target)?)
         };
         attach().map_err(|error| at(source, error))
@@ -59,13 +64,13 @@ pub(super) fn build(run: &Run, sandbox: &Sandbox) -> io::Result<PathBuf> {
     // The program's own folders are mounted last, and would hide what is inside them.
     let (inner, outer): (Vec<_>, Vec<_>) = shown
         .filter(|path| path.exists())
-        .partition(|path| [HOME, "/tmp"].iter().any(|own| path.starts_with(own)));
+        .partition(|path| [HOME, TMP].iter().any(|own| path.starts_with(own)));
     outer.into_iter().try_for_each(|path| bind(path, path))?;
     bind(&run.program, PROGRAM.as_ref())?;
     for (link, target) in [("fd", "fd"), ("stdin", "fd/0"), ("stdout", "fd/1"), ("stderr", "fd/2")] {
         symlink(Path::new("/proc/self").join(target), root.join("dev").join(link))?;
     }
-    let writable = [("home", HOME), ("tmp", "/tmp"), ("tmp", "/dev/shm")]
+    let writable = [("home", HOME), ("tmp", TMP), ("tmp", SHARED_MEMORY)]
         .map(|(source, target)| (run.folder.join(source), Path::new(target)));
     writable
         .iter()

@@ -60,7 +60,7 @@ impl v1::guest_server::Guest for Agent {
     }
 
     async fn run(&self, launch: Request<Launch>) -> Result<Response<Self::RunStream>, Status> {
-        let Tenant { stdio, calls, doorway, end } =
+        let Tenant { stdio, calls, doorway, end, .. } =
             self.site.start(launch.into_inner(), Sandboxing::Full).await?;
         let number = fastrand::u64(..);
         self.desk().doorways.insert(number, doorway);

@@ -237,6 +237,12 @@ impl Machine {
             }
         };
         let doorway = Arc::new(move |service| bridge::connect(doors.clone(), number, service).boxed());
-        Ok(Tenant { stdio, calls: ReceiverStream::new(calls).boxed(), doorway, end: end.boxed() })
+        Ok(Tenant {
+            stdio,
+            first_process: None,
+            calls: ReceiverStream::new(calls).boxed(),
+            doorway,
+            end: end.boxed(),
+        })
     }
 }

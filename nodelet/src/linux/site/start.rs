@@ -16,7 +16,7 @@ use std::{
 
 use covey_core::quantity::describe;
 use covey_proto::v1::{Launch, Needs};
-use covey_sdk::host::{epitaph, last_words};
+use covey_sdk::host::{Launcher, epitaph, last_words};
 use futures::FutureExt;
 use tokio::{
     io::AsyncReadExt,
@@ -86,6 +86,7 @@ impl Site {
             yielding: self.yielding,
             largest_file: needs.disk.into_iter().chain(self.state().disk).min(),
             sandbox: (sandboxing != Sandboxing::None).then_some(sandbox),
+            runs_commands: launch.worker && needs.args == Launcher::args(covey_proto::RUNNER),
         };
         self.share_limits(&cgroup, Some(&needs))?;
         let ((ours, theirs), (reader, writer)) = (UnixStream::pair()?, io::pipe()?);
@@ -115,6 +116,7 @@ impl Site {
         tokio::spawn(stay.see_out(child, words, tell));
         Ok(Tenant {
             stdio,
+            first_process: Some(pid as u32),
             calls,
             doorway: tenant::doorway(folder.join("home")),
             end: end.map(Result::unwrap_or_default).boxed(),

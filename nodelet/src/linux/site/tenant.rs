@@ -19,6 +19,8 @@ pub(crate) type Doorway = Arc<dyn Fn(String) -> BoxFuture<'static, io::Result<Un
 pub(crate) struct Tenant {
     /// The other end of a worker's standard input.
     pub stdio: Option<UnixStream>,
+    /// `None` in a virtual machine.
+    pub first_process: Option<u32>,
     /// Its calls of other services, each with the name that it asked for.
     pub calls: BoxStream<'static, (String, UnixStream)>,
     pub doorway: Doorway,

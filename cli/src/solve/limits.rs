@@ -1,0 +1,77 @@
+//! The limits other than `--timeout` that end a search with UNKNOWN.
+
+use std::{collections::HashMap, future::pending, io, time::Duration};
+
+use covey_api::Statistics;
+use rustix::process::{self, Pid, Resource, Signal};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+};
+
+const CPU_POLL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+#[group(id = "limits")]
+pub struct Limits {
+    /// For covey-sat: stop after about so many conflicts.
+    #[arg(long, hide = true)]
+    conflicts: Option<i64>,
+    /// For the Python package: stop when this process, which started the command, has ended.
+    #[arg(long, hide = true)]
+    parent: Option<i32>,
+}
+
+impl Limits {
+    /// Catches the signals that benchmark harnesses send at a limit, from the moment of the call.
+    pub fn reached(
+        &self,
+        mut statistics: watch::Receiver<Statistics>,
+    ) -> io::Result<impl Future<Output = ()>> {
+        let (mut alarm, mut cpu) = (signal(SignalKind::alarm())?, signal(Signal::XCPU.as_raw().into())?);
+        if let Some(parent) = self.parent.and_then(Pid::from_raw) {
+            process::set_parent_process_death_signal(Some(Signal::TERM))?;
+            // It may have ended before that took effect.
+            if process::getppid().is_some()
+                && process::test_kill_process(parent) == Err(rustix::io::Errno::SRCH)
+            {
+                process::kill_process(process::getpid(), Signal::TERM)?;
+            }
+        }
+        let conflicts = self.conflicts.unwrap_or(i64::MAX);
+        Ok(async move {
+            tokio::select! {
+                _ = alarm.recv() => {}
+                _ = cpu.recv() => {}
+                Ok(_) = statistics.wait_for(|it| it.conflicts > conflicts) => {}
+                () = cpu_time_is_spent() => {}
+            }
+        })
+    }
+}
+
+/// The kernel counts `ulimit -t` for each process, and would kill one worker after the other.
+async fn cpu_time_is_spent() {
+    let Some(limit) = process::getrlimit(Resource::Cpu).current else { return pending().await };
+    let (limit, mut before) = (Duration::from_secs(limit), Duration::ZERO);
+    loop {
+        tokio::time::sleep(CPU_POLL).await;
+        let spent = cpu_time_with_descendants();
+        // It stops while two more polls at this pace would still fit.
+        if spent + spent.saturating_sub(std::mem::replace(&mut before, spent)) * 2 >= limit {
+            return;
+        }
+    }
+}
+
+fn cpu_time_with_descendants() -> Duration {
+    let all = procfs::process::all_processes().into_iter().flatten().filter_map(|it| it.ok()?.stat().ok());
+    let all = HashMap::<_, _>::from_iter(all.map(|stat| (stat.pid, stat)));
+    let own = std::process::id() as i32;
+    let is_ours = |pid| {
+        std::iter::successors(Some(pid), |pid| Some(all.get(pid)?.ppid)).take(all.len()).any(|it| it == own)
+    };
+    let ours = all.values().filter(|stat| is_ours(stat.pid));
+    let ticks: u64 = ours.map(|it| it.utime + it.stime + (it.cutime + it.cstime).unsigned_abs()).sum();
+    Duration::from_secs_f64(ticks as f64 / procfs::ticks_per_second() as f64)
+}

@@ -1,0 +1,47 @@
+//! Jobs that last only as long as the command that waits for them, however that command is killed.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Mutex, MutexGuard},
+    time::{Duration, Instant},
+};
+
+use covey_api::SatJob;
+use covey_core::JobId;
+use kube::ResourceExt;
+
+use crate::lifetime::job_id;
+
+/// The command keeps changing this annotation. An unfinished job is deleted once it has not for a [`LEASE`].
+pub const LEASE_ANNOTATION: &str = "covey.grid/lease";
+pub const LEASE: Duration = Duration::from_secs(20);
+
+/// Each job's annotation, and when this controller first saw it so. No other machine's clock is trusted.
+#[derive(Default)]
+pub(super) struct Leases(Mutex<BTreeMap<JobId, (String, Instant)>>);
+
+impl Leases {
+    /// It says so once for each [`LEASE`], since a deletion that fails means that the command could not renew either.
+    pub fn has_lapsed(&self, job: &SatJob) -> bool {
+        let Some(value) = job.annotations().get(LEASE_ANNOTATION) else { return false };
+        let mut leases = self.all();
+        let (seen, since) = leases.entry(job_id(job)).or_insert_with(|| (value.clone(), Instant::now()));
+        let has_lapsed = seen == value && since.elapsed() >= LEASE;
+        if seen != value || has_lapsed {
+            (*seen, *since) = (value.clone(), Instant::now());
+        }
+        has_lapsed
+    }
+
+    pub fn job_ids(&self) -> Vec<JobId> {
+        self.all().keys().cloned().collect()
+    }
+
+    pub fn forget(&self, id: &JobId) {
+        self.all().remove(id);
+    }
+
+    fn all(&self) -> MutexGuard<'_, BTreeMap<JobId, (String, Instant)>> {
+        self.0.lock().expect("a panic ends the process")
+    }
+}

@@ -1,0 +1,52 @@
+//! What is left of the peers' resources and of the groups' licences.
+
+use std::collections::BTreeMap;
+
+use super::{Amounts, Demand, Needs, Offer};
+use crate::PeerKey;
+
+/// By group and name.
+pub type Licences<'a> = BTreeMap<(&'a str, &'a str), u64>;
+
+#[derive(Clone)]
+pub(super) struct Room<'a> {
+    pub peers: BTreeMap<PeerKey, Amounts>,
+    licences: Licences<'a>,
+}
+
+impl<'a> Room<'a> {
+    pub fn new(offers: &BTreeMap<PeerKey, Offer>, licences: Licences<'a>) -> Self {
+        Self { peers: offers.iter().map(|(peer, offer)| (*peer, offer.amounts.clone())).collect(), licences }
+    }
+
+    pub fn has_licences(&self, demand: &Demand) -> bool {
+        let left = |name: &str| self.licences.get(&(demand.group, name)).copied().unwrap_or(0);
+        demand.needs.licences.iter().all(|(name, count)| left(name) >= *count)
+    }
+
+    /// Whether one more lane fits on a peer where the demand has `held` already.
+    pub fn has_lane(&self, demand: &Demand, peer: PeerKey, held: usize) -> bool {
+        let needs = &demand.needs.amounts;
+        // A peer of exactly the memory asked for never has all of that free.
+        let is_whole = held == 0 && demand.needs.exact.contains("memory");
+        let fits =
+            |left: &Amounts| left.has(needs) || is_whole && left.has(&Amounts { memory: 0, ..needs.clone() });
+        self.peers.get(&peer).is_some_and(fits) && self.has_licences(demand)
+    }
+
+    pub fn charge(&mut self, demand: &Demand<'a>, peer: PeerKey, lanes: usize) {
+        let pay = |left: &mut u64, each: &u64| *left = left.saturating_sub(each.saturating_mul(lanes as u64));
+        let Needs { amounts, licences, .. } = demand.needs;
+        if let Some(left) = self.peers.get_mut(&peer) {
+            pay(&mut left.cores, &amounts.cores);
+            pay(&mut left.memory, &amounts.memory);
+            pay(&mut left.disk, &amounts.disk);
+            left.counted
+                .iter_mut()
+                .for_each(|(name, left)| pay(left, amounts.counted.get(name).unwrap_or(&0)));
+        }
+        for (name, each) in licences {
+            self.licences.entry((demand.group, name)).and_modify(|left| pay(left, each));
+        }
+    }
+}

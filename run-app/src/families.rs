@@ -1,0 +1,98 @@
+//! Each attempt's processes, also those that have left its process group or lost their parent.
+//!
+//! The worker adopts orphans. An orphan belongs to the attempt that its environment names. One that has
+//! cleared its environment may belong to any attempt that began before it, and lives until all those have ended.
+
+use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+    io,
+    path::Path,
+    process::{Child, Command},
+    sync::{Mutex, RwLock},
+    thread,
+    time::Duration,
+};
+
+use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, waitpid};
+
+use crate::{
+    census::{self, Census},
+    launch::{Confine, Reach, launch},
+    lock,
+};
+
+/// Holds the attempt's own folder, which is inside its worker's.
+pub(crate) const MARK: &str = "COVEY_ATTEMPT";
+/// A process may fork while it is being killed.
+pub(crate) const PASSES: usize = 1000;
+
+pub(crate) struct Families {
+    janitor: i32,
+    /// The first process of each attempt until it is reaped, with its mark and its start in clock ticks.
+    firsts: Mutex<BTreeMap<i32, (OsString, u64)>>,
+    /// Held for reading while a first process is started and not yet listed.
+    starting: RwLock<()>,
+}
+
+impl Families {
+    pub fn new(janitor: &Child) -> io::Result<Self> {
+        set_child_subreaper(Some(getpid()))?;
+        Ok(Self { janitor: janitor.id() as i32, firsts: Mutex::default(), starting: RwLock::default() })
+    }
+
+    pub fn start(&self, mut command: Command, reach: &Reach, confine: Option<&Confine>) -> io::Result<Child> {
+        let (_starting, now) = (self.starting.read(), census::now());
+        command.env(MARK, &reach.own);
+        let child = launch(command, reach, confine)?;
+        lock(&self.firsts).insert(child.id() as i32, (reach.own.clone().into(), now));
+        Ok(child)
+    }
+
+    /// Call it once the first process is reaped. It kills what the attempt has left behind.
+    pub fn end(&self, first: &Child) {
+        lock(&self.firsts).remove(&(first.id() as i32));
+        for _ in 0..PASSES {
+            let is_known = |pid: &i32| *pid == self.janitor || lock(&self.firsts).contains_key(pid);
+            if census::adopted().is_some_and(|children| children.iter().all(is_known)) || self.survey().1 == 0
+            {
+                break;
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// Returns each attempt's memory, by its first process. It kills the orphans of attempts that have ended,
+    /// and counts those too.
+    pub fn survey(&self) -> (BTreeMap<i32, u64>, usize) {
+        let census = Census::take();
+        // Every first process that the census saw is listed once this lock is had.
+        let _none_starting = self.starting.write();
+        let (firsts, mut memory, mut killed) = (lock(&self.firsts), BTreeMap::new(), 0);
+        for child in census.children(getpid().as_raw_pid()).filter(|child| child.pid != self.janitor) {
+            let (family, mark) =
+                (census.family(child), child.variable(MARK).filter(|_| !firsts.contains_key(&child.pid)));
+            let is_own = |pid: i32, own: &OsStr| {
+                pid == child.pid || pid == child.group || mark.as_deref() == Some(own)
+            };
+            let owner = firsts.iter().find(|(pid, (own, _))| is_own(**pid, own)).map(|(pid, _)| *pid);
+            if child.is_zombie && !firsts.contains_key(&child.pid) {
+                Pid::from_raw(child.pid).map(|pid| waitpid(Some(pid), WaitOptions::NOHANG));
+            } else if let Some(owner) = owner {
+                *memory.entry(owner).or_default() += family.iter().map(|it| it.resident).sum::<u64>();
+            } else if mark.is_some() || firsts.values().all(|(_, start)| *start > child.start) {
+                killed += kill(family.iter().map(|it| it.pid));
+            }
+        }
+        (memory, killed)
+    }
+}
+
+pub(crate) fn is_marked_within(process: &census::Process, scratch: &Path) -> bool {
+    process.variable(MARK).is_some_and(|own| Path::new(&own).starts_with(scratch))
+}
+
+/// Returns how many there were.
+pub(crate) fn kill(pids: impl Iterator<Item = i32>) -> usize {
+    pids.filter_map(Pid::from_raw).filter(|pid| kill_process(*pid, Signal::KILL).is_ok()).count()
+}
