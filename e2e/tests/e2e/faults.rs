@@ -3,6 +3,7 @@
 use std::{
     fs, io,
     process::Command,
+    sync::{Mutex, MutexGuard, PoisonError},
     thread,
     time::{Duration, Instant},
 };
@@ -19,6 +20,13 @@ use serde_json::json;
 const NODELETS: [&str; 4] = ["a", "b", "c", "d"];
 /// The sizes of the SAT and the UNSAT job. Each grows if it ends before the fault can land.
 const BITS: [u32; 2] = [17, 16];
+
+/// Side by side, these tests starve each other's polling. Their jobs then end before the fault lands, and grow
+/// until each test takes minutes.
+fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 struct Trial {
     grid: Grid,
@@ -103,6 +111,7 @@ impl Trial {
 
 #[test]
 fn a_nodelet_is_killed_every_two_seconds() {
+    let _turn = take_turn();
     let (mut trial, mut landed) = (Trial::new(), [0; 2]);
     // Only a nodelet that has joined can be restarted. The jobs may be over before the last has a worker.
     for name in NODELETS {
@@ -132,6 +141,7 @@ fn a_nodelet_is_killed_every_two_seconds() {
 
 #[test]
 fn all_nodelets_are_killed_and_new_ones_join() {
+    let _turn = take_turn();
     let mut trial = Trial::new();
     trial.strike(|trial| trial.nodelets.clear());
     trial.names().iter().for_each(|name| drop(trial.grid.await_reason(name, "NoPeers")));
@@ -141,6 +151,7 @@ fn all_nodelets_are_killed_and_new_ones_join() {
 
 #[test]
 fn the_leader_is_killed_and_a_standby_takes_over() {
+    let _turn = take_turn();
     let grid = Grid::up(&["--peers", "0"]);
     let _standby = grid.add_replica(&mut grid.replica_command());
     let mut trial = Trial::on(grid);
@@ -150,6 +161,7 @@ fn the_leader_is_killed_and_a_standby_takes_over() {
 
 #[test]
 fn the_only_leader_is_killed_and_finished_work_is_delivered_later() {
+    let _turn = take_turn();
     let mut trial = Trial::new();
     trial.strike(|trial| trial.grid.kill("control-plane"));
     // With no hub, only an answer ends a worker.
@@ -162,6 +174,7 @@ fn the_only_leader_is_killed_and_finished_work_is_delivered_later() {
 
 #[test]
 fn a_paused_leader_wakes_after_its_successor_took_over() {
+    let _turn = take_turn();
     let grid = Grid::up(&["--peers", "0"]);
     let (_standby, successor) = grid.add_replica(&mut grid.replica_command());
     let mut trial = Trial::on(grid);
@@ -197,6 +210,7 @@ fn a_paused_leader_wakes_after_its_successor_took_over() {
 
 #[test]
 fn etcd_is_killed_and_restarted() {
+    let _turn = take_turn();
     let mut trial = Trial::new();
     trial.strike(|trial| trial.grid.kill("etcd"));
     trial.grid.in_folder("up", &["--peers", "0"]).expect(0);
@@ -205,6 +219,7 @@ fn etcd_is_killed_and_restarted() {
 
 #[test]
 fn the_whole_grid_goes_down_and_comes_up() {
+    let _turn = take_turn();
     let mut trial = Trial::new();
     trial.strike(|trial| {
         trial.grid.in_folder("down", &[]).expect(0);
@@ -216,6 +231,7 @@ fn the_whole_grid_goes_down_and_comes_up() {
 
 #[test]
 fn the_blob_disk_fills_up_and_is_emptied() {
+    let _turn = take_turn();
     let private = |script: &str| {
         let mut command = Command::new("unshare");
         command.args(["--user", "--map-root-user", "--mount", "sh", "-c", script]);

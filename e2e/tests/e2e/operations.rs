@@ -53,9 +53,11 @@ fn each_chosen_peer_acts_once_though_it_is_offline_or_the_leader_dies() {
     let report = await_end(&grid, "diagnostics")["results"][1]["output"].to_string();
     assert!(report.contains("b, dedicated, connected") && report.contains("SetLogLevel"), "{report}");
     let cache = grid.scratch().join("a/blobs/v1");
-    fs::write(cache.join("0".repeat(64)), "").unwrap();
+    // While any worker is left on the peer, new files are spared.
+    fs::File::create(cache.join("0".repeat(64))).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    let is_idle = covey_e2e::process::descendants(a.pid()).is_empty();
     assert_eq!(perform(&grid, "clear", json!({"action": "ClearCache"}))[0], "Succeeded");
-    assert_eq!(fs::read_dir(cache).unwrap().count(), 0);
+    assert!(!cache.join("0".repeat(64)).exists() && (!is_idle || fs::read_dir(cache).unwrap().count() == 0));
 
     grid.submit("long", &Formula::endless(), json!({}));
     grid.await_job("long", |status| status["peers"] == 2);

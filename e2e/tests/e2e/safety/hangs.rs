@@ -21,6 +21,11 @@ fn worker_of(ancestor: u32, application: &str) -> Option<u32> {
     descendants(ancestor).into_iter().rfind(is_worker)
 }
 
+fn await_task(nodelet: u32) -> u32 {
+    let is_task = |pid: &u32| fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|it| it == "sleep\n");
+    eventually("a task", || descendants(nodelet).into_iter().find(is_task))
+}
+
 /// Stops a process, and waits until Covey has given it up.
 fn stop_until_killed(pid: u32) {
     struct Stopped(u32);
@@ -46,9 +51,8 @@ fn on_a_grid() {
 
 fn a_stopped_worker_of_a_sweep_is_replaced(grid: &Grid) {
     let (folder, nodelet) = (Folder::with(&[]), grid.join("sweeper"));
-    let sweep =
-        Running::start(&mut folder.on(grid, "run --grid --name sweep --array 2 --timeout 5s sleep 1"));
-    grid.await_status("gridjob sweep", |status| status["running"] == 1);
+    let sweep = Running::start(&mut folder.on(grid, "run --grid --array 3 --timeout 5s sleep 1"));
+    await_task(nodelet.pid());
     stop_until_killed(eventually("a worker", || worker_of(nodelet.pid(), covey_proto::RUNNER)));
     sweep.wait().expect(0);
 }
@@ -73,8 +77,7 @@ fn a_stopped_worker_of_the_hub_is_replaced(grid: &Grid) {
 fn a_drained_peer_has_no_running_tasks(grid: &Grid) {
     let nodelet = grid.join("drained");
     grid.create("GridJob", "long", json!({"steps": [{"command": ["sleep", "999"]}]})).expect(0);
-    let is_task = |pid: &u32| fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|it| it == "sleep\n");
-    let task = eventually("a task", || descendants(nodelet.pid()).into_iter().find(is_task));
+    let task = await_task(nodelet.pid());
     grid.create("PeerOperation", "drain", json!({"action": "Drain", "selector": {}})).expect(0);
     eventually("the task's end", || (!is_alive(task)).then_some(()));
     grid.await_status("gridjob long", |status| status["running"] == 0);
