@@ -12,6 +12,11 @@ pub fn note(text: &str) {
     writeln!(io::stderr(), "{text}").ok();
 }
 
+/// What follows the first of several names in a message.
+pub fn and_more(count: usize) -> String {
+    if count == 0 { String::new() } else { format!(" and {count} more") }
+}
+
 /// An error and its causes, less those that an outer message already quotes.
 pub fn describe(error: &anyhow::Error) -> String {
     error.chain().map(ToString::to_string).fold(String::new(), |text, cause| match text.as_str() {

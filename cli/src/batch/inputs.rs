@@ -56,7 +56,7 @@ pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
         );
     }
     if let [first, more @ ..] = &search.passed_over[..] {
-        let more = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
+        let more = output::and_more(more.len());
         output::note(&format!("Left out, since not named as a formula: {first:?}{more}."));
     }
     let mut seen = HashSet::new();

@@ -22,7 +22,7 @@ use super::{
     layout::{FAILED, Layout, Written},
     source::Outage,
 };
-use crate::user_file::Guard;
+use crate::{output::and_more, user_file::Guard};
 
 /// Saves the last version of each output. `written` has each task's files, by step and task.
 /// Returns whether every file could have the path that its task gave it.
@@ -91,10 +91,6 @@ pub(super) async fn save(
     }
     console.flush().await?;
     saved.map(|()| layout.clashes.is_empty())
-}
-
-fn and_more(count: usize) -> String {
-    if count == 0 { String::new() } else { format!(" and {count} more") }
 }
 
 /// Deals with the files of earlier jobs, and returns what the user should know of that.

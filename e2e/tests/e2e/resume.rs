@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-fn closed(status: &Value) -> f64 {
+pub fn closed(status: &Value) -> f64 {
     status["progress"].as_str().map_or(0.0, |text| text.trim_end_matches('%').parse().unwrap())
 }
 

@@ -23,7 +23,7 @@ use etcd_client::GetOptions;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::ledger::etcd;
+use crate::{ledger::etcd, resume::closed};
 
 const ARCHIVE: &str = "e2e/upgrade/fd51f6e.tar.zst";
 /// What Covey keeps in etcd: its resources, its authority and its ledger.
@@ -38,10 +38,6 @@ const TASK: &str = r#"
 
 fn finished_formula() -> Formula {
     Formula::planted(40, 160, 5)
-}
-
-fn closed(status: &Value) -> f64 {
-    status["progress"].as_str().map_or(0.0, |text| text.trim_end_matches('%').parse().unwrap())
 }
 
 /// `line` is split at its spaces, and runs in the grid's scratch folder.

@@ -48,9 +48,9 @@ pub(crate) async fn recall(ledger: &dyn Ledger) -> Result<Recalled, LedgerError>
     // A gap in a trail would look like the fault of a peer, and a damaged key may be that of any job's page.
     let is_no_page =
         |key: &String| [JOBS, PIECES, FLOWS, OUTCOMES, RIGHTS].iter().any(|it| format::is_of_kind(key, it));
-    let mut recalled = Recalled::default();
+    let (mut recalled, are_trails_whole) = (Recalled::default(), damaged.iter().all(is_no_page));
     for (key, value) in &entries {
-        if recalled.read(key, value, &entries, damaged.iter().all(is_no_page)).is_none() {
+        if recalled.read(key, value, &entries, are_trails_whole).is_none() {
             tracing::warn!(target: DAMAGE, "the ledger's entry {key} cannot be used, so its work is done again");
             recalled.litter.push(key.clone());
         }

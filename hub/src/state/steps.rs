@@ -58,7 +58,7 @@ pub(super) struct Part {
     /// Until then, the peers of an earlier hub may still say what they run.
     patient_until: Moment,
     drained_since: Option<Moment>,
-    has_trials: bool,
+    has_suspects: bool,
 }
 
 impl Part {
@@ -149,7 +149,7 @@ impl State {
             heard: Counts::new(),
             evicted: BTreeMap::new(),
             patient_until,
-            has_trials: false,
+            has_suspects: false,
             drained_since: Some(Moment::ZERO).filter(|_| !reconnect.is_zero()),
         };
         let (mut job, _) = Job::new(job_id.clone(), spec, flow.step_policy(), Some(work));
@@ -355,7 +355,7 @@ impl State {
         excluded.into_iter().for_each(|peer| self.announce(Change::Peer(peer)));
     }
 
-    fn review_trials(&mut self, id: &JobId) {
+    fn review_suspects(&mut self, id: &JobId) {
         let Some(job @ Job { part: Some(part), .. }) = self.jobs.get(id) else { return };
         let fitting = part.held.attribution.is_undecided().then(|| {
             let threads = self.usable_threads();
@@ -368,13 +368,13 @@ impl State {
 
         attribution.review(&mut flow.book.tallies[part.step], self.now, fitting.unwrap_or_default());
         // A peer's lanes go while it is suspect.
-        let has_trials = attribution.suspects().next().is_some();
-        self.unscheduled |= std::mem::replace(&mut part.has_trials, has_trials) || has_trials;
+        let has_suspects = attribution.suspects().next().is_some();
+        self.unscheduled |= std::mem::replace(&mut part.has_suspects, has_suspects) || has_suspects;
     }
 
     /// What is to be done at every tick.
     pub(super) fn review_step(&mut self, id: &JobId) {
-        self.review_trials(id);
+        self.review_suspects(id);
         self.tend_step(id);
         let root = self.next_root();
         let Some(job) = self.jobs.get_mut(id) else { return };

@@ -1,6 +1,6 @@
 //! Tasks do not touch each other, and nothing outlives what started it.
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
 use covey_e2e::{
     built,
@@ -8,7 +8,6 @@ use covey_e2e::{
     eventually,
     formula::Formula,
     grid::Grid,
-    on_path,
     process::{Running, is_alive, run, signal, solving_workers},
     repository, skip, skip_uninstalled,
 };
@@ -43,7 +42,7 @@ fn installed_programs_run_in_the_sandbox(grid: &Grid) {
     }
     let script = |script: &str| run(folder.on(grid, "run --grid -- sh -c").arg(script));
     assert_eq!(script("printf é | wc -m; ! cat /etc/shadow 2>&-").expect(0).out, "1\n");
-    if !on_path("java").is_some_and(|path| path.starts_with("/usr/bin")) {
+    if !Path::new("/usr/bin/java").exists() {
         return skip_uninstalled("Java in a sandbox", "/usr/bin/java is missing");
     }
     assert!(script("java -XshowSettings:security -version").expect(0).err.contains("Runtime Environment"));

@@ -1,6 +1,6 @@
 //! Whatever is stored is checked when it is read.
 
-use std::{fs, path::PathBuf};
+use std::fs;
 
 use covey_e2e::{
     batch::results,
@@ -13,7 +13,7 @@ use rustix::process::Signal;
 use super::{Folder, files_in};
 
 /// Runs `trial` once for each seed, with one of the files under `name` damaged or deleted and the others whole.
-fn with_damage(folder: &Folder, name: &str, seeds: u64, trial: impl Fn(&PathBuf, u64)) {
+fn with_damage(folder: &Folder, name: &str, seeds: u64, trial: impl Fn()) {
     let stored = files_in(&folder.path(name)).into_iter().map(|path| (fs::read(&path).unwrap(), path));
     let stored = Vec::from_iter(stored.filter(|(bytes, _)| !bytes.is_empty()));
     for (seed, (bytes, victim)) in (0..seeds).zip(stored.iter().cycle()) {
@@ -22,7 +22,7 @@ fn with_damage(folder: &Folder, name: &str, seeds: u64, trial: impl Fn(&PathBuf,
             10 => fs::remove_file(victim).unwrap(),
             _ => fs::write(victim, covey_core::damage(bytes, seed)).unwrap(),
         }
-        trial(victim, seed);
+        trial();
     }
 }
 
@@ -65,7 +65,7 @@ fn no_damage_to_a_finished_state_folder_changes_its_answer() {
     let ran = solve();
     formula.assert_model(&ran);
     assert!(ran.err.contains(answer.file_name().unwrap().to_str().unwrap()), "{ran:#?}");
-    with_damage(&folder, "s", seeds(30), |_, _| formula.assert_model(&solve()));
+    with_damage(&folder, "s", seeds(30), || formula.assert_model(&solve()));
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn no_damage_to_a_half_done_state_folder_changes_its_answer() {
         signal(first.pid(), Signal::INT);
         first.wait().code == Some(0)
     });
-    with_damage(&folder, "s", seeds(6), |_, _| formula.as_ref().unwrap().assert_model(&folder.covey(line)));
+    with_damage(&folder, "s", seeds(6), || formula.as_ref().unwrap().assert_model(&folder.covey(line)));
 }
 
 #[test]
@@ -99,5 +99,5 @@ fn a_cache_entry_that_is_damaged_or_under_another_name_is_not_believed() {
         fs::copy(source, target).unwrap();
         assert!(solve().contains(name));
     }
-    with_damage(&folder, ".cache", seeds(24), |_, _| drop(solve()));
+    with_damage(&folder, ".cache", seeds(24), || drop(solve()));
 }
