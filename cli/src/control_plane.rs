@@ -215,7 +215,7 @@ impl<'a> Term<'a> {
             blobs,
             ledger,
             authorizer: Box::new(ClusterAuthorizer::new(self.client.clone(), &self.namespace)),
-            launcher: process::launcher()?,
+            launcher: std::sync::Arc::new(process::launcher()?),
             roster: covey_controllers::load_roster(&self.client).await?,
             probing: true,
             reconnect: RECONNECT,

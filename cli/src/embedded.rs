@@ -1,12 +1,12 @@
 //! The embedded mode: a hub and its nodelets inside the command, on loopback, with no Kubernetes.
 
-use std::{net::Ipv4Addr, path::Path, process::Stdio, time::Duration};
+use std::{net::Ipv4Addr, path::Path, process::Stdio, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use async_trait::async_trait;
 use covey_core::{PeerKey, topology::Shape};
 use covey_hub::{Authorizer, Denied, Enrolment, Hub, Ledger, Roster};
-use covey_link::{Authority, Identity};
+use covey_link::{Authority, Identity, Tcp};
 use covey_nodelet::{Folder, Membership};
 use covey_store::Blobs;
 use futures::{FutureExt, future::LocalBoxFuture};
@@ -61,7 +61,7 @@ impl Embedded {
             blobs,
             ledger,
             authorizer: Box::new(Closed),
-            launcher: process::launcher()?,
+            launcher: Arc::new(process::launcher()?),
             roster: roster(&keys, true),
             probing: false,
             // The peers of an earlier run ended with it.
@@ -113,10 +113,11 @@ fn roster(keys: &[PeerKey], cordoned: bool) -> Roster {
 type Nodelet = LocalBoxFuture<'static, anyhow::Error>;
 
 fn in_process(membership: Membership, threads: usize, hub: &Hub) -> Result<Nodelet> {
-    let (cache, launcher) = (hub.blobs().clone(), process::launcher()?);
+    let (cache, launcher) = (hub.blobs().clone(), Arc::new(process::launcher()?));
     let config = covey_nodelet::Config {
         membership,
         threads,
+        network: Arc::new(Tcp),
         listen: None,
         learnt: Default::default(),
         max_links: covey_nodelet::DEFAULT_MAX_LINKS,

@@ -187,19 +187,24 @@ async fn serve(
     stop: CancellationToken,
 ) -> Result<()> {
     let (learnt, mut addresses) = watch::channel(folder.learnt_addresses());
-    let host =
-        Host { folder: args.place.folder()?, dedicated: settings.dedicated, logs: crate::logging::LOGS };
     let mut launcher = process::launcher()?;
     launcher.program = args.worker_program.unwrap_or(launcher.program);
+    let host = Host {
+        program: launcher.program.clone(),
+        folder: args.place.folder()?,
+        dedicated: settings.dedicated,
+        logs: crate::logging::LOGS,
+    };
     let config = covey_nodelet::Config {
         membership,
         threads: settings.threads.unwrap_or_else(process::cores),
+        network: std::sync::Arc::new(covey_link::Tcp),
         listen: settings.listen,
         learnt,
         max_links: settings.max_links.map_or(covey_nodelet::DEFAULT_MAX_LINKS, usize::from),
         cache: folder.cache()?,
         max_cache_bytes: settings.max_cache.unwrap_or(DEFAULT_MAX_CACHE),
-        launcher,
+        launcher: std::sync::Arc::new(launcher),
         host: (!args.bare).then_some(host),
         memory_sharers: args.memory_sharers,
     };

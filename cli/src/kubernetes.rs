@@ -119,7 +119,14 @@ pub async fn hub_info(client: &Client) -> Result<HubInfo> {
 }
 
 pub async fn portal(info: &HubInfo, identity: &Identity) -> Result<PortalClient<Channel>> {
-    let link = covey_link::dial_hub(&info.addresses, identity, info.authority, covey_link::PATIENT).await;
+    let link = covey_link::dial_hub(
+        &covey_link::Tcp,
+        &info.addresses,
+        identity,
+        info.authority,
+        covey_link::PATIENT,
+    )
+    .await;
     Ok(PortalClient::new(link.context("the hub is out of reach")?.channel))
 }
 

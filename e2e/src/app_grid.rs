@@ -2,6 +2,7 @@
 
 use std::{
     path::PathBuf,
+    sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -63,7 +64,7 @@ impl AppGrid {
             blobs: Blobs::open(&scratch.path().join("hub"), Durability::Volatile)?,
             ledger: Box::new(NoLedger),
             authorizer: Box::new(Closed),
-            launcher: Launcher { program },
+            launcher: Arc::new(Launcher { program }),
             roster: Roster::flat(keys.clone(), &[Shape::SegmentAware], false),
             probing: true,
             reconnect: Duration::ZERO,

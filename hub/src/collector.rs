@@ -3,10 +3,7 @@
 //! A blob that was used lately is spared, since its job may be on its way. Any other first loses its
 //! rights and gets a tombstone, in a write that the ledger refuses a deposed hub.
 
-use std::{
-    io,
-    time::{Duration, SystemTime},
-};
+use std::{io, time::Duration};
 
 use covey_core::Digest;
 
@@ -19,7 +16,7 @@ impl Hub {
         // Jobs that the ledger lacks get this long to be submitted again.
         tokio::time::sleep(keep).await;
         loop {
-            match self.collect(|| self.blobs().unused_since(SystemTime::now() - keep)).await {
+            match self.collect(|| self.blobs().unused_for(keep)).await {
                 Err(HubError::Ledger(_)) => return,
                 Err(error) => tracing::warn!(%error, "cannot collect blobs"),
                 Ok(()) => {}

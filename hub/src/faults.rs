@@ -28,7 +28,7 @@ impl Hub {
         }
         if let Some(peer) = culprit {
             let (hub, reason) = (self.clone(), reason.to_owned());
-            tokio::spawn(async move {
+            self.spawn(async move {
                 while let Err(Denied::Unavailable(_)) = hub.0.authorizer.cordon(peer, &reason).await {
                     tokio::time::sleep(RETRY).await;
                 }
@@ -84,7 +84,7 @@ impl Hub {
         let Some(steps) = self.state().handle_lost_blob(blob) else { return false };
         for (flow, step) in steps {
             let hub = self.clone();
-            tokio::spawn(async move { hub.start_step(&flow, step, Duration::ZERO).await });
+            self.spawn(async move { hub.start_step(&flow, step, Duration::ZERO).await });
         }
         true
     }

@@ -35,11 +35,11 @@ use covey_core::{
     segments::Segments,
     tracker::TICK,
 };
-use covey_link::Identity;
+use covey_link::{Identity, Listener};
 use covey_proto::v1::{
     OperationResult, PeerOperation, Plan, hub_server::HubServer, portal_server::PortalServer,
 };
-use covey_sdk::host::Launcher;
+use covey_sdk::host::Spawner;
 use covey_store::{BlobStream, BlobWriter, Blobs};
 pub use flow::{Fate, FlowReport, FlowSpec, StepReport};
 pub use job::{Absence, Ending, JobReport, JobSpec, Outcome, Phase, Policy, Progress, Wait};
@@ -48,10 +48,11 @@ pub use roster::{Admission, DEFAULT_GROUP, GroupReport, GroupSpec, PeerReport, R
 pub use standby::stand_by;
 pub use state::{Census, Change};
 use tokio::{
-    net::TcpListener,
     sync::{Notify, RwLock, Semaphore, broadcast},
+    task::JoinHandle,
     time::{Instant, MissedTickBehavior},
 };
+use tokio_util::sync::CancellationToken;
 
 use crate::{ledger::Journal, state::State};
 
@@ -70,7 +71,7 @@ pub struct Config {
     pub blobs: Blobs,
     pub ledger: Box<dyn Ledger>,
     pub authorizer: Box<dyn Authorizer>,
-    pub launcher: Launcher,
+    pub launcher: Arc<dyn Spawner>,
     pub roster: Roster,
     /// Whether to probe for network segments. If not, all peers are taken to be in one.
     pub probing: bool,
@@ -95,7 +96,7 @@ fn is_lost(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidData)
 }
 
-/// A handle on a hub, which runs for as long as its tokio runtime.
+/// A handle on a hub, which runs until it is stopped, or its tokio runtime ends.
 #[derive(Clone)]
 pub struct Hub(Arc<Inner>);
 
@@ -104,7 +105,7 @@ struct Inner {
     blobs: Blobs,
     journal: Journal,
     authorizer: Box<dyn Authorizer>,
-    launcher: Launcher,
+    launcher: Arc<dyn Spawner>,
     preparers: Semaphore,
     checkers: Semaphore,
     auditors: Semaphore,
@@ -115,10 +116,11 @@ struct Inner {
     /// The collector writes, so that it cannot delete a blob that has just been stored again.
     storing: RwLock<()>,
     trail_quota: Option<u64>,
+    stopped: CancellationToken,
 }
 
 impl Hub {
-    pub async fn start(config: Config, listener: TcpListener) -> Result<Self, HubError> {
+    pub async fn start(config: Config, listener: impl Listener) -> Result<Self, HubError> {
         let Config {
             identity,
             blobs,
@@ -148,7 +150,10 @@ impl Hub {
             saving: Default::default(),
             storing: RwLock::default(),
             trail_quota,
+            stopped: CancellationToken::new(),
         }));
+        // A start that fails or is dropped halfway leaves no task behind.
+        let unfinished = hub.0.stopped.clone().drop_guard();
         if let Err(error) = hub.blobs().fence(epoch) {
             tracing::warn!(%error, "cannot fence the blob store");
         }
@@ -157,19 +162,30 @@ impl Hub {
             hub.resume(id, job, trail, reconnect).await?;
         }
         hub.resume_flows(recalled.flows, reconnect).await?;
-        tokio::spawn(hub.clone().keep_saving());
-        tokio::spawn(hub.clone().keep_reviewing_trails());
-        (0..RESULT_CHECKERS).for_each(|_| _ = tokio::spawn(hub.clone().keep_checking_results()));
+        hub.spawn(hub.clone().keep_saving());
+        hub.spawn(hub.clone().keep_reviewing_trails());
+        (0..RESULT_CHECKERS).for_each(|_| _ = hub.spawn(hub.clone().keep_checking_results()));
         if let Some(keep) = keep_blobs {
-            tokio::spawn(hub.clone().keep_collecting(keep));
+            hub.spawn(hub.clone().keep_collecting(keep));
         }
         hub.set_roster(roster);
         let server = covey_link::server()
             .add_service(HubServer::new(hub.clone()))
             .add_service(PortalServer::new(hub.clone()));
-        tokio::spawn(server.serve_with_incoming(covey_link::accept(listener, &identity)?));
-        tokio::spawn(hub.clone().keep_time());
+        hub.spawn(server.serve_with_incoming(covey_link::accept(listener, &identity)?));
+        hub.spawn(hub.clone().keep_time());
+        unfinished.disarm();
         Ok(hub)
+    }
+
+    /// Ends the hub's tasks and closes its port, as a crash would. Nothing is saved first: see [`Self::flush`].
+    pub fn stop(&self) {
+        self.0.stopped.cancel();
+    }
+
+    /// Runs a task until it ends, or the hub is stopped.
+    fn spawn<F: Future<Output: Send> + Send + 'static>(&self, task: F) -> JoinHandle<Option<F::Output>> {
+        tokio::spawn(self.0.stopped.clone().run_until_cancelled_owned(task))
     }
 
     /// Returns when another hub has taken over the ledger. This one can then finish nothing.
@@ -260,7 +276,7 @@ impl Hub {
         }
         let admitted = self.state().submit(id, spec, policy);
         if let Some(case) = admitted {
-            tokio::spawn(stages::see_through(self.clone(), case));
+            self.spawn(stages::see_through(self.clone(), case));
         }
     }
 

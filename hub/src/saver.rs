@@ -91,7 +91,7 @@ impl Hub {
         let bank = self.load_bank(&saved.bank).await?.unwrap_or_default();
         let resumed = self.state().resume(id.clone(), saved, bytes, (bank, trail, trail_bytes), reconnect);
         match resumed {
-            Ok(case) => _ = tokio::spawn(stages::see_through(self.clone(), case)),
+            Ok(case) => _ = self.spawn(stages::see_through(self.clone(), case)),
             Err(error) => {
                 tracing::warn!(target: DAMAGE, job = %id, "the job starts again, since its record is unsound: {error}");
                 self.0.journal.forget_job(&id);

@@ -78,7 +78,7 @@ impl v1::hub_server::Hub for Hub {
             ))
         })?;
         let (session, outgoing) = self.state().open_session(key, *hello)?;
-        tokio::spawn(self.clone().listen(key, session, incoming));
+        self.spawn(self.clone().listen(key, session, incoming));
         let mut response = Response::new(ReceiverStream::new(outgoing).map(Ok).boxed());
         response.metadata_mut().insert(PROTOCOL_HEADER, protocol.into());
         Ok(response)

@@ -2,10 +2,7 @@
 //!
 //! The application does the first three, as [errands](crate::errand).
 
-use std::{
-    io,
-    time::{Duration, Instant},
-};
+use std::{io, time::Duration};
 
 use bytes::Bytes;
 use covey_core::{Digest, JobId, PeerKey};
@@ -15,7 +12,10 @@ use covey_proto::{
 };
 use covey_store::BlobStream;
 use futures::{StreamExt, stream};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::{
+    sync::{Semaphore, mpsc, oneshot},
+    time::Instant,
+};
 
 use crate::{Ending, Hub, JobSpec, Phase, Wait, errand::Failure, state::Case};
 

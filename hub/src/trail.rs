@@ -50,7 +50,7 @@ impl Hub {
         fragments.iter_mut().for_each(|fragment| fragment.peer = Bytes::from_owner(peer.0.0));
         let (durable, confirmation) = oneshot::channel();
         if self.state().offer_fragments(&id, topic, Offer { fragments, durable }) {
-            tokio::spawn(self.clone().write_trail(id, topic));
+            self.spawn(self.clone().write_trail(id, topic));
         }
         confirmation.await.map_err(|_| Status::unavailable("the hub did not keep the fragments"))
     }

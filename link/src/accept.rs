@@ -10,18 +10,15 @@ use std::{
 };
 
 use covey_core::PeerKey;
-use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
-use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::{TcpListener, TcpStream},
-};
+use futures::{Stream, StreamExt, stream::BoxStream};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tonic::{
     Request, Status,
     transport::{Server, server::Connected},
 };
 
-use crate::{Identity, Wire, verify};
+use crate::{Identity, Listener, Wire, verify};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HANDSHAKES: usize = 512;
@@ -37,20 +34,17 @@ pub fn caller<T>(request: &Request<T>) -> Result<PeerKey, Status> {
     key.ok_or_else(|| Status::unauthenticated("no client certificate"))
 }
 
-/// Where a call came from, if over TCP.
+/// Where a call came from, unless it came through a tunnel.
 pub fn origin<T>(request: &Request<T>) -> Option<IpAddr> {
     request.extensions().get::<Caller>()?.origin
 }
 
 /// The connections that finish a mutual handshake, for [`server`]. Dropping the stream closes the port.
-pub fn accept(listener: TcpListener, identity: &Identity) -> io::Result<Incoming<TcpStream>> {
-    let sockets = futures::stream::unfold(listener, async |listener| {
+pub fn accept(listener: impl Listener, identity: &Identity) -> io::Result<Incoming<Box<dyn Wire>>> {
+    let sockets = futures::stream::unfold(listener, |mut listener| async move {
         loop {
-            match listener.accept().await {
-                Ok((socket, _)) => {
-                    socket.set_nodelay(true).ok();
-                    return Some((socket, listener));
-                }
+            match listener.next_socket().await {
+                Ok(socket) => return Some(((socket.wire, Some(socket.remote)), listener)),
                 Err(error) => {
                     // Usually the process is out of file descriptors, and trying again at once would spin.
                     tracing::warn!(%error, "cannot accept a connection");
@@ -59,11 +53,7 @@ pub fn accept(listener: TcpListener, identity: &Identity) -> io::Result<Incoming
             }
         }
     });
-    let locate = |mut secured: Secured<TcpStream>| {
-        secured.caller.origin = secured.stream.get_ref().0.peer_addr().ok().map(|address| address.ip());
-        secured
-    };
-    Ok(accept_over(sockets, identity)?.map_ok(locate).boxed())
+    secure_all(sockets, identity)
 }
 
 /// The same over any streams of bytes.
@@ -71,19 +61,31 @@ pub fn accept_over<S: Wire>(
     wires: impl Stream<Item = S> + Send + 'static,
     identity: &Identity,
 ) -> io::Result<Incoming<S>> {
+    secure_all(wires.map(|wire| (wire, None)), identity)
+}
+
+/// Each wire comes with the address of its other end, if it has one.
+fn secure_all<S: Wire>(
+    wires: impl Stream<Item = (S, Option<IpAddr>)> + Send + 'static,
+    identity: &Identity,
+) -> io::Result<Incoming<S>> {
     let acceptor = TlsAcceptor::from(Arc::new(verify::server_config(identity).map_err(io::Error::other)?));
-    let attempts = wires.map(move |wire| tokio::spawn(handshake(acceptor.clone(), wire)));
+    let attempts = wires.map(move |(wire, origin)| tokio::spawn(handshake(acceptor.clone(), wire, origin)));
     let secured = attempts.buffer_unordered(MAX_HANDSHAKES).filter_map(async |outcome| {
         outcome.ok()?.inspect_err(|error| tracing::debug!(%error, "handshake failed")).ok().map(Ok)
     });
     Ok(secured.boxed())
 }
 
-async fn handshake<S: Wire>(acceptor: TlsAcceptor, wire: S) -> io::Result<Secured<S>> {
+async fn handshake<S: Wire>(
+    acceptor: TlsAcceptor,
+    wire: S,
+    origin: Option<IpAddr>,
+) -> io::Result<Secured<S>> {
     let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, acceptor.accept(wire)).await??;
     let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let key = verify::key_of(leaf.ok_or(io::ErrorKind::PermissionDenied)?).map_err(io::Error::other)?;
-    Ok(Secured { stream, caller: Caller { key: PeerKey(key), origin: None } })
+    Ok(Secured { stream, caller: Caller { key: PeerKey(key), origin } })
 }
 
 type Incoming<S> = BoxStream<'static, io::Result<Secured<S>>>;

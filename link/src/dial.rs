@@ -6,11 +6,10 @@ use covey_core::Digest;
 use futures::{StreamExt, stream::FuturesUnordered};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::{HUB_NAME, Identity, Trust, Wire, verify};
+use crate::{HUB_NAME, Identity, Network, Socket, Trust, Wire, verify};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// A peer is near or else behind a firewall, and there is the relay. This allows for one lost packet.
@@ -45,6 +44,7 @@ pub struct Link {
 
 /// Dials `address`, which is `host:port`. The link breaks if a ping goes unanswered for `patience`.
 pub async fn dial(
+    network: &dyn Network,
     address: &str,
     identity: &Identity,
     trust: Trust,
@@ -53,11 +53,10 @@ pub async fn dial(
     let attempt = async {
         let unreachable = |error| DialError::Unreachable(address.into(), error);
         let limit = if matches!(trust, Trust::Peer(_)) { PEER_CONNECT } else { TIMEOUT * 2 };
-        let connected = tokio::time::timeout(limit, TcpStream::connect(address)).await;
-        let socket = connected.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(unreachable)?;
-        socket.set_nodelay(true).map_err(unreachable)?;
-        let local = socket.local_addr().map_err(unreachable)?.ip();
-        match secure(socket, identity, trust, patience).await {
+        let connected = tokio::time::timeout(limit, network.connect(address)).await;
+        let Socket { wire, local, .. } =
+            connected.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(unreachable)?;
+        match secure(wire, identity, trust, patience).await {
             Ok(channel) => Ok(Link { channel, local }),
             Err(error) if is_stranger(&error) => Err(DialError::Stranger(address.into())),
             Err(error) => Err(DialError::Handshake(address.into(), error)),
@@ -70,6 +69,7 @@ pub async fn dial(
 ///
 /// They race, since a replica that hangs still takes connections.
 pub async fn dial_hub(
+    network: &dyn Network,
     addresses: &[String],
     identity: &Identity,
     pin: Digest,
@@ -79,7 +79,7 @@ pub async fn dial_hub(
         if place > 0 {
             tokio::time::sleep(STAGGER * place as u32).await;
         }
-        (place, dial(&addresses[place], identity, Trust::Hub(pin), patience).await)
+        (place, dial(network, &addresses[place], identity, Trust::Hub(pin), patience).await)
     };
     let mut attempts: FuturesUnordered<_> = (0..addresses.len()).map(attempt).collect();
     let mut failure = DialError::NoAddress;

@@ -65,10 +65,14 @@ impl Authority {
     }
 
     pub fn issue_hub_identity(&self) -> Result<Identity, BadKey> {
+        self.certify_hub(Identity::generate()?)
+    }
+
+    /// Makes the holder of an existing key a hub of this grid.
+    pub fn certify_hub(&self, Identity { key, .. }: Identity) -> Result<Identity, BadKey> {
         let mut params = named("covey authority");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         let root = params.self_signed(&self.0)?;
-        let key = new_key()?;
         let leaf =
             CertificateParams::new([HUB_NAME.to_owned()])?.signed_by(&key, &Issuer::new(params, &self.0))?;
         Ok(Identity { key, chain: vec![leaf.into(), root.into()] })

@@ -8,12 +8,14 @@ mod accept;
 mod dial;
 pub mod download;
 mod identity;
+mod network;
 mod token;
 mod verify;
 
 pub use accept::{accept, accept_over, caller, origin, server};
 pub use dial::{DialError, Link, PATIENT, dial, dial_hub, dial_over, speak_over};
 pub use identity::{Authority, BadKey, Identity};
+pub use network::{Listener, Network, Socket, Tcp};
 pub use token::{BadToken, Token, random_secret};
 pub use verify::Trust;
 

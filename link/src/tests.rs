@@ -11,7 +11,7 @@ async fn meet(shown: &Identity, trust: Trust) -> Result<(), DialError> {
     let address = listener.local_addr().unwrap().to_string();
     let (mut incoming, caller) = (accept(listener, shown).unwrap(), Identity::generate().unwrap());
     let accepted = tokio::spawn(async move { incoming.next().await });
-    let _link = dial(&address, &caller, trust, PATIENT).await?;
+    let _link = dial(&Tcp, &address, &caller, trust, PATIENT).await?;
     assert_eq!(accepted.await.unwrap().unwrap().unwrap().connect_info().key, caller.key());
     Ok(())
 }

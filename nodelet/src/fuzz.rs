@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use covey_core::{Digest, JobId, Neighbour, PeerKey};
-use covey_link::Identity;
+use covey_link::{Identity, Tcp};
 use covey_proto::v1::{self, payload, peer_message::Body, to_peer};
+use covey_sdk::host::Launcher;
 use covey_store::{Blobs, Durability};
 use prost::Message;
 
@@ -20,9 +21,9 @@ async fn no_message_from_a_peer_causes_a_panic() {
     let (identity, input, other) = (Identity::generate().unwrap(), Digest([7; 32]), PeerKey(Digest([9; 32])));
     let (me, (events, _inbox), (tunnels, _callers)) = (identity.key(), mpsc::channel(1), Tunnels::new());
     let membership = Membership { identity, name: String::new(), pin: input, hub_addresses: Vec::new() };
-    let links = Links::new(membership.into(), events.clone(), tunnels.clone(), 0);
+    let links = Links::new(membership.into(), Arc::new(Tcp), events.clone(), tunnels.clone(), 0);
     let shelf = Shelf::new(Blobs::open(scratch.path(), Durability::Volatile).unwrap(), 0);
-    let launcher = Launcher { program: scratch.path().join("none") };
+    let launcher = Arc::new(Launcher { program: scratch.path().join("none") });
     let supplies = Supplies {
         shelf,
         links: links.clone(),

@@ -29,8 +29,8 @@ mod worker;
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use covey_core::Digest;
-use covey_link::{DialError, Identity};
-use covey_sdk::host::Launcher;
+use covey_link::{DialError, Identity, Network};
+use covey_sdk::host::Spawner;
 use covey_store::Blobs;
 pub use enrol::{enrol, withdraw};
 pub use folder::Folder;
@@ -74,6 +74,7 @@ pub struct Membership {
 pub struct Config {
     pub membership: Membership,
     pub threads: usize,
+    pub network: Arc<dyn Network>,
     /// Where other peers dial this one. By default, a free port on the interface that reaches the hub.
     pub listen: Option<SocketAddr>,
     /// The hub's other addresses. The nodelet keeps them up to date, for its owner to store.
@@ -82,8 +83,8 @@ pub struct Config {
     pub max_links: usize,
     pub cache: Blobs,
     pub max_cache_bytes: u64,
-    pub launcher: Launcher,
-    /// Without one, workers are plain children, and there are no modules and no terms.
+    pub launcher: Arc<dyn Spawner>,
+    /// Without one, the launcher starts the workers, and there are no modules and no terms.
     pub host: Option<Host>,
     /// Without a host: how many nodelets share this machine's free memory. `None` leaves workers' memory uncapped.
     pub memory_sharers: Option<usize>,
@@ -131,6 +132,7 @@ pub async fn run(config: Config, leave: CancellationToken) -> Result<(), Nodelet
     let Config {
         membership,
         threads,
+        network,
         listen,
         learnt,
         max_links,
@@ -144,7 +146,7 @@ pub async fn run(config: Config, leave: CancellationToken) -> Result<(), Nodelet
     let (events, mut inbox) = mpsc::channel(EVENTS);
     let (hub, mut connection) = watch::channel(None);
     let ((tunnels, callers), shelf) = (Tunnels::new(), Shelf::new(cache, max_cache_bytes));
-    let links = Links::new(membership.clone(), events.clone(), tunnels.clone(), max_links);
+    let links = Links::new(membership.clone(), network.clone(), events.clone(), tunnels.clone(), max_links);
     let door = Door { links: links.clone(), shelf: shelf.clone(), way: Way::Direct };
     let relayed = covey_link::accept_over(ReceiverStream::new(callers), &membership.identity)?;
     let server = Door { way: Way::Relayed, ..door.clone() }.router().serve_with_incoming(relayed);
@@ -163,7 +165,7 @@ pub async fn run(config: Config, leave: CancellationToken) -> Result<(), Nodelet
     let (mut _tenure, mut operations, mut tasks) = (None, None, tokio::task::JoinSet::new());
     if let Some(host) = host {
         let config = OwnerConfig::open(&host.folder)?;
-        let estate = Estate::open(&supplies.launcher.program, &host.folder, !host.dedicated, &config).await?;
+        let estate = Estate::open(&host.program, &host.folder, !host.dedicated, &config).await?;
         (_tenure, supplies.estate) = (Some(Tenure(estate.clone())), Some(estate.clone()));
         operations = Some(Operations::open(&host, estate.clone(), supplies.clone()).into());
         let warden =
@@ -176,6 +178,7 @@ pub async fn run(config: Config, leave: CancellationToken) -> Result<(), Nodelet
     let dialler = Dialler {
         membership,
         threads,
+        network,
         listen,
         door,
         tunnels,

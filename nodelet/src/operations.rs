@@ -1,12 +1,6 @@
 //! Carrying out the operator's operations, each at most once, whatever restarts meanwhile.
 
-use std::{
-    collections::VecDeque,
-    io,
-    path::PathBuf,
-    sync::Mutex,
-    time::{Duration, SystemTime},
-};
+use std::{collections::VecDeque, io, path::PathBuf, sync::Mutex, time::Duration};
 
 use covey_proto::{
     MAX_OUTPUT_BYTES,
@@ -127,10 +121,7 @@ impl Operations {
             Action::ClearCache(_) => {
                 let spared = if *self.estate.site.occupied.borrow() { IN_USE } else { Duration::ZERO };
                 let cache = self.supplies.shelf.cache.clone();
-                Ok(format!(
-                    "Files removed: {}.",
-                    spawn_blocking(move || cache.evict(SystemTime::now() - spared)).await??
-                ))
+                Ok(format!("Files removed: {}.", spawn_blocking(move || cache.evict(spared)).await??))
             }
             Action::CollectDiagnostics(_) => {
                 let (folder, version) = (self.folder.clone(), env!("CARGO_PKG_VERSION"));

@@ -2,13 +2,13 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
+use covey_link::Network;
 use covey_proto::{
     PROTOCOL_HEADER, PROTOCOLS,
     v1::{self, from_peer::Body, hub_client::HubClient, to_peer},
 };
 use futures::{StreamExt, stream};
 use tokio::{
-    net::TcpListener,
     sync::{mpsc, watch},
     time::Instant,
 };
@@ -36,6 +36,7 @@ const MAX_MESSAGE_BYTES: usize = 64 << 20;
 pub(crate) struct Dialler {
     pub membership: Arc<Membership>,
     pub threads: usize,
+    pub network: Arc<dyn Network>,
     pub listen: Option<SocketAddr>,
     pub door: Door,
     pub tunnels: Tunnels,
@@ -86,7 +87,7 @@ impl Dialler {
         let learnt =
             self.learnt.borrow().clone().into_iter().filter(|address| !hub_addresses.contains(address));
         let addresses: Vec<_> = hub_addresses.iter().cloned().chain(learnt).collect();
-        let link = covey_link::dial_hub(&addresses, identity, *pin, PATIENCE).await?;
+        let link = covey_link::dial_hub(&*self.network, &addresses, identity, *pin, PATIENCE).await?;
         let asked = self.listen.unwrap_or((link.local, 0).into());
         // A laptop that moved has another address.
         let port = match port.take().filter(|port| port.asked == asked) {
@@ -162,8 +163,8 @@ impl Dialler {
     }
 
     async fn open_port(&self, asked: SocketAddr) -> std::io::Result<Port> {
-        let listener = TcpListener::bind(asked).await?;
-        let bound = listener.local_addr()?;
+        let listener = self.network.listen(asked).await?;
+        let bound = listener.address()?;
         let server = self
             .door
             .clone()

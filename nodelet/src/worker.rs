@@ -1,6 +1,6 @@
 //! One life of a job's worker: fetch the input, start the process, and carry messages until it ends.
 
-use std::{convert::Infallible, io, time::Duration};
+use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use covey_core::{Digest, JobId};
@@ -9,7 +9,7 @@ use covey_proto::{
     v1::{self, from_worker, hub_client::HubClient, open::Operation, to_worker},
 };
 use covey_sdk::{
-    host::{Launcher, Orders},
+    host::{Orders, Spawner},
     watchdog,
 };
 use tokio::{
@@ -41,7 +41,7 @@ const CASTS: usize = 8192;
 pub(crate) struct Supplies {
     pub shelf: Shelf,
     pub links: Links,
-    pub launcher: Launcher,
+    pub launcher: Arc<dyn Spawner>,
     /// Without one, the launcher starts workers.
     pub estate: Option<Estate>,
     pub memory_sharers: Option<usize>,

@@ -14,11 +14,8 @@ use covey_proto::v1::{self, from_worker, to_worker};
 use futures::{FutureExt, SinkExt, Stream, StreamExt, TryStreamExt, future::BoxFuture};
 use prost::Message;
 use tokio::{
-    io::{AsyncRead, AsyncReadExt},
-    net::{
-        UnixStream,
-        unix::{OwnedReadHalf, OwnedWriteHalf},
-    },
+    io::{AsyncRead, AsyncReadExt, AsyncWrite},
+    net::UnixStream,
     process::Command,
 };
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
@@ -31,6 +28,11 @@ use crate::{
 /// How much of a program's output is kept to explain its death.
 const LAST_WORDS_BYTES: usize = 512;
 
+/// Starts workers. Programs use a [`Launcher`], and the simulator runs its workers as async tasks.
+pub trait Spawner: Send + Sync {
+    fn spawn(&self, application: &str) -> io::Result<(Orders, Process)>;
+}
+
 /// Starts workers as `program worker APPLICATION`.
 #[derive(Clone, Debug)]
 pub struct Launcher {
@@ -41,9 +43,11 @@ impl Launcher {
     pub fn args(application: &str) -> Vec<String> {
         ["worker", "--", application].map(Into::into).into()
     }
+}
 
+impl Spawner for Launcher {
     /// Starts a worker as a plain child, with no sandbox.
-    pub fn spawn(&self, application: &str) -> io::Result<(Orders, Process)> {
+    fn spawn(&self, application: &str) -> io::Result<(Orders, Process)> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         // The environment is cleared because it can hold secrets, and because solvers read options from it.
         let mut child = Command::new(&self.program)
@@ -67,21 +71,29 @@ impl Launcher {
                 child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
             epitaph(&status, &words.await.unwrap_or_default())
         };
-        Ok(attach(UnixStream::from_std(ours)?, end.boxed(), watchdog))
+        Ok(attach(UnixStream::from_std(ours)?.into_split(), end.boxed(), watchdog))
     }
 }
 
 /// Talks to a worker that runs until `end`, which says how it ended, is dropped.
-pub fn attach(socket: UnixStream, end: BoxFuture<'static, String>, watchdog: Watchdog) -> (Orders, Process) {
-    let ((read, write), feeding) = (socket.into_split(), Arc::<Feeding>::default());
+pub fn attach(
+    (read, write): (impl AsyncRead + Send + Unpin + 'static, impl AsyncWrite + Send + Unpin + 'static),
+    end: BoxFuture<'static, String>,
+    watchdog: Watchdog,
+) -> (Orders, Process) {
+    let (read, write): (ReadHalf, WriteHalf) = (Box::new(read), Box::new(write));
+    let feeding = Arc::<Feeding>::default();
     let codec = || LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_codec();
     let orders =
         Orders { frames: FramedWrite::new(write, codec()), feeding: feeding.clone(), awaits_trail: false };
     (orders, Process { reports: FramedRead::new(read, codec()), end, watchdog, feeding, stuck: None })
 }
 
+type ReadHalf = Box<dyn AsyncRead + Send + Unpin>;
+type WriteHalf = Box<dyn AsyncWrite + Send + Unpin>;
+
 pub struct Orders {
-    frames: FramedWrite<OwnedWriteHalf, LengthDelimitedCodec>,
+    frames: FramedWrite<WriteHalf, LengthDelimitedCodec>,
     feeding: Arc<Feeding>,
     awaits_trail: bool,
 }
@@ -126,7 +138,7 @@ impl Orders {
 
 /// A worker process, which is killed when this is dropped.
 pub struct Process {
-    reports: FramedRead<OwnedReadHalf, LengthDelimitedCodec>,
+    reports: FramedRead<ReadHalf, LengthDelimitedCodec>,
     end: BoxFuture<'static, String>,
     watchdog: Watchdog,
     feeding: Arc<Feeding>,

@@ -27,8 +27,7 @@ pub(crate) struct Feeding {
 }
 
 pub struct Watchdog {
-    /// The first of the worker's processes. `None` if they cannot be seen, as in a virtual machine.
-    root: Option<u32>,
+    is_idle: Box<dyn Fn() -> bool + Send + Sync>,
     is_frozen: Box<dyn Fn() -> bool + Send + Sync>,
     pub(crate) longest_silence: Duration,
     silent_looks: u64,
@@ -36,9 +35,23 @@ pub struct Watchdog {
 }
 
 impl Watchdog {
+    /// `root` is the first of the worker's processes, or `None` if they cannot be seen, as in a virtual machine.
     pub fn new(root: Option<u32>, is_frozen: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        let is_frozen = Box::new(is_frozen);
-        Self { root, is_frozen, longest_silence: LONGEST_SILENCE, silent_looks: 0, idle_looks: 0 }
+        Self::with_probes(move || root.is_some_and(|root| !wants_to_run(root as i32)), is_frozen)
+    }
+
+    /// `is_idle` says whether the worker is stopped, or all its threads sleep.
+    pub fn with_probes(
+        is_idle: impl Fn() -> bool + Send + Sync + 'static,
+        is_frozen: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            is_idle: Box::new(is_idle),
+            is_frozen: Box::new(is_frozen),
+            longest_silence: LONGEST_SILENCE,
+            silent_looks: 0,
+            idle_looks: 0,
+        }
     }
 
     pub(crate) fn reset(&mut self) {
@@ -55,7 +68,7 @@ impl Watchdog {
             return None;
         }
         self.silent_looks += 1;
-        let is_idle = self.silent_looks > 1 && self.root.is_some_and(|root| !wants_to_run(root as i32));
+        let is_idle = self.silent_looks > 1 && (self.is_idle)();
         self.idle_looks = if is_idle { self.idle_looks + 1 } else { 0 };
         (self.idle_looks >= IDLE_LOOKS || self.silent_looks > self.longest_silence.as_secs())
             .then(|| format!("made no progress for {} s", self.silent_looks))

@@ -6,19 +6,22 @@ use std::{
     fs, io,
     path::{Path, PathBuf},
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use bytes::Bytes;
 use covey_core::Digest;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
-use tempfile::{NamedTempFile, TempPath};
-use tokio::io::AsyncWriteExt;
-use tokio_util::io::ReaderStream;
 
-use crate::{Bucket, DAMAGE, bucket::missing, folder};
+use crate::{
+    Bucket, DAMAGE, Disk, DiskFile,
+    bucket::missing,
+    disk::{self, LocalDisk},
+    folder,
+};
 
-const READ_BYTES: usize = 256 << 10;
+/// Blobs are read and written in pieces of this size.
+const PIECE_BYTES: usize = 256 << 10;
 /// How long the folder keeps an unused copy of what the bucket has.
 const CACHING: Duration = Duration::from_secs(3600);
 
@@ -34,6 +37,7 @@ pub enum Durability {
 
 #[derive(Clone, Debug)]
 pub struct Blobs {
+    pub(crate) disk: Arc<dyn Disk>,
     whole: PathBuf,
     partial: PathBuf,
     trash: PathBuf,
@@ -43,16 +47,21 @@ pub struct Blobs {
 
 impl Blobs {
     pub fn open(root: &Path, durability: Durability) -> io::Result<Self> {
+        Self::on_disk(Arc::new(LocalDisk), root, durability)
+    }
+
+    pub fn on_disk(disk: Arc<dyn Disk>, root: &Path, durability: Durability) -> io::Result<Self> {
         // The folder's name is the version of the layout.
         let blobs = Self {
+            disk,
             whole: root.join("v1"),
             partial: root.join("partial"),
             trash: root.join("trash"),
             durability,
             bucket: None,
         };
-        folder::create_private(&blobs.whole)?;
-        folder::create_private(&blobs.partial)?;
+        blobs.disk.create_folder(&blobs.whole)?;
+        blobs.disk.create_folder(&blobs.partial)?;
         Ok(blobs)
     }
 
@@ -64,26 +73,27 @@ impl Blobs {
 
     /// Removes what writers left when their process died. No writer may be at work.
     pub fn clear_partial(&self) -> io::Result<()> {
-        fs::read_dir(&self.partial)?.try_for_each(|entry| fs::remove_file(entry?.path()))
+        self.disk.list(&self.partial)?.iter().try_for_each(|entry| self.disk.remove_file(&entry.path))
     }
 
-    /// The blobs that nothing has written or read since `time`.
-    pub fn unused_since(&self, time: SystemTime) -> io::Result<Vec<Digest>> {
-        let Some(bucket) = &self.bucket else { return self.files_unused_since(time) };
-        self.evict(SystemTime::now() - CACHING)?;
-        Ok(bucket.unused_since(time))
+    /// The blobs that nothing has written or read for this long.
+    pub fn unused_for(&self, time: Duration) -> io::Result<Vec<Digest>> {
+        let Some(bucket) = &self.bucket else { return self.files_unused_for(time) };
+        self.evict(CACHING)?;
+        Ok(bucket.unused_since(self.disk.now() - time))
     }
 
-    /// Removes the files unused since `time`, but not unfinished downloads. Returns how many there were.
-    pub fn evict(&self, time: SystemTime) -> io::Result<usize> {
-        let old = self.files_unused_since(time)?;
-        old.iter().try_for_each(|digest| fs::remove_file(self.path(*digest))).map(|()| old.len())
+    /// Removes the files unused for this long, but not unfinished downloads. Returns how many there were.
+    pub fn evict(&self, unused_for: Duration) -> io::Result<usize> {
+        let old = self.files_unused_for(unused_for)?;
+        old.iter().try_for_each(|digest| self.disk.remove_file(&self.path(*digest))).map(|()| old.len())
     }
 
-    fn files_unused_since(&self, time: SystemTime) -> io::Result<Vec<Digest>> {
-        let old = self.list()?.into_iter().filter(|(used, ..)| *used < time);
+    fn files_unused_for(&self, time: Duration) -> io::Result<Vec<Digest>> {
+        let since = self.disk.now() - time;
+        let old = self.disk.list(&self.whole)?.into_iter().filter(|entry| entry.used < since);
         Ok(old
-            .filter_map(|(_, _, path)| format!("blake3:{}", path.file_name()?.to_str()?).parse().ok())
+            .filter_map(|entry| format!("blake3:{}", entry.path.file_name()?.to_str()?).parse().ok())
             .collect())
     }
 
@@ -92,11 +102,10 @@ impl Blobs {
     /// A blob is discarded by way of its epoch's own folder, and this removes the earlier ones. So the
     /// file system refuses a deposed leader, however long it was paused after it decided.
     pub fn fence(&self, epoch: u64) -> io::Result<()> {
-        folder::create_private(&self.trash.join(epoch.to_string()))?;
-        for entry in fs::read_dir(&self.trash)? {
-            let entry = entry?;
-            if entry.file_name().to_str().and_then(|name| name.parse().ok()) < Some(epoch) {
-                fs::remove_dir_all(entry.path())?;
+        self.disk.create_folder(&self.trash.join(epoch.to_string()))?;
+        for entry in self.disk.list(&self.trash)? {
+            if entry.path.file_name().and_then(|name| name.to_str()?.parse().ok()) < Some(epoch) {
+                self.disk.remove_folder(&entry.path)?;
             }
         }
         Ok(())
@@ -104,13 +113,13 @@ impl Blobs {
 
     pub fn discard(&self, epoch: u64, digest: Digest) -> io::Result<()> {
         if let Some(bucket) = &self.bucket {
-            fs::remove_file(self.path(digest)).ok();
+            self.disk.remove_file(&self.path(digest)).ok();
             bucket.delete(digest);
             return Ok(());
         }
         let doomed = self.trash.join(epoch.to_string()).join(digest.hex());
-        fs::rename(self.path(digest), &doomed)?;
-        fs::remove_file(doomed)
+        self.disk.rename(&self.path(digest), &doomed)?;
+        self.disk.remove_file(&doomed)
     }
 
     pub fn contains(&self, digest: Digest) -> bool {
@@ -123,7 +132,7 @@ impl Blobs {
     }
 
     fn touch_file(&self, digest: Digest) -> bool {
-        fs::File::open(self.path(digest)).map(|file| file.set_modified(SystemTime::now())).is_ok()
+        self.disk.open(&self.path(digest)).map(|file| file.touch()).is_ok()
     }
 
     /// Brings a blob from the bucket into the folder, unless it is there.
@@ -139,8 +148,8 @@ impl Blobs {
                 writer.write(&chunk).await?;
             }
             if writer.digest() == digest {
-                writer.file.flush().await?;
-                return Ok(writer.path.persist(self.path(digest))?);
+                writer.flush().await?;
+                return writer.persist();
             }
             tracing::warn!(target: DAMAGE, "the bucket's object {copy} is damaged");
             bucket.forget(digest, &copy);
@@ -150,13 +159,21 @@ impl Blobs {
     pub fn size(&self, digest: Digest) -> io::Result<u64> {
         match &self.bucket {
             Some(bucket) => bucket.size(digest).ok_or_else(|| missing(digest)),
-            None => Ok(self.path(digest).metadata()?.len()),
+            None => self.disk.length(&self.path(digest)),
         }
     }
 
     pub fn writer(&self) -> io::Result<BlobWriter> {
-        let (file, path) = NamedTempFile::new_in(&self.partial)?.into_parts();
-        Ok(BlobWriter { blobs: self.clone(), file: file.into(), path, hasher: blake3::Hasher::new() })
+        let (file, path) = self.disk.create_unique(&self.partial)?;
+        Ok(BlobWriter {
+            blobs: self.clone(),
+            file,
+            path,
+            hasher: blake3::Hasher::new(),
+            written: 0,
+            buffer: Vec::new(),
+            is_persisted: false,
+        })
     }
 
     pub async fn put(&self, mut chunks: BoxStream<'_, io::Result<Bytes>>) -> io::Result<Digest> {
@@ -190,32 +207,27 @@ impl Blobs {
     }
 
     fn read_file(&self, digest: Digest) -> io::Result<BlobStream> {
-        let path = self.path(digest);
-        let file = fs::File::open(&path).map_err(|error| folder::at(&path, error))?;
+        let file = self.open_file(digest)?;
         // The time of last use decides what `trim` keeps.
-        file.set_modified(SystemTime::now()).ok();
-        let chunks = ReaderStream::with_capacity(tokio::fs::File::from(file), READ_BYTES);
-        let start = (chunks.fuse(), blake3::Hasher::new(), None::<Bytes>, path);
-        let checked =
-            futures::stream::try_unfold(start, move |(mut chunks, mut hasher, mut held, path)| async move {
-                while let Some(chunk) = chunks.try_next().await? {
-                    hasher.update(&chunk);
-                    if let Some(earlier) = held.replace(chunk) {
-                        return Ok(Some((earlier, (chunks, hasher, held, path))));
-                    }
-                }
-                if Digest::from(hasher.finalize()) != digest {
-                    return Err(remove_damaged(&path));
-                }
-                Ok(held.map(|last| (last, (chunks, hasher, None, path))))
-            });
-        Ok(checked.boxed())
+        file.touch().ok();
+        let reader = BlobReader {
+            blobs: self.clone(),
+            digest,
+            bytes: file.length()?,
+            file,
+            hasher: Default::default(),
+        };
+        Ok(futures::stream::try_unfold(reader, BlobReader::next_piece).boxed())
+    }
+
+    pub(crate) fn open_file(&self, digest: Digest) -> io::Result<Arc<dyn DiskFile>> {
+        let path = self.path(digest);
+        self.disk.open(&path).map_err(|error| folder::at(&path, error))
     }
 
     /// The bytes that are free on the folder's disk. `None` for a bucket, which has no end.
     pub fn room(&self) -> Option<u64> {
-        let disk = rustix::fs::statvfs(&self.whole).ok().filter(|_| self.bucket.is_none())?;
-        Some(disk.f_bavail.saturating_mul(disk.f_frsize))
+        self.disk.room(&self.whole).ok().filter(|_| self.bucket.is_none())
     }
 
     /// All of a blob that is known to be small.
@@ -225,28 +237,19 @@ impl Blobs {
 
     /// Removes the least recently used blobs beyond `bytes`. Open streams are not disturbed.
     pub fn trim(&self, bytes: u64) -> io::Result<()> {
-        let mut blobs = self.list()?;
+        let mut blobs = self.disk.list(&self.whole)?;
         blobs.sort();
         let mut total = 0;
-        for (_, size, path) in blobs.into_iter().rev() {
-            total += size;
+        for blob in blobs.into_iter().rev() {
+            total += blob.bytes;
             if total > bytes {
-                fs::remove_file(path)?;
+                self.disk.remove_file(&blob.path)?;
             }
         }
         Ok(())
     }
 
-    /// Each blob's time of last use, size and path.
-    fn list(&self) -> io::Result<Vec<(SystemTime, u64, PathBuf)>> {
-        let describe = |entry: fs::DirEntry| {
-            let metadata = entry.metadata()?;
-            Ok((metadata.modified()?, metadata.len(), entry.path()))
-        };
-        fs::read_dir(&self.whole)?.map(|entry| describe(entry?)).collect()
-    }
-
-    /// Gives a blob another name, which outlasts it.
+    /// Gives a blob on the local disk another name, which outlasts it.
     pub fn link(&self, digest: Digest, path: &Path) -> io::Result<()> {
         fs::hard_link(self.path(digest), path).or_else(|_| fs::copy(self.path(digest), path).map(drop))
     }
@@ -254,29 +257,63 @@ impl Blobs {
     pub(crate) fn path(&self, digest: Digest) -> PathBuf {
         self.whole.join(digest.hex())
     }
+
+    /// Removes a damaged blob, so that whoever has its content can store it again.
+    pub(crate) fn remove_damaged(&self, digest: Digest) -> io::Error {
+        let path = self.path(digest);
+        self.disk.remove_file(&path).ok();
+        let error =
+            io::Error::new(io::ErrorKind::InvalidData, format!("{} was damaged on the disk", path.display()));
+        tracing::warn!(target: DAMAGE, "{error}");
+        error
+    }
 }
 
-/// Removes a damaged blob, so that whoever has its content can store it again.
-pub(crate) fn remove_damaged(path: &Path) -> io::Error {
-    fs::remove_file(path).ok();
-    let error =
-        io::Error::new(io::ErrorKind::InvalidData, format!("{} was damaged on the disk", path.display()));
-    tracing::warn!(target: DAMAGE, "{error}");
-    error
+/// A blob being read.
+struct BlobReader {
+    blobs: Blobs,
+    digest: Digest,
+    bytes: u64,
+    file: Arc<dyn DiskFile>,
+    /// It has seen all the pieces so far, so its count is the offset of the next.
+    hasher: blake3::Hasher,
+}
+
+impl BlobReader {
+    /// The last piece is returned only if the whole blob has its digest.
+    async fn next_piece(mut self) -> io::Result<Option<(Bytes, Self)>> {
+        let (file, offset) = (self.file.clone(), self.hasher.count());
+        let piece = if offset < self.bytes {
+            disk::run(&*self.blobs.disk, move || file.read(offset, PIECE_BYTES as u64)).await?
+        } else {
+            Vec::new()
+        };
+        self.hasher.update(&piece);
+        let is_last = piece.len() < PIECE_BYTES || self.hasher.count() >= self.bytes;
+        if is_last && Digest::from(self.hasher.finalize()) != self.digest {
+            return Err(self.blobs.remove_damaged(self.digest));
+        }
+        Ok((!piece.is_empty()).then(|| (piece.into(), self)))
+    }
 }
 
 /// A blob being written. Dropping it leaves nothing behind.
 pub struct BlobWriter {
     blobs: Blobs,
-    file: tokio::fs::File,
-    path: TempPath,
+    file: Arc<dyn DiskFile>,
+    path: PathBuf,
     hasher: blake3::Hasher,
+    /// How many bytes the file has. The buffer holds those that follow.
+    written: u64,
+    buffer: Vec<u8>,
+    is_persisted: bool,
 }
 
 impl BlobWriter {
     pub async fn write(&mut self, chunk: &[u8]) -> io::Result<()> {
         self.hasher.update(chunk);
-        self.file.write_all(chunk).await
+        self.buffer.extend_from_slice(chunk);
+        if self.buffer.len() >= PIECE_BYTES { self.flush().await } else { Ok(()) }
     }
 
     /// The digest of what has been written so far.
@@ -286,22 +323,54 @@ impl BlobWriter {
 
     /// Does the slow part of finishing, which the collector may still undo.
     pub async fn send_ahead(&mut self) -> io::Result<()> {
-        self.file.flush().await?;
+        self.flush().await?;
         let Some(bucket) = &self.blobs.bucket else { return Ok(()) };
         bucket.put(self.digest(), &self.path).await
     }
 
     pub async fn finish(mut self) -> io::Result<Digest> {
-        let (digest, synced) = (self.digest(), self.blobs.durability == Durability::Synced);
+        let (disk, synced) = (self.blobs.disk.clone(), self.blobs.durability == Durability::Synced);
         self.send_ahead().await?;
         if synced {
-            self.file.sync_all().await?;
+            let file = self.file.clone();
+            disk::run(&*disk, move || file.sync()).await?;
         }
-        self.path.persist(self.blobs.path(digest))?;
+        self.persist()?;
         if synced {
-            tokio::fs::File::open(&self.blobs.whole).await?.sync_all().await?;
+            let blobs = self.blobs.clone();
+            disk::run(&*disk, move || blobs.disk.sync_folder(&blobs.whole)).await?;
         }
-        Ok(digest)
+        Ok(self.digest())
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        if !self.buffer.is_empty() {
+            let (file, offset, data) = (self.file.clone(), self.written, std::mem::take(&mut self.buffer));
+            let bytes = data.len() as u64;
+            disk::run(&*self.blobs.disk, move || file.write(offset, &data)).await?;
+            self.written += bytes;
+        }
+        // A caller that went on after a failed write must not get a blob with a gap.
+        if self.written == self.hasher.count() {
+            Ok(())
+        } else {
+            Err(io::Error::other("an earlier write failed"))
+        }
+    }
+
+    /// Gives the file its digest as its name.
+    fn persist(&mut self) -> io::Result<()> {
+        self.blobs.disk.rename(&self.path, &self.blobs.path(self.digest()))?;
+        self.is_persisted = true;
+        Ok(())
+    }
+}
+
+impl Drop for BlobWriter {
+    fn drop(&mut self) {
+        if !self.is_persisted {
+            self.blobs.disk.remove_file(&self.path).ok();
+        }
     }
 }
 
@@ -330,7 +399,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let blobs = Blobs::open(root.path(), Durability::Volatile).unwrap();
         for seed in 0..1000 {
-            let whole = vec![7; if seed % 20 == 0 { 2 * READ_BYTES + 9 } else { 300 }];
+            let whole = vec![7; if seed % 20 == 0 { 2 * PIECE_BYTES + 9 } else { 300 }];
             let (digest, damaged) = (Digest::of(&whole), covey_core::damage(&whole, seed));
             fs::write(blobs.path(digest), &damaged).unwrap();
             let pieces: Vec<_> = blobs.read(digest).unwrap().collect().await;
@@ -360,7 +429,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let blobs = Blobs::open(root.path(), Durability::Volatile).unwrap();
         let (old, new) = (put(&blobs, "old").await, put(&blobs, "new").await);
-        fs::File::open(blobs.path(old)).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        fs::File::open(blobs.path(old)).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
         blobs.trim(5).unwrap();
         assert_eq!((blobs.contains(old), blobs.contains(new)), (false, true));
     }

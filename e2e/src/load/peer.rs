@@ -25,7 +25,8 @@ pub struct Peer {
 
 impl Peer {
     pub async fn connect(hub: &Token, identity: Arc<Identity>) -> Result<Self> {
-        let link = covey_link::dial_hub(&hub.addresses, &identity, hub.pin, PATIENT).await?;
+        let link =
+            covey_link::dial_hub(&covey_link::Tcp, &hub.addresses, &identity, hub.pin, PATIENT).await?;
         let (queue, queued) = mpsc::channel(4);
         queue
             .send(Body::Hello(

@@ -17,7 +17,10 @@ use serde_json::{Value, json};
 use tonic::{Code, transport::Channel};
 
 async fn dial_hub(token: &Token, identity: &Identity) -> Channel {
-    covey_link::dial_hub(&token.addresses, identity, token.pin, covey_link::PATIENT).await.unwrap().channel
+    covey_link::dial_hub(&covey_link::Tcp, &token.addresses, identity, token.pin, covey_link::PATIENT)
+        .await
+        .unwrap()
+        .channel
 }
 
 fn certificate_user(grid: &Grid, name: &str) -> PathBuf {
@@ -152,10 +155,15 @@ async fn strangers_get_nothing_and_a_wrong_model_is_never_shown() {
 
     let peer = grid.get("peer local-1");
     let trust = Trust::Peer(PeerKey(peer["spec"]["key"].as_str().unwrap().parse().unwrap()));
-    let link =
-        covey_link::dial(peer["status"]["address"].as_str().unwrap(), &identity, trust, covey_link::PATIENT)
-            .await
-            .unwrap();
+    let link = covey_link::dial(
+        &covey_link::Tcp,
+        peer["status"]["address"].as_str().unwrap(),
+        &identity,
+        trust,
+        covey_link::PATIENT,
+    )
+    .await
+    .unwrap();
     assert_eq!(
         PeerClient::new(link.channel).link(stream::pending()).await.unwrap_err().code(),
         Code::PermissionDenied

@@ -196,6 +196,7 @@ async fn each_role_may_do_its_own_work_and_nothing_else() {
     by(&grid.account("default", "rival"), "run --grid --name mine -- true").expect(0);
     let token: Token = grid.token(&[]).parse().unwrap();
     let link = covey_link::dial_hub(
+        &covey_link::Tcp,
         &token.addresses,
         &Identity::generate().unwrap(),
         token.pin,

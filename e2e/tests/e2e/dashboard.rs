@@ -30,6 +30,7 @@ fn photograph(browser: &Browser, name: &str) {
 /// A session with no nodelet behind it, whose owner has paused it with markup.
 async fn paused_peer(token: Token, name: String) {
     let link = covey_link::dial_hub(
+        &covey_link::Tcp,
         &token.addresses,
         &Identity::generate().unwrap(),
         token.pin,

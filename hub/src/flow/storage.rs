@@ -70,13 +70,17 @@ impl Hub {
     pub(crate) async fn commit_flows(&self) -> Result<(), LedgerError> {
         let hub = self.clone();
         // A save that was dropped with its caller, half done, would lose entries.
-        let saving = tokio::spawn(async move {
+        let saving = self.spawn(async move {
             while !hub.save_flows_alone().await? {
                 tokio::time::sleep(RETRY).await;
             }
             Ok(())
         });
-        saving.await.map_err(|error| LedgerError::Unavailable(error.to_string()))?
+        saving
+            .await
+            .ok()
+            .flatten()
+            .unwrap_or_else(|| Err(LedgerError::Unavailable("the hub has stopped".into())))
     }
 
     pub(crate) async fn save_flows_alone(&self) -> Result<bool, LedgerError> {
@@ -106,7 +110,7 @@ impl Hub {
         ended.iter().for_each(|step| self.0.journal.forget_job(step));
         for step in ready {
             let (hub, id) = (self.clone(), id.clone());
-            tokio::spawn(async move { hub.start_step(&id, step, Duration::ZERO).await });
+            self.spawn(async move { hub.start_step(&id, step, Duration::ZERO).await });
         }
         Ok(true)
     }
@@ -165,7 +169,7 @@ impl Hub {
             for step in ready {
                 // Its peers must find it when they come back, but a full disk must not hold the hub up.
                 let (hub, id) = (self.clone(), id.clone());
-                let started = tokio::spawn(async move { hub.start_step(&id, step, reconnect).await });
+                let started = self.spawn(async move { hub.start_step(&id, step, reconnect).await });
                 tokio::time::timeout(RETRY * 3, started).await.ok();
             }
         }

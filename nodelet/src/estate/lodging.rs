@@ -98,7 +98,8 @@ impl Estate {
             };
             let site = self.site.clone();
             let watchdog = Watchdog::new(first_process, move || site.is_frozen());
-            let (orders, process) = attach(stdio.ok_or(io::ErrorKind::BrokenPipe)?, end, watchdog);
+            let (orders, process) =
+                attach(stdio.ok_or(io::ErrorKind::BrokenPipe)?.into_split(), end, watchdog);
             // The guest's kernel and its copy of Covey take the rest.
             let ceiling =
                 self.workshop().ok().filter(|_| berth.location[0] > 0).map_or(u64::MAX, |it| it.memory / 2);

@@ -35,7 +35,14 @@ async fn open(channel: Channel) -> Option<Accepted> {
 impl Links {
     /// A connection straight to a peer, which does not count as a link.
     pub async fn dial(&self, peer: PeerKey, address: &str) -> Result<Channel, DialError> {
-        let link = covey_link::dial(address, &self.0.membership.identity, Trust::Peer(peer), PATIENT).await;
+        let link = covey_link::dial(
+            &*self.0.network,
+            address,
+            &self.0.membership.identity,
+            Trust::Peer(peer),
+            PATIENT,
+        )
+        .await;
         link.map(|link| link.channel)
             .inspect_err(|error| tracing::debug!(peer = ?peer.0, %error, "cannot dial"))
     }

@@ -17,6 +17,7 @@ use covey_core::{
     Moment, PeerKey,
     links::{Action, LinkTable},
 };
+use covey_link::Network;
 use covey_proto::v1::{PeerMessage, peer_message::Body};
 use tokio::{
     sync::{mpsc, watch},
@@ -80,6 +81,7 @@ pub(crate) struct Links(Arc<Inner>);
 
 struct Inner {
     membership: Arc<Membership>,
+    network: Arc<dyn Network>,
     events: mpsc::Sender<Event>,
     tunnels: Tunnels,
     directory: watch::Sender<Directory>,
@@ -91,6 +93,7 @@ struct Inner {
 impl Links {
     pub fn new(
         membership: Arc<Membership>,
+        network: Arc<dyn Network>,
         events: mpsc::Sender<Event>,
         tunnels: Tunnels,
         cap: usize,
@@ -98,6 +101,7 @@ impl Links {
         let state = Mutex::new(State { table: LinkTable::new(cap), lines: BTreeMap::new(), opened: 0 });
         Self(Arc::new(Inner {
             membership,
+            network,
             events,
             tunnels,
             directory: Default::default(),

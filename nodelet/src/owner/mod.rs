@@ -44,6 +44,8 @@ const OVERHEAD: u64 = 4 << 20;
 
 /// The machine that a nodelet is a guest on.
 pub struct Host {
+    /// The `covey` program, which runs in sandboxes as the workers.
+    pub program: PathBuf,
     /// The nodelet's folder.
     pub folder: PathBuf,
     /// Nobody works there, so the config's times and caps do not apply.
