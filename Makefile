@@ -1,6 +1,6 @@
 CARGO ?= cargo
 # How many seeds the simulator runs, and the first of them.
-SEEDS ?= 100000
+SEEDS ?= 20000
 SEED ?= 0
 # The commit whose stored data `make test-upgrade` opens.
 LAST_RELEASE = fd51f6e

@@ -15,7 +15,13 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tonic::{
     Request, Status,
+    body::Body,
+    codegen::http::{HeaderValue, Response, header::DATE},
     transport::{Server, server::Connected},
+};
+use tower::{
+    layer::util::{self, Stack},
+    util::MapResponseLayer,
 };
 
 use crate::{Identity, Listener, Wire, verify};
@@ -23,9 +29,23 @@ use crate::{Identity, Listener, Wire, verify};
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HANDSHAKES: usize = 512;
 
+type Layers = Stack<MapResponseLayer<fn(Response<Body>) -> Response<Body>>, util::Identity>;
+
+/// A [`server`] with its services.
+pub type Router = tonic::transport::server::Router<Layers>;
+
 /// A gRPC server that notices callers who have vanished.
-pub fn server() -> Server {
-    Server::builder().http2_keepalive_interval(Some(Duration::from_secs(20))).max_concurrent_streams(256)
+pub fn server() -> Server<Layers> {
+    Server::builder()
+        .http2_keepalive_interval(Some(Duration::from_secs(20)))
+        .max_concurrent_streams(256)
+        .layer(MapResponseLayer::new(with_fixed_date as _))
+}
+
+/// HTTP/2 would add the wall clock's date, which no caller reads. Its length varies, so no simulation would replay.
+fn with_fixed_date(mut response: Response<Body>) -> Response<Body> {
+    response.headers_mut().insert(DATE, HeaderValue::from_static("Thu, 01 Jan 1970 00:00:00 GMT"));
+    response
 }
 
 /// The key that the caller proved in its handshake.

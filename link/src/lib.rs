@@ -12,7 +12,7 @@ mod network;
 mod token;
 mod verify;
 
-pub use accept::{accept, accept_over, caller, origin, server};
+pub use accept::{Router, accept, accept_over, caller, origin, server};
 pub use dial::{DialError, Link, PATIENT, dial, dial_hub, dial_over, speak_over};
 pub use identity::{Authority, BadKey, Identity};
 pub use network::{Listener, Network, Socket, Tcp};

@@ -14,9 +14,9 @@ use covey_e2e::{
     covey, eventually,
     grid::Grid,
     process::{Running, own_memory, run},
-    sim::matching::Workload,
     table::{Table, median},
 };
+use covey_sim::matching::Workload;
 use tempfile::TempDir;
 
 const PARTS: [&str; 3] = ["rate", "million", "matching"];

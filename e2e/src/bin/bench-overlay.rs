@@ -13,10 +13,10 @@ use covey_core::{aggregation::Method, topology::Shape};
 use covey_e2e::{
     app_grid::{AppGrid, ECHO},
     load::Load,
-    sim::overlay::{aggregation, gossip, multicast},
     table::Table,
 };
 use covey_proto::counters::INPUT_BYTES_FROM_HUB;
+use covey_sim::overlay::{aggregation, gossip, multicast};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 const PARTS: [&str; 7] = ["offices", "sessions", "chord", "multicast", "blob", "gossip", "aggregation"];

@@ -2,6 +2,7 @@
 
 use std::{
     process::ExitCode,
+    thread,
     time::{Duration, Instant, SystemTime},
 };
 
@@ -10,8 +11,8 @@ use covey_e2e::{
     app_grid::{AppGrid, WAIT},
     formula::Formula,
     grid::Grid,
-    sim::{self, Churn, Scenario},
 };
+use covey_sim::{Churn, Scenario, Violation};
 use serde_json::{Value, json};
 
 const FAILOVER_SECONDS: f64 = 10.0;
@@ -36,10 +37,7 @@ async fn main() -> Result<ExitCode> {
         ("96,000 s, simulated, f = 1, P = 50%", LONG, churn(1.0, 0.5), 99.0),
         ("96,000 s, simulated, f = 32, P = 100%", LONG, churn(32.0, 1.0), 95.0),
     ] {
-        let run =
-            |seed| sim::run(&Scenario { churn, ..Scenario::calm(PEERS, work) }, seed).map(|run| run.elapsed);
-        let times =
-            (0..RUNS).map(run).collect::<Result<Vec<_>, _>>().map_err(|why| anyhow!("{name}: {why:?}"))?;
+        let times = simulate(Scenario::pool(PEERS, work, churn)).map_err(|why| anyhow!("{name}: {why:?}"))?;
         met &= report(name, work, &times, Some(target));
     }
 
@@ -66,6 +64,15 @@ async fn main() -> Result<ExitCode> {
         "\nFrom a leader's death until its standby shows both peers at work: {failovers:.1?} s, target {FAILOVER_SECONDS} s"
     );
     Ok(if met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Each run has a thread, and with it a runtime, of its own.
+fn simulate(scenario: Scenario) -> Result<Vec<Duration>, Violation> {
+    let scenario = &scenario;
+    thread::scope(|scope| {
+        let runs = Vec::from_iter((0..RUNS).map(|seed| scope.spawn(move || covey_sim::run(scenario, seed))));
+        runs.into_iter().map(|run| Ok(run.join().map_err(|_| Violation::Panicked)??.elapsed)).collect()
+    })
 }
 
 fn failover() -> Duration {

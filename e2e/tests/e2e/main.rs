@@ -25,7 +25,6 @@ mod resume;
 mod run;
 mod s3;
 mod safety;
-mod sim;
 mod solve;
 mod tools;
 mod up;

@@ -11,10 +11,10 @@ use covey_e2e::{
     app_grid::{AppGrid, ECHO, WAIT},
     load::Load,
     process::{are_connected, run},
-    sim::TOPOLOGIES,
 };
 use covey_hub::{Phase, Roster};
 use covey_proto::counters::{BYTES_DIRECT, BYTES_RELAYED, INPUT_BYTES_FROM_HUB, STEALS};
+use covey_sim::TOPOLOGIES;
 
 const NEVER: Duration = Duration::from_secs(1 << 30);
 const MIB: usize = 1 << 20;

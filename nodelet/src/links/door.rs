@@ -25,7 +25,7 @@ pub(crate) struct Door {
 }
 
 impl Door {
-    pub fn router(self) -> tonic::transport::server::Router {
+    pub fn router(self) -> covey_link::Router {
         covey_link::server().add_service(PeerServer::new(self).max_decoding_message_size(MAX_MESSAGE_BYTES))
     }
 }

@@ -10,7 +10,7 @@ use covey_core::{
 };
 
 use super::{Network, Node};
-use crate::sim::Churn;
+use crate::Churn;
 
 const STEP: Duration = Duration::from_millis(50);
 const CHURN: Churn = Churn { factor: 32.0, crashes: 1.0 };

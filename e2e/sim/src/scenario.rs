@@ -1,0 +1,124 @@
+//! What a run is made of. `seeds` makes one from a seed.
+
+use std::{ops::Range, time::Duration};
+
+use covey_core::{Moment, topology::Shape};
+
+use crate::{
+    Fault,
+    network::Noise,
+    workload::{Job, Search, Work},
+};
+
+/// One of each kind. The first is `Blind`.
+pub const TOPOLOGIES: [&[Shape]; 8] = [
+    &[],
+    &[Shape::Complete],
+    &[Shape::Ring],
+    &[Shape::Tree { view_size: 3 }],
+    &[Shape::Random { view_size: 4 }],
+    &[Shape::Chord],
+    &[Shape::SegmentAware],
+    &[Shape::Ring, Shape::Tree { view_size: 3 }],
+];
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub(crate) peers: Vec<PeerSpec>,
+    /// Peers of different segments cannot dial each other, so the hub relays for them.
+    pub(crate) segments: u8,
+    pub(crate) topology: &'static [Shape],
+    pub(crate) jobs: Vec<Job>,
+    /// How long the hub keeps a blob that nothing needs.
+    pub(crate) keep_blobs: Duration,
+    pub(crate) storm: Storm,
+    pub(crate) churn: Option<Churn>,
+    pub(crate) goal: Goal,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PeerSpec {
+    pub threads: usize,
+    pub defect: Option<Defect>,
+}
+
+/// What is wrong with a peer for the whole run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Defect {
+    /// It skips work, and gives wrong answers.
+    Lies,
+    /// Every numbered task fails on it, as if it lacked their program.
+    FailsTasks,
+    /// Every worker dies as it starts.
+    KillsWorkers,
+    /// Its cache has no room for a large input.
+    SmallCache,
+}
+
+/// What goes wrong in the first part of a run.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Storm {
+    pub until: Moment,
+    pub faults: Vec<Fault>,
+    pub mean_gap: Duration,
+    pub noise: Noise,
+    /// The longest that one operation of a disk takes, and of the ledger.
+    pub disk_wait: Duration,
+    pub ledger_wait: Duration,
+    /// What the hub's disk says is free, which is also the quota of a proof log.
+    pub room: Option<u64>,
+}
+
+impl Storm {
+    /// Whether all sessions last, and messages are prompt. The hub can then be held to time limits.
+    pub fn is_mild(&self) -> bool {
+        let waits = [self.noise.jitter, self.disk_wait, self.ledger_wait];
+        self.faults.iter().all(|fault| *fault == Fault::Drain) && waits.iter().all(Duration::is_zero)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Goal {
+    /// All jobs end.
+    Finish,
+    /// The jobs never end, and the namespaces get equal shares during this time.
+    Share { window: Range<Moment> },
+}
+
+/// Peers stay for log-normal sessions, and each one that goes is replaced at once.
+#[derive(Clone, Copy, Debug)]
+pub struct Churn {
+    /// Divides the sessions' lengths.
+    pub factor: f64,
+    /// The share of departures that are silent crashes.
+    pub crashes: f64,
+}
+
+impl Churn {
+    /// The parameters of a session's length in seconds.
+    const MU: f64 = 7.6;
+    const SIGMA: f64 = 2.2;
+
+    pub(crate) fn session(&self, rng: &mut fastrand::Rng) -> Duration {
+        // Box and Muller's transform.
+        let normal = (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (std::f64::consts::TAU * rng.f64()).cos();
+        Duration::from_secs_f64((Self::MU + Self::SIGMA * normal).exp() / self.factor)
+    }
+}
+
+impl Scenario {
+    /// One splittable job on peers of one thread each, with no faults. It arrives once the peers have found each other.
+    pub fn pool(peers: usize, work: Duration, churn: Option<Churn>) -> Self {
+        let work = Work::Search(Search { work, ..Search::default() });
+        Self {
+            peers: vec![PeerSpec { threads: 1, defect: None }; peers],
+            segments: 1,
+            topology: &[Shape::SegmentAware],
+            jobs: vec![Job { namespace: 0, priority: 0, arrives: Duration::from_secs(1), work }],
+            keep_blobs: Duration::from_secs(3600),
+            storm: Storm::default(),
+            churn,
+            goal: Goal::Finish,
+        }
+    }
+}
