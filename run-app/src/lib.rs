@@ -14,11 +14,9 @@ mod host;
 mod janitor;
 mod launch;
 mod leash;
-pub mod paths;
 mod rations;
 mod search;
 mod stock;
-pub mod sweep;
 mod team;
 mod watch;
 
@@ -32,6 +30,7 @@ use std::{
 use covey_core::Digest;
 use covey_proto::v1::{self, open::Operation, to_worker};
 use covey_sdk::wire;
+use covey_tasks::{paths, sweep};
 pub use janitor::clean_up;
 pub use launch::{Confine, Reach};
 use prost::Message;

@@ -8,8 +8,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use covey_runner::paths;
 use covey_solver::Answer;
+use covey_tasks::paths;
 use serde_json::json;
 
 use super::sheet::{ERROR, Entry, UNKNOWN};

@@ -5,7 +5,7 @@ use std::io::{Read, Seek, SeekFrom};
 use anyhow::Result;
 use covey_api::{GridJobStatus, JobPhase, JobReason};
 use covey_proto::v1::{self, Verdict};
-use covey_runner::paths;
+use covey_tasks::paths;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 

@@ -13,11 +13,11 @@ use std::{
 
 use covey_core::Digest;
 use covey_proto::v1;
-use covey_runner::paths;
 use covey_store::{
     folder,
     record::{self, Record},
 };
+use covey_tasks::paths;
 use serde::{Deserialize, Serialize};
 
 use super::layout::{FAILED, Layout};

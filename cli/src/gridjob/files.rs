@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use covey_proto::v1;
-use covey_runner::paths;
+use covey_tasks::paths;
 use prost::Message;
 
 use super::{

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use covey_jobs::{PRIVATE, replaced_paths};
 use covey_proto::v1;
-use covey_runner::{
+use covey_tasks::{
     paths,
     sweep::{INDEX, Sweep, placeholders},
 };

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use covey_api::{GridJobStatus, JobPhase, JobReason};
 use covey_proto::{BOOK_VERSION, v1};
-use covey_runner::sweep::Sweep;
+use covey_tasks::sweep::Sweep;
 use futures::TryStreamExt;
 use prost::Message;
 

@@ -12,7 +12,7 @@ use covey_api::{GridJob, GridJobSpec, Parameter, Redundancy, Step};
 use covey_controllers::resource_name;
 use covey_jobs::MAX_LINES_BYTES;
 use covey_proto::v1;
-use covey_runner::sweep::{FILE, LINE, placeholders};
+use covey_tasks::sweep::{FILE, LINE, placeholders};
 
 use super::matching;
 use crate::{

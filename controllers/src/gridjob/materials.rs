@@ -10,7 +10,7 @@ use covey_core::{Digest, JobId};
 use covey_hub::Hub;
 use covey_jobs::Materials;
 use covey_proto::{FILES_VERSION, v1};
-use covey_runner::paths;
+use covey_tasks::paths;
 use kube::{Api, Client, ResourceExt};
 use prost::Message;
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use covey_proto::v1;
-use covey_runner::{paths, sweep::placeholders};
+use covey_tasks::{paths, sweep::placeholders};
 
 /// The paths that an input or an output can stand for.
 #[derive(Clone, Debug)]

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use covey_proto::v1;
-use covey_runner::{paths, sweep::Sweep};
+use covey_tasks::{paths, sweep::Sweep};
 
 /// A larger sweep is looked at only in part. What that misses is caught when the results are saved.
 const MAX_LOOKS: u64 = 100_000;

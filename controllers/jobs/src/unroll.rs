@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use covey_api::Step;
-use covey_runner::sweep::placeholders;
+use covey_tasks::sweep::placeholders;
 
 pub(crate) const ROUND: &str = "round";
 const MAX_STEPS: usize = 1000;

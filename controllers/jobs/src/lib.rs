@@ -16,7 +16,7 @@ use covey_api::{GridJobSpec, SatJobSpec};
 use covey_core::JobId;
 use covey_hub::{FlowSpec, Hub, HubError, Policy};
 use covey_proto::v1;
-use covey_runner::paths;
+use covey_tasks::paths;
 
 pub use self::{
     compile::{Compiled, compile},

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use bytes::Bytes;
 use covey_api::Step;
-use covey_runner::{
+use covey_tasks::{
     paths,
     sweep::{FILE, INDEX, LINE},
 };

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use covey_api::{GridJobSpec, Step};
 use covey_core::Digest;
 use covey_proto::{CONCLUDE_VARIABLE, FILES_VERSION, INLINE_BYTES, SEARCH_RESULTS, v1};
-use covey_runner::{paths, sweep::Sweep};
+use covey_tasks::{paths, sweep::Sweep};
 use prost::Message;
 
 use crate::{
