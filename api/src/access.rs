@@ -1,9 +1,9 @@
 //! The plain Kubernetes objects through which commands and the control plane find and trust each other.
 //!
-//! Rights at the hub are always shown by writing or reading such an object, so RBAC alone decides them,
-//! whatever credentials a kubeconfig holds.
+//! A user proves a right to the hub by writing or reading one of these objects. So Kubernetes RBAC alone
+//! decides who may do what, whatever kind of credentials the user's kubeconfig holds.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use covey_core::Digest;
 use k8s_openapi::{
@@ -16,9 +16,24 @@ use kube::api::ObjectMeta;
 pub const UPLOADER_ANNOTATION: &str = "covey.grid/uploader";
 /// On a module: the digest of the blob that this key may upload.
 pub const UPLOAD_ANNOTATION: &str = "covey.grid/upload";
+/// On a job that must not outlive the command that waits for it. The command keeps changing the value, and
+/// the controller deletes the unfinished job once the value has stayed the same for a [`LEASE`].
+pub const LEASE_ANNOTATION: &str = "covey.grid/lease";
+pub const LEASE: Duration = Duration::from_secs(20);
+/// The operator's namespace, unless the operator chooses another.
 pub const DEFAULT_NAMESPACE: &str = "covey-system";
 
+/// Leaves room for a suffix within the 63 characters of a label's value.
+const MAX_NAME_CHARS: usize = 50;
 const VERSION: (&str, &str) = ("version", "1");
+
+/// Turns any text into a valid name, such as "Ann's PC" into "ann-s-pc".
+pub fn resource_name(text: &str, fallback: &str) -> String {
+    let words: Vec<_> =
+        text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let name: String = words.join("-").to_ascii_lowercase().chars().take(MAX_NAME_CHARS).collect();
+    if name.is_empty() { fallback.into() } else { name.trim_end_matches('-').into() }
+}
 
 fn entries<const N: usize>(entries: [(&str, String); N]) -> BTreeMap<String, String> {
     entries
@@ -36,9 +51,9 @@ fn named(name: &str) -> ObjectMeta {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HubInfo {
     pub addresses: Vec<String>,
-    /// The pin of the grid's authority.
+    /// The digest by which clients recognise the grid's certificate authority.
     pub authority: Digest,
-    /// Where join tokens are kept.
+    /// The namespace that holds the join tokens.
     pub namespace: String,
 }
 
@@ -73,7 +88,7 @@ pub struct TokenRecord {
     /// How many machines have joined with it, and how many may.
     pub uses: u32,
     pub max_uses: Option<u32>,
-    /// What their Peers start with.
+    /// The labels that the Peers of those machines get.
     pub labels: BTreeMap<String, String>,
 }
 
@@ -92,7 +107,7 @@ impl TokenRecord {
         valid.then(|| format!("{}{id}", Self::PREFIX))
     }
 
-    /// The peers' labels are the Secret's too, so that the API server checks them now.
+    /// The Secret carries the peers' labels too, so that the API server refuses a bad label at once.
     pub fn to_secret(&self, id: &str) -> Secret {
         let mut data = entries([
             ("secretDigest", self.secret_digest.to_string()),

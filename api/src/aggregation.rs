@@ -31,7 +31,7 @@ pub struct AggregationSpec {
     #[schemars(length(min = 1, max = 253))]
     pub peer_group: String,
 
-    /// threads, busyThreads, load, memoryTotal, memoryAvailable, or an application's sensor as
+    /// What each peer measures: threads, busyThreads, load, memoryTotal, memoryAvailable, or an application's sensor as
     /// APPLICATION/NAME, such as sat/conflictsPerSecond.
     #[schemars(length(max = 128), regex(pattern = "^[-._/a-zA-Z0-9]+$"))]
     #[x_kube(
@@ -43,8 +43,8 @@ pub struct AggregationSpec {
     /// Sum, Min, Max, Mean, or Count for the number of peers that have the sensor.
     pub function: Function,
 
-    /// How the tree is built. With ID the hub places peers by capability, and with Competition they
-    /// compete for the places.
+    /// Measurements are combined along a tree of peers. With ID the hub builds that tree from what each peer is
+    /// capable of. With Competition the peers compete for the places in it.
     #[serde(default)]
     pub method: TreeMethod,
 
@@ -82,7 +82,7 @@ pub enum TreeMethod {
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
 pub struct AggregationStatus {
-    /// To three decimals. Unset while no peer has the sensor.
+    /// The result, to three decimals. Unset while no peer has the sensor.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<f64>,
     /// The peers whose measurements are in the value.

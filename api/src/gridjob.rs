@@ -30,7 +30,8 @@ use crate::{ConfigMapKey, JobPhase, JobReason, Step, satjob::default_group};
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct GridJobSpec {
-    /// They run at once where their inputs and outputs allow, with the result of running them in order.
+    /// The steps of the job. Steps run in parallel where their inputs and outputs allow, and the result is the same
+    /// as if they ran in order.
     /// They cannot be changed.
     #[schemars(length(min = 1, max = 1000))]
     #[x_kube(validation = Rule::new("self == oldSelf").message("the steps cannot be changed: create another job"))]
@@ -54,7 +55,7 @@ pub struct GridJobSpec {
     #[x_kube(validation = Rule::new("self == oldSelf").message("peerGroup cannot be changed"))]
     pub peer_group: String,
 
-    /// A job takes cores that fall free before those of lower priority in the same namespace.
+    /// Within a namespace, cores that fall free go to the job of higher priority first.
     #[serde(default)]
     #[schemars(range(min = -1000000000, max = 1000000000))]
     pub priority: i32,
@@ -102,13 +103,13 @@ impl GridJobSpec {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct JobFile {
-    /// Its path in the folder of a task.
+    /// The file's path in the folder of a task.
     #[schemars(length(min = 1, max = 1024))]
     pub name: String,
     /// A file or a folder beside the manifest, which `covey run -f` reads.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
-    /// Its text.
+    /// The file's text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inline: Option<String>,
     /// An entry of a ConfigMap in the job's namespace. It is read once.
@@ -122,12 +123,12 @@ pub struct JobFile {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = "^[0-9a-fA-F]{64}$"))]
     pub sha256: Option<String>,
-    /// Lets tasks run it. Files from a path also keep their own mode.
+    /// Makes the file executable. A file from a path is also executable if the original is.
     #[serde(default)]
     pub executable: bool,
 }
 
-/// How the job stands. The control plane writes it.
+/// The job's current state. The control plane writes it.
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
@@ -142,11 +143,11 @@ pub struct GridJobStatus {
     pub peers: i32,
     /// The tasks of all steps.
     pub tasks: i64,
-    /// Those of them that run now. Each run of a redundant task counts.
+    /// The tasks that run now. Each run of a redundant task counts.
     pub running: i64,
-    /// Those whose result is a success.
+    /// The tasks whose result is a success.
     pub succeeded: i64,
-    /// Those whose result is a failure, after all their retries.
+    /// The tasks whose result is a failure, after all their retries.
     pub failed: i64,
     /// The time that counts towards activeDeadlineSeconds.
     pub running_seconds: i64,

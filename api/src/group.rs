@@ -43,21 +43,22 @@ pub struct PeerGroupSpec {
     )]
     pub namespaces: Option<Vec<String>>,
 
-    /// How many of each the group's tasks may hold at once, such as matlab: 4. Steps ask in needs.licences.
+    /// How many licences of each name the group's tasks may hold at once, such as matlab: 4. A step asks for them in
+    /// needs.licences.
     #[serde(default)]
     pub licences: BTreeMap<String, u16>,
 }
 
-/// How the group stands. The control plane writes it.
+/// The group's current state. The control plane writes it.
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
 pub struct PeerGroupStatus {
     /// The Peers that the selector chooses.
     pub peers: i32,
-    /// Those of them that are connected.
+    /// The chosen Peers that are connected.
     pub connected_peers: i32,
-    /// The network segments that those are in.
+    /// The network segments that the connected peers are in. Peers of one segment can all dial each other.
     pub segments: i32,
     /// The type of the topology in use.
     pub topology_type: String,

@@ -21,7 +21,7 @@ pub enum IsolationLevel {
     namespaced,
     status = "IsolationConstraintStatus",
     category = "covey",
-    doc = "Keeps modules and jobs apart on every peer. Outside the operator's namespace, it holds only for pairs that include one of its own namespace.",
+    doc = "Keeps modules and jobs apart on every peer. A constraint outside the operator's namespace applies only to pairs of which at least one is in the constraint's namespace.",
     printcolumn = r#"{"name": "Level", "type": "string", "jsonPath": ".spec.level"}"#,
     printcolumn = r#"{"name": "Reason", "type": "string", "jsonPath": ".status.conditions[0].reason"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
@@ -32,18 +32,18 @@ pub struct IsolationConstraintSpec {
     /// Chooses modules and jobs by their labels. {} chooses all. Each also has the labels
     /// covey.grid/namespace and covey.grid/name, and a job has covey.grid/worker.
     pub first: LabelSelector,
-    /// Each that this chooses is kept apart from each other one that first chooses.
+    /// Chooses modules and jobs in the same way. Each of them is kept apart from every other one that first chooses.
     pub second: LabelSelector,
-    /// Cgroup, Sandbox or Machine.
+    /// How far they are kept apart: in different cgroups (Cgroup), sandboxes (Sandbox) or machines (Machine).
     pub level: IsolationLevel,
 }
 
-/// How the constraint stands. The control plane writes it.
+/// The constraint's current state. The control plane writes it.
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct IsolationConstraintStatus {
-    /// InEffect is true while it keeps a pair apart.
+    /// InEffect is true while the constraint keeps at least one pair apart.
     pub conditions: Vec<Condition>,
 }
 
@@ -68,15 +68,15 @@ pub struct IsolationConstraintStatus {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct IsolationPlanSpec {
-    /// One for each module and each job.
+    /// Where each module and each job runs.
     pub placements: Vec<Placement>,
     /// The environments that the plan uses. The peer itself counts as a machine.
     pub counts: Environments,
-    /// No plan has fewer, comparing machines first, then sandboxes, then cgroups.
+    /// No plan can have fewer environments than this, comparing machines first, then sandboxes, then cgroups.
     pub lower_bound: Environments,
-    /// Whether it is proven that no plan has fewer.
+    /// Whether it is proven that no plan has fewer environments.
     pub minimal: bool,
-    /// How many the plan moved from where the one before had them.
+    /// How many modules and jobs are in another place than in the previous plan.
     pub moves: i32,
 }
 
@@ -85,11 +85,11 @@ pub struct IsolationPlanSpec {
 pub struct Placement {
     /// The namespace of the module or the job.
     pub namespace: String,
-    /// Its name.
+    /// The name of the module or the job.
     pub name: String,
-    /// Its UID.
+    /// The UID of the module or the job.
     pub uid: String,
-    /// The machine, the sandbox in it, and the cgroup in that. Machine 0 is the peer itself.
+    /// Three numbers: the machine, the sandbox in that machine, and the cgroup in that sandbox. Machine 0 is the peer itself.
     #[schemars(length(min = 3, max = 3))]
     pub location: Vec<i32>,
 }
@@ -104,12 +104,12 @@ pub struct Environments {
     pub cgroups: i32,
 }
 
-/// How the plan stands. The control plane writes it.
+/// The plan's current state. The control plane writes it.
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct IsolationPlanStatus {
-    /// The connected peers that follow it.
+    /// The connected peers that follow the plan.
     pub peers: i32,
     /// Enacted is true while all connected peers that were given it follow it.
     pub conditions: Vec<Condition>,

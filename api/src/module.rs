@@ -38,7 +38,7 @@ pub struct ModuleSpec {
     #[schemars(length(min = 1, max = 253))]
     pub peer_group: String,
 
-    /// It runs only when a PeerOperation or a step of a GridJob names it. For a step, only spec.code counts.
+    /// If true, the module is not kept running. It runs only when a PeerOperation or a step of a GridJob names it. For a step, only spec.code counts.
     #[serde(default)]
     pub application: bool,
 
@@ -53,17 +53,17 @@ pub struct ModuleSpec {
     #[schemars(length(max = 256), inner(length(max = 4096)))]
     pub args: Vec<String>,
 
-    /// Its environment, beside PATH, HOME and TMPDIR.
+    /// The program's environment variables, in addition to PATH, HOME and TMPDIR.
     #[serde(default)]
     #[schemars(extend("maxProperties" = 256))]
     pub env: BTreeMap<String, String>,
 
-    /// Its services. It listens for each on the Unix socket provides/NAME in its working folder.
+    /// The services that the module offers. It listens for each on the Unix socket provides/NAME in its working folder.
     #[serde(default)]
     #[schemars(length(max = 32))]
     pub provides: Vec<Service>,
 
-    /// The services that it calls on the same peer, as NAME or NAME.NAMESPACE. It connects to each at
+    /// The services that the module calls on the same peer, as NAME or NAME.NAMESPACE. It connects to each at
     /// the Unix socket of that name in the folder uses/.
     #[serde(default)]
     #[schemars(
@@ -83,11 +83,11 @@ pub struct ModuleSpec {
     #[schemars(length(max = 32))]
     pub apart_from: Vec<Directive>,
 
-    /// Asks for the peer's network. It then runs only where the owner allows that.
+    /// Asks for access to the peer's network. The module then runs only where the owner allows that.
     #[serde(default)]
     pub network: bool,
 
-    /// A module that passes one of these is ended, and restarted.
+    /// A module that exceeds one of these limits is killed and restarted.
     #[serde(default)]
     pub limits: Limits,
 }
@@ -139,7 +139,7 @@ pub enum Platform {
 #[derive(Clone, Debug, Default, JsonSchema, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Service {
-    /// What callers list in uses.
+    /// The name that calling modules list in spec.uses.
     #[schemars(length(max = 40), regex(pattern = NAME))]
     pub name: String,
     /// Lets modules of other namespaces call it.
@@ -152,37 +152,37 @@ pub struct Service {
 pub struct Directive {
     /// Chooses modules and jobs by their labels. {} chooses all.
     pub selector: LabelSelector,
-    /// Cgroup, Sandbox or Machine.
+    /// How far they are kept apart from this module: Cgroup, Sandbox or Machine.
     pub level: IsolationLevel,
 }
 
 #[derive(Clone, Debug, Default, JsonSchema, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Limits {
-    /// Such as 200Mi. Unset: only the peer's cap on all work.
+    /// The most memory, such as 200Mi. Unset: only the peer's cap on all work.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = QUANTITY))]
     pub memory: Option<String>,
-    /// Processes and threads together. Unset: 1024.
+    /// The most processes and threads together. Unset: 1024.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 65536))]
     pub processes: Option<i32>,
-    /// What it may write, such as 1Gi. Unset: only the peer's cap on all work.
+    /// The most disk space, such as 1Gi. Unset: only the peer's cap on all work.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = QUANTITY))]
     pub disk: Option<String>,
 }
 
-/// How the module stands. The control plane writes it.
+/// The module's current state. The control plane writes it.
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
 pub struct ModuleStatus {
-    /// The group's connected peers, less those that are cordoned or have given way to their owners.
+    /// The group's connected peers, less those that are cordoned or paused for their owners.
     pub peers: i32,
-    /// Those of them that run this version of it.
+    /// How many of those peers run the current version of the module.
     pub running: i32,
-    /// How often this version has ended on them.
+    /// How often the current version has ended and been restarted, on all those peers together.
     pub restarts: i32,
     /// The digest of each entry of spec.code, once all are stored.
     pub digests: Vec<String>,

@@ -77,7 +77,7 @@ pub struct ModuleCall {
     /// The module's namespace.
     #[schemars(length(max = 63), regex(pattern = crate::module::NAME))]
     pub namespace: String,
-    /// Its name.
+    /// The module's name.
     #[schemars(length(max = 253), regex(pattern = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
     pub name: String,
     /// The program's arguments, in place of the module's own. No shell reads them.
@@ -86,18 +86,18 @@ pub struct ModuleCall {
     pub args: Vec<String>,
 }
 
-/// How the operation stands. The control plane writes it.
+/// The operation's current state. The control plane writes it.
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
 pub struct PeerOperationStatus {
     /// The chosen peers.
     pub peers: i32,
-    /// Those on which it succeeded.
+    /// The peers on which the operation succeeded.
     pub succeeded: i32,
-    /// Those on which it failed or expired.
+    /// The peers on which the operation failed or expired.
     pub failed: i32,
-    /// One for each chosen peer.
+    /// The result of each chosen peer.
     pub results: Vec<PeerResult>,
     /// When the last peer had its result.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -112,7 +112,7 @@ pub struct PeerOperationStatus {
 pub struct PeerResult {
     /// The Peer's name.
     pub peer: String,
-    /// Its key, so that another machine of the same name is not taken for it.
+    /// The Peer's key, so that another machine of the same name is not taken for it.
     pub key: String,
     /// Pending, Draining, Succeeded, Failed or Expired.
     pub state: OperationState,

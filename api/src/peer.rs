@@ -49,7 +49,8 @@ pub struct PeerSpec {
     #[schemars(range(min = 1, max = 1024))]
     pub max_threads: Option<i32>,
 
-    /// What the machine has that tasks take turns on, such as gpu: 2. Steps ask in needs.resources.
+    /// Countable resources of the machine, such as gpu: 2. A task holds some while it runs, and a step asks for them
+    /// in needs.resources.
     #[serde(default)]
     pub resources: BTreeMap<String, u16>,
 
@@ -87,30 +88,31 @@ pub struct PeerSpec {
     pub only_on_mains: bool,
 }
 
-/// How the machine stands. The control plane writes it.
+/// The machine's current state. The control plane writes it.
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
 pub struct PeerStatus {
     /// Ready, Paused, Cordoned or Offline.
     pub state: PeerState,
-    /// Why it is paused: PausedByOwner, OwnerActive, OnBattery, OutsideHours, LowMemory, BadConfig or NoSandbox.
+    /// Why the machine is paused: PausedByOwner, OwnerActive, OnBattery, OutsideHours, LowMemory, BadConfig or NoSandbox.
     pub reason: String,
     /// Why the machine is in its state.
     pub message: String,
     /// The threads that the machine offered when it last connected.
     pub threads: i32,
-    /// The threads that jobs have.
+    /// The threads that are given to jobs.
     pub busy_threads: i32,
     /// Where other peers dial the machine.
     pub address: String,
-    /// Peers of one segment can all dial each other. It is found by probing, and empty while offline.
+    /// The machine's network segment, whose peers can all dial each other. It is found by probing, and is empty while
+    /// the machine is offline.
     pub segment: String,
     /// The release of Covey that it runs.
     pub version: String,
-    /// Such as linux/amd64.
+    /// The operating system and processor, such as linux/amd64.
     pub platform: String,
-    /// Full, Landlock for Landlock and seccomp without namespaces, or None.
+    /// The sandbox that the machine can give: Full, Landlock for Landlock and seccomp without namespaces, or None.
     pub sandbox: String,
     /// Whether it can run virtual machines.
     pub virtual_machines: bool,
@@ -118,7 +120,7 @@ pub struct PeerStatus {
     pub shortcomings: Vec<String>,
     /// The IsolationPlan that it follows. Empty while it has nothing to run.
     pub plan: String,
-    /// Ready is true while that is the state.
+    /// Ready is true while the state is Ready.
     pub conditions: Vec<Condition>,
 }
 

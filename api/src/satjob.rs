@@ -1,5 +1,7 @@
 //! `SatJob`: a formula to decide.
 
+use std::fmt;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
@@ -41,19 +43,20 @@ pub struct SatJobSpec {
     )]
     pub formula: Formula,
 
-    /// A file of cubes, each a line such as "a 1 -2 0", in place of any that the formula has. What they leave
-    /// out is searched too, unless onlyCubes is set. They cannot be changed.
+    /// A file of cubes that divide the search. A cube is a set of literals, on a line such as "a 1 -2 0". These replace
+    /// any cubes in the formula. What they leave out is searched too, unless onlyCubes is set. They cannot be changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[x_kube(validation = Rule::new("self == oldSelf").message("the cubes cannot be changed"))]
     pub cubes: Option<Formula>,
 
-    /// The cubes are the question: SAT is a model inside one, and UNSAT means that none has any. It cannot be changed.
+    /// Searches only inside the cubes. SAT then means that some cube has a model, and UNSAT that no cube has one.
+    /// It cannot be changed.
     #[serde(default)]
     #[x_kube(validation = Rule::new("self == oldSelf").message("onlyCubes cannot be changed"))]
     pub only_cubes: bool,
 
-    /// An iCNF formula's cubes only divide the search, so a model outside them is SAT too. With neither this nor
-    /// onlyCubes, the job fails where the two would differ. It cannot be changed.
+    /// Counts a model outside the cubes of an iCNF formula as SAT too. If neither this nor onlyCubes is set, the job
+    /// fails when the formula has models only outside its cubes. It cannot be changed.
     #[serde(default)]
     #[x_kube(validation = Rule::new("self == oldSelf").message("wholeFormula cannot be changed"))]
     pub whole_formula: bool,
@@ -65,7 +68,7 @@ pub struct SatJobSpec {
     #[x_kube(validation = Rule::new("self == oldSelf").message("sample cannot be changed"))]
     pub sample: Option<i32>,
 
-    /// Literals that a model must make true. UNSAT then comes with some of them that are enough for that.
+    /// Literals that a model must make true. An UNSAT answer then lists a subset of them that already has no model.
     /// They cannot be changed.
     #[serde(default)]
     #[schemars(length(max = 100000))]
@@ -90,8 +93,8 @@ pub struct SatJobSpec {
     #[x_kube(validation = Rule::new("self == oldSelf").message("peerGroup cannot be changed"))]
     pub peer_group: String,
 
-    /// Portfolio sets every thread on the whole formula. Split sets every thread on cubes, which idle
-    /// peers steal. Auto mixes the two. It cannot be changed.
+    /// With Portfolio, every thread works on the whole formula. With Split, every thread works on a part of it (a cube),
+    /// and idle peers take parts from busy ones. Auto mixes the two. It cannot be changed.
     #[serde(default)]
     #[x_kube(validation = Rule::new("self == oldSelf").message("strategy cannot be changed"))]
     pub strategy: Strategy,
@@ -107,7 +110,7 @@ pub struct SatJobSpec {
     #[x_kube(validation = Rule::new("self == oldSelf").message("relaxed cannot be changed"))]
     pub relaxed: bool,
 
-    /// A job takes threads before those of lower priority in the same namespace.
+    /// Within a namespace, a job of higher priority gets threads before a job of lower priority.
     #[serde(default)]
     #[schemars(range(min = -1000000000, max = 1000000000))]
     pub priority: i32,
@@ -191,7 +194,7 @@ pub enum Strategy {
     Split,
 }
 
-/// How the job stands. The control plane writes it.
+/// The job's current state. The control plane writes it.
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
@@ -201,21 +204,21 @@ pub struct SatJobStatus {
     /// SAT or UNSAT once the job has succeeded, and UNKNOWN if it failed or was a sample.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<SatResult>,
-    /// What backs SAT or UNSAT: "model checked", "proof checked", "cubes checked" or "unchecked".
+    /// How the result was verified: "model checked", "proof checked", "cubes checked" or "unchecked".
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backing: Option<String>,
     /// Why the job is in its phase, in a word.
     pub reason: JobReason,
     /// Why the job is in its phase, and what to do about it.
     pub message: String,
-    /// What spec.relaxed has let pass.
+    /// The flaws in the formula that were accepted because spec.relaxed is set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mended: Option<String>,
     /// The peers that work on the job, or that did when it ended.
     pub peers: i32,
     /// The share of the search space that refuted cubes have closed. A job can end at any share.
     pub progress: String,
-    /// That share for equal parts of the search space, as a digit each: 0 for none of it, and 9 for all.
+    /// The search space in equal parts, with one digit for each: 0 if none of that part is closed, and 9 if all is.
     /// Empty once the job has ended.
     pub search_space: String,
     /// The time that counts towards activeDeadlineSeconds.
@@ -225,7 +228,7 @@ pub struct SatJobStatus {
     /// The digest of the formula as it was read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub formula_digest: Option<String>,
-    /// The same for spec.cubes.
+    /// The digest of spec.cubes as it was read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cubes_digest: Option<String>,
     /// Lets whoever can read this job fetch its model, its proof and the state of its cubes from the hub, as `covey results` does.
@@ -261,6 +264,16 @@ pub enum SatResult {
     Sat,
     Unsat,
     Unknown,
+}
+
+impl fmt::Display for SatResult {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Sat => "SAT",
+            Self::Unsat => "UNSAT",
+            Self::Unknown => "UNKNOWN",
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
@@ -312,23 +325,23 @@ pub enum JobReason {
 pub struct Statistics {
     /// The conflicts of all solver threads.
     pub conflicts: i64,
-    /// Lemmas that solver threads passed on, to other threads or other peers.
+    /// Lemmas (learnt clauses) that solver threads passed on, to other threads or other peers.
     pub lemmas_shared: i64,
     /// Lemmas that peers received from other peers, duplicates left out.
     pub lemmas_received: i64,
-    /// Those of them that gossip brought from another network segment.
+    /// The received lemmas that came from another network segment.
     pub lemmas_across_segments: i64,
-    /// Lemmas that workers started with, from the job's bank.
+    /// Lemmas that new workers started with, from those that the hub keeps for the job.
     pub lemmas_recalled: i64,
     /// Cubes that peers stole from other peers.
     pub steals: i64,
     /// The bytes that peers sent each other over direct links.
     pub bytes_direct: i64,
-    /// The bytes that they sent each other through the hub.
+    /// The bytes that peers sent each other through the hub.
     pub bytes_relayed: i64,
     /// How often workers dropped lemmas to stay within their memory.
     pub memory_reductions: i64,
-    /// How often they gave up a thread for that.
+    /// How often workers stopped a thread to stay within their memory.
     pub threads_shed: i64,
     /// The time that assembling and checking the proof took.
     pub proof_milliseconds: i64,

@@ -16,7 +16,7 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Step {
-    /// Unset: its place in the list, from 1.
+    /// The step's name. Unset: its position in the list, from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = NAME))]
     pub name: Option<String>,
@@ -33,8 +33,8 @@ pub struct Step {
     #[serde(default, deserialize_with = "word::list")]
     #[schemars(with = "Vec<Word>")]
     pub args: Vec<String>,
-    /// In place of a command: decides each of the job's files, or those of eachFile, as a formula. Cores
-    /// that fall free join the formulas that are left. It must be the job's only step.
+    /// In place of a command: decides each of the job's files, or those of eachFile, as a formula. Once every
+    /// formula has started, free cores help with the unfinished ones. It must be the job's only step.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub solve: Option<Solving>,
 
@@ -48,43 +48,44 @@ pub struct Step {
     /// A task for each of the job's files that these patterns match, as {file}. The task gets that file.
     #[serde(default)]
     pub each_file: Vec<String>,
-    /// A task for each value of each.
+    /// Named parameters. There is a task for each combination of their values.
     #[serde(default)]
     #[schemars(length(max = 32))]
     pub params: Vec<Parameter>,
-    /// Its tasks are those that `eval` starts, in this step or an earlier one. It implies space.
+    /// The step starts with no tasks. Tasks of this step or an earlier one add them with `covey space eval`. It implies space.
     #[serde(default)]
     pub spawned: bool,
-    /// Lists the step this many times, with {round} counting from 1.
+    /// Repeats the step this many times, with {round} counting from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 1000))]
     pub repeat: Option<i32>,
-    /// Repeats the steps from this earlier one on, and not this one alone.
+    /// The name of an earlier step. repeat then covers all the steps from that one to this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repeat_from: Option<String>,
 
-    /// The files and folders that it reads, from the job's files or the outputs of earlier steps.
+    /// The files and folders that the step reads, from the job's files or the outputs of earlier steps.
     #[serde(default)]
     #[schemars(length(max = 256))]
     pub inputs: Vec<String>,
-    /// Those that it writes. In a sweep, each task's output without a placeholder becomes OUTPUT/INDEX.
+    /// The files and folders that the step writes. In a sweep, each task's output without a placeholder becomes OUTPUT/INDEX.
     #[serde(default)]
     #[schemars(length(max = 256))]
     pub outputs: Vec<String>,
-    /// An input for its standard input. A folder gives all its files, a sweep's in the order of its tasks.
+    /// The input that tasks get as standard input. A folder gives all its files, one after another. The outputs of a
+    /// sweep come in the order of its tasks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stdin: Option<String>,
-    /// Makes its standard output an output of this name.
+    /// Saves each task's standard output as an output of this name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stdout: Option<String>,
-    /// Its environment, beside PATH, HOME, TMPDIR and LANG.
+    /// The tasks' environment variables, in addition to PATH, HOME, TMPDIR and LANG.
     #[serde(default, deserialize_with = "word::map")]
     #[schemars(with = "BTreeMap<String, Word>")]
     pub env: BTreeMap<String, String>,
-    /// Asks for the peer's network. It then runs only where the owner allows that.
+    /// Asks for access to the peer's network. The step then runs only where the owner allows that.
     #[serde(default)]
     pub network: bool,
-    /// Folders of the peer's that it reads, such as /opt/tools. It runs only where the owner allows them.
+    /// Folders on the peer that tasks read, such as /opt/tools. The step runs only where the owner allows them.
     #[serde(default)]
     #[schemars(length(max = 16), inner(length(max = 1024), regex(pattern = "^/")))]
     pub host_folders: Vec<String>,
@@ -95,7 +96,7 @@ pub struct Step {
     /// A task that runs longer is killed. Unset: no limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_seconds: Option<f64>,
-    /// A task that has more, such as 2Gi, is killed. It is also the default of needs.memory.
+    /// A task that uses more memory than this, such as 2Gi, is killed. It is also the default of needs.memory.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = QUANTITY))]
     pub memory_limit: Option<String>,
@@ -114,7 +115,7 @@ pub struct Step {
     /// Runs each task on several peers, and compares the outputs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub redundancy: Option<Redundancy>,
-    /// Whether a straggler at the step's end gets a second run on another peer. Unset: true.
+    /// Whether a slow task at the step's end gets a second run on another peer. The first result counts. Unset: true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub race: Option<bool>,
     /// Lets tasks save $COVEY_CHECKPOINT with `covey checkpoint`, and sends them SIGTERM before an eviction.
@@ -136,7 +137,7 @@ pub struct Solving {
     /// Accepts a missing or wrong header, and a last clause without its 0.
     #[serde(default)]
     pub relaxed: bool,
-    /// The cubes of an iCNF file are the question, as for a SatJob.
+    /// Searches only inside the cubes of an iCNF file, as for a SatJob.
     #[serde(default)]
     pub only_cubes: bool,
     /// A model outside the cubes of an iCNF file counts too, as for a SatJob.
@@ -145,7 +146,7 @@ pub struct Solving {
 }
 
 impl Solving {
-    /// What a `SatJob` of each formula would have.
+    /// The spec that a `SatJob` for one of the formulas would have.
     pub fn spec(self) -> SatJobSpec {
         let Self { seed, relaxed, only_cubes, whole_formula } = self;
         // The peers of a formula share no cubes, so threads on the whole formula serve best.
@@ -163,10 +164,10 @@ impl Solving {
 #[derive(Clone, Debug, Default, JsonSchema, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Parameter {
-    /// What stands for it in braces.
+    /// The parameter's name. {NAME} in the step stands for its value.
     #[schemars(length(max = 63), regex(pattern = "^[A-Za-z_][-A-Za-z0-9_]*$"))]
     pub name: String,
-    /// Texts or numbers.
+    /// The parameter's values, as texts or numbers.
     #[serde(deserialize_with = "word::list")]
     #[schemars(with = "Vec<Word>", length(min = 1))]
     pub values: Vec<String>,
@@ -175,15 +176,15 @@ pub struct Parameter {
 #[derive(Clone, Debug, Default, JsonSchema, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Needs {
-    /// Unset: 1. 0 is for a task that mostly waits, such as a master.
+    /// The cores that each task takes. Unset: 1. 0 is for a task that mostly waits, such as a master.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = 1024))]
     pub cores: Option<i32>,
-    /// Such as 32Gi.
+    /// The memory that each task needs, such as 32Gi.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = QUANTITY))]
     pub memory: Option<String>,
-    /// For its inputs and all that it writes, such as 10Gi.
+    /// The disk space for a task's inputs and all that it writes, such as 10Gi.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = QUANTITY))]
     pub disk: Option<String>,
@@ -193,13 +194,13 @@ pub struct Needs {
     /// Labels that the Peer must have.
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
-    /// How many it takes of each of the Peer's spec.resources, such as gpu: 1.
+    /// How many a task takes of each of the Peer's spec.resources, such as gpu: 1.
     #[serde(default)]
     pub resources: BTreeMap<String, u16>,
-    /// How many it takes of each of the PeerGroup's spec.licences.
+    /// How many a task takes of each of the PeerGroup's spec.licences.
     #[serde(default)]
     pub licences: BTreeMap<String, u16>,
-    /// Of cores, memory, disk and the resources: those of which the peer must offer no more either.
+    /// The needs that the peer must match exactly, and not just meet: cores, memory, disk, or names from resources.
     #[serde(default)]
     pub exact: Vec<String>,
 }
@@ -207,10 +208,10 @@ pub struct Needs {
 #[derive(Clone, Copy, Debug, Default, JsonSchema, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Redundancy {
-    /// Each is on a peer of its own.
+    /// How many times each task runs, each time on a different peer.
     #[schemars(range(min = 1, max = 15))]
     pub runs: i32,
-    /// How many must agree in exit code, standard output and outputs. Unset: a majority.
+    /// How many runs must agree in exit code, standard output and outputs. Unset: a majority.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 15))]
     pub quorum: Option<i32>,

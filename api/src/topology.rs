@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
     kind = "Topology",
     status = "TopologyStatus",
     category = "covey",
-    doc = "Who sees whom in the groups that name it, and so who steals from and gossips with whom.",
+    doc = "Which peers are neighbours, in the groups that name it. Neighbours steal tasks from each other and exchange lemmas.",
     printcolumn = r#"{"name": "Type", "type": "string", "jsonPath": ".spec.type"}"#,
     printcolumn = r#"{"name": "Groups", "type": "integer", "jsonPath": ".status.groups"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
@@ -55,7 +55,7 @@ pub struct TopologyPart {
     #[serde(rename = "type")]
     pub kind: TopologyType,
 
-    /// As in the spec.
+    /// As spec.viewSize, for this part.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 3, max = 32))]
     pub view_size: Option<i32>,
@@ -75,13 +75,13 @@ pub enum TopologyType {
     Composite,
 }
 
-/// How the topology stands. The control plane writes it.
+/// The topology's current state. The control plane writes it.
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
 pub struct TopologyStatus {
-    /// How many PeerGroups name it.
+    /// How many PeerGroups name this topology.
     pub groups: i32,
-    /// InUse is true while any does.
+    /// InUse is true while any PeerGroup names this topology.
     pub conditions: Vec<Condition>,
 }

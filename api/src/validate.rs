@@ -1,4 +1,4 @@
-//! Holding a manifest to the bounds and patterns of its definition, as an API server would.
+//! Checks a manifest against the bounds and patterns of its definition, as an API server would.
 
 use boon::{Compiler, Draft, ErrorKind, Schemas, ValidationError};
 use kube::CustomResourceExt;

@@ -14,8 +14,8 @@ impl JsonSchema for Word {
         "Word".into()
     }
 
-    /// Kubernetes has no type for that. So the field has none, and bounds that nothing can meet shut out lists
-    /// and objects. Booleans are refused since kubectl reads `no` and `off` as `false`.
+    /// Kubernetes has no type for "text or number". So the field has no type, and contradictory bounds on their
+    /// sizes exclude lists and objects. Booleans are refused since kubectl reads `no` and `off` as `false`.
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({
             "x-kubernetes-preserve-unknown-fields": true,

@@ -28,13 +28,14 @@ impl Authorizer for Closed {
 
 pub struct Embedded {
     pub hub: Hub,
-    /// For each peer.
+    /// The threads of each peer.
     pub threads: usize,
     keys: Vec<PeerKey>,
 }
 
 impl Embedded {
-    /// With `peers`, the nodelets are processes. They work while the future is polled, which ends with the last.
+    /// Starts that many nodelets as processes, or without `peers` one inside this process. They work while the
+    /// returned future is polled. It ends, with the reason, once all have stopped.
     pub async fn start(
         (peers, threads): (Option<usize>, Option<usize>),
         scratch: &Path,
@@ -79,7 +80,8 @@ impl Embedded {
         Ok((Self { hub, threads, keys }, stopped))
     }
 
-    /// Lets the work begin. Threads take their roles when they start, so the peers are cordoned until all are there.
+    /// Lets the work begin. The peers are cordoned until all have connected, since a solver thread's role depends on
+    /// how many threads the job has when it starts.
     pub async fn release(&self) {
         let mut changes = self.hub.changes();
         let gathered = async {
@@ -134,7 +136,7 @@ fn in_process(membership: Membership, threads: usize, hub: &Hub) -> Result<Nodel
 fn as_process(membership: Membership, (peers, threads): (usize, usize), scratch: &Path) -> Result<Nodelet> {
     let folder = scratch.join(&membership.name);
     Folder::open(&folder)?.save(&membership)?;
-    let mut command = Command::new(process::launcher()?.program);
+    let mut command = Command::new(process::program()?);
     command.args(["nodelet", "--bare", "--max-cache", "64Gi", "--threads", &threads.to_string()]);
     command.arg(format!("--memory-sharers={peers}"));
     command.args(["--parent", &std::process::id().to_string(), "--dir"]).arg(folder);

@@ -35,7 +35,7 @@ impl Write for Tee {
     }
 }
 
-/// Without `COVEY_LOG`, a daemon logs at `info`, and a command tells only of damaged files.
+/// Without `COVEY_LOG`, a daemon logs at `info`, and a command logs only warnings about damaged files.
 pub fn start(is_daemon: bool) {
     let Some(filter) = EnvFilter::try_from_env("COVEY_LOG").ok().or(is_daemon.then(|| at("info"))) else {
         let plain = fmt::layer().with_writer(io::stderr).without_time().with_target(false).with_ansi(false);
@@ -62,7 +62,7 @@ fn set_level(level: &str) -> io::Result<()> {
     FILTER.get().ok_or(io::ErrorKind::Unsupported)?.reload(at(level.as_str())).map_err(io::Error::other)
 }
 
-/// Newest first, since an operation's status may have room only for the start.
+/// The last lines of the log. The newest comes first, since a `PeerOperation`'s status may cut off the end.
 fn recent() -> String {
     let bytes = RECENT.lock().map(|recent| Vec::from(recent.clone())).unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);

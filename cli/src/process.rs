@@ -1,15 +1,18 @@
-//! This process's own life: its runtime, its signals, and leaving no child behind.
+//! This process: its runtime, its signals, its machine, and leaving no child behind.
 
 use std::{
-    io, thread,
+    io,
+    path::PathBuf,
+    thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
 use covey_sdk::host::Launcher;
 use rustix::process::{
-    Resource, Rlimit, WaitOptions, getpid, getrlimit, set_child_subreaper, setrlimit, wait,
+    Resource, Rlimit, Signal, WaitOptions, getpid, getrlimit, set_child_subreaper, setrlimit, wait,
 };
+use tempfile::TempDir;
 use tokio::{
     runtime::Builder,
     signal::unix::{SignalKind, signal},
@@ -18,11 +21,25 @@ use tokio_util::sync::CancellationToken;
 
 use crate::logging;
 
-/// The longest wait for killed children. One that came with this process, from a shell, may never end.
+/// The longest wait for killed children. There is a limit because a child inherited from a shell's `exec` may never end.
 const REAPING: Duration = Duration::from_secs(3);
 
+pub fn program() -> Result<PathBuf> {
+    std::env::current_exe().context("cannot find the covey program")
+}
+
 pub fn launcher() -> Result<Launcher> {
-    Ok(Launcher { program: std::env::current_exe().context("cannot find the covey program")? })
+    Ok(Launcher { program: program()? })
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().split('.').next().unwrap_or_default().into()
+}
+
+pub fn scratch_folder() -> Result<TempDir> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("covey-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    builder.tempdir().context("cannot make a scratch folder; TMPDIR chooses where it goes")
 }
 
 pub fn cores() -> usize {
@@ -74,15 +91,14 @@ pub fn interrupted() -> io::Result<impl Future<Output = ()>> {
     )
 }
 
-/// `nohup` sets this, and a handler would undo it.
+/// Whether SIGHUP is ignored, as under `nohup`. Installing a handler for it would undo that.
 fn ignores_hangup() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    mask.is_some_and(|mask| mask & 1 == 1)
+    let stat = procfs::process::Process::myself().and_then(|process| process.stat());
+    stat.is_ok_and(|stat| stat.sigignore & (1 << (Signal::HUP.as_raw() - 1)) != 0)
 }
 
-/// Makes those signals end the process again. Their handlers outlive the runtime that set them.
+/// Makes the signals of [`interrupted`] end the process again. That takes a thread, since tokio never removes a
+/// signal handler, even after its runtime is gone.
 pub fn exit_when_interrupted() {
     thread::spawn(|| -> io::Result<()> {
         let runtime = Builder::new_current_thread().enable_io().build()?;

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use covey_api::Statistics;
+use covey_api::{JobPhase, JobReason, SatJob, SatJobStatus, Statistics};
+use covey_client::satjob::Update;
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tokio::sync::watch;
 
@@ -37,10 +38,33 @@ impl ProgressLine {
         }
     }
 
-    /// Leaves only the reasons to wait.
-    pub fn hush(&mut self) {
+    /// Hides the line and all notes. Warnings and reasons to wait are still printed.
+    pub fn set_quiet(&mut self) {
         self.bar.set_draw_target(ProgressDrawTarget::hidden());
         self.is_quiet = true;
+    }
+
+    /// Shows how a job on the grid is doing.
+    pub fn update(&mut self, update: Update) {
+        let job = match update {
+            Update::Job(job) => job,
+            Update::Outage(error) => return self.waiting(&error.to_string()),
+        };
+        self.remark_on(job);
+        match &job.status {
+            Some(status) if status.reason == JobReason::Checking => self.busy("checking the answer"),
+            Some(status) if status.phase == JobPhase::Running => {
+                self.running(status.peers as usize, status.statistics, &status.progress);
+            }
+            Some(status) if status.completion_time.is_none() && !passes_by_itself(status) => {
+                self.waiting(&status.message)
+            }
+            status => self.busy(status.as_ref().map_or("", |status| &status.message)),
+        }
+    }
+
+    pub fn remark_on(&mut self, job: &SatJob) {
+        self.remark(job.status.as_ref().and_then(|status| status.mended.as_deref()).unwrap_or_default());
     }
 
     pub fn running(&mut self, peers: usize, statistics: Statistics, closed: &str) {
@@ -59,7 +83,7 @@ impl ProgressLine {
         ));
     }
 
-    /// Shows a step that passes by itself.
+    /// Shows a step that needs nothing from the user.
     pub fn busy(&self, step: &str) {
         self.bar.set_message(step.to_owned());
     }
@@ -79,7 +103,7 @@ impl ProgressLine {
         }
     }
 
-    /// Says once how the formula was read, if there is anything to say.
+    /// Prints which flaws `--relaxed` accepted in the formula, once.
     pub fn remark(&mut self, remark: &str) {
         if !remark.is_empty() && !std::mem::replace(&mut self.has_remarked, true) {
             self.warn(remark);
@@ -94,6 +118,12 @@ impl ProgressLine {
     pub fn clear(&self) {
         self.bar.finish_and_clear();
     }
+}
+
+fn passes_by_itself(status: &SatJobStatus) -> bool {
+    // A job that has begun waits for an upload only if the hub has lost its formula.
+    status.reason == JobReason::Preparing
+        || (status.reason == JobReason::WaitingForUpload && status.start_time.is_none())
 }
 
 impl Drop for ProgressLine {

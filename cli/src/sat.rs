@@ -1,7 +1,7 @@
-//! The solver, as the grid's other parts see it.
+//! Plugs the solver into the controllers and the job compiler, which do not depend on it.
 
 use covey_api::{SatJobSpec, Statistics, Strategy};
-use covey_controllers::SatApplication;
+use covey_controllers::{SatApplication, SatVerdict};
 use covey_hub::Progress;
 use covey_jobs::Solver;
 use covey_solver::{Answer, Params, Proof, Scope};
@@ -11,7 +11,16 @@ pub const SOLVER: Solver = Solver {
     params: |spec| params(spec).to_bytes(),
     unsat: || Answer::Unsat.to_bytes(),
 };
-pub const APPLICATION: SatApplication = SatApplication { solver: SOLVER, statistics };
+pub const APPLICATION: SatApplication = SatApplication { solver: SOLVER, statistics, verdict };
+
+fn verdict(word: &str) -> SatVerdict {
+    match word {
+        "SAT" => SatVerdict::Sat,
+        "UNSAT" => SatVerdict::Unsat,
+        covey_solver::OUTSIDE_CUBES => SatVerdict::ModelOutsideCubes,
+        _ => SatVerdict::Sampled,
+    }
+}
 
 pub fn params(spec: &SatJobSpec) -> Params {
     let strategy = match spec.strategy {
@@ -24,7 +33,7 @@ pub fn params(spec: &SatJobSpec) -> Params {
         (spec.assumptions.clone(), spec.sample.map_or(0, i32::unsigned_abs));
     params.set_scope(match () {
         () if spec.only_cubes => Scope::OnlyCubes,
-        // A file of cubes beside the formula is a split.
+        // Cubes from a separate file only divide the search, so a model outside them counts too.
         () if spec.whole_formula || spec.cubes.is_some() => Scope::WholeFormula,
         () => Scope::Either,
     });

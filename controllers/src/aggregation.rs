@@ -7,9 +7,10 @@ use covey_core::aggregation::{MAX_SENSORS, Summary};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use crate::{
+    reason::{ConditionType, Reason},
     registry::Registry,
     roster::{Groups, method},
-    summary::{Finding, Summarised},
+    summary::{Finding, SummaryStatus},
 };
 
 fn value(function: Function, summary: Summary) -> f64 {
@@ -38,22 +39,22 @@ pub(crate) fn decide(
         .get(peer_group)
         .map(|group| group.spec.sensors.get(&method(object)))
     {
-        None => ("PeerGroupNotFound", format!("There is no peer group {peer_group:?}.")),
+        None => (Reason::PeerGroupNotFound, format!("There is no peer group {peer_group:?}.")),
         Some(Some(sensors)) if sensors.len() == MAX_SENSORS && !sensors.contains(sensor) => {
-            ("TooManySensors", format!("The group already has {MAX_SENSORS} sensors for this method."))
+            (Reason::TooManySensors, format!("The group already has {MAX_SENSORS} sensors for this method."))
         }
         Some(_) if summary.is_none() => (
-            "NoReadings",
+            Reason::NoReadings,
             "No connected peer of the group has the sensor. An application's exists only while its job runs."
                 .into(),
         ),
-        Some(_) => ("Ready", "The group's peers are measuring.".into()),
+        Some(_) => (Reason::Ready, "The group's peers are measuring.".into()),
     };
-    Finding { status, holds: summary.is_some(), reason: reason.into(), message }
+    Finding { status, holds: summary.is_some(), reason, message }
 }
 
-impl Summarised for Aggregation {
-    const CONDITION: &str = "Ready";
+impl SummaryStatus for Aggregation {
+    const CONDITION: ConditionType = ConditionType::Ready;
 
     fn conditions(status: &mut AggregationStatus) -> &mut Vec<Condition> {
         &mut status.conditions

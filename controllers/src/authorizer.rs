@@ -1,4 +1,5 @@
-//! The hub's questions about rights, answered from objects that only RBAC let someone write or read.
+//! Tells the hub who may join, upload and download. Each answer rests on a Kubernetes object that the caller
+//! could only have written or read with RBAC's permission.
 
 use std::{
     collections::BTreeMap,
@@ -10,7 +11,7 @@ use std::{
 use async_trait::async_trait;
 use covey_api::{
     GridJob, Module, Peer, PeerGroup, PeerSpec, SatJob,
-    access::{UPLOAD_ANNOTATION, UPLOADER_ANNOTATION},
+    access::{UPLOAD_ANNOTATION, UPLOADER_ANNOTATION, resource_name},
 };
 use covey_core::{Digest, JobId, PeerKey};
 use covey_hub::{Authorizer, Denied, Enrolment, JobName};
@@ -22,37 +23,24 @@ use kube::{
 
 use crate::{
     lifetime::job_id,
-    tokens::Tokens,
+    reason::Reason,
+    tokens::{Tokens, unavailable},
     writer::{Explanation, Writer},
 };
 
-/// Leaves room for a suffix within the 63 characters of a label's value.
-const MAX_NAME_CHARS: usize = 50;
-/// How long a right to upload is remembered, or each of a job's thousands of files would be a call to the API server.
+/// How long a right to upload is cached. Without the cache, each of a job's files would cost a call to the API server.
 const UPLOAD_RIGHT: Duration = Duration::from_secs(5);
 
-/// Each with when it was granted: a key, and the namespace and the name of a `GridJob`.
+/// When each right to upload was granted, by the caller's key and the namespace and name of the `GridJob`.
 type Uploaders = BTreeMap<(PeerKey, String, String), Instant>;
 
-pub struct ClusterAuthorizer {
+pub(crate) struct ClusterAuthorizer {
     client: Client,
     tokens: Tokens,
     uploaders: Mutex<Uploaders>,
 }
 
-pub(crate) fn unavailable(error: kube::Error) -> Denied {
-    Denied::Unavailable(format!("the hub cannot reach Kubernetes: {error}"))
-}
-
-/// Turns any text into a valid name, such as "Ann's PC" into "ann-s-pc".
-pub fn resource_name(text: &str, fallback: &str) -> String {
-    let words: Vec<_> =
-        text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    let name: String = words.join("-").to_ascii_lowercase().chars().take(MAX_NAME_CHARS).collect();
-    if name.is_empty() { fallback.into() } else { name.trim_end_matches('-').into() }
-}
-
-/// Names become part of a URL.
+/// Names from callers are checked, since they become part of a URL.
 fn is_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.len() <= 253
@@ -76,7 +64,8 @@ impl ClusterAuthorizer {
         uploaders
     }
 
-    /// Says the same whether the job is missing or closed to the caller.
+    /// Reads the resource, and lets `open` decide on the right. A missing resource and a missing right get the same
+    /// refusal, so that a caller learns nothing about resources of others.
     async fn find<K, T>(&self, job: &JobName, open: impl Fn(&K) -> Option<T>) -> Result<T, Denied>
     where
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
@@ -99,7 +88,7 @@ impl Authorizer for ClusterAuthorizer {
         self.tokens.check(request).await?;
         let (peers, mut spec) = (Api::<Peer>::all(self.client.clone()), PeerSpec::default());
         spec.key = key.0.to_string();
-        // A machine that joins again keeps its Peer, or deleting one of two would not shut it out.
+        // A machine that joins again keeps its Peer. If it had two, deleting one would not shut it out.
         let same_key = ListParams::default().fields(&format!("spec.key={}", spec.key));
         if let Some(peer) = peers.list(&same_key).await.map_err(unavailable)?.items.pop() {
             return Ok(peer.name_any());
@@ -135,7 +124,7 @@ impl Authorizer for ClusterAuthorizer {
             let message = &format!(
                 "Cordoned, since {why}. Test the machine's memory, and then set spec.cordoned to false."
             );
-            let why = Explanation { reason: "WrongResult".into(), message };
+            let why = Explanation { reason: Reason::WrongResult, message };
             Writer::new(self.client.clone()).announce(&peer, why, true).await;
         }
         Ok(())
@@ -143,7 +132,7 @@ impl Authorizer for ClusterAuthorizer {
 
     async fn allow_upload(&self, caller: PeerKey, job: &JobName) -> Result<Option<Vec<Digest>>, Denied> {
         if job.kind == GridJob::kind(&()) {
-            // Only its bundle names its files.
+            // A GridJob's spec does not list the digests of its files, so the uploader may send any blob.
             let upload = |job: &GridJob| {
                 (job.annotations().get(UPLOADER_ANNOTATION) == Some(&caller.0.to_string())).then_some(())
             };

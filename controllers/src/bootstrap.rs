@@ -29,7 +29,7 @@ pub enum BootstrapError {
     Kubernetes(#[from] kube::Error),
 }
 
-/// The hub must have this before it listens, or it would turn peers away and stop their jobs.
+/// Reads the peers and groups. The hub must have them before it listens, or it would turn peers away and stop their jobs.
 pub async fn load_roster(client: &Client) -> Result<Roster, BootstrapError> {
     let listed = async {
         let one = ListParams::default().limit(1);
@@ -53,10 +53,10 @@ pub async fn load_roster(client: &Client) -> Result<Roster, BootstrapError> {
     }
 }
 
-/// The grid's authority. The first control plane to start makes it, and before it the default group.
-pub async fn load_authority(client: &Client, namespace: &str) -> Result<Authority, BootstrapError> {
+/// Reads the grid's certificate authority. The first control plane to start creates it, and the default group too.
+pub(crate) async fn load_authority(client: &Client, namespace: &str) -> Result<Authority, BootstrapError> {
     let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
-    // Only then, so that deleting the group closes it for good.
+    // The default group is created only on the first start, so that it stays away if the operator deletes it.
     if secrets.get_metadata_opt(authority::NAME).await?.is_none() {
         let group = PeerGroup::new(DEFAULT_GROUP, Default::default());
         match Api::all(client.clone()).create(&PostParams::default(), &group).await {
@@ -75,7 +75,8 @@ pub async fn load_authority(client: &Client, namespace: &str) -> Result<Authorit
     Ok(Authority::from_pem(authority::from_secret(&secret).ok_or(BootstrapError::NoKey)?)?)
 }
 
-pub async fn publish(client: &Client, info: &HubInfo) -> Result<(), BootstrapError> {
+/// Writes the hub's addresses into the ConfigMap that clients read.
+pub(crate) async fn publish(client: &Client, info: &HubInfo) -> Result<(), BootstrapError> {
     let maps = Api::<ConfigMap>::namespaced(client.clone(), HubInfo::NAMESPACE);
     maps.patch(HubInfo::NAME, &PatchParams::apply("covey").force(), &Patch::Apply(info.to_config_map()))
         .await?;

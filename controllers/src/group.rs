@@ -5,9 +5,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 
 use crate::{
+    reason::{ConditionType, Reason},
     registry::Registry,
     roster::{Group, Groups},
-    summary::{Finding, Summarised},
+    summary::{Finding, SummaryStatus},
 };
 
 pub(crate) fn decide_group(
@@ -25,21 +26,26 @@ pub(crate) fn decide_group(
     status.topology_type = format!("{:?}", group.and_then(|group| group.topology).unwrap_or_default());
     let (reason, message) = match group {
         Some(Group { selector: Err(why), .. }) => {
-            ("BadSelector", format!("The selector chooses nobody: {why}."))
+            (Reason::BadSelector, format!("The selector chooses nobody: {why}."))
         }
         Some(Group { topology: None, .. }) => {
             let name = object.spec.topology.as_deref().unwrap_or_default();
-            ("TopologyNotFound", format!("There is no Topology {name:?}, so the group is SegmentAware."))
+            (
+                Reason::TopologyNotFound,
+                format!("There is no Topology {name:?}, so the group is SegmentAware."),
+            )
         }
-        _ if report.enrolled == 0 => ("NoPeers", "The selector matches no Peer's labels.".into()),
-        _ if report.connected == 0 => ("PeersOffline", "None of the group's peers is connected.".into()),
-        _ => ("Ready", "The group has connected peers.".into()),
+        _ if report.enrolled == 0 => (Reason::NoPeers, "The selector matches no Peer's labels.".into()),
+        _ if report.connected == 0 => {
+            (Reason::PeersOffline, "None of the group's peers is connected.".into())
+        }
+        _ => (Reason::Ready, "The group has connected peers.".into()),
     };
-    Finding { status, holds: reason == "Ready", reason: reason.into(), message }
+    Finding { status, holds: reason == Reason::Ready, reason, message }
 }
 
-impl Summarised for PeerGroup {
-    const CONDITION: &str = "Ready";
+impl SummaryStatus for PeerGroup {
+    const CONDITION: ConditionType = ConditionType::Ready;
 
     fn conditions(status: &mut PeerGroupStatus) -> &mut Vec<Condition> {
         &mut status.conditions
@@ -51,14 +57,14 @@ pub(crate) fn decide_topology(object: &Topology, registry: &Registry) -> Finding
     status.groups =
         registry.groups.state().iter().filter(|it| it.spec.topology == object.metadata.name).count() as i32;
     let (reason, message) = match status.groups {
-        0 => ("Unused", "No PeerGroup names it in spec.topology."),
-        _ => ("InUse", "A PeerGroup names it in spec.topology."),
+        0 => (Reason::Unused, "No PeerGroup names it in spec.topology."),
+        _ => (Reason::InUse, "A PeerGroup names it in spec.topology."),
     };
-    Finding { holds: status.groups > 0, status, reason: reason.into(), message: message.into() }
+    Finding { holds: status.groups > 0, status, reason, message: message.into() }
 }
 
-impl Summarised for Topology {
-    const CONDITION: &str = "InUse";
+impl SummaryStatus for Topology {
+    const CONDITION: ConditionType = ConditionType::InUse;
 
     fn conditions(status: &mut TopologyStatus) -> &mut Vec<Condition> {
         &mut status.conditions

@@ -1,4 +1,4 @@
-//! What jobs of every kind share: their ids, their conditions, and their ends.
+//! What jobs of every kind share: their ids, their conditions, and their deletion.
 
 use std::{collections::BTreeSet, fmt::Debug, time::Duration};
 
@@ -16,9 +16,9 @@ use kube::{
 };
 use tokio::sync::Notify;
 
-use crate::writer::Explanation;
+use crate::{reason::ConditionType, writer::Explanation};
 
-/// How often an unfinished job is looked at, beside when something changes.
+/// How often an unfinished job is reconciled when nothing has changed.
 pub(crate) const PERIOD: Duration = Duration::from_secs(1);
 /// Progress is written at most this often for one job, and for all jobs together at the given rate.
 const PROGRESS_SECONDS: i64 = 2;
@@ -31,7 +31,7 @@ pub(crate) fn job_id(job: &impl Resource) -> JobId {
 }
 
 /// The seconds between two writes of a job's progress.
-pub(crate) fn pace(running_jobs: usize, inline_bytes: usize) -> i64 {
+pub(crate) fn progress_interval(running_jobs: usize, inline_bytes: usize) -> i64 {
     PROGRESS_SECONDS
         .max((running_jobs / PROGRESS_WRITES_PER_SECOND).max(inline_bytes / PROGRESS_BYTES_PER_SECOND) as i64)
 }
@@ -43,10 +43,13 @@ pub(crate) fn conditions(
     old: &[Condition],
     now: Timestamp,
 ) -> Vec<Condition> {
-    let kinds =
-        [("Suspended", JobPhase::Suspended), ("Complete", JobPhase::Succeeded), ("Failed", JobPhase::Failed)];
+    let kinds = [
+        (ConditionType::Suspended, JobPhase::Suspended),
+        (ConditionType::Complete, JobPhase::Succeeded),
+        (ConditionType::Failed, JobPhase::Failed),
+    ];
     let holding = kinds.into_iter().filter(|(_, when)| *when == phase).map(|(kind, _)| (kind, true));
-    let conditions = [("Scheduled", phase == JobPhase::Running)].into_iter().chain(holding);
+    let conditions = [(ConditionType::Scheduled, phase == JobPhase::Running)].into_iter().chain(holding);
     conditions.map(|(kind, holds)| why.condition(kind, holds, generation, old, now)).collect()
 }
 
@@ -62,7 +65,7 @@ where
 {
     let Some(expiry) = expiry else { return Ok(Action::await_change()) };
     if let Ok(left) = Duration::try_from(expiry.duration_since(Timestamp::now())) {
-        // A wait this short survives a change of the clock.
+        // The wait is capped, so that a change of the wall clock is noticed.
         return Ok(Action::requeue(left.min(PERIOD * 600)));
     }
     let preconditions = Some(Preconditions { uid: job.uid(), resource_version: job.resource_version() });
@@ -74,7 +77,7 @@ where
     }
 }
 
-/// Rings at every deletion.
+/// Passes the events on, and notifies `deleted` of each deletion.
 pub(crate) fn noting_deletions<K>(
     events: impl Stream<Item = watcher::Result<watcher::Event<K>>>,
     deleted: std::sync::Arc<Notify>,
@@ -86,8 +89,8 @@ pub(crate) fn noting_deletions<K>(
     })
 }
 
-/// Cancels the jobs that have no resource. So deleting a job needs no finalizer, and never hangs.
-pub(crate) async fn sweep<K>(
+/// Keeps cancelling the hub's jobs whose resource is gone. So deleting a job needs no finalizer, and never hangs.
+pub(crate) async fn cancel_orphans<K>(
     store: &Store<K>,
     deleted: &Notify,
     running: impl Fn() -> Vec<JobId>,

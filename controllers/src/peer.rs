@@ -16,7 +16,8 @@ use kube::{
 };
 
 use crate::{
-    pace::Pace,
+    rate_limit::RateLimit,
+    reason::{ConditionType, Reason},
     registry::Registry,
     roster::key,
     writer::{self, Explanation, Writer},
@@ -24,7 +25,7 @@ use crate::{
 
 const RESYNC: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(2);
-/// Short jobs come and go within this time, and then cost no write.
+/// A job that starts and ends within this time causes no write of the status.
 const DEBOUNCE: Duration = Duration::from_millis(200);
 const WRITES_PER_SECOND: u32 = 25;
 const BURST: u32 = 200;
@@ -33,7 +34,7 @@ struct Context {
     api: Api<Peer>,
     hub: Hub,
     writer: Writer,
-    pace: Pace,
+    rate_limit: RateLimit,
 }
 
 pub(crate) async fn run(
@@ -42,14 +43,14 @@ pub(crate) async fn run(
     peers: impl Stream<Item = Peer> + Send + 'static,
 ) {
     let (hub, store) = (registry.hub.clone(), registry.peers.clone());
-    let changed = crate::hub_changes(&hub).filter_map(move |change| {
+    let changed = crate::watch::hub_changes(&hub).filter_map(move |change| {
         std::future::ready(match change {
             Change::Peer(key) => registry.known().names.get(&key).map(|name| ObjectRef::new(name)),
             _ => None,
         })
     });
-    let pace = Pace::new(WRITES_PER_SECOND, BURST);
-    let context = Context { api: Api::all(client.clone()), hub, writer: Writer::new(client), pace };
+    let rate_limit = RateLimit::new(WRITES_PER_SECOND, BURST);
+    let context = Context { api: Api::all(client.clone()), hub, writer: Writer::new(client), rate_limit };
     let retry = |_, error: &kube::Error, _| {
         tracing::warn!(%error, "cannot write a Peer's status");
         Action::requeue(RETRY)
@@ -65,13 +66,13 @@ pub(crate) async fn run(
 async fn reconcile(peer: Arc<Peer>, context: Arc<Context>) -> Result<Action, kube::Error> {
     let current = || decide(&peer, key(&peer).and_then(|key| context.hub.peer(key)), writer::now());
     if peer.status.as_ref() != Some(&current()) {
-        // While statuses queue, events are left out.
-        let (unhurried, status) = (context.pace.wait(1).await, current());
+        // While writes wait for the rate limit, events are left out to save writes.
+        let (was_at_once, status) = (context.rate_limit.wait(1).await, current());
         let new_state =
             peer.status.as_ref().map(|old| (old.state, &old.reason)) != Some((status.state, &status.reason));
         let updated = Peer { status: Some(status.clone()), ..(*peer).clone() };
-        if context.writer.write_status(&context.api, &updated).await? && new_state && unhurried {
-            context.pace.wait(1).await;
+        if context.writer.write_status(&context.api, &updated).await? && new_state && was_at_once {
+            context.rate_limit.wait(1).await;
             context.writer.announce(&updated, explain(&status), false).await;
         }
     }
@@ -79,7 +80,11 @@ async fn reconcile(peer: Arc<Peer>, context: Arc<Context>) -> Result<Action, kub
 }
 
 fn explain(status: &PeerStatus) -> Explanation<'_> {
-    let reason = if status.reason.is_empty() { format!("{:?}", status.state) } else { status.reason.clone() };
+    let reason = if status.reason.is_empty() {
+        Reason::Peer(status.state)
+    } else {
+        Reason::Pause(status.reason.clone())
+    };
     Explanation { reason, message: &status.message }
 }
 
@@ -102,13 +107,18 @@ fn decide(peer: &Peer, session: Option<PeerReport>, now: Timestamp) -> PeerStatu
     if let Some(session) = session {
         (status.threads, status.busy_threads) = (session.threads as i32, session.busy_threads as i32);
         (status.address, status.version) = (session.address, session.version);
-        let premises = session.standing.premises.clone().unwrap_or_default();
-        (status.platform, status.sandbox) = (premises.platform, premises.sandbox);
-        (status.virtual_machines, status.shortcomings) = (premises.machines, premises.shortcomings);
+        let capabilities = session.standing.premises.clone().unwrap_or_default();
+        (status.platform, status.sandbox) = (capabilities.platform, capabilities.sandbox);
+        (status.virtual_machines, status.shortcomings) = (capabilities.machines, capabilities.shortcomings);
         status.message.extend(session.troubles.iter().map(|trouble| format!(" {trouble}")));
     }
     let ready = state == PeerState::Ready;
-    status.conditions =
-        vec![explain(&status).condition("Ready", ready, peer.metadata.generation, &status.conditions, now)];
+    status.conditions = vec![explain(&status).condition(
+        ConditionType::Ready,
+        ready,
+        peer.metadata.generation,
+        &status.conditions,
+        now,
+    )];
     status
 }

@@ -1,4 +1,4 @@
-//! Watching the resources that make up the hub's roster, and keeping the hub up to date with them.
+//! Keeps the hub's roster (its list of peers and groups) up to date with the resources that define it.
 
 use std::{
     collections::BTreeMap,
@@ -16,12 +16,12 @@ use kube::{
 
 use crate::{
     roster::{Groups, key},
-    watch,
+    watch::watch,
 };
 
 #[derive(Clone, Default)]
 pub(crate) struct Known {
-    /// `None` until every kind has been listed. The hub then still has the roster that it started with.
+    /// `None` until every kind has been listed. Until then, the hub keeps the roster that it started with.
     pub groups: Option<Groups>,
     pub names: BTreeMap<PeerKey, String>,
 }
@@ -64,7 +64,8 @@ impl Registry {
         self.known.write().expect("a panic ends the process")
     }
 
-    /// An event about one peer costs the same however many there are.
+    /// `None` stands for a change of a group, a topology or an aggregation, which rebuilds the whole roster.
+    /// An event about one peer changes only that peer's entry, so that it stays cheap on a large grid.
     fn handle(&self, event: Option<Event<Peer>>) -> Option<Peer> {
         match event {
             None => self.refresh(false),

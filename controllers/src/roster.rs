@@ -23,7 +23,7 @@ pub(crate) fn method(aggregation: &Aggregation) -> Method {
     if aggregation.spec.method == TreeMethod::Competition { Method::Competition } else { Method::Id }
 }
 
-/// The API server has checked its form.
+/// Parses a quantity such as `4Gi`. The API server has already checked its form.
 pub(crate) fn bytes(quantity: &Option<String>) -> Option<u64> {
     covey_core::quantity::parse(quantity.as_ref()?).ok()
 }
@@ -60,14 +60,14 @@ fn shapes(spec: &TopologySpec) -> Vec<Shape> {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Group {
-    /// One that makes no sense chooses nobody.
+    /// An invalid selector chooses nobody.
     pub selector: Result<Selector, String>,
     /// `None` if the group names a `Topology` that does not exist.
     pub topology: Option<TopologyType>,
     pub spec: GroupSpec,
 }
 
-/// All that decides a peer's groups, and what they are like.
+/// All groups by name, each with its selector and its settings.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Groups(pub BTreeMap<String, Group>);
 
@@ -93,7 +93,7 @@ impl Groups {
             (group.name_any(), Group { selector, topology: topology.map(|it| it.kind), spec })
         };
         let mut groups: BTreeMap<_, _> = groups.into_iter().map(group).collect();
-        // The oldest keep their sensors when there are too many.
+        // If a group has too many sensors, the oldest aggregations keep theirs.
         let mut aggregations: Vec<_> = aggregations.into_iter().collect();
         aggregations.sort_by_key(|it| (it.creation_timestamp(), it.name_any()));
         for aggregation in aggregations {

@@ -33,6 +33,7 @@ impl AllowedHosts {
     }
 }
 
+/// The reason and the message for a job's status.
 #[derive(Clone, Debug)]
 pub(crate) struct Finding {
     pub reason: JobReason,
@@ -47,10 +48,10 @@ impl Finding {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Staging {
-    /// It is not there yet.
-    Held(Finding),
-    /// It never will be.
-    Doomed(Finding),
+    /// The file is not in the blob store yet.
+    Waiting(Finding),
+    /// The file can never be stored.
+    Failed(Finding),
     Staged(Digest),
 }
 
@@ -60,9 +61,9 @@ pub(crate) struct Stager {
     client: Client,
     hub: Hub,
     hosts: AllowedHosts,
-    /// The command that uploads such a blob.
+    /// The command with which users upload such a file, for the message that says it is missing.
     uploader: &'static str,
-    room: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     downloads: Mutex<BTreeMap<JobId, Download>>,
 }
 
@@ -73,7 +74,7 @@ impl Stager {
             hub,
             hosts,
             uploader,
-            room: Arc::new(Semaphore::new(DOWNLOADS_AT_ONCE)),
+            permits: Arc::new(Semaphore::new(DOWNLOADS_AT_ONCE)),
             downloads: Mutex::default(),
         }
     }
@@ -87,7 +88,7 @@ impl Stager {
         self.downloads().remove(id);
     }
 
-    /// Never waits for a download, which goes by `id`.
+    /// Stores the file, or says why it is not stored yet. A download goes on in the background under `id`.
     pub async fn stage(&self, id: JobId, namespace: &str, source: &Formula) -> Result<Staging, kube::Error> {
         Ok(if let Some(text) = &source.inline {
             self.store(namespace, text.as_bytes()).await
@@ -99,7 +100,7 @@ impl Stager {
             let uploaded = source.blob.as_ref().and_then(|digest| digest.parse().ok());
             let message =
                 format!("The blob has not been uploaded to this namespace. `{}` uploads it.", self.uploader);
-            let waiting = Staging::Held(Finding::new(JobReason::WaitingForUpload, message));
+            let waiting = Staging::Waiting(Finding::new(JobReason::WaitingForUpload, message));
             uploaded.filter(|digest| self.hub.has_blob(namespace, *digest)).map_or(waiting, Staging::Staged)
         })
     }
@@ -115,7 +116,7 @@ impl Stager {
 
     async fn read_config_map(&self, namespace: &str, entry: &ConfigMapKey) -> Result<Staging, kube::Error> {
         let ConfigMapKey { name, key } = entry;
-        let waiting = |message| Ok(Staging::Held(Finding::new(JobReason::WaitingForConfigMap, message)));
+        let waiting = |message| Ok(Staging::Waiting(Finding::new(JobReason::WaitingForConfigMap, message)));
         let Some(map) = Api::<ConfigMap>::namespaced(self.client.clone(), namespace).get_opt(name).await?
         else {
             return waiting(format!("The ConfigMap {name:?} does not exist yet."));
@@ -131,11 +132,16 @@ impl Stager {
         let mut downloads = self.downloads();
         let (state, _) = downloads.entry(id.clone()).or_insert_with(|| {
             let (sender, state) = watch::channel(downloading(format!("Downloading {}.", source.url)));
-            let task = source.persist(self.hub.clone(), self.hosts.clone(), self.room.clone(), sender);
+            let task = source.download_with_retries(
+                self.hub.clone(),
+                self.hosts.clone(),
+                self.permits.clone(),
+                sender,
+            );
             (state, AbortOnDropHandle::new(tokio::spawn(task)))
         });
         let staging = state.borrow().clone();
-        if !matches!(staging, Staging::Held(_)) {
+        if !matches!(staging, Staging::Waiting(_)) {
             downloads.remove(&id);
         }
         staging
@@ -147,11 +153,11 @@ impl Stager {
 }
 
 fn downloading(message: String) -> Staging {
-    Staging::Held(Finding::new(JobReason::Downloading, message))
+    Staging::Waiting(Finding::new(JobReason::Downloading, message))
 }
 
 fn cannot_store(error: &HubError) -> Staging {
-    Staging::Held(Finding::new(JobReason::Preparing, format!("The hub cannot store the file: {error}")))
+    Staging::Waiting(Finding::new(JobReason::Preparing, format!("The hub cannot store the file: {error}")))
 }
 
 #[derive(Clone)]
@@ -163,21 +169,21 @@ struct Source {
 
 impl Source {
     /// Tries until the file is stored, or it is clear that it never will be.
-    async fn persist(
+    async fn download_with_retries(
         self,
         hub: Hub,
         hosts: AllowedHosts,
-        room: Arc<Semaphore>,
+        permits: Arc<Semaphore>,
         state: watch::Sender<Staging>,
     ) {
         let mut pause = FIRST_RETRY;
         loop {
-            let permit = room.acquire().await;
+            let permit = permits.acquire().await;
             let staging =
                 self.attempt(&hub, hosts.clone()).await.unwrap_or_else(|error| cannot_store(&error));
             drop(permit);
             state.send_replace(staging);
-            if !matches!(*state.borrow(), Staging::Held(_)) {
+            if !matches!(*state.borrow(), Staging::Waiting(_)) {
                 return;
             }
             tokio::time::sleep(pause).await;
@@ -202,10 +208,10 @@ impl Source {
                 let message = format!(
                     "Downloads from {host} are not allowed. The operator allows them with --allow-host."
                 );
-                Staging::Doomed(Finding::new(JobReason::HostNotAllowed, message))
+                Staging::Failed(Finding::new(JobReason::HostNotAllowed, message))
             }
             Err(error) if error.is_passing() => downloading(format!("Cannot download {url} yet: {error}")),
-            Err(error) => Staging::Doomed(Finding::new(
+            Err(error) => Staging::Failed(Finding::new(
                 JobReason::DownloadFailed,
                 format!("Cannot download {url}: {error}"),
             )),

@@ -1,4 +1,4 @@
-//! The reconciler of the kinds whose status only sums up what the hub sees.
+//! The reconciler for resources whose status only sums up what the hub sees, such as `PeerGroup` and `Module`.
 
 use std::{collections::BTreeMap, fmt::Debug, time::Duration};
 
@@ -8,7 +8,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    pace::Pace,
+    rate_limit::RateLimit,
+    reason::{ConditionType, Reason},
     writer::{self, Explanation, Writer},
 };
 
@@ -20,14 +21,16 @@ const WRITES_PER_SECOND: u32 = 10;
 pub(crate) struct Finding<S> {
     pub status: S,
     pub holds: bool,
-    pub reason: String,
+    pub reason: Reason,
     pub message: String,
 }
 
-pub(crate) trait Summarised:
+/// A kind of resource that [`run`] can reconcile.
+pub(crate) trait SummaryStatus:
     Resource<DynamicType = ()> + Sized + HasStatus<Status: Clone + Default + PartialEq>
 {
-    const CONDITION: &str;
+    /// The type of the one condition that the status has.
+    const CONDITION: ConditionType;
 
     fn conditions(status: &mut Self::Status) -> &mut Vec<Condition>;
 
@@ -35,14 +38,14 @@ pub(crate) trait Summarised:
         Api::all(client)
     }
 
-    /// The least time between two writes for one spec and one reason.
+    /// The least time between two writes, as long as the spec and the reason stay the same.
     fn period(&self) -> Duration {
         Duration::from_secs(2)
     }
 }
 
 /// The object with its new status, and the condition before and after.
-fn update<K: Summarised + Clone>(
+fn update<K: SummaryStatus + Clone>(
     object: &K,
     finding: Finding<K::Status>,
     now: Timestamp,
@@ -56,40 +59,33 @@ fn update<K: Summarised + Clone>(
     (updated, old.into_iter().next(), condition)
 }
 
-/// `decide` gives `None` while it cannot tell.
+/// Keeps the status of every object in `store` equal to what `decide` finds. That returns `None` while it cannot tell.
 pub(crate) async fn run<K>(
     client: &Client,
     store: &Store<K>,
     decide: impl Fn(&K) -> Option<Finding<K::Status>>,
 ) where
-    K: Summarised + Clone + Debug + Serialize + DeserializeOwned,
+    K: SummaryStatus + Clone + Debug + Serialize + DeserializeOwned,
 {
-    let (writer, pace) = (Writer::new(client.clone()), Pace::new(WRITES_PER_SECOND, 50));
-    let mut resting = BTreeMap::new();
+    let (writer, rate_limit) = (Writer::new(client.clone()), RateLimit::new(WRITES_PER_SECOND, 50));
+    let mut cooling_down = BTreeMap::new();
     loop {
         sleep(TICK).await;
-        resting.retain(|_, until| Instant::now() < *until);
+        cooling_down.retain(|_, until| Instant::now() < *until);
         for object in store.state() {
-            let Some((updated, old, new)) = decide(&object).map(|it| update(&*object, it, writer::now()))
-            else {
-                continue;
-            };
+            let Some(finding) = decide(&object) else { continue };
+            let reason = finding.reason.clone();
+            let (updated, old, new) = update(&*object, finding, writer::now());
             let name = (object.uid(), new.observed_generation, new.reason.clone());
-            if updated.status() == object.status() || resting.contains_key(&name) {
+            if updated.status() == object.status() || cooling_down.contains_key(&name) {
                 continue;
             }
-            pace.wait(1).await;
+            rate_limit.wait(1).await;
             match writer.write_status(&object.api(client.clone()), &updated).await {
                 Ok(true) => {
-                    resting.insert(name, Instant::now() + object.period());
+                    cooling_down.insert(name, Instant::now() + object.period());
                     if old.is_none_or(|old| old.reason != new.reason) {
-                        writer
-                            .announce(
-                                &updated,
-                                Explanation { reason: new.reason, message: &new.message },
-                                false,
-                            )
-                            .await;
+                        writer.announce(&updated, Explanation { reason, message: &new.message }, false).await;
                     }
                 }
                 Ok(false) => {}

@@ -13,16 +13,18 @@ use kube::{
 };
 use serde_json::json;
 
-use crate::authorizer::unavailable;
-
 /// The Secret from which the chart's nodelets take their token, and the label that they get.
 const POD_TOKEN: &str = "covey-nodelet-token";
 const POD_LABEL: &str = "covey.grid/in-cluster";
 
 pub(crate) struct Tokens {
     secrets: Api<Secret>,
-    /// Machines that join together would otherwise conflict over the count.
+    /// Lets one join at a time update a token's count of uses, since concurrent updates would conflict.
     spending: tokio::sync::Mutex<()>,
+}
+
+pub(crate) fn unavailable(error: kube::Error) -> Denied {
+    Denied::Unavailable(format!("the hub cannot reach Kubernetes: {error}"))
 }
 
 fn refused(why: &str) -> Denied {
@@ -47,7 +49,7 @@ impl Tokens {
         }
     }
 
-    /// Returns the labels that the token gives.
+    /// Counts one use of the token, and returns the labels that it gives the new peer.
     pub async fn spend(&self, request: &Enrolment) -> Result<BTreeMap<String, String>, Denied> {
         let _alone = self.spending.lock().await;
         let (record, ObjectMeta { name, resource_version, .. }) = self.check(request).await?;
@@ -67,7 +69,7 @@ impl Tokens {
 }
 
 /// Makes the token of the cluster's own nodelets, unless it has been made. So a revoked one stays revoked.
-pub async fn keep_pod_token(client: &Client, info: HubInfo) -> Result<(), kube::Error> {
+pub(crate) async fn keep_pod_token(client: &Client, info: HubInfo) -> Result<(), kube::Error> {
     let secrets = Api::<Secret>::namespaced(client.clone(), &info.namespace);
     if secrets.get_metadata_opt(POD_TOKEN).await?.is_none() {
         let token = Token::generate(info.authority, info.addresses);

@@ -1,4 +1,4 @@
-//! Why a job of any kind has no threads, in words.
+//! The reason and the message for a job that waits for threads.
 
 use covey_api::JobReason;
 use covey_core::quantity::describe;
@@ -9,7 +9,7 @@ use crate::stager::Finding;
 pub(crate) const SUSPENDED: &str = "The job is stopped while spec.suspend is true.";
 pub(crate) const OVERDUE: &str = "The job used up spec.activeDeadlineSeconds. Raise it to go on.";
 
-/// `subject` is what has the needs, such as "The job".
+/// `subject` names what waits, such as "The job" or "The step build".
 pub(crate) fn explain(wait: &Wait, subject: &str, group: &str) -> Finding {
     let (reason, message) = match wait {
         Wait::NoGroup => (

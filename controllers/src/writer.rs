@@ -13,6 +13,8 @@ use kube::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 
+use crate::reason::{ConditionType, Reason};
+
 /// An event's note may have 1,024 bytes.
 const NOTE_BYTES: usize = 1000;
 
@@ -21,28 +23,28 @@ pub(crate) fn now() -> Timestamp {
     Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
 }
 
-/// What a status says of itself. Its conditions and events all repeat it.
+/// Why a resource is in its state. All its conditions and events carry the same explanation.
 pub(crate) struct Explanation<'a> {
-    pub reason: String,
+    pub reason: Reason,
     pub message: &'a str,
 }
 
 impl Explanation<'_> {
-    /// A condition, which keeps its time of transition unless it flipped.
+    /// Makes a condition. It keeps the transition time of the old one, unless its truth has changed.
     pub fn condition(
         &self,
-        kind: &str,
+        kind: ConditionType,
         holds: bool,
         generation: Option<i64>,
         old: &[Condition],
         now: Timestamp,
     ) -> Condition {
-        let status = if holds { "True" } else { "False" };
+        let (kind, status) = (format!("{kind:?}"), if holds { "True" } else { "False" });
         let same = old.iter().find(|condition| condition.type_ == kind && condition.status == status);
         Condition {
-            type_: kind.into(),
+            type_: kind,
             status: status.into(),
-            reason: self.reason.clone(),
+            reason: self.reason.to_string(),
             message: self.message.into(),
             observed_generation: generation,
             last_transition_time: same.map_or(Time(now), |condition| condition.last_transition_time.clone()),
@@ -68,6 +70,7 @@ impl Writer {
         }
     }
 
+    /// Records an event for the object. A failure is only logged.
     pub async fn announce(
         &self,
         object: &impl Resource<DynamicType = ()>,
@@ -76,7 +79,7 @@ impl Writer {
     ) {
         let event = Event {
             type_: if warning { EventType::Warning } else { EventType::Normal },
-            reason: why.reason,
+            reason: why.reason.to_string(),
             note: Some(why.message[..why.message.floor_char_boundary(NOTE_BYTES)].into()),
             action: "Reconcile".into(),
             secondary: None,

@@ -59,8 +59,8 @@ spec:
               method:
                 default: ID
                 description: |-
-                  How the tree is built. With ID the hub places peers by capability, and with Competition they
-                  compete for the places.
+                  Measurements are combined along a tree of peers. With ID the hub builds that tree from what each peer is
+                  capable of. With Competition the peers compete for the places in it.
                 enum:
                 - ID
                 - Competition
@@ -80,7 +80,7 @@ spec:
                 type: integer
               sensor:
                 description: |-
-                  threads, busyThreads, load, memoryTotal, memoryAvailable, or an application's sensor as
+                  What each peer measures: threads, busyThreads, load, memoryTotal, memoryAvailable, or an application's sensor as
                   APPLICATION/NAME, such as sat/conflictsPerSecond.
                 maxLength: 128
                 pattern: ^[-._/a-zA-Z0-9]+$
@@ -136,7 +136,7 @@ spec:
                 format: int32
                 type: integer
               value:
-                description: To three decimals. Unset while no peer has the sensor.
+                description: The result, to three decimals. Unset while no peer has the sensor.
                 format: double
                 nullable: true
                 type: number

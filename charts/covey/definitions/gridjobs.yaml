@@ -90,14 +90,14 @@ spec:
                       type: object
                     executable:
                       default: false
-                      description: Lets tasks run it. Files from a path also keep their own mode.
+                      description: Makes the file executable. A file from a path is also executable if the original is.
                       type: boolean
                     inline:
-                      description: Its text.
+                      description: The file's text.
                       nullable: true
                       type: string
                     name:
-                      description: Its path in the folder of a task.
+                      description: The file's path in the folder of a task.
                       maxLength: 1024
                       minLength: 1
                       type: string
@@ -149,7 +149,7 @@ spec:
                   rule: self == oldSelf
               priority:
                 default: 0
-                description: A job takes cores that fall free before those of lower priority in the same namespace.
+                description: Within a namespace, cores that fall free go to the job of higher priority first.
                 format: int32
                 maximum: 1000000000.0
                 minimum: -1000000000.0
@@ -166,7 +166,8 @@ spec:
                   rule: self >= oldSelf
               steps:
                 description: |-
-                  They run at once where their inputs and outputs allow, with the result of running them in order.
+                  The steps of the job. Steps run in parallel where their inputs and outputs allow, and the result is the same
+                  as if they ran in order.
                   They cannot be changed.
                 items:
                   properties:
@@ -236,11 +237,11 @@ spec:
                           - null
                         x-kubernetes-preserve-unknown-fields: true
                       default: {}
-                      description: Its environment, beside PATH, HOME, TMPDIR and LANG.
+                      description: The tasks' environment variables, in addition to PATH, HOME, TMPDIR and LANG.
                       type: object
                     hostFolders:
                       default: []
-                      description: Folders of the peer's that it reads, such as /opt/tools. It runs only where the owner allows them.
+                      description: Folders on the peer that tasks read, such as /opt/tools. The step runs only where the owner allows them.
                       items:
                         maxLength: 1024
                         pattern: ^/
@@ -249,13 +250,13 @@ spec:
                       type: array
                     inputs:
                       default: []
-                      description: The files and folders that it reads, from the job's files or the outputs of earlier steps.
+                      description: The files and folders that the step reads, from the job's files or the outputs of earlier steps.
                       items:
                         type: string
                       maxItems: 256
                       type: array
                     memoryLimit:
-                      description: A task that has more, such as 2Gi, is killed. It is also the default of needs.memory.
+                      description: A task that uses more memory than this, such as 2Gi, is killed. It is also the default of needs.memory.
                       nullable: true
                       pattern: ^[1-9][0-9]{0,5}(k|M|G|T|Ki|Mi|Gi|Ti)$
                       type: string
@@ -266,7 +267,7 @@ spec:
                       pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                       type: string
                     name:
-                      description: 'Unset: its place in the list, from 1.'
+                      description: 'The step''s name. Unset: its position in the list, from 1.'
                       maxLength: 63
                       nullable: true
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -281,20 +282,20 @@ spec:
                       description: What each task needs.
                       properties:
                         cores:
-                          description: 'Unset: 1. 0 is for a task that mostly waits, such as a master.'
+                          description: 'The cores that each task takes. Unset: 1. 0 is for a task that mostly waits, such as a master.'
                           format: int32
                           maximum: 1024.0
                           minimum: 0.0
                           nullable: true
                           type: integer
                         disk:
-                          description: For its inputs and all that it writes, such as 10Gi.
+                          description: The disk space for a task's inputs and all that it writes, such as 10Gi.
                           nullable: true
                           pattern: ^[1-9][0-9]{0,5}(k|M|G|T|Ki|Mi|Gi|Ti)$
                           type: string
                         exact:
                           default: []
-                          description: 'Of cores, memory, disk and the resources: those of which the peer must offer no more either.'
+                          description: 'The needs that the peer must match exactly, and not just meet: cores, memory, disk, or names from resources.'
                           items:
                             type: string
                           type: array
@@ -311,10 +312,10 @@ spec:
                             minimum: 0.0
                             type: integer
                           default: {}
-                          description: How many it takes of each of the PeerGroup's spec.licences.
+                          description: How many a task takes of each of the PeerGroup's spec.licences.
                           type: object
                         memory:
-                          description: Such as 32Gi.
+                          description: The memory that each task needs, such as 32Gi.
                           nullable: true
                           pattern: ^[1-9][0-9]{0,5}(k|M|G|T|Ki|Mi|Gi|Ti)$
                           type: string
@@ -333,32 +334,32 @@ spec:
                             minimum: 0.0
                             type: integer
                           default: {}
-                          description: 'How many it takes of each of the Peer''s spec.resources, such as gpu: 1.'
+                          description: 'How many a task takes of each of the Peer''s spec.resources, such as gpu: 1.'
                           type: object
                       type: object
                     network:
                       default: false
-                      description: Asks for the peer's network. It then runs only where the owner allows that.
+                      description: Asks for access to the peer's network. The step then runs only where the owner allows that.
                       type: boolean
                     outputs:
                       default: []
-                      description: Those that it writes. In a sweep, each task's output without a placeholder becomes OUTPUT/INDEX.
+                      description: The files and folders that the step writes. In a sweep, each task's output without a placeholder becomes OUTPUT/INDEX.
                       items:
                         type: string
                       maxItems: 256
                       type: array
                     params:
                       default: []
-                      description: A task for each value of each.
+                      description: Named parameters. There is a task for each combination of their values.
                       items:
                         properties:
                           name:
-                            description: What stands for it in braces.
+                            description: The parameter's name. {NAME} in the step stands for its value.
                             maxLength: 63
                             pattern: ^[A-Za-z_][-A-Za-z0-9_]*$
                             type: string
                           values:
-                            description: Texts or numbers.
+                            description: The parameter's values, as texts or numbers.
                             items:
                               maxItems: 0
                               maxProperties: 0
@@ -379,7 +380,7 @@ spec:
                       maxItems: 32
                       type: array
                     race:
-                      description: 'Whether a straggler at the step''s end gets a second run on another peer. Unset: true.'
+                      description: 'Whether a slow task at the step''s end gets a second run on another peer. The first result counts. Unset: true.'
                       nullable: true
                       type: boolean
                     redundancy:
@@ -387,14 +388,14 @@ spec:
                       nullable: true
                       properties:
                         quorum:
-                          description: 'How many must agree in exit code, standard output and outputs. Unset: a majority.'
+                          description: 'How many runs must agree in exit code, standard output and outputs. Unset: a majority.'
                           format: int32
                           maximum: 15.0
                           minimum: 1.0
                           nullable: true
                           type: integer
                         runs:
-                          description: Each is on a peer of its own.
+                          description: How many times each task runs, each time on a different peer.
                           format: int32
                           maximum: 15.0
                           minimum: 1.0
@@ -403,14 +404,14 @@ spec:
                       - runs
                       type: object
                     repeat:
-                      description: Lists the step this many times, with {round} counting from 1.
+                      description: Repeats the step this many times, with {round} counting from 1.
                       format: int32
                       maximum: 1000.0
                       minimum: 1.0
                       nullable: true
                       type: integer
                     repeatFrom:
-                      description: Repeats the steps from this earlier one on, and not this one alone.
+                      description: The name of an earlier step. repeat then covers all the steps from that one to this one.
                       nullable: true
                       type: string
                     retries:
@@ -422,13 +423,13 @@ spec:
                       type: integer
                     solve:
                       description: |-
-                        In place of a command: decides each of the job's files, or those of eachFile, as a formula. Cores
-                        that fall free join the formulas that are left. It must be the job's only step.
+                        In place of a command: decides each of the job's files, or those of eachFile, as a formula. Once every
+                        formula has started, free cores help with the unfinished ones. It must be the job's only step.
                       nullable: true
                       properties:
                         onlyCubes:
                           default: false
-                          description: The cubes of an iCNF file are the question, as for a SatJob.
+                          description: Searches only inside the cubes of an iCNF file, as for a SatJob.
                           type: boolean
                         relaxed:
                           default: false
@@ -452,14 +453,16 @@ spec:
                       type: boolean
                     spawned:
                       default: false
-                      description: Its tasks are those that `eval` starts, in this step or an earlier one. It implies space.
+                      description: The step starts with no tasks. Tasks of this step or an earlier one add them with `covey space eval`. It implies space.
                       type: boolean
                     stdin:
-                      description: An input for its standard input. A folder gives all its files, a sweep's in the order of its tasks.
+                      description: |-
+                        The input that tasks get as standard input. A folder gives all its files, one after another. The outputs of a
+                        sweep come in the order of its tasks.
                       nullable: true
                       type: string
                     stdout:
-                      description: Makes its standard output an output of this name.
+                      description: Saves each task's standard output as an output of this name.
                       nullable: true
                       type: string
                     stopCodes:
@@ -512,7 +515,7 @@ spec:
             - message: bundle cannot be changed
               rule: has(self.bundle) == has(oldSelf.bundle)
           status:
-            description: How the job stands. The control plane writes it.
+            description: The job's current state. The control plane writes it.
             nullable: true
             properties:
               completionTime:
@@ -556,7 +559,7 @@ spec:
                 type: array
               failed:
                 default: 0
-                description: Those whose result is a failure, after all their retries.
+                description: The tasks whose result is a failure, after all their retries.
                 format: int64
                 type: integer
               message:
@@ -622,7 +625,7 @@ spec:
                 type: string
               running:
                 default: 0
-                description: Those of them that run now. Each run of a redundant task counts.
+                description: The tasks that run now. Each run of a redundant task counts.
                 format: int64
                 type: integer
               runningSeconds:
@@ -637,7 +640,7 @@ spec:
                 type: string
               succeeded:
                 default: 0
-                description: Those whose result is a success.
+                description: The tasks whose result is a success.
                 format: int64
                 type: integer
               tasks:

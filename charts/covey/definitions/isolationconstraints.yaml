@@ -30,7 +30,7 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: Keeps modules and jobs apart on every peer. Outside the operator's namespace, it holds only for pairs that include one of its own namespace.
+        description: Keeps modules and jobs apart on every peer. A constraint outside the operator's namespace applies only to pairs of which at least one is in the constraint's namespace.
         properties:
           spec:
             description: Who is kept apart, and how far.
@@ -68,14 +68,14 @@ spec:
                     type: object
                 type: object
               level:
-                description: Cgroup, Sandbox or Machine.
+                description: 'How far they are kept apart: in different cgroups (Cgroup), sandboxes (Sandbox) or machines (Machine).'
                 enum:
                 - Cgroup
                 - Sandbox
                 - Machine
                 type: string
               second:
-                description: Each that this chooses is kept apart from each other one that first chooses.
+                description: Chooses modules and jobs in the same way. Each of them is kept apart from every other one that first chooses.
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
@@ -110,12 +110,12 @@ spec:
             - second
             type: object
           status:
-            description: How the constraint stands. The control plane writes it.
+            description: The constraint's current state. The control plane writes it.
             nullable: true
             properties:
               conditions:
                 default: []
-                description: InEffect is true while it keeps a pair apart.
+                description: InEffect is true while the constraint keeps at least one pair apart.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

@@ -64,7 +64,7 @@ spec:
                 - sandboxes
                 type: object
               lowerBound:
-                description: No plan has fewer, comparing machines first, then sandboxes, then cgroups.
+                description: No plan can have fewer environments than this, comparing machines first, then sandboxes, then cgroups.
                 properties:
                   cgroups:
                     description: Cgroups, in all sandboxes.
@@ -84,18 +84,18 @@ spec:
                 - sandboxes
                 type: object
               minimal:
-                description: Whether it is proven that no plan has fewer.
+                description: Whether it is proven that no plan has fewer environments.
                 type: boolean
               moves:
-                description: How many the plan moved from where the one before had them.
+                description: How many modules and jobs are in another place than in the previous plan.
                 format: int32
                 type: integer
               placements:
-                description: One for each module and each job.
+                description: Where each module and each job runs.
                 items:
                   properties:
                     location:
-                      description: The machine, the sandbox in it, and the cgroup in that. Machine 0 is the peer itself.
+                      description: 'Three numbers: the machine, the sandbox in that machine, and the cgroup in that sandbox. Machine 0 is the peer itself.'
                       items:
                         format: int32
                         type: integer
@@ -103,13 +103,13 @@ spec:
                       minItems: 3
                       type: array
                     name:
-                      description: Its name.
+                      description: The name of the module or the job.
                       type: string
                     namespace:
                       description: The namespace of the module or the job.
                       type: string
                     uid:
-                      description: Its UID.
+                      description: The UID of the module or the job.
                       type: string
                   required:
                   - location
@@ -129,7 +129,7 @@ spec:
             - message: a plan is minimal exactly if it meets its bound
               rule: self.minimal == (self.counts.machines == self.lowerBound.machines && self.counts.sandboxes == self.lowerBound.sandboxes && self.counts.cgroups == self.lowerBound.cgroups)
           status:
-            description: How the plan stands. The control plane writes it.
+            description: The plan's current state. The control plane writes it.
             nullable: true
             properties:
               conditions:
@@ -168,7 +168,7 @@ spec:
                 type: array
               peers:
                 default: 0
-                description: The connected peers that follow it.
+                description: The connected peers that follow the plan.
                 format: int32
                 type: integer
             type: object

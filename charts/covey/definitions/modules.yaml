@@ -50,7 +50,7 @@ spec:
                 items:
                   properties:
                     level:
-                      description: Cgroup, Sandbox or Machine.
+                      description: 'How far they are kept apart from this module: Cgroup, Sandbox or Machine.'
                       enum:
                       - Cgroup
                       - Sandbox
@@ -94,7 +94,7 @@ spec:
                 type: array
               application:
                 default: false
-                description: It runs only when a PeerOperation or a step of a GridJob names it. For a step, only spec.code counts.
+                description: If true, the module is not kept running. It runs only when a PeerOperation or a step of a GridJob names it. For a step, only spec.code counts.
                 type: boolean
               args:
                 default: []
@@ -170,25 +170,25 @@ spec:
                 additionalProperties:
                   type: string
                 default: {}
-                description: Its environment, beside PATH, HOME and TMPDIR.
+                description: The program's environment variables, in addition to PATH, HOME and TMPDIR.
                 maxProperties: 256
                 type: object
               limits:
                 default: {}
-                description: A module that passes one of these is ended, and restarted.
+                description: A module that exceeds one of these limits is killed and restarted.
                 properties:
                   disk:
-                    description: 'What it may write, such as 1Gi. Unset: only the peer''s cap on all work.'
+                    description: 'The most disk space, such as 1Gi. Unset: only the peer''s cap on all work.'
                     nullable: true
                     pattern: ^[1-9][0-9]{0,5}(k|M|G|T|Ki|Mi|Gi|Ti)$
                     type: string
                   memory:
-                    description: 'Such as 200Mi. Unset: only the peer''s cap on all work.'
+                    description: 'The most memory, such as 200Mi. Unset: only the peer''s cap on all work.'
                     nullable: true
                     pattern: ^[1-9][0-9]{0,5}(k|M|G|T|Ki|Mi|Gi|Ti)$
                     type: string
                   processes:
-                    description: 'Processes and threads together. Unset: 1024.'
+                    description: 'The most processes and threads together. Unset: 1024.'
                     format: int32
                     maximum: 65536.0
                     minimum: 1.0
@@ -197,7 +197,7 @@ spec:
                 type: object
               network:
                 default: false
-                description: Asks for the peer's network. It then runs only where the owner allows that.
+                description: Asks for access to the peer's network. The module then runs only where the owner allows that.
                 type: boolean
               peerGroup:
                 default: default
@@ -207,11 +207,11 @@ spec:
                 type: string
               provides:
                 default: []
-                description: Its services. It listens for each on the Unix socket provides/NAME in its working folder.
+                description: The services that the module offers. It listens for each on the Unix socket provides/NAME in its working folder.
                 items:
                   properties:
                     name:
-                      description: What callers list in uses.
+                      description: The name that calling modules list in spec.uses.
                       maxLength: 40
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
@@ -233,7 +233,7 @@ spec:
               uses:
                 default: []
                 description: |-
-                  The services that it calls on the same peer, as NAME or NAME.NAMESPACE. It connects to each at
+                  The services that the module calls on the same peer, as NAME or NAME.NAMESPACE. It connects to each at
                   the Unix socket of that name in the folder uses/.
                 items:
                   maxLength: 80
@@ -246,7 +246,7 @@ spec:
                   rule: self.all(a, self.exists_one(b, a == b))
             type: object
           status:
-            description: How the module stands. The control plane writes it.
+            description: The module's current state. The control plane writes it.
             nullable: true
             properties:
               conditions:
@@ -291,17 +291,17 @@ spec:
                 type: array
               peers:
                 default: 0
-                description: The group's connected peers, less those that are cordoned or have given way to their owners.
+                description: The group's connected peers, less those that are cordoned or paused for their owners.
                 format: int32
                 type: integer
               restarts:
                 default: 0
-                description: How often this version has ended on them.
+                description: How often the current version has ended and been restarted, on all those peers together.
                 format: int32
                 type: integer
               running:
                 default: 0
-                description: Those of them that run this version of it.
+                description: How many of those peers run the current version of the module.
                 format: int32
                 type: integer
             type: object

@@ -51,7 +51,9 @@ spec:
                   minimum: 0.0
                   type: integer
                 default: {}
-                description: 'How many of each the group''s tasks may hold at once, such as matlab: 4. Steps ask in needs.licences.'
+                description: |-
+                  How many licences of each name the group's tasks may hold at once, such as matlab: 4. A step asks for them in
+                  needs.licences.
                 type: object
               namespaces:
                 description: 'The namespaces whose jobs may run here. Unset: all. An empty list: none.'
@@ -102,7 +104,7 @@ spec:
             - selector
             type: object
           status:
-            description: How the group stands. The control plane writes it.
+            description: The group's current state. The control plane writes it.
             nullable: true
             properties:
               conditions:
@@ -141,7 +143,7 @@ spec:
                 type: array
               connectedPeers:
                 default: 0
-                description: Those of them that are connected.
+                description: The chosen Peers that are connected.
                 format: int32
                 type: integer
               peers:
@@ -151,7 +153,7 @@ spec:
                 type: integer
               segments:
                 default: 0
-                description: The network segments that those are in.
+                description: The network segments that the connected peers are in. Peers of one segment can all dial each other.
                 format: int32
                 type: integer
               surveyKey:

@@ -79,7 +79,7 @@ spec:
                     maxItems: 32
                     type: array
                   name:
-                    description: Its name.
+                    description: The module's name.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     type: string
@@ -142,7 +142,7 @@ spec:
             - message: set module for the action RunModule, and for no other
               rule: (self.action == 'RunModule') == has(self.module)
           status:
-            description: How the operation stands. The control plane writes it.
+            description: The operation's current state. The control plane writes it.
             nullable: true
             properties:
               completionTime:
@@ -186,7 +186,7 @@ spec:
                 type: array
               failed:
                 default: 0
-                description: Those on which it failed or expired.
+                description: The peers on which the operation failed or expired.
                 format: int32
                 type: integer
               peers:
@@ -196,12 +196,12 @@ spec:
                 type: integer
               results:
                 default: []
-                description: One for each chosen peer.
+                description: The result of each chosen peer.
                 items:
                   properties:
                     key:
                       default: ''
-                      description: Its key, so that another machine of the same name is not taken for it.
+                      description: The Peer's key, so that another machine of the same name is not taken for it.
                       type: string
                     output:
                       default: ''
@@ -225,7 +225,7 @@ spec:
                 type: array
               succeeded:
                 default: 0
-                description: Those on which it succeeded.
+                description: The peers on which the operation succeeded.
                 format: int32
                 type: integer
             type: object

@@ -122,13 +122,15 @@ spec:
                   minimum: 0.0
                   type: integer
                 default: {}
-                description: 'What the machine has that tasks take turns on, such as gpu: 2. Steps ask in needs.resources.'
+                description: |-
+                  Countable resources of the machine, such as gpu: 2. A task holds some while it runs, and a step asks for them
+                  in needs.resources.
                 type: object
             required:
             - key
             type: object
           status:
-            description: How the machine stands. The control plane writes it.
+            description: The machine's current state. The control plane writes it.
             nullable: true
             properties:
               address:
@@ -137,12 +139,12 @@ spec:
                 type: string
               busyThreads:
                 default: 0
-                description: The threads that jobs have.
+                description: The threads that are given to jobs.
                 format: int32
                 type: integer
               conditions:
                 default: []
-                description: Ready is true while that is the state.
+                description: Ready is true while the state is Ready.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -184,19 +186,21 @@ spec:
                 type: string
               platform:
                 default: ''
-                description: Such as linux/amd64.
+                description: The operating system and processor, such as linux/amd64.
                 type: string
               reason:
                 default: ''
-                description: 'Why it is paused: PausedByOwner, OwnerActive, OnBattery, OutsideHours, LowMemory, BadConfig or NoSandbox.'
+                description: 'Why the machine is paused: PausedByOwner, OwnerActive, OnBattery, OutsideHours, LowMemory, BadConfig or NoSandbox.'
                 type: string
               sandbox:
                 default: ''
-                description: Full, Landlock for Landlock and seccomp without namespaces, or None.
+                description: 'The sandbox that the machine can give: Full, Landlock for Landlock and seccomp without namespaces, or None.'
                 type: string
               segment:
                 default: ''
-                description: Peers of one segment can all dial each other. It is found by probing, and empty while offline.
+                description: |-
+                  The machine's network segment, whose peers can all dial each other. It is found by probing, and is empty while
+                  the machine is offline.
                 type: string
               shortcomings:
                 default: []

@@ -56,7 +56,7 @@ spec:
               assumptions:
                 default: []
                 description: |-
-                  Literals that a model must make true. UNSAT then comes with some of them that are enough for that.
+                  Literals that a model must make true. An UNSAT answer then lists a subset of them that already has no model.
                   They cannot be changed.
                 items:
                   format: int32
@@ -68,8 +68,8 @@ spec:
                   rule: self == oldSelf
               cubes:
                 description: |-
-                  A file of cubes, each a line such as "a 1 -2 0", in place of any that the formula has. What they leave
-                  out is searched too, unless onlyCubes is set. They cannot be changed.
+                  A file of cubes that divide the search. A cube is a set of literals, on a line such as "a 1 -2 0". These replace
+                  any cubes in the formula. What they leave out is searched too, unless onlyCubes is set. They cannot be changed.
                 nullable: true
                 properties:
                   blob:
@@ -176,7 +176,9 @@ spec:
                 type: integer
               onlyCubes:
                 default: false
-                description: 'The cubes are the question: SAT is a model inside one, and UNSAT means that none has any. It cannot be changed.'
+                description: |-
+                  Searches only inside the cubes. SAT then means that some cube has a model, and UNSAT that no cube has one.
+                  It cannot be changed.
                 type: boolean
                 x-kubernetes-validations:
                 - message: onlyCubes cannot be changed
@@ -192,7 +194,7 @@ spec:
                   rule: self == oldSelf
               priority:
                 default: 0
-                description: A job takes threads before those of lower priority in the same namespace.
+                description: Within a namespace, a job of higher priority gets threads before a job of lower priority.
                 format: int32
                 maximum: 1000000000.0
                 minimum: -1000000000.0
@@ -247,8 +249,8 @@ spec:
               strategy:
                 default: Auto
                 description: |-
-                  Portfolio sets every thread on the whole formula. Split sets every thread on cubes, which idle
-                  peers steal. Auto mixes the two. It cannot be changed.
+                  With Portfolio, every thread works on the whole formula. With Split, every thread works on a part of it (a cube),
+                  and idle peers take parts from busy ones. Auto mixes the two. It cannot be changed.
                 enum:
                 - Auto
                 - Portfolio
@@ -271,8 +273,8 @@ spec:
               wholeFormula:
                 default: false
                 description: |-
-                  An iCNF formula's cubes only divide the search, so a model outside them is SAT too. With neither this nor
-                  onlyCubes, the job fails where the two would differ. It cannot be changed.
+                  Counts a model outside the cubes of an iCNF formula as SAT too. If neither this nor onlyCubes is set, the job
+                  fails when the formula has models only outside its cubes. It cannot be changed.
                 type: boolean
                 x-kubernetes-validations:
                 - message: wholeFormula cannot be changed
@@ -292,11 +294,11 @@ spec:
             - message: onlyCubes goes with neither wholeFormula nor proof
               rule: '!self.onlyCubes || !self.wholeFormula && !self.proof'
           status:
-            description: How the job stands. The control plane writes it.
+            description: The job's current state. The control plane writes it.
             nullable: true
             properties:
               backing:
-                description: 'What backs SAT or UNSAT: "model checked", "proof checked", "cubes checked" or "unchecked".'
+                description: 'How the result was verified: "model checked", "proof checked", "cubes checked" or "unchecked".'
                 nullable: true
                 type: string
               completionTime:
@@ -339,7 +341,7 @@ spec:
                   type: object
                 type: array
               cubesDigest:
-                description: The same for spec.cubes.
+                description: The digest of spec.cubes as it was read.
                 nullable: true
                 type: string
               formulaDigest:
@@ -347,7 +349,7 @@ spec:
                 nullable: true
                 type: string
               mended:
-                description: What spec.relaxed has let pass.
+                description: The flaws in the formula that were accepted because spec.relaxed is set.
                 nullable: true
                 type: string
               message:
@@ -432,7 +434,7 @@ spec:
               searchSpace:
                 default: ''
                 description: |-
-                  That share for equal parts of the search space, as a digit each: 0 for none of it, and 9 for all.
+                  The search space in equal parts, with one digit for each: 0 if none of that part is closed, and 9 if all is.
                   Empty once the job has ended.
                 type: string
               startTime:
@@ -462,7 +464,7 @@ spec:
                     type: integer
                   bytesRelayed:
                     default: 0
-                    description: The bytes that they sent each other through the hub.
+                    description: The bytes that peers sent each other through the hub.
                     format: int64
                     type: integer
                   conflicts:
@@ -472,12 +474,12 @@ spec:
                     type: integer
                   lemmasAcrossSegments:
                     default: 0
-                    description: Those of them that gossip brought from another network segment.
+                    description: The received lemmas that came from another network segment.
                     format: int64
                     type: integer
                   lemmasRecalled:
                     default: 0
-                    description: Lemmas that workers started with, from the job's bank.
+                    description: Lemmas that new workers started with, from those that the hub keeps for the job.
                     format: int64
                     type: integer
                   lemmasReceived:
@@ -487,7 +489,7 @@ spec:
                     type: integer
                   lemmasShared:
                     default: 0
-                    description: Lemmas that solver threads passed on, to other threads or other peers.
+                    description: Lemmas (learnt clauses) that solver threads passed on, to other threads or other peers.
                     format: int64
                     type: integer
                   memoryReductions:
@@ -507,7 +509,7 @@ spec:
                     type: integer
                   threadsShed:
                     default: 0
-                    description: How often they gave up a thread for that.
+                    description: How often workers stopped a thread to stay within their memory.
                     format: int64
                     type: integer
                 type: object

@@ -26,7 +26,7 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: Who sees whom in the groups that name it, and so who steals from and gossips with whom.
+        description: Which peers are neighbours, in the groups that name it. Neighbours steal tasks from each other and exchange lemmas.
         properties:
           spec:
             description: The topology's shape.
@@ -48,7 +48,7 @@ spec:
                       - Composite
                       type: string
                     viewSize:
-                      description: As in the spec.
+                      description: As spec.viewSize, for this part.
                       format: int32
                       maximum: 32.0
                       minimum: 3.0
@@ -94,12 +94,12 @@ spec:
             - message: only Tree and Random have a viewSize
               rule: '!has(self.viewSize) || self.type in [''Tree'', ''Random'']'
           status:
-            description: How the topology stands. The control plane writes it.
+            description: The topology's current state. The control plane writes it.
             nullable: true
             properties:
               conditions:
                 default: []
-                description: InUse is true while any does.
+                description: InUse is true while any PeerGroup names this topology.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -133,7 +133,7 @@ spec:
                 type: array
               groups:
                 default: 0
-                description: How many PeerGroups name it.
+                description: How many PeerGroups name this topology.
                 format: int32
                 type: integer
             type: object

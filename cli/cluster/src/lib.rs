@@ -7,6 +7,7 @@ mod kubernetes;
 mod pki;
 mod process;
 mod release;
+mod tool;
 pub mod tools;
 
 use std::{
@@ -68,6 +69,10 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    pub fn default_folder() -> io::Result<PathBuf> {
+        Ok(covey_store::folder::state_home()?.join("cluster"))
+    }
+
     pub fn exists(folder: &Path) -> bool {
         folder.join("cluster.json").exists()
     }
@@ -160,7 +165,7 @@ impl Cluster {
         self.save()
     }
 
-    /// Stops the last started first. The API server would hang if etcd went before it.
+    /// Stops the processes in the reverse order of their start. The API server would hang if etcd stopped before it.
     pub fn stop_all(&mut self) -> io::Result<()> {
         while let Some(name) = self.state.processes.last().map(|process| process.name.clone()) {
             self.stop(&name)?;
@@ -181,7 +186,8 @@ fn is_free(port: u16) -> bool {
     TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()
 }
 
-/// They lie below the kernel's own range, so that no outgoing connection takes one while it is unused.
+/// Four free ports in a row. They lie below the kernel's range of ephemeral ports, so that no outgoing connection
+/// takes one while the cluster is down.
 fn free_ports() -> io::Result<[u16; 4]> {
     let mut candidates =
         (0..100).map(|_| fastrand::u16(20_000..32_000)).map(|first| [0, 1, 2, 3].map(|n| first + n));

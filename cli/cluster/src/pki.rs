@@ -15,7 +15,7 @@ pub(crate) fn ensure(pki: &Path) -> Result<(), ClusterError> {
     if pki.exists() {
         return Ok(());
     }
-    // The folder appears whole or not at all.
+    // The keys are written to another folder, which is then renamed, so that a crash leaves no partial set.
     let draft = pki.with_extension("new");
     folder::create_private(&draft)?;
     let write = |name: String, pem: String| folder::write_private(&draft.join(name), pem.as_bytes());

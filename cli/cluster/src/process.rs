@@ -23,7 +23,8 @@ pub(crate) struct Process {
     pub name: String,
     pid: i32,
     /// Tells the process from a later one that got its id, even after a reboot.
-    birth: String,
+    #[serde(rename = "birth")]
+    start_time: String,
     args: Vec<String>,
 }
 
@@ -42,7 +43,12 @@ impl Process {
         command.args(args).current_dir(folder).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         // In a group of its own, it does not get the terminal's Ctrl-C or hang-up.
         let pid = command.process_group(0).spawn().map_err(|error| folder::at(program, error))?.id() as i32;
-        Ok(Self { name: name.into(), pid, birth: birth(pid).unwrap_or_default(), args: texts(args) })
+        Ok(Self {
+            name: name.into(),
+            pid,
+            start_time: start_time(pid).unwrap_or_default(),
+            args: texts(args),
+        })
     }
 
     pub fn has_args(&self, args: &[OsString]) -> bool {
@@ -54,19 +60,20 @@ impl Process {
     }
 
     pub fn is_alive(&self) -> bool {
-        birth(self.pid).is_some_and(|birth| birth == self.birth)
+        start_time(self.pid).is_some_and(|start_time| start_time == self.start_time)
     }
 
     pub fn stop(&self) -> io::Result<()> {
         // Workers are killed along with their nodelet, but at idle priority they can take a while to go.
-        let offspring = if self.is_alive() { offspring(self.pid) } else { Vec::new() };
-        let lingers = || offspring.iter().any(|(pid, born)| birth(*pid).as_ref() == Some(born));
+        let descendants = if self.is_alive() { descendants(self.pid) } else { Vec::new() };
+        let any_descendant_lives =
+            || descendants.iter().any(|(pid, started)| start_time(*pid).as_ref() == Some(started));
         for signal in [Signal::TERM, Signal::KILL] {
             if let Some(pid) = Pid::from_raw(self.pid).filter(|_| self.is_alive()) {
                 kill_process(pid, signal).ok();
             }
             let sent = Instant::now();
-            while (self.is_alive() || lingers()) && sent.elapsed() < GRACE {
+            while (self.is_alive() || any_descendant_lives()) && sent.elapsed() < GRACE {
                 thread::sleep(Duration::from_millis(10));
             }
         }
@@ -81,24 +88,23 @@ fn texts(args: &[OsString]) -> Vec<String> {
     args.iter().map(|arg| arg.to_string_lossy().into()).collect()
 }
 
-/// The children of a process, their children, and so on, each with its birth.
-fn offspring(pid: i32) -> Vec<(i32, String)> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let lists: String =
-        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
-    let children = lists.split_whitespace().filter_map(|child| child.parse().ok());
-    children
-        .flat_map(|child| birth(child).map(|born| (child, born)).into_iter().chain(offspring(child)))
-        .collect()
+/// The children of a process, their children, and so on, each with its start time.
+fn descendants(pid: i32) -> Vec<(i32, String)> {
+    let threads = procfs::process::Process::new(pid).and_then(|process| process.tasks());
+    let children = threads.into_iter().flatten().flatten().flat_map(|thread| thread.children()).flatten();
+    let mut all = Vec::new();
+    for child in children.map(|child| child as i32) {
+        all.extend(start_time(child).map(|started| (child, started)));
+        all.extend(descendants(child));
+    }
+    all
 }
 
-/// The boot and the clock tick at which a process started. `None` once it has ended.
-fn birth(pid: i32) -> Option<String> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    // The fields after the command's name, which may itself hold spaces and brackets.
-    let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
-    let (state, threads, started) = (*fields.first()?, *fields.get(17)?, fields.get(19)?);
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+/// The id of the boot, and the clock tick at which a process started. `None` once it has ended.
+fn start_time(pid: i32) -> Option<String> {
+    let stat = procfs::process::Process::new(pid).and_then(|process| process.stat()).ok()?;
+    let boot = procfs::sys::kernel::random::boot_id().unwrap_or_default();
     // A zombie whose other threads have not gone yet still holds its ports and locks.
-    (state != "Z" || threads != "1").then(|| format!("{} {started}", boot.trim()))
+    let has_ended = stat.state == 'Z' && stat.num_threads == 1;
+    (!has_ended).then(|| format!("{} {}", boot.trim(), stat.starttime))
 }

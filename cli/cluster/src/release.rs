@@ -11,7 +11,7 @@ use std::{
 use covey_link::download::{DownloadError, download};
 use tempfile::NamedTempFile;
 
-use crate::{ClusterError, tools::Tool};
+use crate::{ClusterError, tool::Tool};
 
 const MAX_SUMS_BYTES: usize = 1 << 20;
 

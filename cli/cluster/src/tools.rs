@@ -11,45 +11,8 @@ use std::{
 
 use covey_store::folder;
 
+pub use crate::tool::Tool;
 use crate::{ClusterError, release};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tool {
-    Etcd,
-    ApiServer,
-    ControllerManager,
-    Kubectl,
-    Helm,
-}
-
-impl Tool {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Etcd => "etcd",
-            Self::ApiServer => "kube-apiserver",
-            Self::ControllerManager => "kube-controller-manager",
-            Self::Kubectl => "kubectl",
-            Self::Helm => "helm",
-        }
-    }
-
-    pub(crate) fn version(self) -> &'static str {
-        match self {
-            Self::Etcd => "3.4.16",
-            Self::ApiServer | Self::ControllerManager | Self::Kubectl => "1.34.3",
-            Self::Helm => "4.2.0",
-        }
-    }
-
-    fn conda_package(self) -> &'static str {
-        match self {
-            Self::Etcd => "etcd",
-            Self::ApiServer | Self::ControllerManager => "kubernetes-server",
-            Self::Kubectl => "kubernetes-client",
-            Self::Helm => "kubernetes-helm",
-        }
-    }
-}
 
 pub struct Toolbox {
     pub path: Vec<PathBuf>,
@@ -72,7 +35,7 @@ impl Toolbox {
         if let Some(found) = self.on_path(tool.name()) {
             return Ok(found);
         }
-        // A tool counts as cached only once it is here, so a broken install is never used.
+        // A tool gets this path only once it is fully installed, so a broken install is never used.
         let cached = self.cache.join(format!("{}-{}", tool.name(), tool.version())).join(tool.name());
         if !is_executable(&cached) {
             folder::create_private(cached.parent().unwrap_or(&self.cache))?;

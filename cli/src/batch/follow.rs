@@ -1,58 +1,63 @@
-//! From a batch's records to its rows.
+//! Turns the records in a batch's result log into rows, as they arrive.
 
 use std::{ffi::OsStr, fs::File, os::unix::ffi::OsStrExt, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use covey_api::{JobPhase, JobReason};
+use covey_client::gridjob::{Reader, Source};
 use covey_proto::v1::{self, Verdict};
 use covey_solver::Answer;
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 
-use super::sheet::{Entry, Row, Sheet};
+use super::{
+    results::BatchResults,
+    row::{Entry, Row},
+};
 use crate::{
-    gridjob::{Console, Reader, Source},
+    gridjob::{Console, Stream},
     sat,
 };
 
 struct Follower<'a, 'b> {
     reader: Reader,
     console: Console,
-    sheet: &'a mut Sheet<'b>,
-    /// By task: its entry, and its formula where the hub has that.
+    results: &'a mut BatchResults<'b>,
+    /// By task number: the index of its entry, and its formula if the hub has a copy.
     tasks: Vec<(usize, Option<v1::Data>)>,
 }
 
-/// Fills in the sheet, and with `prints` prints each row as it comes. `stop` ends the wait.
+/// Fills in the rows, and with `prints` prints each row as it comes. `stop` ends the wait.
 pub async fn follow(
-    source: Source,
+    source: Box<dyn Source>,
     wait: bool,
     prints: bool,
-    sheet: &mut Sheet<'_>,
+    results: &mut BatchResults<'_>,
     stop: &CancellationToken,
 ) -> Result<()> {
-    let mut it = Follower { reader: Reader::new(source), console: Console::new(), sheet, tasks: Vec::new() };
+    let mut it =
+        Follower { reader: Reader::new(source), console: Console::new(), results, tasks: Vec::new() };
     loop {
-        let is_stopped = it.reader.source.is_stopped(stop).await;
+        let is_stopped = it.reader.is_stopped(stop).await;
         let records = it.reader.poll(None, &mut it.console, wait && !is_stopped).await?;
         if it.tasks.is_empty() && !it.reader.steps.is_empty() {
             it.list_tasks().await?;
         }
         for record in records.into_iter().filter(|record| record.accepted) {
-            let line = it.settle(record).await?;
+            let line = it.set_row(record).await?;
             if prints {
-                it.console.write(0, (line + "\n").as_bytes()).await?;
+                it.console.write(Stream::Stdout, (line + "\n").as_bytes()).await?;
             }
         }
         for exclusion in std::mem::take(&mut it.reader.exclusions).iter().filter(|it| it.is_faulty) {
-            it.sheet.archive.distrust(&exclusion.peer);
+            it.results.cache.distrust(&exclusion.peer);
             let (peer, reason) = (&exclusion.peer_name, &exclusion.reason);
             it.console.note(&format!("warning: the UNSAT answers of {peer} are withdrawn: {reason}")).await?;
-            for index in 0..it.sheet.entries.len() {
-                if it.sheet.entries[index].row.contributors.contains(&exclusion.peer) {
+            for index in 0..it.results.entries.len() {
+                if it.results.entries[index].row.contributors.contains(&exclusion.peer) {
                     let why = "its earlier UNSAT came from a faulty peer: run the batch again";
-                    let line = it.sheet.settle(index, Row::error(why.into()));
-                    it.console.write(0, (line + "\n").as_bytes()).await?;
+                    let line = it.results.set_row(index, Row::error(why.into()));
+                    it.console.write(Stream::Stdout, (line + "\n").as_bytes()).await?;
                 }
             }
         }
@@ -65,7 +70,7 @@ pub async fn follow(
     let status = &it.reader.status;
     match (status.phase, status.reason) {
         _ if stop.is_cancelled()
-            || (!it.tasks.is_empty() && it.sheet.entries.iter().all(|it| it.has_ended)) => {}
+            || (!it.tasks.is_empty() && it.results.entries.iter().all(|it| it.has_ended)) => {}
         (JobPhase::Failed, JobReason::BadSpec) => bail!("{}", status.message),
         (JobPhase::Failed, _) => it.console.note(&status.message).await?,
         (phase, _) => {
@@ -84,19 +89,19 @@ impl Follower<'_, '_> {
         // The list is empty if the tasks read the user's files where they are.
         let files = v1::Files::decode(list)?.files;
         if files.is_empty() {
-            self.tasks.extend(self.sheet.tasks.values().map(|entry| (*entry, None)));
+            self.tasks.extend(self.results.tasks.values().map(|entry| (*entry, None)));
         }
         for v1::File { path, data, .. } in files {
-            let known = self.sheet.tasks.get(&path).copied();
+            let known = self.results.tasks.get(&path).copied();
             let digest = data.as_ref().map(v1::Data::fingerprint);
-            let new = || self.sheet.add(Entry { digest, ..Entry::new(OsStr::from_bytes(&path).into()) });
+            let new = || self.results.add(Entry { digest, ..Entry::new(OsStr::from_bytes(&path).into()) });
             self.tasks.push((known.unwrap_or_else(new), data));
         }
         Ok(())
     }
 
-    /// Returns the row's line.
-    async fn settle(&mut self, record: v1::Record) -> Result<String> {
+    /// Makes a task's record its formula's row, and returns the line to print.
+    async fn set_row(&mut self, record: v1::Record) -> Result<String> {
         let (index, formula) =
             self.tasks.get(record.task as usize).cloned().context("the job has a stray task")?;
         let bytes = record.files.first().and_then(|file| file.data.clone()).unwrap_or_default();
@@ -107,7 +112,9 @@ impl Follower<'_, '_> {
             (Verdict::Succeeded, Ok(answer @ Answer::Sat(_))) if !self.reader.source.is_here() => {
                 self.check(index, &formula.clone().unwrap_or_default(), answer).await?
             }
-            (Verdict::Succeeded, Ok(Answer::OutsideCubes)) => Row::unknown(covey_controllers::OUTSIDE_CUBES),
+            (Verdict::Succeeded, Ok(Answer::OutsideCubes)) => {
+                Row::unknown(covey_controllers::MODEL_OUTSIDE_CUBES)
+            }
             (Verdict::Withdrawn, _) => {
                 Row::unknown("its UNSAT came from a faulty peer, so it is solved again")
             }
@@ -120,30 +127,30 @@ impl Follower<'_, '_> {
         let remark = if verdict == Verdict::Succeeded { said } else { String::new() };
         let [wall, cpu] = [record.wall_micros, record.cpu_micros].map(Duration::from_micros);
         let peer = if self.reader.source.is_here() { String::new() } else { record.peer_name };
-        let (mut row, entry) = (Row { wall, cpu, peer, remark, ..row }, &self.sheet.entries[index]);
+        let (mut row, entry) = (Row { wall, cpu, peer, remark, ..row }, &self.results.entries[index]);
         // A file that is read in place may have changed since its digest was taken.
         let digest = entry.digest.filter(|_| formula.is_some() || entry.is_unchanged_here());
         if let Some(digest) = digest.filter(|_| row.answer.is_some()) {
-            // A model was checked, and UNSAT was not.
-            if row.answer == Some(Answer::Unsat) && self.sheet.archive.has_model(digest) {
+            // A cached model was checked and this UNSAT was not, so the model wins.
+            if row.answer == Some(Answer::Unsat) && self.results.cache.has_model(digest) {
                 let message =
                     "the answer is UNSAT, but an earlier batch found a model: the machine may be faulty";
                 row = Row { wall, cpu, peer: row.peer, ..Row::error(message.into()) };
             } else {
-                self.sheet.archive.keep(digest, &row, &bytes, record.contributors);
+                self.results.cache.keep(digest, &row, &bytes, record.contributors);
             }
         }
-        let line = self.sheet.settle(index, row);
-        self.sheet.entries[index].has_ended = verdict != Verdict::Withdrawn;
-        if let Some(remark) = self.sheet.entries[index].remark() {
+        let line = self.results.set_row(index, row);
+        self.results.entries[index].has_ended = verdict != Verdict::Withdrawn;
+        if let Some(remark) = self.results.entries[index].remark() {
             self.console.note(&remark).await?;
         }
         Ok(line)
     }
 
-    /// The hub has checked the model too, but has stored it since.
+    /// Checks a model against its formula. The hub has done so too, but the model has been stored and sent since.
     async fn check(&mut self, index: usize, formula: &v1::Data, answer: Answer) -> Result<Row> {
-        let entry = &self.sheet.entries[index];
+        let entry = &self.results.entries[index];
         let file = match entry.is_unchanged_here().then(|| File::open(&entry.file)) {
             Some(Ok(file)) => file,
             _ => {

@@ -10,12 +10,9 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use covey_jobs::MAX_FILES;
 
-use crate::output;
+use crate::{input::is_named_as_formula, output};
 
-const FORMULAS: [&str; 3] = ["cnf", "dimacs", "icnf"];
-const ARCHIVES: [&str; 5] = ["gz", "xz", "lzma", "bz2", "zst"];
-
-/// Differs once a file has changed.
+/// A file's device, inode, length and change time. It differs once the file has changed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Stamp(u64, u64, u64, i64, i64);
 
@@ -33,12 +30,13 @@ impl Stamp {
 #[derive(Default)]
 struct Search {
     files: Vec<PathBuf>,
-    /// Links can lead in a circle.
+    /// The device and inode of each folder entered so far, since links can lead in a circle.
     folders: HashSet<(u64, u64)>,
     passed_over: Vec<PathBuf>,
 }
 
-/// Each file once, and for each folder the formulas anywhere in it. A path that is missing counts as a file.
+/// Returns each named file once, and all formulas anywhere inside each named folder. A missing path is returned
+/// too, so that it gets a row with an error.
 pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut search = Search::default();
     for path in paths {
@@ -75,10 +73,10 @@ impl Search {
             return Ok(());
         }
         entries.sort_by_key(fs::DirEntry::file_name);
-        // What is hidden is an editor's, Git's or macOS's.
+        // Hidden files are skipped. They come from editors, Git or macOS.
         for entry in entries.iter().filter(|it| !it.file_name().as_encoded_bytes().starts_with(b".")) {
             match entry.path() {
-                // One that cannot be read gets a row, since it may hold formulas.
+                // A folder that cannot be read gets a row with an error, since it may hold formulas.
                 path if path.is_dir() => self.enter(&path).unwrap_or_else(|_| self.files.push(path)),
                 path if is_named_as_formula(&path) => self.files.push(path),
                 path => self.passed_over.push(path),
@@ -86,10 +84,4 @@ impl Search {
         }
         Ok(())
     }
-}
-
-pub fn is_named_as_formula(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-    let mut endings = name.rsplit('.').take(name.matches('.').count());
-    endings.find(|ending| !ARCHIVES.contains(ending)).is_some_and(|ending| FORMULAS.contains(&ending))
 }

@@ -1,10 +1,11 @@
-//! `covey solve` on many formulas: one `GridJob`, with a task for each.
+//! Solving many formulas: one `GridJob`, with a task for each.
 
-mod archive;
+mod cache;
 mod follow;
 mod inputs;
 mod report;
-mod sheet;
+mod results;
+mod row;
 
 use std::{
     os::unix::ffi::OsStrExt,
@@ -15,59 +16,66 @@ use std::{
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
-use covey_api::{GridJob, GridJobSpec, SatJobSpec, Solving, Step};
-use covey_controllers::resource_name;
+use covey_api::{GridJob, GridJobSpec, SatJobSpec, Solving, Step, access::resource_name};
+use covey_client::gridjob::{
+    Source,
+    bundle::{Bundle, inside},
+};
 use covey_proto::v1;
 use kube::ResourceExt;
 use tokio_util::sync::CancellationToken;
 
+pub use self::report::Reports;
 use self::{
-    archive::Archive,
+    cache::AnswerCache,
     inputs::Stamp,
-    sheet::{Entry, Row, Sheet},
+    results::BatchResults,
+    row::{Entry, Row},
 };
-pub use self::{inputs::is_named_as_formula, report::Reports};
 use crate::{
-    conclusion::Style,
-    gridjob::{
-        self, Draft, INTERRUPTED, Source, Venue,
-        bundle::{Bundle, inside},
-    },
+    answer::Style,
+    gridjob::{self, Destination, Draft, INTERRUPTED},
     output,
     user_file::Guard,
 };
 
-/// On a job: how many formulas had each result before it was made, so that they cannot be overlooked.
+/// On a job: how many formulas were left out of it, by their result. They were cached or unreadable, and
+/// `covey results` must still count them.
 const LEFT_OUT_ANNOTATION: &str = "covey.grid/left-out";
 
-pub struct Order<'a> {
+pub struct Request<'a> {
     pub paths: &'a [PathBuf],
     /// What each formula's `SatJob` would have.
     pub spec: SatJobSpec,
     pub timeout: Option<Duration>,
     pub state: Option<&'a Path>,
     pub fresh: bool,
-    pub showing: (&'a Style, &'a Reports),
-    pub venue: Venue<'a>,
+    pub style: &'a Style,
+    pub reports: &'a Reports,
+    pub destination: Destination<'a>,
 }
 
-pub fn run(Order { paths, spec, timeout, state, fresh, showing, venue }: Order) -> Result<ExitCode> {
-    let (in_place, detach) =
-        (matches!(venue, Venue::Here { .. }), matches!(venue, Venue::Grid { detach: true, .. }));
+pub fn run(
+    Request { paths, spec, timeout, state, fresh, style, reports, destination }: Request,
+) -> Result<ExitCode> {
+    let (in_place, detach) = (
+        matches!(destination, Destination::Here { .. }),
+        matches!(destination, Destination::Grid { detach: true, .. }),
+    );
     let mut solving = Solving::default();
     (solving.seed, solving.relaxed) = (spec.seed, spec.relaxed);
     (solving.only_cubes, solving.whole_formula) = (spec.only_cubes, spec.whole_formula);
     let guard = Guard::new(paths.iter().map(PathBuf::as_path));
-    let mut sheet = Sheet::new(showing, guard, Archive::open(state, solving)?)?;
+    let mut results = BatchResults::new(style, reports, guard, AnswerCache::open(state, solving)?)?;
     let (files, mut bundle) = (inputs::find(paths)?, Bundle::default());
     for path in files {
-        let index = sheet.add(Entry::new(path.clone()));
-        // `covey results` can tell only of the formulas that the job has.
-        let earlier = enter(&mut sheet, index, &mut bundle, in_place, !fresh && !detach);
+        let index = results.add(Entry::new(path.clone()));
+        // With --detach the cache is not used, since `covey results` can show only the formulas that are in the job.
+        let earlier = add_formula(&mut results, index, &mut bundle, in_place, !fresh && !detach);
         if let Some(row) = earlier.unwrap_or_else(|error| Some(Row::error(error.root_cause().to_string()))) {
             ensure!(!detach, "{}: {}", path.display(), row.message);
-            let line = sheet.settle(index, row);
-            sheet.entries[index].remark().iter().for_each(|remark| output::note(remark));
+            let line = results.set_row(index, row);
+            results.entries[index].remark().iter().for_each(|remark| output::note(remark));
             output::print(|output| writeln!(output, "{line}"))?;
         }
     }
@@ -75,7 +83,7 @@ pub fn run(Order { paths, spec, timeout, state, fresh, showing, venue }: Order) 
         if !in_place {
             output::note("No formula is left to solve, so no job was made.");
         }
-        return sheet.finish();
+        return results.finish();
     }
     if in_place {
         bundle.blobs.clear();
@@ -88,35 +96,35 @@ pub fn run(Order { paths, spec, timeout, state, fresh, showing, venue }: Order) 
         (spec.peer_group, spec.ttl_seconds_after_finished);
     let folder = paths[0].file_name().filter(|_| paths.len() == 1).unwrap_or_default().to_string_lossy();
     (job.metadata.name, job.metadata.generate_name) = (None, Some(resource_name(&folder, "batch") + "-"));
-    job.annotations_mut().insert(LEFT_OUT_ANNOTATION.into(), sheet.count_ended());
-    let ended = gridjob::launch(Draft { job, bundle, in_place }, venue, async |source, stop| {
-        let followed = follow::follow(source, true, true, &mut sheet, stop).await;
+    job.annotations_mut().insert(LEFT_OUT_ANNOTATION.into(), results.count_ended());
+    let ended = gridjob::launch(Draft { job, bundle, in_place }, destination, async |source, stop| {
+        let followed = follow::follow(source, true, true, &mut results, stop).await;
         gridjob::unless_cut_off(followed.map(|()| ExitCode::SUCCESS))
     });
     if detach {
         return ended;
     }
     if let Err(error) = &ended {
-        let unended = sheet.entries.iter_mut().filter(|entry| !entry.has_ended);
+        let unended = results.entries.iter_mut().filter(|entry| !entry.has_ended);
         unended.for_each(|entry| entry.row = Row::error(output::describe(error)));
     }
-    let code = sheet.finish();
+    let code = results.finish();
     if ended? == INTERRUPTED.into() { code.and(Ok(INTERRUPTED.into())) } else { code }
 }
 
-/// Puts a formula into the job, unless `skips` and its row is known.
-fn enter(
-    sheet: &mut Sheet,
+/// Puts a formula into the job. With `uses_cache`, it returns the cached row instead, if there is one.
+fn add_formula(
+    results: &mut BatchResults,
     index: usize,
     bundle: &mut Bundle,
     in_place: bool,
-    skips: bool,
+    uses_cache: bool,
 ) -> Result<Option<Row>> {
-    let path = sheet.entries[index].file.clone();
+    let path = results.entries[index].file.clone();
     let (stamp, data) = (Stamp::of(&path)?, bundle.hash(&path)?);
     let digest = data.fingerprint();
-    (sheet.entries[index].digest, sheet.entries[index].stamp) = (Some(digest), Some(stamp));
-    if let Some(row) = skips.then(|| sheet.archive.recall(digest, &path)).flatten() {
+    (results.entries[index].digest, results.entries[index].stamp) = (Some(digest), Some(stamp));
+    if let Some(row) = uses_cache.then(|| results.cache.recall(digest, &path)).flatten() {
         bundle.blobs.remove(&digest);
         return Ok(Some(row));
     }
@@ -131,30 +139,33 @@ fn enter(
     } else {
         bundle.add(&name, Some(data), false)?;
     }
-    sheet.tasks.insert(name, index);
+    results.tasks.insert(name, index);
     Ok(None)
 }
 
 /// Shows a batch that this command did not make from files of its own.
 pub async fn show(
-    source: Source,
+    source: Box<dyn Source>,
     wait: bool,
-    showing: (&Style, &Reports),
+    style: &Style,
+    reports: &Reports,
     as_csv: bool,
     stop: &CancellationToken,
 ) -> Result<ExitCode> {
-    let mut sheet =
-        Sheet::new(showing, Guard::new([]), Archive::open(None, source.solving().unwrap_or_default())?)?;
+    let mut results = BatchResults::new(
+        style,
+        reports,
+        Guard::new([]),
+        AnswerCache::open(None, source.solving().unwrap_or_default())?,
+    )?;
     let left_out = source.annotation(LEFT_OUT_ANNOTATION).unwrap_or_default().to_owned();
-    follow::follow(source, wait, false, &mut sheet, stop).await?;
-    if !sheet.entries.is_empty() {
-        sheet.add_left_out(&left_out);
+    follow::follow(source, wait, false, &mut results, stop).await?;
+    if !results.entries.is_empty() {
+        results.add_left_out(&left_out);
     }
     output::print(|output| match as_csv {
-        true => report::write_csv(&sheet.entries, output),
-        false => {
-            sheet.entries.iter().try_for_each(|entry| writeln!(output, "{}", entry.line(showing.0.json)))
-        }
+        true => report::write_csv(&results.entries, output),
+        false => results.entries.iter().try_for_each(|entry| writeln!(output, "{}", entry.line(style.json))),
     })?;
-    sheet.finish()
+    results.finish()
 }

@@ -8,16 +8,15 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use covey_client::gridjob::bundle::inside;
 use covey_solver::Answer;
 use covey_tasks::paths;
 use serde_json::json;
 
-use super::sheet::{ERROR, Entry, UNKNOWN};
+use super::row::{Entry, Outcome};
 use crate::{
-    conclusion::Conclusion,
-    csv::cell,
-    gridjob::bundle::inside,
-    output::JSON_VERSION,
+    answer::Conclusion,
+    output::{JSON_VERSION, csv::cell},
     user_file::{self, Guard},
 };
 
@@ -54,13 +53,14 @@ impl Reports {
         !self.report.is_empty() || self.models.is_some()
     }
 
-    /// Also removes the old reports, which a batch that fails early would leave to be taken for its own.
+    /// Checks that the files can be written. It also removes the old reports, so that they are not mistaken for this
+    /// batch's if it fails early.
     pub(super) fn check(&self, guard: &mut Guard) -> Result<()> {
         for (path, _) in &self.report {
             guard.claim(&format!("--report {}", path.display()), path)?;
         }
         self.models.iter().try_for_each(|folder| make_folder(folder))?;
-        self.report.iter().try_for_each(|(path, _)| user_file::make_way(path))
+        self.report.iter().try_for_each(|(path, _)| user_file::remove_old(path))
     }
 
     pub(super) fn save_model(&self, formula: &Path, answer: Option<Answer>, guard: &mut Guard) -> Result<()> {
@@ -68,7 +68,7 @@ impl Reports {
         let path = paths::join(folder, &[&inside(formula.as_os_str().as_bytes())[..], b".model"].concat());
         let mut claim = || guard.claim(&format!("the model of {}", formula.display()), &path);
         if !matches!(answer, Some(Answer::Sat(_))) {
-            // It would be of an earlier night's formula.
+            // A model from an earlier run is removed, since it belongs to an older version of the formula.
             return Ok(_ = (path.exists() && claim().is_ok()).then(|| fs::remove_file(&path)));
         }
         make_folder(path.parent().unwrap_or(folder)).and_then(|()| claim())?;
@@ -77,7 +77,7 @@ impl Reports {
         })
     }
 
-    pub(super) fn save(&self, entries: &[Entry], expected: Option<&str>) -> Result<()> {
+    pub(super) fn save(&self, entries: &[Entry], expected: Option<Outcome>) -> Result<()> {
         self.report.iter().try_for_each(|(path, format)| {
             user_file::save(path, |output| match format {
                 Format::Csv => write_csv(entries, output),
@@ -110,15 +110,33 @@ pub fn write_csv(entries: &[Entry], output: &mut dyn Write) -> io::Result<()> {
     })
 }
 
-fn write_junit(entries: &[Entry], expected: Option<&str>, output: &mut dyn Write) -> io::Result<()> {
-    let flaw = |Entry { row, has_ended, .. }: &Entry| match expected {
-        _ if row.result == ERROR || !has_ended => Some(("error", row.message.clone())),
-        Some(expected) if row.result != expected => {
-            Some(("failure", format!("expected {expected}, and the answer is {}", row.result)))
+/// Why a formula does not count as a passed test.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum JunitProblem {
+    Failure,
+    Error,
+    Skipped,
+}
+
+impl JunitProblem {
+    fn element(self) -> &'static str {
+        match self {
+            Self::Failure => "failure",
+            Self::Error => "error",
+            Self::Skipped => "skipped",
         }
-        _ => (row.result == UNKNOWN).then(|| ("skipped", row.message.clone())),
+    }
+}
+
+fn write_junit(entries: &[Entry], expected: Option<Outcome>, output: &mut dyn Write) -> io::Result<()> {
+    let flaw = |Entry { row, has_ended, .. }: &Entry| match expected {
+        _ if row.result == Outcome::Error || !has_ended => Some((JunitProblem::Error, row.message.clone())),
+        Some(expected) if row.result != expected => {
+            Some((JunitProblem::Failure, format!("expected {expected}, and the answer is {}", row.result)))
+        }
+        _ => (row.result == Outcome::Unknown).then(|| (JunitProblem::Skipped, row.message.clone())),
     };
-    let [failures, errors, skipped] = ["failure", "error", "skipped"]
+    let [failures, errors, skipped] = [JunitProblem::Failure, JunitProblem::Error, JunitProblem::Skipped]
         .map(|kind| entries.iter().filter_map(flaw).filter(|it| it.0 == kind).count());
     let (tests, time) = (entries.len(), entries.iter().map(|it| it.row.wall.as_secs_f64()).sum::<f64>());
     writeln!(output, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
@@ -131,7 +149,7 @@ fn write_junit(entries: &[Entry], expected: Option<&str>, output: &mut dyn Write
         let (name, time) = (escape(&file.to_string_lossy()), row.wall.as_secs_f64());
         write!(output, r#"<testcase classname="covey" name="{name}" time="{time:.3}">"#)?;
         if let Some((kind, message)) = flaw(entry) {
-            write!(output, r#"<{kind} message="{}"/>"#, escape(&message))?;
+            write!(output, r#"<{} message="{}"/>"#, kind.element(), escape(&message))?;
         }
         let backing = row.backing.map(|backing| format!(", {backing}")).unwrap_or_default();
         writeln!(output, "<system-out>{}{backing}</system-out></testcase>", row.result)?;

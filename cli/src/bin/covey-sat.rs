@@ -12,11 +12,13 @@ use std::{
 
 use clap::{ArgAction, CommandFactory, Parser};
 
-/// Tools call their solver thousands of times, and never ask for an answer again.
+/// Jobs on the grid are deleted soon after their end, since tools call their solver thousands of times and never ask
+/// for an answer again.
 const KEEP_JOBS: &str = "--ttl=1h";
 
-/// Kissat's configurations and flags of output, and its options that the Kissat inside Covey is built without.
-const IDLE_OPTIONS: [&str; 19] = [
+/// Options that are accepted and ignored: Kissat's configurations, its flags of output, and the options that the Kissat
+/// inside Covey is built without.
+const IGNORED_OPTIONS: [&str; 19] = [
     "basic",
     "check",
     "color",
@@ -87,11 +89,11 @@ struct Args {
 fn translate(word: OsString) -> Option<OsString> {
     let Some(option) = word.to_str().and_then(|it| it.strip_prefix("--")) else { return Some(word) };
     let (name, value) = option.split_once('=').unwrap_or((option, "true"));
-    let is_idle = |name| IDLE_OPTIONS.contains(&name) || covey_solver::is_kissat_option(name);
+    let is_ignored = |name| IGNORED_OPTIONS.contains(&name) || covey_solver::is_kissat_option(name);
     match name {
         "seed" => Some(word),
         "quiet" if !matches!(value, "0" | "false") => Some("--quiet".into()),
-        _ if is_idle(name.strip_prefix("no-").unwrap_or(name)) => None,
+        _ if is_ignored(name.strip_prefix("no-").unwrap_or(name)) => None,
         _ if SELF_DESCRIPTIONS.iter().any(|it| word == *it) => Some("--version".into()),
         _ => Some(word),
     }

@@ -4,23 +4,33 @@ use std::io::{Read, Seek, SeekFrom};
 
 use anyhow::Result;
 use covey_api::{GridJobStatus, JobPhase, JobReason};
+use covey_client::gridjob::{Observer, Reader};
 use covey_proto::v1::{self, Verdict};
 use covey_tasks::paths;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use super::Reader;
-
 const BUFFER_BYTES: usize = 1 << 20;
 
-/// It writes on other threads, so that a pager that waits does not stop the hub inside the command.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+impl Stream {
+    /// In the order in which records and attempts list their output.
+    pub const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
+}
+
+/// Writes happen on other threads, so that a pager that stops reading does not stop the hub inside the command.
 pub struct Console {
     bar: ProgressBar,
     is_drawn: bool,
-    /// The stream that the buffer is for: 0 is standard output, and 1 is standard error.
-    stream: usize,
+    /// The stream that the buffer is for.
+    stream: Stream,
     buffer: Vec<u8>,
-    /// The bar would wipe out a line that has no end yet.
+    /// Whether the last output did not end its line. The bar is not drawn then, since it would erase that line.
     is_mid_line: bool,
     waiting_for: String,
 }
@@ -34,39 +44,11 @@ impl Console {
         Self {
             bar,
             is_drawn: false,
-            stream: 0,
+            stream: Stream::Stdout,
             buffer: Vec::new(),
             is_mid_line: false,
             waiting_for: String::new(),
         }
-    }
-
-    /// `results` is how many the book has had since the last retry, which may be ahead of the status.
-    pub async fn show(&mut self, status: &GridJobStatus, results: i64) -> Result<()> {
-        self.bar.set_length(status.tasks.unsigned_abs());
-        self.bar.set_position(results.max(status.succeeded + status.failed).unsigned_abs());
-        match (status.phase, status.reason) {
-            (JobPhase::Running, _) => {
-                self.draw(format!(
-                    "{} running on {} peers, {} failed",
-                    status.running, status.peers, status.failed
-                ));
-            }
-            (_, JobReason::Preparing) => {}
-            (_, JobReason::WaitingForUpload) if status.start_time.is_none() => {}
-            _ if self.bar.elapsed().as_secs() == 0 => {}
-            _ => self.waiting(&status.message).await?,
-        }
-        Ok(())
-    }
-
-    /// Shows a reason to wait that may need the user.
-    pub async fn waiting(&mut self, reason: &str) -> Result<()> {
-        self.draw(reason.into());
-        if self.bar.is_hidden() && std::mem::replace(&mut self.waiting_for, reason.into()) != reason {
-            self.note(&format!("waiting: {reason}")).await?;
-        }
-        self.flush().await
     }
 
     fn draw(&mut self, message: String) {
@@ -86,7 +68,7 @@ impl Console {
         }
     }
 
-    pub async fn write(&mut self, stream: usize, bytes: &[u8]) -> Result<()> {
+    pub async fn write(&mut self, stream: Stream, bytes: &[u8]) -> Result<()> {
         if !bytes.is_empty() && (stream != self.stream || self.buffer.len() > BUFFER_BYTES) {
             self.flush().await?;
             self.stream = stream;
@@ -95,25 +77,30 @@ impl Console {
         Ok(())
     }
 
-    /// Texts from peers are shown without control characters.
+    /// Writes a line to standard error. Control characters are removed, since the text may come from a peer.
     pub async fn note(&mut self, text: &str) -> Result<()> {
-        self.write(1, format!("{}\n", text.replace(char::is_control, " ")).as_bytes()).await
+        self.write(Stream::Stderr, format!("{}\n", text.replace(char::is_control, " ")).as_bytes()).await
     }
 
     pub async fn flush(&mut self) -> Result<()> {
         let Some(last) = self.buffer.last().copied() else { return Ok(()) };
         self.clear();
-        let is_seen = self.stream == 1 || std::io::IsTerminal::is_terminal(&std::io::stdout());
+        let is_seen = self.stream == Stream::Stderr || std::io::IsTerminal::is_terminal(&std::io::stdout());
         self.is_mid_line = if is_seen { last != b'\n' } else { self.is_mid_line };
-        let mut output: Box<dyn AsyncWrite + Unpin> =
-            if self.stream == 0 { Box::new(tokio::io::stdout()) } else { Box::new(tokio::io::stderr()) };
+        let mut output: Box<dyn AsyncWrite + Unpin> = if self.stream == Stream::Stdout {
+            Box::new(tokio::io::stdout())
+        } else {
+            Box::new(tokio::io::stderr())
+        };
         output.write_all(&std::mem::take(&mut self.buffer)).await?;
         Ok(output.flush().await?)
     }
 
-    /// Prints an attempt's two streams whole, less so many bytes of each, and then why it failed if it did.
+    /// Prints an attempt's standard output and standard error, and then why it failed if it did. The first `skipped`
+    /// bytes of each stream are left out.
     pub async fn print(&mut self, reader: &mut Reader, record: &v1::Record, skipped: [u64; 2]) -> Result<()> {
-        for (stream, (data, skipped)) in [&record.stdout, &record.stderr].into_iter().zip(skipped).enumerate()
+        for ((stream, data), skipped) in
+            Stream::BOTH.into_iter().zip([&record.stdout, &record.stderr]).zip(skipped)
         {
             let Some(data) = data.as_ref().filter(|data| data.length() > skipped) else { continue };
             if data.blob().is_none() {
@@ -151,6 +138,34 @@ impl Console {
             (!record.remark.is_empty()).then(|| format!(": {}", record.remark)),
         ];
         self.note(&String::from_iter(parts.into_iter().flatten())).await
+    }
+}
+
+impl Observer for Console {
+    async fn progress(&mut self, status: &GridJobStatus, results: i64) -> Result<()> {
+        self.bar.set_length(status.tasks.unsigned_abs());
+        self.bar.set_position(results.max(status.succeeded + status.failed).unsigned_abs());
+        match (status.phase, status.reason) {
+            (JobPhase::Running, _) => {
+                self.draw(format!(
+                    "{} running on {} peers, {} failed",
+                    status.running, status.peers, status.failed
+                ));
+            }
+            (_, JobReason::Preparing) => {}
+            (_, JobReason::WaitingForUpload) if status.start_time.is_none() => {}
+            _ if self.bar.elapsed().as_secs() == 0 => {}
+            _ => self.waiting(&status.message).await?,
+        }
+        Ok(())
+    }
+
+    async fn waiting(&mut self, reason: &str) -> Result<()> {
+        self.draw(reason.into());
+        if self.bar.is_hidden() && std::mem::replace(&mut self.waiting_for, reason.into()) != reason {
+            self.note(&format!("waiting: {reason}")).await?;
+        }
+        self.flush().await
     }
 }
 

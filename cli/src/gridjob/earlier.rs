@@ -22,13 +22,14 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::{FAILED, Layout};
 
-/// The folder that they are moved to.
+/// The folder that earlier jobs' outputs are moved to.
 pub const EARLIER: &str = "covey-earlier";
 
 /// The list of a folder that gets no outputs for so long is removed.
 const LIST_LIFE: Duration = Duration::from_secs(365 * 24 * 3600);
 
-/// A file's length, and the seconds and nanoseconds of its last change. One that the user has changed is the user's.
+/// A file's length, and the seconds and nanoseconds of its last change. If these differ from the list, the user has
+/// changed the file, and Covey never moves it.
 type Stamp = (u64, i64, i64);
 
 #[derive(Default, Serialize, Deserialize)]
@@ -73,14 +74,14 @@ impl SavedOutputs {
         Ok(list_of(folder).map_or(Ok(None), |list| record::load(&list))?.unwrap_or_default())
     }
 
-    /// Moves what could be taken for this job's results.
-    pub fn make_way(&mut self, layout: &Layout, folder: &Path) -> io::Result<Leftovers> {
+    /// Moves those files of earlier jobs that could be mistaken for this job's results.
+    pub fn move_earlier_outputs(&mut self, layout: &Layout, folder: &Path) -> io::Result<Leftovers> {
         let mut leftovers = Leftovers::default();
         for (output, saved) in &mut self.outputs {
             for (path, known) in std::mem::take(saved) {
                 let bytes = path.as_bytes();
                 let is_ours = paths::clean(bytes).is_ok() && stamp(&folder.join(&path)) == Some(known);
-                // All jobs share that folder, so a file there is replaced only by the same file.
+                // All jobs share the folder of failed tasks' files, so a file there is overwritten only by an identical one.
                 let is_of_failure = paths::is_within(bytes, FAILED.as_bytes());
                 let is_replaced = layout
                     .files
@@ -139,7 +140,7 @@ fn set_aside(folder: &Path, path: &str) -> io::Result<()> {
     }
     let moved = fs::create_dir_all(target.parent().unwrap_or(folder))
         .and_then(|()| fs::rename(folder.join(path), &target));
-    // The task's own folder would still stand among those of the new tasks. One that is not empty stays.
+    // Folders that are now empty are removed, or an old task's folder would stand among those of the new tasks.
     for inner in Vec::from_iter(paths::folders(path.as_bytes())).into_iter().rev() {
         fs::remove_dir(paths::join(folder, inner)).ok();
     }

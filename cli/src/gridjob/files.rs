@@ -1,4 +1,4 @@
-//! Bringing a job's declared outputs back.
+//! Saving a job's declared outputs in the user's folder.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,15 +12,15 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
+use covey_client::gridjob::{Outage, Reader};
 use covey_proto::v1;
 use covey_tasks::paths;
 use prost::Message;
 
 use super::{
-    Console, Reader,
+    console::Console,
     earlier::{EARLIER, Leftovers, SavedOutputs},
     layout::{FAILED, Layout, Written},
-    source::Outage,
 };
 use crate::{output::and_more, user_file::Guard};
 
@@ -56,11 +56,11 @@ pub(super) async fn save(
     if layout.outputs.is_empty() && layout.files.is_empty() {
         return Ok(true);
     }
-    let (listed, notes) = make_way(&layout, folder);
+    let (listed, notes) = move_earlier_outputs(&layout, folder);
     for note in notes {
         console.note(&note).await?;
     }
-    // Tasks that ran here are gone with the command, so one file that cannot be saved must not cost the others.
+    // If one file cannot be saved, the others still are, since the outputs of tasks that ran here end with the command.
     let mut saved = Ok(());
     for (path, placed) in &layout.files {
         let target = paths::join(folder, path);
@@ -93,13 +93,13 @@ pub(super) async fn save(
     saved.map(|()| layout.clashes.is_empty())
 }
 
-/// Deals with the files of earlier jobs, and returns what the user should know of that.
-fn make_way(layout: &Layout, folder: &Path) -> (SavedOutputs, Vec<String>) {
+/// Moves earlier jobs' files aside. Returns the list of the folder's outputs, and notes for the user.
+fn move_earlier_outputs(layout: &Layout, folder: &Path) -> (SavedOutputs, Vec<String>) {
     let mut notes = Vec::new();
     let mut listed = SavedOutputs::load(folder)
         .inspect_err(|error| notes.push(format!("warning: {error}")))
         .unwrap_or_default();
-    let Leftovers { moved, kept } = listed.make_way(layout, folder).unwrap_or_else(|error| {
+    let Leftovers { moved, kept } = listed.move_earlier_outputs(layout, folder).unwrap_or_else(|error| {
         notes.push(format!("warning: files of earlier jobs may be among the outputs: {error}"));
         Leftovers::default()
     });

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use covey_client::gridjob::Reader;
 use covey_proto::v1;
 
-use super::{Console, Reader};
-use crate::csv::cell;
+use super::console::{Console, Stream};
+use crate::output::csv::cell;
 
 const COLUMNS: [&str; 9] = [
     "verdict",
@@ -36,7 +37,7 @@ pub(super) async fn print(reader: &mut Reader, records: &[v1::Record], console: 
     let is_taken = |name: &str| COLUMNS.contains(&name) || ["step", "task"].contains(&name);
     let titles = names.iter().map(|name| if is_taken(name) { format!("{{{name}}}") } else { name.clone() });
     let header = ["step".into(), "task".into()].into_iter().chain(titles).chain(COLUMNS.map(String::from));
-    console.write(0, format!("{}\n", Vec::from_iter(header).join(",")).as_bytes()).await?;
+    console.write(Stream::Stdout, format!("{}\n", Vec::from_iter(header).join(",")).as_bytes()).await?;
     for record in records {
         let (parameters, seconds) =
             (reader.parameters(record, console).await?, |micros| format!("{:.3}", micros as f64 / 1e6));
@@ -56,7 +57,7 @@ pub(super) async fn print(reader: &mut Reader, records: &[v1::Record], console: 
             record.evictions.to_string(),
             cell(record.remark.as_bytes()),
         ]);
-        console.write(0, format!("{}\n", row.join(",")).as_bytes()).await?;
+        console.write(Stream::Stdout, format!("{}\n", row.join(",")).as_bytes()).await?;
     }
     Ok(())
 }

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use covey_api::{GridJob, IsolationConstraint, Module, SatJob};
 use covey_controllers::{Problem, Unit};
+use covey_core::isolation::Separation;
 use covey_planner::MAX_MODULES;
 use covey_proto::RUNNER;
 
-use super::Posed;
 use crate::{manifest::parse, output};
 
-pub(super) fn read(text: &str, operator: &str) -> Result<Posed> {
+pub(super) fn read(text: &str, operator: &str) -> Result<(Vec<String>, Vec<Separation>)> {
     let documents = covey_api::from_yaml(text)
         .map_err(|why| anyhow!("it is neither a .col graph nor sound YAML: {why}"))?;
     let (mut units, mut constraints, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());

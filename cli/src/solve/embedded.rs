@@ -1,4 +1,4 @@
-//! `covey solve` in the embedded mode.
+//! Solving one formula with a hub and nodelets inside the command.
 
 use std::{
     convert::Infallible,
@@ -15,24 +15,25 @@ use covey_solver::{Answer, Params, Proof};
 use covey_store::{Blobs, Durability, folder};
 use futures::TryStreamExt;
 
-use super::{Args, spool::spool};
+use super::{
+    request::{Here, Request},
+    spool::spool,
+};
 use crate::{
-    conclusion::Conclusion,
+    answer::{Conclusion, SyncRead},
     embedded::{Embedded, NAMESPACE},
-    output,
+    input, output,
     progress::ProgressLine,
     sat,
-    sync_read::SyncRead,
-    verify,
 };
 
-/// In the folder of `--state`.
+/// The ledger's file in the folder of `--state`.
 pub const LEDGER: &str = "ledger.json";
 const REFRESH: Duration = Duration::from_millis(250);
-/// The files of the cubes are written anew this often, unless that would take over a fiftieth of a core.
-const RECAP_PERIOD: (Duration, u32) = (Duration::from_secs(5), 50);
+/// The pause between two writes of the cube files: at least this long, and at least so many times as long as a write.
+const SNAPSHOT_PERIOD: (Duration, u32) = (Duration::from_secs(5), 50);
 
-/// What outlasts a timeout: the hub, and the lock on the folder of `--state`.
+/// What the caller still needs after a timeout has ended [`solve`]: the hub, and the lock on the folder of `--state`.
 pub struct Kept {
     hub: Hub,
     _lock: Option<File>,
@@ -43,25 +44,25 @@ impl Kept {
         tokio::time::timeout(Duration::from_secs(5), self.hub.flush()).await.ok();
     }
 
-    pub async fn recap(&self) -> Result<Vec<u8>> {
-        recap(&self.hub, self.hub.job_ids().first().context("the job has not begun")?).await
+    pub async fn snapshot(&self) -> Result<Vec<u8>> {
+        snapshot(&self.hub, self.hub.job_ids().first().context("the job has not begun")?).await
     }
 }
 
-async fn recap(hub: &Hub, id: &JobId) -> Result<Vec<u8>> {
+async fn snapshot(hub: &Hub, id: &JobId) -> Result<Vec<u8>> {
     Ok(hub.read_recap(id).await?.try_collect::<Vec<_>>().await?.concat())
 }
 
 /// Keeps the files of the cubes fresh. A failure here shows again at the end.
-async fn keep_recapping(args: &Args, hub: &Hub, id: &JobId) -> Infallible {
-    let mut pause = RECAP_PERIOD.0;
+async fn keep_saving_cubes(request: &Request<'_>, hub: &Hub, id: &JobId) -> Infallible {
+    let mut pause = SNAPSHOT_PERIOD.0;
     loop {
         tokio::time::sleep(pause).await;
         let start = Instant::now();
-        if let Ok(recap) = recap(hub, id).await {
-            args.cube_files.save(recap).await.ok();
+        if let Ok(snapshot) = snapshot(hub, id).await {
+            request.cube_files.save(snapshot).await.ok();
         }
-        pause = RECAP_PERIOD.0.max(start.elapsed() * RECAP_PERIOD.1);
+        pause = SNAPSHOT_PERIOD.0.max(start.elapsed() * SNAPSHOT_PERIOD.1);
     }
 }
 
@@ -103,38 +104,44 @@ fn open_state(folder: &Path) -> Result<(File, Box<dyn Ledger>, Blobs)> {
 }
 
 pub async fn solve(
-    args: &Args,
+    request: &Request<'_>,
+    here: &Here<'_>,
     scratch: &Path,
     progress: &mut ProgressLine,
     kept: &mut Option<Kept>,
 ) -> Result<Conclusion> {
-    let (lock, ledger, blobs) = match &args.state {
+    let (lock, ledger, blobs) = match &here.state {
         Some(folder) => open_state(folder).map(|(lock, ledger, blobs)| (Some(lock), ledger, blobs))?,
         None => (None, Box::new(NoLedger) as _, Blobs::open(&scratch.join("hub"), Durability::Volatile)?),
     };
-    let (grid, stopped) = Embedded::start((args.peers, args.threads), scratch, ledger, blobs).await?;
+    let (grid, stopped) = Embedded::start((here.peers, here.threads), scratch, ledger, blobs).await?;
     *kept = Some(Kept { hub: grid.hub.clone(), _lock: lock });
     tokio::select! {
-        conclusion = see_through(args, &grid, progress) => conclusion,
+        conclusion = run_job(request, here, &grid, progress) => conclusion,
         error = stopped => Err(error),
     }
 }
 
-async fn see_through(args: &Args, grid: &Embedded, progress: &mut ProgressLine) -> Result<Conclusion> {
+async fn run_job(
+    request: &Request<'_>,
+    here: &Here<'_>,
+    grid: &Embedded,
+    progress: &mut ProgressLine,
+) -> Result<Conclusion> {
     let hub = &grid.hub;
-    let (mut options, mut annex) = (args.spec(Formula::default()), None);
-    if let Some(cubes) = &args.cubes {
-        annex = Some(hub.keep_blob(NAMESPACE, spool(cubes, hub.blobs()).await?).await?);
+    let (mut options, mut cubes) = (request.spec.clone(), None);
+    if let Some(file) = request.cubes {
+        cubes = Some(hub.keep_blob(NAMESPACE, spool(file, hub.blobs()).await?).await?);
         options.cubes = Some(Formula::default());
     }
-    let (id, spooled) = (job_id(&options, annex), spool(args.file(), hub.blobs()).await?);
-    if let Some(folder) = args.state.as_ref().filter(|_| hub.job_ids().iter().any(|other| *other != id)) {
+    let (id, spooled) = (job_id(&options, cubes), spool(request.formula, hub.blobs()).await?);
+    if let Some(folder) = here.state.as_ref().filter(|_| hub.job_ids().iter().any(|other| *other != id)) {
         bail!(
             "{} holds a search with other cubes, assumptions, sample, proof or --only-cubes; remove it, or choose another folder",
             folder.display()
         );
     }
-    let mut reopened = args.state.as_ref().zip(hub.job(&id));
+    let mut reopened = here.state.as_ref().zip(hub.job(&id));
     if let Some((folder, earlier)) = &reopened {
         let folder = folder.display();
         ensure!(
@@ -150,9 +157,9 @@ async fn see_through(args: &Args, grid: &Embedded, progress: &mut ProgressLine) 
     let input = hub.keep_blob(NAMESPACE, spooled).await?;
     let mut conclusion = loop {
         // A file that was accepted before, perhaps only under --relaxed, has its model checked by that rule.
-        options.relaxed = args.relaxed || reopened.is_some();
+        options.relaxed = request.spec.relaxed || reopened.is_some();
         let mut params = sat::params(&options);
-        if args.rehearse_proof {
+        if here.rehearse_proof {
             params.set_proof(Proof::Rehearsal);
         }
         let spec = JobSpec {
@@ -161,18 +168,18 @@ async fn see_through(args: &Args, grid: &Embedded, progress: &mut ProgressLine) 
             application: covey_solver::NAME.into(),
             params: params.to_bytes().into(),
             input,
-            annex,
+            annex: cubes,
             created: 0,
             ran_before: Duration::ZERO,
         };
-        hub.submit(&id, spec, Policy { outlasts_failures: args.state.is_some(), ..Policy::default() });
+        hub.submit(&id, spec, Policy { outlasts_failures: here.state.is_some(), ..Policy::default() });
         grid.release().await;
         let statistics = tokio::select! {
-            statistics = follow(args, hub, &id, progress) => statistics?,
-            never = keep_recapping(args, hub, &id), if args.cube_files.are_wanted() => match never {},
+            statistics = follow(request, hub, &id, progress) => statistics?,
+            never = keep_saving_cubes(request, hub, &id), if request.cube_files.are_wanted() => match never {},
         };
         if let Some((folder, _)) = reopened.take()
-            && let Err(error) = confirm(hub, &id, params, input, annex).await
+            && let Err(error) = confirm(hub, &id, params, input, cubes).await
         {
             let (folder, why) = (folder.display(), output::describe(&error));
             progress.warn(&format!(
@@ -181,10 +188,10 @@ async fn see_through(args: &Args, grid: &Embedded, progress: &mut ProgressLine) 
             hub.remove(&id);
             continue;
         }
-        break conclude(args, hub, &id, statistics, progress).await?;
+        break conclude(request, hub, &id, statistics, progress).await?;
     };
-    if args.wants_recap() {
-        let estimate = args.cube_files.save_if_told(recap(hub, &id).await).await?;
+    if request.wants_snapshot() {
+        let estimate = request.cube_files.save_or_warn(snapshot(hub, &id).await).await?;
         conclusion.estimate = estimate.filter(|_| conclusion.answer == Some(Answer::Sampled));
     }
     Ok(conclusion)
@@ -204,17 +211,17 @@ async fn confirm(hub: &Hub, id: &JobId, params: Params, input: Digest, cubes: Op
 }
 
 async fn conclude(
-    args: &Args,
+    request: &Request<'_>,
     hub: &Hub,
     id: &JobId,
     mut statistics: Statistics,
     progress: &ProgressLine,
 ) -> Result<Conclusion> {
     let start = Instant::now();
-    if args.proof_file.is_wanted() {
+    if request.proof_file.is_wanted() {
         progress.busy("writing the proof");
     }
-    let answer = args.proof_file.read_result(hub.read_result(id).await?).await?;
+    let answer = request.proof_file.read_result(hub.read_result(id).await?).await?;
     if let Answer::Proved { .. } = answer {
         statistics.proof_milliseconds += start.elapsed().as_millis() as i64;
     }
@@ -226,7 +233,12 @@ fn percent(share: f64) -> String {
 }
 
 /// Returns once the job has succeeded.
-async fn follow(args: &Args, hub: &Hub, id: &JobId, progress: &mut ProgressLine) -> Result<Statistics> {
+async fn follow(
+    request: &Request<'_>,
+    hub: &Hub,
+    id: &JobId,
+    progress: &mut ProgressLine,
+) -> Result<Statistics> {
     let (mut changes, mut quiet) = (hub.changes(), false);
     loop {
         let report = hub.job(id).context("the hub lost the job")?;
@@ -238,9 +250,9 @@ async fn follow(args: &Args, hub: &Hub, id: &JobId, progress: &mut ProgressLine)
                 // A failure is not kept, so that the folder serves for the next try.
                 hub.remove(id);
                 hub.flush().await?;
-                bail!("{}: {why}", verify::name(args.file()))
+                bail!("{}: {why}", input::name(request.formula))
             }
-            // Nobody will come to empty a disk or bring another peer.
+            // On a grid, the operator may free a disk or add a peer. Here nobody will, so waiting is useless.
             (_, Some(trouble)) if report.stalled => bail!("{trouble}"),
             (Phase::Waiting(Wait::Barred | Wait::Unfit), Some(trouble)) => bail!("{trouble}"),
             (Phase::Waiting(Wait::Input), _) => {
@@ -251,7 +263,7 @@ async fn follow(args: &Args, hub: &Hub, id: &JobId, progress: &mut ProgressLine)
                     "the proof would fill the disk: --state or TMPDIR chooses another, and --proof-by-cubes stores far less"
                 )
             }
-            // A quick answer draws no line at all.
+            // The line is drawn only once the job has been unchanged for a moment, so a quick answer draws none.
             _ if !quiet => {}
             (Phase::Running, _) => {
                 progress.running(report.progress.peers, statistics, &percent(report.progress.closed));

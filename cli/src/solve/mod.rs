@@ -1,291 +1,68 @@
-//! `covey solve`.
+//! Solving one formula, inside the command or on the grid, until it is decided or a limit is reached.
 
-mod cubes;
 mod embedded;
 mod grid;
 mod limits;
-mod proof;
-pub mod spool;
+mod request;
+mod spool;
 
 use std::{
     io::{self, IsTerminal},
-    path::{Path, PathBuf},
     process::ExitCode,
-    time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
-use clap::builder::RangedU64ValueParser;
-use covey_api::{Formula, SatJobSpec};
+use anyhow::{Result, bail, ensure};
+use covey_client::satjob::Connection;
+use futures::{TryFutureExt, future::Either};
 
 pub use self::{
-    cubes::CubeFiles,
-    proof::{ProofFile, ProofFormat, cover_of},
+    limits::Limits,
+    request::{Here, OnGrid, Place, Request},
 };
-use crate::{
-    batch::{self, Reports},
-    conclusion::{Conclusion, Style},
-    gridjob::Venue,
-    kubernetes::Access,
-    output, process,
-    progress::ProgressLine,
-    user_file::Guard,
-    verify::is_stdin,
-};
+use crate::{answer::Conclusion, input::is_stdin, output, process, progress::ProgressLine, user_file::Guard};
 
-const MAX_ASSUMPTIONS: usize = 100_000;
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-#[value(rename_all = "PascalCase")]
-enum Strategy {
-    /// One thread in four on cubes, from the third, and the rest on the whole formula
-    Auto,
-    /// Every thread on the whole formula
-    Portfolio,
-    /// Every thread on cubes, which idle peers steal
-    Split,
-}
-
-#[derive(clap::Args)]
-#[command(mut_group("cluster", |group| group.requires("grid")))]
-pub struct Args {
-    /// DIMACS CNF or iCNF: plain, gz, xz, lzma, bz2 or zst. - is standard input. Several files, or a folder, are a batch
-    #[arg(value_name = "FILE", default_value = "-", hide_default_value = true)]
-    files: Vec<PathBuf>,
-    /// Solver threads for each peer [default: the cores, shared among the peers]
-    #[arg(long, value_name = "N", value_parser = count(1024), conflicts_with = "grid")]
-    threads: Option<usize>,
-    /// Run N nodelets as processes of their own, linked by gRPC on loopback
-    #[arg(long, value_name = "N", value_parser = count(256), conflicts_with = "grid")]
-    peers: Option<usize>,
-    /// Answer UNKNOWN after this long, such as 60s or 2h. In a batch it is for each formula
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    timeout: Option<Duration>,
-    /// How the threads share the search
-    #[arg(long, value_enum, ignore_case = true, default_value = "Auto")]
-    strategy: Strategy,
-    /// Varies the solvers' random choices
-    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(i32).range(0..))]
-    seed: i32,
-    /// Accept a missing or wrong header, and a last clause without its 0
-    #[arg(long)]
-    relaxed: bool,
-    #[command(flatten)]
-    style: Style,
-    /// Keep the search, or a batch's answers, in this folder. The same command then continues after a kill or a timeout
-    #[arg(long, value_name = "DIR")]
-    state: Option<PathBuf>,
-    /// Submit the formula as a SatJob, or the batch as a GridJob, instead of solving it here
-    #[arg(long)]
-    grid: bool,
-    /// The job's name [default: made from the file's]
-    #[arg(long, requires = "grid")]
-    name: Option<String>,
-    /// The PeerGroup that runs the job [default: default]
-    #[arg(long, value_name = "NAME", requires = "grid")]
-    peer_group: Option<String>,
-    /// Print the job's name and return, instead of waiting for the answer
-    #[arg(long, requires = "grid", conflicts_with_all = ["expect", "reports", "cube_files", "state"])]
-    detach: bool,
-    /// Have the job deleted this long after its end [default: it is kept]
-    #[arg(long, value_name = "DURATION", value_parser = duration, requires = "grid")]
-    ttl: Option<Duration>,
-    /// For covey-sat and the Python package: the job is deleted when this command ends without its answer.
-    #[arg(long, hide = true, requires = "grid", conflicts_with = "detach")]
-    attached: bool,
-    #[command(flatten)]
-    limits: limits::Limits,
-    /// Search these cubes, each a line such as "a 1 -2 0", and then whatever they leave out
-    #[arg(long, value_name = "FILE", help_heading = "Cubes")]
-    cubes: Option<PathBuf>,
-    /// The cubes are the question: UNSAT once all are refuted, whatever they leave out
-    #[arg(long, conflicts_with_all = ["whole_formula", "proof"], help_heading = "Cubes")]
-    only_cubes: bool,
-    /// An iCNF file's cubes only divide the search: a model outside them counts too
-    #[arg(long, help_heading = "Cubes")]
-    whole_formula: bool,
-    /// Solve only N random cubes, and estimate the time for all
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(2..=10_000_000), help_heading = "Cubes")]
-    sample: Option<i32>,
-    /// Make these literals true, such as 1,-2. UNSAT then comes with some of them that are enough
-    #[arg(long, value_name = "LITERALS", value_parser = literals, allow_hyphen_values = true, help_heading = "Cubes")]
-    assume: Vec<Box<[i32]>>,
-    #[command(flatten, next_help_heading = "Cubes")]
-    cube_files: CubeFiles,
-    #[command(flatten, next_help_heading = "Proofs")]
-    proof_file: ProofFile,
-    /// Check each cube where it is refuted, and prove only that they cover everything. FILE.cover gets the cubes
-    #[arg(long, requires = "proof", help_heading = "Proofs")]
-    proof_by_cubes: bool,
-    /// Search as for a proof but record none, for benchmarks.
-    #[arg(long, hide = true, conflicts_with_all = ["grid", "state", "proof"])]
-    rehearse_proof: bool,
-    #[command(flatten, next_help_heading = "Batches")]
-    reports: Reports,
-    /// Solve again what earlier batches have decided
-    #[arg(long, help_heading = "Batches")]
-    fresh: bool,
-    #[command(flatten)]
-    access: Access,
-}
-
-pub fn count(most: u64) -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..=most)
-}
-
-/// A bare number is seconds.
-pub fn duration(text: &str) -> Result<Duration> {
-    let duration = match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
-    };
-    let duration = duration.context("write a duration such as 90s, 10m or 2h")?;
-    ensure!(
-        !duration.is_zero() && duration.as_secs() < i32::MAX as u64,
-        "it must be above zero and below 68 years"
-    );
-    Ok(duration)
-}
-
-/// They may end with a 0, as a cube does.
-fn literals(text: &str) -> Result<Box<[i32]>> {
-    let words = text.split([',', ' ', '\t', '\n', '\r']).filter(|word| !word.is_empty());
-    let mut literals = words.map(str::parse).collect::<Result<Vec<i32>, _>>().unwrap_or(vec![0, 0]);
-    literals.pop_if(|last| *last == 0);
-    ensure!(!literals.contains(&0), "write whole numbers other than 0, such as 1,-2");
-    Ok(literals.into())
-}
-
-fn whole_seconds(duration: Duration) -> i64 {
-    duration.as_secs_f64().ceil() as i64
-}
-
-impl Args {
-    fn file(&self) -> &Path {
-        &self.files[0]
+pub fn run(request: &Request) -> Result<ExitCode> {
+    let detach = matches!(request.place, Place::Grid(OnGrid { detach: true, .. }));
+    let mut guard = Guard::new(request.cubes.into_iter().chain([request.formula]));
+    if let Place::Here(Here { state: Some(folder), .. }) = request.place {
+        guard.claim("--state", &folder.join(embedded::LEDGER))?;
     }
-
-    fn wants_recap(&self) -> bool {
-        self.cube_files.are_wanted() || self.sample.is_some()
-    }
-
-    /// Both ways to solve start from the same spec.
-    fn spec(&self, formula: Formula) -> SatJobSpec {
-        let mut spec = SatJobSpec::new(formula);
-        spec.strategy = match self.strategy {
-            Strategy::Auto => covey_api::Strategy::Auto,
-            Strategy::Portfolio => covey_api::Strategy::Portfolio,
-            Strategy::Split => covey_api::Strategy::Split,
-        };
-        spec.peer_group = self.peer_group.clone().unwrap_or(spec.peer_group);
-        (spec.seed, spec.relaxed) = (self.seed, self.relaxed);
-        (spec.only_cubes, spec.whole_formula) = (self.only_cubes, self.whole_formula);
-        (spec.assumptions, spec.sample) = (self.assume.concat(), self.sample);
-        (spec.proof, spec.proof_by_cubes) = (self.proof_file.is_wanted(), self.proof_by_cubes);
-        spec.active_deadline_seconds = self.timeout.map(whole_seconds);
-        spec.ttl_seconds_after_finished = self.ttl.map(whole_seconds);
-        spec
-    }
-
-    fn is_batch(&self) -> bool {
-        self.files.len() > 1
-            || (!is_stdin(self.file()) && self.file().is_dir())
-            || self.reports.are_wanted()
-            || self.fresh
-    }
-
-    /// Why the flags make no sense together.
-    fn conflict(&self) -> Option<&'static str> {
-        let has_cubes = self.cubes.is_some() || self.wants_recap() || !self.assume.is_empty();
-        let conflicts = [
-            (
-                self.is_batch() && self.files.iter().any(|it| is_stdin(it)),
-                "a batch takes files and folders, and no standard input",
-            ),
-            (
-                self.is_batch() && (has_cubes || self.strategy == Strategy::Split),
-                "cubes, assumptions and --strategy Split are for one formula, and not for a batch",
-            ),
-            (
-                self.proof_file.is_wanted()
-                    && (self.is_batch() || self.sample.is_some() || !self.assume.is_empty()),
-                "a proof is of one whole formula, so it goes with no batch, no assumptions and no sample",
-            ),
-            (
-                !self.is_batch() && self.grid && self.state.is_some(),
-                "the grid keeps a formula's search itself, so leave out --state",
-            ),
-            (
-                is_stdin(self.file()) && self.cubes.as_deref().is_some_and(is_stdin),
-                "only one of the two files can be standard input",
-            ),
-            (
-                self.assume.iter().map(|it| it.len()).sum::<usize>() > MAX_ASSUMPTIONS,
-                "the limit is 100,000 assumptions",
-            ),
-        ];
-        conflicts.into_iter().find_map(|(holds, why)| holds.then_some(why))
-    }
-}
-
-pub fn run(args: Args) -> Result<ExitCode> {
-    if let Some(why) = args.conflict() {
-        output::misuse(why);
-    } else if !args.is_batch() {
-        return solve_one(&args);
-    }
-    let venue = match args.grid {
-        true => Venue::Grid {
-            access: &args.access,
-            name: args.name.clone(),
-            detach: args.detach,
-            json: args.style.json,
-        },
-        false => Venue::Here { peers: args.peers, threads: args.threads, modules: Default::default() },
-    };
-    batch::run(batch::Order {
-        paths: &args.files,
-        spec: args.spec(Formula::default()),
-        timeout: args.timeout,
-        state: args.state.as_deref(),
-        fresh: args.fresh,
-        showing: (&args.style, &args.reports),
-        venue,
-    })
-}
-
-fn solve_one(args: &Args) -> Result<ExitCode> {
-    let mut guard = Guard::new(args.cubes.as_deref().into_iter().chain([args.file()]));
-    args.state.iter().try_for_each(|folder| guard.claim("--state", &folder.join(embedded::LEDGER)))?;
-    args.cube_files.check(&mut guard).and_then(|()| args.proof_file.check(&mut guard))?;
-    if is_stdin(args.file()) && io::stdin().is_terminal() {
+    request.cube_files.check(&mut guard).and_then(|()| request.proof_file.check(&mut guard))?;
+    if is_stdin(request.formula) && io::stdin().is_terminal() {
         output::note("Reading the formula from the terminal. Ctrl-D ends it.");
     }
-    let scratch = spool::scratch_folder()?;
+    let scratch = process::scratch_folder()?;
     process::adopt_orphans();
     let (mut progress, mut submitted, mut kept) = (ProgressLine::new(), None, None);
-    if args.style.quiet {
-        progress.hush();
+    if request.style.quiet {
+        progress.set_quiet();
     }
     let concluded = process::block_on(async {
         let (signalled, limited) =
-            (process::interrupted()?, args.limits.reached(progress.statistics.subscribe())?);
+            (process::interrupted()?, request.limits.reached(progress.statistics.subscribe())?);
         let mut interrupted = std::pin::pin!(async {
             tokio::select! { () = signalled => {} () = limited => {} }
         });
-        let timeout = tokio::time::sleep(args.timeout.unwrap_or_default());
-        // UNKNOWN would hide that the grid is out of reach, so the timeout does not end this step.
-        let reached = tokio::select! {
-            reached = grid::reach(args), if args.grid => Some(reached?),
-            () = &mut interrupted, if args.grid => bail!("interrupted before the grid answered, so no job was made"),
-            else => None,
-        };
-        let solving = async {
-            match reached {
-                Some(reached) => {
-                    grid::solve(args, reached, scratch.path(), &mut progress, &mut submitted).await
-                }
-                None => embedded::solve(args, scratch.path(), &mut progress, &mut kept).await.map(Some),
+        let timeout = tokio::time::sleep(request.timeout.unwrap_or_default());
+        let solving = match &request.place {
+            Place::Here(here) => {
+                let solving = embedded::solve(request, here, scratch.path(), &mut progress, &mut kept);
+                Either::Left(solving.map_ok(Some))
+            }
+            Place::Grid(options) => {
+                // UNKNOWN would hide that the grid is out of reach, so the timeout does not end this step.
+                let connection = tokio::select! {
+                    connection = Connection::open(options.access, request.timeout) => connection?,
+                    () = &mut interrupted => bail!("interrupted before the grid answered, so no job was made"),
+                };
+                Either::Right(grid::solve(
+                    request,
+                    options,
+                    connection,
+                    scratch.path(),
+                    &mut progress,
+                    &mut submitted,
+                ))
             }
         };
         tokio::select! {
@@ -294,32 +71,32 @@ fn solve_one(args: &Args) -> Result<ExitCode> {
             () = interrupted => {}
             concluded = solving => return concluded,
             // With --detach, the timeout is only the job's.
-            () = timeout, if args.timeout.is_some() && !args.detach => {}
+            () = timeout, if request.timeout.is_some() && !detach => {}
         }
         progress.clear();
         if let Some(state) = &kept {
             state.flush().await;
         }
-        let recap = match (&kept, &submitted) {
-            _ if !args.wants_recap() => None,
-            (Some(local), _) => Some(local.recap().await),
-            (_, Some(job)) => Some(job.recap().await),
+        let snapshot = match (&kept, &submitted) {
+            _ if !request.wants_snapshot() => None,
+            (Some(local), _) => Some(local.snapshot().await),
+            (_, Some(job)) => Some(job.snapshot().await),
             (None, None) => Some(Err(anyhow::anyhow!("the job has not begun"))),
         };
         if let Some(job) = submitted.take() {
             output::note(&job.abandon().await);
         }
-        ensure!(!args.detach, "interrupted before the job was submitted");
-        let estimate = match recap {
-            Some(recap) => args.cube_files.save_if_told(recap).await?,
+        ensure!(!detach, "interrupted before the job was submitted");
+        let estimate = match snapshot {
+            Some(snapshot) => request.cube_files.save_or_warn(snapshot).await?,
             None => None,
         };
         Ok(Some(Conclusion { answer: None, statistics: *progress.statistics.borrow(), estimate }))
     });
     drop((progress, scratch));
-    let printed =
-        concluded.and_then(|conclusion| conclusion.map_or(Ok(ExitCode::SUCCESS), |it| it.print(&args.style)));
-    if !args.grid {
+    let printed = concluded
+        .and_then(|conclusion| conclusion.map_or(Ok(ExitCode::SUCCESS), |it| it.print(request.style)));
+    if let Place::Here(_) = request.place {
         process::reap();
     }
     printed

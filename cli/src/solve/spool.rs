@@ -5,20 +5,13 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use covey_solver::{InputError, MAX_TEXT_BYTES, check_start};
 use covey_store::{BlobWriter, Blobs};
-use tempfile::TempDir;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::verify::{is_stdin, name};
+use crate::input::{is_stdin, name};
 
 /// An input that grows past this has its start checked, so that an endless wrong one fills no disk.
 const LARGE_BYTES: u64 = 16 << 20;
 const START_BYTES: usize = 16 << 10;
-
-pub fn scratch_folder() -> Result<TempDir> {
-    let mut builder = tempfile::Builder::new();
-    builder.prefix("covey-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-    builder.tempdir().context("cannot make a scratch folder; TMPDIR chooses where it goes")
-}
 
 pub async fn spool(file: &Path, blobs: &Blobs) -> Result<BlobWriter> {
     let copied = async {

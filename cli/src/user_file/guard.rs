@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use covey_solver::unpack_proof;
 
-use crate::{batch::is_named_as_formula, verify::is_stdin};
+use crate::input::{is_named_as_formula, is_stdin};
 
 /// Enough for the comments before a formula's header.
 const HEAD_BYTES: u64 = 1 << 20;
@@ -39,13 +39,14 @@ impl Guard {
         }
     }
 
-    /// Takes a file for `purpose`, such as `--proof`. The same purpose may take it again.
+    /// Reserves an output file for `purpose`, such as `--proof`. The same purpose may reserve it again.
     pub fn claim(&mut self, purpose: &str, path: &Path) -> Result<()> {
         self.claim_for_formula(purpose, path)?;
-        let is_formula = match first_mark(path) {
-            Some(b'p') => true,
+        let is_formula = match first_line(path) {
+            Some(FirstLine::Header) => true,
             // A formula for --relaxed may lack its header, and a list of cubes may have a formula's name.
-            mark => mark.is_some_and(|mark| mark != b'a') && is_named_as_formula(path),
+            Some(FirstLine::Other) => is_named_as_formula(path),
+            Some(FirstLine::Cube) | None => false,
         };
         ensure!(
             !is_formula,
@@ -63,7 +64,7 @@ impl Guard {
     /// As [`Self::claim`] for an output that is itself a formula, and so may replace that of an earlier run.
     pub fn claim_for_formula(&mut self, purpose: &str, path: &Path) -> Result<()> {
         let (name, identity) = (path.display(), identity(path));
-        // A device or a pipe takes all that is written to it.
+        // Writing to a device or a pipe destroys nothing.
         if identity.is_none() && path.exists() {
             return Ok(());
         } else if identity.is_some_and(|it| self.inputs.contains(&it)) {
@@ -94,12 +95,18 @@ fn resolve(path: &Path) -> PathBuf {
 
 /// Whether a file has a DIMACS header.
 pub fn holds_formula(path: &Path) -> bool {
-    first_mark(path) == Some(b'p')
+    first_line(path) == Some(FirstLine::Header)
 }
 
-/// `p` or `a` if the first line that is no comment starts with that word, and `?` for any other such line.
-/// A pipe is not read, since that would take from it.
-fn first_mark(path: &Path) -> Option<u8> {
+#[derive(PartialEq)]
+enum FirstLine {
+    Header,
+    Cube,
+    Other,
+}
+
+/// Classifies the first line that is not a comment. A pipe is not read, since that would consume its content.
+fn first_line(path: &Path) -> Option<FirstLine> {
     let mut head = Vec::new();
     if path.is_file()
         && let Ok(Ok(text)) = File::open(path).map(unpack_proof)
@@ -108,7 +115,8 @@ fn first_mark(path: &Path) -> Option<u8> {
     }
     let mut lines = head.split(|byte| matches!(byte, b'\n' | b'\r')).map(<[u8]>::trim_ascii_start);
     lines.find(|line| !matches!(line, [] | [b'c', ..])).map(|line| match line {
-        [mark @ (b'p' | b'a'), b' ' | b'\t', ..] => *mark,
-        _ => b'?',
+        [b'p', b' ' | b'\t', ..] => FirstLine::Header,
+        [b'a', b' ' | b'\t', ..] => FirstLine::Cube,
+        _ => FirstLine::Other,
     })
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use covey_proto::v1;
 use covey_tasks::{paths, sweep::Sweep};
 
-/// A larger sweep is looked at only in part. What that misses is caught when the results are saved.
+/// Of a larger sweep, only some tasks are checked. A clash that this misses is caught when the results are saved.
 const MAX_LOOKS: u64 = 100_000;
 
 /// An output that ends in `/` is a folder, in which tasks may well write different files.
@@ -13,7 +13,8 @@ pub(crate) fn check(recipe: &v1::Recipe, sweep: &Sweep, tasks: u64) -> Result<()
     let outputs = recipe.outputs.iter().chain([&recipe.stdout]);
     for output in outputs.filter(|output| !output.ends_with('/') && sweep.point(0).varies(output)) {
         let mut writers = HashMap::new();
-        // A dimension that changes slowly repeats a name only after a power of the others' sizes.
+        // Beyond the limit, the first task at which each dimension changes is checked too: an output's name that leaves
+        // that dimension out repeats there.
         let strides = recipe.dimensions.iter().rev().scan(1, |stride, it| {
             *stride *= it.count.max(1);
             Some(*stride)

@@ -1,4 +1,4 @@
-//! Making each step's recipe, and the outline that holds them.
+//! Makes the outline of a job, which lists its steps, and each step's recipe, which tells workers how to run a task.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,20 +10,21 @@ use covey_tasks::{paths, sweep::Sweep};
 use prost::Message;
 
 use crate::{
-    MAX_FILES, Materials, clashes,
+    clashes,
     dimensions::dimensions,
     graph::{Graph, Place, replaced_paths},
+    materials::{MAX_FILES, Materials},
     rules,
     unroll::unroll,
 };
 
 const MAX_TASKS: u64 = 100_000_000;
-/// For all recipes and what they name, less the files' own content.
+/// The limit for all recipes and their lists of files and values. The content of the files does not count.
 const MAX_BYTES: usize = 512 << 20;
 
 pub struct Compiled {
     pub outline: v1::Outline,
-    /// Those that the outline names beside the materials' own.
+    /// The blobs that compiling has made, such as long lists of values. The caller must store them.
     pub blobs: BTreeMap<Digest, Bytes>,
 }
 
@@ -58,7 +59,7 @@ pub fn compile(spec: &GridJobSpec, materials: &Materials) -> Result<Compiled, St
 }
 
 impl Compiler<'_> {
-    /// A module's step is two: its search, and a run of it that prints the result.
+    /// A step that runs a module becomes two: the module's search, and a last run of the module that prints the result.
     fn add(&mut self, name: &str, mut step: Step) -> Result<(), String> {
         rules::check(&step)?;
         if let Some(solving) = step.solve {

@@ -10,17 +10,20 @@ use covey_tasks::{
 };
 use glob::{MatchOptions, Pattern};
 
-use crate::{Materials, unroll::ROUND};
+use crate::{
+    materials::{Materials, PRIVATE},
+    unroll::ROUND,
+};
 
 pub const MAX_LINES_BYTES: u64 = 256 << 20;
-/// Linux passes no longer argument.
+/// The longest argument that Linux passes to a program.
 const MAX_LINE_BYTES: usize = (128 << 10) - 1;
 const ARRAY: &str = "array";
 
 pub(crate) struct Dimension {
     pub name: String,
     pub count: u64,
-    /// Each ends with a zero byte.
+    /// The values end to end, each followed by a zero byte. An array has none.
     pub values: Option<Vec<u8>>,
 }
 
@@ -48,7 +51,7 @@ fn matches(pattern: &str) -> impl Fn(&[u8]) -> bool {
     }
 }
 
-/// Also returns the files that the step sweeps over.
+/// Returns the dimensions of the step's sweep, and the files that it sweeps over.
 pub(crate) fn dimensions<'a>(
     step: &Step,
     materials: &'a Materials,
@@ -61,7 +64,7 @@ pub(crate) fn dimensions<'a>(
         )?;
         let lines =
             text.split(|byte| matches!(byte, b'\n' | b'\r')).filter(|line| !line.trim_ascii().is_empty());
-        // Editors leave spaces there. A tab may end an empty field, so it stays.
+        // Trailing spaces are dropped, since editors leave them. A trailing tab stays, since it may mark an empty field.
         let lines =
             lines.map(|line| &line[..line.iter().rposition(|byte| *byte != b' ').map_or(0, |last| last + 1)]);
         if lines.clone().any(|line| line.len() > MAX_LINE_BYTES) {
@@ -73,8 +76,7 @@ pub(crate) fn dimensions<'a>(
     for pattern in &step.each_file {
         let (before, matches) = (files.len(), matches(pattern.trim_start_matches("./")));
         // In place, the job's files are just those that the command line matched.
-        let own =
-            materials.files.iter().filter(|(path, _)| !paths::is_within(path, crate::PRIVATE.as_bytes()));
+        let own = materials.files.iter().filter(|(path, _)| !paths::is_within(path, PRIVATE.as_bytes()));
         files.extend(
             own.filter(|(path, file)| in_place || file.data.is_some() && matches(path)).map(|(path, _)| path),
         );
@@ -93,7 +95,7 @@ pub(crate) fn dimensions<'a>(
     files.sort();
     files.dedup();
     if !files.is_empty() {
-        // So that no program takes it for a flag.
+        // A path that starts with `-` gets `./` in front, so that no program takes it for a flag.
         let argument = |path: &&Bytes| [if path.starts_with(b"-") { &b"./"[..] } else { b"" }, path].concat();
         dimensions.push(listed(FILE, files.iter().map(argument)));
     }

@@ -12,7 +12,7 @@ use covey_tasks::{paths, sweep::placeholders};
 #[derive(Clone, Debug)]
 pub(crate) enum Place {
     Fixed(Vec<u8>),
-    /// What comes before its first placeholder.
+    /// A path with placeholders, of which only the part before the first is known.
     Varying(Vec<u8>),
 }
 
@@ -55,7 +55,8 @@ impl Graph {
         self.0.push(outputs);
     }
 
-    /// The steps that wrote what an input now holds, and whether the job's own files can still show there.
+    /// Returns the steps whose outputs an input reads. The flag says whether it may also read the job's own files,
+    /// which it does unless some output has replaced the whole input.
     pub fn writers(&self, input: &Place) -> (BTreeSet<u32>, bool) {
         let (mut writers, mut replaced) = (BTreeSet::new(), Vec::<&[u8]>::new());
         for (step, outputs) in self.0.iter().enumerate().rev() {

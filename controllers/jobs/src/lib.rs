@@ -1,9 +1,12 @@
-//! From a `GridJob` to a flow. The controller and the embedded mode both submit through here.
+//! Compiles a `GridJob` into a flow: the hub's list of steps, each with its numbered tasks and its dependencies.
+//!
+//! The controller and the embedded mode both submit jobs through this crate.
 
 mod clashes;
 mod compile;
 mod dimensions;
 mod graph;
+mod materials;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -11,8 +14,7 @@ mod unroll;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use bytes::Bytes;
-use covey_api::{GridJobSpec, SatJobSpec};
+use covey_api::GridJobSpec;
 use covey_core::JobId;
 use covey_hub::{FlowSpec, Hub, HubError, Policy};
 use covey_proto::v1;
@@ -22,50 +24,12 @@ pub use self::{
     compile::{Compiled, compile},
     dimensions::MAX_LINES_BYTES,
     graph::replaced_paths,
+    materials::{Local, MAX_FILES, Materials, PRIVATE, Solver},
 };
-
-/// The most files that a job can bring.
-pub const MAX_FILES: usize = 100_000;
-/// Where a job's files and outputs are Covey's own.
-pub const PRIVATE: &str = ".covey";
-
-/// What a job's spec refers to.
-#[derive(Clone, Default)]
-pub struct Materials {
-    /// By path.
-    pub files: BTreeMap<Bytes, v1::File>,
-    /// The content of those that steps sweep over by line.
-    pub lines: BTreeMap<Bytes, Bytes>,
-    /// Each module's code, by platform.
-    pub modules: BTreeMap<String, BTreeMap<String, v1::Data>>,
-    /// Set in the embedded mode.
-    pub local: Option<Local>,
-    pub solver: Option<Solver>,
-}
-
-/// How to run the solver. It is passed in, since the solver is an application like any other.
-#[derive(Clone, Copy)]
-pub struct Solver {
-    pub name: &'static str,
-    pub params: fn(&SatJobSpec) -> Vec<u8>,
-    /// The result of a formula with no model, which nobody can check.
-    pub unsat: fn() -> Vec<u8>,
-}
-
-/// The user's own machine.
-#[derive(Clone, Default)]
-pub struct Local {
-    pub peers: usize,
-    pub threads: usize,
-    /// As NAME=VALUE.
-    pub environment: Vec<Bytes>,
-    /// Tasks run here, on the files as they are. Empty if each has a folder of its own.
-    pub folder: Bytes,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum SubmitError {
-    /// Only another spec can mend it.
+    /// The job can never run with this spec.
     #[error("{0}")]
     BadSpec(String),
     #[error("the hub cannot store the job: {0}")]
@@ -84,7 +48,7 @@ pub fn policy(spec: &GridJobSpec) -> Policy {
     }
 }
 
-/// The namespace must have the blobs of the materials.
+/// Compiles the job and hands it to the hub. The blobs that `materials` names must be in the job's namespace.
 pub async fn submit(
     hub: &Hub,
     id: &JobId,

@@ -1,10 +1,10 @@
-//! A step's needs and rules, checked. A manifest that runs in the embedded mode has met no API server.
+//! Checks a step's fields, and converts its needs. The checks repeat the API server's, since the embedded mode has none.
 
 use covey_api::{Platform, Step};
 use covey_core::quantity;
 use covey_proto::v1;
 
-use crate::Local;
+use crate::materials::Local;
 
 /// Well within what Linux passes to a program.
 const MAX_ARGUMENT_BYTES: usize = 512 << 10;
@@ -112,7 +112,8 @@ pub(crate) fn check(step: &Step) -> Result<(), String> {
     flaws.into_iter().find(|(holds, _)| *holds).map_or(Ok(()), |(_, flaw)| Err(flaw.into()))
 }
 
-/// A step with no tasks and no recipe yet. The user's own machine stands in for whatever peer a step asks for.
+/// The hub's form of a step, still without its tasks and its recipe. In the embedded mode, the user's machine is
+/// taken to meet whatever the step asks of a peer.
 pub(crate) fn outline(step: &Step, local: Option<&Local>) -> Result<v1::Step, String> {
     let needs = &step.needs;
     let counts = |all: &std::collections::BTreeMap<String, u16>| {

@@ -1,4 +1,4 @@
-//! Writing repeats out, so that a job is a plain list of steps with names of their own.
+//! Expands `repeat`, so that a job is a plain list of steps, each with a unique name.
 
 use std::collections::BTreeSet;
 

@@ -28,7 +28,7 @@ fn renumber(members: &[Member], depth: usize, modules: &[Module], aligned: &mut 
     let ((_, matched), mut groups) = (matching(members, depth), BTreeMap::<_, Vec<_>>::new());
     members.iter().for_each(|member| groups.entry(member.1[depth]).or_default().push(*member));
     let mut groups = Vec::from_iter(groups);
-    // So machine 0, which costs nothing to run, gets what belongs there, or else the most.
+    // Machine 0 is the peer itself and costs nothing, so it goes to the group with the highest anchor, or else the largest.
     groups
         .sort_by_key(|(_, group)| Reverse((group.iter().map(|it| modules[it.0].anchor).max(), group.len())));
     let taken: BTreeSet<_> = matched.values().copied().collect();
@@ -43,7 +43,7 @@ fn renumber(members: &[Member], depth: usize, modules: &[Module], aligned: &mut 
     }
 }
 
-/// The most members that can stay, and the previous index for each fresh one that achieves it.
+/// Returns how many members can keep their places at best, and the mapping from fresh to previous indices that does it.
 fn matching(members: &[Member], depth: usize) -> (i64, BTreeMap<u32, u32>) {
     if depth == 3 {
         return (members.len() as i64, BTreeMap::new());

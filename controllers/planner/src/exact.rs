@@ -55,7 +55,7 @@ pub(crate) fn solve(graph: &Graph, bound: Counts, limit: Duration) -> Option<(Ve
     Some((locations, matches!(solution.status(), SolutionStatus::Optimal)))
 }
 
-/// Each module is in one environment, which exists, and holds no two that are apart.
+/// The rows that put each module into exactly one used environment, and no two separated modules into the same.
 fn partition(graph: &Graph, depth: usize, member: &Members) -> Vec<Constraint> {
     let once = |v| (0..=v).filter_map(|r| member.get(&(r, v))).sum::<Expression>().eq(1);
     let mut rows: Vec<_> = (0..graph.size).map(once).collect();
@@ -80,7 +80,7 @@ fn partition(graph: &Graph, depth: usize, member: &Members) -> Vec<Constraint> {
     rows
 }
 
-/// A module is in the same outer environment as its inner one's representative.
+/// The rows that put a module into the same outer environment as its inner one's representative.
 fn nest<'a>(inner: &'a Members, outer: &'a Members) -> impl Iterator<Item = Constraint> {
     inner.iter().filter(|((r, v), _)| r != v).flat_map(move |(&(r, v), together)| {
         (0..=r).filter_map(move |q| {

@@ -24,7 +24,8 @@ fn common(a: &[u64], b: &[u64]) -> u32 {
     a.iter().zip(b).map(|(a, b)| (a & b).count_ones()).sum()
 }
 
-/// A depth is a level's place in a location. Each depth has all the edges of the one before it.
+/// An edge joins two modules that must be apart. There is one graph for each depth: 0 for machines, 1 for sandboxes
+/// and 2 for cgroups. Each depth has all the edges of the one before it.
 pub(crate) struct Graph {
     pub size: usize,
     rows: [Vec<Bits>; 3],
@@ -86,7 +87,7 @@ impl Graph {
     }
 
     /// Sets aside each module that can share any cgroup with some other, its stand-in. Selectors make many
-    /// modules alike, so few are left. Returns those, and the pairs in the order of their finding.
+    /// modules alike, so few are left. Returns the modules that are left, and each other one with its stand-in.
     pub fn kernel(&self) -> (Vec<usize>, Vec<(usize, usize)>) {
         let (mut left, mut aside) = (self.set(0..self.size), Vec::new());
         for module in 0..self.size {
@@ -104,7 +105,7 @@ impl Graph {
         (members(&left).collect(), aside)
     }
 
-    /// Many modules that are all apart at this depth, and so need an environment each.
+    /// Finds a large set of modules that are all apart at this depth, and so need an environment each.
     pub fn clique(&self, depth: usize, stop: impl Fn() -> bool) -> Vec<usize> {
         let mut starts: Vec<_> = (0..self.size).collect();
         starts.sort_by_cached_key(|module| std::cmp::Reverse(self.degree(depth, *module)));

@@ -9,9 +9,9 @@ use crate::graph::{Bits, Graph, contains, unite};
 struct Environment {
     /// The indices past its own depth are 0.
     location: Location,
-    /// The modules that may not enter it, for its own members' sake.
+    /// The modules that must be kept apart from one of its members.
     barred: Bits,
-    /// Its place among the environments of the depth before.
+    /// The index of the enclosing environment, among those one level out.
     parent: usize,
 }
 

@@ -8,6 +8,7 @@ mod align;
 pub mod col;
 mod exact;
 mod graph;
+mod incumbent;
 mod layout;
 mod race;
 mod repair;
@@ -24,14 +25,15 @@ use crate::{graph::Graph, repair::Repair};
 pub const MAX_MODULES: usize = 5000;
 /// The time for a plan on the grid.
 pub const GRID_LIMIT: Duration = Duration::from_millis(1500);
-/// A change that moves nothing and needs no new environment gets this share of the time, for its bound.
-const GLANCE: f64 = 0.05;
+/// If the old plan needs no move and no new environment, the search gets only this share of the time, to find a lower bound.
+const BOUND_ONLY_SHARE: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Module {
-    /// Where it is now.
+    /// Where the previous plan has the module.
     pub previous: Option<Location>,
-    /// Above 0 it belongs on machine 0, the peer itself. Where two cannot both be there, the higher is.
+    /// Above 0, the module should run on machine 0, which is the peer itself. Of two modules that cannot both be
+    /// there, the one with the higher anchor is.
     pub anchor: u8,
 }
 
@@ -51,7 +53,8 @@ impl Plan {
     }
 }
 
-/// Of the plans that it finds within `limit`, returns one with the fewest moves, and of those the least.
+/// Of the plans found within `limit`, returns the one that moves the fewest modules. Among equals, it returns the
+/// one with the fewest environments.
 pub fn plan(modules: &[Module], separations: &[Separation], limit: Duration, seed: u64) -> Plan {
     let (start, graph) = (Instant::now(), Graph::new(modules.len(), separations));
     let repair = Repair::new(&graph, modules);
@@ -64,10 +67,13 @@ pub fn plan(modules: &[Module], separations: &[Separation], limit: Duration, see
             .filter(|(module, new)| module.previous.is_some_and(|old| old != **new))
             .count()
     };
-    let calm = moves(&repaired) == 0 && count(&repaired) <= count(&previous);
-    let (fresh, lower_bound) =
-        race::minimise(&graph, start + if calm { limit.mul_f64(GLANCE) } else { limit }, seed);
-    let score = |locations: &Vec<Location>| (repair.adrift(locations), moves(locations), count(locations));
+    let is_unchanged = moves(&repaired) == 0 && count(&repaired) <= count(&previous);
+    let (fresh, lower_bound) = race::minimise(
+        &graph,
+        start + if is_unchanged { limit.mul_f64(BOUND_ONLY_SHARE) } else { limit },
+        seed,
+    );
+    let score = |locations: &Vec<Location>| (repair.off_host(locations), moves(locations), count(locations));
     let locations = std::cmp::min_by_key(repaired, align::align(&fresh, modules), score);
     Plan { counts: count(&locations), lower_bound, moves: moves(&locations), locations }
 }

@@ -1,54 +1,20 @@
 //! Running the heuristics and the integer program side by side, until one has a proof or time is up.
 
 use std::{
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
     thread,
     time::Instant,
 };
 
-use covey_core::isolation::{Counts, Location, count};
+use covey_core::isolation::{Counts, Location};
 
 use crate::{
     exact,
     graph::Graph,
+    incumbent::Incumbent,
     layout,
     search::{self, Method},
 };
-
-/// What the runners share.
-pub(crate) struct Race {
-    pub graph: Graph,
-    /// For each level by itself.
-    pub bound: Counts,
-    best: Mutex<(Counts, Vec<Location>)>,
-    proven: AtomicBool,
-    deadline: Instant,
-}
-
-impl Race {
-    pub fn is_over(&self) -> bool {
-        self.proven.load(Relaxed) || Instant::now() >= self.deadline
-    }
-
-    pub fn best(&self) -> (Counts, Vec<Location>) {
-        self.best.lock().expect("a panic ends the process").clone()
-    }
-
-    pub fn counts(&self) -> Counts {
-        self.best.lock().expect("a panic ends the process").0
-    }
-
-    pub fn offer(&self, locations: &[Location]) {
-        let (counts, mut best) = (count(locations), self.best.lock().expect("a panic ends the process"));
-        if counts <= best.0 {
-            *best = (counts, locations.into());
-            self.proven.fetch_or(counts == self.bound, Relaxed);
-        }
-    }
-}
 
 /// Returns the best plan, and a lower bound.
 pub(crate) fn minimise(whole: &Graph, deadline: Instant, seed: u64) -> (Vec<Location>, Counts) {
@@ -63,35 +29,34 @@ pub(crate) fn minimise(whole: &Graph, deadline: Instant, seed: u64) -> (Vec<Loca
     // With a clique first, its modules are their own representatives, which fixes much of the program.
     let first: Vec<_> = clique.iter().map(|module| kernel[*module]).collect();
     kernel.sort_by_cached_key(|module| !first.contains(module));
-    let best = Mutex::new(([usize::MAX; 3], Vec::new()));
-    let race = Arc::new(Race { graph: whole.induced(&kernel), bound, best, proven: false.into(), deadline });
-    race.offer(&layout::complete(&race.graph, &vec![[0; 3]; kernel.len()], 0));
-    if !race.is_over() {
-        run(&race, seed);
+    let incumbent = Arc::new(Incumbent::new(whole.induced(&kernel), bound, deadline));
+    incumbent.offer(&layout::complete(&incumbent.graph, &vec![[0; 3]; kernel.len()], 0));
+    if !incumbent.is_over() {
+        run(&incumbent, seed);
     }
-    // In this order, a proof is never taken for an earlier plan's.
-    let (proven, (counts, best)) = (race.proven.load(Relaxed), race.best());
+    // The flag is read before the plan, so that a proof is never credited to an earlier, worse plan.
+    let (proven, (counts, best)) = (incumbent.proven.load(Relaxed), incumbent.best());
     let mut locations = vec![[0; 3]; whole.size];
     kernel.into_iter().zip(best).for_each(|(module, location)| locations[module] = location);
     aside.into_iter().rev().for_each(|(module, stand_in)| locations[module] = locations[stand_in]);
     (locations, if proven { counts } else { bound })
 }
 
-fn run(race: &Arc<Race>, seed: u64) {
-    if exact::is_tractable(&race.graph) {
-        // It cannot be interrupted, so it is left to run out if a heuristic wins.
-        let race = race.clone();
+fn run(incumbent: &Arc<Incumbent>, seed: u64) {
+    if exact::is_tractable(&incumbent.graph) {
+        // The integer program cannot be interrupted, so if a heuristic wins, its thread is left to run out.
+        let incumbent = incumbent.clone();
         thread::spawn(move || {
-            let limit = race.deadline.saturating_duration_since(Instant::now());
-            if let Some((locations, proven)) = exact::solve(&race.graph, race.bound, limit) {
-                race.offer(&locations);
-                race.proven.fetch_or(proven, Relaxed);
+            let limit = incumbent.deadline.saturating_duration_since(Instant::now());
+            if let Some((locations, proven)) = exact::solve(&incumbent.graph, incumbent.bound, limit) {
+                incumbent.offer(&locations);
+                incumbent.proven.fetch_or(proven, Relaxed);
             }
         });
     }
-    let neighbours = search::neighbours(&race.graph);
+    let neighbours = search::neighbours(&incumbent.graph);
     thread::scope(|scope| {
-        scope.spawn(|| search::run(race, &neighbours, Method::Partial, !seed));
-        search::run(race, &neighbours, Method::Evolution, seed);
+        scope.spawn(|| search::run(incumbent, &neighbours, Method::Partial, !seed));
+        search::run(incumbent, &neighbours, Method::Evolution, seed);
     });
 }

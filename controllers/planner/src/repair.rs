@@ -41,7 +41,7 @@ impl<'a> Repair<'a> {
         repair
     }
 
-    /// Frees few modules, so that the rest breach nothing. Of two equals the later one goes.
+    /// Takes few modules out of their places, so that the rest break no separation. In a tie, the later module goes.
     fn evict(&mut self) {
         let clash = |a: usize, b: usize| {
             let together = |depth: &usize| {
@@ -89,7 +89,7 @@ impl<'a> Repair<'a> {
     }
 
     /// How many modules that were given a place on machine 0 are elsewhere.
-    pub fn adrift(&self, locations: &[Location]) -> usize {
+    pub fn off_host(&self, locations: &[Location]) -> usize {
         self.hosted.iter().zip(locations).filter(|(hosted, location)| **hosted && location[0] != 0).count()
     }
 }

@@ -2,7 +2,7 @@ use covey_core::isolation::Level;
 
 use super::*;
 
-/// Only a problem that is not proven takes this long, and these all are.
+/// The planner stops once it has a proof, which it finds for all these problems, so no test takes this long.
 const AMPLE: Duration = Duration::from_secs(300);
 
 fn edge(level: Level, a: usize, b: usize) -> Separation {

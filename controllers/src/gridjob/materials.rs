@@ -33,11 +33,11 @@ pub(super) struct Gatherer {
 pub(super) fn not_uploaded() -> Observation {
     let message =
         "Some of its files have not been uploaded to this namespace. `covey run --grid` uploads them.";
-    Observation::Held(Finding::new(JobReason::WaitingForUpload, message))
+    Observation::Waiting(Finding::new(JobReason::WaitingForUpload, message))
 }
 
 fn bad_spec(why: impl Into<String>) -> Observation {
-    Observation::Doomed(Finding::new(JobReason::BadSpec, why))
+    Observation::Failed(Finding::new(JobReason::BadSpec, why))
 }
 
 impl Gatherer {
@@ -82,8 +82,8 @@ impl Gatherer {
             };
             let digest = match staging {
                 Staging::Staged(digest) => digest,
-                Staging::Held(finding) => return Ok(Err(Observation::Held(finding))),
-                Staging::Doomed(finding) => return Ok(Err(Observation::Doomed(finding))),
+                Staging::Waiting(finding) => return Ok(Err(Observation::Waiting(finding))),
+                Staging::Failed(finding) => return Ok(Err(Observation::Failed(finding))),
             };
             self.staged().entry(id.clone()).or_default().insert(index, digest);
             files.push(v1::File {
@@ -105,7 +105,7 @@ impl Gatherer {
             match self.code(Api::<Module>::namespaced(self.client.clone(), &namespace).get_opt(name).await?) {
                 Ok(code) => materials.modules.insert(name.clone(), code),
                 Err(why) => {
-                    return Ok(Err(Observation::Held(Finding::new(
+                    return Ok(Err(Observation::Waiting(Finding::new(
                         JobReason::WaitingForModule,
                         format!("The Module {name} {why}."),
                     ))));

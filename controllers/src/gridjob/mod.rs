@@ -47,8 +47,8 @@ pub(crate) async fn run(
     ),
 ) {
     let (deleted, known) = (Arc::new(Notify::new()), store.clone());
-    let changed =
-        crate::hub_changes(&hub).flat_map(move |change| futures::stream::iter(affected(&known, &change)));
+    let changed = crate::watch::hub_changes(&hub)
+        .flat_map(move |change| futures::stream::iter(affected(&known, &change)));
     let gatherer = Gatherer::new(client.clone(), hub.clone(), hosts);
     let context = Arc::new(Context { writer: Writer::new(client.clone()), client, hub, solver, gatherer });
     let retry = |_, error: &kube::Error, _| {
@@ -62,7 +62,7 @@ pub(crate) async fn run(
     .with_config(controller::Config::default().concurrency(32))
     .reconcile_on(changed)
     .run(reconcile, retry, context.clone());
-    let sweep = lifetime::sweep(
+    let cancelling = lifetime::cancel_orphans(
         &store,
         &deleted,
         || [context.hub.flow_ids(), context.gatherer.job_ids()].concat(),
@@ -71,7 +71,7 @@ pub(crate) async fn run(
             context.gatherer.forget(id);
         },
     );
-    tokio::join!(controller.for_each(|_| async {}), sweep);
+    tokio::join!(controller.for_each(|_| async {}), cancelling);
 }
 
 fn affected(store: &Store<GridJob>, change: &Change) -> Vec<ObjectRef<GridJob>> {
@@ -97,7 +97,7 @@ async fn reconcile(job: Arc<GridJob>, context: Arc<Context>) -> Result<Action, k
     }
     let new = status::decide(&job, observe(&job, &context).await?, writer::now(), covey_link::random_secret);
     let inline = job.spec.files.iter().flat_map(|file| &file.inline).map(String::len).sum();
-    if status::is_worth_writing(&old, &new, lifetime::pace(context.hub.running_jobs(), inline)) {
+    if status::is_worth_writing(&old, &new, lifetime::progress_interval(context.hub.running_jobs(), inline)) {
         let updated = GridJob { status: Some(new.clone()), ..(*job).clone() };
         if context.writer.write_status(&api, &updated).await? && old.reason != new.reason {
             context.writer.announce(&updated, status::explain(&new), new.phase == JobPhase::Failed).await;
@@ -106,7 +106,7 @@ async fn reconcile(job: Arc<GridJob>, context: Arc<Context>) -> Result<Action, k
     Ok(Action::requeue(PERIOD))
 }
 
-/// Moves the job one step on, and says how it then stands.
+/// Submits the job to the hub if its inputs are ready, and returns what is known of it.
 async fn observe(job: &GridJob, context: &Context) -> Result<Observation, kube::Error> {
     let (id, hub) = (job_id(job), &context.hub);
     if hub.flow(&id).is_none() {
@@ -122,10 +122,10 @@ async fn observe(job: &GridJob, context: &Context) -> Result<Observation, kube::
         match covey_jobs::submit(hub, &id, flow, &job.spec, materials).await {
             Ok(()) => context.gatherer.forget(&id),
             Err(SubmitError::BadSpec(why)) => {
-                return Ok(Observation::Doomed(Finding::new(JobReason::BadSpec, why)));
+                return Ok(Observation::Failed(Finding::new(JobReason::BadSpec, why)));
             }
             Err(SubmitError::Hub(error)) => {
-                return Ok(Observation::Held(Finding::new(JobReason::Preparing, error.to_string())));
+                return Ok(Observation::Waiting(Finding::new(JobReason::Preparing, error.to_string())));
             }
             Err(SubmitError::Missing) => return Ok(materials::not_uploaded()),
         }

@@ -6,6 +6,7 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
 use crate::{
     lifetime,
+    reason::Reason,
     stager::Finding,
     waiting::{self, OVERDUE, SUSPENDED},
     writer::Explanation,
@@ -15,14 +16,14 @@ use crate::{
 const NAMED_STEPS: usize = 5;
 
 pub(super) enum Observation {
-    /// It cannot be submitted yet.
-    Held(Finding),
-    /// It never can.
-    Doomed(Finding),
+    /// The job cannot be submitted to the hub yet.
+    Waiting(Finding),
+    /// The job can never be submitted.
+    Failed(Finding),
     Submitted(FlowReport),
 }
 
-/// Whether the job is over, and its status answers its current spec.
+/// Whether the job is over, and its status reflects its current spec.
 pub(super) fn is_settled(job: &GridJob) -> bool {
     job.status.as_ref().is_some_and(|status| {
         status.completion_time.is_some()
@@ -31,10 +32,10 @@ pub(super) fn is_settled(job: &GridJob) -> bool {
 }
 
 pub(super) fn explain(status: &GridJobStatus) -> Explanation<'_> {
-    Explanation { reason: format!("{:?}", status.reason), message: &status.message }
+    Explanation { reason: Reason::Job(status.reason), message: &status.message }
 }
 
-/// A change of progress alone waits until the last write is `seconds` old.
+/// Any change is written at once, except one of progress alone, which waits until the last write is `seconds` old.
 pub(super) fn is_worth_writing(old: &GridJobStatus, new: &GridJobStatus, seconds: i64) -> bool {
     let mut same = new.clone();
     same.update_time = old.update_time.clone();
@@ -53,11 +54,11 @@ pub(super) fn decide(
 ) -> GridJobStatus {
     let old = job.status.clone().unwrap_or_default();
     let mut status = match observation {
-        Observation::Held(_) if job.spec.suspend => {
+        Observation::Waiting(_) if job.spec.suspend => {
             of(JobPhase::Suspended, Finding::new(JobReason::Suspended, SUSPENDED))
         }
-        Observation::Held(finding) => of(JobPhase::Pending, finding),
-        Observation::Doomed(finding) => of(JobPhase::Failed, finding),
+        Observation::Waiting(finding) => of(JobPhase::Pending, finding),
+        Observation::Failed(finding) => of(JobPhase::Failed, finding),
         Observation::Submitted(report) => {
             let mut status = summarise(&report, &job.spec);
             status.result_key = old.result_key.or_else(|| Some(new_key()));
@@ -101,7 +102,7 @@ fn describe(report: &FlowReport, spec: &GridJobSpec) -> (JobPhase, Finding) {
     let subject = |step: &StepReport| {
         if report.steps.len() == 1 { "The job".into() } else { format!("The step {}", step.name) }
     };
-    let with = |fate| report.steps.iter().filter(move |step| step.fate == fate);
+    let with = |state| report.steps.iter().filter(move |step| step.fate == state);
     let waits = || with(Fate::Open).filter_map(|step| Some((step, step.wait.as_ref()?)));
     let explain = |(step, wait)| waiting::explain(wait, &subject(step), &spec.peer_group);
     let stuck = waits().find(|(_, wait)| **wait != Wait::Busy).map(explain);
@@ -131,7 +132,7 @@ fn describe(report: &FlowReport, spec: &GridJobSpec) -> (JobPhase, Finding) {
 fn conclude(report: &FlowReport) -> (JobPhase, Finding) {
     let (tasks, failed) =
         report.steps.iter().fold((0, 0), |(tasks, failed), step| (tasks + step.tasks, failed + step.failed));
-    let with = |fate| report.steps.iter().filter(move |step| step.fate == fate);
+    let with = |state| report.steps.iter().filter(move |step| step.fate == state);
     let mut skipped = Vec::from_iter(with(Fate::Skipped).take(NAMED_STEPS).map(|step| step.name.as_str()));
     skipped.extend(with(Fate::Skipped).nth(NAMED_STEPS).map(|_| "and more"));
     let skipped = if skipped.is_empty() {

@@ -5,41 +5,42 @@ use std::{
     sync::Arc,
 };
 
-use covey_api::{Code, Formula, Module, Platform};
+use covey_api::{Code, Formula, JobReason, Module, Platform};
 use covey_core::{Digest, JobId};
 use covey_hub::Hub;
 use covey_proto::v1;
 use kube::ResourceExt;
 
-use super::Unit;
+use super::problem::Unit;
 use crate::{
+    reason::Reason,
     roster::bytes,
     stager::{Stager, Staging},
 };
 
 const DEFAULT_PROCESSES: i32 = 1024;
-/// They reach the program through one variable of its helper's, and Linux limits that to 128 KiB.
+/// The nodelet passes a module's arguments and environment in one variable, which Linux limits to 128 KiB.
 const MAX_ARGUMENT_BYTES: usize = 32 << 10;
 
 /// Why a module's current spec is not deployed.
 #[derive(Clone)]
 pub(super) struct Obstacle {
-    pub reason: String,
+    pub reason: Reason,
     pub message: String,
-    /// Only another spec can mend it.
+    /// Whether only a change of the spec can remove the obstacle.
     is_final: bool,
 }
 
 /// A version of a module whose code is all there.
-pub(super) struct Edition {
+pub(super) struct StoredModule {
     pub module: Arc<Module>,
     pub unit: Unit,
-    /// With their lengths.
+    /// The digest and the length of each entry of `spec.code`.
     pub digests: Vec<(Digest, u64)>,
 }
 
-impl Edition {
-    /// `None` if it has no code for the platform.
+impl StoredModule {
+    /// The module as a peer of this platform gets it. `None` if it has no code for the platform.
     pub fn for_platform(&self, platform: &str) -> Option<v1::Module> {
         let (spec, own) = (&self.module.spec, serde_json::from_value(platform.into()).unwrap_or_default());
         let entry = [own, Platform::Any]
@@ -72,11 +73,11 @@ impl Edition {
 pub(super) struct Catalogue {
     stager: Stager,
     hub: Hub,
-    /// By UID. An edition stays until the next one is ready.
-    pub editions: BTreeMap<String, Edition>,
+    /// By the module's UID. A version stays deployed until the code of the next one is stored.
+    pub versions: BTreeMap<String, StoredModule>,
     /// By UID and generation.
     pub obstacles: BTreeMap<(String, Option<i64>), Obstacle>,
-    /// The entries that are stored, of the generations that are being staged.
+    /// The entries of `spec.code` that are already stored, for the modules' current generations.
     staged: BTreeMap<JobId, (Digest, u64)>,
 }
 
@@ -97,52 +98,51 @@ fn source(code: Code) -> Formula {
 
 impl Catalogue {
     pub fn new(stager: Stager, hub: Hub) -> Self {
-        Self { stager, hub, editions: BTreeMap::new(), obstacles: BTreeMap::new(), staged: BTreeMap::new() }
+        Self { stager, hub, versions: BTreeMap::new(), obstacles: BTreeMap::new(), staged: BTreeMap::new() }
     }
 
-    /// With `retry`, it looks again at the modules that were waiting.
+    /// Stores the code of new and changed modules. With `retry`, it also tries again those that were waiting.
     pub async fn update(&mut self, modules: &[Arc<Module>], retry: bool) {
-        let (mut editions, mut obstacles) =
-            (std::mem::take(&mut self.editions), std::mem::take(&mut self.obstacles));
+        let (mut versions, mut obstacles) =
+            (std::mem::take(&mut self.versions), std::mem::take(&mut self.obstacles));
         let mut entries = BTreeSet::new();
         for module in modules {
             let (uid, generation) = (module.uid().unwrap_or_default(), module.metadata.generation);
-            let edition = editions.remove(&uid);
-            let is_current = |it: &&Edition| {
+            let stored = versions.remove(&uid);
+            let is_current = |it: &&StoredModule| {
                 it.module.metadata.generation == generation && it.module.labels() == module.labels()
             };
             entries.extend((0..module.spec.code.len()).map(|index| entry_id(module, index)));
             let outcome = match obstacles.remove(&(uid.clone(), generation)) {
-                _ if edition.as_ref().filter(is_current).is_some() => Ok(None),
+                _ if stored.as_ref().filter(is_current).is_some() => Ok(None),
                 Some(obstacle) if obstacle.is_final || !retry => Err(obstacle),
                 _ => self.stage(module).await.map(Some),
             };
             self.obstacles
                 .extend(outcome.as_ref().err().map(|obstacle| ((uid.clone(), generation), obstacle.clone())));
-            self.editions.extend(outcome.ok().flatten().or(edition).map(|edition| (uid, edition)));
+            self.versions.extend(outcome.ok().flatten().or(stored).map(|stored| (uid, stored)));
         }
         self.staged.retain(|id, _| entries.contains(id));
         self.stager.job_ids().iter().filter(|id| !entries.contains(id)).for_each(|id| self.stager.forget(id));
-        let deployed = self.editions.values().flat_map(|edition| &edition.digests);
+        let deployed = self.versions.values().flat_map(|stored| &stored.digests);
         self.hub.set_code(self.staged.values().chain(deployed).copied().collect());
     }
 
-    async fn stage(&mut self, module: &Arc<Module>) -> Result<Edition, Obstacle> {
-        let obstacle =
-            |reason: &str, message: String, is_final| Obstacle { reason: reason.into(), message, is_final };
+    async fn stage(&mut self, module: &Arc<Module>) -> Result<StoredModule, Obstacle> {
+        let obstacle = |reason, message, is_final| Obstacle { reason, message, is_final };
         let unit = Unit::module(module)
-            .map_err(|why| obstacle("BadSelector", format!("In spec.apartFrom, {why}."), true))?;
+            .map_err(|why| obstacle(Reason::BadSelector, format!("In spec.apartFrom, {why}."), true))?;
         let spec = &module.spec;
         if serde_json::json!([spec.args, spec.env]).to_string().len() > MAX_ARGUMENT_BYTES {
             return Err(obstacle(
-                "TooLarge",
+                Reason::TooLarge,
                 format!("spec.args and spec.env pass the limit of {} KiB.", MAX_ARGUMENT_BYTES >> 10),
                 true,
             ));
         }
         if spec.code.is_empty() {
             return Err(obstacle(
-                "NoCode",
+                Reason::NoCode,
                 format!("Set spec.code, or run `covey module upload {} FILE`.", unit.name()),
                 true,
             ));
@@ -161,19 +161,21 @@ impl Catalogue {
                 Some(digest) => Ok(Staging::Staged(digest)),
                 None => self.stager.stage(id.clone(), unit.namespace(), &source(code.clone())).await,
             };
-            let digest = match staging.map_err(|error| obstacle("Preparing", error.to_string(), false))? {
+            let digest = match staging
+                .map_err(|error| obstacle(Reason::Job(JobReason::Preparing), error.to_string(), false))?
+            {
                 Staging::Staged(digest) => digest,
-                Staging::Held(it) => return Err(obstacle(&format!("{:?}", it.reason), it.message, false)),
-                Staging::Doomed(it) => return Err(obstacle(&format!("{:?}", it.reason), it.message, true)),
+                Staging::Waiting(it) => return Err(obstacle(Reason::Job(it.reason), it.message, false)),
+                Staging::Failed(it) => return Err(obstacle(Reason::Job(it.reason), it.message, true)),
             };
             let bytes = self
                 .hub
                 .blobs()
                 .size(digest)
-                .map_err(|error| obstacle("Preparing", error.to_string(), false))?;
+                .map_err(|error| obstacle(Reason::Job(JobReason::Preparing), error.to_string(), false))?;
             self.staged.insert(id, (digest, bytes));
             digests.push((digest, bytes));
         }
-        Ok(Edition { module: module.clone(), unit, digests })
+        Ok(StoredModule { module: module.clone(), unit, digests })
     }
 }

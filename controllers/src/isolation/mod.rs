@@ -1,15 +1,15 @@
 //! The isolation controller: deploys `Module`s, and places them and jobs' workers as the constraints demand.
 
-mod atlas;
 mod catalogue;
+mod plan_cache;
 mod problem;
 mod record;
 mod round;
 mod status;
 
 use std::{
-    collections::BTreeMap,
-    sync::{Arc, mpsc},
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -28,20 +28,20 @@ use tokio::{
 
 pub use self::problem::{Problem, Unit};
 use self::{
-    atlas::Atlas,
     catalogue::Catalogue,
+    plan_cache::PlanCache,
     round::{Round, Worker},
     status::{Findings, version},
 };
 use crate::{
-    GATHERING,
     lifetime::job_id,
     registry::Registry,
     stager::{AllowedHosts, Stager},
     summary,
+    watch::FAILOVER_GRACE,
 };
 
-/// How often a round is played though nothing was seen to change.
+/// How often a round runs when no change was seen.
 const PERIOD: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(
@@ -52,25 +52,27 @@ pub(crate) async fn run(
     operations: &Store<PeerOperation>,
     hosts: AllowedHosts,
 ) {
-    let (hub, changed, (deleted, deletions)) = (&registry.hub, Notify::new(), mpsc::channel());
-    let (modules, module_events) = crate::watch::<Module>(client.clone());
-    let (constraints, constraint_events) = crate::watch::<IsolationConstraint>(client.clone());
-    let (plans, plan_events) = crate::watch::<IsolationPlan>(client.clone());
-    let plan_events = plan_events.map_ok(move |event| {
+    let (hub, changed) = (&registry.hub, Notify::new());
+    // The plans that were deleted since the last round, which are to be made afresh.
+    let deletions = Mutex::new(BTreeSet::new());
+    let deleted = || deletions.lock().expect("a panic ends the process");
+    let (modules, module_events) = crate::watch::watch::<Module>(client.clone());
+    let (constraints, constraint_events) = crate::watch::watch::<IsolationConstraint>(client.clone());
+    let (plans, plan_events) = crate::watch::watch::<IsolationPlan>(client.clone());
+    let plan_events = plan_events.map_ok(|event| {
         if let Event::Delete(plan) = event {
-            deleted.send(plan.name_any()).ok();
+            deleted().insert(plan.name_any());
         }
     });
     let events = [
         module_events.map(drop).boxed(),
         constraint_events.map(drop).boxed(),
         plan_events.map(drop).boxed(),
-        crate::hub_changes(hub).map(drop).boxed(),
+        crate::watch::hub_changes(hub).map(drop).boxed(),
     ];
     let (findings, wanted) = (watch::Sender::<Option<Findings>>::default(), watch::Sender::default());
 
     let planning = async {
-        let (changed, deletions) = (&changed, deletions);
         tokio::try_join!(
             modules.wait_until_ready(),
             constraints.wait_until_ready(),
@@ -80,7 +82,7 @@ pub(crate) async fn run(
             operations.wait_until_ready()
         )
         .ok();
-        let mut atlas = Atlas::new(
+        let mut cache = PlanCache::new(
             plans.state().iter().map(|plan| (plan.name_any(), plan.spec.clone().into())).collect(),
         );
         let mut catalogue = Catalogue::new(
@@ -99,7 +101,9 @@ pub(crate) async fn run(
                 let retry = retried.elapsed() >= PERIOD;
                 retried = if retry { start } else { retried };
                 catalogue.update(&modules, retry).await;
-                deletions.try_iter().for_each(|name| _ = atlas.plans.remove(&name));
+                for name in std::mem::take(&mut *deleted()) {
+                    cache.plans.remove(&name);
+                }
                 let (constraints, workers) =
                     (&constraints.state(), &workers(hub, application, &jobs.state(), &flows.state()));
                 let round = Round {
@@ -112,12 +116,12 @@ pub(crate) async fn run(
                     constraints,
                     workers,
                     called: &crate::operation::called_modules(&operations.state()),
-                    is_new_leader: began.elapsed() < GATHERING,
+                    is_new_leader: began.elapsed() < FAILOVER_GRACE,
                 };
-                findings.send_replace(Some(round.play(&mut atlas, &mut sent).await));
-                wanted.send_replace(Some(atlas.plans.clone()));
+                findings.send_replace(Some(round.run(&mut cache, &mut sent).await));
+                wanted.send_replace(Some(cache.plans.clone()));
             }
-            // Changes come in floods on a large grid, where rounds are long.
+            // A large grid has many changes and long rounds, so the pause grows with the length of the round.
             sleep((start.elapsed() * 20).min(PERIOD)).await;
             timeout(PERIOD, changed.notified()).await.ok();
         }
@@ -137,7 +141,7 @@ pub(crate) async fn run(
     );
 }
 
-/// In the order of their ids, which the name of a plan depends on.
+/// The hub's unfinished jobs. They are sorted by id, since the name of a plan depends on their order.
 fn workers(hub: &Hub, application: &str, jobs: &[Arc<SatJob>], flows: &[Arc<GridJob>]) -> Vec<Worker> {
     let jobs = BTreeMap::from_iter(jobs.iter().map(|job| (job_id(&**job), &**job)));
     let flows = BTreeMap::from_iter(flows.iter().map(|job| (job_id(&**job), &**job)));

@@ -30,7 +30,7 @@ pub struct Unit {
     pub id: String,
     pub labels: Labels,
     singleton: Option<String>,
-    /// Empty if it runs on any.
+    /// Empty if it runs on any platform.
     platforms: BTreeSet<Platform>,
     directives: Vec<(Selector, Level)>,
 }
@@ -79,12 +79,13 @@ impl Unit {
 pub struct Problem<'a> {
     pub units: Vec<&'a Unit>,
     separations: BTreeSet<Separation>,
-    /// The units whose own namespace keeps them off the machines of others.
+    /// The units that a constraint of their own namespace keeps off the machines of other namespaces.
     pub exclusive: BTreeSet<usize>,
 }
 
 impl<'a> Problem<'a> {
-    /// Starts with the default, the deduced constraints, and the modules' own.
+    /// Starts with the separations that need no `IsolationConstraint`: those between namespaces, between singletons
+    /// and between platforms, and those of each module's `apartFrom`.
     pub fn new(units: Vec<&'a Unit>) -> Self {
         let mut problem = Self { units, separations: BTreeSet::new(), exclusive: BTreeSet::new() };
         let (mut singletons, mut platforms) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
@@ -101,7 +102,7 @@ impl<'a> Problem<'a> {
                 second: problem.chosen(selector, None),
             };
             for separation in unit.directives.iter().map(directive).collect::<Vec<_>>() {
-                problem.exclusive.extend(problem.shuns(&separation, unit.namespace()));
+                problem.exclusive.extend(problem.excluded_from_others(&separation, unit.namespace()));
                 separations.push(separation);
             }
         }
@@ -126,7 +127,7 @@ impl<'a> Problem<'a> {
         self.units.iter().map(|unit| &unit.labels).collect()
     }
 
-    /// Returns whether it keeps any pair apart.
+    /// Adds a constraint, and returns whether it keeps any pair apart. `operator` is the operator's namespace.
     pub fn constrain(&mut self, constraint: &IsolationConstraint, operator: &str) -> Result<bool, String> {
         let (first, second, level) = (
             selector(&constraint.spec.first)?,
@@ -140,13 +141,15 @@ impl<'a> Problem<'a> {
             first: self.chosen(&first, one),
             second: self.chosen(&second, other),
         });
-        let exclusive: Vec<_> =
-            own.iter().flat_map(|own| halves.iter().flat_map(|half| self.shuns(half, own))).collect();
+        let exclusive: Vec<_> = own
+            .iter()
+            .flat_map(|own| halves.iter().flat_map(|half| self.excluded_from_others(half, own)))
+            .collect();
         self.exclusive.extend(exclusive);
         Ok(halves.map(|half| self.separate(half)).contains(&true))
     }
 
-    /// Returns whether it keeps any pair apart.
+    /// Adds a separation, and returns whether it keeps any pair apart.
     pub fn separate(&mut self, separation: Separation) -> bool {
         let binds = separation.first.iter().any(|one| separation.second.iter().any(|other| one != other));
         self.separations.extend(binds.then_some(separation));
@@ -158,7 +161,11 @@ impl<'a> Problem<'a> {
     }
 
     /// The namespace's units that a separation keeps off the machines of other namespaces' units.
-    fn shuns(&self, Separation { level, first, second }: &Separation, namespace: &str) -> Vec<usize> {
+    fn excluded_from_others(
+        &self,
+        Separation { level, first, second }: &Separation,
+        namespace: &str,
+    ) -> Vec<usize> {
         let is_own = |unit: &&usize| self.units[**unit].namespace() == namespace;
         let sides = [(first, second), (second, first)]
             .into_iter()

@@ -10,15 +10,15 @@ use kube::{
 };
 use tokio::{sync::watch, time::sleep};
 
-use super::atlas::Plans;
-use crate::pace::Pace;
+use super::plan_cache::Plans;
+use crate::rate_limit::RateLimit;
 
-/// The plan of a job that is over sooner costs no write.
+/// A plan that is in use for less than this is usually never written.
 const TICK: Duration = Duration::from_millis(500);
 
 /// `plans` is `None` until the stored ones have been read.
 pub(super) async fn run(client: Client, store: &Store<IsolationPlan>, plans: watch::Receiver<Option<Plans>>) {
-    let (api, pace) = (Api::<IsolationPlan>::all(client), Pace::new(10, 50));
+    let (api, rate_limit) = (Api::<IsolationPlan>::all(client), RateLimit::new(10, 50));
     loop {
         sleep(TICK).await;
         let Some(wanted) = plans.borrow().clone() else { continue };
@@ -26,7 +26,7 @@ pub(super) async fn run(client: Client, store: &Store<IsolationPlan>, plans: wat
             .iter()
             .filter(|(name, spec)| store.get(&ObjectRef::new(name)).is_none_or(|it| it.spec != ***spec))
         {
-            pace.wait(1).await;
+            rate_limit.wait(1).await;
             let plan = Patch::Apply(IsolationPlan::new(name, (**spec).clone()));
             if let Err(error) = api.patch(name, &PatchParams::apply("covey").force(), &plan).await {
                 tracing::warn!(%error, "cannot write an IsolationPlan");
@@ -34,7 +34,7 @@ pub(super) async fn run(client: Client, store: &Store<IsolationPlan>, plans: wat
         }
         for name in store.state().iter().map(|plan| plan.name_any()).filter(|name| !wanted.contains_key(name))
         {
-            pace.wait(1).await;
+            rate_limit.wait(1).await;
             api.delete(&name, &DeleteParams::default()).await.ok();
         }
     }

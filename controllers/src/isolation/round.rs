@@ -13,10 +13,10 @@ use covey_proto::v1;
 use kube::ResourceExt;
 
 use super::{
-    Problem, Unit,
-    atlas::{self, Atlas},
     catalogue::Catalogue,
-    status::{self, Findings, Tally, version},
+    plan_cache::{self, PlanCache},
+    problem::{Problem, Unit},
+    status::{self, Findings, ModuleHealth, version},
 };
 use crate::roster::Groups;
 
@@ -38,12 +38,12 @@ pub(super) struct Class {
 
 impl Class {
     fn of(site: &Site) -> Self {
-        let premises = site.standing.premises.clone().unwrap_or_default();
-        let rules = premises.rules.into_iter().flat_map(Rule::try_from).collect();
+        let capabilities = site.standing.premises.clone().unwrap_or_default();
+        let rules = capabilities.rules.into_iter().flat_map(Rule::try_from).collect();
         Self {
             groups: site.groups.clone(),
-            platform: premises.platform,
-            has_machines: premises.machines,
+            platform: capabilities.platform,
+            has_machines: capabilities.machines,
             rules,
         }
     }
@@ -60,21 +60,22 @@ pub(super) struct Round<'a> {
     pub workers: &'a [Worker],
     /// The namespaces and names of the modules that operations want to run.
     pub called: &'a BTreeSet<(String, String)>,
-    /// Whether peers may still be on their way to this leader.
+    /// Whether peers may still be reconnecting after a failover.
     pub is_new_leader: bool,
 }
 
 impl Round<'_> {
-    /// `sent` holds each class's last message, by which the hub tells that nothing has changed.
-    pub async fn play(&self, atlas: &mut Atlas, sent: &mut BTreeMap<Class, Arc<v1::Plan>>) -> Findings {
+    /// `sent` holds the plan that each class got last. An unchanged plan is passed again as the same `Arc`, so
+    /// that the hub can skip it.
+    pub async fn run(&self, cache: &mut PlanCache, sent: &mut BTreeMap<Class, Arc<v1::Plan>>) -> Findings {
         let (sites, mut classes) = (self.hub.sites(), BTreeMap::<_, Vec<_>>::new());
         sites.iter().for_each(|site| classes.entry(Class::of(site)).or_default().push(site));
-        let (mut findings, mut tallies, mut before) =
+        let (mut findings, mut healths, mut before) =
             (Findings::default(), BTreeMap::new(), std::mem::take(sent));
-        self.pose(Vec::new(), &mut findings);
+        self.problem(Vec::new(), &mut findings);
         for (class, sites) in classes {
-            let members = self.members(&class, &sites, atlas, &mut tallies);
-            let plan = self.plan(&class, &sites, members, atlas, &mut findings).await;
+            let members = self.members(&class, &sites, cache, &mut healths);
+            let plan = self.plan(&class, &sites, members, cache, &mut findings).await;
             let plan = before.remove(&class).filter(|old| **old == plan).unwrap_or_else(|| plan.into());
             self.hub.set_plan(&Vec::from_iter(sites.iter().map(|site| site.key)), &plan);
             let (given, following) = findings.plans.entry(plan.name.clone()).or_default();
@@ -82,29 +83,29 @@ impl Round<'_> {
             *following += sites.iter().filter(|site| site.standing.plan == plan.name).count() as i32;
             sent.insert(class, plan);
         }
-        atlas.prune();
+        cache.prune();
         for module in self.modules {
-            let tally = tallies.remove(&version(&**module).0).unwrap_or_default();
+            let health = healths.remove(&version(&**module).0).unwrap_or_default();
             findings
                 .modules
-                .insert(version(&**module), status::module(module, self.catalogue, self.groups, tally));
+                .insert(version(&**module), status::module(module, self.catalogue, self.groups, health));
         }
         findings
     }
 
-    /// What a class runs. It also counts how its peers fare with each module.
+    /// The jobs and modules that a class runs. It also adds each peer's state of each module to `healths`.
     fn members(
         &self,
         class: &Class,
         sites: &[&Site],
-        atlas: &Atlas,
-        tallies: &mut BTreeMap<String, Tally>,
+        cache: &PlanCache,
+        healths: &mut BTreeMap<String, ModuleHealth>,
     ) -> Vec<(&Unit, Option<v1::Module>)> {
         let belongs = |group: &String, unit: &Unit| {
             class.groups.contains(group) && self.groups.admits(group, unit.namespace())
         };
         // A new leader sees no job running at first, and must not take their places away.
-        let previous = sites.iter().find_map(|site| atlas.previous(site)).filter(|_| self.is_new_leader);
+        let previous = sites.iter().find_map(|site| cache.previous(site)).filter(|_| self.is_new_leader);
         let placed: BTreeSet<_> =
             previous.iter().flat_map(|plan| &plan.placements).map(|it| &it.uid).collect();
         let workers = self
@@ -112,32 +113,32 @@ impl Round<'_> {
             .iter()
             .filter(|it| belongs(&it.group, &it.unit) && (it.is_running || placed.contains(&it.unit.id)));
         let mut members: Vec<_> = workers.map(|worker| (&worker.unit, None)).take(MAX_MODULES).collect();
-        for (uid, edition) in self.catalogue.editions.iter().filter(|(_, it)| {
+        for (uid, stored) in self.catalogue.versions.iter().filter(|(_, it)| {
             let is_called = || self.called.contains(&(it.unit.namespace().into(), it.module.name_any()));
             (!it.module.spec.application || is_called()) && belongs(&it.module.spec.peer_group, &it.unit)
         }) {
-            let module = match edition.for_platform(&class.platform) {
+            let module = match stored.for_platform(&class.platform) {
                 _ if members.len() == MAX_MODULES => {
                     Err(format!("there are {MAX_MODULES} modules and jobs, which is the limit"))
                 }
                 module => module.ok_or_else(|| format!("it needs code for {}", class.platform)),
             };
-            for site in sites.iter().filter(|site| !site.standing.away && !edition.module.spec.application) {
+            for site in sites.iter().filter(|site| !site.standing.away && !stored.module.spec.application) {
                 let state = |module: &v1::Module| {
                     site.standing.modules.get(uid).filter(|state| state.revision == module.revision)
                 };
                 let name = self.names.get(&site.key).map_or("a peer", String::as_str);
-                tallies
+                healths
                     .entry(uid.clone())
                     .or_default()
                     .add(name, module.as_ref().map(state).map_err(String::as_str));
             }
-            members.extend(module.map(|module| (&edition.unit, Some(module))));
+            members.extend(module.map(|module| (&stored.unit, Some(module))));
         }
         members
     }
 
-    fn pose<'u>(&self, units: Vec<&'u Unit>, findings: &mut Findings) -> Problem<'u> {
+    fn problem<'u>(&self, units: Vec<&'u Unit>, findings: &mut Findings) -> Problem<'u> {
         let mut problem = Problem::new(units);
         for constraint in self.constraints {
             let found = findings.constraints.entry(version(&**constraint)).or_insert(Ok(false));
@@ -151,32 +152,33 @@ impl Round<'_> {
         class: &Class,
         sites: &[&Site],
         members: Vec<(&Unit, Option<v1::Module>)>,
-        atlas: &mut Atlas,
+        cache: &mut PlanCache,
         findings: &mut Findings,
     ) -> v1::Plan {
-        let mut problem = self.pose(members.iter().map(|(unit, _)| *unit).collect(), findings);
+        let mut problem = self.problem(members.iter().map(|(unit, _)| *unit).collect(), findings);
         class.rules.iter().for_each(|rule| _ = problem.separate(rule.separation(&problem.labels())));
-        // A virtual machine has little memory and no network, and some peers have none.
+        // A higher anchor keeps a unit on the peer itself. Workers come first, since a virtual machine has little
+        // memory. Then come modules that need the network, and then all modules of a peer without virtual machines.
         let anchor = |module: &Option<v1::Module>| match module {
             None => 3,
             Some(module) if module.needs.as_ref().is_some_and(|needs| needs.network) => 2,
             Some(_) => u8::from(!class.has_machines),
         };
         // A namespace that wants a machine to itself is the one to move, so that it cannot evict others.
-        let seniority =
+        let precedence =
             |index| 4 * u8::from(!problem.exclusive.is_empty() && !problem.exclusive.contains(&index));
         let units = members
             .iter()
             .enumerate()
-            .map(|(index, (unit, module))| (*unit, anchor(module) + seniority(index)));
+            .map(|(index, (unit, module))| (*unit, anchor(module) + precedence(index)));
         let (units, separations) = (Vec::from_iter(units), problem.separations());
-        let name = atlas::name(&units, &separations);
-        let solved = atlas.solve(&name, &units, &separations, sites).await;
+        let name = plan_cache::name(&units, &separations);
+        let solved = cache.solve(&name, &units, &separations, sites).await;
         let placed =
             members.into_iter().zip(&solved.placements).map(|((unit, module), placement)| v1::Placed {
                 id: unit.id.clone(),
                 labels: unit.labels.clone(),
-                location: atlas::location(placement).into(),
+                location: plan_cache::location(placement).into(),
                 module,
             });
         v1::Plan { name, placed: placed.collect(), separations: separations.iter().map(Into::into).collect() }

@@ -11,11 +11,12 @@ use kube::{Api, Client, ResourceExt};
 
 use super::catalogue::Catalogue;
 use crate::{
+    reason::{ConditionType, Reason},
     roster::Groups,
-    summary::{Finding, Summarised},
+    summary::{Finding, SummaryStatus},
 };
 
-/// What the last round found. Modules and constraints go by UID and generation, and plans by name.
+/// What the last round found. Modules and constraints are keyed by UID and generation, and plans by name.
 #[derive(Default)]
 pub(super) struct Findings {
     pub modules: BTreeMap<(String, Option<i64>), Finding<ModuleStatus>>,
@@ -29,18 +30,18 @@ pub(super) fn version(object: &impl ResourceExt) -> (String, Option<i64>) {
     (object.uid().unwrap_or_default(), object.meta().generation)
 }
 
-/// How a module fares on the peers that should run it.
+/// The state of a module on the peers that should run it.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct ModuleHealth {
     peers: i32,
     running: i32,
     restarts: i32,
-    /// The worst of the others: its phase, the peer's name, and why.
+    /// The worst case among the peers that do not run it: the phase, the peer's name, and why.
     worst: Option<(Phase, String, String)>,
 }
 
-impl Tally {
-    /// `state` is the peer's word on this revision, or why it was not given the module.
+impl ModuleHealth {
+    /// `state` is what the peer reports about this revision, or else why the peer was not given the module.
     pub fn add(&mut self, peer: &str, state: Result<Option<&ModuleState>, &str>) {
         let (phase, why) = match state {
             Ok(Some(state)) => (state.phase(), &*state.message),
@@ -62,59 +63,54 @@ pub(super) fn module(
     module: &Module,
     catalogue: &Catalogue,
     groups: &Groups,
-    tally: Tally,
+    health: ModuleHealth,
 ) -> Finding<ModuleStatus> {
     let (mut status, group) = (ModuleStatus::default(), &module.spec.peer_group);
-    let (edition, obstacle) =
-        (catalogue.editions.get(&version(module).0), catalogue.obstacles.get(&version(module)));
-    if let Some(edition) = edition.filter(|_| obstacle.is_none()) {
-        (status.running, status.restarts) = (tally.running, tally.restarts);
-        status.digests = edition.digests.iter().map(|(digest, _)| digest.to_string()).collect();
+    let (stored, obstacle) =
+        (catalogue.versions.get(&version(module).0), catalogue.obstacles.get(&version(module)));
+    if let Some(stored) = stored.filter(|_| obstacle.is_none()) {
+        (status.running, status.restarts) = (health.running, health.restarts);
+        status.digests = stored.digests.iter().map(|(digest, _)| digest.to_string()).collect();
     }
-    status.peers = tally.peers;
-    let (reason, message) = match (obstacle, tally.worst) {
-        (Some(it), _) if edition.is_some() => {
+    status.peers = health.peers;
+    let (reason, message) = match (obstacle, health.worst) {
+        (Some(it), _) if stored.is_some() => {
             (it.reason.clone(), format!("{} The version before stays.", it.message))
         }
         (Some(it), _) => (it.reason.clone(), it.message.clone()),
         _ if module.spec.application => {
-            ("Ready".into(), "It is stored, for GridJobs and PeerOperations to run.".into())
+            (Reason::Ready, "It is stored, for GridJobs and PeerOperations to run.".into())
         }
         _ if !groups.0.contains_key(group) => {
-            ("PeerGroupNotFound".into(), format!("There is no peer group {group:?}."))
+            (Reason::PeerGroupNotFound, format!("There is no peer group {group:?}."))
         }
         _ if !groups.admits(group, &module.namespace().unwrap_or_default()) => (
-            "NamespaceNotAllowed".into(),
+            Reason::NamespaceNotAllowed,
             format!("The module's namespace is not in spec.namespaces of the peer group {group:?}."),
         ),
         (None, Some((phase, peer, why))) => {
-            (format!("{phase:?}"), format!("On {peer}, {}.", why.trim_end_matches('.')))
+            (Reason::Module(phase), format!("On {peer}, {}.", why.trim_end_matches('.')))
         }
-        _ if tally.peers == 0 => {
-            ("NoPeers".into(), "Every peer of the group is offline, cordoned or paused.".into())
+        _ if health.peers == 0 => {
+            (Reason::NoPeers, "Every peer of the group is offline, cordoned or paused.".into())
         }
-        _ => ("Ready".into(), "It runs on every available peer of the group.".into()),
+        _ => (Reason::Ready, "It runs on every available peer of the group.".into()),
     };
-    Finding { status, holds: reason == "Ready", reason, message }
+    Finding { status, holds: reason == Reason::Ready, reason, message }
 }
 
 impl Findings {
     pub fn constraint(&self, constraint: &IsolationConstraint) -> Option<Finding<IsolationConstraintStatus>> {
         let (reason, message) = match self.constraints.get(&version(constraint))? {
-            Ok(true) => ("InEffect", "It keeps modules or jobs apart.".into()),
+            Ok(true) => (Reason::InEffect, "It keeps modules or jobs apart.".into()),
             Ok(false) => (
-                "NoPairs",
+                Reason::NoPairs,
                 "No peer has two modules or jobs that it chooses, and that its namespace may constrain."
                     .into(),
             ),
-            Err(why) => ("BadSelector", format!("It has no effect, since {why}.")),
+            Err(why) => (Reason::BadSelector, format!("It has no effect, since {why}.")),
         };
-        Some(Finding {
-            status: Default::default(),
-            holds: reason == "InEffect",
-            reason: reason.into(),
-            message,
-        })
+        Some(Finding { status: Default::default(), holds: reason == Reason::InEffect, reason, message })
     }
 
     pub fn plan(&self, plan: &IsolationPlan) -> Finding<IsolationPlanStatus> {
@@ -122,16 +118,16 @@ impl Findings {
             (self.plans.get(&plan.name_any()).copied().unwrap_or_default(), IsolationPlanStatus::default());
         status.peers = following;
         let (reason, message) = match given - following {
-            _ if given == 0 => ("Unused", "No connected peer has it."),
-            0 => ("Enacted", "Its peers have checked it, and follow it."),
-            _ => ("Pending", "Some of its peers do not follow it yet."),
+            _ if given == 0 => (Reason::Unused, "No connected peer has it."),
+            0 => (Reason::Enacted, "Its peers have checked it, and follow it."),
+            _ => (Reason::Pending, "Some of its peers do not follow it yet."),
         };
-        Finding { status, holds: reason == "Enacted", reason: reason.into(), message: message.into() }
+        Finding { status, holds: reason == Reason::Enacted, reason, message: message.into() }
     }
 }
 
-impl Summarised for Module {
-    const CONDITION: &str = "Ready";
+impl SummaryStatus for Module {
+    const CONDITION: ConditionType = ConditionType::Ready;
 
     fn conditions(status: &mut ModuleStatus) -> &mut Vec<Condition> {
         &mut status.conditions
@@ -142,8 +138,8 @@ impl Summarised for Module {
     }
 }
 
-impl Summarised for IsolationConstraint {
-    const CONDITION: &str = "InEffect";
+impl SummaryStatus for IsolationConstraint {
+    const CONDITION: ConditionType = ConditionType::InEffect;
 
     fn conditions(status: &mut IsolationConstraintStatus) -> &mut Vec<Condition> {
         &mut status.conditions
@@ -154,8 +150,8 @@ impl Summarised for IsolationConstraint {
     }
 }
 
-impl Summarised for IsolationPlan {
-    const CONDITION: &str = "Enacted";
+impl SummaryStatus for IsolationPlan {
+    const CONDITION: ConditionType = ConditionType::Enacted;
 
     fn conditions(status: &mut IsolationPlanStatus) -> &mut Vec<Condition> {
         &mut status.conditions

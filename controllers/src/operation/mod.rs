@@ -1,4 +1,4 @@
-//! Seeing `PeerOperation`s through. A peer gets the next only once the last one's result is in a status.
+//! The `PeerOperation` controller. A peer gets its next operation only once the result of the last one is in a status.
 
 mod status;
 
@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use covey_api::{Module, OperationState, Peer, PeerAction, PeerOperation, PeerResult};
+use covey_api::{Module, OperationState, Peer, PeerAction, PeerOperation, PeerResult, Platform};
 use covey_proto::v1::{self, peer_operation::Action};
 use kube::{
     Api, Client, ResourceExt,
@@ -18,9 +18,10 @@ use kube::{
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    GATHERING,
+    reason::Reason,
     registry::Registry,
     roster::key,
+    watch::FAILOVER_GRACE,
     writer::{self, Explanation, Writer},
 };
 
@@ -28,6 +29,7 @@ const TICK: Duration = Duration::from_millis(250);
 /// Every write leaves a copy of all results in etcd until the next compaction.
 const RESULTS_PER_SECOND: u32 = 250;
 
+/// An operation's state on one peer, and its output there.
 type Step = (OperationState, String);
 
 fn is_unfinished(operation: &PeerOperation) -> bool {
@@ -40,7 +42,7 @@ pub(crate) fn called_modules(operations: &[Arc<PeerOperation>]) -> BTreeSet<(Str
 }
 
 pub(crate) async fn run(client: &Client, registry: &Registry, store: &Store<PeerOperation>) {
-    let (writer, mut resting) = (Writer::new(client.clone()), BTreeMap::new());
+    let (writer, mut cooling_down) = (Writer::new(client.clone()), BTreeMap::new());
     tokio::try_join!(store.wait_until_ready(), registry.peers.wait_until_ready()).ok();
     let began = Instant::now();
     loop {
@@ -48,19 +50,19 @@ pub(crate) async fn run(client: &Client, registry: &Registry, store: &Store<Peer
         let mut operations = Vec::from_iter(store.state().into_iter().filter(|it| is_unfinished(it)));
         operations.sort_by_key(|it| (it.creation_timestamp(), it.name_any()));
         registry.hub.keep_operations(&operations.iter().filter_map(|it| it.uid()).collect());
-        resting.retain(|_, until| Instant::now() < *until);
+        cooling_down.retain(|_, until| Instant::now() < *until);
         let mut round = Round {
             client,
             registry,
             writer: &writer,
             engaged: BTreeMap::new(),
-            is_new_leader: began.elapsed() < GATHERING,
+            is_new_leader: began.elapsed() < FAILOVER_GRACE,
         };
         for operation in operations {
-            match round.advance(&operation, resting.contains_key(&operation.uid())).await {
+            match round.advance(&operation, cooling_down.contains_key(&operation.uid())).await {
                 Ok(0) => {}
                 Ok(results) => {
-                    resting.insert(
+                    cooling_down.insert(
                         operation.uid(),
                         Instant::now() + Duration::from_secs(1) * results / RESULTS_PER_SECOND,
                     );
@@ -78,18 +80,28 @@ struct Round<'a> {
     client: &'a Client,
     registry: &'a Registry,
     writer: &'a Writer,
-    /// The operation that holds each key, for each kind of action.
-    engaged: BTreeMap<(String, u8), String>,
-    /// Whether a peer without a session may still be at work.
+    /// By a peer's key and a queue: the name of the operation whose turn it is.
+    engaged: BTreeMap<(String, Queue), String>,
+    /// Whether a peer without a session may just be reconnecting after a failover, and still have tasks.
     is_new_leader: bool,
 }
 
-/// Actions of different kinds do not wait for each other, so that a Resume can end a Drain that lasts.
-fn kind(action: PeerAction) -> u8 {
-    match action {
-        PeerAction::Drain | PeerAction::Resume => 0,
-        PeerAction::RunModule => 1,
-        _ => 2,
+/// A peer carries out one operation of each queue at a time. The queues do not wait for each other, so that a
+/// long script does not hold up a Drain.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Queue {
+    Cordoning,
+    Scripts,
+    Maintenance,
+}
+
+impl Queue {
+    fn of(action: PeerAction) -> Self {
+        match action {
+            PeerAction::Drain | PeerAction::Resume => Self::Cordoning,
+            PeerAction::RunModule => Self::Scripts,
+            _ => Self::Maintenance,
+        }
     }
 }
 
@@ -99,7 +111,11 @@ fn pending(why: &str) -> Step {
 
 impl Round<'_> {
     /// Returns how many results it wrote.
-    async fn advance(&mut self, operation: &PeerOperation, is_resting: bool) -> Result<u32, kube::Error> {
+    async fn advance(
+        &mut self,
+        operation: &PeerOperation,
+        is_cooling_down: bool,
+    ) -> Result<u32, kube::Error> {
         let now = writer::now();
         let mut results = match &operation.status {
             Some(status) => Ok(status.results.clone()),
@@ -111,17 +127,18 @@ impl Round<'_> {
             }
             None => None,
         };
-        // One that waits for its module, perhaps a misspelt one, holds up no other.
+        // An operation that waits for its module, whose name may be misspelt, must not block other operations.
         let has_code =
             module.as_ref().and_then(|it| it.status.as_ref()).is_some_and(|it| !it.digests.is_empty());
         let (stands_aside, name, mut free) =
             (operation.spec.module.is_some() && !has_code, operation.name_any(), Vec::new());
         for result in results.iter_mut().flatten().filter(|result| status::is_open(result)) {
+            // A Drain that has begun leaves its queue, so that a Resume can end it.
             let holder = match stands_aside || result.state == OperationState::Draining {
                 true => &name,
                 false => self
                     .engaged
-                    .entry((result.key.clone(), kind(operation.spec.action)))
+                    .entry((result.key.clone(), Queue::of(operation.spec.action)))
                     .or_insert(name.clone()),
             };
             if *holder == name {
@@ -132,7 +149,7 @@ impl Round<'_> {
                 result.output = format!("The operation {holder} comes first.");
             }
         }
-        if is_resting {
+        if is_cooling_down {
             return Ok(0);
         }
         // The choice of peers is durable before anything is done to them.
@@ -143,7 +160,7 @@ impl Round<'_> {
                 (result.state, result.output) = self.step(operation, module.as_ref(), result).await?;
             }
         }
-        let status = status::sum_up(operation, results, now);
+        let (status, reason) = status::sum_up(operation, results, now);
         let updated = PeerOperation { status: Some(status.clone()), ..operation.clone() };
         if updated.status == operation.status
             || !self.writer.write_status(&Api::all(self.client.clone()), &updated).await?
@@ -151,8 +168,8 @@ impl Round<'_> {
             return Ok(0);
         }
         if let Some(last) = status.conditions.last().filter(|_| status.completion_time.is_some()) {
-            let why = Explanation { reason: last.reason.clone(), message: &last.message };
-            self.writer.announce(&updated, why, last.type_ == "Failed").await;
+            let has_failed = reason != Reason::Completed;
+            self.writer.announce(&updated, Explanation { reason, message: &last.message }, has_failed).await;
         }
         Ok(status.results.len() as u32)
     }
@@ -228,12 +245,8 @@ impl Round<'_> {
         let groups = known.groups.as_ref().ok_or_else(|| pending(""))?;
         let failed = |why: String| Err((OperationState::Failed, why));
         let platform = peer.status.as_ref().map_or("", |status| &status.platform);
-        let has_code = module
-            .spec
-            .code
-            .iter()
-            .map(|code| serde_json::json!(code.platform))
-            .any(|it| it == "any" || it == platform);
+        let own: Platform = serde_json::from_value(platform.into()).unwrap_or_default();
+        let has_code = module.spec.code.iter().any(|code| [own, Platform::Any].contains(&code.platform));
         if !groups.admission(peer).is_some_and(|it| it.groups.contains(group)) {
             failed(format!("It is not in the module's peer group {group:?}."))
         } else if !groups.admits(group, &module.namespace().unwrap_or_default()) {
@@ -251,7 +264,7 @@ impl Round<'_> {
     }
 
     async fn cordon(&self, peer: &Peer, cordoned: bool) -> Result<(), kube::Error> {
-        // The UID spares a machine that has taken the name meanwhile.
+        // With the UID, the API server refuses the patch if another machine has taken the name meanwhile.
         let patch = serde_json::json!({"metadata": {"uid": peer.uid()}, "spec": {"cordoned": cordoned}});
         let peers = Api::<Peer>::all(self.client.clone());
         peers.patch(&peer.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)

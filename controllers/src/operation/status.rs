@@ -12,9 +12,12 @@ use kube::{
     core::{Selector, SelectorExt},
 };
 
-use crate::writer::Explanation;
+use crate::{
+    reason::{ConditionType, Reason},
+    writer::Explanation,
+};
 
-/// With these, the results fit in one object.
+/// These two limits keep all results within the size of one Kubernetes object.
 const MAX_PEERS: usize = 5000;
 const ALL_OUTPUT_BYTES: usize = 400 << 10;
 
@@ -27,13 +30,13 @@ pub(super) fn is_overdue(operation: &PeerOperation, now: Timestamp) -> bool {
     operation.creation_timestamp().is_some_and(|created| now.duration_since(created.0) > allowed)
 }
 
-/// The error is a reason and a message.
+/// Returns a pending result for each chosen peer, or else why the operation cannot run.
 pub(super) fn choose(
     operation: &PeerOperation,
     peers: &[Arc<Peer>],
-) -> Result<Vec<PeerResult>, (&'static str, String)> {
+) -> Result<Vec<PeerResult>, (Reason, String)> {
     let selector = Selector::try_from(operation.spec.selector.clone())
-        .map_err(|why| ("BadSelector", format!("The selector chooses nobody: {why}.")))?;
+        .map_err(|why| (Reason::BadSelector, format!("The selector chooses nobody: {why}.")))?;
     let is_chosen = |peer: &&Arc<Peer>| {
         selector.matches(peer.labels())
             && peer.creation_timestamp() <= operation.creation_timestamp()
@@ -53,16 +56,17 @@ pub(super) fn choose(
     }
     results.sort_by(|a, b| a.peer.cmp(&b.peer));
     match results.len() {
-        0 => Err(("NoPeers", "No Peer matches spec.selector.".into())),
+        0 => Err((Reason::NoPeers, "No Peer matches spec.selector.".into())),
         1..=MAX_PEERS => Ok(results),
         _ => Err((
-            "TooManyPeers",
+            Reason::TooManyPeers,
             format!("One operation takes {MAX_PEERS} peers at most: narrow spec.selector."),
         )),
     }
 }
 
-/// As JSON, a control character takes six bytes and a quotation mark two.
+/// Cuts the output so that it takes at most `room` bytes as JSON.
+/// There, a control character takes six bytes and a quotation mark two.
 fn clip(output: &str, mut room: usize) -> String {
     let fits = |c: &char| {
         let bytes = if "\n\"\\".contains(*c) {
@@ -79,9 +83,9 @@ fn clip(output: &str, mut room: usize) -> String {
 
 pub(super) fn sum_up(
     operation: &PeerOperation,
-    results: Result<Vec<PeerResult>, (&'static str, String)>,
+    results: Result<Vec<PeerResult>, (Reason, String)>,
     now: Timestamp,
-) -> PeerOperationStatus {
+) -> (PeerOperationStatus, Reason) {
     let mut status = operation.status.clone().unwrap_or_default();
     status.results = results.clone().unwrap_or_default();
     let room = ALL_OUTPUT_BYTES / status.results.len().max(1);
@@ -96,18 +100,20 @@ pub(super) fn sum_up(
     };
     let (reason, message) = match results {
         Err(refusal) => refusal,
-        _ if !open.is_empty() => ("Waiting", format!("It waits for {}", among(&open))),
-        _ if !bad.is_empty() => ("PeersFailed", format!("It failed on {}", among(&bad))),
-        _ => ("Completed", "It succeeded on every peer.".into()),
+        _ if !open.is_empty() => (Reason::Waiting, format!("It waits for {}", among(&open))),
+        _ if !bad.is_empty() => (Reason::PeersFailed, format!("It failed on {}", among(&bad))),
+        _ => (Reason::Completed, "It succeeded on every peer.".into()),
     };
-    let why = Explanation { reason: reason.into(), message: &message };
-    let kinds = [("Complete", reason == "Completed"), ("Failed", true)];
-    let kinds = kinds.into_iter().take(if matches!(reason, "Completed" | "Waiting") { 1 } else { 2 });
+    let mut kinds = vec![(ConditionType::Complete, reason == Reason::Completed)];
+    if !matches!(reason, Reason::Completed | Reason::Waiting) {
+        kinds.push((ConditionType::Failed, true));
+    }
+    let why = Explanation { reason, message: &message };
     let condition =
         |(kind, holds)| why.condition(kind, holds, operation.metadata.generation, &status.conditions, now);
     status.completion_time = open.is_empty().then_some(Time(now));
-    status.conditions = kinds.map(condition).collect();
-    status
+    status.conditions = kinds.into_iter().map(condition).collect();
+    (status, why.reason)
 }
 
 #[cfg(test)]
@@ -115,12 +121,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_loudest_results_of_the_most_peers_fit_in_an_object() {
+    fn the_longest_results_of_the_most_peers_fit_in_an_object() {
         let spec = serde_json::json!({"selector": {}, "action": "CollectDiagnostics"});
         let operation = PeerOperation::new("all", serde_json::from_value(spec).unwrap());
         let mut result = PeerResult::default();
         (result.peer, result.key, result.output) = ("p".repeat(59), "k".repeat(71), "\u{1}".repeat(1000));
-        let status = sum_up(&operation, Ok(vec![result; MAX_PEERS]), Timestamp::UNIX_EPOCH);
+        let (status, _) = sum_up(&operation, Ok(vec![result; MAX_PEERS]), Timestamp::UNIX_EPOCH);
         assert!(serde_json::to_vec(&status).unwrap().len() < 1_400_000);
     }
 }

@@ -3,25 +3,25 @@
 use std::{
     collections::BTreeMap,
     sync::{Mutex, MutexGuard},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
-use covey_api::SatJob;
+use covey_api::{
+    SatJob,
+    access::{LEASE, LEASE_ANNOTATION},
+};
 use covey_core::JobId;
 use kube::ResourceExt;
 
 use crate::lifetime::job_id;
 
-/// The command keeps changing this annotation. An unfinished job is deleted once it has not for a [`LEASE`].
-pub const LEASE_ANNOTATION: &str = "covey.grid/lease";
-pub const LEASE: Duration = Duration::from_secs(20);
-
-/// Each job's annotation, and when this controller first saw it so. No other machine's clock is trusted.
+/// Each job's lease annotation, and when this controller first saw that value. No other machine's clock is trusted.
 #[derive(Default)]
 pub(super) struct Leases(Mutex<BTreeMap<JobId, (String, Instant)>>);
 
 impl Leases {
-    /// It says so once for each [`LEASE`], since a deletion that fails means that the command could not renew either.
+    /// Returns true at most once for each [`LEASE`]. If the deletion that follows fails, the API server is down and
+    /// the command could not renew either, so it gets a new lease.
     pub fn has_lapsed(&self, job: &SatJob) -> bool {
         let Some(value) = job.annotations().get(LEASE_ANNOTATION) else { return false };
         let mut leases = self.all();

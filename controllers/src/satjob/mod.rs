@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use covey_api::{Formula, JobReason, SatJob, SatJobStatus, Statistics};
 use covey_core::Digest;
-use covey_hub::{Change, Hub, JobReport, JobSpec, Phase, Policy, Progress, Wait};
+use covey_hub::{Change, Ending, Hub, JobReport, JobSpec, Phase, Policy, Progress, Wait};
 use futures::{Stream, StreamExt};
 use k8s_openapi::jiff::Timestamp;
 use kube::{
@@ -21,21 +21,21 @@ use kube::{
 };
 use tokio::sync::Notify;
 
+pub use self::status::{MODEL_OUTSIDE_CUBES, SatVerdict};
 use self::{lease::Leases, status::Observation};
-pub use self::{
-    lease::{LEASE, LEASE_ANNOTATION},
-    status::OUTSIDE_CUBES,
-};
 use crate::{
     lifetime::{self, PERIOD, job_id},
     stager::{AllowedHosts, Finding, Stager, Staging},
     writer::{self, Writer},
 };
 
+/// What the controller must know of the solver. It is passed in, since the solver is an application like any other.
 #[derive(Clone, Copy)]
 pub struct SatApplication {
     pub solver: covey_jobs::Solver,
     pub statistics: fn(&Progress) -> Statistics,
+    /// Parses the word with which the solver ends a job. The hub passes that word on unread.
+    pub verdict: fn(&str) -> SatVerdict,
 }
 
 struct Context {
@@ -61,8 +61,8 @@ pub(crate) async fn run(
     let deleted = Arc::new(Notify::new());
     let jobs = lifetime::noting_deletions(jobs, deleted.clone());
     let known = store.clone();
-    let changed =
-        crate::hub_changes(&hub).flat_map(move |change| futures::stream::iter(affected(&known, &change)));
+    let changed = crate::watch::hub_changes(&hub)
+        .flat_map(move |change| futures::stream::iter(affected(&known, &change)));
     let stagers =
         [(); 2].map(|()| Stager::new(client.clone(), hub.clone(), hosts.clone(), "covey solve --grid"));
     let context = Arc::new(Context {
@@ -81,7 +81,7 @@ pub(crate) async fn run(
         .with_config(controller::Config::default().concurrency(32))
         .reconcile_on(changed)
         .run(reconcile, retry, context.clone());
-    let sweep = lifetime::sweep(
+    let cancelling = lifetime::cancel_orphans(
         &store,
         &deleted,
         || {
@@ -99,7 +99,7 @@ pub(crate) async fn run(
             context.stagers.iter().for_each(|stager| stager.forget(id));
         },
     );
-    tokio::join!(controller.for_each(|_| async {}), sweep);
+    tokio::join!(controller.for_each(|_| async {}), cancelling);
 }
 
 fn sources(job: &SatJob) -> impl Iterator<Item = &Formula> {
@@ -129,7 +129,11 @@ async fn reconcile(job: Arc<SatJob>, context: Arc<Context>) -> Result<Action, ku
         let now = writer::now();
         let new = status::decide(&job, observation, now, covey_link::random_secret);
         let inline = sources(&job).flat_map(|source| &source.inline).map(String::len).sum();
-        if status::is_worth_writing(&old, &new, lifetime::pace(context.hub.running_jobs(), inline)) {
+        if status::is_worth_writing(
+            &old,
+            &new,
+            lifetime::progress_interval(context.hub.running_jobs(), inline),
+        ) {
             let updated = SatJob { status: Some(new.clone()), ..(*job).clone() };
             if context.writer.write_status(&api, &updated).await? && old.reason != new.reason {
                 context.writer.announce(&updated, status::explain(&new), status::is_failed(&new)).await;
@@ -140,7 +144,8 @@ async fn reconcile(job: Arc<SatJob>, context: Arc<Context>) -> Result<Action, ku
     lifetime::expire(&api, &job, status::expiry(&job)).await
 }
 
-/// Returns a file's digest once the status has it, so that all work is on one content.
+/// Returns a file's digest once the status records it, and until then how far the file's staging is. No work
+/// starts before that, so all work is on the same content even if the source changes.
 async fn pin(
     job: &SatJob,
     (source, pinned): (&Formula, &Option<String>),
@@ -149,7 +154,7 @@ async fn pin(
 ) -> Result<Result<Digest, Staging>, kube::Error> {
     let (id, namespace) = (job_id(job), job.namespace().unwrap_or_default());
     let pinned: Option<Digest> = pinned.as_ref().and_then(|digest| digest.parse().ok());
-    // The touch keeps the collector off while the job's other file arrives.
+    // Touching the blob keeps it from being collected while the job's other file arrives.
     let is_there = |digest: &Digest| hub.has_blob(&namespace, *digest) && hub.blobs().touch(*digest);
     let has_input = |report: &JobReport| report.phase != Phase::Waiting(Wait::Input);
     let report = hub.job(&id);
@@ -159,22 +164,22 @@ async fn pin(
     Ok(Err(match stager.stage(id, &namespace, source).await? {
         Staging::Staged(digest) if pinned.is_some_and(|pinned| pinned != digest) => {
             let message = "The hub lost the formula or its cubes, and their source has changed since.";
-            Staging::Doomed(Finding::new(JobReason::BadFormula, message))
+            Staging::Failed(Finding::new(JobReason::BadFormula, message))
         }
-        Staging::Held(mut finding) if let Some(trouble) = report.and_then(|report| report.trouble) => {
+        Staging::Waiting(mut finding) if let Some(trouble) = report.and_then(|report| report.trouble) => {
             finding.message += &format!(" Last trouble: {trouble}");
-            Staging::Held(finding)
+            Staging::Waiting(finding)
         }
         other => other,
     }))
 }
 
-/// Moves the job one step on, and says how it then stands.
+/// Submits the job to the hub if its inputs are ready, and returns what is known of it.
 async fn observe(job: &SatJob, status: &SatJobStatus, context: &Context) -> Result<Observation, kube::Error> {
     let (id, namespace) = (job_id(job), job.namespace().unwrap_or_default());
-    let ([formulas, cubes], hub, mut annex) = (&context.stagers, &context.hub, None);
+    let ([formulas, cubes], hub, mut cubes_digest) = (&context.stagers, &context.hub, None);
     if let Some(source) = &job.spec.cubes {
-        annex = match pin(job, (source, &status.cubes_digest), cubes, hub).await? {
+        cubes_digest = match pin(job, (source, &status.cubes_digest), cubes, hub).await? {
             Ok(digest) => Some(digest),
             Err(Staging::Staged(digest)) => return Ok(Observation::CubesStaged(digest)),
             Err(staging) => return Ok(Observation::Staging(staging)),
@@ -190,7 +195,7 @@ async fn observe(job: &SatJob, status: &SatJobStatus, context: &Context) -> Resu
         application: context.application.solver.name.into(),
         params: (context.application.solver.params)(&job.spec).into(),
         input,
-        annex,
+        annex: cubes_digest,
         created: job.creation_timestamp().map_or(0, |time| time.0.as_second()),
         ran_before: Duration::from_secs(status.running_seconds.unsigned_abs()),
     };
@@ -204,6 +209,12 @@ async fn observe(job: &SatJob, status: &SatJobStatus, context: &Context) -> Resu
     context.hub.submit(&id, spec, policy);
     Ok(context.hub.job(&id).map_or(Observation::Staging(Staging::Staged(input)), |report| {
         let statistics = (context.application.statistics)(&report.progress);
-        Observation::Submitted(report.into(), statistics)
+        let verdict = match &report.phase {
+            Phase::Finished(Ending::Succeeded { verdict, .. }) => {
+                Some((context.application.verdict)(verdict))
+            }
+            _ => None,
+        };
+        Observation::Submitted(report.into(), statistics, verdict)
     }))
 }

@@ -7,29 +7,40 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
 use crate::{
     lifetime,
+    reason::Reason,
     stager::{Finding, Staging},
     waiting::{self, OVERDUE, SUSPENDED},
     writer::Explanation,
 };
 
-/// The solver's verdict for a formula whose models all lie outside its cubes.
-const OUTSIDE: &str = "OUTSIDE";
-pub const OUTSIDE_CUBES: &str = "Every cube is refuted, but the formula has a model outside them. Say which is meant: \
+pub const MODEL_OUTSIDE_CUBES: &str = "Every cube is refuted, but the formula has a model outside them. Say which is meant: \
     --only-cubes (onlyCubes) makes this UNSAT, and --whole-formula (wholeFormula) makes it SAT";
 const PREPARING: &str = "The formula is being read.";
+
+/// How the solver ended a job that ran to its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SatVerdict {
+    Sat,
+    Unsat,
+    /// Only a sample of the cubes was solved, which does not decide the formula.
+    Sampled,
+    /// Every cube is refuted, but the formula has a model outside the cubes.
+    ModelOutsideCubes,
+}
 
 #[derive(Clone, Debug)]
 pub(super) enum Observation {
     Staging(Staging),
     CubesStaged(Digest),
-    Submitted(Box<JobReport>, Statistics),
+    /// The hub has the job. It has a verdict once it has succeeded there.
+    Submitted(Box<JobReport>, Statistics, Option<SatVerdict>),
 }
 
 pub(super) fn is_failed(status: &SatJobStatus) -> bool {
     status.phase == JobPhase::Failed
 }
 
-/// Whether the job is over, and its status answers its current spec.
+/// Whether the job is over, and its status reflects its current spec.
 pub(super) fn is_settled(job: &SatJob) -> bool {
     job.status.as_ref().is_some_and(|status| match status.reason {
         JobReason::DeadlineExceeded => {
@@ -45,10 +56,10 @@ pub(super) fn expiry(job: &SatJob) -> Option<Timestamp> {
 }
 
 pub(super) fn explain(status: &SatJobStatus) -> Explanation<'_> {
-    Explanation { reason: format!("{:?}", status.reason), message: &status.message }
+    Explanation { reason: Reason::Job(status.reason), message: &status.message }
 }
 
-/// A change of progress alone waits until the last write is `seconds` old.
+/// Any change is written at once, except one of progress alone, which waits until the last write is `seconds` old.
 pub(super) fn is_worth_writing(old: &SatJobStatus, new: &SatJobStatus, seconds: i64) -> bool {
     let mut same = new.clone();
     same.update_time = old.update_time.clone();
@@ -70,11 +81,11 @@ pub(super) fn decide(
     (status.result, status.peers, status.update_time) = (None, 0, Some(Time(now)));
     let mut closed = 0.0;
     let (phase, finding) = match observation {
-        Observation::Staging(Staging::Held(_)) if job.spec.suspend => {
+        Observation::Staging(Staging::Waiting(_)) if job.spec.suspend => {
             (JobPhase::Suspended, Finding::new(JobReason::Suspended, SUSPENDED))
         }
-        Observation::Staging(Staging::Held(finding)) => (JobPhase::Pending, finding),
-        Observation::Staging(Staging::Doomed(finding)) => (JobPhase::Failed, finding),
+        Observation::Staging(Staging::Waiting(finding)) => (JobPhase::Pending, finding),
+        Observation::Staging(Staging::Failed(finding)) => (JobPhase::Failed, finding),
         Observation::Staging(Staging::Staged(digest)) => {
             status.formula_digest = Some(digest.to_string());
             (JobPhase::Pending, Finding::new(JobReason::Preparing, PREPARING))
@@ -83,7 +94,7 @@ pub(super) fn decide(
             status.cubes_digest = Some(digest.to_string());
             (JobPhase::Pending, Finding::new(JobReason::Preparing, PREPARING))
         }
-        Observation::Submitted(report, statistics) => {
+        Observation::Submitted(report, statistics, verdict) => {
             let progress = &report.progress;
             (status.peers, status.running_seconds) =
                 (progress.peers as i32, progress.running.as_secs() as i64);
@@ -91,13 +102,11 @@ pub(super) fn decide(
             status.search_space =
                 progress.cells.iter().map(|share| char::from(b'0' + digit(share))).collect();
             (status.statistics, closed) = (statistics, progress.closed);
-            if let Phase::Finished(Ending::Succeeded { verdict, .. }) = &report.phase {
-                status.result = Some(match verdict.as_str() {
-                    "SAT" => SatResult::Sat,
-                    "UNSAT" => SatResult::Unsat,
-                    _ => SatResult::Unknown,
-                });
-            }
+            status.result = verdict.map(|verdict| match verdict {
+                SatVerdict::Sat => SatResult::Sat,
+                SatVerdict::Unsat => SatResult::Unsat,
+                SatVerdict::Sampled | SatVerdict::ModelOutsideCubes => SatResult::Unknown,
+            });
             let backing = match status.result {
                 Some(SatResult::Sat) => Some("model checked"),
                 Some(SatResult::Unsat) if job.spec.proof_by_cubes => Some("cubes checked"),
@@ -107,7 +116,7 @@ pub(super) fn decide(
             status.backing = backing.map(Into::into);
             status.mended = Some(report.remark.clone()).filter(|it| !it.is_empty());
             status.result_key.get_or_insert_with(new_key);
-            describe(*report, &job.spec.peer_group)
+            describe(*report, verdict, &job.spec.peer_group)
         }
     };
     (status.phase, status.reason, status.message) = (phase, finding.reason, finding.message);
@@ -133,7 +142,7 @@ pub(super) fn decide(
     status
 }
 
-fn describe(report: JobReport, group: &str) -> (JobPhase, Finding) {
+fn describe(report: JobReport, verdict: Option<SatVerdict>, group: &str) -> (JobPhase, Finding) {
     use JobPhase::{Failed, Pending, Running, Succeeded, Suspended};
     let finding;
     let (phase, reason, message) = match &report.phase {
@@ -146,11 +155,11 @@ fn describe(report: JobReport, group: &str) -> (JobPhase, Finding) {
         Phase::Checking => (Running, JobReason::Checking, "The answer is being checked."),
         Phase::Suspended => (Suspended, JobReason::Suspended, SUSPENDED),
         Phase::Overdue => (Failed, JobReason::DeadlineExceeded, OVERDUE),
-        Phase::Finished(Ending::Succeeded { verdict, .. }) if verdict == "UNKNOWN" => {
+        Phase::Finished(Ending::Succeeded { .. }) if verdict == Some(SatVerdict::Sampled) => {
             (Succeeded, JobReason::Sampled, "The sample is solved. `covey results` prints the estimate.")
         }
-        Phase::Finished(Ending::Succeeded { verdict, .. }) if verdict == OUTSIDE => {
-            (Failed, JobReason::ModelOutsideCubes, OUTSIDE_CUBES)
+        Phase::Finished(Ending::Succeeded { .. }) if verdict == Some(SatVerdict::ModelOutsideCubes) => {
+            (Failed, JobReason::ModelOutsideCubes, MODEL_OUTSIDE_CUBES)
         }
         Phase::Finished(Ending::Succeeded { .. }) => {
             (Succeeded, JobReason::Solved, "The formula is decided. `covey results` prints the answer.")
@@ -181,7 +190,7 @@ mod tests {
         };
         let new = decide(
             job,
-            Observation::Submitted(report.into(), Statistics::default()),
+            Observation::Submitted(report.into(), Statistics::default(), None),
             Timestamp::from_second(second).unwrap(),
             || "key".into(),
         );
@@ -199,7 +208,7 @@ mod tests {
     }
 
     #[test]
-    fn a_change_of_phase_is_written_at_once_and_progress_at_a_pace() {
+    fn a_change_of_phase_is_written_at_once_and_progress_at_intervals() {
         let job = &mut job();
         assert!(step(job, Phase::Running, 0.0, 100));
         assert!(!step(job, Phase::Running, 0.0, 200));

@@ -8,7 +8,7 @@ use std::{
 
 const MAX_BYTES: usize = 1024;
 
-/// The path without needless dots and slashes, or why it is no good.
+/// Returns the path without needless dots and slashes, or why it is not allowed.
 pub fn clean(path: &[u8]) -> Result<Vec<u8>, String> {
     let parts = Vec::from_iter(path.split(|byte| *byte == b'/').filter(|part| !matches!(part, [] | [b'.'])));
     let flaw = match () {

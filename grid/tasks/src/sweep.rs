@@ -1,11 +1,11 @@
-//! From a task's number to its parameters, and putting those in the place of placeholders.
+//! Works out a task's parameters from its number, and substitutes them for placeholders such as `{file}`.
 
 use std::{ffi::OsStr, ops::Range, os::unix::ffi::OsStrExt, path::Path};
 
 use bytes::Bytes;
 use covey_proto::v1;
 
-/// The dimensions that sweep over lines and over files. `{}` stands for one of them if it is there.
+/// The names of the dimensions that sweep over lines and over files. If a step has one, `{}` stands for its value.
 pub const LINE: &str = "line";
 pub const FILE: &str = "file";
 /// The placeholder of the task's number, from 1.
@@ -27,7 +27,7 @@ pub struct Point<'a> {
 }
 
 impl Sweep {
-    /// `values` has the content of each dimension's data.
+    /// `values` has each dimension's list of values, which the caller has loaded. An array has none.
     pub fn new(dimensions: &[v1::Dimension], values: Vec<Option<Bytes>>) -> Self {
         let index = |values: Bytes| {
             let ends = values.iter().enumerate().filter(|(_, byte)| **byte == 0).map(|(at, _)| at + 1);
@@ -82,7 +82,7 @@ impl Point<'_> {
         placeholders(template, &self.names()).next().is_some()
     }
 
-    /// A value is put in as it is, and never read again.
+    /// Replaces the placeholders. Braces inside a value stay text.
     pub fn expand(&self, template: &str) -> Vec<u8> {
         let (names, mut expanded, mut done) = (self.names(), Vec::new(), 0);
         let main = self.get(LINE).or(self.get(FILE)).or(self.values.last().map(|(_, value)| value));

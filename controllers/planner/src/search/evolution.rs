@@ -1,7 +1,7 @@
 //! Two placements that are crossed and improved by tabu search in turn (Moalic and Gondran's HEAD).
 
 use super::{
-    board::{Board, NOWHERE},
+    assignment::{Assignment, NOWHERE},
     tabu,
 };
 
@@ -9,10 +9,10 @@ const FIRST_STEPS: u64 = 4000;
 /// After this many generations, the best of the cycle before takes a parent's place, for variety.
 const CYCLE: usize = 10;
 
-/// Returns whether the board now has no clashes. Its slots must be alike.
-pub(super) fn run(board: &mut Board, stop: &dyn Fn() -> bool, rng: &mut fastrand::Rng) -> bool {
-    let (blank, mut steps) = (vec![NOWHERE; board.slot_of.len()], FIRST_STEPS);
-    if tabu::run(board, 20 * steps, stop, rng) == 0 {
+/// Returns whether the assignment now has no clashes. Its slots must be alike.
+pub(super) fn run(assignment: &mut Assignment, stop: &dyn Fn() -> bool, rng: &mut fastrand::Rng) -> bool {
+    let (blank, mut steps) = (vec![NOWHERE; assignment.slot_of.len()], FIRST_STEPS);
+    if tabu::run(assignment, 20 * steps, stop, rng) == 0 {
         return true;
     }
     while !stop() {
@@ -20,18 +20,18 @@ pub(super) fn run(board: &mut Board, stop: &dyn Fn() -> bool, rng: &mut fastrand
         let (mut elite, mut old_elite) = ((i32::MAX, blank.clone()), blank.clone());
         for generation in 1.. {
             let children =
-                [0, 1].map(|first| cross([&parents[first], &parents[1 - first]], board.width(), rng));
-            // Parents that are the same have nothing more to give.
+                [0, 1].map(|first| cross([&parents[first], &parents[1 - first]], assignment.width(), rng));
+            // Once the parents are identical, crossing them yields nothing new.
             if stop() || !children[0].contains(&NOWHERE) {
                 break;
             }
             for (parent, child) in parents.iter_mut().zip(children) {
-                board.put_all(&child);
-                let clashes = tabu::run(board, steps, stop, rng);
+                assignment.put_all(&child);
+                let clashes = tabu::run(assignment, steps, stop, rng);
                 if clashes == 0 {
                     return true;
                 }
-                parent.copy_from_slice(&board.slot_of);
+                parent.copy_from_slice(&assignment.slot_of);
                 if clashes < elite.0 {
                     elite = (clashes, parent.clone());
                 }

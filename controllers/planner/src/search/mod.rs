@@ -1,22 +1,22 @@
 //! The heuristics. Iterated greedy gives a good start. Then one environment after another is taken
 //! away, and a local search tries to fit all modules into the rest.
 
-mod board;
+mod assignment;
 mod evolution;
 mod partial;
 mod tabu;
 
 use covey_core::isolation::count;
 
-use self::board::Board;
+use self::assignment::Assignment;
 use crate::{
     graph::{Graph, members},
+    incumbent::Incumbent,
     layout,
-    race::Race,
 };
 
 /// Iterated greedy ends after about this many placements without a gain.
-const PATIENCE: usize = 100_000;
+const MAX_FRUITLESS_PLACEMENTS: usize = 100_000;
 const FIRST_STEPS: u64 = 2000;
 
 #[derive(Clone, Copy)]
@@ -25,7 +25,7 @@ pub(crate) enum Method {
     Partial,
 }
 
-/// For each depth and module, those that must be apart from it at that depth, and at none before.
+/// For each depth and module: the modules that must be apart from it at that depth, but at no outer one.
 pub(crate) type Neighbours = [Vec<Vec<u32>>; 3];
 
 pub(crate) fn neighbours(graph: &Graph) -> Neighbours {
@@ -37,27 +37,29 @@ pub(crate) fn neighbours(graph: &Graph) -> Neighbours {
     [0, 1, 2].map(|depth| (0..graph.size).map(|module| own(depth, module)).collect())
 }
 
-pub(crate) fn run(race: &Race, neighbours: &Neighbours, method: Method, seed: u64) {
-    let (rng, graph) = (&mut fastrand::Rng::with_seed(seed), &race.graph);
-    let (mut steps, mut patience) = ([FIRST_STEPS; 3], PATIENCE);
-    while !race.is_over() {
-        iterate_greedy(race, std::mem::replace(&mut patience, PATIENCE / 20), rng);
-        let counts = race.counts();
-        let is_open = |depth: &usize| graph.matters(*depth) && counts[*depth] > race.bound[*depth];
+pub(crate) fn run(incumbent: &Incumbent, neighbours: &Neighbours, method: Method, seed: u64) {
+    let (rng, graph) = (&mut fastrand::Rng::with_seed(seed), &incumbent.graph);
+    let (mut steps, mut max_fruitless) = ([FIRST_STEPS; 3], MAX_FRUITLESS_PLACEMENTS);
+    while !incumbent.is_over() {
+        iterate_greedy(incumbent, std::mem::replace(&mut max_fruitless, MAX_FRUITLESS_PLACEMENTS / 20), rng);
+        let counts = incumbent.counts();
+        let is_open = |depth: &usize| graph.matters(*depth) && counts[*depth] > incumbent.bound[*depth];
         let open: Vec<_> = (0..3).filter(is_open).collect();
         for &depth in &open {
-            let (counts, best) = race.best();
-            let Some(mut board) = Board::without_one(neighbours, &best, depth, rng) else { continue };
+            let (counts, best) = incumbent.best();
+            let Some(mut assignment) = Assignment::without_one(neighbours, &best, depth, rng) else {
+                continue;
+            };
             // With a single level there is only one thing to try, so it gets all the time.
-            let budget = if open.len() == 1 && board.is_flat() { u64::MAX } else { steps[depth] };
-            let stop = || race.is_over() || race.counts()[..=depth] < counts[..=depth];
+            let budget = if open.len() == 1 && assignment.is_flat() { u64::MAX } else { steps[depth] };
+            let stop = || incumbent.is_over() || incumbent.counts()[..=depth] < counts[..=depth];
             let solved = match method {
-                Method::Evolution if budget == u64::MAX => evolution::run(&mut board, &stop, rng),
-                Method::Evolution => tabu::run(&mut board, budget, &stop, rng) == 0,
-                Method::Partial => partial::run(&mut board, budget, &stop, rng),
+                Method::Evolution if budget == u64::MAX => evolution::run(&mut assignment, &stop, rng),
+                Method::Evolution => tabu::run(&mut assignment, budget, &stop, rng) == 0,
+                Method::Partial => partial::run(&mut assignment, budget, &stop, rng),
             };
             if solved {
-                race.offer(&layout::complete(graph, &board.locations(), depth + 1));
+                incumbent.offer(&layout::complete(graph, &assignment.locations(), depth + 1));
             } else {
                 steps[depth] += steps[depth] / 2;
             }
@@ -65,15 +67,15 @@ pub(crate) fn run(race: &Race, neighbours: &Neighbours, method: Method, seed: u6
     }
 }
 
-fn iterate_greedy(race: &Race, patience: usize, rng: &mut fastrand::Rng) {
-    let ((mut counts, mut current), mut idle) = (race.best(), 0);
-    while idle < patience && !race.is_over() {
-        let next = layout::regroup(&race.graph, &current, rng);
+fn iterate_greedy(incumbent: &Incumbent, max_fruitless: usize, rng: &mut fastrand::Rng) {
+    let ((mut counts, mut current), mut idle) = (incumbent.best(), 0);
+    while idle < max_fruitless && !incumbent.is_over() {
+        let next = layout::regroup(&incumbent.graph, &current, rng);
         let next_counts = count(&next);
         idle = if next_counts < counts { 0 } else { idle + next.len() };
         if next_counts <= counts {
             (counts, current) = (next_counts, next);
-            race.offer(&current);
+            incumbent.offer(&current);
         }
     }
 }

@@ -1,0 +1,143 @@
+//! Jobs of either kind: finding one by its name, and suspending, retrying or deleting it.
+
+use std::{fmt, str::FromStr, time::Duration};
+
+use anyhow::{Result, bail, ensure};
+use covey_api::{GridJob, JobPhase, SatJob};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions},
+};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::error::explain;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub enum JobKind {
+    #[default]
+    SatJob,
+    GridJob,
+}
+
+/// As in `satjob/NAME`.
+impl fmt::Display for JobKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::SatJob => "satjob",
+            Self::GridJob => "gridjob",
+        })
+    }
+}
+
+/// A job as the user names it: `NAME`, `satjob/NAME` or `gridjob/NAME`.
+#[derive(Clone)]
+pub struct JobName {
+    name: String,
+    kind: Option<JobKind>,
+}
+
+pub enum Found {
+    Sat(Box<SatJob>),
+    Grid(Box<GridJob>),
+}
+
+/// Checks a name before it becomes part of a URL.
+pub fn object_name(name: &str) -> Result<String> {
+    ensure!(
+        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c)),
+        "nothing can have this name"
+    );
+    Ok(name.into())
+}
+
+impl FromStr for JobName {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let Some((kind, name)) = text.split_once('/') else {
+            return Ok(Self { name: object_name(text)?, kind: None });
+        };
+        let kind = match kind.to_ascii_lowercase().trim_end_matches(".covey.grid") {
+            "satjob" | "satjobs" => JobKind::SatJob,
+            "gridjob" | "gridjobs" => JobKind::GridJob,
+            _ => bail!("{kind:?} is no kind of job; write NAME, satjob/NAME or gridjob/NAME"),
+        };
+        Ok(Self { name: object_name(name)?, kind: Some(kind) })
+    }
+}
+
+impl JobName {
+    /// An error for one kind is ignored if the other has the job, since the user may have the right to read only one.
+    pub async fn find(&self, client: &Client) -> Result<Found> {
+        let (name, namespace) = (&self.name, client.default_namespace());
+        let (solvers, runners) = (
+            Api::<SatJob>::default_namespaced(client.clone()),
+            Api::<GridJob>::default_namespaced(client.clone()),
+        );
+        let may_be = |kind| self.kind.is_none_or(|named| named == kind);
+        let sat = async { if may_be(JobKind::SatJob) { solvers.get_opt(name).await } else { Ok(None) } };
+        let grid = async { if may_be(JobKind::GridJob) { runners.get_opt(name).await } else { Ok(None) } };
+        match tokio::join!(sat, grid) {
+            (Ok(Some(_)), Ok(Some(_))) => {
+                bail!("two jobs have this name: write satjob/{name} or gridjob/{name}")
+            }
+            (Ok(Some(job)), _) => Ok(Found::Sat(job.into())),
+            (_, Ok(Some(job))) => Ok(Found::Grid(job.into())),
+            (Err(error), _) | (_, Err(error)) => Err(explain(error)),
+            _ => bail!("the job {name:?} was not found in the namespace {namespace}"),
+        }
+    }
+}
+
+/// One particular job. Every change names its UID, so the API server refuses it for a later job of the same name.
+pub struct JobHandle {
+    api: Api<DynamicObject>,
+    name: String,
+    uid: String,
+}
+
+impl JobHandle {
+    pub(crate) fn new(client: Client, kind: JobKind, namespace: &str, name: String, uid: String) -> Self {
+        let resource = match kind {
+            JobKind::SatJob => ApiResource::erase::<SatJob>(&()),
+            JobKind::GridJob => ApiResource::erase::<GridJob>(&()),
+        };
+        Self { api: Api::namespaced_with(client, namespace, &resource), name, uid }
+    }
+
+    pub async fn set_suspended(&self, suspend: bool) -> Result<()> {
+        let patch = Patch::Merge(json!({"metadata": {"uid": self.uid}, "spec": {"suspend": suspend}}));
+        self.api.patch(&self.name, &PatchParams::default(), &patch).await.map(drop).map_err(explain)
+    }
+
+    pub async fn delete(&self) -> Result<()> {
+        let preconditions = Some(Preconditions { uid: Some(self.uid.clone()), resource_version: None });
+        let params = DeleteParams { preconditions, ..DeleteParams::default() };
+        self.api.delete(&self.name, &params).await.map(drop).map_err(explain)
+    }
+}
+
+/// Starts the job's failed tasks again.
+pub async fn retry(client: Client, job: &GridJob) -> Result<()> {
+    let (name, status) = (job.name_any(), job.status.clone().unwrap_or_default());
+    ensure!(status.phase != JobPhase::Succeeded, "no task of gridjob/{name} has failed");
+    // The UID makes the API server refuse the change to another job of this name.
+    let patch = json!({"metadata": {"uid": job.uid()}, "spec": {"retry": job.spec.retry.saturating_add(1)}});
+    let jobs = Api::<GridJob>::default_namespaced(client);
+    jobs.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await.map(drop).map_err(explain)
+}
+
+/// Deletes a job that this client made, and returns a sentence that tells the user whether that worked.
+pub(crate) async fn withdraw<K>(jobs: &Api<K>, job: &K, why: &str) -> String
+where
+    K: kube::Resource<DynamicType = ()> + Clone + fmt::Debug + serde::de::DeserializeOwned,
+{
+    let (kind, name) = (K::kind(&()).to_lowercase(), job.name_any());
+    let preconditions = Some(Preconditions { uid: job.uid(), resource_version: None });
+    let params = DeleteParams { preconditions, ..DeleteParams::default() };
+    match tokio::time::timeout(Duration::from_secs(3), jobs.delete(&name, &params)).await {
+        Ok(Ok(_)) => format!("{kind}/{name} was deleted, since {why}"),
+        _ => format!("{kind}/{name} is left though {why}: delete it with `kubectl delete {kind} {name}`"),
+    }
+}

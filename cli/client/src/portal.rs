@@ -1,0 +1,59 @@
+//! The hub's portal: the service through which clients upload inputs and download results.
+
+use anyhow::{Context, Result};
+use covey_api::access::HubInfo;
+use covey_core::Digest;
+use covey_link::{Identity, Tcp};
+use covey_proto::v1::{Resource, UploadPart, portal_client::PortalClient};
+use covey_store::BlobStream;
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, Client};
+use tonic::transport::Channel;
+
+use crate::error::{explain, hub_error};
+
+pub type Portal = PortalClient<Channel>;
+
+/// Reads where the hub is from the cluster.
+pub async fn hub_info(client: &Client) -> Result<HubInfo> {
+    let maps = Api::<ConfigMap>::namespaced(client.clone(), HubInfo::NAMESPACE);
+    let map = maps.get_opt(HubInfo::NAME).await.map_err(explain)?;
+    map.as_ref()
+        .and_then(HubInfo::from_config_map)
+        .context("no Covey control plane has run on this cluster; install the Helm chart, or start a local one with `covey up`")
+}
+
+pub async fn dial(info: &HubInfo, identity: &Identity) -> Result<Portal> {
+    let link =
+        covey_link::dial_hub(&Tcp, &info.addresses, identity, info.authority, covey_link::PATIENT).await;
+    Ok(PortalClient::new(link.context("the hub is out of reach")?.channel))
+}
+
+/// Dials the hub with a new key. That is enough for reading, since the right to read comes with each request.
+pub async fn connect(client: &Client) -> Result<Portal> {
+    dial(&hub_info(client).await?, &Identity::generate()?).await
+}
+
+/// Names an object of the client's namespace to the hub.
+pub(crate) fn resource<K: kube::Resource<DynamicType = ()>>(client: &Client, name: &str) -> Option<Resource> {
+    Some(Resource {
+        kind: K::kind(&()).into(),
+        namespace: client.default_namespace().into(),
+        name: name.into(),
+    })
+}
+
+/// Uploads a blob for a job or a module. If the content cannot be read, the upload ends early, and the hub refuses it by its digest.
+pub(crate) async fn upload(
+    portal: &mut Portal,
+    job: Option<Resource>,
+    digest: Digest,
+    content: BlobStream,
+) -> Result<()> {
+    let rest = content.filter_map(async |data| Some(UploadPart { data: data.ok()?, ..Default::default() }));
+    let parts =
+        futures::stream::iter([UploadPart { job, digest: digest.0.to_vec().into(), ..Default::default() }])
+            .chain(rest);
+    portal.upload(parts).await.map(drop).map_err(hub_error)
+}

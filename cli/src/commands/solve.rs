@@ -1,0 +1,256 @@
+//! `covey solve`.
+
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use covey_api::{Formula, SatJobSpec};
+use covey_client::Access;
+
+use crate::{
+    answer::{CubeFiles, ProofFile, Style},
+    batch::{self, Reports},
+    flags::{count, duration},
+    gridjob::Destination,
+    input::is_stdin,
+    output,
+    solve::{self, Limits},
+};
+
+const MAX_ASSUMPTIONS: usize = 100_000;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[value(rename_all = "PascalCase")]
+enum Strategy {
+    /// One thread in four on cubes, from the third, and the rest on the whole formula
+    Auto,
+    /// Every thread on the whole formula
+    Portfolio,
+    /// Every thread on cubes, which idle peers steal
+    Split,
+}
+
+#[derive(clap::Args)]
+#[command(mut_group("cluster", |group| group.requires("grid")))]
+pub struct Args {
+    /// DIMACS CNF or iCNF: plain, gz, xz, lzma, bz2 or zst. - is standard input. Several files, or a folder, are a batch
+    #[arg(value_name = "FILE", default_value = "-", hide_default_value = true)]
+    files: Vec<PathBuf>,
+    /// Solver threads for each peer [default: the cores, shared among the peers]
+    #[arg(long, value_name = "N", value_parser = count(1024), conflicts_with = "grid")]
+    threads: Option<usize>,
+    /// Run N nodelets as processes of their own, linked by gRPC on loopback
+    #[arg(long, value_name = "N", value_parser = count(256), conflicts_with = "grid")]
+    peers: Option<usize>,
+    /// Answer UNKNOWN after this long, such as 60s or 2h. In a batch it is for each formula
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    timeout: Option<Duration>,
+    /// How the threads share the search
+    #[arg(long, value_enum, ignore_case = true, default_value = "Auto")]
+    strategy: Strategy,
+    /// Varies the solvers' random choices
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(i32).range(0..))]
+    seed: i32,
+    /// Accept a missing or wrong header, and a last clause without its 0
+    #[arg(long)]
+    relaxed: bool,
+    #[command(flatten)]
+    style: Style,
+    /// Keep the search, or a batch's answers, in this folder. The same command then continues after a kill or a timeout
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
+    /// Submit the formula as a SatJob, or the batch as a GridJob, instead of solving it here
+    #[arg(long)]
+    grid: bool,
+    /// The job's name [default: made from the file's]
+    #[arg(long, requires = "grid")]
+    name: Option<String>,
+    /// The PeerGroup that runs the job [default: default]
+    #[arg(long, value_name = "NAME", requires = "grid")]
+    peer_group: Option<String>,
+    /// Print the job's name and return, instead of waiting for the answer
+    #[arg(long, requires = "grid", conflicts_with_all = ["expect", "reports", "cube_files", "state"])]
+    detach: bool,
+    /// Have the job deleted this long after its end [default: it is kept]
+    #[arg(long, value_name = "DURATION", value_parser = duration, requires = "grid")]
+    ttl: Option<Duration>,
+    /// For covey-sat and the Python package: the job is deleted when this command ends without its answer.
+    #[arg(long, hide = true, requires = "grid", conflicts_with = "detach")]
+    attached: bool,
+    #[command(flatten)]
+    limits: Limits,
+    /// Search these cubes, each a line such as "a 1 -2 0", and then whatever they leave out
+    #[arg(long, value_name = "FILE", help_heading = "Cubes")]
+    cubes: Option<PathBuf>,
+    /// The cubes are the question: UNSAT once all are refuted, whatever they leave out
+    #[arg(long, conflicts_with_all = ["whole_formula", "proof"], help_heading = "Cubes")]
+    only_cubes: bool,
+    /// An iCNF file's cubes only divide the search: a model outside them counts too
+    #[arg(long, help_heading = "Cubes")]
+    whole_formula: bool,
+    /// Solve only N random cubes, and estimate the time for all
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(2..=10_000_000), help_heading = "Cubes")]
+    sample: Option<i32>,
+    /// Make these literals true, such as 1,-2. UNSAT then comes with some of them that are enough
+    #[arg(long, value_name = "LITERALS", value_parser = literals, allow_hyphen_values = true, help_heading = "Cubes")]
+    assume: Vec<Box<[i32]>>,
+    #[command(flatten, next_help_heading = "Cubes")]
+    cube_files: CubeFiles,
+    #[command(flatten, next_help_heading = "Proofs")]
+    proof_file: ProofFile,
+    /// Check each cube where it is refuted, and prove only that they cover everything. FILE.cover gets the cubes
+    #[arg(long, requires = "proof", help_heading = "Proofs")]
+    proof_by_cubes: bool,
+    /// Search as for a proof but record none, for benchmarks.
+    #[arg(long, hide = true, conflicts_with_all = ["grid", "state", "proof"])]
+    rehearse_proof: bool,
+    #[command(flatten, next_help_heading = "Batches")]
+    reports: Reports,
+    /// Solve again what earlier batches have decided
+    #[arg(long, help_heading = "Batches")]
+    fresh: bool,
+    #[command(flatten)]
+    access: Access,
+}
+
+/// A list of literals, which may end with a 0 as a cube does.
+fn literals(text: &str) -> Result<Box<[i32]>> {
+    let words = text.split([',', ' ', '\t', '\n', '\r']).filter(|word| !word.is_empty());
+    let mut literals = words.map(str::parse).collect::<Result<Vec<i32>, _>>().unwrap_or(vec![0, 0]);
+    literals.pop_if(|last| *last == 0);
+    ensure!(!literals.contains(&0), "write whole numbers other than 0, such as 1,-2");
+    Ok(literals.into())
+}
+
+fn whole_seconds(duration: Duration) -> i64 {
+    duration.as_secs_f64().ceil() as i64
+}
+
+impl Args {
+    fn file(&self) -> &Path {
+        &self.files[0]
+    }
+
+    /// The spec of the job, still without its formula. The embedded mode and the grid both start from it.
+    fn spec(&self) -> SatJobSpec {
+        let mut spec = SatJobSpec::new(Formula::default());
+        spec.strategy = match self.strategy {
+            Strategy::Auto => covey_api::Strategy::Auto,
+            Strategy::Portfolio => covey_api::Strategy::Portfolio,
+            Strategy::Split => covey_api::Strategy::Split,
+        };
+        spec.peer_group = self.peer_group.clone().unwrap_or(spec.peer_group);
+        (spec.seed, spec.relaxed) = (self.seed, self.relaxed);
+        (spec.only_cubes, spec.whole_formula) = (self.only_cubes, self.whole_formula);
+        (spec.assumptions, spec.sample) = (self.assume.concat(), self.sample);
+        (spec.proof, spec.proof_by_cubes) = (self.proof_file.is_wanted(), self.proof_by_cubes);
+        spec.active_deadline_seconds = self.timeout.map(whole_seconds);
+        spec.ttl_seconds_after_finished = self.ttl.map(whole_seconds);
+        spec
+    }
+
+    fn one_formula(&self) -> solve::Request<'_> {
+        let place = match self.grid {
+            true => solve::Place::Grid(solve::OnGrid {
+                access: &self.access,
+                name: self.name.clone(),
+                detach: self.detach,
+                attached: self.attached,
+            }),
+            false => solve::Place::Here(solve::Here {
+                peers: self.peers,
+                threads: self.threads,
+                state: self.state.as_deref(),
+                rehearse_proof: self.rehearse_proof,
+            }),
+        };
+        solve::Request {
+            formula: self.file(),
+            cubes: self.cubes.as_deref(),
+            spec: self.spec(),
+            timeout: self.timeout,
+            limits: &self.limits,
+            style: &self.style,
+            cube_files: &self.cube_files,
+            proof_file: &self.proof_file,
+            place,
+        }
+    }
+
+    fn batch(&self) -> batch::Request<'_> {
+        let destination = match self.grid {
+            true => Destination::Grid {
+                access: &self.access,
+                name: self.name.clone(),
+                detach: self.detach,
+                json: self.style.json,
+            },
+            false => {
+                Destination::Here { peers: self.peers, threads: self.threads, modules: Default::default() }
+            }
+        };
+        batch::Request {
+            paths: &self.files,
+            spec: self.spec(),
+            timeout: self.timeout,
+            state: self.state.as_deref(),
+            fresh: self.fresh,
+            style: &self.style,
+            reports: &self.reports,
+            destination,
+        }
+    }
+
+    fn is_batch(&self) -> bool {
+        self.files.len() > 1
+            || (!is_stdin(self.file()) && self.file().is_dir())
+            || self.reports.are_wanted()
+            || self.fresh
+    }
+
+    /// Why the flags make no sense together.
+    fn conflict(&self) -> Option<&'static str> {
+        let has_cubes = self.cubes.is_some()
+            || self.cube_files.are_wanted()
+            || self.sample.is_some()
+            || !self.assume.is_empty();
+        let conflicts = [
+            (
+                self.is_batch() && self.files.iter().any(|it| is_stdin(it)),
+                "a batch takes files and folders, and no standard input",
+            ),
+            (
+                self.is_batch() && (has_cubes || self.strategy == Strategy::Split),
+                "cubes, assumptions and --strategy Split are for one formula, and not for a batch",
+            ),
+            (
+                self.proof_file.is_wanted()
+                    && (self.is_batch() || self.sample.is_some() || !self.assume.is_empty()),
+                "a proof is of one whole formula, so it goes with no batch, no assumptions and no sample",
+            ),
+            (
+                !self.is_batch() && self.grid && self.state.is_some(),
+                "the grid keeps a formula's search itself, so leave out --state",
+            ),
+            (
+                is_stdin(self.file()) && self.cubes.as_deref().is_some_and(is_stdin),
+                "only one of the two files can be standard input",
+            ),
+            (
+                self.assume.iter().map(|it| it.len()).sum::<usize>() > MAX_ASSUMPTIONS,
+                "the limit is 100,000 assumptions",
+            ),
+        ];
+        conflicts.into_iter().find_map(|(holds, why)| holds.then_some(why))
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    if let Some(why) = args.conflict() {
+        output::misuse(why);
+    }
+    if args.is_batch() { batch::run(args.batch()) } else { solve::run(&args.one_formula()) }
+}

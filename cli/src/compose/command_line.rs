@@ -1,0 +1,274 @@
+//! A job from the command line.
+
+use std::{
+    io::Read,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use covey_api::{GridJob, GridJobSpec, Parameter, Redundancy, Step, access::resource_name};
+use covey_client::gridjob::bundle::{Bundle, inside};
+use covey_jobs::MAX_LINES_BYTES;
+use covey_proto::v1;
+use covey_tasks::sweep::{FILE, LINE, placeholders};
+
+use super::matching;
+use crate::{flags::pair, gridjob::Draft, input, output};
+
+const LINES: &str = ".covey/lines";
+const COLLECTED: &str = ".covey/stdout";
+/// A program in one of these folders is not uploaded, since a task's sandbox shows the peer's own.
+const SYSTEM: [&str; 3] = ["/usr", "/bin", "/sbin"];
+
+#[derive(clap::Args)]
+#[group(id = "flags")]
+#[command(next_help_heading = "Tasks")]
+pub struct TaskFlags {
+    /// The program and its arguments, which no shell reads. {} is a task's line, file or value
+    #[arg(trailing_var_arg = true)]
+    command: Vec<String>,
+    /// A task for each line of this file. - is standard input
+    #[arg(long, value_name = "FILE")]
+    each_line: Option<PathBuf>,
+    /// A task for each file that matches
+    #[arg(long, value_name = "GLOB", num_args = 1..)]
+    each: Vec<String>,
+    /// A task for each value, as {NAME}. Several sweeps give a task for each combination
+    #[arg(long, value_name = "NAME=A,B", value_parser = pair)]
+    param: Vec<(String, String)>,
+    /// A task for each number from 1 to N
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..))]
+    array: Option<i64>,
+    /// A file or a folder that each task gets, in a folder of its own
+    #[arg(long, value_name = "PATH")]
+    input: Vec<String>,
+    /// A file or a folder that each task writes, and that comes back
+    #[arg(long, value_name = "PATH")]
+    output: Vec<String>,
+    /// A shell command that then reads all the tasks' output, in their order. What it prints comes back
+    #[arg(long, value_name = "SCRIPT", conflicts_with = "stop_codes")]
+    collect: Option<String>,
+    /// Set a variable for the tasks
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    env: Vec<(String, String)>,
+    /// Kill a task that runs longer, such as 90s or 2h
+    #[arg(long, value_name = "DURATION", value_parser = crate::flags::duration)]
+    timeout: Option<Duration>,
+    /// Kill a task that has more memory, such as 2Gi
+    #[arg(long, value_name = "BYTES", value_parser = quantity)]
+    memory_limit: Option<String>,
+    /// Run a task that fails up to N more times
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    retries: u8,
+    /// The exit codes of success [default: 0]
+    #[arg(long, value_name = "CODES", value_delimiter = ',')]
+    success_codes: Vec<u8>,
+    /// Exit codes with which a task succeeds and ends the whole job
+    #[arg(long, value_name = "CODES", value_delimiter = ',')]
+    stop_codes: Vec<u8>,
+    /// Run each task on N peers, and accept it when a majority's outputs agree
+    #[arg(long, value_name = "N")]
+    redundancy: Option<u8>,
+    /// Let tasks save $COVEY_CHECKPOINT with `covey checkpoint`
+    #[arg(long)]
+    checkpoint: bool,
+    /// Let tasks use `covey space`
+    #[arg(long)]
+    space: bool,
+    /// The cores that each task needs [default: 1]
+    #[arg(long, value_name = "N")]
+    cores: Option<u16>,
+    /// The memory that each task needs, such as 32Gi
+    #[arg(long, value_name = "BYTES", value_parser = quantity)]
+    memory: Option<String>,
+    /// Run only on peers with this label
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    label: Vec<(String, String)>,
+    /// Ask for the peer's network
+    #[arg(long)]
+    network: bool,
+    /// Ask to read a folder of the peer's
+    #[arg(long, value_name = "DIR")]
+    host_folder: Vec<String>,
+}
+
+/// Checks a size, and spells it as resources do: `2 GiB` becomes `2Gi`.
+fn quantity(text: &str) -> Result<String> {
+    covey_core::quantity::parse(text)?;
+    Ok(text.replace(' ', "").trim_end_matches('B').into())
+}
+
+fn inside_text(path: &str) -> String {
+    String::from_utf8_lossy(&inside(path.as_bytes())).into()
+}
+
+impl TaskFlags {
+    pub fn draft(&self, on_grid: bool) -> Result<Draft> {
+        let (in_place, mut bundle) =
+            (!on_grid && self.input.is_empty() && self.output.is_empty(), Bundle::default());
+        self.check_common_mistakes()?;
+        let mut step = self.step();
+        if let Some(file) = &self.each_line {
+            let mut lines = Vec::new();
+            input::open(file)
+                .and_then(|it| Ok(it.take(MAX_LINES_BYTES + 1).read_to_end(&mut lines)?))
+                .with_context(|| input::name(file))?;
+            ensure!(
+                lines.len() as u64 <= MAX_LINES_BYTES,
+                "the limit is {} MiB of lines",
+                MAX_LINES_BYTES >> 20
+            );
+            bundle.add_bytes(LINES.as_bytes(), lines, false)?;
+            step.each_line = Some(LINES.into());
+        }
+        step.each_file = self.add_swept_files(&mut bundle, in_place)?;
+        for input in &self.input {
+            ensure!(
+                !inside_text(input).is_empty(),
+                "--input takes a file or a folder by its name, not {input:?}"
+            );
+            bundle.add_path(&inside(input.as_bytes()), input.as_ref(), false)?;
+            step.inputs.push(inside_text(input));
+            if input.starts_with('/') || input.contains("..") {
+                step.command[1..]
+                    .iter_mut()
+                    .filter(|word| *word == input)
+                    .for_each(|word| *word = inside_text(input));
+            }
+        }
+        let program = Path::new(&self.command[0]);
+        if !in_place {
+            self.add_programs(&mut step, &mut bundle)?;
+        }
+        // As in GNU parallel, a line or a file that the command does not name is its last argument.
+        for name in [(LINE, self.each_line.is_some()), (FILE, !self.each.is_empty())]
+            .iter()
+            .filter(|it| it.1)
+            .map(|it| it.0)
+        {
+            let texts = step.command.iter().chain(step.env.values());
+            if !texts.into_iter().any(|text| placeholders(text, &[name]).any(|(_, used)| used != "index")) {
+                step.command.push(format!("{{{name}}}"));
+            }
+        }
+        let mut steps = vec![step];
+        if let Some(script) = &self.collect {
+            let mut collector = Step::default();
+            (steps[0].name, steps[0].stdout) = (Some("tasks".into()), Some(COLLECTED.into()));
+            (collector.name, collector.stdin) = (Some("collect".into()), Some(COLLECTED.into()));
+            (collector.command, collector.env) =
+                (vec!["sh".into(), "-c".into(), script.clone()], steps[0].env.clone());
+            collector.inputs = self.input.iter().map(|input| inside_text(input)).collect();
+            steps.push(collector);
+        }
+        let mut job = GridJob::new("", GridJobSpec::new(steps));
+        let stem = program.file_prefix().unwrap_or_default().to_string_lossy();
+        (job.metadata.name, job.metadata.generate_name) = (None, Some(resource_name(&stem, "run") + "-"));
+        Ok(Draft { job, bundle, in_place })
+    }
+
+    /// Catches commands that would run, but not as the user meant.
+    fn check_common_mistakes(&self) -> Result<()> {
+        let has = |word: &str| self.command.iter().any(|it| it == word);
+        ensure!(
+            !has(":::") && !has("::::"),
+            "for GNU parallel's `::: a b`, write `--param x=a,b` or `--each-line FILE` before the command"
+        );
+        let lists = self.each_line.is_some() || !self.each.is_empty();
+        if has("{}") && !lists && self.array.is_none() && self.param.is_empty() {
+            output::note(
+                "Without a sweep, {} is only text. `--each-line -` makes a task of each line of standard input.",
+            );
+        }
+        let texts = self
+            .command
+            .iter()
+            .chain(&self.output)
+            .chain(&self.input)
+            .chain(self.env.iter().map(|(_, value)| value));
+        for (place, (name, _)) in self.param.iter().enumerate() {
+            let is_main = !lists && place + 1 == self.param.len();
+            let uses = |text: &String| {
+                placeholders(text, &[name]).any(|(_, used)| used == name || is_main && used != "index")
+            };
+            if !texts.clone().any(uses) {
+                output::note(&format!("Nothing uses the parameter {name}: write {{{name}}} in the command."));
+            }
+        }
+        Ok(())
+    }
+
+    fn step(&self) -> Step {
+        let (mut step, codes) =
+            (Step::default(), |codes: &[u8]| codes.iter().copied().map(i32::from).collect());
+        (step.command, step.array, step.outputs) = (self.command.clone(), self.array, self.output.clone());
+        for (name, values) in &self.param {
+            let mut parameter = Parameter::default();
+            (parameter.name, parameter.values) = (name.clone(), values.split(',').map(Into::into).collect());
+            step.params.push(parameter);
+        }
+        (step.env, step.network, step.host_folders) =
+            (self.env.iter().cloned().collect(), self.network, self.host_folder.clone());
+        (step.timeout_seconds, step.memory_limit) =
+            (self.timeout.map(|it| it.as_secs_f64()), self.memory_limit.clone());
+        (step.retries, step.success_codes, step.stop_codes) =
+            (self.retries.into(), codes(&self.success_codes), codes(&self.stop_codes));
+        step.redundancy = self.redundancy.map(|runs| {
+            let mut redundancy = Redundancy::default();
+            redundancy.runs = runs.into();
+            redundancy
+        });
+        (step.checkpoint, step.space) = (self.checkpoint, self.space);
+        (step.needs.cores, step.needs.memory) = (self.cores.map(Into::into), self.memory.clone());
+        step.needs.labels = self.label.iter().cloned().collect();
+        step
+    }
+
+    /// Adds the program, or each value of the parameter that stands for it, unless the peer has its own.
+    fn add_programs(&self, step: &mut Step, bundle: &mut Bundle) -> Result<()> {
+        let parameter = step.params.iter_mut().find(|it| self.command[0] == format!("{{{}}}", it.name));
+        for name in parameter.map_or(&mut step.command[..1], |it| &mut it.values) {
+            let (program, lent) = (Path::new(name), self.host_folder.iter().map(String::as_str));
+            let is_the_peers = SYSTEM.into_iter().chain(lent).any(|folder| program.starts_with(folder));
+            if name.contains('/') && program.is_file() && !is_the_peers {
+                bundle.add_path(&inside(name.as_bytes()), program, false)?;
+                *name = format!("./{}", inside_text(name));
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the files that `--each` matches, and returns the patterns for the step's `eachFile`.
+    fn add_swept_files(&self, bundle: &mut Bundle, in_place: bool) -> Result<Vec<String>> {
+        let mut patterns = Vec::new();
+        for pattern in &self.each {
+            // A shell may have matched it already.
+            let is_literal = Path::new(pattern).exists();
+            let matched = match is_literal {
+                true => vec![pattern.into()],
+                false => matching::find(pattern).with_context(|| format!("--each {pattern:?}"))?,
+            };
+            let matched =
+                Vec::<PathBuf>::from_iter(matched.into_iter().filter(|path| in_place || !path.is_dir()));
+            ensure!(!matched.is_empty(), "no file matches {pattern:?}");
+            for path in matched {
+                let name = bytes::Bytes::copy_from_slice(path.as_os_str().as_bytes());
+                match in_place {
+                    true => {
+                        _ = bundle.files.insert(name.clone(), v1::File { path: name, ..Default::default() })
+                    }
+                    false => bundle.add_path(&inside(&name), &path, false)?,
+                }
+            }
+            patterns.push(if is_literal {
+                glob::Pattern::escape(&inside_text(pattern))
+            } else {
+                inside_text(pattern)
+            });
+        }
+        patterns.truncate(if in_place { 1 } else { usize::MAX });
+        Ok(patterns)
+    }
+}

@@ -1,0 +1,65 @@
+//! Installing what the Helm chart would: the resource definitions, roles and admission policies.
+
+use std::fmt::Debug;
+
+use anyhow::Result;
+use covey_api::access::{DEFAULT_NAMESPACE, HubInfo};
+use covey_client::explain;
+use k8s_openapi::api::{
+    admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding},
+    core::v1::Namespace,
+    rbac::v1::{ClusterRole, Role, RoleBinding},
+};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{from_value, json};
+use tonic::codegen::http;
+
+const POLICIES: &str = include_str!("../../../charts/covey/templates/admission.yaml");
+const ROLES: &str = include_str!("../../../charts/covey/templates/user-roles.yaml");
+
+/// Succeeds once the API server serves all that a control plane needs.
+pub(super) async fn install(client: &Client) -> Result<()> {
+    let namespaces = Api::<Namespace>::all(client.clone());
+    namespaces.get("default").await.map_err(explain)?;
+    apply(&namespaces, from_value(json!({"metadata": {"name": DEFAULT_NAMESPACE}}))?).await?;
+    for crd in covey_api::crds() {
+        apply(&Api::all(client.clone()), crd).await?;
+    }
+    for role in covey_api::from_yaml(ROLES).map_err(anyhow::Error::msg)? {
+        apply(&Api::<ClusterRole>::all(client.clone()), from_value(role)?).await?;
+    }
+    for object in covey_api::from_yaml(POLICIES).map_err(anyhow::Error::msg)? {
+        if object["kind"] == "ValidatingAdmissionPolicy" {
+            apply(&Api::<ValidatingAdmissionPolicy>::all(client.clone()), from_value(object)?).await?;
+        } else {
+            apply(&Api::<ValidatingAdmissionPolicyBinding>::all(client.clone()), from_value(object)?).await?;
+        }
+    }
+    // Every signed-in user may learn where the hub is.
+    let (metadata, group) = (json!({"name": HubInfo::NAME}), "rbac.authorization.k8s.io");
+    let rule = json!({"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [HubInfo::NAME], "verbs": ["get"]});
+    let role: Role = from_value(json!({"metadata": metadata, "rules": [rule]}))?;
+    let binding: RoleBinding = from_value(json!({
+        "metadata": metadata,
+        "roleRef": {"apiGroup": group, "kind": "Role", "name": HubInfo::NAME},
+        "subjects": [{"apiGroup": group, "kind": "Group", "name": "system:authenticated"}],
+    }))?;
+    apply(&Api::namespaced(client.clone(), HubInfo::NAMESPACE), role).await?;
+    apply(&Api::namespaced(client.clone(), HubInfo::NAMESPACE), binding).await?;
+    covey_controllers::load_roster(client).await?;
+    client.request_text(http::Request::get("/readyz").body(Vec::new())?).await?;
+    Ok(())
+}
+
+async fn apply<K: Resource + Clone + Debug + Serialize + DeserializeOwned>(
+    api: &Api<K>,
+    object: K,
+) -> Result<K> {
+    api.patch(&object.name_any(), &PatchParams::apply("covey").force(), &Patch::Apply(&object))
+        .await
+        .map_err(explain)
+}

@@ -1,0 +1,6 @@
+//! This machine as a peer: joining a grid and leaving it, and running its nodelet.
+
+pub mod daemon;
+pub mod membership;
+pub mod service;
+pub mod settings;

@@ -1,0 +1,46 @@
+//! What commands print.
+
+pub mod csv;
+pub mod table;
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::{Context, Result};
+pub use covey_client::describe;
+
+/// Rises only if a field of `--json` is removed or changes its meaning.
+pub const JSON_VERSION: u32 = 1;
+
+/// Writes to standard error, and does not mind if that is closed.
+pub fn note(text: &str) {
+    writeln!(io::stderr(), "{text}").ok();
+}
+
+/// What follows the first of several names in a message.
+pub fn and_more(count: usize) -> String {
+    if count == 0 { String::new() } else { format!(" and {count} more") }
+}
+
+/// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut output = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    match write(&mut output).and_then(|()| output.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
+}
+
+/// Prints the name of a job that the command leaves to the grid.
+pub fn print_job(job: &str, as_json: bool) -> Result<()> {
+    let line = if as_json {
+        serde_json::json!({"version": JSON_VERSION, "job": job}).to_string()
+    } else {
+        job.into()
+    };
+    print(|output| writeln!(output, "{line}"))
+}
+
+/// Ends the command as clap does, for a rule that clap cannot express.
+pub fn misuse(why: &str) -> ! {
+    clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{why}\n")).exit()
+}

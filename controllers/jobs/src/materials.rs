@@ -1,0 +1,45 @@
+//! What a job's spec refers to, and the compiler needs beside it.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use covey_api::SatJobSpec;
+use covey_proto::v1;
+
+/// The most files that a job can bring.
+pub const MAX_FILES: usize = 100_000;
+/// The folder that is reserved for Covey's own files among a job's inputs and outputs.
+pub const PRIVATE: &str = ".covey";
+
+#[derive(Clone, Default)]
+pub struct Materials {
+    /// The job's files, by path.
+    pub files: BTreeMap<Bytes, v1::File>,
+    /// The content of the files that steps name in `eachLine`.
+    pub lines: BTreeMap<Bytes, Bytes>,
+    /// Each module's code, by platform.
+    pub modules: BTreeMap<String, BTreeMap<String, v1::Data>>,
+    /// Set in the embedded mode.
+    pub local: Option<Local>,
+    pub solver: Option<Solver>,
+}
+
+/// How to run the solver. It is passed in, since the solver is an application like any other.
+#[derive(Clone, Copy)]
+pub struct Solver {
+    pub name: &'static str,
+    pub params: fn(&SatJobSpec) -> Vec<u8>,
+    /// The result of a formula with no model, which nobody can check.
+    pub unsat: fn() -> Vec<u8>,
+}
+
+/// The user's own machine, on which the embedded mode runs the tasks.
+#[derive(Clone, Default)]
+pub struct Local {
+    pub peers: usize,
+    pub threads: usize,
+    /// The variables that tasks inherit, as NAME=VALUE.
+    pub environment: Vec<Bytes>,
+    /// The folder in which all tasks run, on the user's files in place. Empty if each task gets a folder of its own.
+    pub folder: Bytes,
+}

@@ -1,0 +1,44 @@
+//! The settings of a control plane.
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use covey_sdk::host::Launcher;
+
+use crate::{satjob::SatApplication, stager::AllowedHosts};
+
+pub struct Config {
+    /// The operator's namespace, which holds the grid's authority and its join tokens.
+    pub namespace: String,
+    /// Where the hub listens.
+    pub listen: SocketAddr,
+    /// The addresses that peers are told to dial. If there are none, they get this machine's own.
+    pub advertise: Vec<String>,
+    pub host_name: String,
+    /// Where to serve `/metrics`, `/healthz` and `/readyz`.
+    pub metrics: Option<SocketAddr>,
+    /// The folder of the blob store. With `s3` it is only a cache.
+    pub blobs: PathBuf,
+    pub s3: Option<String>,
+    /// How long a blob that no job needs is kept.
+    pub keep_blobs: Duration,
+    /// The most bytes that one job's proof log may take.
+    pub proof_quota: Option<u64>,
+    pub allowed_hosts: AllowedHosts,
+    /// Where the Helm chart's nodelets reach the hub. If it is set, the leader makes a join token for them.
+    pub pod_token_address: Option<String>,
+    pub etcd: Etcd,
+    /// Whether a failure of the very first start is retried. It is not by default, since it is likely a
+    /// mistake in these settings.
+    pub retries_first_start: bool,
+    /// Starts the workers in which the hub prepares inputs and checks results.
+    pub launcher: Launcher,
+    pub application: SatApplication,
+}
+
+/// The etcd that holds the ledger, and the PEM files with which to reach it.
+pub struct Etcd {
+    pub endpoints: Vec<String>,
+    pub authority: PathBuf,
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
