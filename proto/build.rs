@@ -6,7 +6,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     tonic_prost_build::configure()
         .boxed(".covey.v1.ToPeer.body.assignment")
         .boxed(".covey.v1.FromPeer.body.hello")
-        .boxed(".covey.v1.FromPeer.body.standing")
+        .boxed(".covey.v1.FromPeer.body.node_status")
         .bytes(".")
         .btree_map(".")
         .compile_fds(descriptors)?;

@@ -90,7 +90,7 @@ fn explain(status: &PeerStatus) -> Explanation<'_> {
 
 fn decide(peer: &Peer, session: Option<PeerReport>, now: Timestamp) -> PeerStatus {
     let mut status = peer.status.clone().unwrap_or_default();
-    let pause = session.as_ref().and_then(|it| it.standing.pause.as_ref()).filter(|_| !peer.spec.cordoned);
+    let pause = session.as_ref().and_then(|it| it.node_status.pause.as_ref()).filter(|_| !peer.spec.cordoned);
     let (state, message) = match (&session, pause) {
         (None, _) => (PeerState::Offline, "The machine has no session with the hub."),
         _ if peer.spec.cordoned => {
@@ -100,14 +100,14 @@ fn decide(peer: &Peer, session: Option<PeerReport>, now: Timestamp) -> PeerStatu
         (_, None) => (PeerState::Ready, "The machine is connected."),
     };
     status.reason = pause.map(|pause| pause.reason.clone()).unwrap_or_default();
-    status.plan = session.as_ref().map(|session| session.standing.plan.clone()).unwrap_or_default();
+    status.plan = session.as_ref().map(|session| session.node_status.plan.clone()).unwrap_or_default();
     (status.state, status.message, status.busy_threads) = (state, message.into(), 0);
     status.segment =
         session.as_ref().map(|session| format!("segment-{}", session.segment.0)).unwrap_or_default();
     if let Some(session) = session {
         (status.threads, status.busy_threads) = (session.threads as i32, session.busy_threads as i32);
         (status.address, status.version) = (session.address, session.version);
-        let capabilities = session.standing.premises.clone().unwrap_or_default();
+        let capabilities = session.node_status.capabilities.clone().unwrap_or_default();
         (status.platform, status.sandbox) = (capabilities.platform, capabilities.sandbox);
         (status.virtual_machines, status.shortcomings) = (capabilities.machines, capabilities.shortcomings);
         status.message.extend(session.troubles.iter().map(|trouble| format!(" {trouble}")));

@@ -6,7 +6,7 @@ use std::{
 };
 
 use covey_core::{PeerKey, aggregation::Method, segments::Segment, topology::Shape};
-use covey_proto::v1::{Standing, Terms};
+use covey_proto::v1::{NodeStatus, Terms};
 
 pub const DEFAULT_GROUP: &str = "default";
 
@@ -65,7 +65,7 @@ pub struct PeerReport {
     pub address: String,
     pub segment: Segment,
     pub version: String,
-    pub standing: Arc<Standing>,
+    pub node_status: Arc<NodeStatus>,
 }
 
 /// A connected peer that takes plans.
@@ -73,7 +73,7 @@ pub struct Site {
     pub key: PeerKey,
     /// The groups whose modules and jobs it runs. None once it is cordoned and its tasks have ended.
     pub groups: BTreeSet<String>,
-    pub standing: Arc<Standing>,
+    pub node_status: Arc<NodeStatus>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

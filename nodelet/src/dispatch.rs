@@ -54,10 +54,10 @@ pub(crate) struct Dispatcher {
     uplink: Uplink,
     jobs: BTreeMap<JobId, Job>,
     groups: BTreeMap<String, Group>,
-    standing: watch::Receiver<v1::Standing>,
-    /// The standing as last acted on, and those that the hub has yet to hear.
-    current: v1::Standing,
-    untold: VecDeque<v1::Standing>,
+    node_status: watch::Receiver<v1::NodeStatus>,
+    /// The node_status as last acted on, and those that the hub has yet to hear.
+    current: v1::NodeStatus,
+    untold: VecDeque<v1::NodeStatus>,
     /// Whether views or lanes have changed in this turn.
     changed: bool,
     running: watch::Sender<Vec<v1::Running>>,
@@ -67,11 +67,11 @@ pub(crate) struct Dispatcher {
 
 impl Dispatcher {
     pub fn new(me: PeerKey, threads: usize, supplies: Supplies) -> Self {
-        let current = supplies.dossier.standing.borrow().clone();
+        let current = supplies.dossier.node_status.borrow().clone();
         Self {
             me,
             sensors: Sensors::new(threads),
-            standing: supplies.dossier.standing.subscribe(),
+            node_status: supplies.dossier.node_status.subscribe(),
             current,
             untold: VecDeque::new(),
             supplies,
@@ -116,8 +116,8 @@ impl Dispatcher {
         let deadline = deadlines.flatten().fold(self.next_heartbeat, Moment::min);
         let mut event = tokio::select! {
             biased;
-            _ = self.standing.changed() => {
-                self.take_standing();
+            _ = self.node_status.changed() => {
+                self.take_node_status();
                 None
             }
             event = tokio::time::timeout_at(self.start + deadline, events.recv()) => event.ok().flatten(),
@@ -138,8 +138,8 @@ impl Dispatcher {
         self.act(self.start.elapsed());
     }
 
-    fn take_standing(&mut self) {
-        self.current = self.standing.borrow_and_update().clone();
+    fn take_node_status(&mut self) {
+        self.current = self.node_status.borrow_and_update().clone();
         if self.current.away {
             self.stop_all();
         }
@@ -178,7 +178,7 @@ impl Dispatcher {
             };
             group.act(now, name, &mut self.uplink, links, read);
         }
-        while self.uplink.tell("", || Some(from_peer::Body::Standing(self.untold.pop_front()?.into()))) {}
+        while self.uplink.tell("", || Some(from_peer::Body::NodeStatus(self.untold.pop_front()?.into()))) {}
         if now >= self.next_heartbeat {
             self.next_heartbeat = now + if self.jobs.is_empty() { IDLE_HEARTBEAT } else { HEARTBEAT };
             let jobs = self.jobs.values_mut().map(|job| job.inventory(links));
@@ -195,7 +195,7 @@ impl Dispatcher {
                 self.jobs.values_mut().for_each(|job| job.news.caster.set_connected(false));
                 self.uplink.set_session(session);
                 self.untold =
-                    Vec::from_iter(self.current.premises.as_ref().map(|_| self.current.clone())).into();
+                    Vec::from_iter(self.current.capabilities.as_ref().map(|_| self.current.clone())).into();
                 (self.changed, self.next_heartbeat) = (true, now);
             }
             Event::Hub(v1::ToPeer { job, group, body: Some(body) }) => {

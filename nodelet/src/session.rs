@@ -105,7 +105,7 @@ impl Dialler {
             uptime: born.elapsed().as_secs() as u32,
             running: self.running.borrow().clone(),
             address: SocketAddr::new(ip, port.bound.port()).to_string(),
-            standing: Some(self.dossier.standing.borrow().clone()),
+            node_status: Some(self.dossier.node_status.borrow().clone()),
         }));
 
         let (queue, outgoing) = mpsc::channel(QUEUE);

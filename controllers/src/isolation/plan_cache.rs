@@ -55,7 +55,7 @@ impl PlanCache {
     }
 
     pub fn previous(&self, site: &Site) -> Option<&Arc<IsolationPlanSpec>> {
-        self.plans.get(self.given.get(&site.key).map_or(&site.standing.plan, |(name, _)| name))
+        self.plans.get(self.given.get(&site.key).map_or(&site.node_status.plan, |(name, _)| name))
     }
 
     /// Returns the cached plan of this name, or makes it, and notes that the peers in `sites` have it.

@@ -38,7 +38,7 @@ pub(super) struct Class {
 
 impl Class {
     fn of(site: &Site) -> Self {
-        let capabilities = site.standing.premises.clone().unwrap_or_default();
+        let capabilities = site.node_status.capabilities.clone().unwrap_or_default();
         let rules = capabilities.rules.into_iter().flat_map(Rule::try_from).collect();
         Self {
             groups: site.groups.clone(),
@@ -80,7 +80,7 @@ impl Round<'_> {
             self.hub.set_plan(&Vec::from_iter(sites.iter().map(|site| site.key)), &plan);
             let (given, following) = findings.plans.entry(plan.name.clone()).or_default();
             *given += sites.len() as i32;
-            *following += sites.iter().filter(|site| site.standing.plan == plan.name).count() as i32;
+            *following += sites.iter().filter(|site| site.node_status.plan == plan.name).count() as i32;
             sent.insert(class, plan);
         }
         cache.prune();
@@ -123,9 +123,10 @@ impl Round<'_> {
                 }
                 module => module.ok_or_else(|| format!("it needs code for {}", class.platform)),
             };
-            for site in sites.iter().filter(|site| !site.standing.away && !stored.module.spec.application) {
+            for site in sites.iter().filter(|site| !site.node_status.away && !stored.module.spec.application)
+            {
                 let state = |module: &v1::Module| {
-                    site.standing.modules.get(uid).filter(|state| state.revision == module.revision)
+                    site.node_status.modules.get(uid).filter(|state| state.revision == module.revision)
                 };
                 let name = self.names.get(&site.key).map_or("a peer", String::as_str);
                 healths

@@ -222,7 +222,7 @@ impl Round<'_> {
                 (if it.succeeded { OperationState::Succeeded } else { OperationState::Failed }, it.output)
             }
             (_, None) => pending("It is offline."),
-            (_, Some(it)) if module.is_some() && (it.standing.pause.is_some() || peer.spec.cordoned) => {
+            (_, Some(it)) if module.is_some() && (it.node_status.pause.is_some() || peer.spec.cordoned) => {
                 pending("Nothing runs there while it is paused or cordoned.")
             }
             _ => pending("It has not answered yet."),

@@ -72,7 +72,7 @@ impl Peer {
 
     /// Leaves the group or joins it, and waits for the hub's answer.
     pub async fn set_away(&mut self, away: bool) -> Result<()> {
-        self.queue.send(Body::Standing(v1::Standing { away, ..Default::default() }.into())).await?;
+        self.queue.send(Body::NodeStatus(v1::NodeStatus { away, ..Default::default() }.into())).await?;
         self.view.wait_for(|view| view.is_none() == away).await?;
         Ok(())
     }

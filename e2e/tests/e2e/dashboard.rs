@@ -40,9 +40,9 @@ async fn paused_peer(token: Token, name: String) {
     let mut hub = HubClient::new(link.unwrap().channel);
     hub.enrol(v1::EnrolRequest { token_id: token.id, token_secret: token.secret, name }).await.unwrap();
     let pause = Some(v1::Pause { reason: "PausedByOwner".into(), message: MARKUP.into() });
-    let standing = Some(v1::Standing { pause, ..Default::default() });
+    let node_status = Some(v1::NodeStatus { pause, ..Default::default() });
     let hello = Body::Hello(
-        v1::Hello { protocol: *covey_proto::PROTOCOLS.end(), standing, ..Default::default() }.into(),
+        v1::Hello { protocol: *covey_proto::PROTOCOLS.end(), node_status, ..Default::default() }.into(),
     );
     let heartbeats = stream::repeat(()).then(async |()| {
         tokio::time::sleep(covey_core::tracker::HEARTBEAT).await;

@@ -105,7 +105,7 @@ impl State {
         let peers = self.roster.iter().map(|(key, admission)| match self.sessions.get(key) {
             None => 3,
             Some(_) if admission.cordoned => 2,
-            Some(session) => session.standing.pause.is_some().into(),
+            Some(session) => session.node_status.pause.is_some().into(),
         });
         let jobs = self.jobs.values().map(|job| match job.phase {
             Phase::Preparing => 0,

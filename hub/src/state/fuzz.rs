@@ -37,11 +37,14 @@ fn no_message_from_a_peer_causes_a_panic() {
         update(1, Change::Checkpoint(v1::Checkpoint { counter: u64::MAX, input })),
         update(40, Change::Closed("result".into())),
         update(1, Change::Released(v1::Empty {})),
-        Body::Standing(
-            v1::Standing {
+        Body::NodeStatus(
+            v1::NodeStatus {
                 memory: Some(500),
                 threads: Some(1),
-                premises: Some(v1::Premises { rules: vec![v1::Rule::default()], ..Default::default() }),
+                capabilities: Some(v1::Capabilities {
+                    rules: vec![v1::Rule::default()],
+                    ..Default::default()
+                }),
                 ..Default::default()
             }
             .into(),

@@ -92,7 +92,7 @@ impl State {
         }
         self.share_terms(key);
         let traits =
-            self.sessions.get(&key).filter(|session| !session.standing.away).map(|session| session.traits);
+            self.sessions.get(&key).filter(|session| !session.node_status.away).map(|session| session.traits);
         let stocks = self.code.values_mut().chain(self.cargo.values_mut());
         stocks.filter(|_| traits.is_none()).for_each(|stock| stock.swarm.handle_leave(key));
         for (name, group) in &mut self.groups {

@@ -52,34 +52,34 @@ impl State {
         let at_work = threads
             .iter()
             .take_while(|_| has_steps)
-            .filter(|it| self.sessions[it.0].standing.pause.is_none());
+            .filter(|it| self.sessions[it.0].node_status.pause.is_none());
         at_work.filter_map(|(peer, threads)| Some((*peer, self.offer(peer, *threads)?))).collect()
     }
 
     fn offer(&self, peer: &PeerKey, threads: usize) -> Option<Offer> {
-        let (standing, admission) = (&self.sessions.get(peer)?.standing, self.roster.get(peer)?);
-        // A nodelet without premises belongs to the user who runs the job.
-        let own = || v1::Premises {
+        let (node_status, admission) = (&self.sessions.get(peer)?.node_status, self.roster.get(peer)?);
+        // A nodelet without capabilities belongs to the user who runs the job.
+        let own = || v1::Capabilities {
             network: true,
             folders: vec!["/".into()],
             disk: u64::MAX,
             ..Default::default()
         };
-        let premises = standing.premises.clone().unwrap_or_else(own);
-        let memory = standing.memory.or(admission.terms.memory).unwrap_or(u64::MAX);
+        let capabilities = node_status.capabilities.clone().unwrap_or_else(own);
+        let memory = node_status.memory.or(admission.terms.memory).unwrap_or(u64::MAX);
         Some(Offer {
             amounts: Amounts {
                 cores: threads as u64,
                 memory,
-                disk: premises.disk,
+                disk: capabilities.disk,
                 counted: admission.resources.clone(),
             },
-            whole_memory: premises.memory,
-            platform: premises.platform,
+            whole_memory: capabilities.memory,
+            platform: capabilities.platform,
             labels: admission.labels.clone(),
-            runs_commands: premises.sandbox != "None",
-            network: premises.network,
-            folders: premises.folders.into_iter().map(Into::into).collect(),
+            runs_commands: capabilities.sandbox != "None",
+            network: capabilities.network,
+            folders: capabilities.folders.into_iter().map(Into::into).collect(),
         })
     }
 

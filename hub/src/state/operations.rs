@@ -17,7 +17,7 @@ impl State {
             return result.clone();
         }
         if let Some(Action::RunModule(script)) = &operation.action {
-            let plan = session.plan.as_ref().filter(|_| session.standing.pause.is_none())?;
+            let plan = session.plan.as_ref().filter(|_| session.node_status.pause.is_none())?;
             plan.placed.iter().find(|placed| placed.id == script.module)?;
         }
         session.operations.insert(operation.id.clone(), None);

@@ -16,32 +16,36 @@ const MAX_SHORTCOMINGS: usize = 16;
 const MAX_TEXT_BYTES: usize = 1024;
 
 /// Its texts end up in statuses, and its rules in plans.
-pub(super) fn check(standing: v1::Standing) -> Result<Arc<v1::Standing>, Malformed> {
-    let (premises, pause) =
-        (standing.premises.clone().unwrap_or_default(), standing.pause.clone().unwrap_or_default());
+pub(super) fn check(node_status: v1::NodeStatus) -> Result<Arc<v1::NodeStatus>, Malformed> {
+    let (capabilities, pause) =
+        (node_status.capabilities.clone().unwrap_or_default(), node_status.pause.clone().unwrap_or_default());
     let is_word = |text: &str| text.len() <= 64 && text.chars().all(|c| c.is_ascii_alphabetic());
-    let texts = [&pause.message, &premises.platform, &standing.plan]
+    let texts = [&pause.message, &capabilities.platform, &node_status.plan]
         .into_iter()
-        .chain(&premises.shortcomings)
-        .chain(&premises.folders)
-        .chain(standing.modules.values().map(|state| &state.message));
+        .chain(&capabilities.shortcomings)
+        .chain(&capabilities.folders)
+        .chain(node_status.modules.values().map(|state| &state.message));
     let are_short = texts.map(String::len).max() <= Some(MAX_TEXT_BYTES);
     let sound = is_word(&pause.reason)
-        && is_word(&premises.sandbox)
+        && is_word(&capabilities.sandbox)
         && are_short
-        && premises.shortcomings.len() <= MAX_SHORTCOMINGS
-        && premises.rules.len().max(premises.folders.len()) <= MAX_RULES
-        && premises.rules.iter().all(|rule| Rule::try_from(rule.clone()).is_ok());
-    sound.then(|| Arc::new(standing)).ok_or(Malformed("standing"))
+        && capabilities.shortcomings.len() <= MAX_SHORTCOMINGS
+        && capabilities.rules.len().max(capabilities.folders.len()) <= MAX_RULES
+        && capabilities.rules.iter().all(|rule| Rule::try_from(rule.clone()).is_ok());
+    sound.then(|| Arc::new(node_status)).ok_or(Malformed("node_status"))
 }
 
 impl State {
-    pub(super) fn handle_standing(&mut self, key: PeerKey, standing: v1::Standing) -> Result<(), Malformed> {
-        let (new, Some(session)) = (check(standing)?, self.sessions.get_mut(&key)) else { return Ok(()) };
-        let old = std::mem::replace(&mut session.standing, new.clone());
+    pub(super) fn handle_node_status(
+        &mut self,
+        key: PeerKey,
+        node_status: v1::NodeStatus,
+    ) -> Result<(), Malformed> {
+        let (new, Some(session)) = (check(node_status)?, self.sessions.get_mut(&key)) else { return Ok(()) };
+        let old = std::mem::replace(&mut session.node_status, new.clone());
         self.announce(Change::Peer(key));
         // Steps are matched with more of it.
-        self.unscheduled |= (&old.pause, &old.premises) != (&new.pause, &new.premises);
+        self.unscheduled |= (&old.pause, &old.capabilities) != (&new.pause, &new.capabilities);
         if (old.away, old.threads, old.memory) != (new.away, new.threads, new.memory) {
             self.regroup(key);
             self.reschedule_soon();
@@ -52,7 +56,7 @@ impl State {
     /// Tells a peer of its terms, if they are new to it.
     pub(super) fn share_terms(&mut self, key: PeerKey) {
         if let Some((session, admission)) = self.sessions.get_mut(&key).zip(self.roster.get(&key))
-            && session.standing.premises.is_some()
+            && session.node_status.capabilities.is_some()
             && session.terms.replace(admission.terms.clone()).as_ref() != Some(&admission.terms)
         {
             self.sessions.send(key, Body::Terms(admission.terms.clone()));
@@ -60,13 +64,13 @@ impl State {
     }
 
     pub fn sites(&self) -> Vec<Site> {
-        let planned = self.sessions.iter().filter(|(_, session)| session.standing.premises.is_some());
+        let planned = self.sessions.iter().filter(|(_, session)| session.node_status.capabilities.is_some());
         let site = planned.map(|(key, session)| {
             // Evicted tasks keep their place until they have had their notice.
             let has_tasks = || self.jobs.values().any(|job| job.lanes.contains_key(key));
             let groups =
                 self.roster.get(key).filter(|it| !it.cordoned || has_tasks()).map(|it| it.groups.clone());
-            Site { key: *key, groups: groups.unwrap_or_default(), standing: session.standing.clone() }
+            Site { key: *key, groups: groups.unwrap_or_default(), node_status: session.node_status.clone() }
         });
         site.collect()
     }

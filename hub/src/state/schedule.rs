@@ -81,15 +81,17 @@ impl State {
     pub(super) fn usable_threads(&self) -> BTreeMap<PeerKey, usize> {
         let usable = self.sessions.iter().filter_map(|(key, session)| {
             let admission = self.roster.get(key).filter(|admission| !admission.cordoned)?;
-            let caps =
-                admission.max_threads.into_iter().chain(session.standing.threads.map(|most| most as usize));
+            let caps = admission
+                .max_threads
+                .into_iter()
+                .chain(session.node_status.threads.map(|most| most as usize));
             Some((*key, caps.fold(session.threads, usize::min)))
         });
         usable.collect()
     }
 
     fn usable_memory(&self) -> BTreeMap<PeerKey, u64> {
-        self.sessions.iter().filter_map(|(key, session)| Some((*key, session.standing.memory?))).collect()
+        self.sessions.iter().filter_map(|(key, session)| Some((*key, session.node_status.memory?))).collect()
     }
 
     /// The peers that may run a job, or why there are none.
@@ -128,11 +130,11 @@ impl State {
         }
         let largest = allowed
             .iter()
-            .map(|key| self.sessions[key].standing.memory.unwrap_or(0))
+            .map(|key| self.sessions[key].node_status.memory.unwrap_or(0))
             .max()
             .ok_or(Wait::Barred)?;
         let needs = need(job).of(1);
-        let fits = |key: &PeerKey| self.sessions[key].standing.memory.is_none_or(|bytes| bytes >= needs);
+        let fits = |key: &PeerKey| self.sessions[key].node_status.memory.is_none_or(|bytes| bytes >= needs);
         let fitting: BTreeSet<_> = allowed.into_iter().filter(fits).collect();
         Some(fitting).filter(|fitting| !fitting.is_empty()).ok_or(Wait::Memory { needs, largest })
     }

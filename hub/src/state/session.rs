@@ -32,7 +32,7 @@ pub(super) struct Session {
     /// When it opened, and how long the nodelet had been up by then.
     pub opened: (Moment, Duration),
     pub traits: Traits,
-    pub standing: Arc<v1::Standing>,
+    pub node_status: Arc<v1::NodeStatus>,
     /// What the peer has been given.
     pub terms: Option<v1::Terms>,
     pub plan: Option<Arc<v1::Plan>>,

@@ -89,7 +89,7 @@ impl State {
         self.require_enrolled(key)?;
         let address = (!hello.address.is_empty()).then(|| hello.address.parse::<SocketAddr>());
         let address = address.transpose().map_err(|_| Malformed("address"))?;
-        let standing = plans::check(hello.standing.unwrap_or_default())?;
+        let node_status = plans::check(hello.node_status.unwrap_or_default())?;
         if let Some(earlier) = self.sessions.get(&key) {
             self.close_session(key, earlier.id);
         }
@@ -114,7 +114,7 @@ impl State {
             version: hello.version.chars().take(MAX_VERSION_CHARS).collect(),
             opened: (self.now, uptime),
             traits: Traits { segment: self.place(key, address), capability: capability(threads, uptime) },
-            standing,
+            node_status,
             terms: None,
             plan: None,
             operations: Default::default(),
@@ -183,7 +183,7 @@ impl State {
                 self.handle_worker_failure(key, &JobId::new(&failure.job), &failure.reason);
             }
             Some(Body::Note(note)) => self.handle_note(key, &JobId::new(&message.scope), note),
-            Some(Body::Standing(standing)) => self.handle_standing(key, *standing)?,
+            Some(Body::NodeStatus(node_status)) => self.handle_node_status(key, *node_status)?,
             Some(Body::Relay(frame)) => self.relay(key, frame)?,
             Some(Body::Probed(probed)) => self.handle_probed(key, probed)?,
             Some(Body::Cast(cast)) => self.handle_cast(key, &JobId::new(&message.scope), cast)?,
@@ -196,13 +196,13 @@ impl State {
     }
 
     pub fn peer(&self, key: PeerKey) -> Option<PeerReport> {
-        let Session { threads, address, version, traits, standing, .. } = self.sessions.get(&key)?;
+        let Session { threads, address, version, traits, node_status, .. } = self.sessions.get(&key)?;
         let busy_threads =
             self.jobs.values().filter_map(|job| Some(job.lanes.get(&key)?.len() * job.lane_width())).sum();
         let has_jobs = self.jobs.values().any(|job| job.lanes.contains_key(&key));
         let (address, version) = (address.clone(), version.clone());
-        let (threads, standing) =
-            (standing.threads.map_or(*threads, |most| (*threads).min(most as usize)), standing.clone());
+        let (threads, node_status) =
+            (node_status.threads.map_or(*threads, |most| (*threads).min(most as usize)), node_status.clone());
         Some(PeerReport {
             threads,
             busy_threads,
@@ -211,7 +211,7 @@ impl State {
             address,
             segment: traits.segment,
             version,
-            standing,
+            node_status,
         })
     }
 

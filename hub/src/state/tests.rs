@@ -259,7 +259,7 @@ fn a_job_says_whether_it_waits_for_owners_or_for_memory() {
     // The job has a footprint of 100, and needs a third more to grow in.
     let phases = [(true, 133), (false, 132), (false, 133)].map(|(away, memory)| {
         state
-            .handle_standing(key(1), v1::Standing { away, memory: Some(memory), ..Default::default() })
+            .handle_node_status(key(1), v1::NodeStatus { away, memory: Some(memory), ..Default::default() })
             .unwrap();
         phase(&state)
     });

@@ -160,9 +160,9 @@ impl Estate {
                 berths.values().any(|it| it.location[0] == machine && it.refusal.is_none())
             });
             modules.retain(|id, _| berths.contains_key(id));
-            supplies.dossier.revise(|standing| {
-                standing.plan = name;
-                standing.modules.retain(|id, _| berths.contains_key(id));
+            supplies.dossier.revise(|node_status| {
+                node_status.plan = name;
+                node_status.modules.retain(|id, _| berths.contains_key(id));
             });
             self.berths.send_replace(berths);
             for (id, _) in self.berths.borrow().iter().filter(|(_, berth)| berth.placed.module.is_some()) {
@@ -227,10 +227,10 @@ impl Estate {
     }
 
     /// A line for each module, and for each job that has a worker here.
-    pub fn describe(&self, standing: &v1::Standing) -> Vec<String> {
+    pub fn describe(&self, node_status: &v1::NodeStatus) -> Vec<String> {
         let occupants = self.occupants.borrow();
         let line = |(id, Berth { placed, location: [machine, sandbox, cgroup], .. }): (&String, &Berth)| {
-            let what = match standing.modules.get(id) {
+            let what = match node_status.modules.get(id) {
                 Some(state) if state.phase() == Phase::Running => format!("module {}", check::title(placed)),
                 Some(state) => {
                     return Some(format!(

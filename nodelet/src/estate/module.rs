@@ -178,6 +178,6 @@ impl Keeper {
         };
         self.supplies
             .dossier
-            .revise(|standing| _ = standing.modules.insert(self.berth.placed.id.clone(), state));
+            .revise(|node_status| _ = node_status.modules.insert(self.berth.placed.id.clone(), state));
     }
 }

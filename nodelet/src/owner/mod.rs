@@ -74,7 +74,7 @@ pub(crate) struct Warden {
 }
 
 impl Warden {
-    /// The peer's standing is set when this returns.
+    /// The peer's node_status is set when this returns.
     pub async fn start(
         host: Host,
         name: String,
@@ -160,12 +160,12 @@ impl Warden {
             .keep_awake(self.config.keep_awake && holds_work && pause.is_none() && !on_battery)
             .await;
 
-        let premises = self.premises(&terms, memory.map(|it| it.total), drowsy);
+        let capabilities = self.capabilities(&terms, memory.map(|it| it.total), drowsy);
         let free = memory.map(|it| (usage.workers + it.available).saturating_sub(it.total / RESERVE));
         let memory =
             free.into_iter().chain(terms.memory.map(|cap| cap.saturating_sub(usage.others + OVERHEAD))).min();
-        self.supplies.dossier.revise(|standing| {
-            if standing.pause != pause {
+        self.supplies.dossier.revise(|node_status| {
+            if node_status.pause != pause {
                 tracing::info!(
                     "{}",
                     pause.as_ref().map_or("work may run".into(), |it| format!("paused: {}", it.message))
@@ -173,9 +173,9 @@ impl Warden {
             }
             // Free memory never rests, and each change makes the hub schedule.
             let is_near = |told: &u64| memory.is_some_and(|now| told.abs_diff(now) <= told / 16);
-            standing.memory = standing.memory.filter(is_near).or(memory);
-            (standing.threads, standing.away) = (self.threads(&terms), self.stance == Stance::Away);
-            (standing.pause, standing.premises) = (pause, Some(premises));
+            node_status.memory = node_status.memory.filter(is_near).or(memory);
+            (node_status.threads, node_status.away) = (self.threads(&terms), self.stance == Stance::Away);
+            (node_status.pause, node_status.capabilities) = (pause, Some(capabilities));
         });
     }
 
@@ -262,7 +262,12 @@ impl Warden {
         Some(v1::Pause { reason: reason.into(), message: clip(message) })
     }
 
-    fn premises(&self, terms: &Terms, total_memory: Option<u64>, drowsy: Option<String>) -> v1::Premises {
+    fn capabilities(
+        &self,
+        terms: &Terms,
+        total_memory: Option<u64>,
+        drowsy: Option<String>,
+    ) -> v1::Capabilities {
         let (estate, mut shortcomings) = (&self.estate, Vec::new());
         let caps = [
             terms.cpu_percent.map(|percent| format!("processor cap of {percent}%")),
@@ -288,7 +293,7 @@ impl Warden {
             }),
         );
         shortcomings.extend(drowsy.map(|why| format!("The machine cannot be kept awake: {why}.")));
-        v1::Premises {
+        v1::Capabilities {
             platform: linux::PLATFORM.into(),
             sandbox: format!("{:?}", estate.sandboxing),
             machines: estate.workshop().is_ok(),

@@ -19,14 +19,14 @@ fn section(title: &str, lines: Vec<String>) -> String {
 
 impl Warden {
     pub(super) fn report(&self) -> String {
-        let (standing, terms) =
-            (self.supplies.dossier.standing.borrow().clone(), self.terms.clone().unwrap_or_default());
+        let (node_status, terms) =
+            (self.supplies.dossier.node_status.borrow().clone(), self.terms.clone().unwrap_or_default());
         let link = if self.supplies.hub.borrow().is_some() {
             "connected to the hub"
         } else {
             "not connected to the hub"
         };
-        let state = match (&standing.pause, self.stance) {
+        let state = match (&node_status.pause, self.stance) {
             (Some(pause), Stance::Frozen(_)) => {
                 format!("Paused ({}), with its work frozen. {}", pause.reason, pause.message)
             }
@@ -47,13 +47,13 @@ impl Warden {
             (!self.host.dedicated).then(|| "priority: idle, for the processor and the disks".into()),
             Some(format!("freezing: by {freezer}")),
         ];
-        let premises = standing.premises.clone().unwrap_or_default();
-        let machines = if premises.machines { "available" } else { "none" };
+        let capabilities = node_status.capabilities.clone().unwrap_or_default();
+        let machines = if capabilities.machines { "available" } else { "none" };
         let dedicated = if self.host.dedicated { ", dedicated" } else { "" };
         [
             section("Peer:", vec![format!("{}{dedicated}, {link}", self.name)]),
             section("State:", vec![state]),
-            section("Work:", self.estate.describe(&standing)),
+            section("Work:", self.estate.describe(&node_status)),
             section(
                 "Signals:",
                 self.config.signals.iter().filter(|_| terms.only_when_idle).map(signal).collect(),
@@ -61,9 +61,9 @@ impl Warden {
             section("Limits:", limits.into_iter().flatten().collect()),
             section(
                 "Isolation:",
-                vec![format!("sandbox: {}", premises.sandbox), format!("virtual machines: {machines}")],
+                vec![format!("sandbox: {}", capabilities.sandbox), format!("virtual machines: {machines}")],
             ),
-            section("Lacking:", premises.shortcomings),
+            section("Lacking:", capabilities.shortcomings),
             section(
                 "Config:",
                 vec![self.estate.site.scratch.with_file_name(config::FILE).display().to_string()],

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use covey_proto::v1::{self, Call, Chunk, Empty, Launch, Piece, Tidings, tidings::Body};
+use covey_proto::v1::{self, Call, Chunk, Empty, Launch, Piece, ProgramEvent, program_event::Body};
 use futures::{
     FutureExt, StreamExt,
     stream::{self, BoxStream},
@@ -52,7 +52,7 @@ impl Agent {
 
 #[tonic::async_trait]
 impl v1::guest_server::Guest for Agent {
-    type RunStream = BoxStream<'static, Result<Tidings, Status>>;
+    type RunStream = BoxStream<'static, Result<ProgramEvent, Status>>;
     type CarryStream = BoxStream<'static, Result<Chunk, Status>>;
 
     async fn ping(&self, _: Request<Empty>) -> Result<Response<Empty>, Status> {
@@ -73,7 +73,7 @@ impl v1::guest_server::Guest for Agent {
         });
         let bodies = stream::iter([Body::Started(number)])
             .chain(stream::select(calls, end.map(Body::Ended).into_stream()));
-        Ok(Response::new(bodies.map(|body| Ok(Tidings { body: Some(body) })).boxed()))
+        Ok(Response::new(bodies.map(|body| Ok(ProgramEvent { body: Some(body) })).boxed()))
     }
 
     async fn carry(&self, request: Request<Streaming<Piece>>) -> Result<Response<Self::CarryStream>, Status> {

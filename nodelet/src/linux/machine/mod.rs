@@ -19,7 +19,7 @@ use std::{
     time::Duration,
 };
 
-use covey_proto::v1::{Empty, Launch, Needs, guest_client::GuestClient, tidings::Body};
+use covey_proto::v1::{Empty, Launch, Needs, guest_client::GuestClient, program_event::Body};
 use futures::{
     FutureExt, StreamExt,
     future::{BoxFuture, Shared},
