@@ -99,7 +99,7 @@ fn decide(peer: &Peer, session: Option<PeerReport>, now: Timestamp) -> PeerStatu
         (_, Some(pause)) => (PeerState::Paused, &*pause.message),
         (_, None) => (PeerState::Ready, "The machine is connected."),
     };
-    status.reason = pause.map(|pause| pause.reason.clone()).unwrap_or_default();
+    status.reason = pause.map(|pause| pause.reason().to_string()).unwrap_or_default();
     status.plan = session.as_ref().map(|session| session.node_status.plan.clone()).unwrap_or_default();
     (status.state, status.message, status.busy_threads) = (state, message.into(), 0);
     status.segment =
@@ -108,7 +108,7 @@ fn decide(peer: &Peer, session: Option<PeerReport>, now: Timestamp) -> PeerStatu
         (status.threads, status.busy_threads) = (session.threads as i32, session.busy_threads as i32);
         (status.address, status.version) = (session.address, session.version);
         let capabilities = session.node_status.capabilities.clone().unwrap_or_default();
-        (status.platform, status.sandbox) = (capabilities.platform, capabilities.sandbox);
+        (status.sandbox, status.platform) = (capabilities.sandbox().to_string(), capabilities.platform);
         (status.virtual_machines, status.shortcomings) = (capabilities.machines, capabilities.shortcomings);
         status.message.extend(session.troubles.iter().map(|trouble| format!(" {trouble}")));
     }

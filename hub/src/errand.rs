@@ -132,7 +132,7 @@ async fn collect(
             Some(Body::Refused(why)) => return Err(Failure::Refused(why)),
             Some(Body::Blame(blame)) => return Err(Failure::Blamed(blame)),
             Some(_) => {}
-            None => return Err(Failure::Crashed(process.cause_of_death().await)),
+            None => return Err(Failure::Crashed(format!("the worker {}", process.exit().await))),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A view, with the addresses of its peers.
+//! This peer's neighbours in one group or job (its view), with their addresses.
 
 use covey_core::View;
 use covey_proto::{Malformed, v1};

@@ -1,4 +1,4 @@
-//! The nodelet's one loop. It owns all jobs and groups, takes events in turn, and never waits for anything else.
+//! The nodelet's event loop. It owns all jobs and groups, handles one event at a time, and waits for nothing else.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -14,7 +14,7 @@ use covey_proto::{
     GRACE, Malformed, counters,
     v1::{self, from_peer, from_worker, peer_message, to_peer},
 };
-use covey_sdk::host::is_out_of_memory;
+use covey_sdk::exit::{Exit, ExitCause};
 use tokio::{
     sync::{mpsc, watch},
     time::Instant,
@@ -23,11 +23,12 @@ use tokio::{
 use crate::{
     contacts::Contacts,
     group::Group,
+    input::Input,
     job::{Job, RESTART_DELAY},
-    links::Way,
+    links::Route,
     sensors::Sensors,
     uplink::Uplink,
-    worker::{Recipe, Supplies, WorkerEvent},
+    worker::{WorkerContext, WorkerEvent, WorkerSpec},
 };
 
 /// How long workers get to checkpoint and return their tasks when the nodelet leaves.
@@ -36,13 +37,14 @@ const HANDOVER: Duration = Duration::from_secs(2);
 const AFTER_STEAL: Duration = Duration::from_millis(100);
 
 pub(crate) enum Event {
-    /// A session began, with this queue to the hub, or it ended.
+    /// A session has begun, with this queue of messages to the hub. `None` means that it has ended.
     Session(Option<mpsc::Sender<v1::FromPeer>>),
     Hub(v1::ToPeer),
-    Peer(PeerKey, Way, v1::PeerMessage),
+    Peer(PeerKey, Route, v1::PeerMessage),
     Worker {
         job: JobId,
-        life: u64,
+        /// The id of the worker that the event is from.
+        worker: u64,
         event: WorkerEvent,
     },
 }
@@ -50,15 +52,16 @@ pub(crate) enum Event {
 pub(crate) struct Dispatcher {
     me: PeerKey,
     sensors: Sensors,
-    supplies: Supplies,
+    context: WorkerContext,
     uplink: Uplink,
     jobs: BTreeMap<JobId, Job>,
     groups: BTreeMap<String, Group>,
-    node_status: watch::Receiver<v1::NodeStatus>,
-    /// The node_status as last acted on, and those that the hub has yet to hear.
-    current: v1::NodeStatus,
-    untold: VecDeque<v1::NodeStatus>,
-    /// Whether views or lanes have changed in this turn.
+    status_updates: watch::Receiver<v1::NodeStatus>,
+    /// The node's status as last acted on.
+    status: v1::NodeStatus,
+    /// The statuses that the hub has yet to be sent, oldest first.
+    unsent_statuses: VecDeque<v1::NodeStatus>,
+    /// Whether views, slots or the status have changed in this turn of the loop.
     changed: bool,
     running: watch::Sender<Vec<v1::Running>>,
     next_heartbeat: Moment,
@@ -66,15 +69,20 @@ pub(crate) struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub fn new(me: PeerKey, threads: usize, supplies: Supplies) -> Self {
-        let current = supplies.dossier.node_status.borrow().clone();
+    pub fn new(
+        me: PeerKey,
+        threads: usize,
+        context: WorkerContext,
+        status_updates: watch::Receiver<v1::NodeStatus>,
+    ) -> Self {
+        let status = status_updates.borrow().clone();
         Self {
             me,
             sensors: Sensors::new(threads),
-            node_status: supplies.dossier.node_status.subscribe(),
-            current,
-            untold: VecDeque::new(),
-            supplies,
+            status_updates,
+            status,
+            unsent_statuses: VecDeque::new(),
+            context,
             uplink: Uplink::default(),
             jobs: BTreeMap::new(),
             groups: BTreeMap::new(),
@@ -89,7 +97,7 @@ impl Dispatcher {
         self.running.subscribe()
     }
 
-    /// Works until `leave`, then hands its tasks to the hub and lets go of the session.
+    /// Works until `leave`, then returns its tasks to the hub and closes its end of the session.
     pub async fn run(mut self, events: &mut mpsc::Receiver<Event>, leave: impl Future<Output = ()>) {
         let mut leave = pin!(leave);
         loop {
@@ -116,13 +124,13 @@ impl Dispatcher {
         let deadline = deadlines.flatten().fold(self.next_heartbeat, Moment::min);
         let mut event = tokio::select! {
             biased;
-            _ = self.node_status.changed() => {
-                self.take_node_status();
+            _ = self.status_updates.changed() => {
+                self.handle_status_change();
                 None
             }
             event = tokio::time::timeout_at(self.start + deadline, events.recv()) => event.ok().flatten(),
         };
-        // All that waits is taken at once, so that a burst costs one round of messages.
+        // All waiting events are handled together, so that a burst costs only one round of outgoing messages.
         let mut waiting = events.len();
         while let Some(next) = event {
             if let Err(error) = self.handle(next) {
@@ -138,27 +146,28 @@ impl Dispatcher {
         self.act(self.start.elapsed());
     }
 
-    fn take_node_status(&mut self) {
-        self.current = self.node_status.borrow_and_update().clone();
-        if self.current.away {
+    fn handle_status_change(&mut self) {
+        self.status = self.status_updates.borrow_and_update().clone();
+        if self.status.away {
             self.stop_all();
         }
-        // The hub must hear of an absence, however short, since it ended the jobs here.
-        self.untold.retain(|earlier| earlier.away && !self.current.away);
-        self.untold.push_back(self.current.clone());
+        // A newer status replaces unsent ones, except that the hub must learn of every absence, however short,
+        // since it has stopped the jobs here.
+        self.unsent_statuses.retain(|earlier| earlier.away && !self.status.away);
+        self.unsent_statuses.push_back(self.status.clone());
         self.changed = true;
     }
 
-    /// Each job gets what it needs, and they share the rest as they share the threads.
+    /// Gives each job the memory that it needs, and divides the rest in proportion to the jobs' threads.
     fn share_memory(&mut self) {
-        let Some(memory) = self.current.memory else { return };
-        // A step's tasks run to their ends after their lanes are gone.
-        let lanes = |job: &Job| job.lanes.len().max(job.attempts).max(1);
-        let needed = self.jobs.values().map(|job| job.need.of(lanes(job))).fold(0, u64::saturating_add);
+        let Some(memory) = self.status.memory else { return };
+        // A step's running tasks count too, since they finish even after their slots are taken away.
+        let threads = |job: &Job| job.slots.len().max(job.attempts).max(1);
+        let needed = self.jobs.values().map(|job| job.need.of(threads(job))).fold(0, u64::saturating_add);
         let spare =
-            memory.saturating_sub(needed) / self.jobs.values().map(lanes).sum::<usize>().max(1) as u64;
+            memory.saturating_sub(needed) / self.jobs.values().map(threads).sum::<usize>().max(1) as u64;
         for job in self.jobs.values_mut() {
-            job.set_memory(job.need.of(lanes(job)).min(memory) + spare * lanes(job) as u64);
+            job.set_memory(job.need.of(threads(job)).min(memory) + spare * threads(job) as u64);
         }
     }
 
@@ -167,22 +176,32 @@ impl Dispatcher {
     }
 
     fn act(&mut self, now: Moment) {
-        let links = &self.supplies.links;
+        // An order can find the worker's queue full at any time, and not only while an event of its job is handled.
+        let behind = self.jobs.iter().filter(|(_, job)| job.is_behind_orders()).map(|(id, _)| id.clone());
+        for id in Vec::from_iter(behind) {
+            self.restart_if_faulty(&id);
+        }
+        let links = &self.context.links;
         self.jobs.values_mut().for_each(|job| job.act(now, &mut self.uplink, links));
         for (name, group) in &mut self.groups {
-            // A group learns nothing of other groups' jobs but the threads that they take.
+            // A group reads the sensors of its own jobs only. Of other jobs it sees just the number of busy threads.
             let read = |sensor: &str| {
-                let jobs = self.jobs.values().filter(|job| job.recipe.group == *name);
+                let jobs = self.jobs.values().filter(|job| job.spec.group == *name);
                 let sensed = jobs.filter_map(|job| job.sense(sensor)).reduce(|a, b| a + b);
-                sensed.or(self.sensors.read(now, sensor, self.jobs.values().map(|job| job.lanes.len()).sum()))
+                sensed.or(self.sensors.read(now, sensor, self.jobs.values().map(|job| job.slots.len()).sum()))
             };
             group.act(now, name, &mut self.uplink, links, read);
         }
-        while self.uplink.tell("", || Some(from_peer::Body::NodeStatus(self.untold.pop_front()?.into()))) {}
+        while self
+            .uplink
+            .try_send("", || Some(from_peer::Body::NodeStatus(self.unsent_statuses.pop_front()?.into())))
+        {
+        }
         if now >= self.next_heartbeat {
             self.next_heartbeat = now + if self.jobs.is_empty() { IDLE_HEARTBEAT } else { HEARTBEAT };
             let jobs = self.jobs.values_mut().map(|job| job.inventory(links));
-            self.uplink.tell("", || Some(from_peer::Body::Heartbeat(v1::Heartbeat { jobs: jobs.collect() })));
+            self.uplink
+                .try_send("", || Some(from_peer::Body::Heartbeat(v1::Heartbeat { jobs: jobs.collect() })));
         }
     }
 
@@ -192,10 +211,10 @@ impl Dispatcher {
             Event::Session(session) => {
                 // Jobs go on without the hub, but groups begin anew with each session.
                 self.groups.clear();
-                self.jobs.values_mut().for_each(|job| job.news.caster.set_connected(false));
+                self.jobs.values_mut().for_each(|job| job.messaging.caster.set_connected(false));
                 self.uplink.set_session(session);
-                self.untold =
-                    Vec::from_iter(self.current.capabilities.as_ref().map(|_| self.current.clone())).into();
+                self.unsent_statuses =
+                    Vec::from_iter(self.status.capabilities.as_ref().map(|_| self.status.clone())).into();
                 (self.changed, self.next_heartbeat) = (true, now);
             }
             Event::Hub(v1::ToPeer { job, group, body: Some(body) }) => {
@@ -216,39 +235,48 @@ impl Dispatcher {
                     group.handle_reduction(now, from, reduction)?;
                 }
             }
-            Event::Peer(from, way, v1::PeerMessage { scope, body: Some(body) }) => {
+            Event::Peer(from, route, v1::PeerMessage { scope, body: Some(body) }) => {
                 if let Some(job) = self.jobs.get_mut(&JobId::new(&scope))
-                    && job.handle_peer(now, from, way, body)?
+                    && job.handle_peer(now, from, route, body)?
                 {
                     self.next_heartbeat = self.next_heartbeat.min(now + AFTER_STEAL);
                 }
             }
-            Event::Worker { job: id, life, event } => {
-                let Some(job) = self.jobs.get_mut(&id).filter(|job| job.is_life(life)) else { return Ok(()) };
+            Event::Worker { job: id, worker, event } => {
+                let Some(job) = self.jobs.get_mut(&id).filter(|job| job.is_current_worker(worker)) else {
+                    return Ok(());
+                };
                 match event {
                     WorkerEvent::Report(from_worker::Body::Unfit(reason)) => {
-                        self.tell_failure(&id, reason, true)
+                        self.report_failure(&id, reason, true)
                     }
                     WorkerEvent::Report(report) => job.handle_report(report)?,
-                    WorkerEvent::Warmed(items) => job.counted.add(counters::ITEMS_RECALLED, items as u64),
+                    WorkerEvent::GotBankItems(items) => {
+                        job.counted.add(counters::ITEMS_RECALLED, items as u64)
+                    }
                     WorkerEvent::Answered => {
                         // Its tasks stay open, in case the answer is lost or rejected.
                         job.pool.handle_worker_exit();
                         self.next_heartbeat = now;
                     }
-                    WorkerEvent::Moved => job.move_worker(&self.supplies, Duration::ZERO),
+                    WorkerEvent::Moved => job.move_worker(&self.context, Duration::ZERO),
                     WorkerEvent::Unfit(reason) => {
-                        job.move_worker(&self.supplies, RESTART_DELAY);
-                        self.tell_failure(&id, reason, true);
+                        job.move_worker(&self.context, RESTART_DELAY);
+                        self.report_failure(&id, reason, true);
                     }
-                    WorkerEvent::Failed(reason) if is_out_of_memory(&reason) && job.halve_threads() => {
-                        job.move_worker(&self.supplies, Duration::ZERO)
+                    WorkerEvent::Exited(Exit { cause: ExitCause::OutOfMemory(_), .. })
+                        if job.halve_threads() =>
+                    {
+                        job.move_worker(&self.context, Duration::ZERO)
                     }
-                    WorkerEvent::Failed(reason) => job.fault = Some(reason),
+                    WorkerEvent::Exited(exit) => {
+                        job.restart_worker(&self.context);
+                        self.report_failure(&id, format!("the worker {exit}"), false);
+                    }
                 }
                 self.restart_if_faulty(&id);
             }
-            // Kinds of message that only a newer release knows.
+            // A kind of message that only a newer release knows is ignored.
             Event::Hub(_) | Event::Peer(..) => {}
         }
         Ok(())
@@ -259,13 +287,13 @@ impl Dispatcher {
             (to_peer::Body::Durable(sequence), _) => self.uplink.outbox.handle_durable(sequence),
             (to_peer::Body::Gap(sequence), _) => self.uplink.outbox.handle_gap(sequence),
             (to_peer::Body::Locate(_), _) => self.next_heartbeat = now,
-            (to_peer::Body::Assignment(_), _) if self.current.away => {}
-            (to_peer::Body::Assignment(assignment), _) => self.take_assignment(now, id, *assignment)?,
+            (to_peer::Body::Assignment(_), _) if self.status.away => {}
+            (to_peer::Body::Assignment(assignment), _) => self.handle_assignment(now, id, *assignment)?,
             (to_peer::Body::Stop(_), _) => self.stop(&id),
             (to_peer::Body::Serve(member), job) => {
-                // A module's code goes by its digest.
-                if let Some(input) = job.map(|job| job.recipe.input).or(id.to_string().parse().ok()) {
-                    self.supplies.shelf.grant_pass(covey_proto::peer_key(&member.key)?, id, input);
+                // A blob that is no job's input, such as a module's code, has its digest in place of the job's id.
+                if let Some(input) = job.map(|job| job.spec.input.digest).or(id.to_string().parse().ok()) {
+                    self.context.fetcher.cache.permit(covey_proto::peer_key(&member.key)?, id, input);
                 }
             }
             (body, Some(job)) => {
@@ -289,59 +317,57 @@ impl Dispatcher {
         Ok(())
     }
 
-    fn take_assignment(
+    fn handle_assignment(
         &mut self,
         now: Moment,
         id: JobId,
         assignment: v1::Assignment,
     ) -> Result<(), Malformed> {
-        let v1::Assignment {
-            application,
-            params,
-            input,
-            input_bytes,
-            lanes,
-            view,
-            group,
-            peers,
-            footprint,
-            quarters,
-            topic,
-        } = assignment;
-        let input = covey_proto::digest(&input)?;
-        let topic = covey_proto::digest(&topic).unwrap_or(input);
+        let generation = covey_proto::digest(&assignment.topic)?;
+        let digest = covey_proto::digest(&assignment.input)?;
         // The job may have started over, or a hub of another release may have prepared it differently.
-        if self.jobs.get(&id).is_some_and(|job| job.recipe.topic != topic) {
+        if self.jobs.get(&id).is_some_and(|job| job.spec.generation != generation) {
             self.stop(&id);
         }
-        tracing::info!(job = %id, threads = lanes.len(), "working");
+        tracing::info!(job = %id, threads = assignment.lanes.len(), "working");
         self.next_heartbeat = self.next_heartbeat.min(now + HEARTBEAT);
-        let recipe =
-            Recipe { job: id.clone(), group, application, params, input, input_bytes, topic, quarters };
-        let job = self.jobs.entry(id).or_insert_with(|| Job::start(self.me, recipe, &self.supplies));
-        // The worker must know its memory before it starts threads. Its share follows.
-        self.current.memory.inspect(|memory| job.set_memory(*memory));
-        (job.contacts, job.need) = (Contacts::default(), footprint.unwrap_or_default().need());
-        job.news.caster.set_connected(true);
-        job.handle_hub(now, to_peer::Body::View(v1::ViewChange { joined: view, left: Vec::new() }))?;
-        job.handle_hub(now, to_peer::Body::Peers(peers))?;
-        job.set_lanes(lanes);
+        let spec = WorkerSpec {
+            job: id.clone(),
+            group: assignment.group,
+            application: assignment.application,
+            params: assignment.params,
+            input: Input { job: id.clone(), digest, bytes: assignment.input_bytes },
+            generation,
+            sandbox: assignment.quarters,
+        };
+        let job = self.jobs.entry(id).or_insert_with(|| Job::start(self.me, spec, &self.context));
+        // The worker must be told some limit on memory before it starts threads. `share_memory` refines it.
+        self.status.memory.inspect(|memory| job.set_memory(*memory));
+        (job.contacts, job.need) = (Contacts::default(), assignment.footprint.unwrap_or_default().need());
+        job.messaging.caster.set_connected(true);
+        job.handle_hub(
+            now,
+            to_peer::Body::View(v1::ViewChange { joined: assignment.view, left: Vec::new() }),
+        )?;
+        job.handle_hub(now, to_peer::Body::Peers(assignment.peers))?;
+        job.set_slots(assignment.lanes);
         Ok(())
     }
 
     fn restart_if_faulty(&mut self, id: &JobId) {
         if let Some(job) = self.jobs.get_mut(id)
-            && let Some(reason) = job.fault.take()
+            && let Some(reason) = job.take_fault()
         {
-            job.restart_worker(&self.supplies);
-            self.tell_failure(id, reason, false);
+            job.restart_worker(&self.context);
+            self.report_failure(id, reason, false);
         }
     }
 
-    fn tell_failure(&mut self, id: &JobId, reason: String, is_unfit: bool) {
+    /// `is_unfit` means that the cause is this machine's, and says nothing against the job.
+    fn report_failure(&mut self, id: &JobId, reason: String, is_unfit: bool) {
         tracing::warn!(job = %id, "{reason}");
         let failure = v1::WorkerFailed { job: id.to_string(), reason, is_unfit };
-        self.uplink.tell("", || Some(from_peer::Body::WorkerFailed(failure)));
+        self.uplink.try_send("", || Some(from_peer::Body::WorkerFailed(failure)));
     }
 
     fn stop(&mut self, id: &JobId) {
@@ -351,15 +377,16 @@ impl Dispatcher {
         }
     }
 
+    /// Tells the links which peers are neighbours, and the session which jobs run here.
     fn publish(&self) {
         let contacts = self
             .groups
             .values()
             .map(|group| &group.contacts)
             .chain(self.jobs.values().map(|job| &job.contacts));
-        self.supplies.links.set_directory(contacts.flat_map(|contacts| contacts.addresses.clone()).collect());
+        self.context.links.set_directory(contacts.flat_map(|contacts| contacts.addresses.clone()).collect());
         let running =
-            self.jobs.iter().map(|(id, job)| v1::Running { job: id.to_string(), lanes: job.lanes.clone() });
+            self.jobs.iter().map(|(id, job)| v1::Running { job: id.to_string(), lanes: job.slots.clone() });
         self.running.send_replace(running.collect());
     }
 }

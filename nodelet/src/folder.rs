@@ -17,37 +17,37 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Membership, NodeletError,
-    estate::SCRATCH,
     linux::remove_all,
     operations,
     owner::{OwnerConfig, config, control},
+    placement::SCRATCH,
 };
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Stored {
+struct StoredMembership {
     private_key: String,
     name: String,
     authority: Digest,
     hub_addresses: Vec<String>,
 }
 
-impl Record for Stored {
+impl Record for StoredMembership {
     const VERSION: u32 = 2;
     const REMEDY: &str = "remove it, and run `covey join` again";
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Learnt {
+struct LearntAddresses {
     addresses: Vec<String>,
 }
 
-impl Record for Learnt {
+impl Record for LearntAddresses {
     const VERSION: u32 = 2;
     const REMEDY: &str = "the hub will give its addresses again";
 }
 
-/// Locked while open, since two nodelets with one key would keep ending each other's sessions.
+/// The folder is locked while it is open, since two nodelets with one key would keep ending each other's sessions.
 pub struct Folder {
     path: PathBuf,
     _lock: File,
@@ -68,7 +68,7 @@ impl Folder {
     /// `None` if this machine has not joined a grid.
     pub fn membership(&self) -> io::Result<Option<Membership>> {
         let path = self.path.join("peer.json");
-        let Some(stored) = record::load::<Stored>(&path)? else { return Ok(None) };
+        let Some(stored) = record::load::<StoredMembership>(&path)? else { return Ok(None) };
         let identity =
             Identity::from_pem(&stored.private_key).map_err(|e| folder::at(&path, io::Error::other(e)))?;
         Ok(Some(Membership {
@@ -80,7 +80,7 @@ impl Folder {
     }
 
     pub fn save(&self, membership: &Membership) -> io::Result<()> {
-        let stored = Stored {
+        let stored = StoredMembership {
             private_key: membership.identity.to_pem(),
             name: membership.name.clone(),
             authority: membership.pin,
@@ -89,14 +89,14 @@ impl Folder {
         record::save(&self.path.join("peer.json"), &stored)
     }
 
-    /// The addresses that the hub last gave. They only help, so a damaged file counts as none.
+    /// The addresses that the hub last gave. The nodelet can do without them, so a damaged file counts as empty.
     pub fn learnt_addresses(&self) -> Vec<String> {
-        let learnt = record::load::<Learnt>(&self.path.join("hub.json"));
+        let learnt = record::load::<LearntAddresses>(&self.path.join("hub.json"));
         learnt.inspect_err(|error| tracing::warn!("{error}")).ok().flatten().unwrap_or_default().addresses
     }
 
     pub fn save_learnt_addresses(&self, addresses: Vec<String>) -> io::Result<()> {
-        record::save(&self.path.join("hub.json"), &Learnt { addresses })
+        record::save(&self.path.join("hub.json"), &LearntAddresses { addresses })
     }
 
     /// Checks the owner's config, after writing the default one if there is none. Returns its path.
@@ -104,7 +104,7 @@ impl Folder {
         OwnerConfig::open(&self.path).map(|_| self.path.join(config::FILE))
     }
 
-    /// Removes the nodelet's files and those named, and then the folder unless it holds others.
+    /// Removes the nodelet's files and the `others`, and then the folder itself if it is empty.
     pub fn erase(self, others: &[&str]) -> io::Result<()> {
         [SCRATCH, "blobs/v1", "blobs/partial"]
             .into_iter()

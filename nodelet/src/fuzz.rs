@@ -1,4 +1,4 @@
-//! Damaged messages from a peer, through every decoder and into the protocols behind them.
+//! Feeds damaged messages from a peer through every decoder, and into the protocols behind them.
 
 #[path = "../../proto/fuzz/mutate.rs"]
 mod mutate;
@@ -6,48 +6,28 @@ mod mutate;
 use std::time::Duration;
 
 use bytes::Bytes;
-use covey_core::{Digest, JobId, Neighbour, PeerKey};
-use covey_link::{Identity, Tcp};
+use covey_core::{Digest, Neighbour, PeerKey};
+use covey_link::Identity;
 use covey_proto::v1::{self, payload, peer_message::Body, to_peer};
-use covey_sdk::host::Launcher;
-use covey_store::{Blobs, Durability};
 use prost::Message;
 
-use crate::{group::Group, job::Job, links::Way, uplink::Uplink, worker::Recipe, *};
+use crate::{
+    group::Group,
+    job::Job,
+    links::{Route, Tunnels},
+    testing,
+    uplink::Uplink,
+};
 
 #[tokio::test]
 async fn no_message_from_a_peer_causes_a_panic() {
     let scratch = tempfile::tempdir().unwrap();
-    let (identity, input, other) = (Identity::generate().unwrap(), Digest([7; 32]), PeerKey(Digest([9; 32])));
-    let (me, (events, _inbox), (tunnels, _callers)) = (identity.key(), mpsc::channel(1), Tunnels::new());
-    let membership = Membership { identity, name: String::new(), pin: input, hub_addresses: Vec::new() };
-    let links = Links::new(membership.into(), Arc::new(Tcp), events.clone(), tunnels.clone(), 0);
-    let shelf = Shelf::new(Blobs::open(scratch.path(), Durability::Volatile).unwrap(), 0);
-    let launcher = Arc::new(Launcher { program: scratch.path().join("none") });
-    let supplies = Supplies {
-        shelf,
-        links: links.clone(),
-        launcher,
-        estate: None,
-        memory_sharers: None,
-        dossier: Dossier::default(),
-        hub: watch::channel(None).1,
-        events,
-    };
-    let (job, params) = (JobId::new("job"), Bytes::new());
-    let recipe = Recipe {
-        job,
-        group: "group".into(),
-        application: "none".into(),
-        params,
-        input,
-        input_bytes: 0,
-        topic: input,
-        quarters: None,
-    };
-
+    let (identity, input, other) = (Identity::generate().unwrap(), testing::INPUT, PeerKey(Digest([9; 32])));
+    let (me, (tunnels, _accepted)) = (identity.key(), Tunnels::new());
+    let context = testing::context(scratch.path(), identity, tunnels.clone());
+    let links = context.links.clone();
     let (mut job, mut group, mut uplink) =
-        (Job::start(me, recipe, &supplies), Group::default(), Uplink::default());
+        (Job::start(me, testing::spec(), &context), Group::default(), Uplink::default());
     let neighbour = Some(Neighbour { roles: u32::MAX, segment: None, lead: -1 });
     let view = v1::ViewChange::new(vec![(other, neighbour), (PeerKey(input), neighbour)], |_| String::new());
     job.handle_hub(Duration::ZERO, to_peer::Body::View(view.clone())).unwrap();
@@ -82,7 +62,7 @@ async fn no_message_from_a_peer_causes_a_panic() {
         now += Duration::from_millis(10);
         let outcome = match body {
             Body::Reduction(reduction) => group.handle_reduction(now, other, reduction),
-            body => job.handle_peer(now, other, Way::Direct, body).map(drop),
+            body => job.handle_peer(now, other, Route::Direct, body).map(drop),
         };
         outcomes[usize::from(outcome.is_ok())] += 1;
         job.act(now, &mut uplink, &links);

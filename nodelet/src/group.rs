@@ -16,7 +16,7 @@ use crate::{contacts::Contacts, links::Links, uplink::Uplink};
 #[derive(Default)]
 pub(crate) struct Group {
     pub contacts: Contacts,
-    /// Each tree's node, and the sensors that climb it.
+    /// For each aggregation tree: this peer's node in it, and the sensors whose values it aggregates.
     trees: BTreeMap<Method, (Reducer, Vec<String>)>,
 }
 
@@ -30,7 +30,7 @@ impl Group {
     pub fn set_sensing(&mut self, me: PeerKey, sensing: v1::Sensing) {
         let mut before = std::mem::take(&mut self.trees);
         for v1::Tree { method, sensors } in sensing.trees {
-            // A method that only a newer release knows.
+            // A method that only a newer release knows is skipped.
             let Ok(method) = covey_proto::method(method) else { continue };
             let mut reducer =
                 before.remove(&method).map_or_else(|| Reducer::new(me, method), |(kept, _)| kept);
@@ -72,7 +72,7 @@ impl Group {
                 let reduction = v1::Reduction::new(*method, message);
                 match to {
                     Some(peer) => links.send(peer, name.into(), peer_message::Body::Reduction(reduction)),
-                    None => uplink.tell(name, || Some(from_peer::Body::Reduction(reduction))),
+                    None => uplink.try_send(name, || Some(from_peer::Body::Reduction(reduction))),
                 };
             }
         }

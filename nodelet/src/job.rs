@@ -1,4 +1,4 @@
-//! This peer's part in one job: its worker, wired to the task pool and to the other workers' news.
+//! This peer's part in one job: its worker, its share of the task pool, and its messages to the other workers.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -19,50 +19,55 @@ use prost::Message;
 
 use crate::{
     contacts::Contacts,
-    links::{Links, Way},
-    news::{Delivery, News},
+    links::{Links, Route},
+    messaging::{Delivery, Messaging},
     uplink::Uplink,
-    worker::{Recipe, Supplies, Worker},
+    worker::{Worker, WorkerContext, WorkerSpec},
 };
 
 pub(crate) const RESTART_DELAY: Duration = Duration::from_secs(1);
-/// Short of the largest message that the hub takes.
+/// A note is a worker's report on its numbered tasks. This limit is just below the hub's on a message.
 const MAX_NOTE_BYTES: usize = 4_000_000;
 
 pub(crate) struct Job {
-    pub recipe: Recipe,
+    pub spec: WorkerSpec,
     pub pool: Pool,
-    pub news: News,
+    pub messaging: Messaging,
     pub contacts: Contacts,
     worker: Worker,
-    pub lanes: Vec<u32>,
-    /// How many of them its worker gets, after one has run out of memory.
-    most_lanes: usize,
+    /// The numbers of the slots that the hub has given the job here. A slot is one of the worker's threads.
+    pub slots: Vec<u32>,
+    /// How many of the slots the worker may use. It falls each time that a worker runs out of memory.
+    max_slots: usize,
+    /// The memory that the worker needs.
     pub need: Need,
+    /// The bytes that the worker may use, as it was last told.
     memory: Option<u64>,
     /// How many other peers the job has. The view may hold far fewer.
     others: u32,
     /// What this peer and its children in the aggregation tree have counted since the last heartbeat.
     pub counted: Totals,
+    /// The latest value of each of the worker's own sensors.
     sensed: BTreeMap<String, f64>,
-    /// How many numbered tasks the worker runs, and its last note if that may be lost and is not sent yet.
+    /// How many numbered tasks the worker runs.
     pub attempts: usize,
+    /// The worker's latest note, if it is not sent yet and only says what runs, so that it may be lost.
     note: Option<Bytes>,
-    /// Whether the present worker has said what it runs.
+    /// Whether the present worker has sent a note.
     has_noted: bool,
-    /// Why the worker must be ended, though it lives.
-    pub fault: Option<String>,
+    /// Why the worker must be replaced, though it is alive.
+    fault: Option<String>,
 }
 
 impl Job {
-    pub fn start(me: PeerKey, recipe: Recipe, supplies: &Supplies) -> Self {
+    pub fn start(me: PeerKey, spec: WorkerSpec, context: &WorkerContext) -> Self {
         Self {
             pool: Pool::new(me, fastrand::u64(..)),
-            news: News::new(me, recipe.topic),
+            messaging: Messaging::new(me, spec.generation),
             contacts: Contacts::default(),
-            worker: Worker::start(supplies.clone(), recipe.clone(), Duration::ZERO),
-            lanes: Vec::new(),
-            most_lanes: usize::MAX,
+            worker: Worker::start(context.clone(), spec.clone(), Duration::ZERO),
+            slots: Vec::new(),
+            max_slots: usize::MAX,
             has_noted: false,
             need: Need::default(),
             memory: None,
@@ -72,36 +77,48 @@ impl Job {
             attempts: 0,
             note: None,
             fault: None,
-            recipe,
+            spec,
         }
     }
 
-    pub fn is_life(&self, life: u64) -> bool {
-        self.worker.life == life
+    pub fn is_current_worker(&self, id: u64) -> bool {
+        self.worker.id == id
     }
 
-    pub fn set_lanes(&mut self, lanes: Vec<u32>) {
-        self.lanes = lanes;
-        let lanes = self.lanes.iter().copied().take(self.most_lanes).collect();
+    /// Whether the worker's queue of orders has overflowed, which is a fault.
+    pub fn is_behind_orders(&self) -> bool {
+        self.worker.has_missed_order()
+    }
+
+    /// Why the worker must be replaced, though it is alive. The caller must then call [`Self::restart_worker`].
+    pub fn take_fault(&mut self) -> Option<String> {
+        let is_behind = self.is_behind_orders();
+        self.fault.take().or_else(|| is_behind.then(|| "the worker fell too far behind its orders".into()))
+    }
+
+    pub fn set_slots(&mut self, slots: Vec<u32>) {
+        self.slots = slots;
+        let lanes = self.slots.iter().copied().take(self.max_slots).collect();
         self.worker.order(to_worker::Body::Lanes(v1::Lanes { lanes }));
-        // A worker that waits for its place or its input says nothing, and the hub would count the last one's tasks.
-        if self.recipe.quarters.is_some() && !self.has_noted {
-            let topic = Bytes::from_owner(self.recipe.topic.0);
+        // A new worker sends no note while it waits for its place or its input. Without this empty note, the hub
+        // would think that the previous worker's tasks still run.
+        if self.spec.is_step() && !self.has_noted {
+            let topic = Bytes::from_owner(self.spec.generation.0);
             self.note = Some(v1::Note { topic, ..Default::default() }.encode_to_vec().into());
         }
     }
 
-    /// Returns false if the worker had only one thread, so that memory is not to be had this way.
+    /// Gives the next worker half as many threads, so that it needs less memory. Returns false if that cannot help.
     pub fn halve_threads(&mut self) -> bool {
-        let threads = self.lanes.len().min(self.most_lanes);
-        let can_halve = threads > 1 && self.recipe.quarters.is_none();
-        self.most_lanes = if can_halve { threads / 2 } else { self.most_lanes };
+        let threads = self.slots.len().min(self.max_slots);
+        let can_halve = threads > 1 && !self.spec.is_step();
+        self.max_slots = if can_halve { threads / 2 } else { self.max_slots };
         can_halve
     }
 
-    /// Has the worker give up its tasks.
+    /// Asks the worker to checkpoint its tasks and give them up.
     pub fn evict(&mut self) {
-        self.set_lanes(Vec::new());
+        self.set_slots(Vec::new());
         self.worker.order(to_worker::Body::Directive(v1::Directive { evict: true, ..Default::default() }));
     }
 
@@ -111,29 +128,32 @@ impl Job {
         }
     }
 
-    pub fn restart_worker(&mut self, supplies: &Supplies) {
+    /// Replaces a worker that has failed. The failure counts against the tasks that it was running.
+    pub fn restart_worker(&mut self, context: &WorkerContext) {
         self.pool.handle_worker_crash();
-        self.replace_worker(supplies, RESTART_DELAY);
+        self.replace_worker(context, RESTART_DELAY);
     }
 
-    /// For an end that is no fault of the tasks.
-    pub fn move_worker(&mut self, supplies: &Supplies, delay: Duration) {
+    /// Replaces a worker that has ended through no fault of its tasks.
+    pub fn move_worker(&mut self, context: &WorkerContext, delay: Duration) {
         self.pool.handle_worker_exit();
-        self.replace_worker(supplies, delay);
+        self.replace_worker(context, delay);
     }
 
-    fn replace_worker(&mut self, supplies: &Supplies, delay: Duration) {
+    fn replace_worker(&mut self, context: &WorkerContext, delay: Duration) {
         self.sensed.clear();
         (self.attempts, self.has_noted) = (0, false);
-        self.worker = Worker::start(supplies.clone(), self.recipe.clone(), delay);
+        self.worker = Worker::start(context.clone(), self.spec.clone(), delay);
         self.worker.order(to_worker::Body::Peers(self.others));
-        self.memory.inspect(|bytes| self.worker.order(to_worker::Body::Memory(*bytes)));
-        self.set_lanes(self.lanes.clone());
+        if let Some(bytes) = self.memory {
+            self.worker.order(to_worker::Body::Memory(bytes));
+        }
+        self.set_slots(self.slots.clone());
     }
 
     /// The value of a sensor named `APPLICATION/NAME`.
     pub fn sense(&self, sensor: &str) -> Option<f64> {
-        self.sensed.get(sensor.strip_prefix(&self.recipe.application)?.strip_prefix('/')?).copied()
+        self.sensed.get(sensor.strip_prefix(&self.spec.application)?.strip_prefix('/')?).copied()
     }
 
     pub fn handle_hub(&mut self, now: Moment, body: to_peer::Body) -> Result<(), Malformed> {
@@ -142,14 +162,14 @@ impl Job {
             Body::View(change) => {
                 self.contacts.apply(change)?;
                 self.pool.handle_view(&self.contacts.view);
-                self.news.handle_view(&self.contacts.view);
+                self.messaging.handle_view(&self.contacts.view);
             }
             Body::Peers(others) => {
                 self.others = others;
-                self.news.set_others(others as usize);
+                self.messaging.set_others(others as usize);
                 self.worker.order(to_worker::Body::Peers(others));
             }
-            Body::Lanes(lanes) => self.set_lanes(lanes.lanes),
+            Body::Lanes(lanes) => self.set_slots(lanes.lanes),
             Body::Grant(task) => self.pool.handle_grant(task.try_into()?),
             Body::Cancel(task) => self.pool.handle_cancel(&task.try_into()?),
             Body::Directive(directive) => self.worker.order(to_worker::Body::Directive(directive)),
@@ -157,7 +177,7 @@ impl Job {
             Body::Multicast(data) => self.handle_multicast(now, None, data.try_into()?)?,
             Body::Cast(cast) => {
                 let cast = cast.try_into()?;
-                if self.news.caster.handle_cast(&cast)
+                if self.messaging.caster.handle_cast(&cast)
                     && !self.worker.cast(to_worker::Body::Groupcast(cast.body))
                 {
                     self.fault = Some("the worker fell too far behind the job's groupcast".into());
@@ -173,20 +193,20 @@ impl Job {
         &mut self,
         now: Moment,
         from: PeerKey,
-        way: Way,
+        route: Route,
         body: peer_message::Body,
     ) -> Result<bool, Malformed> {
         use peer_message::Body;
         let neighbour = self.contacts.view.get(&from).copied();
-        // A gift answers a steal that this peer made, though the view may have changed since.
+        // Only neighbours are heard. The exception is a stolen task, since the view may have changed since the steal.
         if neighbour.is_none() && !matches!(body, Body::Give(_)) {
             return Ok(false);
         }
-        let bytes = if way == Way::Direct { counters::BYTES_DIRECT } else { counters::BYTES_RELAYED };
+        let bytes = if route == Route::Direct { counters::BYTES_DIRECT } else { counters::BYTES_RELAYED };
         self.counted.add(bytes, body.encoded_len() as u64);
         match body {
             Body::Batch(batch) => {
-                let items = self.news.gossip.handle_batch(batch.try_into()?);
+                let items = self.messaging.gossip.handle_batch(batch.try_into()?);
                 if neighbour.is_some_and(|neighbour| neighbour.segment.is_some()) {
                     self.counted.add(counters::ITEMS_FROM_AFAR, items.len() as u64);
                 }
@@ -211,7 +231,7 @@ impl Job {
         from: Option<PeerKey>,
         message: bimodal::Message,
     ) -> Result<(), Malformed> {
-        match self.news.handle_multicast(now, from, message)? {
+        match self.messaging.handle_multicast(now, from, message)? {
             Some(Delivery::Items(items)) => self.deliver(items),
             Some(Delivery::Message(body)) => _ = self.worker.cast(to_worker::Body::Multicast(body)),
             None => {}
@@ -222,7 +242,7 @@ impl Job {
     fn deliver(&mut self, items: Vec<Item>) {
         if !items.is_empty() {
             self.counted.add(counters::ITEMS_RECEIVED, items.len() as u64);
-            self.worker.gossip(v1::Items::new(self.recipe.topic, items));
+            self.worker.gossip(v1::Items::new(self.spec.generation, items));
         }
     }
 
@@ -242,9 +262,9 @@ impl Job {
                 self.pool.handle_progress(Progress::Closed { ticket: Ticket(ticket), result });
             }
             Body::Returned(ticket) => self.pool.handle_progress(Progress::Returned(Ticket(ticket))),
-            Body::Items(items) => self.news.spread(items),
-            Body::Groupcast(body) => self.fault = self.news.groupcast(body).err(),
-            Body::Multicast(body) => self.fault = self.news.multicast(body).err(),
+            Body::Items(items) => self.messaging.spread(items),
+            Body::Groupcast(body) => self.fault = self.messaging.groupcast(body).err(),
+            Body::Multicast(body) => self.fault = self.messaging.multicast(body).err(),
             Body::Counters(counters) => self.counted.merge(&counters.amounts),
             Body::Sense(v1::Sense { sensor, value }) => {
                 let fits = self.sensed.len() < MAX_SENSORS && sensor.len() <= MAX_NAME_BYTES;
@@ -277,9 +297,9 @@ impl Job {
         Ok(())
     }
 
-    /// Carries out what the protocols want done.
+    /// Carries out the effects of the task pool, and sends the messages that are due.
     pub fn act(&mut self, now: Moment, uplink: &mut Uplink, links: &Links) {
-        let job = &self.recipe.job;
+        let job = &self.spec.job;
         for effect in self.pool.poll_effects(now) {
             match effect {
                 Effect::Report(update, base) => uplink.report(job, update, base),
@@ -293,18 +313,19 @@ impl Job {
             }
         }
         if self.note.is_some() {
-            uplink.tell(&job.to_string(), || self.note.take().map(from_peer::Body::Note));
+            uplink.try_send(&job.to_string(), || self.note.take().map(from_peer::Body::Note));
         }
-        self.news.act(now, job, uplink, links);
+        self.messaging.act(now, job, uplink, links);
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        self.pool.poll_deadline().into_iter().chain(self.news.deadline()).min()
+        self.pool.poll_deadline().into_iter().chain(self.messaging.deadline()).min()
     }
 
-    /// The counts go up the aggregation tree, or with the inventory if this peer has no way up.
+    /// The job's part of a heartbeat. The counters go to this peer's parent in the aggregation tree, or into the
+    /// inventory if it has no parent that it can reach.
     pub fn inventory(&mut self, links: &Links) -> v1::Inventory {
-        let job = self.recipe.job.to_string();
+        let job = self.spec.job.to_string();
         let counters = v1::Counters { amounts: std::mem::take(&mut self.counted).amounts().clone() };
         let mut collector = self.contacts.view.with(Role::Collector).filter(|_| !counters.amounts.is_empty());
         let passed_up = collector
@@ -312,16 +333,39 @@ impl Job {
         v1::Inventory {
             job,
             held: self.pool.inventory().into_iter().map(Into::into).collect(),
-            deposit: Some(self.news.take_deposit()),
+            deposit: Some(self.messaging.take_deposit()),
             counters: (!passed_up).then(|| counters.clone()),
-            // Peers that are busy with numbered tasks steal none, so they could cut an idle one off.
-            hungry: (self.contacts.view.is_blind() || self.recipe.quarters.is_some())
-                && self.pool.is_hungry(),
+            // The hub finds a task for a hungry peer. A peer of a step needs that even if it has neighbours, since
+            // those that are busy steal nothing, and so may have no task to pass on.
+            hungry: (self.contacts.view.is_blind() || self.spec.is_step()) && self.pool.is_hungry(),
         }
     }
 
     /// Kills the worker, and gives up its tasks.
     pub fn stop(self) -> Vec<(Update, Bytes)> {
         self.pool.release()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use covey_link::Identity;
+
+    use super::*;
+    use crate::{links::Tunnels, testing, worker::MAX_ORDERS};
+
+    #[tokio::test]
+    async fn a_worker_whose_orders_pile_up_is_at_fault_and_its_successor_is_not() {
+        let (scratch, identity) = (tempfile::tempdir().unwrap(), Identity::generate().unwrap());
+        let me = identity.key();
+        let context = testing::context(scratch.path(), identity, Tunnels::new().0);
+        // The test never yields, so the worker's task takes nothing from the queue.
+        let mut job = Job::start(me, testing::spec(), &context);
+        (0..MAX_ORDERS as u64).for_each(|bytes| job.set_memory(bytes));
+        assert_eq!(job.take_fault(), None);
+        job.set_slots(vec![0]);
+        assert!(job.take_fault().unwrap().contains("too far behind"));
+        job.restart_worker(&context);
+        assert_eq!(job.take_fault(), None);
     }
 }

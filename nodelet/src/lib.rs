@@ -1,38 +1,47 @@
 //! The nodelet: the daemon that lends a machine's threads to the grid.
 //!
-//! It dials the hub, runs a worker for each job that it is assigned, and steals tasks and gossips
+//! It keeps a session with the hub, runs a worker for each job that it is assigned, and steals tasks and gossips
 //! items over links to the job's other peers. It knows nothing of SAT or Kubernetes.
+//!
+//! [`run`] wires the parts together. `session` talks to the hub, and `links` to other peers. Both send events to
+//! the loop in `dispatch`, which owns each `job` and `group`. A job's `worker` gets its input from `input`.
+//! On an installed nodelet, `placement` starts workers and modules where the plan says, through the platform
+//! layer in `linux`, and `owner` holds them to the owner's terms.
 
 mod contacts;
 mod dispatch;
-mod dossier;
 mod enrol;
-mod estate;
+mod error;
 mod folder;
 #[cfg(test)]
 mod fuzz;
 mod group;
+mod hub_connection;
 mod input;
+mod installation;
 mod job;
 mod links;
 mod linux;
-mod news;
+mod messaging;
+mod node_state;
 mod operations;
 mod owner;
-mod requests;
+mod placement;
 mod sensors;
 mod session;
-mod trail;
+#[cfg(test)]
+mod testing;
 mod uplink;
 mod worker;
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use covey_core::Digest;
-use covey_link::{DialError, Identity, Network};
+use covey_link::{Identity, Network};
 use covey_sdk::host::Spawner;
 use covey_store::Blobs;
 pub use enrol::{enrol, withdraw};
+pub use error::{NodeletError, Refusal};
 pub use folder::Folder;
 pub use linux::{WorkerSandbox, apparmor_blocks_namespaces, confine, guest};
 pub use operations::Logs;
@@ -46,27 +55,26 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     dispatch::Dispatcher,
-    dossier::Dossier,
-    estate::Estate,
-    input::Shelf,
-    links::{Door, Links, Tunnels, Way},
-    operations::Operations,
-    owner::{OwnerConfig, Warden},
+    hub_connection::HubConnection,
+    input::{Fetcher, InputCache},
+    installation::Installation,
+    links::{Links, PeerService, Route, Tunnels},
+    node_state::NodeState,
     session::Dialler,
-    worker::Supplies,
+    worker::WorkerContext,
 };
 
 pub const DEFAULT_MAX_LINKS: usize = 32;
-/// The events that may wait for the dispatcher. Beyond them, their sources are made to wait.
-const EVENTS: usize = 1024;
-/// How long a nodelet that leaves waits for the hub to take its last words.
-const FAREWELL: Duration = Duration::from_secs(1);
+/// How many events may wait for the dispatcher. Beyond that, their senders wait.
+const MAX_EVENTS: usize = 1024;
+/// How long a nodelet that leaves waits for the hub to read its last messages.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What makes a machine a peer of one grid.
 pub struct Membership {
     pub identity: Identity,
     pub name: String,
-    /// The pin of the grid's authority.
+    /// The digest by which the grid's certificate authority is recognised.
     pub pin: Digest,
     pub hub_addresses: Vec<String>,
 }
@@ -77,56 +85,20 @@ pub struct Config {
     pub network: Arc<dyn Network>,
     /// Where other peers dial this one. By default, a free port on the interface that reaches the hub.
     pub listen: Option<SocketAddr>,
-    /// The hub's other addresses. The nodelet keeps them up to date, for its owner to store.
+    /// The addresses that the hub has announced. The nodelet keeps them up to date, for the caller to store.
     pub learnt: watch::Sender<Vec<String>>,
     /// The most direct links to other peers. The rest are relayed.
     pub max_links: usize,
     pub cache: Blobs,
     pub max_cache_bytes: u64,
     pub launcher: Arc<dyn Spawner>,
-    /// Without one, the launcher starts the workers, and there are no modules and no terms.
+    /// Without a host, the launcher starts the workers, and there are no sandboxes, modules or terms.
     pub host: Option<Host>,
     /// Without a host: how many nodelets share this machine's free memory. `None` leaves workers' memory uncapped.
     pub memory_sharers: Option<usize>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum NodeletError {
-    #[error(transparent)]
-    Dial(#[from] DialError),
-    #[error("the hub refused: {0}")]
-    Refused(String),
-    #[error("the hub failed: {0}")]
-    Hub(String),
-    #[error("cannot listen for peers on {0}: {1}")]
-    Listen(SocketAddr, io::Error),
-    #[error("another nodelet is using {0}; stop it, or choose another folder with --dir")]
-    FolderInUse(String),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-}
-
-impl From<tonic::Status> for NodeletError {
-    fn from(status: tonic::Status) -> Self {
-        match status.code() {
-            tonic::Code::PermissionDenied | tonic::Code::FailedPrecondition => {
-                Self::Refused(status.message().into())
-            }
-            _ => Self::Hub(status.message().into()),
-        }
-    }
-}
-
-/// Leaves nothing of a site behind, however the nodelet ends.
-struct Tenure(Estate);
-
-impl Drop for Tenure {
-    fn drop(&mut self) {
-        self.0.site.close();
-    }
-}
-
-/// Runs until `leave`, and then hands its tasks on, or until the hub shuts this machine out.
+/// Works until `leave` is cancelled, and then returns its tasks to the hub. It fails if the hub refuses this machine.
 /// Dropping the future kills the workers.
 pub async fn run(config: Config, leave: CancellationToken) -> Result<(), NodeletError> {
     let Config {
@@ -143,57 +115,55 @@ pub async fn run(config: Config, leave: CancellationToken) -> Result<(), Nodelet
         memory_sharers,
     } = config;
     let membership = Arc::new(membership);
-    let (events, mut inbox) = mpsc::channel(EVENTS);
-    let (hub, mut connection) = watch::channel(None);
-    let ((tunnels, callers), shelf) = (Tunnels::new(), Shelf::new(cache, max_cache_bytes));
+    let (events, mut inbox) = mpsc::channel(MAX_EVENTS);
+    let (hub, node) = (HubConnection::default(), NodeState::default());
+    let cache = InputCache::new(cache, max_cache_bytes);
+
+    let (tunnels, accepted_tunnels) = Tunnels::new();
     let links = Links::new(membership.clone(), network.clone(), events.clone(), tunnels.clone(), max_links);
-    let door = Door { links: links.clone(), shelf: shelf.clone(), way: Way::Direct };
-    let relayed = covey_link::accept_over(ReceiverStream::new(callers), &membership.identity)?;
-    let server = Door { way: Way::Relayed, ..door.clone() }.router().serve_with_incoming(relayed);
+    let service = PeerService { links: links.clone(), cache: cache.clone(), route: Route::Direct };
+    let relayed = covey_link::accept_over(ReceiverStream::new(accepted_tunnels), &membership.identity)?;
+    let server =
+        PeerService { route: Route::Relayed, ..service.clone() }.router().serve_with_incoming(relayed);
     let _server = AbortOnDropHandle::new(tokio::spawn(server));
-    let dossier = Dossier::default();
-    let mut supplies = Supplies {
-        shelf,
+
+    let fetcher = Fetcher { cache, hub: hub.clone(), links: links.clone() };
+    let installation = match host {
+        Some(host) => {
+            let name = membership.name.clone();
+            Some(Installation::start(host, name, fetcher.clone(), node.clone(), leave.clone()).await?)
+        }
+        None => None,
+    };
+    let context = WorkerContext {
+        hub: hub.clone(),
         links,
+        fetcher,
         launcher,
-        estate: None,
+        placement: installation.as_ref().map(|it| it.placement.clone()),
         memory_sharers,
-        dossier: dossier.clone(),
-        hub: connection.clone(),
         events: events.clone(),
     };
-    let (mut _tenure, mut operations, mut tasks) = (None, None, tokio::task::JoinSet::new());
-    if let Some(host) = host {
-        let config = OwnerConfig::open(&host.folder)?;
-        let estate = Estate::open(&host.program, &host.folder, !host.dedicated, &config).await?;
-        (_tenure, supplies.estate) = (Some(Tenure(estate.clone())), Some(estate.clone()));
-        operations = Some(Operations::open(&host, estate.clone(), supplies.clone()).into());
-        let warden =
-            Warden::start(host, membership.name.clone(), config, estate.clone(), supplies.clone()).await?;
-        tasks.spawn(warden.watch(leave.clone()));
-        tasks.spawn(estate.follow(supplies.clone()));
-    }
-    let dispatcher = Dispatcher::new(membership.identity.key(), threads, supplies);
-    let running = dispatcher.running();
+    let dispatcher = Dispatcher::new(membership.identity.key(), threads, context, node.status.subscribe());
     let dialler = Dialler {
         membership,
         threads,
         network,
         listen,
-        door,
+        service,
         tunnels,
         learnt,
-        running,
-        dossier,
-        operations,
-        hub,
+        running: dispatcher.running(),
+        node,
+        operations: installation.as_ref().map(|it| it.operations.clone()),
+        hub: hub.clone(),
         events,
     };
     let work = async {
         dispatcher.run(&mut inbox, leave.cancelled()).await;
         inbox.close();
         // The hub ends the session once it has read all that was sent.
-        tokio::time::timeout(FAREWELL, connection.wait_for(Option::is_none)).await.ok();
+        tokio::time::timeout(FLUSH_TIMEOUT, hub.wait_until_disconnected()).await.ok();
     };
     tokio::select! {
         error = dialler.stay_connected() => Err(error),

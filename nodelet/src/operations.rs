@@ -1,4 +1,4 @@
-//! Carrying out the operator's operations, each at most once, whatever restarts meanwhile.
+//! Carrying out PeerOperations. A journal on disk ensures that each runs at most once, even across restarts.
 
 use std::{collections::VecDeque, io, path::PathBuf, sync::Mutex, time::Duration};
 
@@ -10,20 +10,21 @@ use covey_store::record::{self, Record};
 use serde::{Deserialize, Serialize};
 use tokio::{sync::broadcast, task::spawn_blocking, time::timeout};
 
-use crate::{Host, Request, ask, estate::Estate, worker::Supplies};
+use crate::{Host, Request, ask, input::InputCache, linux::Supervisor, placement::ModuleRunner};
 
 pub(crate) const FILE: &str = "operations.json";
-const SCRIPT_TIME: Duration = Duration::from_secs(600);
-/// While work runs, files as recent as this may be outputs that the hub has yet to take.
+const SCRIPT_TIMEOUT: Duration = Duration::from_secs(600);
+/// Clearing the cache while work runs spares files as recent as this. They may be outputs that the hub lacks.
 const IN_USE: Duration = Duration::from_secs(3600);
-/// The hub moves on only once a result is in its operation's status, so a few are enough.
+/// How many results the journal keeps. The hub sends the next operation only once the last result is in a
+/// status, so a few are enough.
 const REMEMBERED: usize = 16;
 
-/// The process's log.
+/// Access to the nodelet's own log.
 #[derive(Clone, Copy)]
 pub struct Logs {
     pub set_level: fn(&str) -> io::Result<()>,
-    /// The last lines.
+    /// Requeue_locks the last lines of the log.
     pub recent: fn() -> String,
 }
 
@@ -34,7 +35,7 @@ struct Done {
     output: String,
 }
 
-/// The latest results of scripts, and of all else.
+/// The latest results, newest first, for each [`Queue`].
 #[derive(Default, Serialize, Deserialize)]
 struct Journal {
     results: [VecDeque<Done>; 2],
@@ -45,33 +46,42 @@ impl Record for Journal {
     const REMEDY: &str = "an operation that is still open may be carried out again";
 }
 
+/// Operations of one queue run one at a time. Scripts have their own, so that a long one holds up nothing else.
+#[derive(Clone, Copy)]
+enum Queue {
+    Scripts = 0,
+    Others = 1,
+}
+
 pub(crate) struct Operations {
     folder: PathBuf,
     logs: Logs,
-    estate: Estate,
-    supplies: Supplies,
+    supervisor: Supervisor,
+    modules: ModuleRunner,
+    cache: InputCache,
     journal: Mutex<Journal>,
-    /// A long script holds up only other scripts.
-    turns: [tokio::sync::Mutex<()>; 2],
+    /// One lock for each [`Queue`].
+    queue_locks: [tokio::sync::Mutex<()>; 2],
     cancelled: broadcast::Sender<String>,
 }
 
 impl Operations {
-    pub fn open(host: &Host, estate: Estate, supplies: Supplies) -> Self {
+    pub fn open(host: &Host, supervisor: Supervisor, modules: ModuleRunner, cache: InputCache) -> Self {
         let journal = record::load(&host.folder.join(FILE)).inspect_err(|error| tracing::warn!("{error}"));
         let journal = Mutex::new(journal.ok().flatten().unwrap_or_default());
         Self {
             folder: host.folder.clone(),
             logs: host.logs,
-            estate,
-            supplies,
+            supervisor,
+            modules,
+            cache,
             journal,
-            turns: Default::default(),
+            queue_locks: Default::default(),
             cancelled: broadcast::Sender::new(REMEMBERED),
         }
     }
 
-    /// `None` if it is cancelled, or is itself a cancellation.
+    /// Requeue_locks `None` if the operation is cancelled, or is itself a cancellation.
     pub async fn perform(&self, operation: v1::PeerOperation) -> Option<v1::OperationResult> {
         if let Some(Action::Cancel(_)) = operation.action {
             return self.cancelled.send(operation.id).ok().and(None);
@@ -84,9 +94,9 @@ impl Operations {
     }
 
     async fn perform_once(&self, v1::PeerOperation { id, action }: v1::PeerOperation) -> v1::OperationResult {
-        let queue = usize::from(!matches!(action, Some(Action::RunModule(_))));
-        let _turn = self.turns[queue].lock().await;
-        let known = self.journal().results[queue].iter().find(|done| done.id == id).cloned();
+        let queue = if matches!(action, Some(Action::RunModule(_))) { Queue::Scripts } else { Queue::Others };
+        let _guard = self.queue_locks[queue as usize].lock().await;
+        let known = self.journal().results[queue as usize].iter().find(|done| done.id == id).cloned();
         let done = |outcome: io::Result<String>| {
             let (succeeded, mut output) =
                 (outcome.is_ok(), outcome.unwrap_or_else(|error| error.to_string()));
@@ -97,6 +107,7 @@ impl Operations {
             Some(known) => known,
             None => {
                 tracing::info!(id, ?action, "carrying out an operation");
+                // This is journalled first, and stays the result if the nodelet dies before the action ends.
                 let cut_short = done(Err(io::Error::other("The nodelet stopped while it carried this out.")));
                 let result = done(
                     async {
@@ -119,8 +130,8 @@ impl Operations {
             }
             Action::Cancel(_) => Ok(String::new()),
             Action::ClearCache(_) => {
-                let spared = if *self.estate.site.occupied.borrow() { IN_USE } else { Duration::ZERO };
-                let cache = self.supplies.shelf.cache.clone();
+                let spared = if self.supervisor.is_busy() { IN_USE } else { Duration::ZERO };
+                let cache = self.cache.blobs.clone();
                 Ok(format!("Files removed: {}.", spawn_blocking(move || cache.evict(spared)).await??))
             }
             Action::CollectDiagnostics(_) => {
@@ -131,17 +142,17 @@ impl Operations {
             }
             Action::RunModule(script) => {
                 let late =
-                    |_| io::Error::other(format!("It did not end within {} s.", SCRIPT_TIME.as_secs()));
-                timeout(SCRIPT_TIME, self.estate.run_script(&self.supplies, script)).await.map_err(late)?
+                    |_| io::Error::other(format!("It did not end within {} s.", SCRIPT_TIMEOUT.as_secs()));
+                timeout(SCRIPT_TIMEOUT, self.modules.run_script(script)).await.map_err(late)?
             }
         }
     }
 
-    fn remember(&self, queue: usize, done: Done) -> io::Result<()> {
+    fn remember(&self, queue: Queue, done: Done) -> io::Result<()> {
         let mut journal = self.journal();
-        journal.results[queue].retain(|earlier| earlier.id != done.id);
-        journal.results[queue].push_front(done);
-        journal.results[queue].truncate(REMEMBERED);
+        journal.results[queue as usize].retain(|earlier| earlier.id != done.id);
+        journal.results[queue as usize].push_front(done);
+        journal.results[queue as usize].truncate(REMEMBERED);
         record::save(&self.folder.join(FILE), &*journal)
     }
 

@@ -1,17 +1,18 @@
-//! The built-in sensors. They read Linux's `/proc`.
+//! The built-in sensors, whose values a group can aggregate.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use covey_core::Moment;
 
-use crate::linux::number;
+use crate::linux::{Memory, load_average};
 
 /// A measurement is shared by all the groups and trees that ask within this time.
 const FRESH: Duration = Duration::from_millis(900);
 
 pub(crate) struct Sensors {
     threads: usize,
-    measured: BTreeMap<&'static str, (Option<f64>, Moment)>,
+    /// Each sensor's last value, and when it goes stale.
+    measured: BTreeMap<String, (Option<f64>, Moment)>,
 }
 
 impl Sensors {
@@ -20,17 +21,17 @@ impl Sensors {
     }
 
     pub fn read(&mut self, now: Moment, sensor: &str, busy_threads: usize) -> Option<f64> {
-        let (name, file, label, unit) = match sensor {
+        let measure: fn() -> Option<f64> = match sensor {
             "threads" => return Some(self.threads as f64),
             "busyThreads" => return Some(busy_threads as f64),
-            "load" => ("load", "/proc/loadavg", "", 1.0),
-            "memoryTotal" => ("memoryTotal", "/proc/meminfo", "MemTotal:", 1024.0),
-            "memoryAvailable" => ("memoryAvailable", "/proc/meminfo", "MemAvailable:", 1024.0),
+            "load" => load_average,
+            "memoryTotal" => || Some(Memory::of_machine()?.total as f64),
+            "memoryAvailable" => || Some(Memory::of_machine()?.available as f64),
             _ => return None,
         };
-        let (value, stale) = self.measured.entry(name).or_default();
+        let (value, stale) = self.measured.entry(sensor.into()).or_default();
         if now >= *stale {
-            (*value, *stale) = (number(file, label).map(|number| number * unit), now + FRESH);
+            (*value, *stale) = (measure(), now + FRESH);
         }
         *value
     }

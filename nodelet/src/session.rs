@@ -14,39 +14,40 @@ use tokio::{
 };
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
-use tonic::transport::Channel;
 
 use crate::{
     Membership, NodeletError,
     dispatch::Event,
-    dossier::Dossier,
-    links::{Door, Tunnels},
+    hub_connection::HubConnection,
+    links::{PeerService, Tunnels},
+    node_state::NodeState,
     operations::Operations,
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_millis(1500);
 /// A hub that leaves a ping unanswered for this long is given up, so that its successor is found.
-const PATIENCE: Duration = Duration::from_secs(3);
+const PING_TIMEOUT: Duration = Duration::from_secs(3);
 /// The messages that may wait for the hub.
 const QUEUE: usize = 1024;
-/// A plan holds the arguments of all its modules.
+/// The largest message from the hub. A plan can be large, since it holds the arguments of all its modules.
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
+/// Opens one session after another, and passes the hub's messages to the parts that they are for.
 pub(crate) struct Dialler {
     pub membership: Arc<Membership>,
     pub threads: usize,
     pub network: Arc<dyn Network>,
     pub listen: Option<SocketAddr>,
-    pub door: Door,
+    pub service: PeerService,
     pub tunnels: Tunnels,
-    /// The addresses that the hub last gave, beside the token's.
+    /// The addresses that the hub last announced. They are tried in addition to those from the join token.
     pub learnt: watch::Sender<Vec<String>>,
+    /// The jobs that have workers here, which each new session announces.
     pub running: watch::Receiver<Vec<v1::Running>>,
-    pub dossier: Dossier,
+    pub node: NodeState,
     pub operations: Option<Arc<Operations>>,
-    /// The connection of the current session, for calls beside it.
-    pub hub: watch::Sender<Option<HubClient<Channel>>>,
+    pub hub: HubConnection,
     pub events: mpsc::Sender<Event>,
 }
 
@@ -58,18 +59,19 @@ struct Port {
 }
 
 impl Dialler {
-    /// Returns only an error that trying again cannot mend.
+    /// Returns only when it meets an error that trying again cannot mend.
     pub async fn stay_connected(self) -> NodeletError {
-        let (mut port, mut pause, mut last_error, born) = (None, FIRST_RETRY, String::new(), Instant::now());
+        let (mut port, mut pause, mut last_error, nodelet_start) =
+            (None, FIRST_RETRY, String::new(), Instant::now());
         loop {
             let started = Instant::now();
-            let error = match self.hold_session(&mut port, born).await {
-                Err(error @ (NodeletError::Refused(_) | NodeletError::Listen(..))) => return error,
+            let error = match self.hold_session(&mut port, nodelet_start).await {
+                Err(error @ (NodeletError::Refused { .. } | NodeletError::Listen(..))) => return error,
                 Err(error) => error.to_string(),
                 Ok(()) => "the hub ended the session".into(),
             };
             self.tunnels.end_session();
-            let was_connected = self.hub.send_replace(None).is_some();
+            let was_connected = self.hub.set(None);
             if (was_connected || error != last_error) && !self.events.is_closed() {
                 tracing::warn!("{error}; trying again");
             }
@@ -82,14 +84,18 @@ impl Dialler {
         }
     }
 
-    async fn hold_session(&self, port: &mut Option<Port>, born: Instant) -> Result<(), NodeletError> {
+    async fn hold_session(
+        &self,
+        port: &mut Option<Port>,
+        nodelet_start: Instant,
+    ) -> Result<(), NodeletError> {
         let Membership { identity, pin, hub_addresses, name } = &*self.membership;
         let learnt =
             self.learnt.borrow().clone().into_iter().filter(|address| !hub_addresses.contains(address));
         let addresses: Vec<_> = hub_addresses.iter().cloned().chain(learnt).collect();
-        let link = covey_link::dial_hub(&*self.network, &addresses, identity, *pin, PATIENCE).await?;
+        let link = covey_link::dial_hub(&*self.network, &addresses, identity, *pin, PING_TIMEOUT).await?;
         let asked = self.listen.unwrap_or((link.local, 0).into());
-        // A laptop that moved has another address.
+        // The port is opened anew if the local address has changed, as when a laptop moves.
         let port = match port.take().filter(|port| port.asked == asked) {
             Some(kept) => port.insert(kept),
             None => {
@@ -102,39 +108,41 @@ impl Dialler {
             oldest_protocol: *PROTOCOLS.start(),
             version: env!("CARGO_PKG_VERSION").into(),
             threads: self.threads as u32,
-            uptime: born.elapsed().as_secs() as u32,
+            uptime: nodelet_start.elapsed().as_secs() as u32,
             running: self.running.borrow().clone(),
             address: SocketAddr::new(ip, port.bound.port()).to_string(),
-            node_status: Some(self.dossier.node_status.borrow().clone()),
+            node_status: Some(self.node.status.borrow().clone()),
         }));
 
         let (queue, outgoing) = mpsc::channel(QUEUE);
-        let (say, farewell) = (|body| v1::FromPeer { body: Some(body), scope: String::new() }, [None]);
-        let frames =
-            ReceiverStream::new(self.tunnels.begin_session()).map(move |frame| Some(say(Body::Relay(frame))));
-        // The two take turns, so tunnels cannot hold a heartbeat up. The stream ends with the dispatcher's.
+        let message = |body| v1::FromPeer { body: Some(body), scope: String::new() };
+        let frames = ReceiverStream::new(self.tunnels.begin_session())
+            .map(move |frame| Some(message(Body::Relay(frame))));
+        // The dispatcher's messages and the tunnels' frames take turns, so tunnels cannot hold up a heartbeat.
+        // The `None` after the dispatcher's last message ends the whole stream.
         let messages =
-            stream::select(ReceiverStream::new(outgoing).map(Some).chain(stream::iter(farewell)), frames);
+            stream::select(ReceiverStream::new(outgoing).map(Some).chain(stream::iter([None])), frames);
         let mut client = HubClient::new(link.channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let messages =
-            stream::iter([say(hello)]).chain(messages.scan((), |(), message| std::future::ready(message)));
-        let (headers, mut incoming, _) = client.session(messages).await?.into_parts();
+            stream::iter([message(hello)]).chain(messages.scan((), |(), next| std::future::ready(next)));
+        let (headers, mut incoming, _) =
+            client.session(messages).await.map_err(NodeletError::of_session)?.into_parts();
         let protocol = headers.get(PROTOCOL_HEADER).and_then(|it| it.to_str().ok());
         tracing::info!(name, protocol, threads = self.threads, "connected to the hub");
-        self.hub.send_replace(Some(client));
+        self.hub.set(Some(client));
         let session = queue.downgrade();
         self.events.send(Event::Session(Some(queue))).await.ok();
-        while let Some(message) = incoming.message().await? {
+        while let Some(message) = incoming.message().await.map_err(NodeletError::of_session)? {
             match message.body {
                 Some(to_peer::Body::Addresses(v1::Addresses { addresses })) => {
                     self.learnt.send_if_modified(|learnt| std::mem::replace(learnt, addresses) != *learnt);
                 }
                 Some(to_peer::Body::Terms(terms)) => match terms.try_into() {
-                    Ok(terms) => _ = self.dossier.terms.send_replace(terms),
+                    Ok(terms) => _ = self.node.terms.send_replace(terms),
                     Err(error) => tracing::warn!(%error, "dropped the cluster's terms"),
                 },
-                Some(to_peer::Body::Plan(plan)) => _ = self.dossier.plan.send_replace(plan),
-                Some(to_peer::Body::Operation(operation)) => self.operate(operation, session.clone()),
+                Some(to_peer::Body::Plan(plan)) => _ = self.node.plan.send_replace(plan),
+                Some(to_peer::Body::Operation(operation)) => self.start_operation(operation, session.clone()),
                 Some(to_peer::Body::Relay(frame)) => self.tunnels.handle_frame(frame),
                 Some(to_peer::Body::Probe(member)) => self.probe(member, session.clone()),
                 _ => drop(self.events.send(Event::Hub(message)).await),
@@ -143,8 +151,8 @@ impl Dialler {
         Ok(())
     }
 
-    /// It outlasts the session, and the hub asks again in the next.
-    fn operate(&self, operation: v1::PeerOperation, session: mpsc::WeakSender<v1::FromPeer>) {
+    /// The operation goes on if the session ends. The hub then asks for its result again in the next session.
+    fn start_operation(&self, operation: v1::PeerOperation, session: mpsc::WeakSender<v1::FromPeer>) {
         let operations = self.operations.clone();
         tokio::spawn(async move {
             let body = Some(Body::OperationResult(operations?.perform(operation).await?));
@@ -154,7 +162,7 @@ impl Dialler {
 
     /// Tells the hub whether a peer answers at its address, with its own key.
     fn probe(&self, member: v1::Member, session: mpsc::WeakSender<v1::FromPeer>) {
-        let links = self.door.links.clone();
+        let links = self.service.links.clone();
         tokio::spawn(async move {
             let reached = links.dial(covey_proto::peer_key(&member.key).ok()?, &member.address).await.is_ok();
             let body = Some(Body::Probed(v1::Probed { peer: member.key, reached }));
@@ -166,7 +174,7 @@ impl Dialler {
         let listener = self.network.listen(asked).await?;
         let bound = listener.address()?;
         let server = self
-            .door
+            .service
             .clone()
             .router()
             .serve_with_incoming(covey_link::accept(listener, &self.membership.identity)?);

@@ -1,4 +1,4 @@
-//! What this peer says to the hub, in whichever session it has.
+//! Sending to the hub. Updates of tasks are repeated across sessions until they are durable, and all else may be lost.
 
 use bytes::Bytes;
 use covey_core::{JobId, Outbox, Update};
@@ -17,13 +17,14 @@ impl Uplink {
         self.outbox.handle_session();
     }
 
+    /// Queues an update of a task. `base` is the task's input before the update.
     pub fn report(&mut self, job: &JobId, update: Update, base: Bytes) {
         self.outbox.push(job.clone(), update, base);
     }
 
-    /// Sends a message that may be lost. It is made only if there is room, and never overtakes an update.
-    /// Returns whether one was sent.
-    pub fn tell(&mut self, scope: &str, message: impl FnOnce() -> Option<Body>) -> bool {
+    /// Sends a message that may be lost. `message` is called only if the session has room and no update waits,
+    /// so a message never overtakes an update. Returns whether one was sent.
+    pub fn try_send(&mut self, scope: &str, message: impl FnOnce() -> Option<Body>) -> bool {
         self.flush();
         let session = self.session.as_ref().filter(|_| !self.outbox.has_unsent());
         let send = |room: mpsc::Permit<_>| {

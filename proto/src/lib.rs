@@ -35,7 +35,7 @@ pub mod counters {
 }
 
 /// The protocols that this release speaks. The newest rises only for a change that older peers cannot ignore.
-pub const PROTOCOLS: RangeInclusive<u32> = 2..=2;
+pub const PROTOCOLS: RangeInclusive<u32> = 3..=3;
 /// The header in which the hub names a session's protocol.
 pub const PROTOCOL_HEADER: &str = "covey-protocol";
 /// The most that a peer says of an operation.

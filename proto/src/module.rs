@@ -1,5 +1,7 @@
 //! Conversions of terms, rules and plans. Those from the wire check everything.
 
+use std::fmt;
+
 use covey_core::{
     allot::Need,
     isolation::{Level, Location, Rule, Separation},
@@ -10,6 +12,20 @@ use crate::{Malformed, v1};
 
 fn level(number: i32) -> Result<Level, Malformed> {
     Level::ALL.into_iter().find(|level| *level as i32 == number).ok_or(Malformed("level"))
+}
+
+/// The word that users see, or nothing for a reason that this release does not know.
+impl fmt::Display for v1::PauseReason {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if *self == Self::Unspecified { Ok(()) } else { write!(f, "{self:?}") }
+    }
+}
+
+/// The word that users see, or nothing for a peer that reports no level.
+impl fmt::Display for v1::SandboxLevel {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if *self == Self::Unspecified { Ok(()) } else { write!(f, "{self:?}") }
+    }
 }
 
 impl TryFrom<v1::Terms> for Terms {
@@ -73,5 +89,35 @@ impl v1::Footprint {
     pub fn need(self) -> Need {
         let [base, per_lane] = [self.base, self.per_lane].map(|bytes| bytes.saturating_add(bytes / 3));
         Need { base, per_lane }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+
+    use crate::v1;
+
+    #[test]
+    fn pause_reasons_and_sandbox_levels_show_as_the_manual_spells_them() {
+        let reasons = (0..).map_while(|number| v1::PauseReason::try_from(number).ok());
+        assert_eq!(
+            Vec::from_iter(reasons.map(|reason| reason.to_string())).join(","),
+            ",PausedByOwner,OwnerActive,OnBattery,OutsideHours,LowMemory,NoSignal,BadConfig,NoSandbox"
+        );
+        let levels = (0..).map_while(|number| v1::SandboxLevel::try_from(number).ok());
+        assert_eq!(Vec::from_iter(levels.map(|level| level.to_string())), ["", "None", "Landlock", "Full"]);
+    }
+
+    #[test]
+    fn a_hello_of_protocol_2_decodes_so_that_its_nodelet_can_be_told_to_upgrade() {
+        let field = |number: u8, content: &[u8]| [&[number << 3 | 2, content.len() as u8], content].concat();
+        let pause = field(3, &field(1, b"OwnerActive"));
+        let capabilities = field(5, &field(2, b"Full"));
+        let mut hello = v1::Hello { protocol: 2, oldest_protocol: 2, ..Default::default() }.encode_to_vec();
+        hello.extend(field(7, &[pause, capabilities].concat()));
+        let hello = v1::Hello::decode(&hello[..]).unwrap();
+        assert!(hello.node_status.is_some_and(|status| status.pause.is_some()));
+        assert_eq!(crate::agree(&crate::PROTOCOLS, &(hello.oldest_protocol..=hello.protocol)), None);
     }
 }

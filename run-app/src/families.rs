@@ -14,10 +14,11 @@ use std::{
     time::Duration,
 };
 
+use covey_sdk::process_tree::{Process, ProcessTree};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, waitpid};
 
 use crate::{
-    census::{self, Census},
+    census,
     launch::{Confine, Reach, launch},
     lock,
 };
@@ -65,13 +66,15 @@ impl Families {
     /// Returns each attempt's memory, by its first process. It kills the orphans of attempts that have ended,
     /// and counts those too.
     pub fn survey(&self) -> (BTreeMap<i32, u64>, usize) {
-        let census = Census::take();
-        // Every first process that the census saw is listed once this lock is had.
+        let tree = ProcessTree::read();
+        // Every first process in the tree is listed once this lock is had.
         let _none_starting = self.starting.write();
         let (firsts, mut memory, mut killed) = (lock(&self.firsts), BTreeMap::new(), 0);
-        for child in census.children(getpid().as_raw_pid()).filter(|child| child.pid != self.janitor) {
-            let (family, mark) =
-                (census.family(child), child.variable(MARK).filter(|_| !firsts.contains_key(&child.pid)));
+        for child in tree.children(getpid().as_raw_pid()).filter(|child| child.pid != self.janitor) {
+            let (family, mark) = (
+                census::live_subtree(&tree, child),
+                child.variable(MARK).filter(|_| !firsts.contains_key(&child.pid)),
+            );
             let is_own = |pid: i32, own: &OsStr| {
                 pid == child.pid || pid == child.group || mark.as_deref() == Some(own)
             };
@@ -88,7 +91,7 @@ impl Families {
     }
 }
 
-pub(crate) fn is_marked_within(process: &census::Process, scratch: &Path) -> bool {
+pub(crate) fn is_marked_within(process: &Process, scratch: &Path) -> bool {
     process.variable(MARK).is_some_and(|own| Path::new(&own).starts_with(scratch))
 }
 

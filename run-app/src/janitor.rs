@@ -8,12 +8,10 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
+use covey_sdk::process_tree::{Process, ProcessTree};
 use rustix::process::{getpid, getsid, setsid};
 
-use crate::{
-    census::{Census, Process},
-    families,
-};
+use crate::{census, families};
 
 /// Returns the worker's scratch folder. Its tasks are known by its session, or by their mark.
 pub(crate) fn hire() -> io::Result<(PathBuf, Child)> {
@@ -36,8 +34,8 @@ pub fn clean_up(session: i32, scratch: &Path) -> io::Result<()> {
     io::copy(&mut io::stdin(), &mut io::sink()).ok();
     let is_task = |it: &&Process| it.session == session || families::is_marked_within(it, scratch);
     for _ in 0..families::PASSES {
-        let census = Census::take();
-        let tasks = census.all().filter(is_task).flat_map(|first| census.family(first));
+        let tree = ProcessTree::read();
+        let tasks = tree.all().filter(is_task).flat_map(|first| census::live_subtree(&tree, first));
         if families::kill(tasks.map(|it| it.pid).filter(|pid| *pid != getpid().as_raw_pid())) == 0 {
             break;
         }

@@ -14,7 +14,7 @@ use covey_proto::v1::{self, from_worker, to_worker};
 use futures::{FutureExt, SinkExt, Stream, StreamExt, TryStreamExt, future::BoxFuture};
 use prost::Message;
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite},
+    io::{AsyncRead, AsyncWrite},
     net::UnixStream,
     process::Command,
 };
@@ -22,11 +22,12 @@ use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
 use crate::{
     MAX_FRAME_BYTES,
-    watchdog::{self, Feeding, Watchdog},
+    exit::{Exit, ExitCause, read_output_tail},
+    watchdog::{self, InputProgress, Watchdog},
 };
 
-/// How much of a program's output is kept to explain its death.
-const LAST_WORDS_BYTES: usize = 512;
+/// How long a worker may take to exit after its last report.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Starts workers. Programs use a [`Launcher`], and the simulator runs its workers as async tasks.
 pub trait Spawner: Send + Sync {
@@ -64,59 +65,69 @@ impl Spawner for Launcher {
             .kill_on_drop(true)
             .spawn()?;
         ours.set_nonblocking(true)?;
-        let words = tokio::spawn(last_words(child.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?));
+        let output_tail =
+            tokio::spawn(read_output_tail(child.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?));
         let watchdog = Watchdog::new(child.id(), || false);
-        let end = async move {
-            let status =
-                child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
-            epitaph(&status, &words.await.unwrap_or_default())
+        let exit = async move {
+            match child.wait().await {
+                Ok(status) => Exit::classify(status, output_tail.await.unwrap_or_default()),
+                Err(error) => ExitCause::Lost(format!("it could not be waited for: {error}")).into(),
+            }
         };
-        Ok(attach(UnixStream::from_std(ours)?.into_split(), end.boxed(), watchdog))
+        Ok(attach(UnixStream::from_std(ours)?.into_split(), exit.boxed(), watchdog))
     }
 }
 
-/// Talks to a worker that runs until `end`, which says how it ended, is dropped.
+/// Speaks the worker protocol over a byte stream. `exit` resolves when the worker ends, and dropping it kills the worker.
 pub fn attach(
     (read, write): (impl AsyncRead + Send + Unpin + 'static, impl AsyncWrite + Send + Unpin + 'static),
-    end: BoxFuture<'static, String>,
+    exit: BoxFuture<'static, Exit>,
     watchdog: Watchdog,
 ) -> (Orders, Process) {
     let (read, write): (ReadHalf, WriteHalf) = (Box::new(read), Box::new(write));
-    let feeding = Arc::<Feeding>::default();
+    let input_progress = Arc::<InputProgress>::default();
     let codec = || LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_codec();
-    let orders =
-        Orders { frames: FramedWrite::new(write, codec()), feeding: feeding.clone(), awaits_trail: false };
-    (orders, Process { reports: FramedRead::new(read, codec()), end, watchdog, feeding, stuck: None })
+    let orders = Orders {
+        frames: FramedWrite::new(write, codec()),
+        input_progress: input_progress.clone(),
+        awaits_proof_log: false,
+    };
+    (
+        orders,
+        Process { reports: FramedRead::new(read, codec()), exit, watchdog, input_progress, stuck_for: None },
+    )
 }
 
 type ReadHalf = Box<dyn AsyncRead + Send + Unpin>;
 type WriteHalf = Box<dyn AsyncWrite + Send + Unpin>;
 
+/// The sending half of the connection to a worker.
 pub struct Orders {
     frames: FramedWrite<WriteHalf, LengthDelimitedCodec>,
-    feeding: Arc<Feeding>,
-    awaits_trail: bool,
+    input_progress: Arc<InputProgress>,
+    /// Whether a proof log follows the input.
+    awaits_proof_log: bool,
 }
 
 impl Orders {
-    /// A worker that has ended takes no orders. That is no error here, since [`Process`] tells why.
+    /// Returns false if the worker has ended. That is no error here, since [`Process::exit`] tells why.
     pub async fn send(&mut self, body: to_worker::Body) -> bool {
         let more_input = match &body {
             to_worker::Body::Open(open) => {
-                self.awaits_trail =
+                self.awaits_proof_log =
                     matches!(&open.operation, Some(v1::open::Operation::Check(it)) if it.has_trail);
                 Some(true)
             }
-            to_worker::Body::Chunk(chunk) => Some(!chunk.is_empty() || self.awaits_trail),
+            to_worker::Body::Chunk(chunk) => Some(!chunk.is_empty() || self.awaits_proof_log),
             to_worker::Body::Fragment(fragment) => Some(!fragment.peer.is_empty()),
             _ => None,
         };
-        self.feeding.is_workers_turn.store(true, Relaxed);
+        self.input_progress.is_workers_turn.store(true, Relaxed);
         let sent =
             self.frames.send(Bytes::from(v1::ToWorker { body: Some(body) }.encode_to_vec())).await.is_ok();
         if let Some(more_input) = more_input {
-            self.feeding.has_taken_input.store(true, Relaxed);
-            self.feeding.is_workers_turn.store(!more_input, Relaxed);
+            self.input_progress.has_taken_input.store(true, Relaxed);
+            self.input_progress.is_workers_turn.store(!more_input, Relaxed);
         }
         sent
     }
@@ -139,23 +150,24 @@ impl Orders {
 /// A worker process, which is killed when this is dropped.
 pub struct Process {
     reports: FramedRead<ReadHalf, LengthDelimitedCodec>,
-    end: BoxFuture<'static, String>,
+    exit: BoxFuture<'static, Exit>,
     watchdog: Watchdog,
-    feeding: Arc<Feeding>,
-    stuck: Option<String>,
+    input_progress: Arc<InputProgress>,
+    /// The seconds of silence after which the watchdog gave the worker up.
+    stuck_for: Option<u64>,
 }
 
 impl Process {
-    /// For an operation that computes for long, with nothing to say.
+    /// Gives more time to an operation that computes for long without a report.
     pub fn allow_silence(&mut self, longest: Duration) {
         self.watchdog.longest_silence = longest;
     }
 
     /// `None` once the worker has ended, broken the protocol, or stopped making progress.
     pub async fn next_report(&mut self) -> Option<from_worker::Body> {
-        while self.stuck.is_none() {
+        while self.stuck_for.is_none() {
             let Ok(frame) = tokio::time::timeout(watchdog::PERIOD, self.reports.next()).await else {
-                self.stuck = self.watchdog.look(&self.feeding);
+                self.stuck_for = self.watchdog.check(&self.input_progress);
                 continue;
             };
             self.watchdog.reset();
@@ -167,41 +179,13 @@ impl Process {
         None
     }
 
-    /// Says how the worker ended, once there are no more reports. One that is stuck is killed.
-    pub async fn cause_of_death(self) -> String {
-        if let Some(why) = self.stuck {
-            return format!("the worker {why}");
+    /// How the worker ended. Call it once there are no more reports. A worker that still runs is killed.
+    pub async fn exit(self) -> Exit {
+        if let Some(seconds) = self.stuck_for {
+            return ExitCause::Stuck { seconds }.into();
         }
-        let end = tokio::time::timeout(Duration::from_secs(5), self.end).await;
-        format!("the worker {}", end.unwrap_or_else(|_| "broke the protocol".into()))
+        tokio::time::timeout(EXIT_TIMEOUT, self.exit)
+            .await
+            .unwrap_or_else(|_| ExitCause::BrokeProtocol.into())
     }
-}
-
-/// Whether a cause of death has the words with which C, C++ or Rust give up for want of memory.
-pub fn is_out_of_memory(cause: &str) -> bool {
-    [
-        "out-of-memory",
-        "bad_alloc",
-        "memory allocation of",
-        "Cannot allocate memory",
-        "Resource temporarily unavailable",
-    ]
-    .iter()
-    .any(|words| cause.contains(words))
-}
-
-/// Goes on a sentence that names the program.
-pub fn epitaph(how: &str, words: &str) -> String {
-    if words.is_empty() { format!("ended ({how})") } else { format!("ended ({how}): {words}") }
-}
-
-/// The end of a program's output, as one line.
-pub async fn last_words(mut output: impl AsyncRead + Unpin) -> String {
-    let (mut tail, mut buffer) = (Vec::new(), vec![0; 4096]);
-    while let Ok(count @ 1..) = output.read(&mut buffer).await {
-        tail.extend(&buffer[..count]);
-        tail.drain(..tail.len().saturating_sub(LAST_WORDS_BYTES));
-    }
-    let text = String::from_utf8_lossy(&tail).replace(char::is_control, " ");
-    text.split_whitespace().collect::<Vec<_>>().join(" ")
 }

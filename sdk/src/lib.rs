@@ -10,7 +10,11 @@
 //! [checked](Application::check). Inputs, tasks, items and answers are opaque to the grid.
 
 #[doc(hidden)]
+pub mod exit;
+#[doc(hidden)]
 pub mod host;
+#[doc(hidden)]
+pub mod process_tree;
 mod serve;
 pub mod split;
 pub mod task;

@@ -1,28 +1,29 @@
-//! Noticing a worker that lives and gets nowhere. Not part of the public interface.
+//! Detecting a worker that is alive but makes no progress. Not part of the public interface.
 //!
 //! Silence alone proves nothing: a worker may be loading, starved by the machine's owner, frozen for the
-//! owner, or waiting for its input. So the watchdog also looks at whether its threads want to run.
+//! owner, or waiting for its input. So the watchdog also checks whether the worker's threads want to run.
 
 use std::{
-    collections::BTreeMap,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Duration,
 };
 
-use procfs::process::{Process, all_processes};
+use crate::process_tree::{Process, ProcessTree};
 
-/// How often the watchdog looks. It counts its looks, so that a host that was itself stopped blames nobody.
+/// How often the watchdog checks. It counts checks and not time, so a host that was itself stopped for a while
+/// does not blame its worker.
 pub const PERIOD: Duration = Duration::from_secs(1);
-/// A silent worker is stuck after so many looks in a row at which it is stopped, or all its threads sleep.
-const IDLE_LOOKS: u64 = 5;
-/// Even a busy worker may be silent no longer, unless its host allows more.
+/// A silent worker is stuck after this many checks in a row that find it stopped, or all its threads asleep.
+const IDLE_CHECKS: u64 = 5;
+/// Even a busy worker may be silent no longer than this, unless its host allows more.
 const LONGEST_SILENCE: Duration = Duration::from_secs(600);
 
-/// What the sender of a worker's orders tells its watchdog.
+/// How far the host has got with sending a worker's input. The sender writes it, and the watchdog reads it.
 #[derive(Default)]
-pub(crate) struct Feeding {
-    /// False while the worker may be waiting for its host to find the input.
+pub(crate) struct InputProgress {
+    /// False while the worker may be waiting for its host to find more input.
     pub is_workers_turn: AtomicBool,
+    /// Whether the worker has accepted input since the last check.
     pub has_taken_input: AtomicBool,
 }
 
@@ -30,8 +31,8 @@ pub struct Watchdog {
     is_idle: Box<dyn Fn() -> bool + Send + Sync>,
     is_frozen: Box<dyn Fn() -> bool + Send + Sync>,
     pub(crate) longest_silence: Duration,
-    silent_looks: u64,
-    idle_looks: u64,
+    silent_checks: u64,
+    idle_checks: u64,
 }
 
 impl Watchdog {
@@ -49,48 +50,39 @@ impl Watchdog {
             is_idle: Box::new(is_idle),
             is_frozen: Box::new(is_frozen),
             longest_silence: LONGEST_SILENCE,
-            silent_looks: 0,
-            idle_looks: 0,
+            silent_checks: 0,
+            idle_checks: 0,
         }
     }
 
     pub(crate) fn reset(&mut self) {
-        (self.silent_looks, self.idle_looks) = (0, 0);
+        (self.silent_checks, self.idle_checks) = (0, 0);
     }
 
-    /// Call it after each [`PERIOD`] without a report. Returns why the worker counts as stuck.
-    pub(crate) fn look(&mut self, feeding: &Feeding) -> Option<String> {
-        if feeding.has_taken_input.swap(false, Relaxed)
-            || !feeding.is_workers_turn.load(Relaxed)
+    /// Call it after each [`PERIOD`] without a report. If the worker is stuck, it returns the seconds of silence.
+    pub(crate) fn check(&mut self, input: &InputProgress) -> Option<u64> {
+        if input.has_taken_input.swap(false, Relaxed)
+            || !input.is_workers_turn.load(Relaxed)
             || (self.is_frozen)()
         {
             self.reset();
             return None;
         }
-        self.silent_looks += 1;
-        let is_idle = self.silent_looks > 1 && (self.is_idle)();
-        self.idle_looks = if is_idle { self.idle_looks + 1 } else { 0 };
-        (self.idle_looks >= IDLE_LOOKS || self.silent_looks > self.longest_silence.as_secs())
-            .then(|| format!("made no progress for {} s", self.silent_looks))
+        self.silent_checks += 1;
+        let is_idle = self.silent_checks > 1 && (self.is_idle)();
+        self.idle_checks = if is_idle { self.idle_checks + 1 } else { 0 };
+        (self.idle_checks >= IDLE_CHECKS || self.silent_checks > self.longest_silence.as_secs())
+            .then_some(self.silent_checks)
     }
 }
 
-/// Whether none of these processes is stopped, and one of their threads runs or waits for a disk.
+/// Whether no process in the tree of `root` is stopped, and one of their threads runs or waits for a disk.
 fn wants_to_run(root: i32) -> bool {
-    let mut children = BTreeMap::<_, Vec<_>>::new();
-    for stat in all_processes().into_iter().flatten().flatten().flat_map(|process| process.stat()) {
-        children.entry(stat.ppid).or_default().push(stat.pid);
-    }
-    let (mut unseen, mut states) = (vec![root], Vec::new());
-    while let Some(pid) = unseen.pop() {
-        unseen.extend(children.remove(&pid).unwrap_or_default());
-        let threads = Process::new(pid).and_then(|process| process.tasks()).into_iter().flatten().flatten();
-        states.extend(threads.flat_map(|thread| thread.stat()).map(|stat| stat.state));
-    }
+    let states = Vec::from_iter(ProcessTree::read().subtree(root).iter().flat_map(Process::thread_states));
     !states.iter().any(|state| is_stop(*state)) && states.iter().any(|state| matches!(state, 'R' | 'D'))
 }
 
-/// By a signal, or by a debugger.
+/// Whether a thread's state says that a signal or a debugger has stopped it.
 fn is_stop(state: char) -> bool {
     matches!(state, 'T' | 't')
 }
@@ -102,10 +94,11 @@ pub struct StopDetector {
 }
 
 impl StopDetector {
-    /// `period` is how often it is called.
+    /// `period` is the time between two calls of this method.
     pub fn has_stayed_stopped(&mut self, pid: i32, period: Duration) -> bool {
-        let is_stopped = Process::new(pid).and_then(|it| it.stat()).is_ok_and(|stat| is_stop(stat.state));
+        let is_stopped =
+            procfs::process::Process::new(pid).and_then(|it| it.stat()).is_ok_and(|stat| is_stop(stat.state));
         self.stopped_for = if is_stopped { self.stopped_for + period } else { Duration::ZERO };
-        self.stopped_for >= PERIOD * IDLE_LOOKS as u32
+        self.stopped_for >= PERIOD * IDLE_CHECKS as u32
     }
 }

@@ -1,8 +1,9 @@
 //! The limits other than `--timeout` that end a search with UNKNOWN.
 
-use std::{collections::HashMap, future::pending, io, time::Duration};
+use std::{future::pending, io, time::Duration};
 
 use covey_api::Statistics;
+use covey_sdk::process_tree::ProcessTree;
 use rustix::process::{self, Pid, Resource, Signal};
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -65,13 +66,7 @@ async fn cpu_time_is_spent() {
 }
 
 fn cpu_time_with_descendants() -> Duration {
-    let all = procfs::process::all_processes().into_iter().flatten().filter_map(|it| it.ok()?.stat().ok());
-    let all = HashMap::<_, _>::from_iter(all.map(|stat| (stat.pid, stat)));
-    let own = std::process::id() as i32;
-    let is_ours = |pid| {
-        std::iter::successors(Some(pid), |pid| Some(all.get(pid)?.ppid)).take(all.len()).any(|it| it == own)
-    };
-    let ours = all.values().filter(|stat| is_ours(stat.pid));
-    let ticks: u64 = ours.map(|it| it.utime + it.stime + (it.cutime + it.cstime).unsigned_abs()).sum();
+    let ours = ProcessTree::read().subtree(std::process::id() as i32);
+    let ticks: u64 = ours.iter().map(|process| process.cpu_ticks).sum();
     Duration::from_secs_f64(ticks as f64 / procfs::ticks_per_second() as f64)
 }

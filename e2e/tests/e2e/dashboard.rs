@@ -39,7 +39,7 @@ async fn paused_peer(token: Token, name: String) {
     .await;
     let mut hub = HubClient::new(link.unwrap().channel);
     hub.enrol(v1::EnrolRequest { token_id: token.id, token_secret: token.secret, name }).await.unwrap();
-    let pause = Some(v1::Pause { reason: "PausedByOwner".into(), message: MARKUP.into() });
+    let pause = Some(v1::Pause { reason: v1::PauseReason::PausedByOwner.into(), message: MARKUP.into() });
     let node_status = Some(v1::NodeStatus { pause, ..Default::default() });
     let hello = Body::Hello(
         v1::Hello { protocol: *covey_proto::PROTOCOLS.end(), node_status, ..Default::default() }.into(),

@@ -95,7 +95,7 @@ impl Job {
                 application: self.spec.application.clone(),
                 params: self.spec.params.clone(),
                 input: Bytes::from_owner(work.prepared.0),
-                topic: work.own_topic(),
+                topic: Bytes::from_owner(work.topic.0),
                 footprint: Some(work.footprint),
                 quarters: self.part.as_ref().map(|part| part.quarters.clone()),
                 input_bytes: work.stock.bytes,

@@ -74,10 +74,10 @@ impl State {
                 disk: capabilities.disk,
                 counted: admission.resources.clone(),
             },
+            runs_commands: capabilities.sandbox() != v1::SandboxLevel::None,
             whole_memory: capabilities.memory,
             platform: capabilities.platform,
             labels: admission.labels.clone(),
-            runs_commands: capabilities.sandbox != "None",
             network: capabilities.network,
             folders: capabilities.folders.into_iter().map(Into::into).collect(),
         })

@@ -19,16 +19,13 @@ const MAX_TEXT_BYTES: usize = 1024;
 pub(super) fn check(node_status: v1::NodeStatus) -> Result<Arc<v1::NodeStatus>, Malformed> {
     let (capabilities, pause) =
         (node_status.capabilities.clone().unwrap_or_default(), node_status.pause.clone().unwrap_or_default());
-    let is_word = |text: &str| text.len() <= 64 && text.chars().all(|c| c.is_ascii_alphabetic());
     let texts = [&pause.message, &capabilities.platform, &node_status.plan]
         .into_iter()
         .chain(&capabilities.shortcomings)
         .chain(&capabilities.folders)
         .chain(node_status.modules.values().map(|state| &state.message));
     let are_short = texts.map(String::len).max() <= Some(MAX_TEXT_BYTES);
-    let sound = is_word(&pause.reason)
-        && is_word(&capabilities.sandbox)
-        && are_short
+    let sound = are_short
         && capabilities.shortcomings.len() <= MAX_SHORTCOMINGS
         && capabilities.rules.len().max(capabilities.folders.len()) <= MAX_RULES
         && capabilities.rules.iter().all(|rule| Rule::try_from(rule.clone()).is_ok());

@@ -1,4 +1,4 @@
-//! Getting a job's input chunk by chunk, from wherever the hub says.
+//! Downloading an input into the cache chunk by chunk, from the hub or from the peer that the hub names.
 
 use std::{io, time::Duration};
 
@@ -8,24 +8,27 @@ use covey_core::{
 };
 use covey_proto::v1::{self, peer_client::PeerClient};
 use covey_store::{BlobStream, Download};
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Status, transport::Channel};
 
-use crate::worker::{Recipe, Supplies};
+use super::{Input, InputCache, cache::Claim};
+use crate::{hub_connection::HubConnection, links::Links};
 
 const RETRY: Duration = Duration::from_millis(200);
-/// A peer that takes longer over one chunk is given up.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// A peer that takes longer over one chunk is given up as a source.
+const CHUNK_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Where the next chunk comes from.
 enum Source {
     Hub,
     Peer(PeerKey, PeerClient<Channel>),
-    /// The last one failed.
+    /// The last source failed, so the hub must name another.
     Lost,
 }
 
-/// Waits after a failure that may pass. The hub's loss of the input does not.
-async fn bear(status: Status) -> io::Result<()> {
+/// Waits before a failed call is repeated. It fails if the hub has lost the input, since no retry can help then.
+async fn wait_to_retry(status: Status) -> io::Result<()> {
     if status.code() == Code::DataLoss {
         return Err(io::Error::new(io::ErrorKind::InvalidData, status.message()));
     }
@@ -33,52 +36,78 @@ async fn bear(status: Status) -> io::Result<()> {
     Ok(())
 }
 
-impl Recipe {
-    fn chunks(&self) -> u64 {
-        self.input_bytes.div_ceil(CHUNK_BYTES)
-    }
+/// Its methods keep trying for as long as the hub is away.
+/// An error of the kind `InvalidData` means that the hub has lost the input.
+#[derive(Clone)]
+pub(crate) struct Fetcher {
+    pub cache: InputCache,
+    pub hub: HubConnection,
+    pub links: Links,
 }
 
-impl Supplies {
-    /// The input, from the cache or else fetched into it, however long the hub is away.
-    /// An error of the kind `InvalidData` means that the hub has lost it.
-    pub async fn input(&self, recipe: &Recipe) -> io::Result<BlobStream> {
-        let cache = &self.shelf.cache;
-        let claim = self.shelf.claim(recipe.input).await;
-        // A worker would act on the start of a damaged copy, and its failure would look like the job's.
-        if cache.verify(recipe.input).await.is_ok() {
-            return cache.read(recipe.input);
+impl Fetcher {
+    /// Streams an input from the cache, after downloading it unless the cache has a sound copy.
+    ///
+    /// A cached copy is verified before its first byte is given out. A worker would otherwise act on the start of
+    /// a damaged copy, and its failure would look like the job's. A small input is verified and then served from
+    /// memory. A large one is not held in memory, so it is read from the disk again, and that read is checked too.
+    pub async fn read(&self, input: &Input) -> io::Result<BlobStream> {
+        let blobs = &self.cache.blobs;
+        let claim = self.cache.claim(input.digest).await;
+        if blobs.size(input.digest).is_ok_and(|bytes| bytes <= CHUNK_BYTES) {
+            let load = async { blobs.read(input.digest)?.try_collect::<Vec<_>>().await };
+            if let Ok(pieces) = load.await {
+                return Ok(stream::iter(pieces).map(Ok).boxed());
+            }
+        } else if blobs.verify(input.digest).await.is_ok() {
+            return blobs.read(input.digest);
         }
-        self.shelf.make_room(recipe.input_bytes, cache.download_size(recipe.input))?;
-        let chunks = self.manifest(recipe).await?;
-        let mut download = cache.download(recipe.input, recipe.input_bytes, chunks).await?;
+        self.download(input, &claim).await?;
+        blobs.read(input.digest)
+    }
+
+    /// Makes sure that the cache has a sound copy, for a caller that uses the file itself.
+    pub async fn ensure_cached(&self, input: &Input) -> io::Result<()> {
+        let claim = self.cache.claim(input.digest).await;
+        if self.cache.blobs.verify(input.digest).await.is_ok() {
+            return Ok(());
+        }
+        self.download(input, &claim).await?;
+        self.cache.blobs.verify(input.digest).await
+    }
+
+    async fn download(&self, input: &Input, claim: &Claim<'_>) -> io::Result<()> {
+        let blobs = &self.cache.blobs;
+        self.cache.make_room(input.bytes, blobs.download_size(input.digest))?;
+        let chunks = self.manifest(input).await?;
+        let mut download = blobs.download(input.digest, input.bytes, chunks).await?;
         let (mut source, mut next_ask) = (Source::Hub, Instant::now());
         while !download.is_whole() {
             claim.offer(download.have());
             // One chunk is not worth a connection to a peer.
-            if recipe.chunks() > 1 && (matches!(source, Source::Lost) || next_ask <= Instant::now()) {
-                self.review_source(recipe, download.have(), &mut source).await;
+            if input.chunks() > 1 && (matches!(source, Source::Lost) || next_ask <= Instant::now()) {
+                self.review_source(input, download.have(), &mut source).await;
                 next_ask = Instant::now() + ASK;
             }
             let before = download.have();
-            self.fetch_chunk(recipe, &mut download, &mut source).await?;
-            let bytes = (download.have() * CHUNK_BYTES).min(recipe.input_bytes) - before * CHUNK_BYTES;
+            self.fetch_chunk(input, &mut download, &mut source).await?;
+            let bytes = (download.have() * CHUNK_BYTES).min(input.bytes) - before * CHUNK_BYTES;
             self.links.meter().pace(bytes as usize).await;
         }
-        download.finish()?;
-        cache.read(recipe.input)
+        download.finish()
     }
 
-    /// Tells the hub that this peer has the whole input to give.
-    pub async fn seed(&self, recipe: &Recipe) {
-        if recipe.chunks() > 1 {
-            self.ask(recipe, recipe.chunks(), false).await;
+    /// Tells the hub that this peer has the whole input, and can serve it to others.
+    pub async fn seed(&self, input: &Input) {
+        if input.chunks() > 1 {
+            self.find_source(input, input.chunks(), false).await;
         }
     }
 
-    async fn manifest(&self, recipe: &Recipe) -> io::Result<Vec<Digest>> {
-        while recipe.chunks() > 1 {
-            match self.hub().await.fetch_manifest(v1::JobName { job: recipe.job.to_string() }).await {
+    /// The digest of each chunk.
+    async fn manifest(&self, input: &Input) -> io::Result<Vec<Digest>> {
+        while input.chunks() > 1 {
+            match self.hub.client().await.fetch_manifest(v1::JobName { job: input.job.to_string() }).await {
                 Ok(manifest) => {
                     return Ok(manifest
                         .get_ref()
@@ -90,18 +119,20 @@ impl Supplies {
                         .map(Digest)
                         .collect());
                 }
-                Err(status) => bear(status).await?,
+                Err(status) => wait_to_retry(status).await?,
             }
         }
-        Ok(vec![recipe.input; recipe.chunks() as usize])
+        Ok(vec![input.digest; input.chunks() as usize])
     }
 
-    async fn ask(&self, recipe: &Recipe, have: u64, failed: bool) -> Option<v1::Member> {
+    /// Tells the hub how many chunks this peer has, and returns the peer to fetch from. `None` means the hub.
+    async fn find_source(&self, input: &Input, have: u64, failed: bool) -> Option<v1::Member> {
         loop {
             match self
-                .hub()
+                .hub
+                .client()
                 .await
-                .find_source(v1::SourceRequest { job: recipe.job.to_string(), have, failed })
+                .find_source(v1::SourceRequest { job: input.job.to_string(), have, failed })
                 .await
             {
                 Ok(source) => return source.into_inner().peer,
@@ -110,8 +141,8 @@ impl Supplies {
         }
     }
 
-    async fn review_source(&self, recipe: &Recipe, have: u64, source: &mut Source) {
-        let member = self.ask(recipe, have, matches!(source, Source::Lost)).await;
+    async fn review_source(&self, input: &Input, have: u64, source: &mut Source) {
+        let member = self.find_source(input, have, matches!(source, Source::Lost)).await;
         match member.and_then(|member| Some((covey_proto::peer_key(&member.key).ok()?, member.address))) {
             None => *source = Source::Hub,
             Some((key, _)) if matches!(source, Source::Peer(current, _) if *current == key) => {}
@@ -124,18 +155,18 @@ impl Supplies {
 
     async fn fetch_chunk(
         &self,
-        recipe: &Recipe,
+        input: &Input,
         download: &mut Download,
         source: &mut Source,
     ) -> io::Result<()> {
-        let request = v1::ChunkRequest { job: recipe.job.to_string(), index: download.have() };
+        let request = v1::ChunkRequest { job: input.job.to_string(), index: download.have() };
         match source {
-            Source::Hub => match self.hub().await.fetch_chunk(request).await {
+            Source::Hub => match self.hub.client().await.fetch_chunk(request).await {
                 Ok(chunk) if download.push(chunk.get_ref().data.clone()).await? => {}
                 Ok(_) => return Err(io::Error::other("a piece of the input was damaged on its way")),
-                Err(status) => bear(status).await?,
+                Err(status) => wait_to_retry(status).await?,
             },
-            Source::Peer(peer, client) => match timeout(PATIENCE, client.fetch_chunk(request)).await {
+            Source::Peer(peer, client) => match timeout(CHUNK_TIMEOUT, client.fetch_chunk(request)).await {
                 Ok(Ok(chunk))
                     if chunk.get_ref().data.is_empty()
                         || download.push(chunk.get_ref().data.clone()).await? => {}
@@ -149,5 +180,34 @@ impl Supplies {
             Source::Lost => {}
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+    use covey_link::Identity;
+
+    use super::*;
+    use crate::{links::Tunnels, testing};
+
+    #[tokio::test]
+    async fn no_byte_of_a_damaged_copy_is_given_out_whatever_its_size() {
+        let scratch = tempfile::tempdir().unwrap();
+        let fetcher =
+            testing::context(scratch.path(), Identity::generate().unwrap(), Tunnels::new().0).fetcher;
+        for bytes in [100, CHUNK_BYTES, CHUNK_BYTES + 1] {
+            let mut content = vec![7; bytes as usize];
+            let digest =
+                fetcher.cache.blobs.put(stream::iter([Ok(content.clone().into())]).boxed()).await.unwrap();
+            let input = Input::of_blob(digest, bytes);
+            let pieces: Vec<Bytes> = fetcher.read(&input).await.unwrap().try_collect().await.unwrap();
+            assert!(pieces.concat() == content);
+
+            content[0] = 8;
+            std::fs::write(scratch.path().join("v1").join(digest.hex()), content).unwrap();
+            // The test's cache has no room, so the attempt to download a sound copy shows as this error.
+            assert_eq!(fetcher.read(&input).await.err().unwrap().kind(), io::ErrorKind::StorageFull);
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Opening links, and probing.
+//! Opening links to other peers, directly or through the hub's relay.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Streaming, transport::Channel};
 
-use super::{Links, Way, door::MAX_MESSAGE_BYTES};
+use super::{Links, Route, service::MAX_MESSAGE_BYTES};
 
 /// How long messages are dropped for a peer that not even the relay reaches.
 const REDIAL: Duration = Duration::from_millis(500);
@@ -33,7 +33,7 @@ async fn open(channel: Channel) -> Option<Accepted> {
 }
 
 impl Links {
-    /// A connection straight to a peer, which does not count as a link.
+    /// Opens a direct connection for a download or a probe. It does not count against the cap on links.
     pub async fn dial(&self, peer: PeerKey, address: &str) -> Result<Channel, DialError> {
         let link = covey_link::dial(
             &*self.0.network,
@@ -47,42 +47,42 @@ impl Links {
             .inspect_err(|error| tracing::debug!(peer = ?peer.0, %error, "cannot dial"))
     }
 
-    /// Opens a peer's first line.
+    /// Opens the first link to a peer. It falls back on the relay if `direct` is false or the dial fails.
     pub(super) async fn connect(self, peer: PeerKey, direct: bool, (id, outgoing): (u64, Outgoing)) {
         if direct && let Some(link) = self.open_direct(peer).await {
-            return self.begin(peer, (id, outgoing), Way::Direct, link).await;
+            return self.begin(peer, (id, outgoing), Route::Direct, link).await;
         }
         match self.open_relayed(peer).await {
-            Some(link) => self.begin(peer, (id, outgoing), Way::Relayed, link).await,
+            Some(link) => self.begin(peer, (id, outgoing), Route::Relayed, link).await,
             None => {
                 tokio::time::sleep(REDIAL).await;
-                self.end_line(peer, id, Way::Relayed);
+                self.end_link(peer, id, Route::Relayed);
             }
         }
     }
 
-    /// Replaces a relayed line with a direct one, if that can be had.
+    /// Replaces a relayed link with a direct one, if that can be had.
     pub(super) async fn upgrade(self, peer: PeerKey) {
         if let Some(link) = self.open_direct(peer).await {
-            let line = self.state().add_line(peer);
-            self.begin(peer, line, Way::Direct, link).await;
+            let queue = self.state().add_link(peer);
+            self.begin(peer, queue, Route::Direct, link).await;
         }
     }
 
-    async fn begin(self, peer: PeerKey, (id, outgoing): (u64, Outgoing), way: Way, link: Accepted) {
+    async fn begin(self, peer: PeerKey, (id, outgoing): (u64, Outgoing), route: Route, link: Accepted) {
         link.queue.send(outgoing).ok();
-        self.carry(peer, id, way, link.incoming).await;
+        self.receive(peer, id, route, link.incoming).await;
     }
 
     async fn open_direct(&self, peer: PeerKey) -> Option<Accepted> {
         let address = self.0.directory.borrow().get(&peer).cloned().unwrap_or_default();
-        let (link, stranger) = match self.dial(peer, &address).await {
+        let (link, has_other_key) = match self.dial(peer, &address).await {
             Ok(channel) => (open(channel).await, false),
             Err(error) => (None, matches!(error, DialError::Stranger(_))),
         };
         let table = &mut self.state().table;
         if link.is_none() {
-            table.handle_failure(self.now(), peer, stranger);
+            table.handle_failure(self.now(), peer, has_other_key);
         }
         link.filter(|_| table.handle_open(self.now(), peer))
     }

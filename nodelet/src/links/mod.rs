@@ -1,10 +1,10 @@
 //! Links to other peers: direct where that works and there is room, and otherwise relayed by the hub.
 //!
-//! They are opened on first use, and only with keys that the hub vouched for. Sending never waits:
-//! what a slow or unreachable peer cannot take is lost, as the protocols allow.
+//! A link is opened on first use, and only to a peer that the hub has put into one of this peer's views.
+//! Sending never waits: what a slow or unreachable peer cannot take is lost, as the protocols allow.
 
 mod dial;
-mod door;
+mod service;
 mod tunnels;
 
 use std::{
@@ -25,10 +25,11 @@ use tokio::{
 };
 use tonic::Streaming;
 
-pub(crate) use self::{door::Door, tunnels::Tunnels};
+pub(crate) use self::{service::PeerService, tunnels::Tunnels};
 use crate::{Membership, dispatch::Event, owner::Meter};
 
-/// The messages that may wait for one peer. Bulk may fill only a part, so that it cannot block a steal.
+/// How many messages may wait for one peer. Gossip and multicasts may fill only a part of the queue, so that they
+/// cannot block a steal.
 const QUEUE: usize = 256;
 const GOSSIP_QUEUE: usize = 16;
 const MULTICAST_QUEUE: usize = 128;
@@ -39,40 +40,41 @@ const LINGER: Duration = Duration::from_secs(1);
 pub(crate) type Directory = BTreeMap<PeerKey, String>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Way {
+pub(crate) enum Route {
     Direct,
     Relayed,
 }
 
-/// This end of a link. Dropping it closes the link once both ends have said all that they had to.
-struct Line {
+/// This end of a link. Dropping it closes the link once both ends have sent what they had queued.
+struct Link {
     id: u64,
     /// `None` while it is being opened.
-    way: Option<Way>,
+    route: Option<Route>,
     queue: mpsc::Sender<PeerMessage>,
 }
 
 struct State {
     table: LinkTable,
-    /// A peer has two lines if both ends dialled at once.
-    lines: BTreeMap<PeerKey, Vec<Line>>,
+    /// A peer has two links if both ends dialled at once.
+    links: BTreeMap<PeerKey, Vec<Link>>,
+    /// How many links were ever opened. It gives each its id.
     opened: u64,
 }
 
 impl State {
-    fn add_line(&mut self, peer: PeerKey) -> (u64, mpsc::Receiver<PeerMessage>) {
+    fn add_link(&mut self, peer: PeerKey) -> (u64, mpsc::Receiver<PeerMessage>) {
         let (queue, outgoing) = mpsc::channel(QUEUE);
         self.opened += 1;
-        self.lines.entry(peer).or_default().push(Line { id: self.opened, way: None, queue });
+        self.links.entry(peer).or_default().push(Link { id: self.opened, route: None, queue });
         (self.opened, outgoing)
     }
 
-    fn direct(&self, peer: PeerKey) -> Option<&Line> {
-        self.lines.get(&peer)?.iter().find(|line| line.way == Some(Way::Direct))
+    fn direct(&self, peer: PeerKey) -> Option<&Link> {
+        self.links.get(&peer)?.iter().find(|link| link.route == Some(Route::Direct))
     }
 
-    fn close(&mut self, peer: PeerKey, doomed: impl Fn(&Line) -> bool) {
-        self.lines.entry(peer).and_modify(|lines| lines.retain(|line| !doomed(line)));
+    fn close(&mut self, peer: PeerKey, should_close: impl Fn(&Link) -> bool) {
+        self.links.entry(peer).and_modify(|links| links.retain(|link| !should_close(link)));
     }
 }
 
@@ -98,7 +100,7 @@ impl Links {
         tunnels: Tunnels,
         cap: usize,
     ) -> Self {
-        let state = Mutex::new(State { table: LinkTable::new(cap), lines: BTreeMap::new(), opened: 0 });
+        let state = Mutex::new(State { table: LinkTable::new(cap), links: BTreeMap::new(), opened: 0 });
         Self(Arc::new(Inner {
             membership,
             network,
@@ -123,56 +125,57 @@ impl Links {
         let before = self.0.directory.send_replace(directory);
         let (directory, mut state) = (self.0.directory.borrow(), self.state());
         for (peer, _) in before.iter().filter(|(peer, address)| directory.get(peer) != Some(address)) {
-            state.lines.remove(peer);
+            state.links.remove(peer);
             state.table.forget(*peer);
         }
     }
 
     /// Returns false if the message was dropped.
     pub fn send(&self, peer: PeerKey, scope: String, body: Body) -> bool {
-        let Some(takes_calls) = self.0.directory.borrow().get(&peer).map(|address| !address.is_empty())
+        let Some(is_dialable) = self.0.directory.borrow().get(&peer).map(|address| !address.is_empty())
         else {
             return false;
         };
         let mut state = self.state();
         state.table.handle_traffic(peer);
-        if state.lines.get(&peer).is_none_or(Vec::is_empty) {
-            let direct = takes_calls && state.table.claim_dial(self.now(), peer);
-            tokio::spawn(self.clone().connect(peer, direct, state.add_line(peer)));
+        if state.links.get(&peer).is_none_or(Vec::is_empty) {
+            let direct = is_dialable && state.table.claim_dial(self.now(), peer);
+            tokio::spawn(self.clone().connect(peer, direct, state.add_link(peer)));
         }
-        self.review(&mut state);
-        let Some(line) = state.direct(peer).or(state.lines[&peer].first()) else { return false };
+        self.apply_actions(&mut state);
+        let Some(link) = state.direct(peer).or(state.links[&peer].first()) else { return false };
         let share = match body {
             Body::Batch(_) => GOSSIP_QUEUE,
             Body::Multicast(_) => MULTICAST_QUEUE,
             _ => QUEUE,
         };
-        let (bytes, has_room) = (body.encoded_len(), QUEUE - line.queue.capacity() < share);
+        let (bytes, has_room) = (body.encoded_len(), QUEUE - link.queue.capacity() < share);
         let sent = has_room
             && (share == QUEUE || self.meter().has_room())
-            && line.queue.try_send(PeerMessage { scope, body: Some(body) }).is_ok();
+            && link.queue.try_send(PeerMessage { scope, body: Some(body) }).is_ok();
         self.meter().count(if sent { bytes } else { 0 });
         sent
     }
 
-    fn review(&self, state: &mut State) {
+    /// Opens and closes direct links as the table asks.
+    fn apply_actions(&self, state: &mut State) {
         for action in state.table.poll_actions(self.now()) {
             match action {
                 Action::Dial(peer) => drop(tokio::spawn(self.clone().upgrade(peer))),
-                Action::Close(peer) => state.close(peer, |line| line.way == Some(Way::Direct)),
+                Action::Close(peer) => state.close(peer, |link| link.route == Some(Route::Direct)),
             }
         }
     }
 
-    /// Passes on what arrives over an open line, until it ends.
-    async fn carry(self, peer: PeerKey, id: u64, way: Way, mut incoming: Streaming<PeerMessage>) {
-        tracing::debug!(peer = ?peer.0, ?way, "linked");
+    /// Passes what arrives over an open link to the dispatcher, until the link ends.
+    async fn receive(self, peer: PeerKey, id: u64, route: Route, mut incoming: Streaming<PeerMessage>) {
+        tracing::debug!(peer = ?peer.0, ?route, "linked");
         {
             let mut state = self.state();
-            let lines = state.lines.get_mut(&peer).into_iter().flatten();
-            lines.filter(|line| line.id == id).for_each(|line| line.way = Some(way));
+            let links = state.links.get_mut(&peer).into_iter().flatten();
+            links.filter(|link| link.id == id).for_each(|link| link.route = Some(route));
             if state.direct(peer).is_some() {
-                state.close(peer, |line| line.way == Some(Way::Relayed));
+                state.close(peer, |link| link.route == Some(Route::Relayed));
             }
         }
         let forward = async {
@@ -180,30 +183,30 @@ impl Links {
                 self.state().table.handle_traffic(peer);
                 let bytes = message.body.as_ref().map_or(0, Body::encoded_len);
                 let is_bulk = matches!(message.body, Some(Body::Batch(_) | Body::Multicast(_)));
-                self.0.events.send(Event::Peer(peer, way, message)).await.ok();
+                self.0.events.send(Event::Peer(peer, route, message)).await.ok();
                 // Reading slowly fills the sender's queue, and it then gossips less.
                 if is_bulk { self.meter().pace(bytes).await } else { self.meter().count(bytes) }
             }
         };
-        let disowned = async {
+        let left_view = async {
             self.0.directory.subscribe().wait_for(|known| !known.contains_key(&peer)).await.ok();
             tokio::time::sleep(LINGER).await;
         };
         tokio::select! {
             () = forward => {}
-            () = disowned => {}
+            () = left_view => {}
         }
-        self.end_line(peer, id, way);
+        self.end_link(peer, id, route);
     }
 
-    fn end_line(&self, peer: PeerKey, id: u64, way: Way) {
+    fn end_link(&self, peer: PeerKey, id: u64, route: Route) {
         let known = self.0.directory.borrow().contains_key(&peer);
         let mut state = self.state();
-        state.close(peer, |line| line.id == id);
+        state.close(peer, |link| link.id == id);
         if !known {
-            state.lines.remove(&peer);
+            state.links.remove(&peer);
             state.table.forget(peer);
-        } else if way == Way::Direct && state.direct(peer).is_none() {
+        } else if route == Route::Direct && state.direct(peer).is_none() {
             state.table.handle_close(self.now(), peer);
         }
     }

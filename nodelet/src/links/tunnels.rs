@@ -17,7 +17,7 @@ use tokio::{
 };
 
 const MAX_TUNNELS: usize = 2048;
-/// The frames that may wait to be read from one tunnel, and to be sent from all.
+/// How many frames may wait to be read from one tunnel, and to be sent from all tunnels together.
 const INCOMING: usize = 512;
 const OUTGOING: usize = 16;
 
@@ -36,8 +36,8 @@ pub(crate) struct Tunnels {
 impl Tunnels {
     /// Also returns the tunnels that other peers open.
     pub fn new() -> (Self, mpsc::Receiver<DuplexStream>) {
-        let (accepted, callers) = mpsc::channel(MAX_TUNNELS);
-        (Self { state: Arc::default(), accepted }, callers)
+        let (accepted, incoming) = mpsc::channel(MAX_TUNNELS);
+        (Self { state: Arc::default(), accepted }, incoming)
     }
 
     /// Returns the frames for the new session to send.
@@ -53,7 +53,7 @@ impl Tunnels {
 
     /// `None` while there is no session.
     pub fn open(&self, peer: PeerKey) -> Option<DuplexStream> {
-        self.dig(&mut self.state(), peer, fastrand::u64(..), true)
+        self.add_tunnel(&mut self.state(), peer, fastrand::u64(..), true)
     }
 
     pub fn handle_frame(&self, frame: Frame) {
@@ -63,12 +63,13 @@ impl Tunnels {
             return drop(state.open.remove(&name));
         }
         if frame.opens && !state.open.contains_key(&name) {
-            self.dig(&mut state, peer, frame.tunnel, false).map(|tunnel| self.accepted.try_send(tunnel));
+            self.add_tunnel(&mut state, peer, frame.tunnel, false)
+                .map(|tunnel| self.accepted.try_send(tunnel));
         }
         match (state.open.get(&name), &state.session) {
             (Some(incoming), _) if incoming.try_send(frame.data.clone()).is_ok() => {}
             (Some(_), _) => drop(state.open.remove(&name)),
-            // The other end does not know that this one has had a new session.
+            // The tunnel ended with an earlier session, which the other end does not know, so it is told to close.
             (None, Some(session)) => {
                 drop(session.try_send(Frame { data: Bytes::new(), opens: false, ..frame }))
             }
@@ -76,7 +77,14 @@ impl Tunnels {
         }
     }
 
-    fn dig(&self, state: &mut State, peer: PeerKey, tunnel: u64, mut opens: bool) -> Option<DuplexStream> {
+    /// Starts the task that turns a stream's bytes into frames and back. `opens` is true on the dialling end.
+    fn add_tunnel(
+        &self,
+        state: &mut State,
+        peer: PeerKey,
+        tunnel: u64,
+        mut opens: bool,
+    ) -> Option<DuplexStream> {
         let session = state.session.clone().filter(|_| state.open.len() < MAX_TUNNELS)?;
         let ((ours, theirs), (sender, mut incoming)) =
             (tokio::io::duplex(MAX_RELAY_BYTES), mpsc::channel(INCOMING));

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, os::unix::fs::MetadataExt, path::Path};
 
 use covey_store::folder::walk;
 
-/// What an empty file is taken to cost, so that millions of them count too.
+/// The least that a file counts as, so that millions of empty files also pass a cap.
 const ENTRY_BYTES: u64 = 512;
 
 /// The disk space below a folder, and in the deleted files that these processes hold open.
@@ -14,6 +14,7 @@ pub(super) fn usage(folder: &Path, pids: &[i32]) -> u64 {
         sizes.insert((metadata.dev(), metadata.ino()), ENTRY_BYTES.max(metadata.blocks() * 512))
     };
     walk(folder, |metadata| _ = count(metadata));
+    // The links are listed directly, since `procfs` skips a file whose name is not UTF-8.
     let open = pids.iter().filter_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")).ok()).flatten().flatten();
     open.filter_map(|entry| entry.path().metadata().ok())
         .filter(|it| it.is_file() && it.nlink() == 0)

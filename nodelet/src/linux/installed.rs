@@ -1,4 +1,4 @@
-//! What installed programs read outside `/usr`: their settings in `/etc`, and what was generated for them.
+//! The files outside `/usr` that sandboxes must show for installed programs to work: settings and generated caches.
 //!
 //! The rest of `/etc` can hold the owner's secrets even where it is open to all users, so it stays hidden.
 
@@ -11,10 +11,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// Entries of `/etc` that programs open by name. One that ends in `*` stands for all that start so.
+/// Entries of `/etc` that programs open by name. A `*` at the end matches any suffix.
 const KNOWN: &str = "ImageMagick* OpenCL R crypto-policies debian_version fonts gai.conf ghostscript groff host.conf \
     java* julia ld.so.conf* libpaper.d locale.alias magic* matplotlibrc mime.types mono octave* openmpi os-release \
     papersize perl protocols python* sgml terminfo texmf timezone xml";
+/// Further paths that programs open, which are not directly in `/etc`.
 const ELSEWHERE: [&str; 7] = [
     "/etc/ssl/openssl.cnf",
     "/etc/pki/tls/certs",
@@ -24,22 +25,23 @@ const ELSEWHERE: [&str; 7] = [
     "/var/lib/ghostscript",
     "/var/lib/texmf",
 ];
-/// Numerical libraries size their threads and blocks by it.
+/// Numerical libraries read this folder to choose their number of threads and their block sizes.
 const PROCESSORS: &str = "/sys/devices/system/cpu";
-/// Packages link their settings from these folders into `/etc`, at most so deep.
-const LINKING: ([&str; 4], usize) = (["/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/share"], 3);
-/// Large trees that have no such links, and services, whose settings are the machine's and no program's.
-const PASSED_OVER: [&str; 8] =
+/// Packages keep symbolic links to their settings in `/etc` below these folders, which are searched to this depth.
+const LINK_ROOTS: [&str; 4] = ["/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/share"];
+const LINK_DEPTH: usize = 3;
+/// The search skips large trees that have no such links, and the settings of system services.
+const SKIPPED: [&str; 8] =
     ["doc", "icons", "locale", "man", "modules", "node_modules", "systemd", "environment.d"];
 /// Settings in which people put passwords and tokens.
 const CREDENTIALS: [&str; 8] =
     ["settings.xml", "npmrc", "pip.conf", "private", "Renviron.site", "environment", "gitconfig", "netrc"];
-/// Each is a mount in every sandbox.
+/// The paths are limited in number, since each becomes a mount in every sandbox.
 const MAX_PATHS: usize = 200;
 /// A program that is installed later is seen after this long.
 const RESCAN: Duration = Duration::from_secs(600);
 
-/// Only what every user of the machine can read is among them, since a nodelet may run as root.
+/// Lists the paths to show. It has only those that every user can read, since a nodelet may run as root.
 pub(crate) fn installed_programs_files() -> Vec<PathBuf> {
     static LINKED: Mutex<Option<(Instant, BTreeSet<PathBuf>)>> = Mutex::new(None);
     let mut linked = LINKED.lock().expect("a panic ends the process");
@@ -47,7 +49,7 @@ pub(crate) fn installed_programs_files() -> Vec<PathBuf> {
     let scan = || {
         (
             Instant::now(),
-            LINKING.0.iter().flat_map(|it| link_targets(it.as_ref(), "/etc".as_ref(), LINKING.1)).collect(),
+            LINK_ROOTS.iter().flat_map(|it| link_targets(it.as_ref(), "/etc".as_ref(), LINK_DEPTH)).collect(),
         )
     };
     let is_known = |path: &PathBuf| {
@@ -74,7 +76,7 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// What the links below a folder name inside `within`.
+/// The targets of the symbolic links below `folder` that point into `within`.
 fn link_targets(folder: &Path, within: &Path, depth: usize) -> Vec<PathBuf> {
     let targets = |entry: fs::DirEntry| match entry.file_type() {
         Ok(kind) if kind.is_symlink() => {
@@ -87,7 +89,7 @@ fn link_targets(folder: &Path, within: &Path, depth: usize) -> Vec<PathBuf> {
                     .filter(|it| it.starts_with(within) && it != within),
             )
         }
-        Ok(kind) if kind.is_dir() && depth > 0 && !PASSED_OVER.iter().any(|it| entry.file_name() == *it) => {
+        Ok(kind) if kind.is_dir() && depth > 0 && !SKIPPED.iter().any(|it| entry.file_name() == *it) => {
             link_targets(&entry.path(), within, depth - 1)
         }
         _ => Vec::new(),
@@ -95,7 +97,7 @@ fn link_targets(folder: &Path, within: &Path, depth: usize) -> Vec<PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().flat_map(targets).collect()
 }
 
-/// The path itself if all in it is public, and otherwise its largest parts that are.
+/// The path itself if everyone may read all of it, and otherwise its largest parts that everyone may read.
 fn public_parts(path: &Path) -> Vec<PathBuf> {
     let is_credential = CREDENTIALS.iter().any(|name| path.ends_with(name));
     match path.metadata().ok().filter(|it| it.mode() & 0o004 != 0 && !is_credential) {
@@ -117,7 +119,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_programs_linked_settings_are_shown_less_what_is_private() {
+    fn a_programs_linked_settings_are_shown_without_the_private_ones() {
         let root = tempfile::tempdir().unwrap();
         let root = root.path().canonicalize().unwrap();
         for (file, mode) in [

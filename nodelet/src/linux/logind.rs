@@ -25,7 +25,7 @@ impl Logind {
         let sessions: Vec<(String, u32, String, String, OwnedObjectPath)> =
             self.0.call_method(NAME, PATH, MANAGER, "ListSessions", &()).await?.body().deserialize()?;
         for (.., path) in sessions.into_iter().filter(|(_, _, _, seat, _)| !seat.is_empty()) {
-            // A session may end in between.
+            // The session may have ended since it was listed.
             let Ok(reply) = self
                 .0
                 .call_method(NAME, path, Some("org.freedesktop.DBus.Properties"), "GetAll", &SESSION)

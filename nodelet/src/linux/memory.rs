@@ -1,8 +1,14 @@
-//! The memory that this process's programs can have: the machine's, within the caps of its cgroups.
+//! How much memory the nodelet's programs can have: the machine's, limited by the cgroups that the nodelet runs in.
 
 use std::path::Path;
 
-use super::{processes::Census, system::number};
+use covey_sdk::process_tree::Process;
+use procfs::Current;
+
+use super::{
+    descendants::{Descendants, own_pid},
+    system::number,
+};
 
 /// A machine that reports less than this free still has a little to give, from its caches or its swap.
 const LEAST_BUDGET: u64 = 256 << 20;
@@ -15,9 +21,15 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
+    /// The whole machine's memory, whatever cgroups allow.
+    pub fn of_machine() -> Option<Self> {
+        let info = procfs::Meminfo::current().ok()?;
+        Some(Self { total: info.mem_total, available: info.mem_available? })
+    }
+
+    /// The machine's memory, limited by this process's cgroups.
     pub fn read() -> Option<Self> {
-        let machine = <procfs::Meminfo as procfs::Current>::current().ok()?;
-        let machine = Self { total: machine.mem_total, available: machine.mem_available? };
+        let machine = Self::of_machine()?;
         let cgroups = procfs::process::Process::myself().and_then(|it| it.cgroups()).into_iter().flatten();
         Some(cgroups.fold(machine, |memory, cgroup| match &cgroup.controllers[..] {
             [] => memory.within("/sys/fs/cgroup".as_ref(), &cgroup.pathname),
@@ -28,7 +40,7 @@ impl Memory {
         }))
     }
 
-    /// The caps of a cgroup and of those above it, under either version's names. Files in its cache count as free.
+    /// Applies the caps of a cgroup and of its ancestors, in v1 or v2. Cached files count as free memory.
     fn within(self, mount: &Path, cgroup: &str) -> Self {
         Path::new(cgroup.trim_start_matches('/')).ancestors().map(|it| mount.join(it)).fold(
             self,
@@ -53,25 +65,25 @@ impl Memory {
     }
 }
 
-/// What the workers of a nodelet with no owner may use: what they have, and their part of what is free.
+/// The memory that workers may use where no owner's terms apply: what they hold, plus their share of what is free.
 pub(crate) struct LocalBudget {
     nodelets: u64,
-    /// Made at the second look, since the first must not delay a worker's start.
-    census: Option<Census>,
+    /// `None` for the first reading, which skips the scan of processes so as not to delay a worker's start.
+    descendants: Option<Descendants>,
 }
 
 impl LocalBudget {
-    /// So many nodelets share the machine.
+    /// `nodelets` is the number of nodelets that share the machine.
     pub fn new(nodelets: usize) -> Self {
-        Self { nodelets: nodelets.max(1) as u64, census: None }
+        Self { nodelets: nodelets.max(1) as u64, descendants: None }
     }
 
     pub fn read(&mut self) -> Option<u64> {
-        let held = self.census.as_mut().map_or(0, |census| {
-            census.take(false);
-            census.trees(&[std::process::id() as i32]).iter().skip(1).map(|process| process.memory()).sum()
+        let held = self.descendants.as_mut().map_or(0, |descendants| {
+            descendants.refresh();
+            descendants.subtree(own_pid()).iter().skip(1).map(Process::unreclaimable_memory).sum()
         });
-        self.census.get_or_insert_default();
+        self.descendants.get_or_insert_default();
         let Memory { total, available } = Memory::read()?;
         Some((held + available / self.nodelets).max(LEAST_BUDGET.min(total / 2 / self.nodelets)))
     }

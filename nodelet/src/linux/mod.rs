@@ -1,14 +1,16 @@
-//! All that is Linux's own: cgroups, sandboxes, virtual machines, and what shows that an owner is there.
+//! The platform layer for Linux: cgroups, sandboxes, virtual machines, and the signs that an owner is present.
+//!
+//! The rest of the nodelet uses only what this file exports, so another platform must provide the same items.
 
 mod cgroups;
 mod confine;
+mod descendants;
 mod folders;
 mod installed;
 mod logind;
 mod machine;
 mod memory;
-mod processes;
-mod site;
+mod supervisor;
 mod system;
 
 use std::{
@@ -21,7 +23,7 @@ use std::{
 pub(crate) use covey_store::folder::remove_all;
 
 pub use self::{
-    confine::{Sandboxing, WorkerSandbox, confine},
+    confine::{SandboxLevel, WorkerSandbox, confine},
     machine::guest,
     system::apparmor_blocks_namespaces,
 };
@@ -29,13 +31,15 @@ pub(crate) use self::{
     folders::disk_size,
     installed::installed_programs_files,
     logind::Logind,
-    machine::{Machine, Workshop},
+    machine::{Hypervisor, Machine},
     memory::{LocalBudget, Memory},
-    site::{Doorway, Site, Tenant, Usage},
-    system::{busy_ticks, is_on_battery, minute_of_week, number, since_last_keystroke, ticks_per_second},
+    supervisor::{ProcessHandle, SandboxSupport, ServiceConnector, Supervisor, Usage},
+    system::{
+        busy_ticks, is_on_battery, load_average, minute_of_week, since_last_keystroke, ticks_per_second,
+    },
 };
 
-/// This machine, as a module's code names it.
+/// This machine's platform, in the form that a module uses to name the code for it.
 pub(crate) const PLATFORM: &str = if cfg!(target_arch = "aarch64") { "linux/arm64" } else { "linux/amd64" };
 
 /// A short name for an open file or folder, since a socket's path may have only 107 bytes.
@@ -43,7 +47,7 @@ fn short_path(file: &impl AsRawFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-/// Binds or connects to the socket `name`, however long the path of its folder.
+/// Calls `act` with a short path to the socket `name`, so that binding or connecting works in any folder.
 pub(crate) fn with_socket<T>(
     folder: &Path,
     name: &str,

@@ -7,35 +7,40 @@ use std::{
 };
 
 pub(crate) use covey_sys::minute_of_week;
-pub(crate) use rustix::param::clock_ticks_per_second as ticks_per_second;
+pub(crate) use procfs::ticks_per_second;
+use procfs::{Current, CurrentSI, KernelStats, LoadAverage};
 
-pub(super) fn find(text: &str, label: &str) -> Option<f64> {
+/// Reads the number that follows `label` at the start of a line, in a file of a cgroup or a kernel setting.
+pub(super) fn number(file: impl AsRef<Path>, label: &str) -> Option<f64> {
+    let text = fs::read_to_string(file).ok()?;
     text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
 }
 
-/// The number after `label` at the start of a line.
-pub(crate) fn number(file: impl AsRef<Path>, label: &str) -> Option<f64> {
-    find(&fs::read_to_string(file).ok()?, label)
-}
-
-/// The processor time of all programs so far.
+/// The processor time that all of the machine's programs have used so far.
 pub(crate) fn busy_ticks() -> io::Result<u64> {
-    let text = fs::read_to_string("/proc/stat")?;
-    Ok(text.split_whitespace().skip(1).take(3).filter_map(|field| field.parse::<u64>().ok()).sum())
+    let time = KernelStats::current().map_err(io::Error::other)?.total;
+    Ok(time.user + time.nice + time.system)
 }
 
-/// The kernel notes on a terminal's file when it was last typed on, to within eight seconds.
+/// The load average over the last minute.
+pub(crate) fn load_average() -> Option<f64> {
+    // The kernel gives two decimals. Rounding removes the noise that widening the `f32` adds.
+    Some((f64::from(LoadAverage::current().ok()?.one) * 100.0).round() / 100.0)
+}
+
+/// The time since somebody typed on any terminal. `devices` is `/dev`.
+/// The kernel records the last input as the access time of the terminal's file, to within eight seconds.
 pub(crate) fn since_last_keystroke(devices: &Path) -> io::Result<Option<Duration>> {
     let numbered =
         |entry: &fs::DirEntry| entry.file_name().to_str().is_some_and(|name| name.parse::<u32>().is_ok());
     let windows = fs::read_dir(devices.join("pts"))?.flatten().filter(numbered).map(|entry| entry.path());
     let consoles = (1..=12).map(|number| devices.join(format!("tty{number}")));
     let last = windows.chain(consoles).filter_map(|path| path.metadata().ok()?.accessed().ok()).max();
-    // A time far ahead is from before the clock was set back, and would hold work off until then.
+    // A time in the future dates from before the clock was set back. It is ignored, or work would wait until then.
     Ok(last.and_then(|last| (SystemTime::now() + Duration::from_secs(1)).duration_since(last).ok()))
 }
 
-/// `supplies` is `/sys/class/power_supply`.
+/// Whether the machine runs on its own battery. `supplies` is `/sys/class/power_supply`.
 pub(crate) fn is_on_battery(supplies: &Path) -> bool {
     let all: Vec<_> =
         fs::read_dir(supplies).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
@@ -44,12 +49,12 @@ pub(crate) fn is_on_battery(supplies: &Path) -> bool {
     };
     // A mouse or a headset has the scope "Device".
     let own = || all.iter().filter(|supply| !says(supply, "scope", "Device"));
-    let is_store = |supply: &Path| says(supply, "type", "Battery") || says(supply, "type", "UPS");
-    own().any(|it| is_store(it) && !says(it, "present", "0") && says(it, "status", "Discharging"))
-        && !own().any(|it| !is_store(it) && says(it, "online", "1"))
+    let is_battery = |supply: &Path| says(supply, "type", "Battery") || says(supply, "type", "UPS");
+    own().any(|it| is_battery(it) && !says(it, "present", "0") && says(it, "status", "Discharging"))
+        && !own().any(|it| !is_battery(it) && says(it, "online", "1"))
 }
 
-/// As on Ubuntu from 24.04 on.
+/// Whether AppArmor denies user namespaces to programs without a profile, as it does from Ubuntu 24.04 on.
 pub fn apparmor_blocks_namespaces() -> bool {
     number("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "") == Some(1.0)
 }

@@ -1,7 +1,7 @@
 //! The owner's `config.toml`.
 
 use std::{
-    fs,
+    fmt, fs,
     io::{self, Read},
     path::{Path, PathBuf},
     time::Duration,
@@ -15,7 +15,7 @@ use covey_core::{
 use covey_store::folder::at;
 use serde::{Deserialize, Deserializer, de::Error};
 
-use crate::linux::Sandboxing;
+use crate::linux::SandboxLevel;
 
 pub(crate) const FILE: &str = "config.toml";
 const TEMPLATE: &str = include_str!("config.toml");
@@ -23,12 +23,24 @@ const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 64 << 10;
 const MAX_CONSTRAINTS: usize = 64;
 
+/// A way to tell that the owner is using the machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) enum Signal {
     Logind,
     Terminals,
     Cpu,
+}
+
+/// The signal's name in the config.
+impl fmt::Display for Signal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Logind => "logind",
+            Self::Terminals => "terminals",
+            Self::Cpu => "cpu",
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,7 +73,7 @@ pub(crate) struct OwnerConfig {
     bandwidth: u64,
     pub allow_network: bool,
     pub allow_folders: Vec<PathBuf>,
-    pub sandbox: Sandboxing,
+    pub sandbox: SandboxLevel,
     pub machine: MachineConfig,
     pub constraints: Vec<Rule>,
 }
@@ -102,7 +114,7 @@ impl Default for OwnerConfig {
             bandwidth: 10_000_000,
             allow_network: false,
             allow_folders: Vec::new(),
-            sandbox: Sandboxing::Full,
+            sandbox: SandboxLevel::Full,
             machine: MachineConfig::default(),
             constraints: Vec::new(),
         }
@@ -159,7 +171,7 @@ impl OwnerConfig {
         let text =
             str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).ok_or("save it as UTF-8")?;
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        // An editor or a full disk can leave it so, and the defaults would drop the owner's hours and caps.
+        // An editor or a full disk can leave the file empty. Taking the defaults would drop the owner's hours and caps.
         if text.lines().all(|line| matches!(line.trim_start().chars().next(), None | Some('#'))) {
             return Err(
                 "it has no settings; write yours again, or `version = 1` alone for the defaults".into()

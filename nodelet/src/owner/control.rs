@@ -19,7 +19,7 @@ use crate::linux::with_socket;
 
 pub(crate) const PAUSE: &str = "pause.json";
 pub(crate) const SOCKET: &str = "control.sock";
-const PATIENCE: Duration = Duration::from_secs(20);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Serialize, Deserialize)]
 struct Pause {
@@ -48,7 +48,7 @@ pub fn resume(folder: &Path) -> io::Result<()> {
         .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
-/// The pause that holds now, in words. A damaged file counts as one, since the owner made it.
+/// Describes the owner's pause, if one holds now. A damaged file counts as a pause, since the owner meant one.
 pub fn current_pause(folder: &Path) -> Option<String> {
     let pause: Pause = match record::load(&folder.join(PAUSE)) {
         Ok(pause) => pause?,
@@ -70,11 +70,11 @@ pub fn current_pause(folder: &Path) -> Option<String> {
 pub enum Request {
     /// The nodelet acts on the folder's files at once, and then describes itself.
     Status = b's',
-    /// It hands its tasks on, and ends.
+    /// The nodelet returns its tasks to the hub, and exits.
     Stop = b'q',
 }
 
-/// `None` if no nodelet runs in the folder.
+/// Sends a request to the folder's nodelet, and returns its reply. `None` if no nodelet runs there.
 pub fn ask(folder: &Path, request: Request) -> io::Result<Option<String>> {
     let mut socket = match with_socket(folder, SOCKET, std::os::unix::net::UnixStream::connect) {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => {
@@ -83,7 +83,7 @@ pub fn ask(folder: &Path, request: Request) -> io::Result<Option<String>> {
         socket => socket?,
     };
     let mut reply = String::new();
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
     socket.write_all(&[request as u8])?;
     socket
         .read_to_string(&mut reply)
@@ -104,5 +104,5 @@ pub(super) async fn receive(caller: &mut UnixStream) -> Option<Request> {
 }
 
 pub(super) fn reply(mut caller: UnixStream, text: String) {
-    tokio::spawn(timeout(PATIENCE, async move { caller.write_all(text.as_bytes()).await }));
+    tokio::spawn(timeout(REPLY_TIMEOUT, async move { caller.write_all(text.as_bytes()).await }));
 }

@@ -1,17 +1,17 @@
-//! The warden, which holds all work to the owner's terms.
+//! The owner policy, which holds all work to the terms of the machine's owner and of the cluster.
+//!
+//! It regularly measures the machine, enforces the caps, pauses and resumes work, and updates the node's status.
 
 pub(crate) mod config;
 pub(crate) mod control;
 mod meter;
+mod pause;
 mod presence;
 mod report;
 
 use std::{fs, io, os::unix::fs::MetadataExt, path::PathBuf, time::Duration};
 
-use covey_core::{
-    owner::{Stance, Terms},
-    quantity::describe,
-};
+use covey_core::owner::{Stance, Terms};
 use covey_proto::v1;
 use tokio::{
     net::UnixListener,
@@ -19,51 +19,62 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use self::{
-    config::Signal,
-    control::Request,
-    presence::{Presence, Probe},
-};
 pub(crate) use self::{
     config::{MachineConfig, OwnerConfig},
     meter::Meter,
 };
+use self::{
+    control::Request,
+    presence::{Presence, Probe},
+};
 use crate::{
-    estate::{Estate, clip},
-    linux::{self, Memory, Sandboxing, Usage},
-    worker::Supplies,
+    hub_connection::HubConnection,
+    input::InputCache,
+    links::Links,
+    linux::{self, Memory, Supervisor, Usage},
+    node_state::NodeState,
+    placement::Placement,
 };
 
-/// How often it looks while programs run, and while none does.
-const WATCHFUL: Duration = Duration::from_millis(500);
-const RESTFUL: Duration = Duration::from_secs(2);
-/// Work leaves one part in so many of the machine's memory free.
-const RESERVE: u64 = 16;
-/// What the cap counts beside a worker: its helpers, and the kernel's tables.
-const OVERHEAD: u64 = 4 << 20;
+/// The time between two reviews while programs run, and while none does.
+const BUSY_PERIOD: Duration = Duration::from_millis(500);
+const IDLE_PERIOD: Duration = Duration::from_secs(2);
+/// Work leaves the machine's memory divided by this free. It pauses when only half of that is left.
+const RESERVE_DIVISOR: u64 = 16;
+/// The memory that the cap counts in addition to a worker's own: its helper processes, and the kernel's tables.
+const WORKER_OVERHEAD: u64 = 4 << 20;
 
-/// The machine that a nodelet is a guest on.
+/// The machine that a nodelet is installed on.
 pub struct Host {
     /// The `covey` program, which runs in sandboxes as the workers.
     pub program: PathBuf,
     /// The nodelet's folder.
     pub folder: PathBuf,
-    /// Nobody works there, so the config's times and caps do not apply.
+    /// Nobody works at the machine, so the config's times and caps do not apply.
     pub dedicated: bool,
     pub logs: crate::Logs,
 }
 
-pub(crate) struct Warden {
+/// The parts of the nodelet that the owner policy limits, or reports on.
+pub(crate) struct Parts {
+    pub supervisor: Supervisor,
+    pub placement: Placement,
+    pub cache: InputCache,
+    pub links: Links,
+    pub hub: HubConnection,
+    pub node: NodeState,
+}
+
+pub(crate) struct OwnerPolicy {
     host: Host,
-    name: String,
-    estate: Estate,
-    supplies: Supplies,
+    peer_name: String,
+    parts: Parts,
     control: UnixListener,
     config: OwnerConfig,
-    /// Tells one version of the config file from the next.
-    stamp: Option<[i64; 4]>,
+    /// The config file's inode, length and time of change, which show when it must be read again.
+    config_stamp: Option<[i64; 4]>,
     config_error: Option<String>,
-    /// The owner's and the cluster's together.
+    /// The owner's and the cluster's terms together, as last applied.
     terms: Option<Terms>,
     cap_error: Option<String>,
     presence: Presence,
@@ -73,23 +84,16 @@ pub(crate) struct Warden {
     start: Instant,
 }
 
-impl Warden {
-    /// The peer's node_status is set when this returns.
-    pub async fn start(
-        host: Host,
-        name: String,
-        config: OwnerConfig,
-        estate: Estate,
-        supplies: Supplies,
-    ) -> io::Result<Self> {
-        let mut warden = Self {
+impl OwnerPolicy {
+    /// The node's status is complete when this returns, so the first session can report it.
+    pub async fn start(host: Host, peer_name: String, config: OwnerConfig, parts: Parts) -> io::Result<Self> {
+        let mut policy = Self {
             control: control::listen(&host.folder)?,
             host,
-            name,
-            estate,
-            supplies,
+            peer_name,
+            parts,
             config,
-            stamp: None,
+            config_stamp: None,
             config_error: None,
             terms: None,
             cap_error: None,
@@ -99,27 +103,27 @@ impl Warden {
             cores: std::thread::available_parallelism().map_or(1, usize::from),
             start: Instant::now(),
         };
-        warden.review().await;
+        policy.review().await;
         // It takes two samples to see the owner's load.
         for _ in 0..2 {
-            if warden.terms.as_ref().is_some_and(|terms| terms.only_when_idle) {
-                sleep(WATCHFUL).await;
-                warden.review().await;
+            if policy.terms.as_ref().is_some_and(|terms| terms.only_when_idle) {
+                sleep(BUSY_PERIOD).await;
+                policy.review().await;
             }
         }
-        Ok(warden)
+        Ok(policy)
     }
 
-    /// Cancels `stop` when the owner says so.
-    pub async fn watch(mut self, stop: CancellationToken) {
-        let (mut cluster, mut occupied) =
-            (self.supplies.dossier.terms.subscribe(), self.estate.site.occupied.subscribe());
+    /// Reviews the machine for ever, and answers the control socket. It cancels `stop` when the owner asks for that.
+    pub async fn run(mut self, stop: CancellationToken) {
+        let mut cluster_terms = self.parts.node.terms.subscribe();
+        let mut busy = self.parts.supervisor.watch_busy();
         loop {
-            let period = if *occupied.borrow_and_update() { WATCHFUL } else { RESTFUL };
+            let period = if *busy.borrow_and_update() { BUSY_PERIOD } else { IDLE_PERIOD };
             let mut caller = tokio::select! {
                 () = sleep(period) => None,
-                _ = cluster.changed() => None,
-                _ = occupied.changed() => None,
+                _ = cluster_terms.changed() => None,
+                _ = busy.changed() => None,
                 Ok((caller, _)) = self.control.accept() => Some(caller),
             };
             let request = match &mut caller {
@@ -128,68 +132,80 @@ impl Warden {
             };
             self.review().await;
             if let Some((caller, request)) = caller.zip(request) {
-                control::reply(caller, self.report());
-                (request == Request::Stop).then(|| stop.cancel());
+                control::reply(caller, self.status_report());
+                if request == Request::Stop {
+                    stop.cancel();
+                }
             }
         }
     }
 
     async fn review(&mut self) {
-        self.reload();
-        let (usage, memory) = (self.estate.site.patrol(), Memory::read());
-        let owner = (!self.host.dedicated).then(|| self.config.terms(memory.map_or(u64::MAX, |it| it.total)));
-        let terms = owner.unwrap_or_default().and(&self.supplies.dossier.terms.borrow());
+        self.reload_config();
+        let (usage, memory) = (self.parts.supervisor.enforce_caps(), Memory::read());
+        let owners_terms =
+            (!self.host.dedicated).then(|| self.config.terms(memory.map_or(u64::MAX, |it| it.total)));
+        let terms = owners_terms.unwrap_or_default().and(&self.parts.node.terms.borrow());
         if self.terms.replace(terms.clone()).as_ref() != Some(&terms) {
             self.apply_caps(&terms);
         }
-        let minds_battery = terms.only_on_mains || self.config.keep_awake;
-        let on_battery = minds_battery
+        let battery_matters = terms.only_on_mains || self.config.keep_awake;
+        let on_battery = battery_matters
             && self.battery.read(|| linux::is_on_battery("/sys/class/power_supply".as_ref())).await
                 == Some(true);
-        let is_short = !self.host.dedicated && memory.is_some_and(|it| it.available < it.total / RESERVE / 2);
-        let pause = self.reason_to_pause(&terms, usage, on_battery, is_short).await;
+        let is_low_on_memory =
+            !self.host.dedicated && memory.is_some_and(|it| it.available < it.total / RESERVE_DIVISOR / 2);
+        let conditions = pause::Conditions {
+            config: &self.config,
+            config_error: self.config_error.as_deref(),
+            terms: &terms,
+            owners_pause: control::current_pause(&self.host.folder),
+            sandbox: (!self.host.dedicated).then(|| self.parts.placement.sandbox_support()),
+            is_low_on_memory,
+            on_battery,
+            own_cpu_ticks: usage.cpu_ticks,
+        };
+        let pause = pause::decide(conditions, &mut self.presence).await;
 
-        // Frozen work keeps its memory, so a shortage gives it no grace.
-        let holds_work = *self.estate.site.occupied.borrow() && !is_short;
+        // Frozen work keeps its memory, so when memory is low the work is given up at once.
+        let holds_work = self.parts.supervisor.is_busy() && !is_low_on_memory;
         self.stance =
             self.stance.next(self.start.elapsed(), pause.is_some(), holds_work, self.config.release_after);
-        self.estate.site.set_frozen(pause.is_some());
-        self.estate.set_away(self.stance == Stance::Away);
-        let drowsy = self
-            .presence
-            .keep_awake(self.config.keep_awake && holds_work && pause.is_none() && !on_battery)
-            .await;
+        self.parts.supervisor.set_frozen(pause.is_some());
+        self.parts.placement.set_away(self.stance == Stance::Away);
+        let stay_awake = self.config.keep_awake && holds_work && pause.is_none() && !on_battery;
+        let keep_awake_error = self.presence.keep_awake(stay_awake).await;
 
-        let capabilities = self.capabilities(&terms, memory.map(|it| it.total), drowsy);
-        let free = memory.map(|it| (usage.workers + it.available).saturating_sub(it.total / RESERVE));
-        let memory =
-            free.into_iter().chain(terms.memory.map(|cap| cap.saturating_sub(usage.others + OVERHEAD))).min();
-        self.supplies.dossier.revise(|node_status| {
-            if node_status.pause != pause {
-                tracing::info!(
-                    "{}",
-                    pause.as_ref().map_or("work may run".into(), |it| format!("paused: {}", it.message))
-                );
+        let capabilities = self.capabilities(&terms, memory.map(|it| it.total), keep_awake_error);
+        let (threads, memory) = (self.threads_for_jobs(&terms), memory_for_jobs(&terms, usage, memory));
+        self.parts.node.update_status(|status| {
+            if status.pause != pause {
+                match &pause {
+                    Some(pause) => tracing::info!("paused: {}", pause.message),
+                    None => tracing::info!("work may run"),
+                }
             }
-            // Free memory never rests, and each change makes the hub schedule.
-            let is_near = |told: &u64| memory.is_some_and(|now| told.abs_diff(now) <= told / 16);
-            node_status.memory = node_status.memory.filter(is_near).or(memory);
-            (node_status.threads, node_status.away) = (self.threads(&terms), self.stance == Stance::Away);
-            (node_status.pause, node_status.capabilities) = (pause, Some(capabilities));
+            // Free memory changes all the time, and the hub reschedules on each change, so small ones are not sent.
+            let is_close = |reported: &u64| memory.is_some_and(|now| reported.abs_diff(now) <= reported / 16);
+            status.memory = status.memory.filter(is_close).or(memory);
+            status.threads = threads;
+            status.away = self.stance == Stance::Away;
+            status.pause = pause;
+            status.capabilities = Some(capabilities);
         });
     }
 
-    fn reload(&mut self) {
+    fn reload_config(&mut self) {
         let path = self.host.folder.join(config::FILE);
         let stamp = fs::metadata(&path)
             .ok()
             .map(|it| [it.ino() as i64, it.len() as i64, it.ctime(), it.ctime_nsec()]);
-        if std::mem::replace(&mut self.stamp, stamp) == stamp {
+        if std::mem::replace(&mut self.config_stamp, stamp) == stamp {
             return;
         }
         let read = OwnerConfig::read(&path).map(|config| self.config = config);
         self.config_error = read.err().map(|error| format!("{}: {error}", config::FILE));
-        self.estate.set_config(&self.config);
+        self.parts.placement.set_config(&self.config);
     }
 
     fn apply_caps(&mut self, terms: &Terms) {
@@ -197,116 +213,46 @@ impl Warden {
             .cpu_percent
             .filter(|percent| *percent < 100)
             .map(|percent| self.cores as f64 * f64::from(percent) / 100.0);
-        let half = terms.disk.map(|disk| disk / 2);
-        self.cap_error = self.estate.site.cap(cores, terms.memory, half).err().map(|error| error.to_string());
-        self.supplies.shelf.cap(half);
-        self.supplies.links.meter().set_rate(terms.bandwidth);
+        // One half of the disk cap is for what programs write, and the other for the cache.
+        let half_disk = terms.disk.map(|disk| disk / 2);
+        let capped = self.parts.supervisor.set_total_caps(cores, terms.memory, half_disk);
+        self.cap_error = capped.err().map(|error| error.to_string());
+        self.parts.cache.set_cap(half_disk);
+        self.parts.links.meter().set_rate(terms.bandwidth);
     }
 
-    /// Without a cgroup to hold it to its share, part of a thread is too much.
-    fn threads(&self, terms: &Terms) -> Option<u32> {
+    /// The processor cap in threads. It is rounded up only if a cgroup holds the threads to the exact share.
+    fn threads_for_jobs(&self, terms: &Terms) -> Option<u32> {
         let hundredths = self.cores as u32 * terms.cpu_percent.filter(|percent| *percent < 100)?;
-        let [(has_cgroup, _), ..] = self.estate.site.means();
+        let has_cgroup = self.parts.supervisor.enforcement().cpu.is_cgroup();
         Some(if has_cgroup { hundredths.div_ceil(100) } else { hundredths / 100 }.max(1))
-    }
-
-    async fn reason_to_pause(
-        &mut self,
-        terms: &Terms,
-        usage: Usage,
-        on_battery: bool,
-        is_short: bool,
-    ) -> Option<v1::Pause> {
-        let (reason, message) = if let Some(message) = control::current_pause(&self.host.folder) {
-            ("PausedByOwner", message)
-        } else if let Some(error) = &self.config_error {
-            ("BadConfig", error.clone())
-        } else if let Some(why) = self
-            .estate
-            .lack()
-            .filter(|_| !self.host.dedicated && self.estate.sandboxing < self.config.sandbox)
-        {
-            let fix = match self.estate.sandboxing {
-                Sandboxing::Landlock => {
-                    r#"Allow user namespaces and restart the nodelet, or set sandbox = "Landlock""#
-                }
-                _ => "It needs user namespaces, or Linux 6.2 with Landlock",
-            };
-            ("NoSandbox", format!("Work cannot have the sandbox that the config asks for: {why}. {fix}."))
-        } else if is_short {
-            ("LowMemory", "The machine is nearly out of memory.".into())
-        } else if on_battery && terms.only_on_mains {
-            ("OnBattery", "The machine runs on its battery.".into())
-        } else if let Some(hours) = terms.hours.iter().find(|hours| !hours.allow(linux::minute_of_week())) {
-            ("OutsideHours", format!("Work runs only at these times: {}.", hours.texts.join(", ")))
-        } else if terms.only_when_idle {
-            match self.presence.detect(&self.config, usage.ticks).await {
-                Some(Signal::Logind) => ("OwnerActive", "Somebody is using the desktop.".into()),
-                Some(Signal::Terminals) => ("OwnerActive", "Somebody has typed on a terminal.".into()),
-                Some(Signal::Cpu) => ("OwnerActive", "Other programs are using the processor.".into()),
-                None if self.config.signals.iter().any(|it| !self.presence.failures.contains_key(it)) => {
-                    return None;
-                }
-                None => {
-                    let failures = self.presence.failures.iter();
-                    let why = String::from_iter(
-                        failures.map(|(signal, (why, _))| format!(" {}: {why}.", report::name(*signal))),
-                    );
-                    let fix = "Add another to signals in config.toml, or set onlyWhenIdle = false.";
-                    ("NoSignal", format!("No signal works that could show the owner.{why} {fix}"))
-                }
-            }
-        } else {
-            return None;
-        };
-        Some(v1::Pause { reason: reason.into(), message: clip(message) })
     }
 
     fn capabilities(
         &self,
         terms: &Terms,
         total_memory: Option<u64>,
-        drowsy: Option<String>,
+        keep_awake_error: Option<String>,
     ) -> v1::Capabilities {
-        let (estate, mut shortcomings) = (&self.estate, Vec::new());
-        let caps = [
-            terms.cpu_percent.map(|percent| format!("processor cap of {percent}%")),
-            terms.memory.map(|bytes| format!("memory cap of {}", describe(bytes))),
-            Some("modules' caps on processes".into()),
-        ];
-        for (cap, (_, means)) in
-            caps.into_iter().zip(estate.site.means()).filter(|(_, (covered, _))| !covered)
-        {
-            shortcomings.extend(cap.map(|cap| format!("For the {cap} there is {means}.")));
-        }
-        shortcomings.extend(self.cap_error.iter().map(|why| format!("A cap could not be set: {why}.")));
-        shortcomings.extend(estate.lack().map(|why| match estate.sandboxing {
-            Sandboxing::None => format!("There are no sandboxes: {why}."),
-            _ => format!("Sandboxes have only Landlock and seccomp: {why}."),
-        }));
-        shortcomings
-            .extend(estate.workshop().err().map(|why| format!("There are no virtual machines: {why}.")));
-        let failures = self.presence.failures.iter().filter(|_| terms.only_when_idle);
-        shortcomings.extend(
-            failures.map(|(signal, (why, _))| {
-                format!("The signal {} does not work: {why}.", report::name(*signal))
-            }),
-        );
-        shortcomings.extend(drowsy.map(|why| format!("The machine cannot be kept awake: {why}.")));
+        let disk = terms.disk.map(|disk| disk / 2).or_else(|| linux::disk_size(&self.host.folder));
         v1::Capabilities {
             platform: linux::PLATFORM.into(),
-            sandbox: format!("{:?}", estate.sandboxing),
-            machines: estate.workshop().is_ok(),
-            shortcomings: shortcomings.into_iter().map(clip).collect(),
+            sandbox: v1::SandboxLevel::from(self.parts.placement.sandbox_support().level).into(),
+            machines: self.parts.placement.hypervisor().is_ok(),
+            shortcomings: self.shortcomings(terms, keep_awake_error),
             rules: self.config.constraints.iter().cloned().map(Into::into).collect(),
             network: self.config.allow_network,
             folders: self.config.allow_folders.iter().map(|folder| folder.display().to_string()).collect(),
             memory: terms.memory.or(total_memory).unwrap_or(0),
-            disk: terms
-                .disk
-                .map(|disk| disk / 2)
-                .or_else(|| linux::disk_size(&self.host.folder))
-                .unwrap_or(0),
+            disk: disk.unwrap_or(0),
         }
     }
+}
+
+/// What workers hold now plus what is free beyond the reserve, but no more than the memory cap leaves them.
+fn memory_for_jobs(terms: &Terms, usage: Usage, machine: Option<Memory>) -> Option<u64> {
+    let free =
+        machine.map(|it| (usage.worker_memory + it.available).saturating_sub(it.total / RESERVE_DIVISOR));
+    let under_cap = terms.memory.map(|cap| cap.saturating_sub(usage.other_memory + WORKER_OVERHEAD));
+    free.into_iter().chain(under_cap).min()
 }

@@ -1,4 +1,4 @@
-//! Whether the owner is there, by several signals. One that fails or hangs is left out, and reported.
+//! Detecting whether the owner is using the machine. A signal that fails or hangs is left out, and reported.
 
 use std::{collections::BTreeMap, os::fd::OwnedFd, time::Duration};
 
@@ -10,16 +10,16 @@ use tokio::{
 use super::config::{OwnerConfig, Signal};
 use crate::linux::{self, Logind};
 
-const PATIENCE: Duration = Duration::from_millis(250);
-/// How long a signal that failed is left alone.
-const REST: Duration = Duration::from_secs(60);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(250);
+/// How long to wait before logind is tried again, after it has failed.
+const RETRY_AFTER: Duration = Duration::from_secs(60);
 /// Ticks are hundredths of a second, so shorter samples say little.
 const SHORTEST_SAMPLE: Duration = Duration::from_millis(400);
-/// How long other programs must be quiet. It is shorter than the default `releaseAfter`, so that a
-/// short burst costs no work.
+/// How long other programs must be quiet before work resumes. It is shorter than the default `releaseAfter`,
+/// so that a short burst of load only freezes work, and does not send it away.
 const QUIET: Duration = Duration::from_secs(20);
 
-/// Reads files on another thread. A read that hangs is not started again, so it holds only one.
+/// Reads files on another thread, with a timeout. A read that hangs is not started again, so it blocks only one thread.
 pub(super) struct Probe<T>(Option<JoinHandle<T>>);
 
 impl<T> Default for Probe<T> {
@@ -30,23 +30,25 @@ impl<T> Default for Probe<T> {
 
 impl<T: Send + 'static> Probe<T> {
     pub async fn read(&mut self, read: fn() -> T) -> Option<T> {
-        let outcome = timeout(PATIENCE, self.0.get_or_insert_with(|| spawn_blocking(read))).await.ok()?;
+        let outcome =
+            timeout(PROBE_TIMEOUT, self.0.get_or_insert_with(|| spawn_blocking(read))).await.ok()?;
         self.0 = None;
         outcome.ok()
     }
 }
 
-/// What other programs use of the processor.
+/// The processor load from programs other than Covey's.
 #[derive(Default)]
 struct Load {
-    /// When the last sample was taken, and their ticks until then.
+    /// When the last sample was taken, and those programs' ticks until then.
     sample: Option<(Instant, i64)>,
     high_samples: u32,
     last_busy: Option<Instant>,
 }
 
 impl Load {
-    /// It takes two high samples in a row, since the ticks of a program that has just ended are missed.
+    /// Busy means two high samples in a row. One is not enough, since the last ticks of a program of Covey's
+    /// that has just ended look like another program's.
     fn is_busy(&mut self, now: Instant, ticks: i64, busy_cores: f64, quiet: Duration) -> bool {
         let (then, before) = *self.sample.get_or_insert((now, ticks));
         if now - then >= SHORTEST_SAMPLE {
@@ -67,11 +69,12 @@ pub(super) struct Presence {
     load: Load,
     /// Why each signal that does not work failed, and when.
     pub failures: BTreeMap<Signal, (String, Instant)>,
+    /// The lock that keeps the machine awake, or why it was refused, and when it was asked for.
     awake: Option<(Result<OwnedFd, String>, Instant)>,
 }
 
 async fn in_time<T>(call: impl Future<Output = zbus::Result<T>>) -> Result<T, String> {
-    timeout(PATIENCE, call).await.map_err(|_| "it does not answer")?.map_err(|error| error.to_string())
+    timeout(PROBE_TIMEOUT, call).await.map_err(|_| "it does not answer")?.map_err(|error| error.to_string())
 }
 
 impl Presence {
@@ -80,9 +83,10 @@ impl Presence {
         let mut found = None;
         self.failures.retain(|signal, _| config.signals.contains(signal));
         for signal in &config.signals {
-            // A desktop that is busy may be slow once, so only a missing logind is left to rest.
-            let resting = *signal == Signal::Logind && self.logind.is_none();
-            if resting && self.failures.get(signal).is_some_and(|(_, since)| since.elapsed() < REST) {
+            // A busy desktop may be slow once, so failed signals are retried at once, except for a missing logind.
+            let is_missing = *signal == Signal::Logind && self.logind.is_none();
+            if is_missing && self.failures.get(signal).is_some_and(|(_, since)| since.elapsed() < RETRY_AFTER)
+            {
                 continue;
             }
             match self.probe(*signal, config, own_ticks).await {
@@ -124,9 +128,9 @@ impl Presence {
         Ok(self.logind.insert(in_time(Logind::connect()).await?).clone())
     }
 
-    /// Returns why the machine cannot be kept awake.
+    /// Takes or releases the lock that keeps the machine awake. Returns why it cannot be taken.
     pub async fn keep_awake(&mut self, wanted: bool) -> Option<String> {
-        self.awake.take_if(|(held, since)| !wanted || (held.is_err() && since.elapsed() >= REST));
+        self.awake.take_if(|(held, since)| !wanted || (held.is_err() && since.elapsed() >= RETRY_AFTER));
         if wanted && self.awake.is_none() {
             let held = async { in_time(self.logind().await?.keep_awake()).await }.await;
             self.awake = Some((held, Instant::now()));
@@ -140,7 +144,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_spike_is_no_owner_and_a_load_counts_until_it_has_been_quiet() {
+    fn a_single_spike_is_ignored_and_a_load_counts_until_it_has_been_quiet() {
         let (mut load, start, mut ticks) = (Load::default(), Instant::now(), 0);
         let samples = (0..).zip([0, 1, 0, 1, 1, 0, 0, 0]).map(|(second, cores)| {
             ticks += cores * linux::ticks_per_second() as i64;

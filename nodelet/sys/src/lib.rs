@@ -31,13 +31,13 @@ pub fn fork() -> io::Result<Option<i32>> {
     check(unsafe { libc::fork() }).map(|child| (child != 0).then_some(child))
 }
 
-/// Takes only flags that make namespaces.
+/// Moves the calling thread into new namespaces. Pass only `CLONE_NEW*` flags.
 pub fn unshare(namespaces: i32) -> io::Result<()> {
     // SAFETY: without CLONE_FILES, no descriptor changes its meaning.
     check(unsafe { libc::unshare(namespaces & !libc::CLONE_FILES) }).map(drop)
 }
 
-/// Waits for a child. Returns its status, its processor time, and the most memory that it or one of its own had.
+/// Waits for a child. Returns its status, its processor time, and the most memory that it or a descendant had.
 pub fn reap(child: u32) -> io::Result<(ExitStatus, Duration, u64)> {
     // SAFETY: zeros are a valid `rusage`.
     let (mut status, mut usage) = (0, unsafe { mem::zeroed::<libc::rusage>() });
@@ -52,7 +52,7 @@ pub fn reap(child: u32) -> io::Result<(ExitStatus, Duration, u64)> {
 }
 
 /// Has the kernel reap this process's children, and those that it inherits.
-pub fn disown_children() {
+pub fn auto_reap_children() {
     // SAFETY: ignoring a signal runs no code.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
 }
@@ -68,7 +68,7 @@ pub fn take_idle_priority() -> io::Result<()> {
 }
 
 /// Makes a mount, and all below it, read-only.
-pub fn seal_mount(path: &Path) -> io::Result<()> {
+pub fn make_read_only(path: &Path) -> io::Result<()> {
     const READ_ONLY_AND_NO_SUID: u64 = 1 | 2;
     let (path, attributes) = (CString::new(path.as_os_str().as_bytes())?, [READ_ONLY_AND_NO_SUID, 0, 0, 0]);
     let (at, size) = (attributes.as_ptr(), size_of_val(&attributes));
@@ -79,8 +79,8 @@ pub fn seal_mount(path: &Path) -> io::Result<()> {
     .map(drop)
 }
 
-/// A new network namespace has its loopback interface down.
-pub fn raise_loopback() -> io::Result<()> {
+/// Brings up the loopback interface, which is down in a new network namespace.
+pub fn bring_up_loopback() -> io::Result<()> {
     // SAFETY: the descriptor is new, so nothing else owns it.
     let socket = unsafe {
         OwnedFd::from_raw_fd(check(libc::socket(libc::AF_INET, libc::SOCK_DGRAM | libc::SOCK_CLOEXEC, 0))?)

@@ -21,6 +21,7 @@ use std::{
 use covey_core::Moment;
 use covey_proto::v1::{self, open::Operation, to_worker::Body as In};
 use covey_sdk::{
+    exit::{Exit, ExitCause},
     host::{Orders, Process, Spawner, attach},
     watchdog::Watchdog,
 };
@@ -184,7 +185,10 @@ impl Spawner for Machine {
         let machine = self.clone();
         let is_frozen = move || now() < machine.processes().frozen_until;
         let watchdog = Watchdog::with_probes(move || is_hung.load(Relaxed), is_frozen);
-        let end = task.map(|ended| if ended.is_ok() { "gave up" } else { "was killed" }.to_owned());
-        Ok(attach(tokio::io::split(ours), end.boxed(), watchdog))
+        let exit = task.map(|ended| {
+            let why = if ended.is_ok() { "it gave up" } else { "it was killed" };
+            Exit::from(ExitCause::Lost(why.into()))
+        });
+        Ok(attach(tokio::io::split(ours), exit.boxed(), watchdog))
     }
 }

@@ -1,8 +1,8 @@
 //! Keeping the commands of one worker apart.
 //!
 //! The worker that runs commands is Covey's own code. With namespaces, it keeps the right to mount inside them.
-//! For each command, one of its threads makes a view with a `/tmp` of its own, gives that right up, takes
-//! Landlock's rules for one folder, and starts the command.
+//! For each command, one of its threads makes a view with a `/tmp` of its own, gives that right up, limits
+//! itself to one folder with Landlock, and starts the command.
 
 use std::{
     env, io,
@@ -29,24 +29,24 @@ impl WorkerSandbox {
     pub fn current() -> io::Result<Option<Self>> {
         let Ok(description) = env::var(SANDBOX_VARIABLE) else { return Ok(None) };
         let (sandbox, program) = (serde_json::from_str::<Sandbox>(&description)?, env::current_exe()?);
-        // No command may look into a process that has more rights than it has.
+        // The worker has more rights than its commands, so they must not be able to trace it or read its memory.
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         Ok(Some(Self { sandbox, program }))
     }
 
-    /// Whether it can make single files read-only.
-    fn can_seal(&self) -> bool {
+    /// Only a worker with namespaces can mount, and so make single files read-only.
+    fn has_namespaces(&self) -> bool {
         self.sandbox.holder.is_some()
     }
 
-    /// Lets the calling thread write only in `own`, which holds `tmp` and the `sealed` files.
-    pub fn restrict_thread(&self, [own, tmp, readable]: [&Path; 3], sealed: &[PathBuf]) -> io::Result<()> {
-        if self.can_seal() {
+    /// Lets the calling thread write only in `own`, which holds `tmp` and the `read_only` files.
+    pub fn restrict_thread(&self, [own, tmp, readable]: [&Path; 3], read_only: &[PathBuf]) -> io::Result<()> {
+        if self.has_namespaces() {
             covey_sys::unshare(libc::CLONE_NEWNS)?;
-            sealed
+            read_only
                 .iter()
-                .try_for_each(|file| covey_sys::seal_mount(mount_bind(file, file).map(|()| file)?))?;
-            // Folders that the owner lends there would be hidden otherwise.
+                .try_for_each(|file| covey_sys::make_read_only(mount_bind(file, file).map(|()| file)?))?;
+            // The private /tmp would otherwise hide the folders below /tmp that the owner lends.
             for lent in self.sandbox.readable.iter().filter(|path| path.exists()) {
                 let Ok(inner) = lent.strip_prefix(view::TMP) else { continue };
                 view::make_mount_point(lent, &tmp.join(inner))?;

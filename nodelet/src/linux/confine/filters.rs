@@ -1,4 +1,4 @@
-//! Landlock and seccomp. They back the namespaces up, or stand in for them.
+//! Landlock and seccomp filters. They are a second barrier inside namespaces, and the only one without them.
 
 use std::{collections::BTreeMap, io, path::Path};
 
@@ -17,10 +17,10 @@ use super::{
 };
 
 const NEWEST: ABI = ABI::V9;
-/// The first that guards files against truncation, from Linux 6.2.
-const LEAST_ALONE: ABI = ABI::V3;
+/// The oldest Landlock that is enough without namespaces. It came with Linux 6.2, and guards against truncation.
+const OLDEST_WITHOUT_NAMESPACES: ABI = ABI::V3;
 
-/// What could leave the sandbox or the idle priority, and parts of the kernel that no task needs.
+/// System calls that could escape the sandbox or the idle priority, or that no task needs.
 const DENIED: [i64; 24] = [
     libc::SYS_add_key,
     libc::SYS_bpf,
@@ -49,9 +49,9 @@ const DENIED: [i64; 24] = [
 ];
 /// Denied too, except to the worker that makes a view for each command.
 const MOUNTING: [i64; 3] = [libc::SYS_mount, libc::SYS_mount_setattr, libc::SYS_unshare];
-/// Without namespaces, these would reach the owner's own programs, and Landlock does not guard what files
-/// say about themselves. The numbers are `fchmodat2`, `setxattrat`, `removexattrat` and `file_setattr`.
-const DENIED_ALONE: &[i64] = &[
+/// Without namespaces, these calls could reach the owner's programs, or change the metadata of files, which
+/// Landlock does not guard. The numbers are `fchmodat2`, `setxattrat`, `removexattrat` and `file_setattr`.
+const DENIED_WITHOUT_NAMESPACES: &[i64] = &[
     libc::SYS_shmget,
     libc::SYS_shmat,
     libc::SYS_msgget,
@@ -90,7 +90,8 @@ fn is_exposed(sandbox: &Sandbox) -> bool {
     sandbox.holder.is_none() || sandbox.network
 }
 
-/// A program with services needs Unix sockets, and one of the owner's could run commands for it.
+/// Fails if a program that needs Unix sockets for its services could also reach the owner's sockets.
+/// A program behind one of those could run commands for it, outside the sandbox.
 pub(super) fn require_guarded_sockets(sandbox: &Sandbox) -> io::Result<()> {
     let ruleset =
         Ruleset::default().set_compatibility(CompatLevel::HardRequirement).scope(Scope::AbstractUnixSocket);
@@ -113,7 +114,7 @@ pub(super) fn landlock(sandbox: &Sandbox, own: &[&Path], writable: [&Path; 2]) -
         let shared = sandbox.holder.map(|_| Path::new(SHARED_MEMORY));
         Ruleset::default()
             .set_compatibility(needed)
-            .handle_access(AccessFs::from_all(LEAST_ALONE))?
+            .handle_access(AccessFs::from_all(OLDEST_WITHOUT_NAMESPACES))?
             .set_compatibility(CompatLevel::BestEffort)
             .handle_access(AccessFs::from_all(NEWEST))?
             .scope(Scope::from_all(NEWEST))?
@@ -132,7 +133,7 @@ pub(super) fn landlock(sandbox: &Sandbox, own: &[&Path], writable: [&Path; 2]) -
 }
 
 pub(super) fn seccomp(sandbox: &Sandbox) -> io::Result<()> {
-    [filter(sandbox).map_err(io::Error::other)?, unreadable_calls()]
+    [filter(sandbox).map_err(io::Error::other)?, deny_uninspectable_calls()]
         .iter()
         .try_for_each(|filter| seccompiler::apply_filter(filter).map_err(io::Error::other))
 }
@@ -146,15 +147,18 @@ fn filter(sandbox: &Sandbox) -> Result<BpfProgram, seccompiler::BackendError> {
     let when = |argument, test, value: i64| {
         SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, value as u64)?])
     };
-    let alone = sandbox.holder.is_none();
-    let mut denied: BTreeMap<_, _> =
-        DENIED.iter().chain(DENIED_ALONE.iter().filter(|_| alone)).map(|call| (*call, Vec::new())).collect();
+    let lacks_namespaces = sandbox.holder.is_none();
+    let mut denied: BTreeMap<_, _> = DENIED
+        .iter()
+        .chain(DENIED_WITHOUT_NAMESPACES.iter().filter(|_| lacks_namespaces))
+        .map(|call| (*call, Vec::new()))
+        .collect();
     let new_user = libc::CLONE_NEWUSER.into();
     denied.insert(libc::SYS_clone, vec![when(0, SeccompCmpOp::MaskedEq(new_user as u64), new_user)?]);
     denied.insert(libc::SYS_ioctl, vec![when(1, SeccompCmpOp::Eq, libc::TIOCSTI as i64)?]);
-    // No namespace holds the sockets of a virtual machine's host.
+    // Vsock reaches a virtual machine's host, and no namespace confines it.
     let mut sockets = vec![when(0, SeccompCmpOp::Eq, libc::AF_VSOCK.into())?];
-    if alone && !sandbox.network {
+    if lacks_namespaces && !sandbox.network {
         sockets.push(when(0, SeccompCmpOp::Ne, libc::AF_UNIX.into())?);
     }
     if is_exposed(sandbox) && !sandbox.unix_sockets {
@@ -174,8 +178,9 @@ fn deny(denied: BTreeMap<i64, Vec<SeccompRule>>) -> Result<BpfProgram, seccompil
     .try_into()
 }
 
-/// Says that `clone3`, whose flags no filter can see, and the x32 calls, which have other numbers, do not exist.
-fn unreadable_calls() -> BpfProgram {
+/// A filter that answers ENOSYS to the calls that the main filter cannot inspect: `clone3`, whose flags are behind
+/// a pointer, and the x32 calls, which have other numbers.
+fn deny_uninspectable_calls() -> BpfProgram {
     const X32: u32 = 1 << 30;
     let step = |code: u32, k, jt| sock_filter { code: code as u16, jt, jf: 0, k };
     vec![

@@ -1,8 +1,8 @@
 //! `covey confine`, the helper through which the nodelet starts every program.
 //!
-//! A sandbox's namespaces belong to a holder. Each program's helper joins its cgroups and those
-//! namespaces, builds the program's view of the files, and then forks a keeper, which waits for the
-//! program and takes its descendants with it.
+//! A sandbox's namespaces are kept alive by one helper process, the holder. Each program has a helper of its own,
+//! which joins the program's cgroups and those namespaces, and builds the program's view of the files. It then
+//! forks the program, waits for it as its subreaper, and kills whatever the program leaves behind.
 
 mod attempts;
 mod filters;
@@ -29,29 +29,40 @@ use serde::{Deserialize, Serialize};
 
 pub use self::attempts::WorkerSandbox;
 pub(super) use self::view::SYSTEM;
-use super::processes::Census;
+use super::descendants::{Descendants, own_pid};
 
-/// The environment hides the order from other users, which the command line would not.
+/// The environment variable that holds the helper's [`Order`]. Other users could read it on the command line.
 pub(super) const ORDER: &str = "COVEY_CONFINE";
-/// The user and the group inside a sandbox. Any but root loses its capabilities when it runs a program.
+/// The user and the group inside a sandbox. Any user but root loses its capabilities when it runs a program.
 const NOBODY: u32 = 65534;
-/// The helper's own failure, as `env` reports it.
+/// The exit code for a failure of the helper itself. `env` uses the same.
 const FAILED: i32 = 125;
 
-/// How well a machine can sandbox, the weakest first.
+/// How strong a sandbox is, the weakest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Sandboxing {
+pub enum SandboxLevel {
     #[serde(skip_deserializing)]
     None,
     /// Landlock and seccomp.
     Landlock,
-    /// Those, inside namespaces.
+    /// Landlock and seccomp inside namespaces.
     Full,
 }
 
+impl From<SandboxLevel> for covey_proto::v1::SandboxLevel {
+    fn from(level: SandboxLevel) -> Self {
+        match level {
+            SandboxLevel::None => Self::None,
+            SandboxLevel::Landlock => Self::Landlock,
+            SandboxLevel::Full => Self::Full,
+        }
+    }
+}
+
+/// What the helper is to do.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Order {
-    /// Holds new namespaces until its input ends. It prints a line once they are ready.
+    /// Make new namespaces, print a line once they are ready, and keep them alive until standard input ends.
     Hold,
     Run(Box<Run>),
 }
@@ -61,10 +72,11 @@ pub(super) struct Run {
     pub program: PathBuf,
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
-    /// Holds `home` and `tmp`, where it may write.
+    /// The folder that holds `home` and `tmp`, where the program may write.
     pub folder: PathBuf,
+    /// The `cgroup.procs` file of each cgroup to enter.
     pub cgroups: Vec<PathBuf>,
-    pub yielding: bool,
+    pub idle_priority: bool,
     pub largest_file: Option<u64>,
     pub sandbox: Option<Sandbox>,
     /// Whether it is the worker that runs users' commands, and confines each of them further.
@@ -73,14 +85,15 @@ pub(super) struct Run {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Sandbox {
-    /// `None` for Landlock and seccomp alone.
+    /// The process whose namespaces to enter. `None` for a sandbox of Landlock and seccomp alone.
     pub holder: Option<u32>,
     pub network: bool,
     pub unix_sockets: bool,
-    /// Beside the system's folders.
+    /// The paths that the program may read, in addition to the system's folders.
     pub readable: Vec<PathBuf>,
 }
 
+/// Adds the failed step to an error.
 fn doing<T>(what: &str, outcome: Result<T, impl Into<io::Error>>) -> io::Result<T> {
     outcome.map_err(|error| io::Error::other(format!("cannot {what}: {}", error.into())))
 }
@@ -100,7 +113,7 @@ fn die_with_parent() -> io::Result<()> {
     Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?)
 }
 
-/// Returns only in the child. The parent ends when it does, as a shell would report it.
+/// Returns only in the child. The parent waits for it, and exits with its status as a shell would report it.
 fn fork_and_wait(before_exit: impl FnOnce()) -> io::Result<()> {
     die_with_parent()?;
     let Some(child) = covey_sys::fork()? else { return die_with_parent() };
@@ -126,7 +139,7 @@ fn hold() -> io::Result<std::convert::Infallible> {
         | libc::CLONE_NEWNET
         | libc::CLONE_NEWIPC
         | libc::CLONE_NEWUTS;
-    // The kernel's own words for this are about a full disk.
+    // The kernel reports too many namespaces as ENOSPC, which would read as a full disk.
     let explain = |error: io::Error| match error.kind() {
         io::ErrorKind::StorageFull => io::Error::other("the sysctl user.max_user_namespaces allows no more"),
         _ => error,
@@ -139,10 +152,10 @@ fn hold() -> io::Result<std::convert::Infallible> {
     ] {
         doing("map the user", fs::write(format!("/proc/self/{file}"), text))?;
     }
-    doing("raise the loopback interface", covey_sys::raise_loopback())?;
+    doing("bring up the loopback interface", covey_sys::bring_up_loopback())?;
     doing("name the sandbox", rustix::system::sethostname(b"covey"))?;
     fork_and_wait(|| ())?;
-    covey_sys::disown_children();
+    covey_sys::auto_reap_children();
     println!();
     io::stdin().read_to_end(&mut Vec::new())?;
     exit(0)
@@ -150,16 +163,16 @@ fn hold() -> io::Result<std::convert::Infallible> {
 
 fn start(mut run: Run) -> io::Result<std::convert::Infallible> {
     die_with_parent()?;
-    // A session of its own keeps it from the owner's terminal.
+    // A new session detaches the program from the owner's terminal.
     process::setsid().ok();
-    run.cgroups.iter().try_for_each(|entrance| doing("enter the cgroup", fs::write(entrance, "0")))?;
+    run.cgroups.iter().try_for_each(|procs_file| doing("enter the cgroup", fs::write(procs_file, "0")))?;
     // If memory runs out, the kernel kills this before any program of the owner's, or the nodelet.
     fs::write("/proc/self/oom_score_adj", "1000").ok();
     for (resource, most) in [(Resource::Core, Some(0)), (Resource::Fsize, run.largest_file)] {
         most.map(|_| process::setrlimit(resource, Rlimit { current: most, maximum: most }));
     }
-    if run.yielding {
-        doing("take idle priority", give_way())?;
+    if run.idle_priority {
+        doing("take idle priority", take_idle_priority())?;
     }
     let (mut home, mut tmp) = (run.folder.join("home"), run.folder.join("tmp"));
     if let Some(sandbox @ Sandbox { holder: Some(holder), .. }) = &run.sandbox {
@@ -169,8 +182,8 @@ fn start(mut run: Run) -> io::Result<std::convert::Infallible> {
         (home, tmp) = (view::HOME.into(), view::TMP.into());
     }
     process::set_child_subreaper(Some(process::getpid()))?;
-    fork_and_wait(|| Census::default().kill(&[std::process::id() as i32]))?;
-    // A signal to its own group must not reach its keeper.
+    fork_and_wait(|| Descendants::default().kill(own_pid()))?;
+    // A signal that the program sends to its own process group must not reach the helper that waits for it.
     process::setsid().ok();
     let mut command = Command::new(&run.program);
     command.args(&run.args).current_dir(&home).env_clear();
@@ -178,7 +191,7 @@ fn start(mut run: Run) -> io::Result<std::convert::Infallible> {
     command.env("LANG", "C.UTF-8").envs(&run.env);
     if let Some(sandbox) = &run.sandbox {
         if run.runs_commands {
-            // Its commands' folders must be outside /tmp, which each of them has anew.
+            // Each command gets a private /tmp, so the worker must keep the commands' folders elsewhere.
             command.env("TMPDIR", &home).env(covey_proto::SANDBOX_VARIABLE, serde_json::to_string(sandbox)?);
         }
         filters::require_guarded_sockets(sandbox)?;
@@ -212,8 +225,9 @@ fn keep_only(kept: CapabilitySet) -> io::Result<()> {
     )?)
 }
 
-fn give_way() -> io::Result<()> {
-    // Without a cgroup, the kernel shares the processor between sessions first. It takes ten such writes a second.
+fn take_idle_priority() -> io::Result<()> {
+    // Without a cgroup, the kernel first shares the processor between sessions, so the session needs a low
+    // priority too. The kernel accepts only ten such writes a second, hence the retries.
     for _ in 0..50 {
         match fs::write("/proc/self/autogroup", "19") {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {

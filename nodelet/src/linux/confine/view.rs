@@ -38,7 +38,7 @@ pub(super) const TMP: &str = "/tmp";
 pub(super) const SHARED_MEMORY: &str = "/dev/shm";
 const PROGRAM: &str = "/covey/program";
 
-/// An empty folder or file, as the source is one or the other.
+/// Creates `target` as an empty folder if `source` is a folder, and otherwise as an empty file.
 pub(super) fn make_mount_point(source: &Path, target: &Path) -> io::Result<()> {
     fs::create_dir_all(target.parent().filter(|_| !source.is_dir()).unwrap_or(target))?;
     if target.exists() { Ok(()) } else { fs::File::create(target).map(drop) }
@@ -84,11 +84,11 @@ pub(super) fn build(run: &Run, sandbox: &Sandbox) -> io::Result<PathBuf> {
         MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC,
         None,
     )?;
-    covey_sys::seal_mount(&root)?;
+    covey_sys::make_read_only(&root)?;
     writable.iter().try_for_each(|(source, target)| bind(source, target))?;
     inner
         .into_iter()
-        .try_for_each(|path| bind(path, path).and_then(|()| covey_sys::seal_mount(&inside(path))))?;
+        .try_for_each(|path| bind(path, path).and_then(|()| covey_sys::make_read_only(&inside(path))))?;
     env::set_current_dir(&root)?;
     rustix::process::pivot_root(".", ".")?;
     mount::unmount(".", UnmountFlags::DETACH)?;

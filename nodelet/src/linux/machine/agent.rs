@@ -1,4 +1,4 @@
-//! The site inside a virtual machine, as a service for the nodelet outside.
+//! The gRPC service inside a virtual machine, through which the nodelet outside starts programs there.
 
 use std::{
     collections::BTreeMap,
@@ -13,77 +13,81 @@ use futures::{
 use tokio::net::UnixStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::bridge;
-use crate::linux::{Doorway, Sandboxing, Site, Tenant};
+use super::{bridge, exit::encode};
+use crate::linux::{ProcessHandle, SandboxLevel, ServiceConnector, Supervisor};
 
+/// What the host can connect to, by the numbers that it was given in events.
 #[derive(Default)]
-struct Desk {
-    doorways: BTreeMap<u64, Doorway>,
+struct Registry {
+    connectors: BTreeMap<u64, ServiceConnector>,
     /// Calls and workers' inputs that the host has yet to pick up.
     waiting: BTreeMap<u64, UnixStream>,
 }
 
 #[derive(Clone)]
 pub(super) struct Agent {
-    site: Site,
-    desk: Arc<Mutex<Desk>>,
+    supervisor: Supervisor,
+    registry: Arc<Mutex<Registry>>,
 }
 
-/// Takes a program off the desk when its stream of tidings is dropped.
+/// Removes a program from the registry when its stream of events is dropped.
 struct Entry(Agent, u64);
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        let mut desk = self.0.desk();
-        desk.doorways.remove(&self.1);
-        desk.waiting.remove(&self.1);
+        let mut registry = self.0.registry();
+        registry.connectors.remove(&self.1);
+        registry.waiting.remove(&self.1);
     }
 }
 
 impl Agent {
-    pub fn new(site: Site) -> Self {
-        Self { site, desk: Arc::default() }
+    pub fn new(supervisor: Supervisor) -> Self {
+        Self { supervisor, registry: Arc::default() }
     }
 
-    fn desk(&self) -> MutexGuard<'_, Desk> {
-        self.desk.lock().expect("a panic ends the process")
+    fn registry(&self) -> MutexGuard<'_, Registry> {
+        self.registry.lock().expect("a panic ends the process")
     }
 }
 
 #[tonic::async_trait]
 impl v1::guest_server::Guest for Agent {
     type RunStream = BoxStream<'static, Result<ProgramEvent, Status>>;
-    type CarryStream = BoxStream<'static, Result<Chunk, Status>>;
+    type ForwardStream = BoxStream<'static, Result<Chunk, Status>>;
 
     async fn ping(&self, _: Request<Empty>) -> Result<Response<Empty>, Status> {
         Ok(Response::new(Empty {}))
     }
 
     async fn run(&self, launch: Request<Launch>) -> Result<Response<Self::RunStream>, Status> {
-        let Tenant { stdio, calls, doorway, end, .. } =
-            self.site.start(launch.into_inner(), Sandboxing::Full).await?;
+        let ProcessHandle { stdio, calls, connector, exit, .. } =
+            self.supervisor.start(launch.into_inner(), SandboxLevel::Full).await?;
         let number = fastrand::u64(..);
-        self.desk().doorways.insert(number, doorway);
-        self.desk().waiting.extend(stdio.map(|socket| (number, socket)));
+        self.registry().connectors.insert(number, connector);
+        self.registry().waiting.extend(stdio.map(|socket| (number, socket)));
         let entry = Entry(self.clone(), number);
         let calls = calls.map(move |(service, socket)| {
             let number = fastrand::u64(..);
-            entry.0.desk().waiting.insert(number, socket);
+            entry.0.registry().waiting.insert(number, socket);
             Body::Call(Call { number, service })
         });
         let bodies = stream::iter([Body::Started(number)])
-            .chain(stream::select(calls, end.map(Body::Ended).into_stream()));
+            .chain(stream::select(calls, exit.map(encode).map(Body::Exit).into_stream()));
         Ok(Response::new(bodies.map(|body| Ok(ProgramEvent { body: Some(body) })).boxed()))
     }
 
-    async fn carry(&self, request: Request<Streaming<Piece>>) -> Result<Response<Self::CarryStream>, Status> {
+    async fn forward(
+        &self,
+        request: Request<Streaming<Piece>>,
+    ) -> Result<Response<Self::ForwardStream>, Status> {
         let (mut pieces, gone) = (request.into_inner(), || Status::not_found("the program has ended"));
         let Piece { number, service, .. } = pieces.message().await?.ok_or_else(gone)?;
         let socket = if service.is_empty() {
-            self.desk().waiting.remove(&number).ok_or_else(gone)?
+            self.registry().waiting.remove(&number).ok_or_else(gone)?
         } else {
-            let doorway = self.desk().doorways.get(&number).cloned().ok_or_else(gone)?;
-            doorway(service).await?
+            let connector = self.registry().connectors.get(&number).cloned().ok_or_else(gone)?;
+            connector(service).await?
         };
         let (reader, writer) = socket.into_split();
         let written =

@@ -19,7 +19,7 @@ use rustix::{
 };
 
 use super::{agent::Agent, image};
-use crate::linux::Site;
+use crate::linux::Supervisor;
 
 const USER: u32 = 1000;
 const PORT: &str = "/dev/vport0p1";
@@ -31,7 +31,7 @@ pub fn guest() -> io::Result<()> {
     if std::process::id() != 1 || !Path::new(image::MOUNTS).exists() {
         return Err(io::Error::other("this is only for the virtual machines that a nodelet starts"));
     }
-    // Sandboxes cannot leave the kernel's first file system, but they can leave a copy of it.
+    // Sandboxes need `pivot_root`, which fails on the kernel's initial file system but works on a bind mount of it.
     fs::create_dir("/mnt")?;
     mount::mount_bind_recursive("/", "/mnt")?;
     env::set_current_dir("/mnt")?;
@@ -59,9 +59,9 @@ pub fn guest() -> io::Result<()> {
         thread::sleep(Duration::from_millis(50));
     }
     let port = File::options().read(true).write(true).open(PORT).map_err(|error| at(PORT.as_ref(), error))?;
-    let Some(agent) = covey_sys::fork()? else { return step_down().and_then(|()| serve(port)) };
+    let Some(agent) = covey_sys::fork()? else { return drop_privileges().and_then(|()| serve(port)) };
     while rustix::process::wait(WaitOptions::empty())?.is_none_or(|(pid, _)| pid.as_raw_pid() != agent) {}
-    // The console's last words are then the agent's, and not those of a kernel's panic.
+    // If the first process just exited, the kernel's panic would hide the agent's error at the end of the console.
     Ok(rustix::system::reboot(rustix::system::RebootCommand::PowerOff)?)
 }
 
@@ -77,8 +77,8 @@ fn attach(
         .map_err(|error| io::Error::other(format!("cannot mount {target} as {kind}: {error}")))
 }
 
-/// Becomes a user with a delegated cgroup, as a service of systemd's is.
-fn step_down() -> io::Result<()> {
+/// Becomes an ordinary user with a delegated cgroup, like a systemd service.
+fn drop_privileges() -> io::Result<()> {
     fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+cpu +memory +pids")?;
     [CGROUP, SCRATCH].into_iter().try_for_each(fs::create_dir_all)?;
     fs::write(format!("{CGROUP}/cgroup.procs"), "0")?;
@@ -95,11 +95,15 @@ fn step_down() -> io::Result<()> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn serve(port: File) -> io::Result<()> {
-    let site = Site::open(image::PROGRAM.as_ref(), &Path::new(SCRATCH).join("work"), false)?;
-    // The agent must outlive programs that want all of the machine.
+    let supervisor = Supervisor::open(image::PROGRAM.as_ref(), &Path::new(SCRATCH).join("work"), false)?;
+    // An eighth of the memory is kept back, so that the agent survives programs that take all they can.
     let memory = crate::linux::Memory::read().map(|memory| memory.available / 8 * 7);
-    site.cap(thread::available_parallelism().ok().map(|cores| cores.get() as f64), memory, None)?;
-    if !site.means().iter().all(|(_, means)| means == "cgroup v2") {
+    supervisor.set_total_caps(
+        thread::available_parallelism().ok().map(|cores| cores.get() as f64),
+        memory,
+        None,
+    )?;
+    if !supervisor.enforcement().is_all_cgroup_v2() {
         return Err(io::Error::other("the guest's kernel lacks a part of cgroup v2"));
     }
     let (ours, theirs) = UnixStream::pair()?;
@@ -110,10 +114,10 @@ async fn serve(port: File) -> io::Result<()> {
     let only = stream::iter([tokio::net::UnixStream::from_std(ours)]).chain(stream::pending());
     let server = tonic::transport::Server::builder()
         .max_concurrent_streams(1 << 16)
-        .add_service(GuestServer::new(Agent::new(site.clone())));
+        .add_service(GuestServer::new(Agent::new(supervisor.clone())));
     tokio::spawn(server.serve_with_incoming(only));
     loop {
         tokio::time::sleep(Duration::from_millis(500)).await;
-        site.patrol();
+        supervisor.enforce_caps();
     }
 }

@@ -1,4 +1,4 @@
-//! Carrying a Unix socket's bytes across a virtual machine's wall.
+//! Forwarding a Unix socket's bytes between a virtual machine and its host.
 
 use std::io;
 
@@ -15,14 +15,14 @@ use tokio::{
 use tokio_util::io::ReaderStream;
 use tonic::transport::Channel;
 
-/// What the socket gives, and then an empty piece.
+/// The socket's data in pieces, followed by an empty piece that marks the end.
 pub(super) fn read(socket: OwnedReadHalf) -> impl Stream<Item = Bytes> {
     let pieces =
         ReaderStream::with_capacity(socket, 64 << 10).scan((), |(), piece| std::future::ready(piece.ok()));
     pieces.chain(stream::iter([Bytes::new()]))
 }
 
-/// Writes up to the empty piece, and then ends this direction.
+/// Writes the pieces to the socket until an empty one comes, and then closes the socket for writing.
 pub(super) async fn write<T>(
     mut socket: OwnedWriteHalf,
     pieces: &mut tonic::Streaming<T>,
@@ -34,6 +34,7 @@ pub(super) async fn write<T>(
     {}
 }
 
+/// Returns a socket on the host that is connected to a socket in the guest. [`Piece`] explains the arguments.
 pub(super) async fn connect(
     mut guest: GuestClient<Channel>,
     number: u64,
@@ -44,10 +45,10 @@ pub(super) async fn connect(
     let first = stream::iter([Piece { number, service, data: Bytes::new() }]);
     let pieces = first.chain(read(reader).map(|data| Piece { data, ..Piece::default() }));
     let mut replies =
-        guest.carry(pieces).await.map_err(|status| io::Error::other(status.message()))?.into_inner();
+        guest.forward(pieces).await.map_err(|status| io::Error::other(status.message()))?.into_inner();
     tokio::spawn(async move {
         write(writer, &mut replies, |chunk| chunk.data).await;
-        // Letting go sooner would cut the other direction off too.
+        // Dropping the replies before they end would also cut off the other direction.
         replies.message().await.ok();
     });
     Ok(theirs)

@@ -1,4 +1,4 @@
-//! A machine's first file system: Covey, its libraries, and the drivers that reach the host's files.
+//! A virtual machine's initial file system: Covey, its libraries, and the drivers that reach the host's files.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,12 +14,12 @@ use covey_store::folder::at;
 use crate::linux::confine::SYSTEM;
 
 pub(super) const PROGRAM: &str = "/covey/covey";
-/// Named by their places in the order of loading.
+/// The folder of kernel modules, which are named 0, 1, 2 and so on in the order of loading.
 pub(super) const MODULES: &str = "/covey/modules";
-/// Where each of the host's exports goes, a line each.
+/// The file that lists the mount point of each folder that the host exports, one to a line.
 pub(super) const MOUNTS: &str = "/covey/mounts";
 pub(super) const COMMAND_LINE: &str = "console=ttyS0 quiet loglevel=1 panic=-1 rdinit=/covey/loader -- --library-path /covey /covey/covey guest";
-/// Those that the kernel's folder lacks are taken to be built in.
+/// The drivers that the guest needs. One that has no module file is assumed to be built into the kernel.
 const DRIVERS: [&str; 4] = ["virtio_pci", "virtio_console", "9pnet_virtio", "9p"];
 
 const FOLDER: u32 = 0o040_755;
@@ -63,7 +63,7 @@ impl Archive {
     }
 }
 
-/// Returns the host's folders to export. The guest expects the shared one after them.
+/// Writes the image, and returns the host's folders to export. The caller must export the shared folder last.
 pub(super) fn write(image: &Path, program: &Path, modules: &Path) -> io::Result<Vec<PathBuf>> {
     let mut archive = Archive { output: BufWriter::new(File::create(image)?), folders: BTreeSet::new() };
     archive.copy(PROGRAM, program)?;

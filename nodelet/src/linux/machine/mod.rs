@@ -1,8 +1,9 @@
-//! Virtual machines. Each runs this same program on the host's system files, with a site of its own.
+//! Virtual machines. Each boots `covey guest` on the host's system files, and has a supervisor of its own.
 
 mod agent;
 mod boot;
 mod bridge;
+mod exit;
 mod image;
 
 use std::{
@@ -20,6 +21,7 @@ use std::{
 };
 
 use covey_proto::v1::{Empty, Launch, Needs, guest_client::GuestClient, program_event::Body};
+use covey_sdk::exit::{Exit, ExitCause};
 use futures::{
     FutureExt, StreamExt,
     future::{BoxFuture, Shared},
@@ -33,24 +35,26 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Channel;
 
 pub use self::boot::guest;
-use super::{Sandboxing, Site, Tenant};
+use super::{ProcessHandle, SandboxLevel, Supervisor};
 use crate::owner::MachineConfig;
 
 /// Where the guest finds the programs that it is to run.
 const SHARE: &str = "/share";
-/// How many seconds a machine may take to boot with KVM, which can be there and yet hang, and without.
-const PATIENCE: [u32; 2] = [20, 300];
+/// How long a machine may take to boot. The limit with KVM is short, since KVM can be present and yet hang.
+const KVM_BOOT_SECONDS: u32 = 20;
+const EMULATED_BOOT_SECONDS: u32 = 300;
 
-/// What machines are made from.
-pub(crate) struct Workshop {
+/// QEMU, and the kernel that it boots.
+pub(crate) struct Hypervisor {
     qemu: PathBuf,
     kernel: PathBuf,
     modules: PathBuf,
+    /// The memory of each machine, in bytes.
     pub memory: u64,
     kvm: AtomicBool,
 }
 
-impl Workshop {
+impl Hypervisor {
     /// The error says why there can be no machines.
     pub fn find(config: &MachineConfig) -> Result<Self, String> {
         if !config.enabled || !cfg!(target_arch = "x86_64") {
@@ -85,9 +89,9 @@ impl Workshop {
         })
     }
 
-    pub async fn boot(self: &Arc<Self>, site: &Site, index: u32) -> io::Result<Machine> {
+    pub async fn boot(self: &Arc<Self>, supervisor: &Supervisor, index: u32) -> io::Result<Machine> {
         if self.kvm.load(Relaxed) {
-            match self.boot_with(site, index, true).await {
+            match self.boot_with(supervisor, index, true).await {
                 Err(error) => {
                     tracing::warn!(%error, "KVM does not work, so machines are emulated, which is slow")
                 }
@@ -95,18 +99,23 @@ impl Workshop {
             }
             self.kvm.store(false, Relaxed);
         }
-        self.boot_with(site, index, false).await
+        self.boot_with(supervisor, index, false).await
     }
 
-    async fn boot_with(self: &Arc<Self>, site: &Site, index: u32, kvm: bool) -> io::Result<Machine> {
-        let folder = TempDir::with_prefix_in("machine.", &site.scratch)?;
+    async fn boot_with(
+        self: &Arc<Self>,
+        supervisor: &Supervisor,
+        index: u32,
+        kvm: bool,
+    ) -> io::Result<Machine> {
+        let folder = TempDir::with_prefix_in("machine.", supervisor.scratch())?;
         let (image, share) = (folder.path().join("image"), folder.path().join("share"));
         fs::create_dir(&share)?;
-        let (workshop, program, path) = (self.clone(), site.program.clone(), image.clone());
+        let (hypervisor, program, path) = (self.clone(), supervisor.executable().to_owned(), image.clone());
         let exports =
-            tokio::task::spawn_blocking(move || image::write(&path, &program, &workshop.modules)).await??;
+            tokio::task::spawn_blocking(move || image::write(&path, &program, &hypervisor.modules)).await??;
         let launch = Launch {
-            // No namespace has such a name.
+            // This is no valid name in Kubernetes, so it cannot clash with a user's namespace.
             namespace: "_machine".into(),
             sandbox: index,
             program: self.qemu.as_os_str().as_bytes().to_vec().into(),
@@ -117,14 +126,14 @@ impl Workshop {
             worker: true,
             ..Launch::default()
         };
-        let Tenant { stdio, end, .. } = site.start(launch, Sandboxing::None).await?;
+        let ProcessHandle { stdio, exit, .. } = supervisor.start(launch, SandboxLevel::None).await?;
         let client = GuestClient::new(covey_link::speak_over(stdio.ok_or(io::ErrorKind::BrokenPipe)?).await?);
-        let machine = Machine { client, end: end.shared(), folder };
+        let machine = Machine { client, exit: exit.shared(), folder };
         let overdue = async {
-            let mut left = PATIENCE[usize::from(!kvm)];
+            let mut left = if kvm { KVM_BOOT_SECONDS } else { EMULATED_BOOT_SECONDS };
             while left > 0 {
                 sleep(Duration::from_secs(1)).await;
-                left -= u32::from(!site.is_frozen());
+                left -= u32::from(!supervisor.is_frozen());
             }
         };
         let mut client = machine.client.clone();
@@ -172,22 +181,23 @@ impl Workshop {
 /// A running machine. Dropping it turns it off.
 pub(crate) struct Machine {
     client: GuestClient<Channel>,
-    end: Shared<BoxFuture<'static, String>>,
+    /// The exit of QEMU.
+    exit: Shared<BoxFuture<'static, Exit>>,
     folder: TempDir,
 }
 
 impl Machine {
     pub fn is_running(&self) -> bool {
-        self.end.clone().now_or_never().is_none()
+        self.exit.clone().now_or_never().is_none()
     }
 
-    /// Why a call failed: the machine's end if it has ended, and otherwise what the call said.
-    async fn explain(&self, said: &str) -> String {
-        let end = timeout(Duration::from_secs(2), self.end.clone()).await;
-        end.map_or_else(|_| said.into(), |end| format!("the virtual machine {end}"))
+    /// Explains a failed call by the machine's exit if it has ended, and otherwise by the call's own `error`.
+    async fn explain(&self, error: &str) -> String {
+        let exit = timeout(Duration::from_secs(2), self.exit.clone()).await;
+        exit.map_or_else(|_| error.into(), |exit| format!("the virtual machine {exit}"))
     }
 
-    pub async fn start(self: Arc<Self>, mut launch: Launch) -> io::Result<Tenant> {
+    pub async fn start(self: Arc<Self>, mut launch: Launch) -> io::Result<ProcessHandle> {
         let (name, source) =
             (format!("{:x}", fastrand::u64(..)), OsStr::from_bytes(&launch.program).to_owned());
         let copy = tempfile::TempPath::try_from_path(self.folder.path().join("share").join(&name))?;
@@ -197,13 +207,13 @@ impl Machine {
         launch.program = format!("{SHARE}/{name}").into();
         let (client, is_worker) = (self.client.clone(), launch.worker);
         let begun = async {
-            let mut tidings = client.clone().run(launch).await?.into_inner();
-            match tidings.message().await?.and_then(|it| it.body) {
-                Some(Body::Started(number)) => Ok((number, tidings)),
+            let mut events = client.clone().run(launch).await?.into_inner();
+            match events.message().await?.and_then(|it| it.body) {
+                Some(Body::Started(number)) => Ok((number, events)),
                 _ => Err(tonic::Status::internal("the virtual machine broke the protocol")),
             }
         };
-        let (number, mut tidings) = match begun.await {
+        let (number, mut events) = match begun.await {
             Ok(begun) => begun,
             Err(status) => return Err(io::Error::other(self.explain(status.message()).await)),
         };
@@ -212,37 +222,35 @@ impl Machine {
         } else {
             None
         };
-        let ((caller, calls), doors) = (mpsc::channel(1), client.clone());
-        let end = async move {
+        let ((caller, calls), service_client) = (mpsc::channel(1), client.clone());
+        let exit = async move {
             let _copy = copy;
             loop {
-                match tidings.message().await {
-                    Ok(Some(tidings)) => match tidings.body {
+                match events.message().await {
+                    Ok(Some(event)) => match event.body {
                         Some(Body::Call(call))
                             if let Ok(socket) =
                                 bridge::connect(client.clone(), call.number, String::new()).await =>
                         {
                             caller.send((call.service, socket)).await.ok();
                         }
-                        Some(Body::Ended(how)) => return how,
+                        Some(Body::Exit(encoded)) => return exit::decode(encoded),
                         _ => {}
                     },
                     _ => {
-                        return format!(
-                            "ended, since {}",
-                            self.explain("the virtual machine fell silent").await
-                        );
+                        return ExitCause::Lost(self.explain("the virtual machine fell silent").await).into();
                     }
                 }
             }
         };
-        let doorway = Arc::new(move |service| bridge::connect(doors.clone(), number, service).boxed());
-        Ok(Tenant {
+        let connector =
+            Arc::new(move |service| bridge::connect(service_client.clone(), number, service).boxed());
+        Ok(ProcessHandle {
             stdio,
             first_process: None,
             calls: ReceiverStream::new(calls).boxed(),
-            doorway,
-            end: end.boxed(),
+            connector,
+            exit: exit.boxed(),
         })
     }
 }

@@ -1,4 +1,4 @@
-//! The handle on a running program, wherever it runs.
+//! The handle on a running program, whether it runs on the peer itself or in a virtual machine.
 
 use std::{
     fs::File,
@@ -7,29 +7,31 @@ use std::{
     sync::Arc,
 };
 
+use covey_sdk::exit::Exit;
 use futures::{StreamExt, future::BoxFuture, stream::BoxStream};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use tokio::net::{UnixListener, UnixStream};
 
 use crate::linux::{short_path, with_socket};
 
-/// Connects to one of a program's services.
-pub(crate) type Doorway = Arc<dyn Fn(String) -> BoxFuture<'static, io::Result<UnixStream>> + Send + Sync>;
+/// Connects to one of a program's services, given the service's name.
+pub(crate) type ServiceConnector =
+    Arc<dyn Fn(String) -> BoxFuture<'static, io::Result<UnixStream>> + Send + Sync>;
 
-pub(crate) struct Tenant {
+pub(crate) struct ProcessHandle {
     /// The other end of a worker's standard input.
     pub stdio: Option<UnixStream>,
-    /// `None` in a virtual machine.
+    /// The process from which all of the program's descend. `None` in a virtual machine.
     pub first_process: Option<u32>,
-    /// Its calls of other services, each with the name that it asked for.
+    /// The connections that the program makes to services, each with the name of the service that it wants.
     pub calls: BoxStream<'static, (String, UnixStream)>,
-    pub doorway: Doorway,
-    /// Says how it ended. Dropping this kills it.
-    pub end: BoxFuture<'static, String>,
+    pub connector: ServiceConnector,
+    /// Resolves when the program has ended. Dropping it kills the program.
+    pub exit: BoxFuture<'static, Exit>,
 }
 
-/// Listens at `uses/NAME` for each service.
-pub(super) fn listen(
+/// Listens on the socket `uses/NAME` in the program's home, for each service that it uses.
+pub(super) fn listen_for_calls(
     home: &Path,
     services: &[String],
 ) -> io::Result<BoxStream<'static, (String, UnixStream)>> {
@@ -44,12 +46,12 @@ pub(super) fn listen(
     Ok(futures::stream::select_all(services.iter().map(calls).collect::<io::Result<Vec<_>>>()?).boxed())
 }
 
-/// Connects to `provides/NAME`.
-pub(super) fn doorway(home: PathBuf) -> Doorway {
+/// The connector dials the socket `provides/NAME` in the program's home.
+pub(super) fn connector(home: PathBuf) -> ServiceConnector {
     Arc::new(move |service| {
         let home = home.clone();
         Box::pin(async move {
-            // A link there could lead the nodelet to a socket of the owner's.
+            // Symbolic links are refused, since one could lead the nodelet to a socket of the owner's.
             let (flags, resolve) =
                 (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
             let socket = rustix::fs::openat2(

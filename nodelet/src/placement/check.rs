@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use covey_core::isolation::{Location, NAME_LABEL, NAMESPACE_LABEL, Rule, between_namespaces};
 use covey_proto::v1::{Placed, Plan};
 
-/// A name that is safe in a path.
+/// Whether the text is a name that is safe to use in a path.
 fn is_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
@@ -15,11 +15,12 @@ pub(super) fn label<'a>(placed: &'a Placed, label: &str) -> &'a str {
     placed.labels.get(label).map_or("", String::as_str)
 }
 
+/// `NAMESPACE/NAME`, for messages.
 pub(super) fn title(placed: &Placed) -> String {
     format!("{}/{}", label(placed, NAMESPACE_LABEL), label(placed, NAME_LABEL))
 }
 
-/// Returns where everything goes, or why the plan must not be followed.
+/// Returns the location of each of the plan's entries, or why the plan must not be followed.
 pub(super) fn check(plan: &Plan, rules: &[Rule]) -> Result<Vec<Location>, String> {
     let locations: Vec<_> = plan
         .placed

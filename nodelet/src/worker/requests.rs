@@ -1,4 +1,6 @@
-//! What a step's worker asks of its host: blobs in and out, and calls to the hub. It has no other way to either.
+//! Serving the requests of a step's worker: fetching blobs, storing blobs, and calling the hub.
+//!
+//! The worker has no other way to reach blobs or the hub, so it can reach only those of its own flow.
 
 use std::{collections::BTreeMap, io, time::Duration};
 
@@ -15,33 +17,35 @@ use tokio::{
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Code;
 
-use crate::worker::{Recipe, Supplies};
+use super::WorkerContext;
+use crate::input::Input;
 
 const RETRY: Duration = Duration::from_millis(200);
-/// Above what a worker's lanes can have open.
+/// The most requests that a worker may have open. It is more than all its slots together need.
 const MAX_OPEN: usize = 4096;
-/// The pieces that may wait, in each direction.
+/// How many pieces of blobs may wait, in each direction.
 const PIECES: usize = 8;
 
-pub(crate) struct Requests {
-    servant: Servant,
+pub(super) struct Requests {
+    handler: Handler,
+    /// For each blob that is being stored, by the request's id: the queue of its pieces.
     stores: BTreeMap<u64, mpsc::Sender<Bytes>>,
     open: JoinSet<()>,
 }
 
 #[derive(Clone)]
-struct Servant {
-    supplies: Supplies,
+struct Handler {
+    context: WorkerContext,
     job: JobId,
     responses: mpsc::Sender<v1::Response>,
 }
 
 impl Requests {
-    pub fn new(supplies: Supplies, job: JobId) -> (Self, mpsc::Receiver<v1::Response>) {
+    pub fn new(context: WorkerContext, job: JobId) -> (Self, mpsc::Receiver<v1::Response>) {
         let (responses, receiver) = mpsc::channel(PIECES);
         (
             Self {
-                servant: Servant { supplies, job, responses },
+                handler: Handler { context, job, responses },
                 stores: BTreeMap::new(),
                 open: JoinSet::new(),
             },
@@ -51,7 +55,7 @@ impl Requests {
 
     pub async fn handle(&mut self, v1::Request { id, body }: v1::Request) {
         while self.open.try_join_next().is_some() {}
-        let servant = self.servant.clone();
+        let handler = self.handler.clone();
         match body {
             Some(request::Body::Piece(piece)) if piece.is_empty() => _ = self.stores.remove(&id),
             Some(request::Body::Piece(piece)) if let Some(store) = self.stores.get(&id) => {
@@ -59,24 +63,24 @@ impl Requests {
             }
             Some(request::Body::Piece(_)) | None => {}
             _ if self.open.len().max(self.stores.len()) >= MAX_OPEN => {
-                servant.respond(id, Err(io::Error::other("the worker has too many requests open"))).await
+                handler.respond(id, Err(io::Error::other("the worker has too many requests open"))).await
             }
             Some(request::Body::Call(call)) => {
-                self.open.spawn(async move { servant.respond(id, servant.call(call).await).await });
+                self.open.spawn(async move { handler.respond(id, handler.call(call).await).await });
             }
             Some(request::Body::Fetch(data)) => {
-                self.open.spawn(async move { servant.respond(id, servant.fetch(id, data).await).await });
+                self.open.spawn(async move { handler.respond(id, handler.fetch(id, data).await).await });
             }
             Some(request::Body::Store(bytes)) => {
                 let (sender, pieces) = mpsc::channel(PIECES);
                 self.stores.insert(id, sender);
-                self.open.spawn(async move { servant.respond(id, servant.store(bytes, pieces).await).await });
+                self.open.spawn(async move { handler.respond(id, handler.store(bytes, pieces).await).await });
             }
         }
     }
 }
 
-impl Servant {
+impl Handler {
     async fn respond(&self, id: u64, body: io::Result<Body>) {
         let body = body.unwrap_or_else(|error| match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Body::NoRoom(error.to_string()),
@@ -89,11 +93,12 @@ impl Servant {
     async fn call(&self, call: v1::TaskCall) -> io::Result<Body> {
         let mut call = v1::TaskCall { job: self.job.to_string(), ..call };
         loop {
-            match self.supplies.hub().await.call(call.clone()).await {
+            match self.context.hub.client().await.call(call.clone()).await {
                 Ok(reply) => return Ok(Body::Reply(reply.into_inner())),
-                Err(status) => bear(status).await?,
+                Err(status) => wait_to_retry(status).await?,
             }
-            // It may have taken effect, and a new leader could not tell. A checkpoint shows in the tenure's base.
+            // The failed call may have taken effect, which a new leader could not tell, so the retry says so.
+            // A checkpoint needs no such mark, since it shows in the base of the fencing token.
             if matches!(&call.body, Some(v1::task_call::Body::Operation(operation)) if operation.now) {
                 call.tenure.get_or_insert_default().dirty = true;
             }
@@ -101,15 +106,14 @@ impl Servant {
     }
 
     async fn fetch(&self, id: u64, data: v1::Data) -> io::Result<Body> {
-        let recipe =
-            Recipe::of_blob(covey_proto::digest(&data.digest).map_err(io::Error::other)?, data.bytes);
+        let input = Input::of_blob(covey_proto::digest(&data.digest).map_err(io::Error::other)?, data.bytes);
         // The cache also holds other jobs' blobs, so the hub must say that this one is the flow's.
         let claim = v1::BlobClaim { job: self.job.to_string(), blob: Some(data) };
-        while let Err(status) = self.supplies.hub().await.claim_blob(claim.clone()).await {
-            bear(status).await?;
+        while let Err(status) = self.context.hub.client().await.claim_blob(claim.clone()).await {
+            wait_to_retry(status).await?;
         }
-        let mut pieces = self.supplies.input(&recipe).await?;
-        self.seed(&recipe).await;
+        let mut pieces = self.context.fetcher.read(&input).await?;
+        self.seed(&input).await;
         while let Some(piece) = pieces.try_next().await? {
             self.respond(id, Ok(Body::Piece(piece))).await;
         }
@@ -118,14 +122,18 @@ impl Servant {
 
     /// A large blob also stays in the cache, from which other peers then fetch it.
     async fn store(&self, bytes: u64, pieces: mpsc::Receiver<Bytes>) -> io::Result<Body> {
-        let (cache, mut left) = (&self.supplies.shelf.cache, bytes);
+        let (cache, mut left) = (&self.context.fetcher.cache.blobs, bytes);
         let pieces = ReceiverStream::new(pieces).map(move |piece| {
             left = left.checked_sub(piece.len() as u64).ok_or(io::ErrorKind::FileTooLarge)?;
             Ok(piece)
         });
         let (digest, small) = if bytes > swarm::CHUNK_BYTES {
-            // The task has run by now, and running it again would only write the same again.
-            self.supplies.shelf.make_room(bytes, 0).map_err(|error| io::Error::other(error.to_string()))?;
+            // The error loses its kind, so that the task fails. It has run by now, and would write as much again.
+            self.context
+                .fetcher
+                .cache
+                .make_room(bytes, 0)
+                .map_err(|error| io::Error::other(error.to_string()))?;
             (cache.put(pieces.boxed()).await?, None)
         } else {
             let content = Bytes::from(pieces.try_collect::<Vec<_>>().await?.concat());
@@ -139,21 +147,22 @@ impl Servant {
                 data: small.clone().unwrap_or_default(),
             };
             let rest = if small.is_some() { stream::empty().boxed() } else { cache.read(digest)? };
-            match self.supplies.hub().await.store_blob(self.paced(first, rest)).await {
+            match self.context.hub.client().await.store_blob(self.paced(first, rest)).await {
                 Ok(_) => break,
-                Err(status) => bear(status).await?,
+                Err(status) => wait_to_retry(status).await?,
             }
         }
-        self.seed(&Recipe::of_blob(digest, bytes)).await;
+        self.seed(&Input::of_blob(digest, bytes)).await;
         Ok(Body::Piece(name))
     }
 
+    /// The messages of an upload, slowed to the cap on bandwidth.
     fn paced(
         &self,
         first: v1::BlobPart,
         rest: BlobStream,
     ) -> impl Stream<Item = v1::BlobPart> + Send + use<> {
-        let links = self.supplies.links.clone();
+        let links = self.context.links.clone();
         let rest =
             rest.filter_map(|data| ready(data.ok().map(|data| v1::BlobPart { data, ..Default::default() })));
         stream::iter([first]).chain(rest).then(move |part| {
@@ -162,13 +171,14 @@ impl Servant {
         })
     }
 
-    async fn seed(&self, recipe: &Recipe) {
-        timeout(RETRY * 5, self.supplies.seed(recipe)).await.ok();
+    /// Offers the blob to other peers. The request does not wait long for that.
+    async fn seed(&self, input: &Input) {
+        timeout(RETRY * 5, self.context.fetcher.seed(input)).await.ok();
     }
 }
 
-/// Waits after a failure that may pass.
-async fn bear(status: tonic::Status) -> io::Result<()> {
+/// Waits before a failed call is repeated. It fails if the hub has refused the call for good.
+async fn wait_to_retry(status: tonic::Status) -> io::Result<()> {
     if matches!(status.code(), Code::OutOfRange | Code::InvalidArgument | Code::FailedPrecondition) {
         return Err(io::Error::other(status.message()));
     }

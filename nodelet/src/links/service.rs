@@ -8,30 +8,30 @@ use futures::{StreamExt, stream::BoxStream};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Links, Way};
-use crate::input::Shelf;
+use super::{Links, Route};
+use crate::input::InputCache;
 
-/// How long a caller may wait for the hub's word on its key, which can be on its way.
+/// How long an unknown caller may wait, since the view that names it can still be on its way from the hub.
 const VOUCH_WAIT: Duration = Duration::from_secs(3);
 /// The largest message on a link. It bounds a task's input.
 pub(super) const MAX_MESSAGE_BYTES: usize = 4 << 20;
 
-/// The service for the connections that come one way.
+/// There are two of these, one for direct connections and one for relayed ones.
 #[derive(Clone)]
-pub(crate) struct Door {
+pub(crate) struct PeerService {
     pub links: Links,
-    pub shelf: Shelf,
-    pub way: Way,
+    pub cache: InputCache,
+    pub route: Route,
 }
 
-impl Door {
+impl PeerService {
     pub fn router(self) -> covey_link::Router {
         covey_link::server().add_service(PeerServer::new(self).max_decoding_message_size(MAX_MESSAGE_BYTES))
     }
 }
 
 #[tonic::async_trait]
-impl v1::peer_server::Peer for Door {
+impl v1::peer_server::Peer for PeerService {
     type LinkStream = BoxStream<'static, Result<PeerMessage, Status>>;
 
     async fn link(
@@ -44,19 +44,19 @@ impl v1::peer_server::Peer for Door {
             return Err(Status::permission_denied("the hub has not vouched for this key"));
         }
         let mut state = self.links.state();
-        if self.way == Way::Direct && !state.table.handle_open(self.links.now(), peer) {
+        if self.route == Route::Direct && !state.table.handle_open(self.links.now(), peer) {
             return Err(Status::resource_exhausted("this peer has all the direct links that it may have"));
         }
-        self.links.review(&mut state);
+        self.links.apply_actions(&mut state);
         // Replies go back over the caller's link, which works even where this peer could not dial it.
-        let (id, outgoing) = state.add_line(peer);
-        tokio::spawn(self.links.clone().carry(peer, id, self.way, request.into_inner()));
+        let (id, outgoing) = state.add_link(peer);
+        tokio::spawn(self.links.clone().receive(peer, id, self.route, request.into_inner()));
         Ok(Response::new(ReceiverStream::new(outgoing).map(Ok).boxed()))
     }
 
     async fn fetch_chunk(&self, request: Request<v1::ChunkRequest>) -> Result<Response<v1::Chunk>, Status> {
         let (peer, v1::ChunkRequest { job, index }) = (covey_link::caller(&request)?, request.into_inner());
-        let data = self.shelf.serve(peer, JobId::new(&job), index).await?;
+        let data = self.cache.serve(peer, JobId::new(&job), index).await?;
         self.links.meter().pace(data.len()).await;
         Ok(Response::new(v1::Chunk { data }))
     }

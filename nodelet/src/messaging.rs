@@ -1,4 +1,4 @@
-//! What a job's workers tell each other: gossip, and both kinds of groupcast.
+//! The messages between a job's workers: gossip, ordered groupcast and multicast.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -20,13 +20,14 @@ use prost::Message as _;
 
 use crate::{links::Links, uplink::Uplink};
 
-/// What all of a job's peers together deposit in its bank with each heartbeat, beside the essential items.
+/// The bytes of items that all of a job's peers together send to its bank with each heartbeat, not counting
+/// essential items. The bank is the hub's store of the best items, with which new workers start.
 const DEPOSIT_BYTES: usize = 64 << 10;
 /// The most that one heartbeat carries. Only a flood of essential items reaches it.
 const LARGEST_DEPOSIT_BYTES: usize = 256 << 10;
 const ESSENTIALS_ROUND: Duration = Duration::from_millis(250);
 /// The multicasts that may wait for the hub. Beyond them the oldest are dropped.
-const WAITING: usize = 256;
+const MAX_WAITING: usize = 256;
 
 /// What a multicast brought for the worker.
 pub(crate) enum Delivery {
@@ -34,17 +35,19 @@ pub(crate) enum Delivery {
     Message(Bytes),
 }
 
-pub(crate) struct News {
-    topic: Digest,
+pub(crate) struct Messaging {
+    generation: Digest,
+    /// How many other peers the job has.
     others: usize,
     pub gossip: Gossip,
     pub caster: Caster,
     multicast: Multicast,
     /// The best of what the worker has gossiped since the last heartbeat.
     deposit: Bank,
-    /// Items of rank 0. Gossip may drop them or be slow, so they are multicast too.
+    /// The essential items, which have rank 0. Gossip may drop them or be slow, so they are multicast too.
     essentials: Bank,
     next_essentials: Moment,
+    /// The worker's multicasts that are not yet sent to the hub.
     waiting: VecDeque<payload::Body>,
 }
 
@@ -53,12 +56,12 @@ fn check_size(body: &Bytes) -> Result<(), String> {
     (body.len() <= cast::MAX_BYTES).then_some(()).ok_or_else(too_large)
 }
 
-impl News {
-    pub fn new(me: PeerKey, topic: Digest) -> Self {
+impl Messaging {
+    pub fn new(me: PeerKey, generation: Digest) -> Self {
         Self {
-            topic,
+            generation,
             others: 0,
-            gossip: Gossip::new(me, topic, fastrand::u64(..)),
+            gossip: Gossip::new(me, generation, fastrand::u64(..)),
             caster: Caster::new(fastrand::u64(..)),
             multicast: Multicast::new(me, fastrand::u64(..)),
             deposit: Bank::new(DEPOSIT_BYTES),
@@ -78,8 +81,9 @@ impl News {
         self.deposit.set_budget(DEPOSIT_BYTES / (others + 1));
     }
 
+    /// Takes the items that this peer's own worker has gossiped.
     pub fn spread(&mut self, items: v1::Items) {
-        let items = items.about(self.topic);
+        let items = items.about(self.generation);
         items.iter().for_each(|item| self.deposit.insert(item));
         if self.others > 0 {
             let fresh = self.gossip.handle_local(items);
@@ -96,7 +100,7 @@ impl News {
 
     pub fn multicast(&mut self, body: Bytes) -> Result<(), String> {
         check_size(&body)?;
-        if self.waiting.len() == WAITING {
+        if self.waiting.len() == MAX_WAITING {
             self.waiting.pop_front();
         }
         self.waiting.push_back(payload::Body::Message(body));
@@ -112,14 +116,14 @@ impl News {
         let Some(body) = self.multicast.handle_message(now, from, message) else { return Ok(None) };
         Ok(v1::Payload::decode(body).map_err(|_| Malformed("payload"))?.body.map(|body| match body {
             payload::Body::Items(items) => {
-                Delivery::Items(self.gossip.handle_delivery(items.about(self.topic)))
+                Delivery::Items(self.gossip.handle_delivery(items.about(self.generation)))
             }
             payload::Body::Message(message) => Delivery::Message(message),
         }))
     }
 
     pub fn take_deposit(&mut self) -> v1::Items {
-        v1::Items::new(self.topic, self.deposit.withdraw(LARGEST_DEPOSIT_BYTES))
+        v1::Items::new(self.generation, self.deposit.withdraw(LARGEST_DEPOSIT_BYTES))
     }
 
     pub fn deadline(&self) -> Option<Moment> {
@@ -141,12 +145,12 @@ impl News {
             let body = v1::Payload { body: Some(body) }.encode_to_vec().into();
             from_peer::Body::Multicast(v1::Multicast { id: 0, body })
         };
-        while uplink.tell(&job, || Some(from_peer::Body::Cast(self.caster.poll_cast()?.into()))) {}
-        while uplink.tell(&job, || self.waiting.pop_front().map(multicast)) {}
+        while uplink.try_send(&job, || Some(from_peer::Body::Cast(self.caster.poll_cast()?.into()))) {}
+        while uplink.try_send(&job, || self.waiting.pop_front().map(multicast)) {}
         if now >= self.next_essentials && self.essentials.items().next().is_some() {
             self.next_essentials = now + ESSENTIALS_ROUND;
-            let mut items = || v1::Items::new(self.topic, self.essentials.withdraw(cast::MAX_BYTES / 2));
-            uplink.tell(&job, || Some(multicast(payload::Body::Items(items()))));
+            let mut items = || v1::Items::new(self.generation, self.essentials.withdraw(cast::MAX_BYTES / 2));
+            uplink.try_send(&job, || Some(multicast(payload::Body::Items(items()))));
         }
     }
 }

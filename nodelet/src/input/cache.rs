@@ -1,0 +1,135 @@
+//! The cache of inputs: keeping it within its cap, and serving its chunks to the peers that the hub sends here.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use covey_core::{Digest, JobId, PeerKey};
+use covey_store::Blobs;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
+use tonic::Status;
+
+/// How long the hub's permit lets a peer fetch from this one. The hub renews it every second.
+const PERMIT_LIFETIME: Duration = Duration::from_secs(5);
+/// How long a request waits for its permit, and then for its chunk.
+const WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub(crate) struct InputCache {
+    pub blobs: Blobs,
+    /// The limit from `--max-cache`.
+    max_bytes: u64,
+    /// The limit from the owner's and the cluster's terms.
+    cap: watch::Sender<Option<u64>>,
+    /// The bytes that have come in since the cache was last trimmed.
+    untrimmed: Arc<AtomicU64>,
+    /// The input that each peer may fetch for a job, and when the hub last said so.
+    permits: watch::Sender<BTreeMap<(PeerKey, JobId), (Digest, Instant)>>,
+    /// How many chunks each running download has so far.
+    downloads: watch::Sender<BTreeMap<Digest, u64>>,
+}
+
+/// The exclusive right to check or download one blob.
+pub(super) struct Claim<'a>(&'a InputCache, Digest);
+
+impl Claim<'_> {
+    /// Lets other peers fetch the chunks that have arrived so far.
+    pub fn offer(&self, chunks: u64) {
+        self.0.downloads.send_modify(|downloads| _ = downloads.insert(self.1, chunks));
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.0.downloads.send_modify(|downloads| _ = downloads.remove(&self.1));
+    }
+}
+
+impl InputCache {
+    pub fn new(blobs: Blobs, max_bytes: u64) -> Self {
+        Self {
+            blobs,
+            max_bytes,
+            cap: Default::default(),
+            untrimmed: Arc::new(u64::MAX.into()),
+            permits: Default::default(),
+            downloads: Default::default(),
+        }
+    }
+
+    pub fn set_cap(&self, bytes: Option<u64>) {
+        self.cap.send_replace(bytes);
+        bytes.map(|bytes| self.blobs.trim(bytes));
+    }
+
+    /// Makes room for a blob of `bytes`, of which the cache already holds `present`.
+    pub fn make_room(&self, bytes: u64, present: u64) -> io::Result<()> {
+        let (max_bytes, limit) = self.limit();
+        let room = max_bytes.checked_sub(bytes).ok_or_else(|| {
+            let [needed, most] = [bytes, max_bytes].map(|bytes| bytes.div_ceil(1 << 20));
+            io::Error::new(
+                io::ErrorKind::StorageFull,
+                format!("a file needs {needed} MiB, and {limit} is {most} MiB"),
+            )
+        })?;
+        // A trim lists every blob, so it frees some slack, which the next small blobs fill without another trim.
+        let (slack, untrimmed) = (max_bytes / 64, self.untrimmed.load(Relaxed).saturating_add(bytes));
+        if untrimmed > slack {
+            self.blobs.trim(room.saturating_sub(slack).saturating_add(present)).ok();
+        }
+        self.untrimmed.store(if untrimmed > slack { 0 } else { untrimmed }, Relaxed);
+        Ok(())
+    }
+
+    /// The most that the cache may hold, and the name of the setting that this comes from.
+    fn limit(&self) -> (u64, &'static str) {
+        let capped = self.cap.borrow().filter(|cap| *cap < self.max_bytes);
+        capped.map_or((self.max_bytes, "this machine's --max-cache"), |cap| {
+            (cap, "half of this machine's disk cap")
+        })
+    }
+
+    pub fn permit(&self, peer: PeerKey, job: JobId, input: Digest) {
+        self.permits.send_modify(|permits| {
+            permits.retain(|_, (_, since)| since.elapsed() < PERMIT_LIFETIME);
+            permits.insert((peer, job), (input, Instant::now()));
+        });
+    }
+
+    /// Returns a chunk for another peer. It is empty if this peer is still downloading it.
+    pub async fn serve(&self, peer: PeerKey, job: JobId, index: u64) -> Result<Bytes, Status> {
+        let (name, mut permits, mut downloads) =
+            ((peer, job), self.permits.subscribe(), self.downloads.subscribe());
+        let permitted = permits.wait_for(|permits| {
+            permits.get(&name).is_some_and(|(_, since)| since.elapsed() < PERMIT_LIFETIME)
+        });
+        let input = timeout(WAIT, permitted).await.ok().and_then(|permits| Some(permits.ok()?[&name].0));
+        let input = input.ok_or_else(|| Status::permission_denied("the hub has not sent this key here"))?;
+        let arrived = downloads.wait_for(|downloads| downloads.get(&input).is_none_or(|have| index < *have));
+        if timeout(WAIT, arrived).await.is_err() {
+            return Ok(Bytes::new());
+        }
+        let chunk = self.blobs.read_chunk(input, index).await.ok().filter(|chunk| !chunk.is_empty());
+        chunk.ok_or_else(|| Status::not_found("this peer lacks the chunk"))
+    }
+
+    pub(super) async fn claim(&self, input: Digest) -> Claim<'_> {
+        let mut downloads = self.downloads.subscribe();
+        let try_claim =
+            |all: &mut BTreeMap<_, _>| !all.contains_key(&input) && all.insert(input, 0).is_none();
+        while !self.downloads.send_if_modified(try_claim) {
+            downloads.changed().await.ok();
+        }
+        Claim(self, input)
+    }
+}

@@ -1,0 +1,164 @@
+//! A snapshot of the machine's processes from `/proc`, with parents linked to their children.
+//!
+//! Covey's own crates use it to measure, watch and kill a program together with all that it has started.
+//! Not part of the public interface.
+
+use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+};
+
+use procfs::process::{Process as Entry, Stat, all_processes};
+use rustix::process::{Pid, Signal, kill_process};
+
+/// One process at the time of the snapshot. The methods read its present state.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Process {
+    pub pid: i32,
+    pub parent: i32,
+    pub group: i32,
+    pub session: i32,
+    pub threads: u64,
+    /// When it started, in clock ticks since the machine booted.
+    pub start: u64,
+    /// Its processor time in clock ticks, with that of the children that it has reaped.
+    pub cpu_ticks: u64,
+    /// Its resident memory in bytes, mapped files included.
+    pub resident: u64,
+    /// Whether it has ended, and waits for its parent to reap it.
+    pub is_zombie: bool,
+}
+
+impl Process {
+    /// Returns `None` if there is no such process.
+    pub fn read(pid: i32) -> Option<Self> {
+        Entry::new(pid).and_then(|entry| entry.stat()).ok().map(Self::from_stat)
+    }
+
+    fn from_stat(stat: Stat) -> Self {
+        Self {
+            pid: stat.pid,
+            parent: stat.ppid,
+            group: stat.pgrp,
+            session: stat.session,
+            threads: stat.num_threads.unsigned_abs(),
+            start: stat.starttime,
+            cpu_ticks: stat.utime + stat.stime + (stat.cutime + stat.cstime).unsigned_abs(),
+            resident: stat.rss * procfs::page_size(),
+            // The kernel also shows Z for a process whose first thread has ended while others still run.
+            is_zombie: stat.state == 'Z' && stat.num_threads <= 1,
+        }
+    }
+
+    /// The value of one of its environment variables.
+    pub fn variable(&self, name: &str) -> Option<OsString> {
+        Entry::new(self.pid).and_then(|entry| entry.environ()).ok()?.remove(OsStr::new(name))
+    }
+
+    /// Its resident memory in bytes, without mapped files, which the kernel can drop and read again.
+    pub fn unreclaimable_memory(&self) -> u64 {
+        let Ok(status) = Entry::new(self.pid).and_then(|entry| entry.status()) else { return 0 };
+        (status.rssanon.unwrap_or(0) + status.rssshmem.unwrap_or(0)) << 10
+    }
+
+    /// The state of each of its threads, as the letters that `ps` shows.
+    pub(crate) fn thread_states(&self) -> Vec<char> {
+        let Ok(threads) = Entry::new(self.pid).and_then(|entry| entry.tasks()) else { return Vec::new() };
+        threads.flatten().flat_map(|thread| thread.stat()).map(|stat| stat.state).collect()
+    }
+
+    /// Returns whether the signal could be sent.
+    pub fn signal(&self, signal: Signal) -> bool {
+        Pid::from_raw(self.pid).is_some_and(|pid| kill_process(pid, signal).is_ok())
+    }
+}
+
+#[derive(Default)]
+pub struct ProcessTree {
+    by_pid: BTreeMap<i32, Process>,
+    children: BTreeMap<i32, Vec<i32>>,
+}
+
+impl ProcessTree {
+    /// Reads every process that this one can see.
+    pub fn read() -> Self {
+        Self::read_if(|_| true)
+    }
+
+    /// Offers every process id to `is_wanted`, and reads only those that it accepts.
+    pub fn read_if(mut is_wanted: impl FnMut(i32) -> bool) -> Self {
+        let entries = all_processes().into_iter().flatten().flatten().filter(|entry| is_wanted(entry.pid));
+        entries.flat_map(|entry| entry.stat()).map(Process::from_stat).collect()
+    }
+
+    pub fn get(&self, pid: i32) -> Option<&Process> {
+        self.by_pid.get(&pid)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Process> {
+        self.by_pid.values()
+    }
+
+    pub fn children(&self, parent: i32) -> impl Iterator<Item = &Process> {
+        self.children.get(&parent).into_iter().flatten().map(|pid| &self.by_pid[pid])
+    }
+
+    /// The process `root` and its descendants, parents first. It is empty if the snapshot lacks `root`.
+    pub fn subtree(&self, root: i32) -> Vec<Process> {
+        let mut found = Vec::from_iter(self.get(root).copied());
+        let mut next = 0;
+        while let Some(parent) = found.get(next).map(|process| process.pid) {
+            // `/proc` is not read at one instant, so a reused id can make the root its own descendant.
+            found.extend(self.children(parent).filter(|child| child.pid != root));
+            next += 1;
+        }
+        found
+    }
+}
+
+impl FromIterator<Process> for ProcessTree {
+    fn from_iter<I: IntoIterator<Item = Process>>(processes: I) -> Self {
+        let by_pid = BTreeMap::from_iter(processes.into_iter().map(|process| (process.pid, process)));
+        let mut children = BTreeMap::<_, Vec<_>>::new();
+        for process in by_pid.values() {
+            children.entry(process.parent).or_default().push(process.pid);
+        }
+        Self { by_pid, children }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    fn pids(processes: Vec<Process>) -> Vec<i32> {
+        processes.iter().map(|process| process.pid).collect()
+    }
+
+    #[test]
+    fn a_subtree_has_each_descendant_once_even_if_the_parents_form_a_cycle() {
+        let parents = [(1, 0), (2, 4), (3, 2), (4, 3), (5, 2), (6, 1)];
+        let tree = ProcessTree::from_iter(parents.map(|(pid, parent)| Process {
+            pid,
+            parent,
+            ..Default::default()
+        }));
+        assert_eq!(pids(tree.subtree(1)), [1, 6]);
+        assert_eq!(pids(tree.subtree(2)), [2, 3, 5, 4]);
+        assert!(tree.subtree(7).is_empty());
+    }
+
+    #[test]
+    fn a_real_child_is_found_below_this_process() {
+        let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+        let (own, pid) = (std::process::id() as i32, child.id() as i32);
+        let tree = ProcessTree::read();
+        assert!(pids(tree.subtree(own)).contains(&pid));
+        assert!(tree.get(own).unwrap().unreclaimable_memory() > 0);
+        assert!(ProcessTree::read_if(|other| other != pid).get(pid).is_none());
+        assert!(tree.get(pid).unwrap().signal(Signal::KILL));
+        assert!(!child.wait().unwrap().success());
+    }
+}
