@@ -1,10 +1,15 @@
 //! A job's answer, as workers claim it and as the hub stores it.
 //!
-//! After the magic and the version, one byte is 20 for UNSAT or 10 for SAT. A model goes on with its
-//! number of variables in four bytes, least significant first, and then its bits in zstd. 21 is UNSAT
-//! under assumptions, and goes on with the core's literals in four bytes each. 0 is the end of a sample,
-//! and 1 says that there are models only outside the user's cubes.
-//! 22 and 23 are UNSAT with a whole proof and by cubes, and go on with the [evidence](crate::Evidence).
+//! After the magic and the version, one byte gives the kind of answer:
+//!
+//! | Byte | Answer | What follows |
+//! |---|---|---|
+//! | 0 | A sample of cubes has ended | |
+//! | 1 | There are models only outside the user's cubes | |
+//! | 10 | SAT | The number of variables in four bytes, least significant first, and the model's bits in zstd |
+//! | 20 | UNSAT | |
+//! | 21 | UNSAT under assumptions | The core's literals, in four bytes each |
+//! | 22, 23 | UNSAT with a whole proof, or with a proof by cubes | The [evidence](crate::Evidence) |
 
 use std::io::{self, Read, Write};
 
@@ -28,14 +33,14 @@ pub enum Answer {
     Core(Vec<i32>),
     /// The cubes of a sample have no model, which says nothing of the others.
     Sampled,
-    /// Every cube is refuted and the rest has a model, and the user has not said which of the two is meant.
+    /// Every cube is refuted, but the formula has a model outside them, and the user has not said which they ask about.
     OutsideCubes,
 }
 
-/// The slot in which a thread came to an answer, and the time that it had spent there.
+/// The region in which a thread found an answer, and the CPU time that it had spent there.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Finder {
-    pub slot: u32,
+pub(crate) struct FoundAt {
+    pub region: u32,
     pub ticks: u64,
 }
 
@@ -48,7 +53,7 @@ impl Answer {
         }
     }
 
-    /// Why it can be trusted.
+    /// How the answer was verified, in words for the user.
     pub fn backing(&self) -> Option<&'static str> {
         Some(match self {
             Self::Sat(_) => "model checked",
@@ -109,26 +114,26 @@ impl Answer {
         output.write_all(&zstd::bulk::compress(&model.bits, 1)?)
     }
 
-    /// A claim is an answer after the digest of the formula that it is about. A 1 and a finder may come between.
-    pub(crate) fn to_claim(&self, formula: Digest, finder: Option<Finder>) -> Vec<u8> {
+    /// Encodes a worker's claim: the formula's digest, optionally the byte 1 and a [`FoundAt`], and then the answer.
+    pub(crate) fn to_claim(&self, formula: Digest, found_at: Option<FoundAt>) -> Vec<u8> {
         let mut claim = formula.to_vec();
-        if let Some(Finder { slot, ticks }) = finder {
+        if let Some(FoundAt { region, ticks }) = found_at {
             claim.push(1);
-            [slot.into(), ticks].into_iter().for_each(|number| encode_varint(number, &mut claim));
+            [region.into(), ticks].into_iter().for_each(|number| encode_varint(number, &mut claim));
         }
         claim.extend(self.to_bytes());
         claim
     }
 
-    pub(crate) fn from_claim(claim: &[u8], formula: Digest) -> Result<(Self, Option<Finder>), Error> {
+    pub(crate) fn from_claim(claim: &[u8], formula: Digest) -> Result<(Self, Option<FoundAt>), Error> {
         let mut answer =
             claim.strip_prefix(&formula).ok_or_else(|| refused("the answer is about another formula"))?;
-        let mut finder = None;
+        let mut found_at = None;
         if let [1, rest @ ..] = answer {
             answer = rest;
             let mut number = || decode_varint(&mut answer).map_err(refused);
-            finder = Some(Finder { slot: number()? as u32, ticks: number()? });
+            found_at = Some(FoundAt { region: number()? as u32, ticks: number()? });
         }
-        Ok((Self::read(answer).map_err(refused)?, finder))
+        Ok((Self::read(answer).map_err(refused)?, found_at))
     }
 }

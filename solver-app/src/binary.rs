@@ -2,7 +2,7 @@
 //!
 //! After the magic and the version comes a zstd stream of varints. 0 ends a clause. Any other is one
 //! more than the zigzag difference between a literal's code and the code before it, where a code is
-//! twice the variable, plus one if negated. Neighbouring literals are alike, so most take a byte.
+//! twice the variable, plus one if negated. Neighbouring literals are usually close, so most take one byte.
 
 use std::io::{self, Read, Write};
 
@@ -10,7 +10,7 @@ use prost::encoding::encode_varint;
 
 const MAGIC: &[u8; 8] = b"CVYCNF\0\x01";
 const BLOCK_BYTES: usize = 128 << 10;
-/// Small, so that a block's literals are still in the first cache when they are used.
+/// Small, so that a block's literals are still in the L1 cache when they are used.
 const READ_BYTES: usize = 4 << 10;
 
 pub(crate) struct Writer<W: Write> {

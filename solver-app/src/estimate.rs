@@ -1,13 +1,13 @@
-//! From a sample of cubes to the time for all.
+//! Estimating the time for all cubes from a sample of them.
 //!
-//! A few cubes take far longer than the rest, so an interval from the normal law would be too low. This one
-//! comes from the bootstrap of Student's statistic, which leans the way that the sample does.
+//! A few cubes take far longer than the rest, so a confidence interval from the normal distribution would be too
+//! low. This one comes from a bootstrap of Student's t statistic, which follows the skew of the sample.
 
-use crate::{Recap, Verdict};
+use crate::{Snapshot, Verdict};
 
-/// About how many times the resamples draw together. There are from 200 to 2,000 of them.
+/// About how many values all resamples together draw. The number of resamples is kept between 200 and 2,000.
 const DRAWS: usize = 20_000_000;
-/// Each end of the interval leaves this much out.
+/// The probability that lies beyond each end of the interval.
 const TAIL: f64 = 0.025;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,18 +23,20 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    /// `None` unless it is a sample's recap.
-    pub fn of(recap: &Recap) -> Option<Self> {
-        let times = Vec::from_iter(recap.is_sample().then(|| recap.rows())?.map(|row| row.cpu_seconds));
-        let unfinished = recap.rows().filter(|row| row.verdict == Verdict::Open).count();
-        let estimate = Self::from_times(&times, recap.listed);
+    /// Returns `None` unless the job solves a sample.
+    pub fn of(snapshot: &Snapshot) -> Option<Self> {
+        let times = Vec::from_iter(snapshot.is_sample().then(|| snapshot.rows())?.map(|row| row.cpu_seconds));
+        let unfinished = snapshot.rows().filter(|row| row.verdict == Verdict::Open).count();
+        let estimate = Self::from_times(&times, snapshot.listed);
         Some(Self { unfinished, high: estimate.high.filter(|_| unfinished == 0), ..estimate })
     }
 
     fn from_times(times: &[f64], cubes: u32) -> Self {
-        let (sampled, (mean, error), mut rng) = (times.len(), spread(times), fastrand::Rng::with_seed(0));
+        let (sampled, (mean, error), mut rng) =
+            (times.len(), mean_and_error(times), fastrand::Rng::with_seed(0));
         let resample = |_| {
-            let (other, error) = spread(&Vec::from_iter(times.iter().map(|_| times[rng.usize(..sampled)])));
+            let (other, error) =
+                mean_and_error(&Vec::from_iter(times.iter().map(|_| times[rng.usize(..sampled)])));
             if other == mean { 0.0 } else { (other - mean) / error }
         };
         let mut scores = Vec::from_iter((0..(DRAWS / sampled.max(1)).clamp(200, 2000)).map(resample));
@@ -52,7 +54,7 @@ impl Estimate {
 }
 
 /// The mean, and its standard error.
-fn spread(values: &[f64]) -> (f64, f64) {
+fn mean_and_error(values: &[f64]) -> (f64, f64) {
     let count = values.len() as f64;
     let mean = values.iter().sum::<f64>() / count;
     let squares = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>();

@@ -14,8 +14,8 @@ pub(crate) struct Packed {
     length: usize,
     /// The input's number for each variable.
     names: Vec<u32>,
-    /// A bit for each of the input's numbers. This table and the next are written only where
-    /// variables are, and the kernel backs only those pages.
+    /// A bit for each variable that the input uses, and for each word of them, how many bits are set before it.
+    /// Both are written only where variables are, so sparse numbering costs address space and not memory.
     used: Vec<u64>,
     used_before: Vec<u32>,
 }
@@ -59,7 +59,7 @@ impl Packed {
         literals
     }
 
-    /// The way back from the cores' variables to the input's.
+    /// Turns the values of the cores' variables into a model over the input's.
     pub fn restore(&self, values: &[bool]) -> Model {
         let true_names = self.names.iter().zip(values).filter(|(_, value)| **value).map(|(name, _)| *name);
         Model::new(self.largest_name(), true_names)
@@ -74,6 +74,7 @@ impl Packed {
         self.names.last().copied().unwrap_or(0)
     }
 
+    /// Turns one of the input's literals into the cores' literal.
     pub fn renumber(&self, literal: &mut i32) {
         let (index, bit) = (literal.unsigned_abs() as usize / 64, literal.unsigned_abs() % 64);
         let number = self.used_before[index] + (self.used[index] << (63 - bit)).count_ones();

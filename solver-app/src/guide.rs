@@ -1,8 +1,9 @@
-//! What steers a search beside its formula: the user's cubes and assumptions.
+//! The user's cubes and assumptions, which guide the search.
 //!
-//! The search goes through *slots*: each cube in turn, and last the *rest*, which is all that no cube has.
-//! So a file that lacks some cubes costs time, and never gives a wrong answer. With no cubes, all is the rest.
-//! For a proof, further cubes stand for the rest, since its refutation would rest on cubes that are still open.
+//! The search space is divided into numbered *regions*: one for each cube, and last the *remainder*, which is all
+//! that no cube covers. So a file that lacks some cubes costs time, and never gives a wrong answer. With no cubes,
+//! the remainder is the whole space. For a proof, the remainder is replaced by further cubes that cover it, since
+//! its refutation would otherwise depend on the negations of cubes that are still open.
 
 use std::{
     collections::HashMap,
@@ -15,8 +16,8 @@ use prost::Message;
 
 use crate::{Params, Proof, Scope, Strategy, binary, formula::Packed, input::MAX_CUBE_LITERALS, refused};
 
-/// A prepared input is the formula in binary CNF. Unless the guide is plain, a [`Stored`] follows, then that
-/// one's length in eight bytes, and this.
+/// A prepared input starts with the formula in binary CNF. If there are cubes or assumptions, a [`Stored`] follows,
+/// then its length in eight bytes, and then this magic.
 const MAGIC: &[u8; 8] = b"CVYCUB\0\x01";
 
 #[derive(Message)]
@@ -48,7 +49,7 @@ impl Cubes {
         self.ends.len() as u32
     }
 
-    /// Empty past the last.
+    /// An index past the last cube gives the empty cube.
     pub fn get(&self, index: u32) -> &[i32] {
         let Some(end) = self.ends.get(index as usize) else { return &[] };
         &self.literals
@@ -59,7 +60,7 @@ impl Cubes {
         (0..self.len()).map(|index| self.get(index))
     }
 
-    /// Cubes with one stem are side by side, and so are the two signs of the literal after it.
+    /// Sorts so that cubes with a common prefix are adjacent, and so are the two signs of the literal after it.
     fn sorted(&self) -> Vec<&[i32]> {
         let (mut sorted, key) = (Vec::from_iter(self.iter()), |literal: &i32| (literal.abs(), *literal));
         sorted.sort_unstable_by(|a, b| a.iter().map(key).cmp(b.iter().map(key)));
@@ -102,7 +103,7 @@ pub(crate) struct Guide {
     pub listed: u32,
     /// From the job's parameters. It is not stored.
     pub scope: Scope,
-    /// The first place of each assumption.
+    /// The first index of each literal in `assumptions`.
     places: OnceLock<HashMap<i32, u32>>,
     negations: OnceLock<Vec<i32>>,
 }
@@ -133,7 +134,7 @@ impl Guide {
         })
     }
 
-    /// Goes after the formula.
+    /// Appends the guide to a prepared input, after the formula.
     pub fn write(&self, output: &mut dyn Write) -> io::Result<()> {
         if self.is_plain() {
             return Ok(());
@@ -180,6 +181,7 @@ impl Guide {
         self.cubes.len() > 0
     }
 
+    /// Whether there are neither cubes nor assumptions.
     pub fn is_plain(&self) -> bool {
         !self.has_cubes() && self.assumptions.is_empty()
     }
@@ -188,21 +190,21 @@ impl Guide {
         !self.sampled.is_empty()
     }
 
-    /// Whether a model that was found in this slot is no answer, since the user's cubes may be the question.
-    pub fn is_outside(&self, slot: u32, values: &[bool]) -> bool {
+    /// Whether a model from this region lies outside the user's cubes, in a job where such a model is no answer.
+    pub fn is_outside(&self, region: u32, values: &[bool]) -> bool {
         let holds = |literal: &i32| values[literal.unsigned_abs() as usize - 1] == (*literal > 0);
         self.scope != Scope::WholeFormula
-            && self.is_rest(slot)
+            && self.is_remainder(region)
             && !self.cubes.iter().take(self.listed as usize).any(|cube| cube.iter().all(holds))
     }
 
-    /// Whether the slot stands for what the user's cubes leave out.
-    pub fn is_rest(&self, slot: u32) -> bool {
-        self.has_cubes() && slot >= self.listed
+    /// Whether the region stands for what the user's cubes leave out.
+    pub fn is_remainder(&self, region: u32) -> bool {
+        self.has_cubes() && region >= self.listed
     }
 
-    /// A sample has no rest, and neither have cubes that are the question.
-    pub fn slots(&self) -> u32 {
+    /// The number of regions. There is no remainder for a sample, or if the user asks only about the cubes.
+    pub fn regions(&self) -> u32 {
         self.cubes.len()
             + u32::from(!(self.is_sample() || (self.has_cubes() && self.scope == Scope::OnlyCubes)))
     }
@@ -211,8 +213,8 @@ impl Guide {
         4 * (self.cubes.literals.len() + 2 * self.cubes.ends.len()) as u64
     }
 
-    /// A thread on the whole formula would know nothing of assumptions or of cubes that are the question, and
-    /// would be no part of a sample.
+    /// The strategy to use. It is `Split` where a thread on the whole formula would answer the wrong question,
+    /// since such a thread ignores assumptions, cubes and samples.
     pub fn strategy(&self, params: &Params) -> Strategy {
         let must_split = self.is_sample() || !self.assumptions.is_empty() || params.proof() == Proof::Cubes;
         let chosen = params.strategy();

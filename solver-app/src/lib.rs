@@ -8,10 +8,10 @@ mod guide;
 mod input;
 mod model;
 mod params;
-mod piece;
 mod proof;
-mod recap;
 mod search;
+mod snapshot;
+mod task;
 
 use std::{
     collections::HashSet,
@@ -28,12 +28,12 @@ pub use model::{Flaw, Model, Printed};
 pub use params::{Params, Proof, Scope, Strategy};
 pub use proof::Evidence;
 use prost::Message;
-pub use recap::{CubeRow, Recap, Verdict};
 pub use search::counters;
+pub use snapshot::{CubeRow, Snapshot, Verdict};
 
 use crate::{
     guide::{Cubes, Guide},
-    piece::Done,
+    task::Progress,
 };
 
 /// The name under which hub and nodelet start this application's workers.
@@ -48,15 +48,15 @@ impl Application for Solver {
     fn prepare(
         &self,
         params: &[u8],
-        annex: Option<&[u8]>,
+        cubes_file: Option<&[u8]>,
         input: &mut dyn Read,
         output: &mut dyn Write,
     ) -> Result<Prepared, Error> {
         let (params, mut cubes, mut literals) = (Params::from_bytes(params)?, Cubes::default(), 0);
         let mut writer = binary::Writer::new(&mut *output)?;
         let mut mended = Vec::new();
-        let listed = annex.map(|annex| {
-            input::read_cubes(annex, params.relaxed.then_some(&mut mended), &mut |cube| cubes.push(cube))
+        let listed = cubes_file.map(|text| {
+            input::read_cubes(text, params.relaxed.then_some(&mut mended), &mut |cube| cubes.push(cube))
         });
         let largest =
             listed.transpose().map_err(|error| refused(format!("in its file of cubes, {error}")))?;
@@ -64,7 +64,7 @@ impl Application for Solver {
             literals += clause.len() as u64 + 1;
             writer.push(clause)
         };
-        let mut add_cube = |cube: &[i32]| _ = annex.is_none().then(|| cubes.push(cube));
+        let mut add_cube = |cube: &[i32]| _ = cubes_file.is_none().then(|| cubes.push(cube));
         let mut shape = input::read_clauses_and_cubes(input, params.relaxed, add, &mut add_cube)?;
         let variables = shape.variables;
         shape.mended.extend(mended);
@@ -87,21 +87,21 @@ impl Application for Solver {
         }
         let is_partial =
             params.sample > 0 || !params.assumptions.is_empty() || params.scope() == Scope::OnlyCubes;
-        if params.proof().has_trail() && is_partial {
+        if params.proof().has_proof_log() && is_partial {
             return Err(refused(
                 "a proof is of the whole formula, so it goes with no assumptions, no sample and no --only-cubes",
             ));
         }
         let guide = Guide::new(&params, cubes)?;
         guide.write(output)?;
-        // With a proof, all threads run the larger core.
+        // With a proof, all threads run CaDiCaL, which needs as much memory as under the strategy Split.
         let strategy = if params.proof() == Proof::None { guide.strategy(&params) } else { Strategy::Split };
-        let (base, per_lane) = search::footprint(literals.min(variables.into()), literals, strategy);
-        // Each thread then has a checker too, with a copy of every clause.
-        let per_lane = per_lane + if params.proof() == Proof::Cubes { 24 * literals } else { 0 };
+        let (base, per_thread) = search::footprint(literals.min(variables.into()), literals, strategy);
+        // In a proof by cubes, each thread also has a checker, with a copy of every clause.
+        let per_thread = per_thread + if params.proof() == Proof::Cubes { 24 * literals } else { 0 };
         let prepared =
             Prepared::new(search::ROOT_CUBE.into()).with_recap(guide.has_cubes()).with_remark(shape.remark());
-        Ok(prepared.with_trail(params.proof().has_trail()).with_memory(base + guide.bytes(), per_lane))
+        Ok(prepared.with_trail(params.proof().has_proof_log()).with_memory(base + guide.bytes(), per_thread))
     }
 
     fn run(&self, job: Job, prepared: &mut dyn Read, reporter: Reporter) -> Result<Box<dyn Worker>, Error> {
@@ -158,7 +158,7 @@ impl Application for Solver {
         job: Job,
         ending: Ending,
         input: &mut dyn Read,
-        trail: &mut Trail,
+        proof_log: &mut Trail,
         result: &mut dyn Write,
     ) -> Result<String, Error> {
         let is_claimed = match ending {
@@ -168,7 +168,7 @@ impl Application for Solver {
             },
             // No proof is due, since the formula has a model.
             Ending::AllClosed(results)
-                if results.iter().any(|it| Done::decode(*it).is_ok_and(|it| it.has_model_outside)) =>
+                if results.iter().any(|it| Progress::decode(*it).is_ok_and(|it| it.has_model_outside)) =>
             {
                 return self.check(job, ending, input, result);
             }
@@ -177,7 +177,7 @@ impl Application for Solver {
         let params = Params::from_bytes(job.params)?;
         let answer = Answer::Proved { by_cubes: params.proof() == Proof::Cubes };
         answer.write(&mut *result)?;
-        proof::assemble(&params, is_claimed, input, trail, result).map(|()| answer.verdict().into())
+        proof::assemble(&params, is_claimed, input, proof_log, result).map(|()| answer.verdict().into())
     }
 
     fn recap(
@@ -189,7 +189,7 @@ impl Application for Solver {
     ) -> Result<(), Error> {
         let (formula, mut guide) = Guide::load(prepared)?;
         guide.scope = Params::from_bytes(job.params)?.scope();
-        Ok(Recap::new(&formula, &guide, job.prepared, state)?.write(output)?)
+        Ok(Snapshot::new(&formula, &guide, job.prepared, state)?.write(output)?)
     }
 }
 
@@ -213,14 +213,15 @@ fn largest_assumed(params: &Params) -> u32 {
     params.assumptions.iter().map(|literal| literal.unsigned_abs()).max().unwrap_or(0)
 }
 
-/// Only a refuted cube is ever closed. The assumptions that any of the refutations needed are enough for all.
+/// The answer of a job whose tasks are all closed, which means that all its cubes are refuted.
+/// Its core is the union of the assumptions that those refutations needed.
 fn conclude(params: &Params, results: &[&[u8]]) -> Result<Answer, Error> {
     let (mut is_sample, mut has_model_outside, mut places) = (params.sample > 0, false, HashSet::new());
     for result in results {
-        let done = Done::decode(*result).map_err(refused)?;
-        is_sample |= done.is_sample;
-        has_model_outside |= done.has_model_outside;
-        places.extend(done.core);
+        let progress = Progress::decode(*result).map_err(refused)?;
+        is_sample |= progress.is_sample;
+        has_model_outside |= progress.has_model_outside;
+        places.extend(progress.core);
     }
     let core = places.into_iter().map(|place| params.assumptions.get(place as usize).copied());
     Ok(match core.collect::<Option<Vec<_>>>().ok_or_else(|| refused("a cube's result is damaged"))? {

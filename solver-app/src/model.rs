@@ -43,7 +43,7 @@ impl Model {
     }
 
     /// Checks the model on the original text, and extends it to every variable declared there.
-    /// `cubes` is the user's file of them, which replaces the formula's own.
+    /// `cubes` is the user's separate file of cubes, which replaces the formula's own.
     pub(crate) fn check(
         &mut self,
         formula: impl Read,

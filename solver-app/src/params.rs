@@ -13,7 +13,7 @@ pub enum Strategy {
     Split = 2,
 }
 
-/// What backs UNSAT.
+/// The kind of proof that an UNSAT answer must have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 pub enum Proof {
     None = 0,
@@ -21,24 +21,24 @@ pub enum Proof {
     Whole = 1,
     /// Each cube's proof is checked where it is made, and a last one shows that the cubes cover everything.
     Cubes = 2,
-    /// Nothing, but the search is as for a whole proof. It shows what recording one costs.
+    /// No proof, but the search uses the same solvers as for a whole one. Benchmarks use it to measure recording.
     Rehearsal = 3,
 }
 
 impl Proof {
-    pub(crate) fn has_trail(self) -> bool {
+    pub(crate) fn has_proof_log(self) -> bool {
         matches!(self, Self::Whole | Self::Cubes)
     }
 }
 
-/// What the user's cubes have to do with the question.
+/// Whether the job asks about the whole formula, or only about the user's cubes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 pub enum Scope {
-    /// They only divide the search, and what they leave out counts as much.
+    /// The cubes only divide the search, and what they leave out is searched too.
     WholeFormula = 0,
     /// Either may be meant, so an answer must hold for both: a model inside a cube, or no model at all.
     Either = 1,
-    /// They are the question, and what they leave out is not searched.
+    /// Only the cubes are searched, and what they leave out is not.
     OnlyCubes = 2,
 }
 
@@ -52,7 +52,7 @@ pub struct Params {
     pub(crate) relaxed: bool,
     #[prost(sint32, repeated, tag = "4")]
     pub assumptions: Vec<i32>,
-    /// How many random cubes stand for all. 0 solves all.
+    /// How many cubes to solve, chosen at random, to estimate the time for all. 0 solves all.
     #[prost(uint32, tag = "5")]
     pub sample: u32,
     #[prost(enumeration = "Proof", tag = "6")]

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use covey_solver::{Estimate, Recap, Verdict};
+use covey_solver::{Estimate, Snapshot, Verdict};
 use tokio::sync::Mutex;
 
 use crate::{
@@ -55,7 +55,7 @@ impl CubeFiles {
         let (files, turn) = (self.clone(), SAVING.lock().await);
         tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            let snapshot = Recap::read(&snapshot)?;
+            let snapshot = Snapshot::read(&snapshot)?;
             files.cube_report.iter().try_for_each(|path| save_report(path, &snapshot))?;
             files.open_cubes.iter().try_for_each(|path| save_open(path, &snapshot))?;
             Ok(Estimate::of(&snapshot))
@@ -64,7 +64,7 @@ impl CubeFiles {
     }
 }
 
-fn save_report(path: &Path, snapshot: &Recap) -> Result<()> {
+fn save_report(path: &Path, snapshot: &Snapshot) -> Result<()> {
     user_file::save(path, |output| {
         writeln!(output, "cube,verdict,cpu_seconds")?;
         snapshot.rows().try_for_each(|row| {
@@ -79,7 +79,7 @@ fn save_report(path: &Path, snapshot: &Recap) -> Result<()> {
     })
 }
 
-fn save_open(path: &Path, snapshot: &Recap) -> Result<()> {
+fn save_open(path: &Path, snapshot: &Snapshot) -> Result<()> {
     user_file::save(path, |output| {
         if snapshot.is_sample() {
             writeln!(output, "c These are only of a sample.")?;

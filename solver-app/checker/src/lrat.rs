@@ -38,7 +38,7 @@ impl Lrat {
         self.admit(id, clause, hints, true)
     }
 
-    /// Takes only a clause that the others imply, where [`Self::add`] also takes one that loses some models.
+    /// Accepts only a clause that the others imply. [`Self::add`] also accepts a RAT clause, which may remove models.
     pub fn infer(&mut self, id: u64, clause: &[i32], hints: &[i64]) -> Result<(), Flaw> {
         self.admit(id, clause, hints, false)
     }

@@ -10,7 +10,7 @@ const MAX_NUMBERS: usize = 1 << 28;
 pub struct Reader<R> {
     input: R,
     format: Format,
-    /// Of a text, the line. Otherwise the step.
+    /// The number of the line in a text proof, or of the step in a binary one.
     place: u64,
     literals: Vec<i32>,
     hints: Vec<i64>,

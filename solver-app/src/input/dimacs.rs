@@ -11,7 +11,7 @@ pub struct Shape {
     /// The number declared, or the largest used if that is higher.
     pub variables: u32,
     pub clauses: u64,
-    /// What only `relaxed` has let pass.
+    /// A description of each flaw that was accepted only because of `relaxed`.
     pub mended: Vec<String>,
 }
 
@@ -73,7 +73,7 @@ pub fn check_start(start: &[u8]) -> Result<(), InputError> {
 struct Parser {
     /// What the header declares, and its line.
     header: Option<(Counts, u64)>,
-    /// Then the header declares nothing, and cubes follow the clauses.
+    /// In iCNF the header has no counts, and cubes follow the clauses.
     is_icnf: bool,
     found: Counts,
     /// The first line after which a clause goes on, and that of the first empty clause.
@@ -230,7 +230,8 @@ impl Parser {
         }
     }
 
-    /// Only a header that counts them shows that clauses are where the zeros put them. No `relaxed` mends that.
+    /// Refuses text that may lack a 0 or have weights, unless the header's count confirms the clauses as they were read.
+    /// `relaxed` does not change this.
     fn refuse_doubts(&self) -> Result<(), InputError> {
         let (Counts { variables, clauses: complete }, is_open) = (self.found, !self.clause.is_empty());
         let (clauses, declared) = (complete + u64::from(is_open), self.header.map(|(header, _)| header));
@@ -254,7 +255,7 @@ impl Parser {
         }
     }
 
-    /// What `relaxed` accepts: each as an error, and as the words for its mending.
+    /// The flaws that `relaxed` accepts. Each comes as an error, and as the remark to make if it is accepted.
     fn flaws(&self) -> Vec<(InputError, String)> {
         let (Counts { variables, clauses: complete }, is_open) = (self.found, !self.clause.is_empty());
         let (found, mut flaws) = (complete + u64::from(is_open), Vec::new());

@@ -73,7 +73,7 @@ impl<'a> Scanner<'a> {
         &self.word
     }
 
-    /// Notes that the text is getting somewhere.
+    /// Restarts the count of bytes since the last clause, which has a limit.
     pub fn reset_gap(&mut self) {
         self.gap = 0;
     }

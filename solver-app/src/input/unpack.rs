@@ -13,7 +13,7 @@ const HEAD_BYTES: u64 = 512;
 
 pub(super) struct Text<'a> {
     reader: Box<dyn Read + 'a>,
-    /// The innermost compression, which gets the blame for errors.
+    /// The innermost compression, which error messages name.
     archive: Option<&'static str>,
 }
 
@@ -22,7 +22,7 @@ impl<'a> Text<'a> {
         Self::unpack(input, |_| false)
     }
 
-    /// What `is_binary` says so of, by its first bytes, is left as it is.
+    /// Content for whose first bytes `is_binary` holds is not decoded as text.
     fn unpack(input: impl Read + 'a, is_binary: fn(&[u8]) -> bool) -> Result<Self, InputError> {
         let mut text = Self { reader: Box::new(input), archive: None };
         for _ in 0..=MAX_LAYERS {

@@ -1,4 +1,4 @@
-//! What follows a proved answer in a job's result.
+//! The proof that follows an UNSAT answer in a job's result.
 //!
 //! It is one zstd stream: for a proof by cubes their negations in DIMACS, then an empty line, and then binary LRAT.
 
@@ -16,7 +16,8 @@ impl<'a> Evidence<'a> {
         Ok(Self(BufReader::with_capacity(1 << 16, Box::new(zstd::Decoder::new(rest)?))))
     }
 
-    /// Call it first, and once. A whole proof has no cover.
+    /// Copies the cover, which is the negated cubes of a proof by cubes, and is empty for a whole proof.
+    /// Call it exactly once, before [`Self::copy_proof`].
     pub fn copy_cover(&mut self, output: &mut dyn Write) -> io::Result<()> {
         let mut line = Vec::new();
         while self.0.read_until(b'\n', &mut line)? > 1 {

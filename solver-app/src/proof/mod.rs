@@ -1,8 +1,8 @@
-//! From a job's trail to one checked proof.
+//! Turning a job's proof log into one checked proof.
 //!
-//! Each core [records](record) its own LRAT. A lemma that crosses between cores is known by its literals alone:
-//! an import stands for the last export of them before it. The trail is [trimmed](trim) from its end into a
-//! [spool], and that is [checked](replay) and numbered from its start. If no core found the empty clause, one more
+//! Each core [records](record) its own LRAT. A lemma that passes between cores is identified by its literals alone:
+//! an import refers to the last export of the same literals before it. A backward pass [trims](trim) the log into
+//! a [spool], and a forward pass [checks](replay) and numbers the steps. If no core found the empty clause, a last one
 //! refutes the negations of the closed cubes. Each pass holds only the clauses that were alive at one time.
 
 mod evidence;
@@ -22,12 +22,12 @@ pub use self::evidence::Evidence;
 use self::replay::Replay;
 use crate::{Params, Proof, input::read_clauses, refused};
 
-/// Writes the [`Evidence`]. `is_claimed` if a peer has said that it found the empty clause.
+/// Writes the [`Evidence`]. `is_claimed` means that a peer has said that it found the empty clause.
 pub(crate) fn assemble(
     params: &Params,
     is_claimed: bool,
     input: &mut dyn Read,
-    trail: &mut Trail,
+    proof_log: &mut Trail,
     output: &mut dyn Write,
 ) -> Result<(), Error> {
     let (by_cubes, mut checker) = (params.proof() == Proof::Cubes, Lrat::default());
@@ -37,7 +37,7 @@ pub(crate) fn assemble(
         None => checker.assume(clause),
     });
     read.map_err(|error| std::io::Error::other(error.to_string()))?;
-    let mut trimmed = trim::trim(trail, fingerprint)?;
+    let mut trimmed = trim::trim(proof_log, fingerprint)?;
     if is_claimed && !trimmed.conclusions.iter().any(|it| it.literals.is_empty()) {
         return Err(refused("it is UNSAT by a refutation that the peer did not record"));
     }
@@ -53,9 +53,9 @@ pub(crate) fn assemble(
         false => replay.follow(&mut trimmed)?,
     };
     if !replay.finish(&trimmed.conclusions, ids)? {
-        // A sound worker sends a fragment before it closes anything.
-        let idler = trail.closers().iter().find(|closer| !trimmed.authors.contains(closer));
-        return Err(Error::Blamed("a cube was closed without a refutation".into(), idler.copied()));
+        // A correct worker sends a fragment before it closes a task, so a peer that closed one without is at fault.
+        let culprit = proof_log.closers().iter().find(|closer| !trimmed.authors.contains(closer));
+        return Err(Error::Blamed("a cube was closed without a refutation".into(), culprit.copied()));
     }
     Ok(output.into_inner().map_err(|error| error.into_error())?.finish().map(drop)?)
 }

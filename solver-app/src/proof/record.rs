@@ -1,4 +1,4 @@
-//! The records of a trail's fragment.
+//! The format of one fragment of a proof log.
 //!
 //! A fragment is the version in a byte, its worker's tag in eight, and then records in zstd. A record is its kind
 //! in a byte, varints for its core, its id and the length of the rest, and the rest: the number of literals, the
@@ -12,17 +12,18 @@ const MAX_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
-    /// The tail of these three is the hints. Each is twice its distance below the id, or twice a formula's clause plus one.
+    /// For this kind and the next two, the tail is the LRAT hints. A derived clause is written as twice its distance
+    /// below the record's id, and a clause of the formula as twice its id plus one.
     Private,
     Shared,
     Concluded,
     /// The tail is the mark of the worker that exported it.
     Imported,
-    /// A conclusion whose proof the peer has checked. The tail is that proof's digest, and a [`seal`].
+    /// A conclusion whose proof the peer has checked. The tail is that proof's digest, and a [`checksum`].
     Checked,
 }
 
-/// What a worker's lemmas carry, so that a false one can be traced to it.
+/// A short form of a worker's tag. Its lemmas carry this, so that a false one can be traced to the worker.
 pub(crate) fn mark(tag: u64) -> u32 {
     tag as u32 >> 1
 }
@@ -34,8 +35,9 @@ pub(crate) fn fold(fingerprint: u64, clause: impl Iterator<Item = i32>) -> u64 {
     clause.chain([0]).fold(fingerprint, mix)
 }
 
-/// The hub takes a verdict on trust, so this ties it to its literals and to the formula that its checker had.
-pub(crate) fn seal(fingerprint: u64, verdict: &[u8]) -> [u8; 32] {
+/// A checksum that ties a peer's verdict to its literals and to the formula that the peer's checker had.
+/// The hub does not repeat that check, so it must at least notice a verdict about something else.
+pub(crate) fn checksum(fingerprint: u64, verdict: &[u8]) -> [u8; 32] {
     blake3::Hasher::new().update(&fingerprint.to_le_bytes()).update(verdict).finalize().into()
 }
 

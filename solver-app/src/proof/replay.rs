@@ -1,4 +1,4 @@
-//! The pass from the proof's start, which numbers each step, checks it, and writes it as binary LRAT.
+//! The forward pass, which numbers each step, checks it, and writes it as binary LRAT.
 
 use std::{
     collections::hash_map::Entry,
@@ -22,17 +22,17 @@ pub(super) struct Replay<W> {
 }
 
 impl<W: Write> Replay<W> {
-    /// The checker has the formula.
+    /// `checker` must already hold the formula.
     pub fn new(checker: Lrat, output: W) -> Self {
         Self { last_id: checker.assumed(), checker, writer: Writer::new(output, Format::BINARY_LRAT) }
     }
 
-    /// Returns the ids of the conclusions.
+    /// Checks and writes all steps in the spool. Returns the ids of the conclusions.
     pub fn follow(
         &mut self,
         Trimmed { spool, conclusions, authors }: &mut Trimmed,
     ) -> Result<Vec<u64>, Error> {
-        // The id for each handle, and how many more handles than one an id has.
+        // `ids` maps a handle to its clause's id. `aliases` counts the extra handles of ids that have several.
         let (mut ids, mut aliases) = (Vec::<u64>::new(), FxHashMap::<u64, u32>::default());
         let (mut literals, mut hints, mut dead) = (Vec::new(), Vec::new(), Vec::new());
         let damaged = || io::Error::other("the proof's scratch file is damaged");
@@ -85,8 +85,8 @@ impl<W: Write> Replay<W> {
         }
         let (formula, mut failure) = ((names.len() as u32, clauses), None);
         let ids = (1..).zip(ids).collect();
-        let trace = Box::new(Last { replay: &mut self, names, ids, failure: &mut failure });
-        let outcome = Cadical::traced(&formula, &[], Some(trace)).solve(&[], &mut Alone);
+        let trace = Box::new(FinalTrace { replay: &mut self, names, ids, failure: &mut failure });
+        let outcome = Cadical::traced(&formula, &[], Some(trace)).solve(&[], &mut NoSharing);
         failure.map_or(Ok(matches!(outcome, Outcome::Refuted(_)) && self.checker.is_refuted()), Err)
     }
 
@@ -96,7 +96,7 @@ impl<W: Write> Replay<W> {
         Ok(self.checker.infer(self.last_id, literals, hints).map(|()| self.last_id))
     }
 
-    /// The proof ends with its empty clause.
+    /// Deletes clauses. Nothing is written after the empty clause, since the proof must end with that.
     fn forget(&mut self, ids: &[i64]) -> io::Result<()> {
         ids.iter().for_each(|id| self.checker.forget(*id as u64));
         if ids.is_empty() || self.checker.is_refuted() {
@@ -108,7 +108,7 @@ impl<W: Write> Replay<W> {
 }
 
 /// The trace of the core that refutes the conclusions.
-struct Last<'a, W> {
+struct FinalTrace<'a, W> {
     replay: &'a mut Replay<W>,
     /// The input's number for each of its variables, and the proof's id for each of its own.
     names: Vec<i32>,
@@ -116,7 +116,7 @@ struct Last<'a, W> {
     failure: &'a mut Option<io::Error>,
 }
 
-impl<W: Write> Trace for Last<'_, W> {
+impl<W: Write> Trace for FinalTrace<'_, W> {
     fn step(&mut self, event: Event, id: u64, literals: &[i32], hints: &[i64]) {
         if self.failure.is_some() || self.replay.checker.is_refuted() {
             return;
@@ -139,9 +139,10 @@ impl<W: Write> Trace for Last<'_, W> {
     }
 }
 
-struct Alone;
+/// The port of a core that shares no lemmas.
+struct NoSharing;
 
-impl Port for Alone {
+impl Port for NoSharing {
     fn wants(&mut self, _: usize, _: u32) -> bool {
         false
     }

@@ -11,7 +11,7 @@ const BLOCK_BYTES: usize = 1 << 20;
 /// Each string is followed by its length in four bytes, and lies within one block.
 #[derive(Default)]
 pub(super) struct Spool {
-    /// A small proof needs none.
+    /// A proof that fits into one block needs no file.
     file: Option<File>,
     /// Where each block of the file ends.
     ends: Vec<u64>,
@@ -31,7 +31,7 @@ fn no_room(error: io::Error) -> io::Error {
 }
 
 impl Spool {
-    /// None may be pushed after the first pop.
+    /// It must not be called after the first pop.
     pub fn push(&mut self, bytes: &[u8]) -> io::Result<()> {
         if self.block.len() >= BLOCK_BYTES {
             let file = self.file.take().map_or_else(tempfile::tempfile, Ok).map_err(no_room)?;
@@ -53,7 +53,7 @@ impl Spool {
             self.length = (end - start) as usize;
             self.block.resize(self.length, 0);
             file.read_exact_at(&mut self.block, start)?;
-            // The checked proof grows on a disk as this shrinks.
+            // Shrinking the file makes room on the disk for the checked proof, which grows meanwhile.
             file.set_len(start)?;
         }
         let Some((rest, length)) = self.block[..self.length].split_last_chunk() else { return Ok(None) };

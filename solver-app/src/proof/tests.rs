@@ -1,4 +1,4 @@
-//! Trails written by hand, each with one flaw.
+//! Small proof logs, each with one flaw.
 
 use covey_sdk::Author;
 
@@ -29,7 +29,7 @@ fn derived(kind: Kind, id: u64, literals: &[i32], hints: &[u64]) -> Step {
 fn checked(id: u64, literal: i32, clauses: &[[i32; 2]]) -> Step {
     let fingerprint = clauses.iter().fold(0, |hash, clause| record::fold(hash, clause.iter().copied()));
     let verdict = [rest(&[literal], []), vec![7; 32]].concat();
-    (Kind::Checked, id, [&verdict[..], &record::seal(fingerprint, &verdict)].concat())
+    (Kind::Checked, id, [&verdict[..], &record::checksum(fingerprint, &verdict)].concat())
 }
 
 fn tag(peer: u8) -> u64 {
@@ -53,8 +53,8 @@ fn audit(proof: Proof, oldest_first: &[Fragment], closers: &[u8]) -> Result<(), 
     let mut params = Params::default();
     params.set_proof(proof);
     let closers = closers.iter().map(|peer| [*peer; 32]).collect();
-    let mut trail = Trail::new(oldest_first.iter().rev().cloned().map(Ok), closers);
-    assemble(&params, false, &mut FORMULA.as_bytes(), &mut trail, &mut Vec::new()).map_err(|error| {
+    let mut proof_log = Trail::new(oldest_first.iter().rev().cloned().map(Ok), closers);
+    assemble(&params, false, &mut FORMULA.as_bytes(), &mut proof_log, &mut Vec::new()).map_err(|error| {
         let Error::Blamed(_, peer) = error else { panic!("{error}") };
         peer.map(|peer| peer[0])
     })
@@ -64,10 +64,10 @@ fn audit(proof: Proof, oldest_first: &[Fragment], closers: &[u8]) -> Result<(), 
 fn a_lemma_is_its_exporters_fault_unless_it_was_derived_before_its_import() {
     let exporter = |hints: &[u64]| fragment(1, &[derived(Kind::Shared, 5, &[1], hints)]);
     assert_eq!(audit(Proof::Whole, &[exporter(&[1, 2]), importer()], &[]), Ok(()));
-    for trail in
+    for proof_log in
         [[exporter(&[1, 3]), importer()], [importer(), exporter(&[1, 2])], [fragment(1, &[]), importer()]]
     {
-        assert_eq!(audit(Proof::Whole, &trail, &[]), Err(Some(1)));
+        assert_eq!(audit(Proof::Whole, &proof_log, &[]), Err(Some(1)));
     }
 }
 

@@ -1,8 +1,10 @@
-//! The pass from the trail's end, which keeps only the steps that a later one needs.
+//! The backward pass over the proof log, which keeps only the steps that a later one needs.
 //!
-//! A clause gets a *handle* at its last use, and gives it up at its derivation. The spool has an entry for each step:
-//! varints for its handle and its author, its literals, and its hints. A hint is four times a handle, plus two at its
-//! last use, or twice a formula's clause plus one. An entry of just two handles gives a clause a second one.
+//! A *handle* is a small number that names a clause while it is needed. Going backwards, a clause gets one at its
+//! last use, and frees it at its derivation. The spool has an entry for each kept step: varints for its handle and
+//! its author, its literals, and its hints. A hint is four times a handle, plus two if this is the clause's last use,
+//! or else twice the id of a formula's clause plus one. An alias entry has just two handles, and gives a clause
+//! a second one.
 
 use std::collections::hash_map::Entry;
 
@@ -23,7 +25,7 @@ pub(super) const ALIAS: u8 = 1;
 pub(super) struct Conclusion {
     pub literals: Box<[i32]>,
     pub handle: Handle,
-    /// Of its proof, if the peer checked that.
+    /// The digest of its proof, if the peer checked that proof itself.
     pub digest: Option<[u8; 32]>,
 }
 
@@ -43,17 +45,17 @@ struct Handles {
 
 impl Handles {
     fn issue(&mut self) -> Handle {
-        self.free.pop().unwrap_or_else(|| self.issue_for_good())
+        self.free.pop().unwrap_or_else(|| self.issue_fresh())
     }
 
-    /// One that no later step has, so that it still stands for its clause at the proof's end.
-    fn issue_for_good(&mut self) -> Handle {
+    /// Issues a handle that no later step has, so that it still names its clause at the proof's end.
+    fn issue_fresh(&mut self) -> Handle {
         self.issued += 1;
         self.issued - 1
     }
 }
 
-/// What steps that were kept still lack.
+/// The clauses that kept steps use, and whose derivations the pass has not reached yet.
 #[derive(Default)]
 struct Needs {
     /// By worker and core, and then by id.
@@ -67,16 +69,16 @@ struct Needs {
 struct Trimmer {
     kept: Trimmed,
     needs: Needs,
-    /// For a proof by cubes, the formula's.
+    /// The formula's fingerprint. It is set only for a proof by cubes.
     fingerprint: Option<u64>,
     has_empty_clause: bool,
     literals: Vec<i32>,
     entry: Vec<u8>,
 }
 
-pub(super) fn trim(trail: &mut Trail, fingerprint: Option<u64>) -> Result<Trimmed, Error> {
+pub(super) fn trim(proof_log: &mut Trail, fingerprint: Option<u64>) -> Result<Trimmed, Error> {
     let (mut trimmer, mut workers) = (Trimmer { fingerprint, ..Trimmer::default() }, FxHashMap::default());
-    for fragment in trail {
+    for fragment in proof_log {
         let (peer, fragment) = fragment?;
         let damaged = || Error::Blamed("a fragment of its proof is damaged".into(), Some(peer));
         let (tag, bytes) = record::unpack(&fragment).ok_or_else(damaged)?;
@@ -107,8 +109,8 @@ impl Trimmer {
     fn take(&mut self, author: u32, record: &Record) -> Option<std::io::Result<()>> {
         let digest = match (record.kind, self.fingerprint) {
             (Kind::Checked, Some(fingerprint)) => {
-                let (verdict, seal) = record.rest.split_last_chunk()?;
-                Some(*verdict.last_chunk().filter(|_| record::seal(fingerprint, verdict) == *seal)?)
+                let (verdict, checksum) = record.rest.split_last_chunk()?;
+                Some(*verdict.last_chunk().filter(|_| record::checksum(fingerprint, verdict) == *checksum)?)
             }
             (Kind::Checked, None) | (_, Some(_)) => return None,
             _ => None,
@@ -135,7 +137,7 @@ impl Trimmer {
                     (self.needs, self.kept.spool, self.kept.conclusions, handles) = Default::default();
                     self.has_empty_clause = true;
                 }
-                let handle = self.needs.handles.issue_for_good();
+                let handle = self.needs.handles.issue_fresh();
                 self.kept.conclusions.push(Conclusion { literals: self.literals[..].into(), handle, digest });
                 handles[2] = Some(handle).filter(|_| digest.is_none());
             }
@@ -150,7 +152,7 @@ impl Trimmer {
     fn import(&mut self, handle: Handle, mark: u32) -> std::io::Result<()> {
         let earlier = match self.needs.imports.entry(self.literals[..].into()) {
             Entry::Vacant(entry) => return Ok(_ = entry.insert((handle, mark))),
-            // The earliest import is the one that the lemma's first exporter must answer for.
+            // The mark of the earliest import is kept, since it names the worker that first exported the lemma.
             Entry::Occupied(mut entry) => {
                 entry.get_mut().1 = mark;
                 entry.get().0

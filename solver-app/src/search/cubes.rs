@@ -14,86 +14,86 @@ use prost::Message;
 
 use super::{
     Shared,
-    port::{LanePort, cpu_ticks},
-    rest::Rest,
+    port::{ThreadPort, cpu_ticks},
+    remainder::Remainder,
 };
-use crate::{Answer, Proof, answer::Finder, piece::Piece};
+use crate::{Answer, Proof, answer::FoundAt, task::CubeTask};
 
-/// Short of the depth at which the pool takes no more splits.
+/// The deepest that a lack of memory splits a cube. It is below the depth at which the pool takes no more splits.
 const DEEPEST_FORCED: usize = 4000;
-/// The user's cubes are dealt in about so many pieces, which keeps checkpoints small and shows the progress.
-const PIECES: u32 = 1024;
-/// Added to the lane of the second core, so that it imports what the first one learnt.
-const REST_LANE: u32 = 1 << 30;
+/// The user's cubes are divided into about this many tasks, which keeps checkpoints small and shows the progress.
+const TARGET_TASKS: u32 = 1024;
+/// Added to the slot's number for the second core. A core skips its own lemmas, so the two need different numbers.
+const REMAINDER_OFFSET: u32 = 1 << 30;
 
-/// The groupcast that what the user's cubes leave out has a model.
+/// The groupcast message which says that a model was found outside the user's cubes.
 pub(super) const MODEL_OUTSIDE: &[u8] = b"outside";
 
-struct Task {
+struct Held {
     ticket: Ticket,
-    piece: Piece,
-    /// The thread's CPU time up to which the piece is charged. `None` before the thread takes it up.
+    task: CubeTask,
+    /// The thread's CPU time when the task's time was last updated. `None` before the thread has begun the task.
     charged: Option<u64>,
 }
 
 #[derive(Default)]
 struct State {
-    task: Option<Task>,
+    held: Option<Held>,
     retired: bool,
 }
 
-/// Where the worker leaves orders for the thread. Reports about a task are sent under the lock, so
-/// that none can follow the task's return or cancellation.
-pub(super) struct Desk {
+/// The state that a thread on cubes shares with the worker's main thread, which gives it orders.
+/// Reports about a task are sent under the lock, so that none can follow the task's return or cancellation.
+pub(super) struct CubeThread {
     shared: Arc<Shared>,
     state: Mutex<State>,
     changed: Condvar,
     stop: AtomicBool,
     split_wanted: AtomicBool,
     /// The thread's CPU time, a few conflicts ago.
-    meter: AtomicU64,
+    cpu_time: AtomicU64,
 }
 
-impl Desk {
+impl CubeThread {
     pub fn new(shared: Arc<Shared>) -> Self {
-        let (state, changed, stop, split_wanted, meter) = Default::default();
-        Self { shared, state, changed, stop, split_wanted, meter }
+        let (state, changed, stop, split_wanted, cpu_time) = Default::default();
+        Self { shared, state, changed, stop, split_wanted, cpu_time }
     }
 
     /// Returns false if the thread is busy.
-    pub fn offer(&self, ticket: Ticket, piece: &Piece) -> bool {
+    pub fn offer(&self, ticket: Ticket, task: &CubeTask) -> bool {
         let mut state = self.lock();
-        let idle = state.task.is_none();
+        let idle = state.held.is_none();
         if idle {
-            let task = state.task.insert(Task { ticket, piece: piece.clone(), charged: None });
-            self.narrow(task, self.shared.guide.slots().div_ceil(PIECES));
-            self.split_if_shallow(task);
+            let held = state.held.insert(Held { ticket, task: task.clone(), charged: None });
+            self.narrow(held, self.shared.guide.regions().div_ceil(TARGET_TASKS));
+            self.split_if_shallow(held);
             self.changed.notify_one();
         }
         idle
     }
 
     pub fn order_split(&self, ticket: Ticket) {
-        self.with(ticket, |task| match task.piece.slots() {
+        self.with(ticket, |held| match held.task.regions() {
             1 => self.split_wanted.store(true, Relaxed),
-            slots => self.narrow(task, slots - 1),
+            regions => self.narrow(held, regions - 1),
         });
     }
 
     pub fn force_split(&self) {
-        if let Some(task) = self.lock().task.as_mut().filter(|task| task.piece.path.len() < DEEPEST_FORCED) {
-            self.narrow(task, 1);
+        if let Some(held) = self.lock().held.as_mut().filter(|held| held.task.path.len() < DEEPEST_FORCED) {
+            self.narrow(held, 1);
             self.split_wanted.store(true, Relaxed);
         }
     }
 
     pub fn checkpoint(&self, ticket: Ticket) {
-        self.with(ticket, |task| self.save(task));
+        self.with(ticket, |held| self.save(held));
     }
 
     pub fn cancel(&self, ticket: Ticket) {
         let mut state = self.lock();
-        if state.task.take_if(|task| task.ticket == ticket).is_some() {
+        if state.held.take_if(|held| held.ticket == ticket).is_some() {
             self.stop.store(true, Relaxed);
         }
     }
@@ -101,45 +101,45 @@ impl Desk {
     pub fn retire(&self) {
         let mut state = self.lock();
         state.retired = true;
-        if let Some(mut task) = state.task.take() {
-            self.save(&mut task);
-            self.shared.reporter.send(Report::Returned(task.ticket));
+        if let Some(mut held) = state.held.take() {
+            self.save(&mut held);
+            self.shared.reporter.send(Report::Returned(held.ticket));
         }
         self.stop.store(true, Relaxed);
         self.changed.notify_one();
     }
 
     /// Stops a search of what the user's cubes leave out.
-    pub fn leave_rest(&self) {
-        if self.lock().task.as_ref().is_some_and(|task| self.shared.guide.is_rest(task.piece.start)) {
+    pub fn stop_remainder(&self) {
+        if self.lock().held.as_ref().is_some_and(|held| self.shared.guide.is_remainder(held.task.start)) {
             self.stop.store(true, Relaxed);
         }
     }
 
-    /// The thread's whole life.
-    pub fn work(&self, lane: u32, settings: &[Setting]) {
+    /// The thread's main loop.
+    pub fn work(&self, slot: u32, settings: &[Setting]) {
         let shared @ Shared { guide, formula, .. } = &*self.shared;
-        let port = |lane, is_mute| {
-            let mut port = LanePort::new(shared, lane, Default::default(), &self.stop);
-            (port.meter, port.is_mute) = (Some(&self.meter), port.is_mute || is_mute);
+        let port = |slot, never_exports| {
+            let mut port = ThreadPort::new(shared, slot, Default::default(), &self.stop);
+            (port.cpu_time, port.never_exports) = (Some(&self.cpu_time), port.never_exports || never_exports);
             port
         };
-        let first = port(lane, false);
+        let first = port(slot, false);
         let (mut usual, mut second) = ((shared.cadical(settings, &first), first), None);
-        while let Some((ticket, slot, cube)) = self.next_cube() {
-            if guide.is_rest(slot) && shared.has_model_outside.load(Relaxed) {
-                self.with(ticket, |task| task.piece.done.has_model_outside = true);
+        while let Some((ticket, region, cube)) = self.next_cube() {
+            if guide.is_remainder(region) && shared.has_model_outside.load(Relaxed) {
+                self.with(ticket, |held| held.task.progress.has_model_outside = true);
                 self.advance(ticket, &[]);
                 continue;
             }
-            let is_rest = guide.has_cubes() && slot == guide.cubes.len();
-            if is_rest && (shared.proof != Proof::None || Rest(shared).is_empty()) {
+            let is_remainder = guide.has_cubes() && region == guide.cubes.len();
+            if is_remainder && (shared.proof != Proof::None || Remainder(shared).is_empty()) {
                 self.advance(ticket, &[]);
                 continue;
             }
-            let (core, port) = if is_rest {
+            let (core, port) = if is_remainder {
                 second.get_or_insert_with(|| {
-                    (Cadical::new(&Rest(shared), settings), port(lane + REST_LANE, true))
+                    (Cadical::new(&Remainder(shared), settings), port(slot + REMAINDER_OFFSET, true))
                 })
             } else {
                 second = None;
@@ -147,17 +147,17 @@ impl Desk {
             };
             port.pause_for(&self.split_wanted, shared.tuning.split_after);
             let outcome = core.solve(&cube, port);
-            self.meter.store(cpu_ticks(), Relaxed);
+            self.cpu_time.store(cpu_ticks(), Relaxed);
             match outcome {
-                // A cube may still have a model, so the search goes on there, and only there.
-                Outcome::Model(values) if guide.is_outside(slot, &values) => {
+                // One of the user's cubes may still have a model, so the search goes on in those, and only there.
+                Outcome::Model(values) if guide.is_outside(region, &values) => {
                     shared.has_model_outside.store(true, Relaxed);
                     shared.reporter.send(Report::Groupcast(MODEL_OUTSIDE.into()));
                 }
                 // The cube stays held, so that it is reopened if the model is lost or rejected.
                 Outcome::Model(values) => return self.claim(ticket, &Answer::Sat(formula.restore(&values))),
                 Outcome::Refuted(failed)
-                    if !is_rest && failed.iter().all(|it| guide.place_of(*it).is_some()) =>
+                    if !is_remainder && failed.iter().all(|it| guide.place_of(*it).is_some()) =>
                 {
                     let core = Vec::from_iter(failed.iter().map(|literal| formula.name(*literal)));
                     return self
@@ -174,91 +174,91 @@ impl Desk {
         }
     }
 
-    /// The task, its slot, and all that is assumed there.
+    /// Waits for a task. Returns its ticket, its current region, and the literals to assume. `None` ends the thread.
     fn next_cube(&self) -> Option<(Ticket, u32, Vec<i32>)> {
-        let waiting = |state: &mut State| state.task.is_none() && !state.retired;
+        let waiting = |state: &mut State| state.held.is_none() && !state.retired;
         let mut state = self.changed.wait_while(self.lock(), waiting).expect("a panic ends the worker");
         self.stop.store(false, Relaxed);
-        let (Task { ticket, piece, charged }, guide) = (state.task.as_mut()?, &self.shared.guide);
-        self.meter.store(cpu_ticks(), Relaxed);
-        charged.get_or_insert(self.meter.load(Relaxed));
-        Some((*ticket, piece.start, [&guide.assumptions, guide.cubes.get(piece.start), &piece.path].concat()))
+        let (Held { ticket, task, charged }, guide) = (state.held.as_mut()?, &self.shared.guide);
+        self.cpu_time.store(cpu_ticks(), Relaxed);
+        charged.get_or_insert(self.cpu_time.load(Relaxed));
+        Some((*ticket, task.start, [&guide.assumptions, guide.cubes.get(task.start), &task.path].concat()))
     }
 
     fn claim(&self, ticket: Ticket, answer: &Answer) {
-        let finder = self.with(ticket, |task| {
-            self.save(task);
-            Finder { slot: task.piece.start, ticks: task.piece.done.ticks.last().copied().unwrap_or(0) }
+        let found_at = self.with(ticket, |held| {
+            self.save(held);
+            FoundAt { region: held.task.start, ticks: held.task.progress.ticks.last().copied().unwrap_or(0) }
         });
-        self.shared.claim(answer, finder);
+        self.shared.claim(answer, found_at);
     }
 
-    /// The task's first slot is refuted.
+    /// Records that the task's current region is refuted, and moves on to the next or closes the task.
     fn advance(&self, ticket: Ticket, failed: &[i32]) {
         let mut state = self.lock();
-        let Some(task) = state.task.as_mut().filter(|task| task.ticket == ticket) else { return };
-        self.meter.store(cpu_ticks(), Relaxed);
-        self.charge(task);
-        let core = &mut task.piece.done.core;
+        let Some(held) = state.held.as_mut().filter(|held| held.ticket == ticket) else { return };
+        self.cpu_time.store(cpu_ticks(), Relaxed);
+        self.charge(held);
+        let core = &mut held.task.progress.core;
         core.extend(failed.iter().filter_map(|literal| self.shared.guide.place_of(*literal)));
         core.sort_unstable();
         core.dedup();
-        task.piece.start += 1;
-        if let Some(Task { piece, .. }) = state.task.take_if(|task| task.piece.slots() == 0) {
-            self.shared.reporter.send(Report::Closed { ticket, result: piece.done.encode_to_vec() });
+        held.task.start += 1;
+        if let Some(Held { task, .. }) = state.held.take_if(|held| held.task.regions() == 0) {
+            self.shared.reporter.send(Report::Closed { ticket, result: task.progress.encode_to_vec() });
         }
     }
 
     fn branch(&self, ticket: Ticket, variable: Option<i32>) {
-        self.with(ticket, |task| match variable {
+        self.with(ticket, |held| match variable {
             _ if !self.split_wanted.swap(false, Relaxed) => {}
             None => self.shared.reporter.send(Report::Unsplittable(ticket)),
             Some(variable) => {
-                self.charge(task);
-                let given = task.piece.branch(variable);
-                self.split_if_shallow(task);
-                self.give(task, &given);
+                self.charge(held);
+                let given = held.task.branch(variable);
+                self.split_if_shallow(held);
+                self.give(held, &given);
             }
         });
     }
 
-    /// Gives slots away until no more than `most` are left.
-    fn narrow(&self, task: &mut Task, most: u32) {
-        while task.piece.slots() > most {
-            let given = task.piece.halve();
-            self.give(task, &given);
+    /// Gives regions away until no more than `most` are left.
+    fn narrow(&self, held: &mut Held, most: u32) {
+        while held.task.regions() > most {
+            let given = held.task.halve();
+            self.give(held, &given);
         }
     }
 
-    fn split_if_shallow(&self, Task { piece, .. }: &Task) {
+    fn split_if_shallow(&self, Held { task, .. }: &Held) {
         self.split_wanted
-            .store(piece.slots() == 1 && piece.path.len() < self.shared.tuning.eager_depth, Relaxed);
+            .store(task.regions() == 1 && task.path.len() < self.shared.tuning.eager_depth, Relaxed);
     }
 
-    fn give(&self, task: &Task, given: &Piece) {
+    fn give(&self, held: &Held, given: &CubeTask) {
         let [kept, given] =
-            [&task.piece, given].map(|it| it.encode_for(&self.shared.guide, self.shared.digest));
-        self.shared.reporter.send(Report::Split { ticket: task.ticket, kept, given });
+            [&held.task, given].map(|it| it.encode_for(&self.shared.guide, self.shared.digest));
+        self.shared.reporter.send(Report::Split { ticket: held.ticket, kept, given });
     }
 
-    /// Only the user's cubes have progress within a task.
-    fn save(&self, task: &mut Task) {
+    /// Sends a checkpoint. Without the user's cubes, a task has no progress that could be saved.
+    fn save(&self, held: &mut Held) {
         if self.shared.guide.has_cubes() {
-            self.charge(task);
-            let input = task.piece.encode_for(&self.shared.guide, self.shared.digest);
-            self.shared.reporter.send(Report::Checkpoint { ticket: task.ticket, input });
+            self.charge(held);
+            let input = held.task.encode_for(&self.shared.guide, self.shared.digest);
+            self.shared.reporter.send(Report::Checkpoint { ticket: held.ticket, input });
         }
     }
 
-    fn charge(&self, Task { piece, charged, .. }: &mut Task) {
+    fn charge(&self, Held { task, charged, .. }: &mut Held) {
         if let Some(charged) = charged.as_mut().filter(|_| self.shared.guide.has_cubes()) {
-            let now = self.meter.load(Relaxed);
-            piece.charge(now.saturating_sub(std::mem::replace(charged, now)));
+            let now = self.cpu_time.load(Relaxed);
+            task.charge(now.saturating_sub(std::mem::replace(charged, now)));
         }
     }
 
-    fn with<T>(&self, ticket: Ticket, act: impl FnOnce(&mut Task) -> T) -> Option<T> {
-        self.lock().task.as_mut().filter(|task| task.ticket == ticket).map(act)
+    fn with<T>(&self, ticket: Ticket, act: impl FnOnce(&mut Held) -> T) -> Option<T> {
+        self.lock().held.as_mut().filter(|held| held.ticket == ticket).map(act)
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -266,8 +266,8 @@ impl Desk {
     }
 }
 
-/// A user's cube may repeat a literal, or contradict itself.
-fn export_negation(failed: &[i32], port: &mut LanePort) {
+/// Shares the negation of a refuted cube as a lemma. A user's cube may repeat a literal, or contradict itself.
+fn export_negation(failed: &[i32], port: &mut ThreadPort) {
     let mut literals = Vec::from_iter(failed.iter().map(|literal| -literal));
     literals.sort_unstable_by_key(|literal| (literal.abs(), *literal));
     literals.dedup();

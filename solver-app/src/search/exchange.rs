@@ -1,4 +1,4 @@
-//! Where a worker's threads, and its peers, leave lemmas for each other.
+//! Sharing lemmas between a worker's threads, and with other peers.
 //!
 //! There is one log, and each thread has a cursor into it, so a lemma is stored once however many
 //! threads there are. The log is bounded: a thread that falls far behind misses lemmas, but never
@@ -30,8 +30,8 @@ const BANK_BUDGET: usize = 50_000;
 const ITEM_OVERHEAD: usize = 16;
 /// Lemmas over more decision levels than this seldom help another thread.
 const MAX_GLUE: u32 = 6;
-const WORDS_PER_GENERATION: usize = 1 << 20;
-const FILTER_SLOTS: usize = 1 << 18;
+const WORDS_PER_HALF: usize = 1 << 20;
+const FILTER_SIZE: usize = 1 << 18;
 
 pub(super) struct Exchange {
     variables: u32,
@@ -46,15 +46,15 @@ pub(super) struct Exchange {
 
 #[derive(Default)]
 struct State {
-    /// The older and the younger generation of records: author, glue, size, literals. The author is a lane
-    /// of this worker, or the complement of a worker's mark.
+    /// The older and the newer half of the log. A record is its author, glue, size and literals. The author is a
+    /// slot of this worker, or the bitwise complement of the exporting worker's mark.
     log: [Vec<i32>; 2],
     /// How many words the log has forgotten.
     forgotten: usize,
-    /// Each after the complement of a mark.
+    /// Each unit's author, which is always the complement of a mark, and its literal.
     units: Vec<[i32; 2]>,
     known_units: HashSet<i32>,
-    /// The key last seen in each slot.
+    /// A hash table of the keys of recent lemmas, which drops most duplicates.
     filter: Vec<u64>,
     threads: usize,
     peers: usize,
@@ -68,7 +68,7 @@ struct State {
 /// A thread's place in the log, and the records that it has fetched but not yet imported.
 #[derive(Default)]
 pub(super) struct Inbox {
-    lane: i32,
+    slot: i32,
     version: u64,
     cursor: usize,
     units_seen: usize,
@@ -79,15 +79,15 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
-    pub fn new(lane: u32) -> Self {
-        Self { lane: lane as i32, ..Self::default() }
+    pub fn new(slot: u32) -> Self {
+        Self { slot: slot as i32, ..Self::default() }
     }
 
     pub fn next(&mut self) -> Option<Lemma<'_>> {
         while let Some(&[author, glue, size]) = self.records[self.position..].first_chunk() {
             let start = self.position + 3;
             self.position = start + size as usize;
-            if author != self.lane {
+            if author != self.slot {
                 self.exporter.set(if author < 0 { !author as u32 } else { self.own_mark });
                 return Some(Lemma { literals: &self.records[start..self.position], glue: glue as u32 });
             }
@@ -98,11 +98,11 @@ impl Inbox {
 
 impl Exchange {
     pub fn new(variables: u32, mark: Option<u32>) -> Self {
-        let state = Mutex::new(State { filter: vec![0; FILTER_SLOTS], ..State::default() });
+        let state = Mutex::new(State { filter: vec![0; FILTER_SIZE], ..State::default() });
         Self { variables, mark, state, version: 0.into(), longest_wanted: 0.into(), conflicts: 0.into() }
     }
 
-    pub fn set_audience(&self, threads: usize, peers: usize) {
+    pub fn set_recipients(&self, threads: usize, peers: usize) {
         let mut state = self.lock();
         (state.threads, state.peers) = (threads, peers);
         self.longest_wanted.store(state.longest_wanted(), Relaxed);
@@ -125,9 +125,9 @@ impl Exchange {
         }
         let to_threads = state.threads > 1 && size <= state.thread_limit.length();
         let to_peers = size <= state.peer_limit.length();
-        // A lone thread keeps its best, for those that may join it.
+        // A worker's only thread still logs its best lemmas, for threads that may start later.
         if to_threads || size == 1 || (to_peers && state.threads == 1) {
-            state.append(if size == 1 { !self.mark.unwrap_or(0) as i32 } else { author.lane }, lemma);
+            state.append(if size == 1 { !self.mark.unwrap_or(0) as i32 } else { author.slot }, lemma);
             state.thread_limit.spend(size * size_of::<i32>());
             // An author that was up to date need not fetch its own lemma.
             if self.version.fetch_add(1, Relaxed) == author.version {
@@ -170,9 +170,9 @@ impl Exchange {
                 state.units[inbox.units_seen..].iter().flat_map(|&[author, unit]| [author, 0, 1, unit]),
             );
             let mut skip = inbox.cursor.saturating_sub(state.forgotten);
-            for generation in &state.log {
-                inbox.records.extend(generation.get(skip..).unwrap_or_default());
-                skip = skip.saturating_sub(generation.len());
+            for half in &state.log {
+                inbox.records.extend(half.get(skip..).unwrap_or_default());
+                skip = skip.saturating_sub(half.len());
             }
             (inbox.cursor, inbox.units_seen) = (state.end(), state.units.len());
             inbox.version = self.version.load(Relaxed);
@@ -233,7 +233,7 @@ impl State {
     fn is_new(&mut self, lemma: Lemma, key: u64) -> bool {
         match *lemma.literals {
             [unit] => self.known_units.insert(unit),
-            _ => std::mem::replace(&mut self.filter[key as usize % FILTER_SLOTS], key) != key,
+            _ => std::mem::replace(&mut self.filter[key as usize % FILTER_SIZE], key) != key,
         }
     }
 
@@ -241,7 +241,7 @@ impl State {
         if let [unit] = *lemma.literals {
             return self.units.push([author, unit]);
         }
-        if self.log[1].len() >= WORDS_PER_GENERATION {
+        if self.log[1].len() >= WORDS_PER_HALF {
             self.forgotten += self.log[0].len();
             self.log[0].clear();
             self.log.swap(0, 1);
@@ -257,7 +257,7 @@ mod tests {
 
     fn exchange() -> (Exchange, Inbox, Inbox) {
         let exchange = Exchange::new(1 << 20, Some(7));
-        exchange.set_audience(2, 1);
+        exchange.set_recipients(2, 1);
         (exchange, Inbox::new(0), Inbox::new(1))
     }
 
@@ -281,7 +281,7 @@ mod tests {
     #[test]
     fn a_thread_far_behind_gets_every_unit_and_the_newest_lemmas() {
         let (exchange, mut first, mut second) = exchange();
-        exchange.set_audience(2, 0);
+        exchange.set_recipients(2, 0);
         exchange.publish(&mut first, Lemma { literals: &[-7], glue: 0 });
         for variable in 2..600_000 {
             exchange.publish(&mut first, Lemma { literals: &[1, variable], glue: 1 });

@@ -1,4 +1,4 @@
-//! Keeping a worker within its memory, in three stages: reduce, purge, and shed a thread.
+//! Keeping a worker within its memory, in three stages: reduce the learnt clauses, purge nearly all, and stop a thread.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -8,15 +8,16 @@ use procfs::process::{LimitValue, Process};
 use crate::Strategy;
 
 /// The shares of the budget, in percent, from which each stage applies. What is left is for sudden needs.
-const STAGES: [(u64, Relief); 3] = [(90, Relief::Shed), (83, Relief::Purge), (75, Relief::Reduce)];
-/// From here on, there is no time to try a purge first.
+const STAGES: [(u64, MemoryAction); 3] =
+    [(90, MemoryAction::Shed), (83, MemoryAction::Purge), (75, MemoryAction::Reduce)];
+/// From this percentage on, a thread is shed at once, without trying a purge first.
 const URGENT: u64 = 95;
 /// A stage is repeated only after growth by this many percent.
 const GROWTH: u64 = 2;
 /// The rounds that a stage gets to take effect.
-const REST: u32 = 4;
+const COOLDOWN: u32 = 4;
 
-/// About what a worker needs for itself, and for each thread, early in the search.
+/// Estimates the bytes that a worker needs for itself, and for each thread, early in the search.
 pub(crate) fn footprint(variables: u64, literals: u64, strategy: Strategy) -> (u64, u64) {
     let kissat = 200 * variables + 24 * literals;
     let core = if strategy == Strategy::Split { 2 * kissat } else { kissat };
@@ -54,7 +55,7 @@ impl Ulimit {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Relief {
+pub(super) enum MemoryAction {
     Reduce,
     Purge,
     Shed,
@@ -62,44 +63,45 @@ pub(super) enum Relief {
 
 #[derive(Debug, Default)]
 pub(super) struct Governor {
-    /// The last relief, and the least percentage seen since.
-    last: Option<(Relief, u64)>,
-    rest: u32,
+    /// The last action, and the least percentage seen since.
+    last: Option<(MemoryAction, u64)>,
+    cooldown: u32,
 }
 
 impl Governor {
-    /// Call it every round.
-    pub fn review(&mut self, used: u64, budget: u64) -> Option<Relief> {
+    /// Chooses what to do about the memory in use, if anything. Call it every round.
+    pub fn review(&mut self, used: u64, budget: u64) -> Option<MemoryAction> {
         let percent = used * 100 / budget.max(1);
-        self.rest = self.rest.saturating_sub(1);
+        self.cooldown = self.cooldown.saturating_sub(1);
         let Some((_, due)) = STAGES.into_iter().find(|(from, _)| percent >= *from) else {
             self.last = None;
             return None;
         };
-        self.last = self.last.map(|(relief, least)| (relief, least.min(percent)));
-        let purged = self.last.is_some_and(|(last, _)| last >= Relief::Purge);
-        let relief = if purged || percent >= URGENT { due } else { due.min(Relief::Purge) };
-        let is_new = self.last.is_none_or(|(last, least)| relief > last || percent >= least + GROWTH);
-        ((is_new || relief == Relief::Shed) && (self.rest == 0 || percent >= URGENT)).then(|| {
-            (self.last, self.rest) = (Some((relief, percent)), REST);
-            relief
+        self.last = self.last.map(|(action, least)| (action, least.min(percent)));
+        let purged = self.last.is_some_and(|(last, _)| last >= MemoryAction::Purge);
+        let action = if purged || percent >= URGENT { due } else { due.min(MemoryAction::Purge) };
+        let is_new = self.last.is_none_or(|(last, least)| action > last || percent >= least + GROWTH);
+        ((is_new || action == MemoryAction::Shed) && (self.cooldown == 0 || percent >= URGENT)).then(|| {
+            (self.last, self.cooldown) = (Some((action, percent)), COOLDOWN);
+            action
         })
     }
 }
 
-/// Tells all threads to reduce. It holds how often that was asked, and whether the last was a purge.
+/// Asks all threads to reduce their learnt clauses. The upper bits count the requests, and the lowest says whether
+/// the last one was for a purge.
 #[derive(Default)]
-pub(super) struct Bell(AtomicU64);
+pub(super) struct ReductionRequests(AtomicU64);
 
-impl Bell {
-    pub fn ring(&self, purge: bool) {
+impl ReductionRequests {
+    pub fn request(&self, purge: bool) {
         self.0.store(((self.0.load(Relaxed) | 1) + 1) | u64::from(purge), Relaxed);
     }
 
-    /// `heard` is the thread's own copy.
-    pub fn listen(&self, heard: &mut u64) -> Option<Signal> {
-        let rung = self.0.load(Relaxed);
-        (std::mem::replace(heard, rung) != rung).then_some(if rung & 1 == 1 {
+    /// Returns the last request if it is new to the thread. `seen_request` is the value that the thread saw last.
+    pub fn poll(&self, seen_request: &mut u64) -> Option<Signal> {
+        let current = self.0.load(Relaxed);
+        (std::mem::replace(seen_request, current) != current).then_some(if current & 1 == 1 {
             Signal::Purge
         } else {
             Signal::Reduce
@@ -109,15 +111,15 @@ impl Bell {
 
 #[cfg(test)]
 mod tests {
-    use super::{Relief::*, *};
+    use super::{MemoryAction::*, *};
 
     #[test]
     fn the_stages_come_in_order_and_repeat_only_with_growth() {
         let mut governor = Governor::default();
-        let mut reliefs =
+        let mut actions =
             |used, rounds| Vec::from_iter((0..rounds).filter_map(|_| governor.review(used, 100)));
         let seen = [(74, 50), (76, 50), (77, 50), (78, 50), (91, 5), (50, 1), (99, 1)]
-            .map(|(used, rounds)| reliefs(used, rounds));
+            .map(|(used, rounds)| actions(used, rounds));
         assert_eq!(seen, [vec![], vec![Reduce], vec![], vec![Reduce], vec![Purge, Shed], vec![], vec![Shed]]);
     }
 }

@@ -1,20 +1,20 @@
-//! A worker's search: one copy of the formula, and a solver thread on each lane.
+//! A worker's search: one copy of the formula, and a solver thread in each slot that the hub has given it.
 //!
-//! Some threads attack the whole formula, hold no task, and can end the job alone. The others work
+//! Some threads search the whole formula, hold no task, and can end the job alone. The others work
 //! on cubes, which are the pool's tasks. All of them share lemmas through the [`Exchange`].
 
 mod cubes;
 mod exchange;
-mod lanes;
 mod limit;
 mod memory;
 mod port;
-mod rest;
+mod proof_log;
+mod remainder;
 mod roles;
 mod scouts;
 #[cfg(test)]
 mod tests;
-mod trail;
+mod threads;
 pub(crate) mod wire;
 
 use std::{
@@ -31,14 +31,14 @@ use covey_sdk::{Digest, Error, Order, Report, Reporter, Worker};
 
 use self::{
     exchange::Exchange,
-    lanes::Lanes,
-    memory::Bell,
-    port::LanePort,
-    trail::{Recorder, Scribe},
+    memory::ReductionRequests,
+    port::ThreadPort,
+    proof_log::{Recorder, Tracer},
+    threads::Threads,
 };
 pub(crate) use self::{memory::footprint, wire::ROOT_CUBE};
 use crate::{
-    Answer, Params, Proof, Strategy, answer::Finder, formula::Packed, guide::Guide, piece::Piece, refused,
+    Answer, Params, Proof, Strategy, answer::FoundAt, formula::Packed, guide::Guide, refused, task::CubeTask,
 };
 
 /// The names of the totals that workers report.
@@ -46,7 +46,7 @@ pub mod counters {
     pub const CONFLICTS: &str = "conflicts";
     /// Distinct lemmas that solver threads passed to other threads or peers.
     pub const LEMMAS_SHARED: &str = "lemmasShared";
-    /// What workers did for lack of memory.
+    /// How often workers reduced their learnt clauses, and stopped a thread, for lack of memory.
     pub const REDUCTIONS: &str = "memoryReductions";
     pub const THREADS_SHED: &str = "threadsShed";
 }
@@ -60,7 +60,7 @@ pub(crate) struct Tuning {
     pub split_after: u64,
     /// Cubes shorter than this are split unasked.
     pub eager_depth: usize,
-    /// Applied to Kissat after its lane's own.
+    /// Settings for Kissat, which are applied after those of the thread's role.
     pub kissat: &'static [Setting],
     /// Measures the worker's memory.
     pub memory: fn() -> Option<u64>,
@@ -72,7 +72,7 @@ impl Default for Tuning {
     }
 }
 
-/// What decides a lane's role.
+/// What decides a slot's role.
 #[derive(Clone, Copy)]
 struct Plan {
     strategy: Strategy,
@@ -87,7 +87,7 @@ struct Shared {
     digest: Digest,
     tuning: Tuning,
     exchange: Exchange,
-    bell: Bell,
+    reductions: ReductionRequests,
     reporter: Reporter,
     proof: Proof,
     recorder: Option<Arc<Recorder>>,
@@ -96,34 +96,34 @@ struct Shared {
 
 impl Shared {
     /// A core on the formula that will search through `port`, and record its proof if the job has one.
-    fn cadical(&self, settings: &[Setting], port: &LanePort) -> Cadical<'_> {
-        let scribe =
-            |recorder| -> Box<dyn Trace + '_> { Box::new(Scribe::new(self, recorder, port.exporter())) };
-        Cadical::traced(&self.formula, settings, self.recorder.as_deref().map(scribe))
+    fn cadical(&self, settings: &[Setting], port: &ThreadPort) -> Cadical<'_> {
+        let tracer =
+            |recorder| -> Box<dyn Trace + '_> { Box::new(Tracer::new(self, recorder, port.exporter())) };
+        Cadical::traced(&self.formula, settings, self.recorder.as_deref().map(tracer))
     }
 
     fn flush(&self) {
         self.exchange.drain().into_iter().for_each(|report| self.reporter.send(report));
     }
 
-    /// Claims the job's answer: the model, or with none that the formula is UNSAT.
+    /// Claims the job's answer: SAT with this model, or UNSAT for `None`.
     fn answer(&self, model: Option<&[bool]>) {
         self.claim(&model.map_or(Answer::Unsat, |values| Answer::Sat(self.formula.restore(values))), None);
     }
 
-    fn claim(&self, answer: &Answer, finder: Option<Finder>) {
+    fn claim(&self, answer: &Answer, found_at: Option<FoundAt>) {
         self.flush();
-        self.reporter.send(Report::Answer(answer.to_claim(self.digest, finder)));
+        self.reporter.send(Report::Answer(answer.to_claim(self.digest, found_at)));
     }
 }
 
 pub(crate) struct Search {
     shared: Arc<Shared>,
-    lanes: Arc<Mutex<Lanes>>,
+    threads: Arc<Mutex<Threads>>,
 }
 
-fn lock(lanes: &Mutex<Lanes>) -> MutexGuard<'_, Lanes> {
-    lanes.lock().expect("a panic ends the worker")
+fn lock(threads: &Mutex<Threads>) -> MutexGuard<'_, Threads> {
+    threads.lock().expect("a panic ends the worker")
 }
 
 impl Search {
@@ -134,8 +134,8 @@ impl Search {
         tuning: Tuning,
         reporter: Reporter,
     ) -> Result<Self, Error> {
-        let (proof, bell) = (params.proof(), Bell::default());
-        let (recorder, recording) = proof.has_trail().then(|| Recorder::new(reporter.clone())).unzip();
+        let (proof, reductions) = (params.proof(), ReductionRequests::default());
+        let (recorder, recording) = proof.has_proof_log().then(|| Recorder::new(reporter.clone())).unzip();
         let exchange = Exchange::new(formula.variables(), recorder.as_deref().map(Recorder::mark));
         let (plan, reporter) = (
             Plan { strategy: guide.strategy(params), seed: params.seed, proof },
@@ -147,41 +147,47 @@ impl Search {
             digest,
             tuning,
             exchange,
-            bell,
+            reductions,
             reporter,
             proof,
             recorder,
             has_model_outside: false.into(),
         });
-        let lanes = Arc::new(Mutex::new(Lanes::new(shared.clone(), plan)));
-        let weak = (Arc::downgrade(&shared), Arc::downgrade(&lanes));
+        let threads = Arc::new(Mutex::new(Threads::new(shared.clone(), plan)));
+        let weak = (Arc::downgrade(&shared), Arc::downgrade(&threads));
         thread::Builder::new().name("rounds".into()).spawn(move || run_rounds(&weak.0, &weak.1))?;
-        Ok(Self { shared, lanes })
+        Ok(Self { shared, threads })
     }
 }
 
 impl Worker for Search {
     fn handle(&mut self, order: Order) -> Result<(), Error> {
-        let mut lanes = lock(&self.lanes);
+        let mut threads = lock(&self.threads);
         match order {
-            Order::Lanes(wanted) => lanes.set_wanted(wanted)?,
-            Order::Peers(peers) => lanes.set_peers(peers),
-            Order::Memory(bytes) => lanes.set_budget(bytes)?,
+            Order::Lanes(wanted) => threads.set_wanted(wanted)?,
+            Order::Peers(peers) => threads.set_peers(peers),
+            Order::Memory(bytes) => threads.set_budget(bytes)?,
             Order::Start(ticket, input) => {
                 let Shared { guide, digest, formula, .. } = &*self.shared;
-                let piece = Piece::decode_for(&input, guide, *digest, formula.variables())
+                let task = CubeTask::decode_for(&input, guide, *digest, formula.variables())
                     .ok_or_else(|| refused("the cube is damaged, or about another formula"))?;
-                if !lanes.desks().any(|desk| desk.offer(ticket, &piece)) {
+                if !threads.cube_threads().any(|cube_thread| cube_thread.offer(ticket, &task)) {
                     self.shared.reporter.send(Report::Returned(ticket));
                 }
             }
-            Order::Split(ticket) => lanes.desks().for_each(|desk| desk.order_split(ticket)),
-            Order::Checkpoint(ticket) => lanes.desks().for_each(|desk| desk.checkpoint(ticket)),
-            Order::Cancel(ticket) => lanes.desks().for_each(|desk| desk.cancel(ticket)),
+            Order::Split(ticket) => {
+                threads.cube_threads().for_each(|cube_thread| cube_thread.order_split(ticket))
+            }
+            Order::Checkpoint(ticket) => {
+                threads.cube_threads().for_each(|cube_thread| cube_thread.checkpoint(ticket))
+            }
+            Order::Cancel(ticket) => {
+                threads.cube_threads().for_each(|cube_thread| cube_thread.cancel(ticket))
+            }
             Order::Items(items) => self.shared.exchange.receive(&items),
             Order::Groupcast(message) if message == cubes::MODEL_OUTSIDE => {
                 self.shared.has_model_outside.store(true, Relaxed);
-                lanes.desks().for_each(cubes::Desk::leave_rest);
+                threads.cube_threads().for_each(cubes::CubeThread::stop_remainder);
             }
             _ => {}
         }
@@ -189,11 +195,11 @@ impl Worker for Search {
     }
 }
 
-fn run_rounds(shared: &Weak<Shared>, lanes: &Weak<Mutex<Lanes>>) {
+fn run_rounds(shared: &Weak<Shared>, threads: &Weak<Mutex<Threads>>) {
     let mut sensed = (Instant::now(), 0);
     loop {
         thread::sleep(ROUND);
-        let Some((shared, lanes)) = shared.upgrade().zip(lanes.upgrade()) else { return };
+        let Some((shared, threads)) = shared.upgrade().zip(threads.upgrade()) else { return };
         if sensed.0.elapsed().as_secs() >= 1 {
             let (since, before) =
                 std::mem::replace(&mut sensed, (Instant::now(), shared.exchange.conflicts()));
@@ -202,7 +208,7 @@ fn run_rounds(shared: &Weak<Shared>, lanes: &Weak<Mutex<Lanes>>) {
         }
         shared.exchange.adapt(ROUND);
         shared.flush();
-        if let Err(error) = lock(&lanes).review(shared.tuning.memory) {
+        if let Err(error) = lock(&threads).review(shared.tuning.memory) {
             eprintln!("{error}");
             std::process::exit(1);
         }

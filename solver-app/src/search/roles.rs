@@ -1,20 +1,20 @@
-//! What each lane runs. Lanes differ, so that they find different lemmas and different luck.
+//! The solver and the settings for each slot. They differ, so that threads explore differently.
 
 use covey_cores::Setting;
 
-use super::{Plan, scouts::Duties};
+use super::{Plan, scouts::ScoutChoice};
 use crate::{Proof, Strategy};
 
 pub(super) enum Role {
     /// Kissat on the whole formula.
-    Whole(Vec<Setting>, Duties),
+    Whole(Vec<Setting>, ScoutChoice),
     /// CaDiCaL on the whole formula, since only its proofs have the hints that make them quick to trim and check.
     Proving(Vec<Setting>),
     /// CaDiCaL on cubes.
     Cubes(Vec<Setting>),
 }
 
-/// The Kissat lanes take these in turn, each with a seed of its own.
+/// The Kissat threads take these settings in turn, each with a seed of its own.
 const KISSAT: [&[Setting]; 8] = [
     &[(c"stable", 2)],
     &[(c"stable", 0)],
@@ -34,20 +34,20 @@ const CADICAL: [&[Setting]; 4] = [
     &[(c"target", 2), (c"restartint", 50)],
 ];
 
-/// Under `Auto`, one lane in this many works on cubes.
+/// Under `Auto`, one slot in this many works on cubes.
 const CUBE_STRIDE: u32 = 4;
-const FIRST_CUBE_LANE: u32 = 2;
+const FIRST_CUBE_SLOT: u32 = 2;
 
 /// `alone` is for a job's only thread, which gets the core's own balanced defaults.
-pub(super) fn role(plan: Plan, lane: u32, alone: bool) -> Role {
+pub(super) fn role(plan: Plan, slot: u32, alone: bool) -> Role {
     // CaDiCaL takes seeds up to two billion.
-    let seed = (c"seed", (plan.seed.wrapping_mul(7919).wrapping_add(lane) % 2_000_000_000) as i32);
-    let cubes = Role::Cubes(vec![seed, (c"phase", i32::from(lane.is_multiple_of(2)))]);
+    let seed = (c"seed", (plan.seed.wrapping_mul(7919).wrapping_add(slot) % 2_000_000_000) as i32);
+    let cubes = Role::Cubes(vec![seed, (c"phase", i32::from(slot.is_multiple_of(2)))]);
     let turn = match plan.strategy {
         Strategy::Split => return cubes,
-        Strategy::Auto if lane % CUBE_STRIDE == FIRST_CUBE_LANE => return cubes,
-        Strategy::Auto => lane - (lane + CUBE_STRIDE - 1 - FIRST_CUBE_LANE) / CUBE_STRIDE,
-        Strategy::Portfolio => lane,
+        Strategy::Auto if slot % CUBE_STRIDE == FIRST_CUBE_SLOT => return cubes,
+        Strategy::Auto => slot - (slot + CUBE_STRIDE - 1 - FIRST_CUBE_SLOT) / CUBE_STRIDE,
+        Strategy::Portfolio => slot,
     };
     if plan.proof != Proof::None {
         return Role::Proving(
@@ -58,6 +58,6 @@ pub(super) fn role(plan: Plan, lane: u32, alone: bool) -> Role {
     let walks = alone || turn as usize % KISSAT.len() == 1;
     Role::Whole(
         [style, &[seed]].concat(),
-        Duties { walk: walks.then_some(seed.1 as u64), exact: alone || lane == 0 },
+        ScoutChoice { walk: walks.then_some(seed.1 as u64), exact: alone || slot == 0 },
     )
 }

@@ -77,9 +77,9 @@ fn solve(clauses: &[Vec<i32>], cubes: Option<&[Vec<i32>]>, params: Params, total
         .unwrap();
     let check = |ending: Ending, fragments: Vec<_>| {
         let (job, mut result) = (Job::new(&bytes, DIGEST), Vec::new());
-        let trail = &mut Trail::new(fragments.into_iter().rev().map(Ok), Vec::new());
-        match params.proof().has_trail() {
-            true => Solver.audit(job, ending, &mut text.as_bytes(), trail, &mut result).unwrap(),
+        let proof_log = &mut Trail::new(fragments.into_iter().rev().map(Ok), Vec::new());
+        match params.proof().has_proof_log() {
+            true => Solver.audit(job, ending, &mut text.as_bytes(), proof_log, &mut result).unwrap(),
             false => Solver.check(job, ending, &mut text.as_bytes(), &mut result).unwrap(),
         };
         verify(&text, &result)
@@ -130,7 +130,7 @@ fn solve(clauses: &[Vec<i32>], cubes: Option<&[Vec<i32>]>, params: Params, total
                 let ticket = ticket << 8 | running.len() as u64;
                 running.insert(ticket, index);
                 let shallow =
-                    Piece::decode_for(&cube, &worker.shared.guide, DIGEST, 20).unwrap().path.len() < 5;
+                    CubeTask::decode_for(&cube, &worker.shared.guide, DIGEST, 20).unwrap().path.len() < 5;
                 worker.handle(Order::Start(ticket, cube)).unwrap();
                 if shallow {
                     worker.handle(Order::Split(ticket)).unwrap();
@@ -304,7 +304,7 @@ fn under_pressure_a_worker_reduces_then_splits_then_sheds_a_thread_and_grows_aga
 }
 
 #[test]
-fn a_lane_that_is_taken_away_returns_its_cube_and_closes_nothing() {
+fn a_thread_that_is_taken_away_returns_its_cube_and_closes_nothing() {
     let (mut worker, reports) = endless(Strategy::Split, Tuning::default());
     worker.handle(Order::Lanes(vec![0])).unwrap();
     worker.handle(Order::Start(7, ROOT_CUBE.into())).unwrap();

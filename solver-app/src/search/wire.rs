@@ -60,7 +60,7 @@ pub(crate) fn decode_cube(bytes: &[u8], formula: Digest, variables: u32) -> Opti
     Some(cube)
 }
 
-/// The same on every peer for the same sorted literals, and never 0.
+/// A lemma's key. It is the same on every peer for the same sorted literals, and never 0.
 pub(super) fn key(sorted: &[i32]) -> u64 {
     let mix = |hash: u64, &literal: &i32| {
         let product = (hash ^ code(literal)).wrapping_mul(0x9e37_79b9_7f4a_7c15);

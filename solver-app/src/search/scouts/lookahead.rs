@@ -163,10 +163,7 @@ impl Lookahead {
             if self.values[slot(code)] != 0 {
                 continue;
             }
-            match self
-                .try_out(code)
-                .ok_or(code)
-                .and_then(|up| Ok((up, self.try_out(code ^ 1).ok_or(code ^ 1)?)))
+            match self.probe(code).ok_or(code).and_then(|up| Ok((up, self.probe(code ^ 1).ok_or(code ^ 1)?)))
             {
                 Ok((up, down)) if (up + 0.001) * (down + 0.001) > best.0 => {
                     best = ((up + 0.001) * (down + 0.001), code ^ u16::from(down < up))
@@ -181,7 +178,7 @@ impl Lookahead {
         Some(best.1)
     }
 
-    fn try_out(&mut self, code: u16) -> Option<f32> {
+    fn probe(&mut self, code: u16) -> Option<f32> {
         let before = self.trail.len();
         let weight = self.assume(code);
         self.undo(before);

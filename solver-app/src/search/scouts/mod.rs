@@ -1,6 +1,6 @@
 //! Scouts: methods that decide formulas of some shapes far sooner than clause learning does.
 //!
-//! They borrow a lane's thread between its core's conflicts. Their effort is counted in steps and set
+//! They take turns with a core on its thread, between two conflicts. Their effort is counted in steps and set
 //! by the core's conflicts, so a single thread stays reproducible, and an easy answer is never delayed.
 
 mod clauses;
@@ -16,17 +16,18 @@ use covey_cores::Formula;
 use self::{clauses::Clauses, lookahead::Lookahead, walk::Walk};
 use crate::formula::Packed;
 
-/// Larger formulas seldom yield to a scout, and would make even a look costly.
+/// Scouts seldom decide a larger formula, and even reading it would cost much.
 const MAX_LITERALS: usize = 400_000;
 /// The conflicts between two turns, and before the first.
 const TURN: u64 = 1000;
 /// The steps that take about as long as a conflict on a small formula.
 const CONFLICT_STEPS: u64 = 3000;
+/// The steps of one trial of local search.
 const WALK_TRIAL: u64 = 2_000_000;
 /// A walk goes on if it has left so few clauses false after eight trials, twice as many after four, and so on.
 const CLOSE: u64 = 3;
 const LOOKAHEAD_TRIAL: u64 = 12_000_000;
-/// About 0.2 s, in which the thread heeds no order to stop.
+/// The most steps in one turn. They take about 0.2 s, in which the thread cannot be stopped.
 const LONGEST_TURN: u64 = 30_000_000;
 /// A lookahead search goes on while it expects to end within about an hour.
 const HOPEFUL_STEPS: f64 = 1e12;
@@ -37,16 +38,16 @@ pub(super) enum Verdict {
     Refuted,
 }
 
-/// Which scouts a lane hosts.
+/// Which scouts a thread runs.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Duties {
+pub(super) struct ScoutChoice {
     /// Local search, with this seed.
     pub walk: Option<u64>,
-    /// Counting, Gaussian elimination and lookahead, which give the same on every lane.
+    /// Counting, Gaussian elimination and lookahead, which would give the same result on every thread.
     pub exact: bool,
 }
 
-struct Party {
+struct Running {
     clauses: Clauses,
     walk: Option<Walk>,
     lookahead: Option<Lookahead>,
@@ -54,17 +55,17 @@ struct Party {
 
 pub(super) struct Scouts<'a> {
     formula: &'a Packed,
-    duties: Duties,
-    party: Option<Party>,
+    scout_choice: ScoutChoice,
+    running: Option<Running>,
     next_turn: u64,
 }
 
 impl<'a> Scouts<'a> {
-    pub fn new(formula: &'a Packed, duties: Duties) -> Self {
-        let suits = formula.length() <= MAX_LITERALS && (duties.exact || duties.walk.is_some());
+    pub fn new(formula: &'a Packed, scout_choice: ScoutChoice) -> Self {
+        let suits = formula.length() <= MAX_LITERALS && (scout_choice.exact || scout_choice.walk.is_some());
         // Reading the formula should cost little beside the conflicts before it.
         let first_turn = TURN + formula.length() as u64 / 50;
-        Self { formula, duties, party: None, next_turn: if suits { first_turn } else { u64::MAX } }
+        Self { formula, scout_choice, running: None, next_turn: if suits { first_turn } else { u64::MAX } }
     }
 
     pub fn poll(&mut self, conflicts: u64) -> Option<Verdict> {
@@ -72,29 +73,29 @@ impl<'a> Scouts<'a> {
             return None;
         }
         self.next_turn = conflicts + TURN;
-        let verdict = if self.party.is_none() { self.set_out() } else { None }
-            .or_else(|| self.party.as_mut()?.advance(conflicts));
-        self.party.take_if(|party| party.walk.is_none() && party.lookahead.is_none());
-        if self.party.is_none() || verdict.is_some() {
+        let verdict = if self.running.is_none() { self.start() } else { None }
+            .or_else(|| self.running.as_mut()?.advance(conflicts));
+        self.running.take_if(|running| running.walk.is_none() && running.lookahead.is_none());
+        if self.running.is_none() || verdict.is_some() {
             self.next_turn = u64::MAX;
         }
         verdict
     }
 
-    fn set_out(&mut self) -> Option<Verdict> {
-        let (clauses, Duties { walk, exact }) =
-            (Clauses::new(self.formula.variables(), &self.formula.literals()), self.duties);
+    fn start(&mut self) -> Option<Verdict> {
+        let (clauses, ScoutChoice { walk, exact }) =
+            (Clauses::new(self.formula.variables(), &self.formula.literals()), self.scout_choice);
         if clauses.iter().any(<[_]>::is_empty) || (exact && counting::refutes(&clauses)) {
             return Some(Verdict::Refuted);
         }
         let (verdict, lookahead) =
             if exact { (parity::eliminate(&clauses), Lookahead::new(&clauses)) } else { (None, None) };
-        self.party = Some(Party { walk: walk.map(|seed| Walk::new(&clauses, seed)), lookahead, clauses });
+        self.running = Some(Running { walk: walk.map(|seed| Walk::new(&clauses, seed)), lookahead, clauses });
         verdict
     }
 }
 
-impl Party {
+impl Running {
     fn advance(&mut self, conflicts: u64) -> Option<Verdict> {
         let effort = conflicts.saturating_mul(CONFLICT_STEPS);
         if let Some(walk) = &mut self.walk {

@@ -156,7 +156,7 @@ fn random_three_sat(variables: i32, clauses: i32) -> Packed {
     Packed::of(&Vec::from_iter((0..clauses).map(|_| vec![literal(), literal(), literal()]))).unwrap()
 }
 
-const EXACT: Duties = Duties { walk: None, exact: true };
+const EXACT: ScoutChoice = ScoutChoice { walk: None, exact: true };
 
 #[test]
 fn scouts_give_one_verdict_and_then_rest() {
@@ -171,7 +171,7 @@ fn a_lookahead_that_is_far_from_its_end_leaves_the_thread_to_the_core() {
     let formula = random_three_sat(450, 2100);
     let mut scouts = Scouts::new(&formula, EXACT);
     assert!((0..=40).all(|turn| scouts.poll(turn * TURN).is_none()));
-    let steps = scouts.party.unwrap().lookahead.unwrap().steps;
+    let steps = scouts.running.unwrap().lookahead.unwrap().steps;
     assert!(steps < 40 * TURN * CONFLICT_STEPS / 2, "{steps}");
 }
 

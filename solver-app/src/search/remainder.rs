@@ -1,19 +1,19 @@
-//! The formula with all the user's cubes negated.
+//! The remainder, which is what the user's cubes leave out: the formula with all those cubes negated.
 
 use covey_cores::Formula;
 
 use super::Shared;
 
-pub(super) struct Rest<'a>(pub &'a Shared);
+pub(super) struct Remainder<'a>(pub &'a Shared);
 
-impl Rest<'_> {
+impl Remainder<'_> {
     /// Whether the cubes plainly cover everything.
     pub fn is_empty(&self) -> bool {
         self.0.guide.negations().first() == Some(&0)
     }
 }
 
-impl Formula for Rest<'_> {
+impl Formula for Remainder<'_> {
     fn variables(&self) -> u32 {
         self.0.formula.variables()
     }

@@ -1,4 +1,4 @@
-//! Recording what the cores derive, ahead of everything that rests on it.
+//! Recording the cores' derivations in the job's proof log. They are sent before any report that depends on them.
 
 use std::{
     cell::Cell,
@@ -19,7 +19,7 @@ use crate::{
     proof::record::{self, Kind, Record, put, write_literals},
 };
 
-/// The thread that fills a fragment sends it, and so waits while the hub is behind.
+/// A fragment is sent at this size by the thread that filled it, so the search slows down while the hub is behind.
 const FRAGMENT_BYTES: usize = 512 << 10;
 
 /// One log for all of a worker's cores, so that an export is in it before its imports.
@@ -27,7 +27,8 @@ pub(super) struct Recorder {
     tag: u64,
     cores: AtomicU64,
     log: Mutex<Vec<u8>>,
-    /// Held while a fragment is sent. It says whether any was, since the first tells the hub whose tag this is.
+    /// Held while a fragment is sent. It records whether one ever was, since even an empty first fragment
+    /// tells the hub which peer this tag belongs to.
     sending: Mutex<bool>,
     reporter: Reporter,
 }
@@ -37,7 +38,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Recorder {
-    /// Also returns the reporter to use from now on.
+    /// Also returns the reporter to use from now on, which sends the log before each report that may depend on it.
     pub fn new(reporter: Reporter) -> (Arc<Self>, Reporter) {
         let (cores, log, sending) = Default::default();
         let recorder = Arc::new(Self { tag: fastrand::u64(..), cores, log, sending, reporter });
@@ -74,30 +75,30 @@ impl Recorder {
     }
 }
 
-/// One core's trace.
-pub(super) struct Scribe<'a> {
+/// Writes one core's proof steps to the recorder.
+pub(super) struct Tracer<'a> {
     shared: &'a Shared,
     recorder: &'a Recorder,
     clauses: u64,
     core: u64,
     /// The mark of the lemma that the core was handed last.
     exporter: Rc<Cell<u32>>,
-    spot: Option<Spot>,
+    local_check: Option<LocalCheck>,
     rest: Vec<u8>,
 }
 
-/// For a proof by cubes, in which each step is checked on the spot.
+/// The state for a proof by cubes, in which the worker checks each step itself.
 #[derive(Default)]
-struct Spot {
+struct LocalCheck {
     checker: Lrat,
     fingerprint: u64,
-    /// Of the steps since the last conclusion.
+    /// The digest of the steps since the last conclusion.
     digest: blake3::Hasher,
 }
 
-impl<'a> Scribe<'a> {
+impl<'a> Tracer<'a> {
     pub fn new(shared: &'a Shared, recorder: &'a Recorder, exporter: Rc<Cell<u32>>) -> Self {
-        let mut spot = (shared.proof == Proof::Cubes).then(Spot::default);
+        let mut local_check = (shared.proof == Proof::Cubes).then(LocalCheck::default);
         let (mut clauses, mut clause, mut empty) = (0, Vec::new(), None);
         shared.formula.read(&mut |block| {
             for part in block.split_inclusive(|literal| *literal == 0) {
@@ -105,7 +106,7 @@ impl<'a> Scribe<'a> {
                 if clause.pop_if(|literal| *literal == 0).is_none() {
                     continue;
                 }
-                if let Some(Spot { checker, fingerprint, .. }) = &mut spot {
+                if let Some(LocalCheck { checker, fingerprint, .. }) = &mut local_check {
                     checker.assume(&clause);
                     *fingerprint =
                         record::fold(*fingerprint, clause.iter().map(|it| shared.formula.name(*it)));
@@ -116,14 +117,15 @@ impl<'a> Scribe<'a> {
             }
         });
         let core = recorder.cores.fetch_add(1, Relaxed);
-        let mut scribe = Self { shared, recorder, clauses, core, exporter, spot, rest: Vec::new() };
-        // The core derives nothing from an empty clause of the formula's own.
-        empty.into_iter().for_each(|empty| scribe.step(Event::Concluded, 0, &[], &[empty]));
-        scribe
+        let mut tracer = Self { shared, recorder, clauses, core, exporter, local_check, rest: Vec::new() };
+        // If the formula itself has an empty clause, the core derives nothing, so the conclusion is recorded here.
+        empty.into_iter().for_each(|empty| tracer.step(Event::Concluded, 0, &[], &[empty]));
+        tracer
     }
 
-    /// Claims UNSAT with nothing to show for it, so that the hub cordons this peer. The core must not go on.
-    fn confess(shared: &Shared) -> ! {
+    /// Handles a step that fails its check, which means that this machine computes wrongly. It claims UNSAT without a
+    /// proof, so that the hub cordons this peer, and it never returns to the core.
+    fn report_faulty_machine(shared: &Shared) -> ! {
         shared.answer(None);
         loop {
             std::thread::park();
@@ -131,10 +133,12 @@ impl<'a> Scribe<'a> {
     }
 }
 
-impl Trace for Scribe<'_> {
+impl Trace for Tracer<'_> {
     fn step(&mut self, event: Event, id: u64, literals: &[i32], hints: &[i64]) {
         let mut kind = match event {
-            Event::Deleted => return self.spot.iter_mut().for_each(|spot| spot.checker.forget(id)),
+            Event::Deleted => {
+                return self.local_check.iter_mut().for_each(|local_check| local_check.checker.forget(id));
+            }
             // A cube that contradicts itself covers nothing.
             Event::Concluded if matches!(literals, [a, b] if *a == -b) => return,
             Event::Private => Kind::Private,
@@ -152,9 +156,9 @@ impl Trace for Scribe<'_> {
         if kind == Kind::Imported {
             put(self.exporter.get().into(), rest);
         }
-        if let Some(Spot { checker, fingerprint, digest }) = &mut self.spot {
+        if let Some(LocalCheck { checker, fingerprint, digest }) = &mut self.local_check {
             if checker.infer(id, literals, hints).is_err() {
-                Self::confess(self.shared);
+                Self::report_faulty_machine(self.shared);
             }
             digest.update(rest);
             if kind != Kind::Concluded {
@@ -163,7 +167,7 @@ impl Trace for Scribe<'_> {
             checker.forget(id);
             rest.truncate(tail);
             rest.extend(std::mem::take(digest).finalize().as_bytes());
-            rest.extend(record::seal(*fingerprint, rest));
+            rest.extend(record::checksum(*fingerprint, rest));
             kind = Kind::Checked;
         }
         self.recorder.append(&Record { kind, core: self.core, id, rest });

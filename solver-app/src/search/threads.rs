@@ -1,4 +1,4 @@
-//! A worker's solver threads: those that it was given, as far as its memory holds them.
+//! Starting and stopping a worker's solver threads: one for each of its slots, as far as its memory allows.
 
 use std::{
     collections::BTreeMap,
@@ -14,44 +14,45 @@ use covey_sdk::{Error, Report};
 
 use super::{
     Plan, Shared, counters,
-    cubes::Desk,
-    memory::{Governor, Relief, Ulimit, footprint},
-    port::LanePort,
+    cubes::CubeThread,
+    memory::{Governor, MemoryAction, Ulimit, footprint},
+    port::ThreadPort,
     roles::{self, Role},
-    scouts::{Duties, Verdict},
+    scouts::{ScoutChoice, Verdict},
 };
 use crate::{Proof, Strategy, refused};
 
 /// The cores recurse in a few places, and expect a main thread's stack.
 const STACK_BYTES: usize = 16 << 20;
-/// The last thread is started afresh when it cannot be shed. If it gets no further than this, it never will.
+/// The last thread is restarted in place of being shed. If memory runs out again within this many conflicts,
+/// the worker gives up.
 const LEAST_CONFLICTS: u64 = 1000;
 
 /// The handle on a thread. Dropping it stops the thread.
-enum Lane {
+enum ThreadHandle {
     Whole { stop: Arc<AtomicBool> },
-    Cubes(Arc<Desk>),
+    Cubes(Arc<CubeThread>),
 }
 
-impl Drop for Lane {
+impl Drop for ThreadHandle {
     fn drop(&mut self) {
         match self {
             Self::Whole { stop } => stop.store(true, Relaxed),
-            Self::Cubes(desk) => desk.retire(),
+            Self::Cubes(cube_thread) => cube_thread.retire(),
         }
     }
 }
 
-pub(super) struct Lanes {
+pub(super) struct Threads {
     shared: Arc<Shared>,
     plan: Plan,
     wanted: Vec<u32>,
     peers: usize,
-    running: BTreeMap<u32, (Lane, JoinHandle<()>)>,
+    running: BTreeMap<u32, (ThreadHandle, JoinHandle<()>)>,
     /// Threads that were stopped, and still hold their memory.
     leaving: Vec<JoinHandle<()>>,
     budget: Option<u64>,
-    /// As it stood before any thread started.
+    /// The process's ulimit and reservations before any thread started.
     ulimit: Option<Ulimit>,
     governor: Governor,
     /// How many threads are left after shedding, and the budget that they were shed for.
@@ -60,7 +61,7 @@ pub(super) struct Lanes {
     restarted: Option<u64>,
 }
 
-impl Lanes {
+impl Threads {
     pub fn new(shared: Arc<Shared>, plan: Plan) -> Self {
         Self {
             shared,
@@ -84,7 +85,7 @@ impl Lanes {
 
     pub fn set_peers(&mut self, peers: usize) {
         self.peers = peers;
-        self.shared.exchange.set_audience(self.running.len(), peers);
+        self.shared.exchange.set_recipients(self.running.len(), peers);
     }
 
     pub fn set_budget(&mut self, budget: u64) -> Result<(), Error> {
@@ -99,14 +100,14 @@ impl Lanes {
         Ok(())
     }
 
-    pub fn desks(&self) -> impl Iterator<Item = &Desk> {
-        self.running.values().filter_map(|(lane, _)| match lane {
-            Lane::Cubes(desk) => Some(&**desk),
-            Lane::Whole { .. } => None,
+    pub fn cube_threads(&self) -> impl Iterator<Item = &CubeThread> {
+        self.running.values().filter_map(|(slot, _)| match slot {
+            ThreadHandle::Cubes(cube_thread) => Some(&**cube_thread),
+            ThreadHandle::Whole { .. } => None,
         })
     }
 
-    /// Call it every round. `used` is asked only under a budget.
+    /// Keeps the worker within its memory. Call it every round. `used` is called only if there is a budget.
     pub fn review(&mut self, used: impl FnOnce() -> Option<u64>) -> Result<(), Error> {
         if self.leaving.extract_if(.., |thread| thread.is_finished()).count() > 0 {
             covey_cores::return_memory();
@@ -121,11 +122,13 @@ impl Lanes {
             .map(|it| (u128::from(it.reserved) * u128::from(budget) / u128::from(it.cap.max(1))) as u64);
         match used().max(reserved).and_then(|used| self.governor.review(used, budget)) {
             None => {}
-            Some(Relief::Shed) => self.shed(budget)?,
-            Some(relief) => {
-                self.shared.bell.ring(relief == Relief::Purge);
-                // What a purge forgets could be learnt and forgotten for ever, but a split is kept.
-                self.desks().filter(|_| relief == Relief::Purge).for_each(Desk::force_split);
+            Some(MemoryAction::Shed) => self.shed(budget)?,
+            Some(action) => {
+                self.shared.reductions.request(action == MemoryAction::Purge);
+                // A thread could learn and purge the same clauses for ever. Splitting its cube ensures progress.
+                self.cube_threads()
+                    .filter(|_| action == MemoryAction::Purge)
+                    .for_each(CubeThread::force_split);
                 self.shared.reporter.send(Report::Count(counters::REDUCTIONS, 1));
             }
         }
@@ -153,78 +156,87 @@ impl Lanes {
     fn adjust(&mut self) -> Result<(), Error> {
         let wanted =
             Vec::from_iter(self.wanted.iter().copied().take(self.shed.map_or(usize::MAX, |(left, _)| left)));
-        let dropped: Vec<_> = self.running.extract_if(.., |lane, _| !wanted.contains(lane)).collect();
-        self.shared.exchange.set_audience(wanted.len(), self.peers);
+        let dropped: Vec<_> = self.running.extract_if(.., |slot, _| !wanted.contains(slot)).collect();
+        self.shared.exchange.set_recipients(wanted.len(), self.peers);
         let has_room = self.shed.is_none() || (self.leaving.is_empty() && dropped.is_empty());
         let fitting = self.fitting();
-        for &lane in wanted.iter().filter(|_| has_room) {
-            if !self.running.contains_key(&lane) && self.running.len() < fitting {
+        for &slot in wanted.iter().filter(|_| has_room) {
+            if !self.running.contains_key(&slot) && self.running.len() < fitting {
                 self.running
-                    .insert(lane, self.start(lane, wanted.len().min(fitting) == 1 && self.peers == 0)?);
+                    .insert(slot, self.start(slot, wanted.len().min(fitting) == 1 && self.peers == 0)?);
             }
         }
-        // The slots shrink before cubes come back, or the pool would hand them straight out again.
-        self.shared.reporter.send(Report::Slots(self.desks().count()));
+        // The pool learns of fewer threads before cubes come back, or it would hand them straight out again.
+        self.shared.reporter.send(Report::Slots(self.cube_threads().count()));
         self.leaving.extend(dropped.into_iter().map(|(_, (_, thread))| thread));
         Ok(())
     }
 
-    /// How many threads may start, by what they need at first. One always may, since the need is only a guess.
+    /// How many threads fit into the memory, going by their initial need. One always may, since the need is a guess.
     fn fitting(&self) -> usize {
         let (formula, Plan { strategy, proof, .. }) = (&self.shared.formula, self.plan);
         let strategy = if proof == Proof::None { strategy } else { Strategy::Split };
-        let (base, per_lane) = footprint(formula.variables().into(), formula.length() as u64, strategy);
-        let by_budget = self.budget.map(|budget| (budget / 10 * 8).saturating_sub(base) / per_lane);
+        let (base, per_thread) = footprint(formula.variables().into(), formula.length() as u64, strategy);
+        let by_budget = self.budget.map(|budget| (budget / 10 * 8).saturating_sub(base) / per_thread);
         // The cores' arrays grow by doubling, so they reserve up to twice what they use.
         let by_ulimit = self
             .ulimit
-            .map(|it| (it.cap / 10 * 8).saturating_sub(it.reserved) / (2 * per_lane + Ulimit::PER_THREAD));
+            .map(|it| (it.cap / 10 * 8).saturating_sub(it.reserved) / (2 * per_thread + Ulimit::PER_THREAD));
         by_budget.into_iter().chain(by_ulimit).min().map_or(usize::MAX, |threads| threads.max(1) as usize)
     }
 
-    fn start(&self, lane: u32, alone: bool) -> Result<(Lane, JoinHandle<()>), Error> {
+    fn start(&self, slot: u32, alone: bool) -> Result<(ThreadHandle, JoinHandle<()>), Error> {
         let (shared, mut plan) = (self.shared.clone(), self.plan);
-        // A thread on the whole formula would lose everything at each fresh start.
+        // A thread on the whole formula would lose all progress at each restart, so a restarted one works on cubes.
         if self.restarted.is_some() && plan.strategy == Strategy::Auto && self.holds_cubes(1, 2) {
             plan.strategy = Strategy::Split;
         }
-        let thread = thread::Builder::new().name(format!("lane-{lane}")).stack_size(STACK_BYTES);
-        Ok(match roles::role(plan, lane, alone) {
-            Role::Whole(settings, duties) => {
+        let thread = thread::Builder::new().name(format!("lane-{slot}")).stack_size(STACK_BYTES);
+        Ok(match roles::role(plan, slot, alone) {
+            Role::Whole(settings, scout_choice) => {
                 let stop = Arc::new(AtomicBool::new(false));
                 (
-                    Lane::Whole { stop: stop.clone() },
-                    thread.spawn(move || attack_whole(&shared, lane, &settings, duties, &stop))?,
+                    ThreadHandle::Whole { stop: stop.clone() },
+                    thread.spawn(move || solve_whole(&shared, slot, &settings, scout_choice, &stop))?,
                 )
             }
             Role::Proving(settings) => {
                 let stop = Arc::new(AtomicBool::new(false));
                 (
-                    Lane::Whole { stop: stop.clone() },
-                    thread.spawn(move || prove_whole(&shared, lane, &settings, &stop))?,
+                    ThreadHandle::Whole { stop: stop.clone() },
+                    thread.spawn(move || prove_whole(&shared, slot, &settings, &stop))?,
                 )
             }
             Role::Cubes(mut settings) => {
                 // CaDiCaL's arena is faster, but is held twice for a moment at every reduction.
                 settings.extend((!self.holds_cubes(self.wanted.len(), 4)).then_some((c"arena", 0)));
-                let desk = Arc::new(Desk::new(shared));
-                (Lane::Cubes(desk.clone()), thread.spawn(move || desk.work(lane, &settings))?)
+                let cube_thread = Arc::new(CubeThread::new(shared));
+                (
+                    ThreadHandle::Cubes(cube_thread.clone()),
+                    thread.spawn(move || cube_thread.work(slot, &settings))?,
+                )
             }
         })
     }
 
-    /// Whether the budget is `times` what so many threads on cubes need at first.
+    /// Whether the budget is at least `times` the initial need of this many threads on cubes.
     fn holds_cubes(&self, threads: usize, times: u64) -> bool {
         let formula = &self.shared.formula;
-        let (base, per_lane) =
+        let (base, per_thread) =
             footprint(formula.variables().into(), formula.length() as u64, Strategy::Split);
-        self.budget.is_none_or(|budget| budget / times >= base + per_lane * threads as u64)
+        self.budget.is_none_or(|budget| budget / times >= base + per_thread * threads as u64)
     }
 }
 
-fn attack_whole(shared: &Shared, lane: u32, settings: &[Setting], duties: Duties, stop: &AtomicBool) {
+fn solve_whole(
+    shared: &Shared,
+    slot: u32,
+    settings: &[Setting],
+    scout_choice: ScoutChoice,
+    stop: &AtomicBool,
+) {
     let mut core = Kissat::new(&shared.formula, &[settings, shared.tuning.kissat].concat());
-    let mut port = LanePort::new(shared, lane, duties, stop);
+    let mut port = ThreadPort::new(shared, slot, scout_choice, stop);
     match (core.solve(&mut port), port.verdict) {
         (Outcome::Model(values), _) | (_, Some(Verdict::Model(values))) => shared.answer(Some(&values)),
         (Outcome::Refuted(_), _) | (_, Some(Verdict::Refuted)) => shared.answer(None),
@@ -232,8 +244,8 @@ fn attack_whole(shared: &Shared, lane: u32, settings: &[Setting], duties: Duties
     }
 }
 
-fn prove_whole(shared: &Shared, lane: u32, settings: &[Setting], stop: &AtomicBool) {
-    let mut port = LanePort::new(shared, lane, Duties::default(), stop);
+fn prove_whole(shared: &Shared, slot: u32, settings: &[Setting], stop: &AtomicBool) {
+    let mut port = ThreadPort::new(shared, slot, ScoutChoice::default(), stop);
     let mut core = shared.cadical(settings, &port);
     match core.solve(&[], &mut port) {
         Outcome::Model(values) => shared.answer(Some(&values)),
