@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Platform, SatJobSpec, Strategy,
+    Platform, SatJobSpec,
     module::{NAME, QUANTITY},
     word::{self, Word},
 };
@@ -149,15 +149,7 @@ impl Solving {
     /// The spec that a `SatJob` for one of the formulas would have.
     pub fn spec(self) -> SatJobSpec {
         let Self { seed, relaxed, only_cubes, whole_formula } = self;
-        // The peers of a formula share no cubes, so threads on the whole formula serve best.
-        SatJobSpec {
-            strategy: Strategy::Portfolio,
-            seed,
-            relaxed,
-            only_cubes,
-            whole_formula,
-            ..SatJobSpec::default()
-        }
+        SatJobSpec { seed, relaxed, only_cubes, whole_formula, ..SatJobSpec::default() }
     }
 }
 

@@ -92,6 +92,10 @@ impl JobId {
     pub fn new(uid: &str) -> Self {
         Self(uid.into())
     }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
 }
 
 impl fmt::Display for JobId {

@@ -4,7 +4,6 @@
 //! `handle_*` methods, output leaves through `poll_*` methods, and time and seeds are passed in.
 
 pub mod aggregation;
-pub mod allot;
 mod bank;
 pub mod cast;
 mod damage;
@@ -20,6 +19,7 @@ pub mod owner;
 pub mod pool;
 pub mod quantity;
 mod ranges;
+pub mod scheduler;
 mod seen;
 pub mod segments;
 pub mod space;

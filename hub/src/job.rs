@@ -1,10 +1,68 @@
 //! What the hub is told about a job, and what it tells.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, io, time::Duration};
 
 use bytes::Bytes;
-use covey_core::Digest;
+use covey_core::{Digest, JobId};
+use covey_store::BlobStream;
 use serde::{Deserialize, Serialize};
+
+use crate::{Hub, driver::stages};
+
+impl Hub {
+    /// Starts a job whose namespace has its input, or changes one that the hub already has.
+    pub fn submit(&self, id: &JobId, spec: JobSpec, policy: Policy) {
+        self.0.update(|state| state.jobs.submit(&mut state.cx, &state.blobs, id, spec, policy));
+    }
+
+    pub fn job(&self, id: &JobId) -> Option<JobReport> {
+        self.0.read(|state| state.jobs.report(id))
+    }
+
+    /// Every job that was submitted to the hub, finished or not.
+    pub fn job_ids(&self) -> Vec<JobId> {
+        self.0.read(|state| state.jobs.submitted().map(|(id, _)| id.clone()).collect())
+    }
+
+    /// The unfinished jobs and flows, each with whether peers work on it.
+    pub fn live_jobs(&self) -> Vec<(JobId, bool)> {
+        self.0.read(|state| {
+            let jobs = state
+                .jobs
+                .submitted()
+                .filter_map(|(id, life)| Some((id.clone(), !life.job()?.slots().is_empty())));
+            jobs.chain(state.flows.unfinished(&state.jobs)).collect()
+        })
+    }
+
+    /// How many jobs have threads. Each step of a flow counts.
+    pub fn running_jobs(&self) -> usize {
+        self.0.read(|state| state.jobs.under_way().filter(|job| !job.slots().is_empty()).count())
+    }
+
+    /// Stops a job's work, and forgets the job and its outcome.
+    pub fn remove(&self, id: &JobId) {
+        self.0.update(|state| state.jobs.remove(&mut state.cx, id));
+    }
+
+    /// The result of a job that succeeded.
+    pub async fn read_result(&self, id: &JobId) -> io::Result<BlobStream> {
+        match self.job(id).map(|report| report.phase) {
+            Some(Phase::Finished(Ending::Succeeded { result, .. })) => {
+                self.0.store.read_verified(result).await
+            }
+            _ => Err(io::Error::new(
+                io::ErrorKind::NotFound,
+                "the hub has no result for this job; submit it again",
+            )),
+        }
+    }
+
+    /// How a job stands, in its application's terms. It is empty for a finished job that kept no snapshot.
+    pub async fn read_recap(&self, id: &JobId) -> io::Result<BlobStream> {
+        stages::read_snapshot(&self.0, id).await
+    }
+}
 
 /// What a job is. Only `params` may change, and only for workers that start later.
 #[derive(Clone, Debug)]

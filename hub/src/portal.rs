@@ -1,19 +1,22 @@
 //! The gRPC service that users call, for what is too large to pass through Kubernetes.
 
-use bytes::Bytes;
-use covey_core::Digest;
 use covey_link::caller;
 use covey_proto::{Malformed, PROTOCOLS, digest, v1};
-use covey_store::BlobWriter;
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{Hub, service::Replies};
+use crate::{Authorizer, Hub, driver::is_lost, service::Replies, upload};
 
-const MAX_UPLOAD_BYTES: u64 = 64 << 30;
+pub(crate) struct PortalService(pub Hub);
+
+impl PortalService {
+    fn authorizer(&self) -> &dyn Authorizer {
+        &*self.0.0.authorizer
+    }
+}
 
 #[tonic::async_trait]
-impl v1::portal_server::Portal for Hub {
+impl v1::portal_server::Portal for PortalService {
     type DownloadStream = Replies<v1::Chunk>;
     type ReadBookStream = Replies<v1::Page>;
 
@@ -25,24 +28,25 @@ impl v1::portal_server::Portal for Hub {
         let mut parts = request.into_inner();
         let first = parts.message().await?.ok_or(Malformed("upload"))?;
         let job = first.job.ok_or(Malformed("job"))?;
-        let expected = match self.0.authorizer.allow_upload(uploader, &job).await? {
+        let expected = match self.authorizer().allow_upload(uploader, &job).await? {
             Some(allowed) => {
                 let named = allowed.iter().find(|blob| first.digest[..] == blob.0);
                 *named.or(allowed.first()).ok_or(Malformed("digest"))?
             }
             None => digest(&first.digest)?,
         };
-        let (writer, _) = self.receive(first.data, parts.map_ok(|part| part.data), expected).await?;
-        self.keep_blob(&job.namespace, writer).await.map_err(|error| cannot_store(&error))?;
+        let (writer, _) =
+            upload::receive(&self.0.0, first.data, parts.map_ok(|part| part.data), expected).await?;
+        self.0.keep_blob(&job.namespace, writer).await.map_err(upload::cannot_store)?;
         Ok(Response::new(v1::Empty {}))
     }
 
     async fn find_missing(&self, request: Request<v1::BlobList>) -> Result<Response<v1::BlobList>, Status> {
         let (uploader, v1::BlobList { job, mut digests }) = (caller(&request)?, request.into_inner());
         let job = job.ok_or(Malformed("job"))?;
-        self.0.authorizer.allow_upload(uploader, &job).await?;
+        self.authorizer().allow_upload(uploader, &job).await?;
         // The touch keeps the collector off until the job is submitted.
-        let is_there = |blob| self.has_blob(&job.namespace, blob) && self.blobs().touch(blob);
+        let is_there = |blob| self.0.has_blob(&job.namespace, blob) && self.0.blobs().touch(blob);
         digests.retain(|blob| !digest(blob).is_ok_and(is_there));
         Ok(Response::new(v1::BlobList { job: None, digests }))
     }
@@ -52,8 +56,8 @@ impl v1::portal_server::Portal for Hub {
         request: Request<v1::BookRequest>,
     ) -> Result<Response<Self::ReadBookStream>, Status> {
         let v1::BookRequest { job, result_key, offset, step, task } = request.into_inner();
-        let job = self.0.authorizer.allow_download(&job.ok_or(Malformed("job"))?, &result_key).await?;
-        let pages = self.pages(&job, offset, task.map(|task| (step as usize, task)))?;
+        let job = self.authorizer().allow_download(&job.ok_or(Malformed("job"))?, &result_key).await?;
+        let pages = self.0.pages(&job, offset, task.map(|task| (step as usize, task)))?;
         Ok(Response::new(pages.map_err(unreadable).boxed()))
     }
 
@@ -71,8 +75,13 @@ impl v1::portal_server::Portal for Hub {
         request: Request<v1::SurveyRequest>,
     ) -> Result<Response<v1::Survey>, Status> {
         let v1::SurveyRequest { group, survey_key } = request.into_inner();
-        self.0.authorizer.allow_survey(&group, &survey_key).await?;
-        Ok(Response::new(self.state().survey(&group).unwrap_or_default()))
+        self.authorizer().allow_survey(&group, &survey_key).await?;
+        Ok(Response::new(
+            self.0
+                .0
+                .read(|state| state.meters.survey(state.cx.now, &state.peers, &group))
+                .unwrap_or_default(),
+        ))
     }
 
     async fn download(
@@ -80,11 +89,11 @@ impl v1::portal_server::Portal for Hub {
         request: Request<v1::DownloadRequest>,
     ) -> Result<Response<Self::DownloadStream>, Status> {
         let v1::DownloadRequest { job, result_key, digest: blob, recap } = request.into_inner();
-        let job = self.0.authorizer.allow_download(&job.ok_or(Malformed("job"))?, &result_key).await?;
+        let job = self.authorizer().allow_download(&job.ok_or(Malformed("job"))?, &result_key).await?;
         let content = match () {
-            () if recap => self.read_recap(&job).await,
-            () if blob.is_empty() => self.read_result(&job).await,
-            () => self.read_flow_blob(&job, digest(&blob)?),
+            () if recap => self.0.read_recap(&job).await,
+            () if blob.is_empty() => self.0.read_result(&job).await,
+            () => self.0.read_flow_blob(&job, digest(&blob)?),
         };
         Ok(Response::new(
             content.map_err(unreadable)?.map_ok(|data| v1::Chunk { data }).map_err(unreadable).boxed(),
@@ -94,41 +103,5 @@ impl v1::portal_server::Portal for Hub {
 
 /// A client tries again after other errors.
 fn unreadable(error: std::io::Error) -> Status {
-    if crate::is_lost(&error) { Status::not_found(error.to_string()) } else { error.into() }
-}
-
-pub(crate) fn cannot_store(error: &dyn std::fmt::Display) -> Status {
-    Status::internal(format!("the hub cannot store the blob: {error}"))
-}
-
-impl Hub {
-    /// Takes in a blob that must have this digest, and returns it with its length.
-    pub(crate) async fn receive(
-        &self,
-        first: Bytes,
-        mut rest: impl Stream<Item = Result<Bytes, Status>> + Unpin,
-        expected: Digest,
-    ) -> Result<(BlobWriter, u64), Status> {
-        let (mut writer, mut next) =
-            (self.blobs().writer().map_err(|error| cannot_store(&error))?, Some(first));
-        let mut total = 0;
-        while let Some(data) = next {
-            total += data.len() as u64;
-            if total > MAX_UPLOAD_BYTES {
-                return Err(Status::out_of_range(format!(
-                    "the limit of a file is {} GiB",
-                    MAX_UPLOAD_BYTES >> 30
-                )));
-            }
-            writer.write(&data).await.map_err(|error| cannot_store(&error))?;
-            next = rest.try_next().await?;
-        }
-        if writer.digest() != expected {
-            return Err(Status::data_loss(
-                "the upload does not match the job's digest: did the file change?",
-            ));
-        }
-        self.state().count_traffic("uploads", total);
-        Ok((writer, total))
-    }
+    if is_lost(&error) { Status::not_found(error.to_string()) } else { error.into() }
 }

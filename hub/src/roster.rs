@@ -5,8 +5,15 @@ use std::{
     sync::Arc,
 };
 
-use covey_core::{PeerKey, aggregation::Method, segments::Segment, topology::Shape};
-use covey_proto::v1::{NodeStatus, Terms};
+use covey_core::{
+    Digest, PeerKey,
+    aggregation::{Method, Summary},
+    segments::Segment,
+    topology::Shape,
+};
+use covey_proto::v1::{NodeStatus, OperationResult, PeerOperation, Plan, Terms};
+
+use crate::{Hub, state::reports};
 
 pub const DEFAULT_GROUP: &str = "default";
 
@@ -81,4 +88,63 @@ pub struct GroupReport {
     pub enrolled: usize,
     pub connected: usize,
     pub segments: usize,
+}
+
+impl Hub {
+    /// Sets which keys are enrolled, and which groups there are. Sessions of any other keys end.
+    pub fn set_roster(&self, roster: Roster) {
+        self.0.update(|state| state.peers.set_roster(&mut state.cx, roster));
+    }
+
+    /// Changes one key's line in the roster. `None` shuts it out.
+    pub fn admit(&self, key: PeerKey, admission: Option<Admission>) {
+        self.0.update(|state| state.peers.admit(&mut state.cx, key, admission));
+    }
+
+    /// Tells peers, now and when they connect, every address at which they can reach a hub.
+    pub fn set_addresses(&self, addresses: Vec<String>) {
+        self.0.update(|state| state.peers.set_hub_addresses(&mut state.cx, addresses));
+    }
+
+    pub fn group(&self, name: &str) -> Option<GroupReport> {
+        self.0.read(|state| state.peers.group_report(name))
+    }
+
+    /// A sensor that the roster asks for, reduced over the group. `None` while no peer reports it.
+    pub fn reading(&self, group: &str, method: Method, sensor: &str) -> Option<Summary> {
+        self.0.update(|state| state.peers.reading(state.cx.now, group, method, sensor))
+    }
+
+    /// `None` unless the peer is connected.
+    pub fn peer(&self, key: PeerKey) -> Option<PeerReport> {
+        self.0.read(|state| reports::peer(&state.peers, &state.jobs, &state.flows, key))
+    }
+
+    pub fn connected_peers(&self) -> usize {
+        self.0.read(|state| state.peers.sessions().len())
+    }
+
+    pub fn sites(&self) -> Vec<Site> {
+        self.0.read(|state| reports::sites(&state.peers, &state.jobs))
+    }
+
+    /// Sends the plan to those of the peers whose session does not have it yet.
+    pub fn set_plan(&self, peers: &[PeerKey], plan: &Arc<Plan>) {
+        self.0.update(|state| state.peers.set_plan(&mut state.cx, peers, plan));
+    }
+
+    /// Sets which blobs are the code of modules. They are kept, and served to the peers whose plans name them.
+    pub fn set_code(&self, lengths: BTreeMap<Digest, u64>) {
+        self.0.update(|state| state.blobs.set_code(lengths));
+    }
+
+    /// Sends the operation, once in each session, as soon as the peer can carry it out.
+    pub fn operate(&self, peer: PeerKey, operation: &PeerOperation) -> Option<OperationResult> {
+        self.0.update(|state| state.peers.operate(&mut state.cx, peer, operation))
+    }
+
+    /// Cancels all other operations, and forgets their results.
+    pub fn keep_operations(&self, ids: &BTreeSet<String>) {
+        self.0.update(|state| state.peers.keep_operations(&mut state.cx, ids));
+    }
 }

@@ -1,12 +1,13 @@
 //! The gRPC service that peers call.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use bytes::Bytes;
 use covey_core::{Digest, JobId, PeerKey};
 use covey_link::caller;
 use covey_proto::{
     MAX_ANSWER_BYTES, Malformed, PROTOCOL_HEADER, PROTOCOLS,
+    counters::INPUT_BYTES_FROM_HUB,
     v1::{self, reply::Body},
 };
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
@@ -18,32 +19,42 @@ use tokio::{
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request, Response, Status, Streaming};
 
-use crate::{Denied, Hub, portal::cannot_store};
+use crate::{
+    Denied,
+    driver::{Driver, proof_log, saver},
+    state::{Fetch, Refusal, ResultLog, SessionId, State},
+    upload,
+};
 
 /// How long the hub waits for a hello, for a key that was just enrolled to reach the roster, and for objects.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
+#[derive(Clone)]
+pub(crate) struct PeerService(pub Driver);
+
+fn done() -> Result<Response<v1::Empty>, Status> {
+    Ok(Response::new(v1::Empty {}))
+}
+
 #[tonic::async_trait]
-impl v1::hub_server::Hub for Hub {
+impl v1::hub_server::Hub for PeerService {
     type SessionStream = Replies<v1::ToPeer>;
     type FetchBankStream = Replies<v1::Items>;
 
     async fn enrol(&self, request: Request<v1::EnrolRequest>) -> Result<Response<v1::Enrolled>, Status> {
-        let (key, mut changes) = (caller(&request)?, self.changes());
-        let from = covey_link::origin(&request);
-        self.state().allow_enrolment(from)?;
-        let name = self.0.authorizer.enrol(key, request.get_ref()).await.inspect_err(|denied| {
+        let (peer, from, mut changes) =
+            (caller(&request)?, covey_link::origin(&request), self.0.changes.subscribe());
+        self.0.read(|state| state.meters.allow_enrolment(state.cx.now, from))?;
+        let name = self.0.authorizer.enrol(peer, request.get_ref()).await.inspect_err(|denied| {
             if let Denied::Refused(why) = denied {
                 tracing::warn!(from = from.map(|it| it.to_string()), why, "refused an enrolment");
-                self.state().handle_failed_enrolment(from);
+                self.0.update(|state| state.meters.handle_failed_enrolment(state.cx.now, from));
             }
         })?;
         let listed = async {
-            while self.state().require_enrolled(key).is_err()
-                && changes.recv().await != Err(RecvError::Closed)
-            {}
+            while self.require_enrolled(peer).is_err() && changes.recv().await != Err(RecvError::Closed) {}
         };
         timeout(PATIENCE, listed)
             .await
@@ -52,19 +63,19 @@ impl v1::hub_server::Hub for Hub {
     }
 
     async fn leave(&self, request: Request<v1::Empty>) -> Result<Response<v1::Empty>, Status> {
-        let key = caller(&request)?;
-        if self.state().require_enrolled(key).is_ok() {
-            self.0.authorizer.withdraw(key).await?;
+        let peer = caller(&request)?;
+        if self.require_enrolled(peer).is_ok() {
+            self.0.authorizer.withdraw(peer).await?;
         }
-        Ok(Response::new(v1::Empty {}))
+        done()
     }
 
     async fn session(
         &self,
         request: Request<Streaming<v1::FromPeer>>,
     ) -> Result<Response<Self::SessionStream>, Status> {
-        let key = caller(&request)?;
-        self.state().require_enrolled(key)?;
+        let peer = caller(&request)?;
+        self.require_enrolled(peer)?;
         let mut incoming = request.into_inner();
         let first = timeout(PATIENCE, incoming.message()).await.map_err(|_| Malformed("hello"))??;
         let Some(v1::from_peer::Body::Hello(hello)) = first.and_then(|message| message.body) else {
@@ -77,8 +88,8 @@ impl v1::hub_server::Hub for Hub {
                 "it speaks the protocols {PROTOCOLS:?} and this nodelet {theirs:?}: upgrade {older}"
             ))
         })?;
-        let (session, outgoing) = self.state().open_session(key, *hello)?;
-        self.spawn(self.clone().listen(key, session, incoming));
+        let (session, outgoing) = self.0.connect(peer, (*hello).try_into()?)?;
+        self.0.spawn(self.clone().listen(peer, session, incoming));
         let mut response = Response::new(ReceiverStream::new(outgoing).map(Ok).boxed());
         response.metadata_mut().insert(PROTOCOL_HEADER, protocol.into());
         Ok(response)
@@ -90,25 +101,32 @@ impl v1::hub_server::Hub for Hub {
     }
 
     async fn fetch_chunk(&self, request: Request<v1::ChunkRequest>) -> Result<Response<v1::Chunk>, Status> {
-        let job = JobId::new(&request.get_ref().job);
-        let ((blob, manifest), index) =
-            (self.manifest(caller(&request)?, &job).await?, request.get_ref().index);
+        let (job, index) = (JobId::new(&request.get_ref().job), request.get_ref().index);
+        let (blob, manifest) = self.manifest(caller(&request)?, &job).await?;
         let expected = manifest.digests.as_chunks().0.get(index as usize).ok_or(Malformed("index"))?;
-        let data = self.blobs().read_checked_chunk(blob, index, Digest(*expected)).await;
-        let data = data.map_err(|error| self.cannot_read(blob, &error))?;
-        self.state().count_served(&job, data.len());
+        let data = self.0.store.blobs.read_checked_chunk(blob, index, Digest(*expected)).await;
+        let data = data.map_err(|error| self.handle_read_error(blob, &error))?;
+        self.0.update(|state| {
+            state.meters.count_traffic("downloads", data.len() as u64);
+            state.jobs.job_mut(&job).map(|job| job.counters.add(INPUT_BYTES_FROM_HUB, data.len() as u64))
+        });
         Ok(Response::new(v1::Chunk { data }))
     }
 
     async fn find_source(&self, request: Request<v1::SourceRequest>) -> Result<Response<v1::Source>, Status> {
-        self.state().find_source(caller(&request)?, request.get_ref()).map(Response::new)
+        let peer = caller(&request)?;
+        let source = self.0.update(|State { cx, peers, jobs, flows, blobs, .. }| {
+            blobs.find_source(cx, (peers, jobs, flows), peer, request.get_ref())
+        });
+        Ok(Response::new(source?))
     }
 
     async fn fetch_bank(
         &self,
         request: Request<v1::JobName>,
     ) -> Result<Response<Self::FetchBankStream>, Status> {
-        let bank = self.state().bank_for(caller(&request)?, &JobId::new(&request.get_ref().job))?;
+        let (peer, job) = (caller(&request)?, JobId::new(&request.get_ref().job));
+        let bank = self.0.read(|state| state.jobs.bank_for(peer, &job))?;
         Ok(Response::new(futures::stream::iter(bank).map(Ok).boxed()))
     }
 
@@ -116,21 +134,29 @@ impl v1::hub_server::Hub for Hub {
         &self,
         request: Request<Streaming<v1::AnswerPart>>,
     ) -> Result<Response<v1::Empty>, Status> {
-        let (peer, (job, topic), answer) = self.gather(request).await?;
-        let rejection = self.state().offer_answer(peer, &job, topic, answer);
-        match rejection.await {
-            Ok(reason) => Err(Status::invalid_argument(reason)),
-            Err(_) => Ok(Response::new(v1::Empty {})),
+        let mut parts = self.open_parts(request).await?;
+        // An answer can be large, and its peer repeats it while it is checked.
+        if self.0.read(|state| state.jobs.awaits_answer(&parts.job, parts.generation)) {
+            let answer = (parts.peer, parts.join().await?);
+            self.0.update(|state| {
+                state.jobs.handle_answer(&mut state.cx, &parts.job, parts.generation, answer)
+            });
         }
+        done()
     }
 
     async fn extend_trail(
         &self,
         request: Request<Streaming<v1::AnswerPart>>,
     ) -> Result<Response<v1::Empty>, Status> {
-        let (peer, job, bytes) = self.gather(request).await?;
-        let v1::Fragments { fragments } = Message::decode(bytes).map_err(|_| Malformed("trail"))?;
-        self.append_to_trail(peer, job, fragments).await.map(|()| Response::new(v1::Empty {}))
+        let mut parts = self.open_parts(request).await?;
+        let v1::Fragments { mut fragments } =
+            Message::decode(parts.join().await?).map_err(|_| Malformed("proof log"))?;
+        fragments.iter_mut().for_each(|fragment| fragment.peer = Bytes::from_owner(parts.peer.0.0));
+        match proof_log::append(&self.0, (parts.job, parts.generation), fragments).await {
+            true => done(),
+            false => Err(Status::unavailable("the hub did not keep the fragments")),
+        }
     }
 
     async fn store_blob(
@@ -141,21 +167,21 @@ impl v1::hub_server::Hub for Hub {
         let mut parts = request.into_inner();
         let first = parts.message().await?.ok_or(Malformed("blob"))?;
         let (job, digest) = (JobId::new(&first.job), covey_proto::digest(&first.digest)?);
-        if !self.state().book_for(peer, &job)?.0.length_of(digest).is_some_and(|_| self.blobs().touch(digest))
-        {
-            let (writer, bytes) = self.receive(first.data, parts.map_ok(|part| part.data), digest).await?;
-            self.finish_blob(writer).await.map_err(|error| cannot_store(&error))?;
-            self.state().book_for(peer, &job)?.0.add_blob(digest, bytes);
+        let is_known = self.with_log(peer, &job, |log| log.length_of(digest).is_some())?;
+        if !(is_known && self.0.store.blobs.touch(digest)) {
+            let (writer, bytes) =
+                upload::receive(&self.0, first.data, parts.map_ok(|part| part.data), digest).await?;
+            self.0.store.finish(writer).await.map_err(upload::cannot_store)?;
+            self.with_log(peer, &job, |log| log.add_blob(digest, bytes))?;
         }
-        Ok(Response::new(v1::Empty {}))
+        done()
     }
 
     async fn claim_blob(&self, request: Request<v1::BlobClaim>) -> Result<Response<v1::Empty>, Status> {
         let (peer, v1::BlobClaim { job, blob }) = (caller(&request)?, request.into_inner());
         let blob = blob.ok_or(Malformed("blob"))?;
-        let length = self.state().book_for(peer, &JobId::new(&job))?.0.length_of(blob.fingerprint());
-        let foreign = || Status::failed_precondition("the job has no such blob");
-        (length == Some(blob.bytes)).then(|| Response::new(v1::Empty {})).ok_or_else(foreign)
+        let length = self.with_log(peer, &JobId::new(&job), |log| log.length_of(blob.fingerprint()))?;
+        if length == Some(blob.bytes) { done() } else { Err(Refusal::NoSuchBlob.into()) }
     }
 
     async fn call(&self, request: Request<v1::TaskCall>) -> Result<Response<v1::Reply>, Status> {
@@ -163,72 +189,109 @@ impl v1::hub_server::Hub for Hub {
         let patience =
             call.query().and_then(|query| query.timeout_millis).map_or(PATIENCE, Duration::from_millis);
         let due = Instant::now() + patience.min(PATIENCE);
-        loop {
-            let answered = self.state().handle_call(peer, &call, Instant::now() < due)?;
-            match answered {
-                Ok(body) => {
-                    if call.commits() && matches!(body, Body::Saving(_) | Body::Found(_)) {
-                        self.commit_flows().await.map_err(|error| Status::unavailable(error.to_string()))?;
-                    }
-                    return Ok(Response::new(v1::Reply { body: Some(body) }));
-                }
-                Err(mut changes) => _ = timeout_at(due, changes.changed()).await,
+        let body = loop {
+            match self.0.call(peer, &call, Instant::now() < due)? {
+                Ok(body) => break body,
+                Err(mut new_objects) => _ = timeout_at(due, new_objects.changed()).await,
             }
+        };
+        if call.commits() && matches!(body, Body::Saving(_) | Body::Found(_)) {
+            saver::commit_flows(&self.0).await.map_err(|error| Status::unavailable(error.to_string()))?;
         }
+        Ok(Response::new(v1::Reply { body: Some(body) }))
     }
 }
 
-impl Hub {
+impl PeerService {
+    fn require_enrolled(&self, peer: PeerKey) -> Result<(), Refusal> {
+        self.0.read(|state| state.peers.require_enrolled(peer))
+    }
+
+    /// Uses the result log of a job that the peer is in.
+    fn with_log<T>(
+        &self,
+        peer: PeerKey,
+        job: &JobId,
+        act: impl FnOnce(&mut ResultLog) -> T,
+    ) -> Result<T, Refusal> {
+        self.0.update(|state| Ok(act(&mut state.flows.for_worker(&state.jobs, peer, job)?.0.log)))
+    }
+
     /// The blob that the peer may fetch under this name, and the digests of its chunks.
     async fn manifest(&self, peer: PeerKey, name: &JobId) -> Result<(Digest, v1::Manifest), Status> {
-        let (blob, manifest) = self.state().input_for(peer, name)?;
-        let make = async || {
-            let digests =
-                self.blobs().chunk_digests(blob).await.map_err(|error| self.cannot_read(blob, &error))?;
-            Ok::<_, Status>(v1::Manifest { digests: digests.iter().flat_map(|digest| digest.0).collect() })
+        let (blob, manifest) = self.0.update(|State { peers, jobs, flows, blobs, .. }| {
+            blobs.resolve((peers, jobs, flows), Fetch { peer, name })
+        })?;
+        let make = async || match self.0.store.blobs.chunk_digests(blob).await {
+            Ok(digests) => Ok(v1::Manifest { digests: digests.iter().flat_map(|digest| digest.0).collect() }),
+            Err(error) => Err(self.handle_read_error(blob, &error)),
         };
         Ok((blob, manifest.get_or_try_init(make).await?.clone()))
     }
 
     /// A peer asks again, unless the blob is lost and the hub cannot make it anew.
-    fn cannot_read(&self, blob: Digest, error: &std::io::Error) -> Status {
-        let is_final = self.is_lost_for_good(error) && !self.handle_lost_blob(blob);
-        let makers = if is_final { self.state().flows_that_made(blob) } else { Vec::new() };
-        makers.iter().for_each(|flow| self.lose_flow(flow, error));
+    fn handle_read_error(&self, blob: Digest, error: &io::Error) -> Status {
+        let is_final = self.0.store.is_lost_for_good(error)
+            && self.0.update(|State { cx, jobs, flows, .. }| {
+                let is_remade = jobs.handle_lost_blob(cx, blob);
+                for flow in flows.makers_of(blob).iter().filter(|_| !is_remade) {
+                    flows.lose(cx, jobs, flow, error);
+                }
+                !is_remade
+            });
         let code = if is_final { Code::DataLoss } else { Code::Unavailable };
         Status::new(code, format!("the hub cannot read the input: {error}"))
     }
 
-    /// Takes in an answer or a piece of a trail, with its job and its topic.
-    async fn gather(
-        &self,
-        request: Request<Streaming<v1::AnswerPart>>,
-    ) -> Result<(PeerKey, (JobId, Digest), Bytes), Status> {
+    async fn open_parts(&self, request: Request<Streaming<v1::AnswerPart>>) -> Result<Parts, Status> {
         let peer = caller(&request)?;
-        let mut parts = request.into_inner();
-        let first = parts.message().await?.ok_or(Malformed("answer"))?;
-        let (job, mut whole) = (JobId::new(&first.job), Vec::from(first.data));
-        let topic = self.state().require_veteran(peer, &job, &first.topic)?;
-        while let Some(part) = parts.message().await? {
+        let mut rest = request.into_inner();
+        let first = rest.message().await?.ok_or(Malformed("answer"))?;
+        let (job, generation) = (JobId::new(&first.job), covey_proto::digest(&first.topic)?);
+        self.require_enrolled(peer)?;
+        self.0.read(|state| state.jobs.require_participant(peer, &job, generation))?;
+        Ok(Parts { peer, job, generation, first, rest })
+    }
+
+    async fn listen(self, peer: PeerKey, session: SessionId, mut incoming: Streaming<v1::FromPeer>) {
+        while let Ok(Some(message)) = incoming.message().await {
+            match self.0.update(|state| {
+                state.peers.is_current(peer, session).then(|| state.handle_message(peer, message))
+            }) {
+                Some(Ok(())) => continue,
+                Some(Err(error)) => tracing::warn!(peer = ?peer.0, %error),
+                None => {}
+            }
+            break;
+        }
+        self.0.update(|state| {
+            state.peers.is_current(peer, session).then(|| state.peers.disconnect(&mut state.cx, peer))
+        });
+    }
+}
+
+/// An answer or a piece of a proof log, on its way in.
+struct Parts {
+    peer: PeerKey,
+    job: JobId,
+    generation: Digest,
+    first: v1::AnswerPart,
+    rest: Streaming<v1::AnswerPart>,
+}
+
+impl Parts {
+    async fn join(&mut self) -> Result<Bytes, Status> {
+        let mut whole = self.first.data.to_vec();
+        while let Some(part) = self.rest.message().await? {
             whole.extend_from_slice(&part.data);
             if whole.len() > MAX_ANSWER_BYTES {
                 return Err(Status::invalid_argument("the answer is too large"));
             }
         }
         // A stream that broke can look like one that ended, and half an answer would bar an honest peer.
-        if whole.len() as u64 != first.length {
+        if whole.len() as u64 != self.first.length {
             return Err(Status::aborted("the answer was cut short"));
         }
-        Ok((peer, (job, topic), whole.into()))
-    }
-
-    async fn listen(self, key: PeerKey, session: u64, mut incoming: Streaming<v1::FromPeer>) {
-        while let Ok(Some(message)) = incoming.message().await {
-            let open = self.state().handle_message(key, session, message);
-            if open.inspect_err(|error| tracing::warn!(peer = ?key.0, %error)) != Ok(true) {
-                break;
-            }
-        }
-        self.state().close_session(key, session);
+        Ok(whole.into())
     }
 }

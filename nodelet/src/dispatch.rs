@@ -339,6 +339,7 @@ impl Dispatcher {
             input: Input { job: id.clone(), digest, bytes: assignment.input_bytes },
             generation,
             sandbox: assignment.quarters,
+            memory_limit: assignment.memory_limit,
         };
         let job = self.jobs.entry(id).or_insert_with(|| Job::start(self.me, spec, &self.context));
         // The worker must be told some limit on memory before it starts threads. `share_memory` refines it.

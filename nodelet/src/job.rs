@@ -6,10 +6,10 @@ use bytes::Bytes;
 use covey_core::{
     Moment, PeerKey, Role, Totals, Update,
     aggregation::MAX_SENSORS,
-    allot::Need,
     cast::bimodal,
     gossip::Item,
     pool::{Effect, Pool, Progress, Ticket},
+    scheduler::Need,
 };
 use covey_proto::{
     MAX_NAME_BYTES, Malformed, counters,
@@ -102,7 +102,7 @@ impl Job {
         self.worker.order(to_worker::Body::Lanes(v1::Lanes { lanes }));
         // A new worker sends no note while it waits for its place or its input. Without this empty note, the hub
         // would think that the previous worker's tasks still run.
-        if self.spec.is_step() && !self.has_noted {
+        if self.spec.runs_step() && !self.has_noted {
             let topic = Bytes::from_owner(self.spec.generation.0);
             self.note = Some(v1::Note { topic, ..Default::default() }.encode_to_vec().into());
         }
@@ -111,7 +111,7 @@ impl Job {
     /// Gives the next worker half as many threads, so that it needs less memory. Returns false if that cannot help.
     pub fn halve_threads(&mut self) -> bool {
         let threads = self.slots.len().min(self.max_slots);
-        let can_halve = threads > 1 && !self.spec.is_step();
+        let can_halve = threads > 1 && !self.spec.runs_step();
         self.max_slots = if can_halve { threads / 2 } else { self.max_slots };
         can_halve
     }
@@ -337,7 +337,7 @@ impl Job {
             counters: (!passed_up).then(|| counters.clone()),
             // The hub finds a task for a hungry peer. A peer of a step needs that even if it has neighbours, since
             // those that are busy steal nothing, and so may have no task to pass on.
-            hungry: (self.contacts.view.is_blind() || self.spec.is_step()) && self.pool.is_hungry(),
+            hungry: (self.contacts.view.is_blind() || self.spec.runs_step()) && self.pool.is_hungry(),
         }
     }
 

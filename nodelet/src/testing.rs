@@ -46,5 +46,6 @@ pub(crate) fn spec() -> WorkerSpec {
         params: Bytes::new(),
         generation: INPUT,
         sandbox: None,
+        memory_limit: None,
     }
 }

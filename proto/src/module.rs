@@ -3,9 +3,9 @@
 use std::fmt;
 
 use covey_core::{
-    allot::Need,
     isolation::{Level, Location, Rule, Separation},
     owner::{Hours, Terms},
+    scheduler::Need,
 };
 
 use crate::{Malformed, v1};

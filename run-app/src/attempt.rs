@@ -25,6 +25,7 @@ use covey_sdk::host::Launcher;
 
 use crate::{
     Reach, Step,
+    built_in::BuiltIn,
     calls::Calls,
     gather::Gatherer,
     host::LostBlob,
@@ -33,7 +34,6 @@ use crate::{
     paths,
     stock::Placing,
     sweep::{FILE, Point},
-    team::Team,
     watch::{self, Ended},
 };
 
@@ -60,10 +60,15 @@ pub(crate) struct Attempt<'a> {
     pub folder: PathBuf,
 }
 
-pub(crate) fn run(step: &Step, errand: &v1::Errand, leash: &Leash, team: Option<&Arc<Team>>) -> Outcome {
+pub(crate) fn run(
+    step: &Step,
+    errand: &v1::Errand,
+    leash: &Leash,
+    built_in: Option<&Arc<BuiltIn>>,
+) -> Outcome {
     let attempt = Attempt::new(step, errand);
     let mut ending = v1::Ending::default();
-    let record = attempt.perform(errand, leash, team, &mut ending.tenure).unwrap_or_else(|error| {
+    let record = attempt.perform(errand, leash, built_in, &mut ending).unwrap_or_else(|error| {
         if is_out_of_room(&error) {
             return Err(Outcome::Unfit(error.to_string()));
         }
@@ -73,7 +78,7 @@ pub(crate) fn run(step: &Step, errand: &v1::Errand, leash: &Leash, team: Option<
     covey_store::folder::remove_all(&attempt.root).ok();
     match record {
         Ok(record) => {
-            ending.is_wrong = team.is_some() && record.exit_code == Some(WRONG_RESULT_CODE);
+            ending.is_wrong = built_in.is_some() && record.exit_code == Some(WRONG_RESULT_CODE);
             ending.record = Some(v1::Record { task: errand.task, attempt: errand.attempt, ..record });
             Outcome::Ended(ending.into())
         }
@@ -96,12 +101,12 @@ impl<'a> Attempt<'a> {
         &self,
         errand: &v1::Errand,
         leash: &Leash,
-        team: Option<&Arc<Team>>,
-        tenure: &mut Option<v1::Tenure>,
+        built_in: Option<&Arc<BuiltIn>>,
+        ending: &mut v1::Ending,
     ) -> io::Result<Result<v1::Record, Outcome>> {
         let mut calls = None;
         if self.step.recipe.stateful {
-            let first = *tenure.insert(v1::Tenure {
+            let first = *ending.tenure.insert(v1::Tenure {
                 attempt: errand.attempt,
                 task: errand.task,
                 calls: 1,
@@ -109,10 +114,11 @@ impl<'a> Attempt<'a> {
             });
             calls = Calls::begin(self.step, leash, v1::Tenure { calls: 0, ..first }, &self.root)?;
             let Some(calls) = &calls else { return Ok(Err(Outcome::Declined)) };
-            *tenure = Some(calls.tenure);
+            ending.tenure = Some(calls.tenure);
         }
         let reach = self.stage()?;
-        let mut command = team.map_or_else(|| self.command(calls.as_ref()), |team| self.application(team))?;
+        let mut command =
+            built_in.map_or_else(|| self.command(calls.as_ref()), |built_in| self.application(built_in))?;
         command.args(errand.args.iter().map(|arg| OsStr::from_bytes(arg)));
         let program = PathBuf::from(command.get_program());
         let run = || watch::run(self.step, command, &reach, leash);
@@ -125,12 +131,20 @@ impl<'a> Attempt<'a> {
                     let ended = run();
                     bell.write_all(b"\n\n").and(ended)
                 });
-                *tenure = Some(calls.tenure);
+                ending.tenure = Some(calls.tenure);
                 ended
             }
         };
         match ended {
             Ok(Ended { stop: Some(Stop::Noticed | Stop::Dropped), .. }) => Ok(Err(Outcome::Evicted)),
+            Ok(Ended { stop: Some(Stop::HandedOver), wall, cpu, .. }) => {
+                // Without its input at the hub, the task can only start again.
+                let Ok(input) = self.store_file() else { return Ok(Err(Outcome::Evicted)) };
+                ending.handover =
+                    Some(v1::Handover { input: Some(input), items: built_in.and_then(|it| it.take_items()) });
+                let [wall_micros, cpu_micros] = [wall, cpu].map(|time| time.as_micros() as u64);
+                Ok(Ok(v1::Record { wall_micros, cpu_micros, ..Default::default() }))
+            }
             Ok(ended) => self.record(ended).map(Ok),
             Err(error) => Err(cannot_start(&program, &error)),
         }
@@ -245,12 +259,21 @@ impl<'a> Attempt<'a> {
         Ok(command)
     }
 
-    fn application(&self, team: &Arc<Team>) -> io::Result<Command> {
-        let (recipe, file) = (&self.step.recipe, self.point.get(FILE).cloned().unwrap_or_default());
-        let operation =
-            Some(Operation::Whole(paths::join(&self.folder, &file).into_os_string().into_vec().into()));
+    /// The file that the task is about.
+    fn file(&self) -> PathBuf {
+        paths::join(&self.folder, &self.point.get(FILE).cloned().unwrap_or_default())
+    }
+
+    fn store_file(&self) -> io::Result<v1::Data> {
+        let file = File::open(self.file())?;
+        self.step.host.store(&file, file.metadata()?.len())
+    }
+
+    fn application(&self, built_in: &Arc<BuiltIn>) -> io::Result<Command> {
+        let recipe = &self.step.recipe;
+        let operation = Some(Operation::Whole(self.file().into_os_string().into_vec().into()));
         let socket =
-            team.connect(v1::Open { params: recipe.params.clone(), operation, ..Default::default() })?;
+            built_in.connect(v1::Open { params: recipe.params.clone(), operation, ..Default::default() })?;
         let mut command = Command::new(env::current_exe()?);
         command.args(Launcher::args(&recipe.application)).stdin(socket);
         Ok(command)

@@ -1,7 +1,7 @@
 //! The worker's main loop: it fills the lanes, and tells the pool and the hub how things stand.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     convert::Infallible,
     io,
     sync::{Arc, mpsc},
@@ -17,9 +17,8 @@ use prost::Message;
 use crate::{
     Event, Step,
     attempt::{self, Outcome},
+    built_in::BuiltIn,
     leash::{Leash, Stop},
-    rations::ration,
-    team::{self, Team},
 };
 
 /// How long news waits for more while all lanes are busy, and so the most finished work that a crash undoes.
@@ -35,7 +34,8 @@ struct Running {
     task: u64,
     leash: Arc<Leash>,
     since: Instant,
-    place: u32,
+    /// Set if it runs one of Covey's own applications.
+    built_in: Option<Arc<BuiltIn>>,
     watch: StopDetector,
 }
 
@@ -46,9 +46,6 @@ struct Foreman {
     /// Since when it leaves its lanes unused for want of room, and how many they are.
     resting: Option<(Instant, usize)>,
     memory: u64,
-    peers: u32,
-    /// By task, each with the attempt that has its process. The task's other attempts are only lanes of that.
-    teams: BTreeMap<u64, (u64, Arc<Team>)>,
     /// The pool's task, and whether the pool has its latest state.
     held: Option<(u64, Ranges, bool)>,
     slots: u32,
@@ -75,8 +72,6 @@ pub(crate) fn run(
         lanes,
         resting: None,
         memory: u64::MAX,
-        peers: 0,
-        teams: BTreeMap::new(),
         held,
         slots,
         running,
@@ -101,8 +96,6 @@ pub(crate) fn run(
         }
         if foreman.weighed.elapsed() >= ROUND {
             foreman.weigh();
-            foreman.assign_lanes();
-            foreman.teams.values().for_each(|(_, team)| team.send_backlog());
         }
     }
 }
@@ -116,15 +109,11 @@ impl Foreman {
         match order {
             In::Lanes(lanes) => {
                 (self.lanes, self.resting, self.has_news) = (lanes.lanes.len(), None, true);
-                self.dismiss_helpers();
             }
             In::Memory(bytes) => {
                 self.memory = bytes;
-                self.teams.values().for_each(|(_, team)| team.order(In::Memory(self.budget())));
+                self.running.values().flat_map(|it| &it.built_in).for_each(|it| it.set_memory(self.budget()));
             }
-            In::Peers(peers) => self.peers = peers,
-            In::Items(items) => self.deliver(items),
-            In::Multicast(backlog) => self.deliver(v1::Items::decode(backlog).unwrap_or_default()),
             In::Start(start) if self.held.is_some() => self.send(Out::Returned(start.ticket)),
             In::Start(start) => {
                 self.held =
@@ -139,9 +128,10 @@ impl Foreman {
                 self.send(Out::Split(split));
             }
             In::Cancel(ticket) => _ = self.held.take_if(|held| held.0 == ticket),
-            In::Directive(v1::Directive { errands, cancels, evict, joined }) => {
+            In::Directive(v1::Directive { errands, cancels, evict, handovers }) => {
                 cancels.into_iter().for_each(|id| self.cancel(id));
-                joined.iter().filter_map(|task| self.teams.get(task)).for_each(|it| it.1.share(self.peers));
+                let handed_over = handovers.iter().filter_map(|id| self.running.get(id));
+                handed_over.filter(|it| it.built_in.is_some()).for_each(|it| it.leash.stop(Stop::HandedOver));
                 if evict {
                     let stop = if self.step.recipe.stateful { Stop::Noticed } else { Stop::Dropped };
                     self.running.values().for_each(|it| it.leash.stop(stop.clone()));
@@ -165,42 +155,24 @@ impl Foreman {
 
     fn start(&mut self, errand: v1::Errand) -> io::Result<()> {
         let (step, events, leash) = (self.step.clone(), self.events.clone(), Arc::<Leash>::default());
+        let built_in = (!step.recipe.application.is_empty()).then(|| Arc::new(BuiltIn::new(self.budget())));
         self.running.insert(
             errand.attempt,
             Running {
                 task: errand.task,
                 leash: leash.clone(),
                 since: Instant::now(),
-                place: errand.place,
+                built_in: built_in.clone(),
                 watch: StopDetector::default(),
             },
         );
         self.has_news = true;
-        if self.teams.contains_key(&errand.task) {
-            self.assign_lanes();
-            return Ok(());
-        }
-        let team = (!step.recipe.application.is_empty()).then(|| self.found_team(&errand));
         thread::Builder::new().spawn(move || {
             events
-                .send(Event::Ended(errand.attempt, attempt::run(&step, &errand, &leash, team.as_ref())))
+                .send(Event::Ended(errand.attempt, attempt::run(&step, &errand, &leash, built_in.as_ref())))
                 .ok()
         })?;
         Ok(())
-    }
-
-    fn found_team(&mut self, errand: &v1::Errand) -> Arc<Team> {
-        let team = Arc::new(Team::new(errand.task, self.step.host.clone(), self.step.topic));
-        self.teams.insert(errand.task, (errand.attempt, team.clone()));
-        if self.budget() < u64::MAX {
-            team.order(In::Memory(self.budget()));
-        }
-        // Before its first thread starts, which would otherwise take itself to be alone.
-        if errand.place > 0 {
-            team.share(self.peers);
-        }
-        self.assign_lanes();
-        team
     }
 
     /// The most memory that one task may have.
@@ -208,53 +180,9 @@ impl Foreman {
         self.step.recipe.memory_limit.unwrap_or(u64::MAX).min(self.memory)
     }
 
-    /// A team's oldest lanes have learnt the most, so they are the last to go without.
-    fn assign_lanes(&self) {
-        let mut oldest_first = Vec::from_iter(self.running.values());
-        oldest_first.sort_by_key(|it| it.since);
-        let places = |task| oldest_first.iter().filter(move |it| it.task == task).map(|it| it.place);
-        let appetites =
-            Vec::from_iter(self.teams.iter().map(|(task, (_, team))| team.appetite(places(*task).count())));
-        for ((task, (_, team)), ration) in
-            self.teams.iter().zip(ration(&appetites, self.budget(), self.memory))
-        {
-            team.set_lanes(BTreeSet::from_iter(places(*task).take(ration)).into_iter().collect());
-        }
-    }
-
-    fn has_process(&self, id: u64, task: u64) -> bool {
-        self.teams.get(&task).is_none_or(|(owner, _)| *owner == id)
-    }
-
     fn cancel(&mut self, id: u64) {
         self.queued.retain(|errand| errand.attempt != id);
-        let Some(&Running { task, ref leash, .. }) = self.running.get(&id) else { return };
-        if self.has_process(id, task) {
-            return leash.stop(Stop::Dropped);
-        }
-        self.running.remove(&id);
-        self.note.declined.push(id);
-        self.has_news = true;
-        self.assign_lanes();
-    }
-
-    /// A task keeps a lane that is taken away until it ends, but its helpers do not.
-    fn dismiss_helpers(&mut self) {
-        let helpers = self.running.iter().filter(|(id, it)| it.place > 0 || !self.has_process(**id, it.task));
-        let mut helpers = Vec::from_iter(helpers.map(|(id, it)| (it.since, *id)));
-        helpers.sort();
-        let surplus = self.running.len().saturating_sub(self.lanes);
-        helpers.iter().rev().take(surplus).for_each(|(_, id)| self.cancel(*id));
-    }
-
-    fn deliver(&self, items: v1::Items) {
-        let mut by_task = BTreeMap::<_, Vec<_>>::new();
-        for (task, item) in items.items.into_iter().filter_map(team::unwrap) {
-            by_task.entry(task).or_default().push(item);
-        }
-        for (task, items) in by_task {
-            self.teams.get(&task).inspect(|(_, team)| team.deliver(items));
-        }
+        self.running.get(&id).inspect(|it| it.leash.stop(Stop::Dropped));
     }
 
     fn end(&mut self, id: u64, outcome: Outcome) {
@@ -262,11 +190,7 @@ impl Foreman {
         if !matches!(outcome, Outcome::Ended(_)) {
             self.report();
         }
-        if let Some(Running { task, .. }) = self.running.remove(&id)
-            && self.teams.remove(&task).is_some()
-        {
-            self.note.declined.extend(self.running.extract_if(.., |_, it| it.task == task).map(|(id, _)| id));
-        }
+        self.running.remove(&id);
         self.has_news = true;
         match outcome {
             Outcome::Ended(ending) => {
@@ -327,11 +251,11 @@ impl Foreman {
             return;
         }
         let (mut note, mut room) = (std::mem::take(&mut self.note), NOTE_BYTES);
-        for (id, Running { task, leash, since, place, .. }) in &self.running {
+        for (id, Running { task, leash, since, .. }) in &self.running {
             let output =
                 if since.elapsed() >= ROUND && room > 0 { leash.take_excerpts() } else { Vec::new() };
             room = room.saturating_sub(output.iter().map(|excerpt| excerpt.data.len()).sum());
-            note.running.push(v1::Attempt { id: *id, task: *task, output, place: *place });
+            note.running.push(v1::Attempt { id: *id, task: *task, output });
         }
         note.queued.extend(self.queued.iter().map(|it| v1::Attempt {
             id: it.attempt,
@@ -354,9 +278,7 @@ impl Foreman {
             return;
         }
         // A user's command may stop itself, but Covey's own application never does.
-        for Running { leash, watch, .. } in
-            self.running.values_mut().filter(|it| self.teams.contains_key(&it.task))
-        {
+        for Running { leash, watch, .. } in self.running.values_mut().filter(|it| it.built_in.is_some()) {
             if leash.first_process().is_some_and(|pid| watch.has_stayed_stopped(pid, ROUND)) {
                 leash.stop(Stop::Dropped);
             }
@@ -364,9 +286,8 @@ impl Foreman {
         let (groups, _) = self.step.families.survey();
         let (mut oldest_first, mut total) = (Vec::from_iter(self.running.values()), 0);
         oldest_first.sort_by_key(|it| it.since);
-        for Running { leash, task, .. } in oldest_first {
+        for Running { leash, .. } in oldest_first {
             let bytes = leash.weigh(|group| groups.get(&group).copied().unwrap_or(0));
-            self.teams.get(task).inspect(|(_, team)| team.note_weight(bytes));
             if bytes > self.budget() {
                 leash.stop(Stop::OutOfMemory);
             } else if total + bytes > self.memory {

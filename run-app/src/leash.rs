@@ -16,6 +16,8 @@ pub(crate) enum Stop {
     Noticed,
     /// Through no fault of its own: it is evicted, fenced, or no longer needed.
     Dropped,
+    /// A splittable job is to go on with its task.
+    HandedOver,
     TimedOut,
     OutOfMemory,
     Failed(String),

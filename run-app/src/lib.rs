@@ -2,9 +2,9 @@
 //!
 //! It holds one task of the pool at a time, which is a range of numbered tasks, and starts an attempt
 //! of the next whenever a lane is free. Each attempt is a thread and a process group.
-//! In a batch, the attempts of one task are a team, and share one process.
 
 mod attempt;
+mod built_in;
 mod calls;
 mod census;
 mod families;
@@ -14,10 +14,8 @@ mod host;
 mod janitor;
 mod launch;
 mod leash;
-mod rations;
 mod search;
 mod stock;
-mod team;
 mod watch;
 
 use std::{

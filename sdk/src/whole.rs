@@ -11,19 +11,13 @@ use std::{
     thread,
 };
 
-use covey_proto::{
-    WRONG_RESULT_CODE,
-    v1::{self, from_worker::Body},
-};
+use covey_proto::WRONG_RESULT_CODE;
 
 use crate::{
-    Application, Digest, Ending, Error, Item, Job, Order, Report, Reporter, Ticket, Worker,
+    Application, Ending, Error, Job, Order, Report, Reporter, Ticket, Worker,
     serve::{encode, next_order},
     wire::{Incoming, Outgoing, unexpected},
 };
-
-/// The host knows no digest of the prepared input. So that is mixed into the items' keys instead.
-const TOPIC: Digest = [0; 32];
 
 enum Event {
     Order(Order),
@@ -89,18 +83,15 @@ pub(crate) fn run(
 ) -> Result<(), Error> {
     let (open, mut prepared) = (|| File::open(OsStr::from_bytes(path)), Vec::new());
     let about = application.prepare(params, None, &mut open()?, &mut prepared)?;
-    output.send(Body::Done(v1::Done { footprint: Some(about.footprint), ..Default::default() }))?;
     eprint!("{}", about.remark);
     let job = Job::new(params, blake3::hash(&prepared).into());
-    let salt = u64::from_le_bytes(std::array::from_fn(|at| job.prepared[at]));
-    let salted =
-        move |items: Vec<Item>| items.into_iter().map(|it| Item { key: it.key ^ salt, ..it }).collect();
+    let generation = job.prepared;
 
     // It has no bound, since this thread sends reports too. The host bounds the orders that may wait.
     let (orders, events) = mpsc::channel();
     let reports = orders.clone();
     let reporter = Reporter::new(move |report| match report {
-        Report::Items(items) => _ = output.send(encode(Report::Items(salted(items)), TOPIC)),
+        Report::Items(_) => _ = output.send(encode(report, generation)),
         Report::Count(..) | Report::Sense(..) => {}
         report => _ = reports.send(Event::Report(report)),
     });
@@ -108,13 +99,12 @@ pub(crate) fn run(
     drop(prepared);
     thread::Builder::new().spawn(move || {
         loop {
-            next_order(&mut input, TOPIC).map(|order| orders.send(Event::Order(order)));
+            next_order(&mut input, generation).map(|order| orders.send(Event::Order(order)));
         }
     })?;
     let mut tasks = Tasks { waiting: vec![about.first_task], ..Tasks::default() };
     let answer = loop {
         match events.recv().map_err(|_| unexpected())? {
-            Event::Order(Order::Items(items)) => worker.handle(Order::Items(salted(items)))?,
             Event::Order(order) => worker.handle(order)?,
             Event::Report(Report::Answer(answer)) => break Some(answer),
             Event::Report(Report::Groupcast(message)) => worker.handle(Order::Groupcast(message))?,

@@ -158,7 +158,7 @@ pub(crate) fn outline(step: &Step, local: Option<&Local>) -> Result<v1::Step, St
             && !is_stateful(step)
             && runs == 1
             && step.solve.is_none(),
-        teams: step.solve.is_some(),
+        promotes: step.solve.is_some(),
         stateful: is_stateful(step),
         spawned: step.spawned,
         uses_spaces: step.space || step.spawned,

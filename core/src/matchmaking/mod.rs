@@ -162,7 +162,7 @@ impl<'a> Market<'a> {
         deals.into_iter().map(|deal| deal.lanes).collect()
     }
 
-    /// Busy lanes are kept first, and of those first the ones that would not come free if they were taken away.
+    /// Busy lanes are kept first, since they would not come free if they were taken away.
     fn keep(&mut self, deal: &mut Deal<'a>, target: usize) {
         let Demand { lanes, appetite, .. } = deal.demand;
         if deal.total >= target {
@@ -170,10 +170,7 @@ impl<'a> Market<'a> {
         }
         let count = |counts: &Counts, peer| counts.get(&peer).copied().unwrap_or(0);
         let busy = lanes.iter().map(|(peer, lanes)| (*peer, count(&appetite.busy, *peer).min(*lanes)));
-        let leading = lanes.iter().map(|(peer, lanes)| {
-            (*peer, count(&appetite.busy, *peer).saturating_sub(count(&appetite.helping, *peer)).min(*lanes))
-        });
-        for (peer, most) in leading.chain(busy).chain(lanes.iter().map(|(peer, lanes)| (*peer, *lanes))) {
+        for (peer, most) in busy.chain(lanes.iter().map(|(peer, lanes)| (*peer, *lanes))) {
             let held = deal.on(peer);
             if deal.total < target && held < most {
                 let paid = deal.demand.occupied.get(&peer).copied().unwrap_or(0);
@@ -258,12 +255,7 @@ impl<'a> Market<'a> {
             .peers
             .iter()
             .filter(|(peer, _)| self.fits(demand, **peer) && !demand.appetite.shunned.contains(peer));
-        // A helper leaves as soon as it is told to, so its cores are as good as free.
-        let yielding = |peer| -> u64 {
-            let lanes = |it: &Demand| it.appetite.helping.get(peer).map_or(0, |lanes| *lanes as u64);
-            deals.iter().map(|deal| lanes(deal.demand) * deal.demand.needs.amounts.cores).sum()
-        };
-        let emptiest = fitting.max_by_key(|(peer, free)| (free.cores + yielding(*peer), free.memory));
+        let emptiest = fitting.max_by_key(|(_, free)| (free.cores, free.memory));
         self.reserved = emptiest.map(|(peer, _)| *peer);
         let Some(peer) = self.reserved else { return };
         // A step that has yet to use its lanes keeps them, or two could take them from each other for ever.

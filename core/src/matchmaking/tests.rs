@@ -113,11 +113,3 @@ fn namespaces_share_equally_and_priority_counts_within_one() {
     assert_eq!(shares(9, &[bid("b", 0, 99), bid("a", 0, 99), bid("a", 1, 3)]), [5, 1, 3]);
     assert_eq!(shares(2, &[bid("a", 0, 1); 3]), [1, 1, 0]);
 }
-
-#[test]
-fn a_helpers_lane_is_taken_away_before_one_that_would_stay_occupied() {
-    let (offers, both) = (offers(&[(1, 8), (1, 8)]), Counts::from([(peer(0), 1), (peer(1), 1)]));
-    let appetite =
-        Appetite { lanes: 9, busy: both.clone(), helping: [(peer(0), 1)].into(), ..Appetite::default() };
-    assert_eq!(round(&offers, &[Step { appetite, lanes: both, ..step(9, 1, 0) }, step(1, 1, 0)])[0], [0, 1]);
-}

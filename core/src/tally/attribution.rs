@@ -51,7 +51,7 @@ struct Record {
     /// The sign of each, by task.
     held: BTreeMap<u64, u64>,
     held_since: Moment,
-    suspect_since: Option<Moment>,
+    is_suspect: bool,
     /// How many of its held tasks have succeeded on other peers, and how many have failed alike.
     passed_elsewhere: usize,
     failed_elsewhere: usize,
@@ -68,7 +68,7 @@ pub struct Attribution {
 
 impl Attribution {
     pub fn is_suspect(&self, peer: PeerKey) -> bool {
-        self.peers.get(&peer).is_some_and(|record| record.suspect_since.is_some())
+        self.peers.get(&peer).is_some_and(|record| record.is_suspect)
     }
 
     pub fn suspects(&self) -> impl Iterator<Item = PeerKey> {
@@ -76,7 +76,7 @@ impl Attribution {
     }
 
     pub fn is_trusted(&self, peer: PeerKey) -> bool {
-        self.peers.get(&peer).is_some_and(|record| record.is_trusted && record.suspect_since.is_none())
+        self.peers.get(&peer).is_some_and(|record| record.is_trusted && !record.is_suspect)
     }
 
     /// The caller must release each decision's hold in the tally.
@@ -143,10 +143,10 @@ impl Attribution {
             let has_no_more = tally.count_unbegun() == 0 && !tally.attempts.contains_key(peer);
             let is_due = has_no_more || now >= record.held_since + HOLD;
             if record.held.is_empty() {
-                record.suspect_since = None;
+                record.is_suspect = false;
             } else if record.streak >= unlikely || is_due && !record.is_trusted {
-                record.suspect_since.get_or_insert(now);
-            } else if is_due && record.suspect_since.is_none() {
+                record.is_suspect = true;
+            } else if is_due && !record.is_suspect {
                 self.failures += record.held.len() as u64;
                 self.decisions.extend(
                     std::mem::take(&mut record.held).into_keys().map(|task| Decision::Count(task, *peer)),

@@ -6,7 +6,7 @@
 
 mod attribution;
 mod holds;
-mod teams;
+mod promotion;
 #[cfg(test)]
 mod tests;
 
@@ -15,10 +15,7 @@ use std::{
     time::Duration,
 };
 
-pub use self::{
-    attribution::{Attribution, Decision, Failure},
-    teams::Help,
-};
+pub use self::attribution::{Attribution, Decision, Failure};
 use crate::{Digest, Moment, PeerKey, Ranges};
 
 /// How long an attempt may be missing from its peer's reports at first, since they travel apart.
@@ -38,8 +35,6 @@ pub struct Rules {
     pub quorum: usize,
     pub retries: usize,
     pub races: bool,
-    /// Lanes that no task needs join those that still run.
-    pub teams: bool,
 }
 
 /// An attempt that ran to its end.
@@ -50,7 +45,6 @@ pub struct Vote {
     /// What it put out, if it succeeded.
     pub success: Option<Digest>,
     pub duration: Duration,
-    pub timed_out: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,8 +62,6 @@ pub enum Judgement {
 pub struct Appetite {
     pub lanes: usize,
     pub busy: BTreeMap<PeerKey, usize>,
-    /// Those of the busy lanes that only help, and so are given up at once.
-    pub helping: BTreeMap<PeerKey, usize>,
     /// Peers on which no waiting task may run.
     pub shunned: BTreeSet<PeerKey>,
 }
@@ -79,8 +71,6 @@ struct Attempt {
     task: u64,
     since: Moment,
     seen: bool,
-    /// Its number in the task's team.
-    place: u32,
 }
 
 #[derive(Debug, Default)]
@@ -89,10 +79,8 @@ struct Open {
     running: Vec<PeerKey>,
     evictions: u32,
     race: Race,
-    /// The peers that failed while the rest of its team went on.
-    dropouts: Vec<PeerKey>,
-    /// Every peer that has been in its team.
-    members: BTreeSet<PeerKey>,
+    /// Whether a splittable job does its work, in place of attempts.
+    is_promoted: bool,
     /// The peers whose endings are held, and whether another peer is to run it all the same.
     held: Vec<PeerKey>,
     wants_second_run: bool,
@@ -121,7 +109,8 @@ impl Open {
     fn lacks(&self, rules: Rules) -> usize {
         let (short, allowed) = self.prospects(rules);
         let needed = rules.runs.saturating_sub(self.votes.len()).max(short);
-        let taken = self.running.len() + usize::from(!self.held.is_empty() && !self.wants_second_run);
+        let is_held = !self.held.is_empty() && !self.wants_second_run;
+        let taken = self.running.len() + usize::from(is_held) + usize::from(self.is_promoted);
         (needed.min(allowed) + usize::from(self.race == Race::On)).saturating_sub(taken)
     }
 
@@ -143,13 +132,12 @@ pub struct Tally {
     attempts: BTreeMap<PeerKey, BTreeMap<AttemptId, Attempt>>,
     /// What the successes took together.
     spent: Duration,
-    next_dismissal: Moment,
 }
 
 impl Tally {
     pub fn new(rules: Rules, total: u64) -> Self {
         let (accepted, failed, open, waiting, attempts, spent) = Default::default();
-        Self { rules, total, accepted, failed, open, waiting, attempts, spent, next_dismissal: Moment::ZERO }
+        Self { rules, total, accepted, failed, open, waiting, attempts, spent }
     }
 
     /// Adds a task, which goes out as an errand.
@@ -214,26 +202,13 @@ impl Tally {
         self.accepted.remove(task..task + 1);
     }
 
-    /// The peers that have been in the task's team, and whose lemmas its result may rest on.
-    pub fn members(&self, task: u64) -> impl Iterator<Item = PeerKey> {
-        self.open.get(&task).into_iter().flat_map(|open| open.members.iter().copied())
-    }
-
     /// Learns of an attempt. Returns false if the task needs none.
     pub fn handle_start(&mut self, since: Moment, peer: PeerKey, id: AttemptId, task: u64) -> bool {
         if self.wants(task) && !self.is_running(peer, id) {
-            self.attempts.entry(peer).or_default().insert(id, Attempt { task, since, seen: false, place: 0 });
-            self.add_runner(task, peer);
+            self.attempts.entry(peer).or_default().insert(id, Attempt { task, since, seen: false });
+            self.revise(task, |open| open.running.push(peer));
         }
         self.wants(task)
-    }
-
-    fn add_runner(&mut self, task: u64, peer: PeerKey) {
-        let has_teams = self.rules.teams;
-        self.revise(task, |open| {
-            open.running.push(peer);
-            open.members.extend(has_teams.then_some(peer));
-        });
     }
 
     /// Takes all that a peer runs, and returns what it should stop. What it no longer names was evicted.
@@ -293,10 +268,6 @@ impl Tally {
             && open.is_some_and(|open| open.race != Race::None && !open.running.is_empty())
         {
             self.revise(task, |open| open.race = Race::Over);
-            return Judgement::Ignored;
-        }
-        if self.outlasts(task, &vote) {
-            self.revise(task, |open| open.dropouts.push(vote.peer));
             return Judgement::Ignored;
         }
         self.revise(task, |open| open.votes.push(vote));
@@ -384,9 +355,8 @@ impl Tally {
         let excluded =
             waiting().filter(|_| unbegun == 0).map(|open| BTreeSet::from_iter(open.excluded(self.rules)));
         Appetite {
-            lanes: unbegun.saturating_add(self.running() + lacking + self.helpers_wanted()),
+            lanes: unbegun.saturating_add(self.running() + lacking),
             busy: self.attempts.iter().map(|(peer, attempts)| (*peer, attempts.len())).collect(),
-            helping: self.helping(),
             shunned: excluded.reduce(|all, next| &all & &next).unwrap_or_default(),
         }
     }

@@ -1,17 +1,12 @@
 use super::*;
 use crate::ids::peer;
 
-const PLAIN: Rules = Rules { runs: 1, quorum: 1, retries: 0, races: true, teams: false };
+const PLAIN: Rules = Rules { runs: 1, quorum: 1, retries: 0, races: true };
 
 fn vote(tally: &mut Tally, from: u8, task: u64, output: Option<u8>) -> Judgement {
     let success = output.map(|output| Digest([output; 32]));
-    let vote = Vote {
-        attempt: AttemptId(from.into()),
-        peer: peer(from),
-        success,
-        duration: Duration::from_secs(1),
-        timed_out: false,
-    };
+    let vote =
+        Vote { attempt: AttemptId(from.into()), peer: peer(from), success, duration: Duration::from_secs(1) };
     tally.handle_vote(task, vote)
 }
 
@@ -103,7 +98,7 @@ fn sweep_with_trials(
     peers: u8,
     mut passes: impl FnMut(u8, u64) -> bool,
 ) -> (u64, Vec<PeerKey>, u64) {
-    let rules = Rules { runs: 1, quorum: 1, retries: 0, races: false, teams: false };
+    let rules = Rules { runs: 1, quorum: 1, retries: 0, races: false };
     let (mut tally, mut attribution) = (Tally::new(rules, tasks), Attribution::default());
     let (mut excluded, mut ids, mut runs) = (Vec::new(), 0.., 0);
     for now in (0..20 * tasks + 50).map(|round| Duration::from_millis(100 * round)) {
@@ -114,14 +109,11 @@ fn sweep_with_trials(
             let attempt = AttemptId(ids.next().unwrap());
             let errand = tally.poll_errands(now, [(peer, 1)].into_iter(), || attempt).pop().map(|it| it.2);
             let Some(task) = errand.or_else(|| tally.unbegun().pop_first()) else { continue };
-            let (duration, timed_out) = (Duration::ZERO, false);
+            let duration = Duration::ZERO;
             runs += 1;
             if passes(number, task) {
                 attribution.handle_success(&tally, task, peer);
-                tally.handle_vote(
-                    task,
-                    Vote { attempt, peer, success: Some(Digest([0; 32])), duration, timed_out },
-                );
+                tally.handle_vote(task, Vote { attempt, peer, success: Some(Digest([0; 32])), duration });
             } else if tally.hold(task, peer, attempt) {
                 attribution.handle_failure(&tally, now, Failure { task, peer, sign: 1, duration });
             }
@@ -138,10 +130,7 @@ fn sweep_with_trials(
                 Decision::Count(task, peer) => {
                     let attempt = AttemptId(ids.next().unwrap());
                     tally.release(task, peer);
-                    tally.handle_vote(
-                        task,
-                        Vote { attempt, peer, success: None, duration: Duration::ZERO, timed_out: false },
-                    );
+                    tally.handle_vote(task, Vote { attempt, peer, success: None, duration: Duration::ZERO });
                 }
             }
         }

@@ -142,6 +142,11 @@ impl Tracker {
         }
     }
 
+    /// The task that stands for the whole job.
+    pub fn root(&self) -> TaskId {
+        self.spectra.root()
+    }
+
     pub fn is_open(&self, task: &TaskId) -> bool {
         self.spectra.is_open(task)
     }

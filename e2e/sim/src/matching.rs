@@ -106,7 +106,6 @@ impl Workload {
                         lanes: run.left(job) + busy.values().sum::<usize>(),
                         busy,
                         shunned: none.clone(),
-                        ..Appetite::default()
                     },
                     occupied,
                 )

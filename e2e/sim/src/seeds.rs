@@ -180,7 +180,10 @@ impl Dice {
                     self.step(sweep, 3, &[0, 1]),
                 ]
             }
-            4 | 5 => vec![self.step(StepKind::Batch, tasks + 4, &[])],
+            4 | 5 => {
+                let hard = self.chance(0.6).then(|| Search { has_proof: false, ..self.search(threads) });
+                vec![Step { hard, ..self.step(StepKind::Batch, tasks + 4, &[]) }]
+            }
             6..9 => {
                 let (rounds, spawns) = (self.0.u64(1..5), self.chance(0.3));
                 let producers =
@@ -204,6 +207,7 @@ impl Dice {
             after: after.into(),
             task_time: self.millis(&[50, 400, 1500]),
             output_bytes: self.pick(&[INLINE, INLINE, BLOB]),
+            hard: None,
         }
     }
 }

@@ -47,6 +47,8 @@ pub(crate) struct Step {
     pub retries: u32,
     /// The length of each task's output, and of its checkpoints.
     pub output_bytes: usize,
+    /// Set for a batch whose first task is hard: the search that the hub can promote it to.
+    pub hard: Option<Search>,
 }
 
 #[derive(Clone, Debug)]
@@ -74,7 +76,7 @@ impl Job {
             Work::Search(search) => Some(search),
             Work::Flow(steps) => steps.iter().find_map(|step| match &step.kind {
                 StepKind::Search(search) => Some(search),
-                _ => None,
+                _ => step.hard.as_ref(),
             }),
         }
     }
@@ -121,10 +123,16 @@ impl TaskName {
         Some(Self { job: job as usize, step: step as usize, task })
     }
 
+    /// The search that the task can be promoted to.
+    pub(crate) fn as_search(self, step: &Step) -> Option<&Search> {
+        step.hard.as_ref().filter(|_| self.task == 0)
+    }
+
     /// What the task of a sweep, a quorum or a batch puts out on a sound peer.
     pub(crate) fn right_output(self, step: &Step) -> Bytes {
         match step.kind {
             StepKind::Batch if self.task % 2 == 1 => NO_ANSWER,
+            StepKind::Batch if self.as_search(step).is_some_and(|it| it.answer_at.is_none()) => NO_ANSWER,
             _ => padded(&[self.job as u64, self.step as u64, self.task], step.output_bytes),
         }
     }

@@ -87,7 +87,7 @@ fn free_cores_join_the_formula_that_is_left_and_ctrl_c_still_writes_the_report()
 }
 
 #[test]
-fn on_the_grid_each_formula_has_one_right_row_through_a_kill_and_peers_team_up() {
+fn on_the_grid_each_formula_has_one_right_row_through_a_kill_and_a_hard_one_gets_other_peers() {
     let grid = Grid::up(&["--peers", "0"]);
     let (a, b, c) = (grid.join("a"), grid.join("b"), grid.join("c"));
     let (all, before) = (save_small_formulas(&grid.scratch().join("night"), 400), gridjob_requests(&grid));
@@ -115,13 +115,13 @@ fn on_the_grid_each_formula_has_one_right_row_through_a_kill_and_peers_team_up()
     assert_eq!(results(&covey("results pair --wait --json")), expected([("sat", "SAT"), ("unsat", "UNSAT")]));
 
     Formula::endless().save(grid.scratch(), "endless.cnf");
-    covey("solve night/0001.cnf endless.cnf --grid --detach --name team").expect(0);
+    covey("solve night/0001.cnf endless.cnf --grid --detach --name hard").expect(0);
     let threads =
         || Vec::from_iter([&a, &b].into_iter().flat_map(|it| solving_workers(it.pid())).flat_map(lanes));
-    eventually("a helper on the other peer", || threads().contains(&"1".into()).then_some(()));
-    // A helper gives way to another job at once.
+    eventually("a thread on the other peer", || threads().contains(&"1".into()).then_some(()));
+    // Its threads give way to another job at once.
     Formula::pigeonhole(4).save(grid.scratch(), "other.cnf");
     covey("solve other.cnf --grid").expect_unsat();
-    let unfinished = covey("results team --json --wait --timeout 1");
+    let unfinished = covey("results hard --json --wait --timeout 1");
     assert_eq!(results(unfinished.expect(1)), expected([("0001.cnf", "UNSAT"), ("endless.cnf", "UNKNOWN")]));
 }

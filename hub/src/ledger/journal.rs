@@ -14,7 +14,11 @@ use covey_core::{Digest, JobId};
 use covey_proto::v1::{SavedFlow, SavedHead, SavedJob};
 use futures::{FutureExt, future::BoxFuture};
 use prost::Message;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{
+    mpsc::{self, error::TrySendError},
+    oneshot,
+};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     FLOWS, JOBS, Ledger, LedgerError, OUTCOMES, PIECES, RIGHTS, Recalled, TOMBSTONES, TRAILS, Writes, format,
@@ -28,6 +32,8 @@ pub(super) const BATCH_BYTES: usize = 768 << 10;
 const PIECE_BYTES: usize = 512 << 10;
 /// The digests of a trail under one key.
 const PAGE_BLOBS: usize = 256;
+/// Those who write much wait until it is durable, so only a ledger that is away for very long lets this fill.
+const QUEUE: usize = 1 << 20;
 const RETRY: Duration = Duration::from_millis(500);
 
 /// Waits until a write, which is already queued, is durable.
@@ -40,8 +46,9 @@ struct Entry {
 }
 
 pub(crate) struct Journal {
-    /// Those who write much wait for it to be durable, so the queue needs no bound of its own.
-    queue: mpsc::UnboundedSender<Entry>,
+    queue: mpsc::Sender<Entry>,
+    /// Once it is cancelled, nothing more is written.
+    ended: CancellationToken,
     pub epoch: u64,
     pieces_written: AtomicU64,
     /// The keys of the pieces of each job that the ledger has.
@@ -51,13 +58,20 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    pub fn start(ledger: Box<dyn Ledger>, recalled: &mut Recalled) -> Self {
-        let ((queue, entries), pieces) =
-            (mpsc::unbounded_channel(), std::mem::take(&mut recalled.pieces).into());
+    pub fn start(ledger: Box<dyn Ledger>, recalled: &mut Recalled, stopped: &CancellationToken) -> Self {
+        let ((queue, entries), pieces) = (mpsc::channel(QUEUE), std::mem::take(&mut recalled.pieces).into());
         let pages = std::mem::take(&mut recalled.pages).into();
-        let journal = Self { queue, epoch: ledger.epoch(), pieces_written: 0.into(), pieces, pages };
+        let ended = stopped.child_token();
+        let journal = Self {
+            queue,
+            ended: ended.clone(),
+            epoch: ledger.epoch(),
+            pieces_written: 0.into(),
+            pieces,
+            pages,
+        };
 
-        tokio::spawn(write_all(ledger, entries));
+        tokio::spawn(ended.run_until_cancelled_owned(write_all(ledger, entries)));
         journal
     }
 
@@ -151,12 +165,18 @@ impl Journal {
     fn write(&self, key: String, value: Option<Vec<u8>>) -> Durable {
         let ((durable, confirmation), (key, value)) =
             (oneshot::channel(), format::seal(&key, value.as_deref()));
-        self.queue.send(Entry { key, value, durable }).ok();
+        // After a write that was dropped, any later one could make the ledger inconsistent.
+        if !self.ended.is_cancelled()
+            && let Err(TrySendError::Full(_)) = self.queue.try_send(Entry { key, value, durable })
+        {
+            tracing::error!("the ledger is {QUEUE} writes behind, so this hub gives up");
+            self.ended.cancel();
+        }
         confirmation.map(|confirmed| confirmed.map_err(|_| LedgerError::Deposed)).boxed()
     }
 }
 
-async fn write_all(ledger: Box<dyn Ledger>, mut entries: mpsc::UnboundedReceiver<Entry>) {
+async fn write_all(ledger: Box<dyn Ledger>, mut entries: mpsc::Receiver<Entry>) {
     while let Some(first) = entries.recv().await {
         let (mut writes, mut waiting, mut bytes, mut next) = (Writes::new(), Vec::new(), 0, Some(first));
         while let Some(Entry { key, value, durable }) = next {

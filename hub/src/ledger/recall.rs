@@ -100,7 +100,12 @@ impl Recalled {
             let pieces =
                 more.iter().map(|key| entries.get(key).map(Vec::as_slice)).collect::<Option<Vec<_>>>()?;
             let saved = SavedJob::decode(&[&first[..], &pieces.concat()].concat()[..]).ok();
-            self.jobs.insert(JobId::new(job), saved.filter(|it| are_trails_whole || !it.keeps_trail)?);
+            let mut saved = saved.filter(|it| are_trails_whole || !it.keeps_trail)?;
+            // Version 1 left out a generation that was the prepared input's digest.
+            if saved.topic.is_empty() {
+                saved.topic = saved.prepared.clone();
+            }
+            self.jobs.insert(JobId::new(job), saved);
             self.pieces.insert(JobId::new(job), more);
         } else if let Some(page) = key.strip_prefix(TRAILS) {
             self.read_page(key, page.rsplit_once('/')?.0.rsplit_once('/')?, value);

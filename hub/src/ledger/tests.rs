@@ -34,7 +34,7 @@ impl Ledger for History {
 #[tokio::test]
 async fn a_crash_after_any_transaction_leaves_a_whole_job_and_no_litter_for_long() {
     let (history, id) = (History::default(), JobId::new("job"));
-    let journal = Journal::start(Box::new(history.clone()), &mut Recalled::default());
+    let journal = Journal::start(Box::new(history.clone()), &mut Recalled::default(), &Default::default());
     let versions = [1, 2].map(|n| SavedJob { params: vec![n; 3 << 20].into(), ..SavedJob::default() });
     for job in &versions {
         journal.record_job(&id, job).await.unwrap();
@@ -51,7 +51,7 @@ async fn a_crash_after_any_transaction_leaves_a_whole_job_and_no_litter_for_long
             recalled.jobs.get(&id).map(|job| versions.iter().position(|version| version == job).unwrap()),
         );
 
-        let successor = Journal::start(Box::new(crashed.clone()), &mut recalled);
+        let successor = Journal::start(Box::new(crashed.clone()), &mut recalled, &Default::default());
         successor.forget_job(&id);
         successor.record_right("team", Digest([0; 32])).await.unwrap();
         assert!(crashed.load().await.unwrap().iter().all(|(key, _)| key.contains(RIGHTS)));
@@ -72,7 +72,7 @@ async fn a_file_ledger_keeps_its_entries_and_never_repeats_an_epoch() {
 /// A ledger with every kind of entry, and a trail of two pages.
 async fn full_ledger() -> Writes {
     let (history, topic) = (History::default(), Digest([5; 32]));
-    let journal = Journal::start(Box::new(history.clone()), &mut Recalled::default());
+    let journal = Journal::start(Box::new(history.clone()), &mut Recalled::default(), &Default::default());
     let proving = SavedJob { topic: topic.0.to_vec().into(), keeps_trail: true, ..SavedJob::default() };
     let ending = Ending::Succeeded { verdict: "SAT".into(), result: topic, recap: None };
     let blobs = Vec::from_iter((0..300).map(|n: u32| Digest::of(&n.to_le_bytes())));
@@ -130,14 +130,18 @@ async fn damage_to_an_entry_drops_what_rests_on_it_and_changes_nothing_else() {
 
 #[tokio::test]
 async fn version_1_is_rewritten_and_a_later_version_is_refused() {
-    let job = SavedJob { params: vec![3; 40].into(), ..SavedJob::default() };
+    let prepared = bytes::Bytes::from(vec![4; 32]);
+    let job = SavedJob { prepared: prepared.clone(), ..SavedJob::default() };
     let (bytes, piece) = (job.encode_to_vec(), String::from("v1/pieces/job/1-0"));
     let head = SavedHead { first: bytes[..9].to_vec().into(), more: vec![piece.clone()] };
     let ledger = holding(
         [("v1/jobs/job".into(), Some(head.encode_to_vec())), (piece, Some(bytes[9..].into()))].into(),
     );
     for _ in 0..2 {
-        assert_eq!(recall(&ledger).await.unwrap().jobs[&JobId::new("job")], job);
+        assert_eq!(
+            recall(&ledger).await.unwrap().jobs[&JobId::new("job")],
+            SavedJob { topic: prepared.clone(), ..job.clone() }
+        );
         assert!(ledger.load().await.unwrap().iter().all(|(key, _)| key.starts_with("v2/")));
     }
     let later =

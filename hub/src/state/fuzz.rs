@@ -12,14 +12,13 @@ use crate::Policy;
 
 #[test]
 fn no_message_from_a_peer_causes_a_panic() {
-    let ((mut state, mut case), mut roster) = (hub(Policy::default()), roster());
+    let (mut rig, mut roster) = (Rig::with_job(Policy::default()), roster());
     roster
         .groups
         .values_mut()
         .for_each(|group| group.sensors = [(Method::Competition, BTreeSet::new())].into());
-    state.set_roster(roster);
-    state.segments = Some(Segments::new(1));
-    let mut sessions = [1, 2].map(|n| connect(&mut state, n));
+    rig.set_roster(roster);
+    let sessions = [1, 2].map(|n| rig.connect(n));
 
     let (job, peer) = (id().to_string(), Bytes::from_owner(key(2).0.0));
     let input = Some(v1::Input { tail: "cube".into(), shared: 0, base: 1 });
@@ -62,12 +61,11 @@ fn no_message_from_a_peer_causes_a_panic() {
     });
     let mut outcomes = [0, 0];
     for (message, n) in mutate::mutants(&samples).zip([1, 2].into_iter().cycle()) {
-        let (session, messages) = &mut sessions[usize::from(n) - 1];
-        let outcome = state.handle_message(key(n), *session, message);
-        assert_ne!(outcome, Ok(false), "a peer lost its session");
-        outcomes[usize::from(outcome.is_ok())] += 1;
-        while messages.try_recv().is_ok() || case.claims.try_recv().is_ok() {}
-        state.tick(Duration::from_millis(1));
+        let session = sessions[usize::from(n) - 1];
+        assert!(rig.update(|state| state.peers.is_current(key(n), session)), "a peer lost its session");
+        outcomes[usize::from(rig.update(|state| state.handle_message(key(n), message)).is_ok())] += 1;
+        rig.update(|state| state.tick(Duration::from_millis(1)));
+        rig.effects.clear();
     }
     assert!(outcomes.iter().all(|count| *count > 20), "{outcomes:?} were refused and accepted");
 }

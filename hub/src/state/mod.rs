@@ -1,92 +1,70 @@
-//! All that the hub knows, behind one lock. Nothing here waits: messages go into sessions' queues.
+//! All that the hub knows. Nothing here waits, reads a clock or owns a channel.
+//!
+//! The state has five owners, each of which keeps its own fields and takes what else it needs as arguments. An event
+//! that concerns one of them goes straight to it, and [`State`] routes those that concern several. Whatever must
+//! happen outside comes out as [`Effect`]s, which the [driver](crate::driver) carries out.
 
-mod answers;
-mod census;
-mod crew;
+mod blame;
+mod blobs;
+mod context;
 mod flows;
 #[cfg(test)]
 mod fuzz;
-mod groups;
-mod held;
-mod inputs;
-mod job;
 mod jobs;
-mod matching;
-mod network;
-mod operations;
-mod plans;
-mod saving;
-mod schedule;
-mod session;
-mod sessions;
-mod steps;
+mod meters;
+mod peers;
+mod refusal;
+pub(crate) mod reports;
+mod scheduler;
 #[cfg(test)]
 mod tests;
-mod trail;
+mod throttle;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    sync::Arc,
+    collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
-use covey_core::{Digest, JobId, Moment, PeerKey, segments::Segments};
-use tokio::sync::{Notify, broadcast};
-
-pub use self::census::Census;
-use self::{census::Meters, flows::Flow, groups::Group, inputs::Stock, job::Job, session::Sessions};
-pub(crate) use self::{
-    flows::Draft,
-    held::{Finding, ResultCheck},
-    job::Case,
-    trail::Offer,
+use covey_core::{Digest, JobId, PeerKey, Update, cast::bimodal, segments::Segments};
+use covey_proto::{
+    Malformed,
+    v1::{self, from_peer::Body, to_peer},
 };
-use crate::{Admission, Outcome};
 
-/// With more sessions than this, work that grows with their number waits for the next tick.
-const SMALL_GRID: usize = 256;
-/// A listener that falls this far behind misses changes, and must look for itself.
-const CHANGES: usize = 4096;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Change {
-    Job(JobId),
-    Peer(PeerKey),
-    /// A namespace got a blob.
-    Blob(Digest),
-}
+pub use self::meters::Census;
+use self::{
+    blame::WrongResult, blobs::BlobRefs, context::Urgency, flows::Flows, flows::StepRun, jobs::Jobs,
+    meters::Meters, peers::Peers,
+};
+pub(crate) use self::{
+    blobs::Fetch,
+    context::{Context, Effect},
+    flows::{CallOutcome, Draft, Finding, ResultCheck, ResultLog, TaskKey},
+    jobs::{CheckOrder, End, JobBlobs, Life, Owner, PrepareOrder, Prepared, Source, snapshot_of},
+    peers::{Hello, SessionId},
+    refusal::Refusal,
+};
+use crate::Outcome;
 
 pub(crate) struct State {
-    epoch: u64,
-    now: Moment,
-    roster: BTreeMap<PeerKey, Admission>,
-    groups: BTreeMap<String, Group>,
-    /// `None` where there is no probing.
-    segments: Option<Segments>,
-    rng: fastrand::Rng,
-    /// Whether the peers have changed since the jobs were last scheduled.
-    unscheduled: bool,
-    sessions: Sessions,
-    sessions_opened: u64,
-    /// Those of all the control plane's replicas.
-    addresses: Vec<String>,
-    jobs: BTreeMap<JobId, Job>,
-    flows: BTreeMap<JobId, Flow>,
-    /// The large blobs of flows that peers have asked for.
-    cargo: BTreeMap<Digest, Stock>,
-    pools_opened: u64,
-    pub hurry: Arc<Notify>,
-    /// A task has at most one from each peer.
-    result_checks: VecDeque<ResultCheck>,
-    pub results_wait: Arc<Notify>,
-    /// The code of modules.
-    code: BTreeMap<Digest, Stock>,
-    /// Saved jobs whose blobs are missing, or that wait for their flow.
-    shelved: BTreeMap<JobId, covey_proto::v1::SavedJob>,
-    outcomes: BTreeMap<JobId, Outcome>,
-    rights: BTreeSet<(String, Digest)>,
-    meters: Meters,
-    pub changes: broadcast::Sender<Change>,
+    pub cx: Context,
+    pub peers: Peers,
+    pub jobs: Jobs,
+    pub flows: Flows,
+    pub blobs: BlobRefs,
+    pub meters: Meters,
+}
+
+/// What the check of a job's answer has found.
+pub(crate) enum CheckResult {
+    /// The answer holds, or the job cannot go on.
+    Over(End),
+    /// The answer is wrong, by the fault of this peer if that is known.
+    Wrong(Option<PeerKey>, String),
+}
+
+fn wrong_answer(why: &str) -> String {
+    format!("a peer's answer failed its check: {why}")
 }
 
 impl State {
@@ -97,76 +75,168 @@ impl State {
         segments: Option<Segments>,
     ) -> Self {
         Self {
-            epoch,
-            now: Moment::ZERO,
-            roster: BTreeMap::new(),
-            groups: BTreeMap::new(),
-            segments,
-            rng: fastrand::Rng::new(),
-            unscheduled: false,
-            sessions: Sessions::default(),
-            sessions_opened: 0,
-            addresses: Vec::new(),
-            jobs: BTreeMap::new(),
-            flows: BTreeMap::new(),
-            cargo: BTreeMap::new(),
-            pools_opened: 0,
-            hurry: Arc::default(),
-            result_checks: VecDeque::new(),
-            results_wait: Arc::default(),
-            code: BTreeMap::new(),
-            shelved: BTreeMap::new(),
-            outcomes,
-            rights,
+            cx: Context::default(),
+            peers: Peers::new(segments),
+            jobs: Jobs::new(epoch, outcomes),
+            flows: Flows::default(),
+            blobs: BlobRefs::new(rights),
             meters: Meters::default(),
-            changes: broadcast::channel(CHANGES).0,
+        }
+    }
+
+    /// Call it after every event.
+    pub fn poll_effects(&mut self) -> Vec<Effect> {
+        self.settle(if self.peers.are_few() { Urgency::Soon } else { Urgency::Now });
+        std::mem::take(&mut self.cx.effects)
+    }
+
+    /// Passes on what the owners have to tell each other, and schedules if that is at least so urgent.
+    fn settle(&mut self, threshold: Urgency) {
+        loop {
+            for peer in self.peers.take_regrouped() {
+                if self.peers.sessions().get(&peer).is_none_or(|session| session.status.away) {
+                    self.blobs.handle_absence(peer);
+                }
+                self.jobs.handle_regroup(&mut self.cx, &self.peers, peer);
+            }
+            for (job, end) in self.jobs.take_ended() {
+                self.flows.handle_end(&mut self.cx, &self.peers, &job, Some(end));
+            }
+            if self.cx.urgency < threshold {
+                return;
+            }
+            self.cx.urgency = Urgency::None;
+            scheduler::run(&mut self.cx, &self.peers, &mut self.jobs);
         }
     }
 
     pub fn tick(&mut self, elapsed: Duration) {
-        self.now += elapsed;
-        self.review_sessions();
-        self.probe();
-        let mut overdue = false;
-        for job in self.jobs.values_mut().filter(|job| !job.lanes.is_empty() && job.unchecked_claims == 0) {
-            job.running += elapsed;
-            overdue |= job.is_overdue();
+        self.cx.now += elapsed;
+        self.peers.tick(&mut self.cx);
+        self.settle(Urgency::Now);
+        self.jobs.tick(&mut self.cx, elapsed);
+        self.flows.tick(&mut self.cx, &mut self.jobs, &self.peers, elapsed);
+        self.settle(Urgency::NextTick);
+        self.jobs.send_grants(&mut self.cx);
+    }
+
+    /// Opens a session. The peer must be enrolled, and its earlier session must have ended.
+    pub fn connect(&mut self, peer: PeerKey, mut hello: Hello) -> SessionId {
+        for v1::Running { job, lanes } in std::mem::take(&mut hello.running) {
+            if let Some(job) = self.jobs.job_mut(&JobId::new(&job)) {
+                job.overlay.announced.insert(peer, lanes);
+                // Or its first heartbeat would be answered with a stop.
+                self.cx.reschedule(Urgency::Now);
+            }
         }
-        for job in self.jobs.values_mut() {
-            self.unscheduled |= job.unfit.extract_if(.., |_, (until, _)| *until <= self.now).count() > 0;
+        self.peers.connect(&mut self.cx, peer, hello)
+    }
+
+    /// The message must be of the peer's current session.
+    pub fn handle_message(&mut self, peer: PeerKey, message: v1::FromPeer) -> Result<(), Malformed> {
+        let Self { cx, peers, jobs, flows, meters, .. } = self;
+        peers.hear(cx.now, peer, &message);
+        meters.count_message(&message);
+        let scope = || JobId::new(&message.scope);
+        match message.body {
+            Some(Body::Heartbeat(heartbeat)) => heartbeat
+                .jobs
+                .into_iter()
+                .try_for_each(|inventory| jobs.handle_inventory(cx, peer, inventory))?,
+            Some(Body::Update(update)) => {
+                let (sequence, id) = (update.sequence, JobId::new(&update.job));
+                match update.try_into()? {
+                    Update::Note(note) => flows.handle_note(cx, jobs, peers, (peer, &id), note),
+                    update => {
+                        if jobs.handle_update(cx, peer, &id, update).is_err() {
+                            cx.send(peer, to_peer::Body::Gap(sequence));
+                        }
+                    }
+                }
+            }
+            Some(Body::Note(note)) => flows.handle_note(cx, jobs, peers, (peer, &scope()), note),
+            Some(Body::WorkerFailed(failure)) => match jobs.job_mut(&JobId::new(&failure.job)) {
+                Some(job) if failure.is_unfit => {
+                    job.handle_unfit(cx, peer, peers.name(peer), &failure.reason)
+                }
+                Some(job) => job.handle_worker_failure(cx, peer, &failure.reason),
+                None => {}
+            },
+            Some(Body::Cast(cast)) => {
+                let cast = cast.try_into()?;
+                if let Some(job) = jobs.job_mut(&scope()).filter(|job| job.has_peer(peer)) {
+                    job.handle_cast(cx, peer, cast);
+                }
+            }
+            Some(Body::Multicast(data)) => {
+                bimodal::Message::try_from(data.clone())?;
+                let epoch = jobs.epoch();
+                if let Some(job) = jobs.job_mut(&scope()).filter(|job| job.has_peer(peer)) {
+                    job.handle_multicast(cx, epoch, data);
+                }
+            }
+            Some(Body::NodeStatus(status)) => peers.handle_status(cx, peer, *status)?,
+            Some(Body::Relay(frame)) => peers.relay(cx, meters, peer, frame)?,
+            Some(Body::Probed(probed)) => peers.handle_probed(cx, peer, probed)?,
+            Some(Body::Reduction(reduction)) => {
+                peers.handle_reduction(cx, peer, &message.scope, reduction)?
+            }
+            Some(Body::OperationResult(result)) => peers.handle_operation_result(peer, result),
+            Some(Body::Hello(_)) | None => {}
         }
-        self.tick_flows(elapsed);
-        if overdue || self.unscheduled {
-            self.reschedule();
+        Ok(())
+    }
+
+    /// Takes the answer to a [`PrepareOrder`].
+    pub fn handle_prepared(&mut self, id: &JobId, serial: u64, prepared: Result<Prepared, End>) {
+        let Self { cx, jobs, flows, blobs, .. } = self;
+        let Some(job) = jobs.preparing(id, serial) else { return };
+        match (prepared, &job.owner) {
+            (Ok(prepared), Owner::Step(step)) => {
+                let step = step.clone();
+                flows.handle_prepared(cx, (jobs, blobs), &step, prepared)
+            }
+            (Ok(prepared), _) => jobs.handle_prepared(cx, id, prepared, None),
+            (Err(end), _) => jobs.end(cx, id, end),
         }
-        self.send_grants();
     }
 
-    pub fn grant_right(&mut self, namespace: &str, blob: Digest) {
-        self.rights.insert((namespace.into(), blob));
-        self.announce(Change::Blob(blob));
+    /// Takes the answer to a [`CheckOrder`]. It means nothing if the job has started over since, as it does
+    /// when a peer that the answer rests on is found faulty.
+    pub fn handle_checked(&mut self, id: &JobId, generation: Digest, result: CheckResult) {
+        let Self { cx, peers, jobs, flows, .. } = self;
+        if !jobs.is_checking(id, generation) {
+            return;
+        }
+        match result {
+            CheckResult::Over(end) => jobs.end(cx, id, end),
+            CheckResult::Wrong(culprit, why) => {
+                let reason = &wrong_answer(&why);
+                if !blame::handle(cx, peers, jobs, flows, WrongResult { job: id, culprit, reason }) {
+                    jobs.end(
+                        cx,
+                        id,
+                        End::Broken(format!("too many answers were wrong. The last time, {reason}")),
+                    );
+                }
+            }
+        }
     }
 
-    pub fn has_right(&self, namespace: &str, blob: Digest) -> bool {
-        self.rights.contains(&(namespace.into(), blob))
+    pub fn has_generation(&self, id: &JobId, generation: Digest) -> bool {
+        self.jobs.get(id).and_then(Life::prepared).is_some_and(|(_, work)| work.generation == generation)
     }
 
-    /// Of the blobs given, returns those that nothing needs, each with the namespaces that lose their right to it.
-    pub fn condemn(&mut self, blobs: Vec<Digest>) -> BTreeMap<Digest, Vec<String>> {
-        let results = self.outcomes.values().flat_map(|outcome| outcome.ending.blobs()).flatten();
-        let is_free = |blob: &Digest| !self.flows.values().any(|flow| flow.needs(*blob));
-        let mut doomed: BTreeMap<_, _> =
-            blobs.into_iter().filter(is_free).map(|blob| (blob, Vec::new())).collect();
-        let needed = self.jobs.values().flat_map(Job::blobs).chain(results).chain(self.code.keys().copied());
-        needed.for_each(|blob| drop(doomed.remove(&blob)));
-        self.cargo.retain(|blob, _| !doomed.contains_key(blob));
-        self.rights.retain(|(namespace, blob)| {
-            doomed.get_mut(blob).map(|losers| losers.push(namespace.clone())).is_none()
-        });
-        doomed
-    }
-
-    fn announce(&self, change: Change) {
-        self.changes.send(change).ok();
+    /// Takes the answer to a [`ResultCheck`].
+    pub fn handle_finding(&mut self, check: &ResultCheck, finding: Finding) {
+        let Self { cx, peers, jobs, flows, .. } = self;
+        if let Finding::Wrong(why) = &finding {
+            let wrong =
+                WrongResult { job: &check.job, culprit: Some(check.peer), reason: &wrong_answer(why) };
+            blame::handle(cx, peers, jobs, flows, wrong);
+        }
+        if let Some(mut run) = StepRun::find(jobs, flows, &check.job) {
+            run.handle_finding(cx, check, finding);
+        }
     }
 }

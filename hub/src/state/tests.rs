@@ -1,15 +1,14 @@
 use bytes::Bytes;
-use covey_core::topology::Shape;
-use covey_proto::{
-    PROTOCOLS,
-    v1::{self, from_peer, to_peer::Body},
-};
-use tokio::sync::mpsc::Receiver;
+use covey_core::{TaskId, topology::Shape};
+use covey_proto::v1::{self, from_peer, to_peer::Body};
+use prost::Message;
 
 use super::*;
-use crate::{DEFAULT_GROUP, JobSpec, Phase, Policy, Roster, Wait, stages::Claim};
+use crate::{Admission, DEFAULT_GROUP, Fate, FlowSpec, JobSpec, Phase, Policy, Roster, Wait};
 
 const SECOND: Duration = Duration::from_secs(1);
+const INPUT: Digest = Digest([0; 32]);
+const PREPARED: Digest = Digest([9; 32]);
 
 pub(super) fn key(n: u8) -> PeerKey {
     PeerKey(Digest([n; 32]))
@@ -20,13 +19,12 @@ pub(super) fn id() -> JobId {
 }
 
 fn spec() -> JobSpec {
-    let (namespace, application) = ("default".into(), "test".into());
     JobSpec {
-        namespace,
+        namespace: "default".into(),
         group: DEFAULT_GROUP.into(),
-        application,
+        application: "test".into(),
         params: Bytes::new(),
-        input: Digest([0; 32]),
+        input: INPUT,
         annex: None,
         created: 0,
         ran_before: Duration::ZERO,
@@ -37,255 +35,433 @@ pub(super) fn roster() -> Roster {
     Roster::flat([1, 2].map(key), &[Shape::Complete], false)
 }
 
-/// A hub with two enrolled peers and a prepared job.
-pub(super) fn hub(policy: Policy) -> (State, Case) {
-    let mut state = State::new(1, BTreeMap::new(), [("default".into(), spec().input)].into(), None);
-    state.set_roster(roster());
-    let case = state.submit(&id(), spec(), policy).unwrap();
-    state.set_prepared(
-        &id(),
-        Digest([9; 32]),
-        0,
-        v1::Done { footprint: Some(v1::Footprint { base: 10, per_lane: 90 }), ..Default::default() },
-    );
-    (state, case)
+/// The state with two enrolled peers, and the effects that no test has looked at yet.
+pub(super) struct Rig {
+    state: State,
+    pub effects: Vec<Effect>,
 }
 
-pub(super) fn connect(state: &mut State, n: u8) -> (u64, Receiver<v1::ToPeer>) {
-    reconnect(state, n, Vec::new())
+impl Rig {
+    fn empty(epoch: u64) -> Self {
+        let state =
+            State::new(epoch, BTreeMap::new(), [("default".into(), INPUT)].into(), Some(Segments::new(1)));
+        let mut rig = Self { state, effects: Vec::new() };
+        rig.set_roster(roster());
+        rig
+    }
+
+    pub fn with_job(policy: Policy) -> Self {
+        let mut rig = Self::empty(1);
+        rig.submit(&id(), policy);
+        rig.prepare(&id());
+        rig
+    }
+
+    pub fn update<T>(&mut self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut self.state);
+        self.effects.extend(self.state.poll_effects());
+        result
+    }
+
+    pub fn set_roster(&mut self, roster: Roster) {
+        self.update(|state| state.peers.set_roster(&mut state.cx, roster));
+    }
+
+    fn submit(&mut self, id: &JobId, policy: Policy) {
+        self.update(|state| state.jobs.submit(&mut state.cx, &state.blobs, id, spec(), policy));
+    }
+
+    /// Answers the job's latest order to prepare it.
+    fn prepare(&mut self, id: &JobId) {
+        let serial = self.effects.iter().rev().find_map(|effect| match effect {
+            Effect::Prepare(job, order) if job == id => Some(order.serial),
+            _ => None,
+        });
+        let about =
+            v1::Done { footprint: Some(v1::Footprint { base: 10, per_lane: 90 }), ..Default::default() };
+        self.update(|state| {
+            state.handle_prepared(id, serial.unwrap(), Ok(Prepared { digest: PREPARED, bytes: 1, about }))
+        });
+    }
+
+    pub fn connect(&mut self, n: u8) -> SessionId {
+        self.reconnect(n, Vec::new())
+    }
+
+    fn reconnect(&mut self, n: u8, running: Vec<v1::Running>) -> SessionId {
+        let hello = v1::Hello { threads: 1, running, ..Default::default() };
+        self.disconnect(n);
+        self.update(|state| state.connect(key(n), hello.try_into().unwrap()))
+    }
+
+    fn disconnect(&mut self, n: u8) {
+        self.update(|state| state.peers.disconnect(&mut state.cx, key(n)));
+    }
+
+    fn say(&mut self, n: u8, scope: &JobId, body: from_peer::Body) {
+        let message = v1::FromPeer { body: Some(body), scope: scope.to_string() };
+        self.update(|state| state.handle_message(key(n), message)).unwrap();
+    }
+
+    fn crash_worker(&mut self, n: u8) {
+        let failure =
+            v1::WorkerFailed { job: id().to_string(), reason: "crashed".into(), ..Default::default() };
+        self.say(n, &id(), from_peer::Body::WorkerFailed(failure));
+    }
+
+    fn answer(&mut self, n: u8, id: &JobId) {
+        let generation = self.generation(id);
+        self.update(|state| state.jobs.handle_answer(&mut state.cx, id, generation, (key(n), Bytes::new())));
+    }
+
+    fn answer_wrongly(&mut self, n: u8, id: &JobId) {
+        let generation = self.generation(id);
+        self.answer(n, id);
+        self.update(|state| {
+            state.handle_checked(id, generation, CheckResult::Wrong(Some(key(n)), "wrong".into()))
+        });
+    }
+
+    /// Lets time pass, in which these peers stay alive.
+    fn pass(&mut self, time: Duration, alive: &[u8]) {
+        for _ in 0..time.as_millis() / 500 {
+            alive.iter().for_each(|n| self.say(*n, &id(), from_peer::Body::Heartbeat(Default::default())));
+            self.update(|state| state.tick(SECOND / 2));
+        }
+    }
+
+    /// What the peer has been told about jobs and tunnels since the last call.
+    fn inbox(&mut self, n: u8) -> Vec<Body> {
+        let is_its_own = |effect: &mut Effect| matches!(effect, Effect::Send(peer, _) | Effect::SendIfRoom { peer, .. } if *peer == key(n));
+        let body = |effect| match effect {
+            Effect::Send(_, message) | Effect::SendIfRoom { message, .. } if message.group.is_empty() => {
+                message.body
+            }
+            _ => None,
+        };
+        self.effects.extract_if(.., is_its_own).filter_map(body).collect()
+    }
+
+    fn phase(&self, id: &JobId) -> Phase {
+        self.state.jobs.report(id).unwrap().phase
+    }
+
+    fn generation(&self, id: &JobId) -> Digest {
+        self.state.jobs.get(id).and_then(Life::prepared).unwrap().1.generation
+    }
+
+    fn may_fetch(&mut self, n: u8, name: &JobId) -> bool {
+        let State { peers, jobs, flows, blobs, .. } = &mut self.state;
+        blobs.resolve((peers, jobs, flows), Fetch { peer: key(n), name }).is_ok()
+    }
+
+    fn condemn(&mut self, blobs: &[Digest]) -> BTreeMap<Digest, Vec<String>> {
+        self.update(|state| state.blobs.condemn(&state.jobs, &state.flows, blobs.into(), usize::MAX))
+    }
+
+    fn saved_outcome(&self) -> Option<Outcome> {
+        self.effects.iter().find_map(|it| {
+            if let Effect::SaveOutcome(_, outcome) = it { Some(*outcome.clone()) } else { None }
+        })
+    }
 }
 
-fn reconnect(state: &mut State, n: u8, running: Vec<v1::Running>) -> (u64, Receiver<v1::ToPeer>) {
-    let hello = v1::Hello {
-        protocol: *PROTOCOLS.end(),
-        threads: 1,
-        address: "127.0.0.1:1".into(),
-        running,
-        ..Default::default()
-    };
-    state.open_session(key(n), hello).unwrap()
-}
-
-fn inbox(messages: &mut Receiver<v1::ToPeer>) -> Vec<Body> {
-    std::iter::from_fn(|| messages.try_recv().ok())
-        .filter(|it| it.group.is_empty())
-        .filter_map(|it| it.body)
-        .collect()
-}
-
-fn phase(state: &State) -> Phase {
-    state.report(&id()).unwrap().phase
+fn passed(content: &'static str) -> CheckResult {
+    let (verdict, content) = (String::new(), Some(content.into()));
+    CheckResult::Over(End::Passed { verdict, result: Digest([3; 32]), bytes: 0, content, claimant: None })
 }
 
 #[test]
 fn only_running_time_counts_towards_the_deadline() {
     let policy = |seconds| Policy { deadline: Some(SECOND * seconds), ..Policy::default() };
-    let (mut state, _case) = hub(policy(2));
-    state.tick(SECOND * 60);
-    assert_eq!(phase(&state), Phase::Waiting(Wait::NoPeers));
-    let (_, mut messages) = connect(&mut state, 1);
-    state.tick(SECOND * 2);
-    assert_eq!(phase(&state), Phase::Overdue);
-    assert!(matches!(inbox(&mut messages)[..], [Body::Assignment(_), Body::Grant(_), Body::Stop(_)]));
-    assert!(state.submit(&id(), spec(), policy(9)).is_none());
-    assert_eq!(phase(&state), Phase::Running);
+    let mut rig = Rig::with_job(policy(2));
+    rig.pass(SECOND * 60, &[]);
+    assert_eq!(rig.phase(&id()), Phase::Waiting(Wait::NoPeers));
+    rig.connect(1);
+    rig.pass(SECOND * 2, &[1]);
+    assert_eq!(rig.phase(&id()), Phase::Overdue);
+    assert!(matches!(rig.inbox(1)[..], [Body::Assignment(_), Body::Grant(_), Body::Stop(_)]));
+    rig.submit(&id(), policy(9));
+    assert_eq!(rig.phase(&id()), Phase::Running);
 }
 
 #[test]
-fn a_silent_peers_task_goes_to_another_and_its_late_messages_are_harmless() {
-    let (mut state, _case) = hub(Policy::default());
-    let (silent, _unread) = connect(&mut state, 1);
-    let (live, mut messages) = connect(&mut state, 2);
-    let heartbeat = || v1::FromPeer {
-        body: Some(from_peer::Body::Heartbeat(v1::Heartbeat::default())),
-        ..Default::default()
-    };
-    for _ in 0..7 {
-        state.tick(SECOND);
-        assert_eq!(state.handle_message(key(2), live, heartbeat()), Ok(true));
-    }
-    assert!(matches!(
-        inbox(&mut messages)[..],
-        [Body::Assignment(_), Body::Peers(0), Body::View(_), Body::Locate(_), Body::Grant(_)]
-    ));
-    let _again = connect(&mut state, 1);
-    assert_eq!(state.handle_message(key(1), silent, heartbeat()), Ok(false));
-    state.close_session(key(1), silent);
-    assert_eq!(state.connected_peers(), 2);
+fn a_silent_peers_task_goes_to_another_and_its_session_stays_over() {
+    let mut rig = Rig::with_job(Policy::default());
+    let [silent, _] = [1, 2].map(|n| rig.connect(n));
+    rig.pass(SECOND * 7, &[2]);
+    assert!(matches!(rig.inbox(2)[..], [Body::Assignment(_), .., Body::Grant(_)]));
+    rig.connect(1);
+    assert!(!rig.state.peers.is_current(key(1), silent));
 }
 
 #[test]
 fn a_wrong_answer_bars_its_peer_and_a_job_is_given_up_only_if_it_failed_wherever_it_ran() {
-    let (mut state, mut case) = hub(Policy::default());
-    let sessions = [1, 2].map(|n| connect(&mut state, n));
-    state.start_over(&id(), Some(key(1)), "wrong").unwrap();
-    assert!(state.input_for(key(1), &id()).is_err() && case.claims.is_empty());
-    state.close_session(key(2), sessions[1].0);
-    assert!(phase(&state) == Phase::Waiting(Wait::Barred) && case.claims.is_empty());
-    let _back = connect(&mut state, 2);
-    (0..3).for_each(|_| state.handle_worker_failure(key(2), &id(), "crashed"));
-    assert!(matches!(case.claims.try_recv(), Ok(Claim::Hopeless(reason)) if reason == "crashed"));
+    let mut rig = Rig::with_job(Policy::default());
+    _ = [1, 2].map(|n| rig.connect(n));
+    rig.answer_wrongly(1, &id());
+    assert!(
+        !rig.may_fetch(1, &id())
+            && rig.effects.iter().any(|it| matches!(it, Effect::Cordon(peer, _) if *peer == key(1)))
+    );
+    rig.disconnect(2);
+    assert_eq!((rig.phase(&id()), rig.saved_outcome()), (Phase::Waiting(Wait::Barred), None));
+    rig.connect(2);
+    (0..3).for_each(|_| rig.crash_worker(2));
+    assert_eq!(rig.saved_outcome().unwrap().ending, crate::Ending::Broken("crashed".into()));
+}
+
+#[test]
+fn a_job_is_shown_as_finished_only_once_its_outcome_is_durable() {
+    let mut rig = Rig::with_job(Policy::default());
+    rig.connect(1);
+    rig.answer(1, &id());
+    rig.update(|state| state.handle_checked(&id(), PREPARED, passed("")));
+    let outcome = rig.saved_outcome().unwrap();
+    assert!(rig.phase(&id()) == Phase::Running && rig.condemn(&[Digest([3; 32])]).is_empty());
+    rig.update(|state| state.jobs.handle_outcome_saved(&mut state.cx, &id(), &outcome));
+    assert_eq!(rig.phase(&id()), Phase::Finished(outcome.ending));
 }
 
 #[test]
 fn after_a_fresh_start_nothing_from_before_counts() {
-    let (mut state, mut case) = hub(Policy::default());
-    let mut sessions = [1, 2].map(|n| connect(&mut state, n));
-    let (old, root) =
-        (Digest([9; 32]), state.jobs[&id()].work.as_ref().unwrap().tracker.save().tasks.remove(0).id);
-    inbox(&mut sessions[1].1);
-    let other = JobId::new("other");
-    let _other = state.submit(&other, spec(), Policy::default());
-    state.set_prepared(&other, old, 0, v1::Done::default());
-    state.jobs.get_mut(&other).unwrap().veterans.insert(key(1));
-    let all = BTreeMap::from_iter(state.start_over(&id(), Some(key(1)), "wrong").unwrap());
-    assert!(all.contains_key(&other));
-    let saved = &all[&id()];
-    state.remove(&other);
-    let is_new =
-        |body: &Body| matches!(body, Body::Assignment(it) if it.topic == saved.topic && it.topic.len() == 32);
-    assert!(inbox(&mut sessions[1].1).iter().any(is_new) && state.input_for(key(1), &id()).is_err());
+    let (mut rig, other) = (Rig::with_job(Policy::default()), JobId::new("other"));
+    _ = [1, 2].map(|n| rig.connect(n));
+    let root =
+        rig.inbox(1).into_iter().find_map(|it| if let Body::Grant(task) = it { task.id } else { None });
+    rig.answer(2, &id());
+    rig.submit(&other, Policy::default());
+    rig.prepare(&other);
+    rig.answer_wrongly(1, &other);
+    assert!(rig.generation(&id()) != PREPARED && !rig.may_fetch(1, &id()));
 
-    state
-        .handle_update(key(2), &id(), covey_core::Update::Closed { id: root, result: Bytes::new() })
-        .unwrap();
-    state.offer_answer(key(2), &id(), old, Bytes::new());
-    assert!(case.claims.try_recv().is_err() && state.draft_check(&id(), old).is_none());
-    assert!(state.require_veteran(key(2), &id(), &[]).is_err());
-    assert_eq!(std::iter::from_fn(|| state.start_over(&id(), None, "wrong")).count(), 4);
+    let closed = Update::Closed { id: TaskId::try_from(root.unwrap()).unwrap(), result: Bytes::new() };
+    rig.update(|state| state.jobs.handle_update(&mut state.cx, key(2), &id(), closed)).unwrap();
+    rig.update(|state| state.jobs.handle_answer(&mut state.cx, &id(), PREPARED, (key(2), Bytes::new())));
+    assert!(matches!(rig.state.jobs.get(&id()), Some(Life::Working { .. })));
+    // The check of the earlier answer ends while that of a later one is under way.
+    rig.answer(2, &id());
+    rig.update(|state| state.handle_checked(&id(), PREPARED, passed("")));
+    assert_eq!(rig.saved_outcome(), None);
+    assert_eq!(rig.state.jobs.require_participant(key(2), &id(), PREPARED), Err(Refusal::NoSuchJob));
+}
+
+#[test]
+fn a_job_that_is_wrong_again_and_again_fails() {
+    let mut rig = Rig::with_job(Policy::default());
+    for _ in 0..6 {
+        assert_eq!(rig.saved_outcome(), None);
+        rig.answer_wrongly(1, &id());
+    }
+    assert!(
+        matches!(rig.saved_outcome().unwrap().ending, crate::Ending::Broken(why) if why.contains("too many"))
+    );
 }
 
 #[test]
 fn a_key_that_leaves_the_roster_loses_its_session() {
-    let (mut state, _case) = hub(Policy::default());
-    let _sessions = [1, 2].map(|n| connect(&mut state, n));
-    state.set_roster(Roster::flat([key(2)], &[], true));
-    assert!(state.peer(key(1)).is_none() && state.peer(key(2)).is_some());
-    assert!(state.require_enrolled(key(1)).is_err());
-    assert_eq!(phase(&state), Phase::Waiting(Wait::Cordoned));
+    let mut rig = Rig::with_job(Policy::default());
+    _ = [1, 2].map(|n| rig.connect(n));
+    rig.set_roster(Roster::flat([key(2)], &[], true));
+    assert!(rig.state.peers.sessions().keys().eq([&key(2)]));
+    assert_eq!(rig.state.peers.require_enrolled(key(1)), Err(Refusal::NotEnrolled));
+    assert_eq!(rig.phase(&id()), Phase::Waiting(Wait::Cordoned));
 }
 
 #[test]
 fn a_deadline_does_not_pass_while_an_answer_is_checked() {
-    let (mut state, _case) = hub(Policy { deadline: Some(SECOND), ..Policy::default() });
-    let _session = connect(&mut state, 1);
-    state.offer_answer(key(1), &id(), Digest([9; 32]), Bytes::new());
-    state.tick(SECOND * 2);
-    assert_eq!(phase(&state), Phase::Running);
+    let mut rig = Rig::with_job(Policy { deadline: Some(SECOND), ..Policy::default() });
+    rig.connect(1);
+    rig.answer(1, &id());
+    rig.pass(SECOND * 2, &[1]);
+    assert_eq!(rig.phase(&id()), Phase::Running);
 }
 
 #[test]
-fn a_peer_that_reconnects_gets_the_lanes_that_it_runs() {
-    let (mut state, _case) = hub(Policy::default());
-    let (_, mut messages) =
-        reconnect(&mut state, 2, vec![v1::Running { job: id().to_string(), lanes: vec![7] }]);
-    assert!(matches!(&inbox(&mut messages)[0], Body::Assignment(assignment) if assignment.lanes == [7]));
+fn a_peer_that_reconnects_gets_the_slots_that_it_runs() {
+    let mut rig = Rig::with_job(Policy::default());
+    rig.reconnect(2, vec![v1::Running { job: id().to_string(), lanes: vec![7] }]);
+    assert!(matches!(&rig.inbox(2)[0], Body::Assignment(assignment) if assignment.lanes == [7]));
+}
+
+#[test]
+fn a_job_keeps_its_work_while_a_lost_input_is_prepared_again() {
+    let mut rig = Rig::with_job(Policy::default());
+    _ = [1, 2].map(|n| rig.connect(n));
+    rig.answer_wrongly(1, &id());
+    let generation = rig.generation(&id());
+    assert!(rig.update(|state| state.jobs.handle_lost_blob(&mut state.cx, PREPARED)));
+    assert!(rig.phase(&id()) == Phase::Preparing && !rig.may_fetch(2, &id()));
+    rig.prepare(&id());
+    assert_eq!((rig.phase(&id()), rig.generation(&id())), (Phase::Running, generation));
 }
 
 #[test]
 fn the_collector_spares_what_a_job_needs_and_takes_rights_with_their_blobs() {
-    let (mut state, _case) = hub(Policy::default());
-    let [input, prepared, stray] = [0, 9, 5].map(|n| Digest([n; 32]));
-    state.grant_right("team", stray);
-    assert_eq!(state.condemn(vec![input, prepared, stray]), [(stray, vec!["team".into()])].into());
-    assert!(state.has_right("default", input) && !state.has_right("team", stray));
-}
-
-#[test]
-fn the_collector_spares_the_recap_of_a_job_that_is_being_checked() {
-    let ((mut state, _case), recap) = (hub(Policy::default()), Digest([5; 32]));
-    state.keep_recap(&id(), recap);
-    assert!(state.condemn(vec![recap]).is_empty());
+    let (mut rig, [stray, snapshot]) = (Rig::with_job(Policy::default()), [5, 6].map(|n| Digest([n; 32])));
+    rig.update(|state| state.blobs.grant_right(&mut state.cx, "team", stray));
+    rig.answer(1, &id());
+    rig.update(|state| state.jobs.handle_snapshot(&id(), PREPARED, snapshot));
+    assert_eq!(rig.condemn(&[INPUT, PREPARED, snapshot, stray]), [(stray, vec!["team".into()])].into());
+    assert!(rig.state.blobs.has_right("default", INPUT) && !rig.state.blobs.has_right("team", stray));
 }
 
 #[test]
 fn a_new_leader_knows_who_ran_a_job_and_who_is_barred_from_it() {
-    let (mut old, _case) = hub(Policy::default());
-    let _sessions = [1, 2].map(|n| connect(&mut old, n));
-    (0..3).for_each(|_| old.handle_worker_failure(key(1), &id(), "crashed"));
-    let (_, saved) = old.take_unsaved_jobs(false).remove(0);
+    let mut old = Rig::with_job(Policy::default());
+    _ = [1, 2].map(|n| old.connect(n));
+    (0..3).for_each(|_| old.crash_worker(1));
+    let saved = old.update(|state| state.jobs.take_unsaved(state.cx.now, false)).remove(0);
 
-    let mut new = State::new(2, BTreeMap::new(), BTreeSet::new(), None);
-    let case = new.resume(id(), saved, 0, Default::default(), SECOND).unwrap();
-    new.set_roster(roster());
-    let _barred = connect(&mut new, 1);
-    assert!(phase(&new) == Phase::Waiting(Wait::Barred) && case.claims.is_empty());
-    assert!(
-        new.require_veteran(key(1), &id(), &[]).is_err() && new.require_veteran(key(2), &id(), &[]).is_ok()
+    let mut new = Rig::empty(2);
+    new.update(|state| {
+        state.jobs.resume(&mut state.cx, saved, Some(JobBlobs::default()), Owner::User, SECOND)
+    });
+    new.connect(1);
+    assert_eq!((new.phase(&id()), new.saved_outcome()), (Phase::Waiting(Wait::Barred), None));
+    assert_eq!(
+        [1, 2].map(|n| new.state.jobs.require_participant(key(n), &id(), PREPARED).is_ok()),
+        [false, true]
     );
 }
 
 #[test]
 fn a_job_stays_inside_its_group_and_so_does_the_relay() {
-    let (mut state, _case) = hub(Policy::default());
-    let [(first, mut near), (_, mut far)] = [1, 2].map(|n| connect(&mut state, n));
+    let mut rig = Rig::with_job(Policy::default());
+    _ = [1, 2].map(|n| rig.connect(n));
     let frame = v1::Frame { peer: Bytes::from_owner(key(2).0.0), data: "tls".into(), ..Default::default() };
-    let relay = v1::FromPeer { body: Some(from_peer::Body::Relay(frame)), ..Default::default() };
-    state.handle_message(key(1), first, relay.clone()).unwrap();
-    assert!(matches!(inbox(&mut far).last(), Some(Body::Relay(frame)) if frame.peer[..] == key(1).0.0));
+    rig.say(1, &id(), from_peer::Body::Relay(frame.clone()));
+    assert!(matches!(rig.inbox(2).last(), Some(Body::Relay(frame)) if frame.peer[..] == key(1).0.0));
 
-    state.admit(key(2), Some(Admission::default()));
-    state.handle_message(key(1), first, relay).unwrap();
-    assert!(matches!(inbox(&mut far)[..], [Body::Stop(_)]));
-    assert!(matches!(inbox(&mut near).last(), Some(Body::Relay(frame)) if frame.data.is_empty()));
-    assert!(state.input_for(key(2), &id()).is_err() && state.bank_for(key(2), &id()).is_err());
+    rig.update(|state| state.peers.admit(&mut state.cx, key(2), Some(Admission::default())));
+    rig.say(1, &id(), from_peer::Body::Relay(frame));
+    assert!(matches!(rig.inbox(2)[..], [Body::Stop(_)]));
+    assert!(matches!(rig.inbox(1).last(), Some(Body::Relay(frame)) if frame.data.is_empty()));
+    assert!(!rig.may_fetch(2, &id()) && rig.state.jobs.bank_for(key(2), &id()).is_err());
 
     let mut closed = roster();
     closed.groups.values_mut().for_each(|group| group.namespaces = Some(["other".into()].into()));
     for (roster, wait) in
         [(Roster { groups: BTreeMap::new(), ..roster() }, Wait::NoGroup), (closed, Wait::Forbidden)]
     {
-        state.set_roster(roster);
-        assert!(phase(&state) == Phase::Waiting(wait) && state.input_for(key(1), &id()).is_err());
+        rig.set_roster(roster);
+        assert!(rig.phase(&id()) == Phase::Waiting(wait) && !rig.may_fetch(1, &id()));
     }
 }
 
 #[test]
-fn a_peer_that_reads_nothing_loses_its_tunnels_and_costs_nobody_a_session() {
-    let (mut state, _case) = hub(Policy::default());
-    let [(first, mut near), _unread] = [1, 2].map(|n| connect(&mut state, n));
-    let frame = v1::Frame { peer: Bytes::from_owner(key(2).0.0), data: "tls".into(), ..Default::default() };
-    let relay = v1::FromPeer { body: Some(from_peer::Body::Relay(frame)), ..Default::default() };
-    (0..20_000).for_each(|_| assert_eq!(state.handle_message(key(1), first, relay.clone()), Ok(true)));
-    state.tick(SECOND);
-    assert!(matches!(inbox(&mut near).last(), Some(Body::Relay(frame)) if frame.data.is_empty()));
-    assert_eq!(state.connected_peers(), 2);
-}
-
-#[test]
 fn a_job_says_whether_it_waits_for_owners_or_for_memory() {
-    let (mut state, _case) = hub(Policy::default());
-    let _session = connect(&mut state, 1);
+    let mut rig = Rig::with_job(Policy::default());
+    rig.connect(1);
     // The job has a footprint of 100, and needs a third more to grow in.
     let phases = [(true, 133), (false, 132), (false, 133)].map(|(away, memory)| {
-        state
-            .handle_node_status(key(1), v1::NodeStatus { away, memory: Some(memory), ..Default::default() })
-            .unwrap();
-        phase(&state)
+        let status = v1::NodeStatus { away, memory: Some(memory), ..Default::default() };
+        rig.say(1, &id(), from_peer::Body::NodeStatus(status.into()));
+        rig.phase(&id())
     });
-    assert_eq!(
-        phases,
-        [
-            Phase::Waiting(Wait::Paused),
-            Phase::Waiting(Wait::Memory { needs: 133, largest: 132 }),
-            Phase::Running
-        ]
-    );
+    let short = Wait::Memory { needs: 133, largest: 132 };
+    assert_eq!(phases, [Phase::Waiting(Wait::Paused), Phase::Waiting(short), Phase::Running]);
 }
 
 #[test]
 fn code_is_kept_and_served_only_to_the_peers_whose_plans_name_it() {
-    let ((mut state, _case), code) = (hub(Policy::default()), Digest([4; 32]));
-    let _sessions = [1, 2].map(|n| connect(&mut state, n));
+    let (mut rig, code) = (Rig::with_job(Policy::default()), Digest([4; 32]));
+    _ = [1, 2].map(|n| rig.connect(n));
     let module = Some(v1::Module { code: Bytes::from_owner(code.0), ..Default::default() });
-    state.set_code([(code, 1)].into());
-    state.set_plan(
-        &[key(1)],
-        &v1::Plan { placed: vec![v1::Placed { module, ..Default::default() }], ..Default::default() }.into(),
+    let plan = v1::Plan { placed: vec![v1::Placed { module, ..Default::default() }], ..Default::default() };
+    rig.state.blobs.set_code([(code, 1)].into());
+    rig.update(|state| state.peers.set_plan(&mut state.cx, &[key(1)], &plan.into()));
+    assert_eq!([1, 2].map(|n| rig.may_fetch(n, &JobId::new(&code.to_string()))), [true, false]);
+    assert!(rig.condemn(&[code]).is_empty());
+}
+
+/// A batch of one task, which peer 1 has handed over since peer 2 was idle. Also returns the promoted job.
+fn promoted_batch(timeout: Option<Duration>) -> (Rig, JobId) {
+    let (mut rig, step) = (Rig::empty(1), JobId::new("job.0"));
+    let recipe = v1::Recipe { timeout_millis: timeout.map(|it| it.as_millis() as u64), ..Default::default() };
+    let batch = v1::Step {
+        tasks: 1,
+        promotes: true,
+        recipe: recipe.encode_to_vec().into(),
+        requirements: Some(v1::Requirements { cores: 1, built_in: true, ..Default::default() }),
+        ..Default::default()
+    };
+    let outline = v1::Outline { steps: vec![batch], blobs: vec![v1::Data::in_blob(INPUT, 1)] };
+    let spec = FlowSpec { namespace: "default".into(), group: DEFAULT_GROUP.into(), created: 0 };
+    rig.update(|state| {
+        state.flows.submit(&mut state.cx, &state.blobs, &id(), (spec, outline), Policy::default())
+    });
+    save_flow(&mut rig);
+    rig.prepare(&step);
+    _ = [1, 2].map(|n| rig.connect(n));
+
+    let note = v1::Note { lanes: 1, topic: Bytes::from_owner(PREPARED.0), ..Default::default() };
+    let running = v1::Note { running: vec![v1::Attempt { id: 7, ..Default::default() }], ..note.clone() };
+    rig.say(1, &step, from_peer::Body::Note(running.encode_to_vec().into()));
+    rig.pass(SECOND, &[1, 2]);
+    assert!(rig.inbox(1).iter().any(|it| matches!(it, Body::Directive(it) if it.handovers == [7])));
+
+    let items = v1::Items { topic: Bytes::from_owner(PREPARED.0), items: vec![v1::Item::default()] };
+    let handover = Some(v1::Handover { input: Some(v1::Data::in_blob(INPUT, 1)), items: Some(items) });
+    let record = Some(v1::Record { attempt: 7, wall_micros: 1_000_000, ..Default::default() });
+    let endings = vec![v1::Ending { record, handover, ..Default::default() }];
+    rig.say(1, &step, from_peer::Body::Note(v1::Note { lanes: 0, endings, ..note }.encode_to_vec().into()));
+    let job = JobId::new("job.0.0");
+    rig.prepare(&job);
+    rig.pass(SECOND / 2, &[1, 2]);
+    rig.say(
+        1,
+        &step,
+        from_peer::Body::Note(v1::Note { running: Vec::new(), lanes: 0, ..running }.encode_to_vec().into()),
     );
-    assert_eq!(
-        [1, 2].map(|n| state.input_for(key(n), &JobId::new(&code.to_string())).is_ok()),
-        [true, false]
+    rig.pass(SECOND / 2, &[1, 2]);
+    (rig, job)
+}
+
+fn save_flow(rig: &mut Rig) {
+    rig.update(|state| {
+        for draft in state.flows.draft_saves(&state.cx, true) {
+            state.flows.seal(&draft);
+            state.flows.handle_saved(&mut state.cx, &mut state.jobs, draft);
+        }
+    });
+}
+
+fn step_report(rig: &Rig) -> crate::StepReport {
+    rig.state.flows.report(&rig.state.jobs, &id()).unwrap().steps.remove(0)
+}
+
+#[test]
+fn a_promoted_task_gets_all_threads_and_its_lemmas_and_its_result_is_the_tasks() {
+    let (mut rig, job) = promoted_batch(None);
+    assert_eq!(rig.state.jobs.report(&job).unwrap().progress.peers, 2);
+    assert_eq!(rig.state.jobs.bank_for(key(2), &job).unwrap()[0].items.len(), 1);
+    assert_eq!((step_report(&rig).running, step_report(&rig).wait), (1, None));
+    rig.answer(2, &job);
+    rig.update(|state| state.handle_checked(&job, PREPARED, passed("answer")));
+    let is_forgotten =
+        |rig: &Rig| rig.effects.iter().any(|it| matches!(it, Effect::ForgetJob(id) if *id == job));
+    assert!(!is_forgotten(&rig));
+    save_flow(&mut rig);
+    assert!(
+        is_forgotten(&rig)
+            && step_report(&rig).fate == Fate::Succeeded
+            && rig.state.jobs.lives().count() == 0
     );
-    assert!(state.condemn(vec![code]).is_empty());
+}
+
+#[test]
+fn a_promoted_task_keeps_its_time_limit() {
+    let (mut rig, _) = promoted_batch(Some(SECOND * 3));
+    assert_eq!(step_report(&rig).failed, 0);
+    rig.pass(SECOND * 3 / 2, &[1, 2]);
+    assert_eq!(step_report(&rig).failed, 1);
+}
+
+#[test]
+fn a_task_whose_promoted_job_breaks_runs_as_a_plain_one() {
+    let (mut rig, job) = promoted_batch(None);
+    rig.update(|state| state.jobs.end(&mut state.cx, &job, End::Broken("crashed".into())));
+    rig.pass(SECOND, &[1, 2]);
+    assert_eq!((step_report(&rig).failed, rig.phase(&JobId::new("job.0"))), (0, Phase::Running));
 }

@@ -122,6 +122,7 @@ impl Driver {
         let content = fetcher.read(&input).await?;
         let _seeding = AbortOnDropHandle::new(tokio::spawn(async move { fetcher.seed(&input).await }));
         orders.open(open, content).await?;
+        let max_memory = max_memory.min(self.spec.memory_limit.unwrap_or(u64::MAX));
         // Commands that a user runs on their own machine get no memory budget.
         let sharers = self.context.memory_sharers.filter(|_| self.spec.application != RUNNER);
         let (mut budget, mut next_ping) = (sharers.map(LocalBudget::new), Instant::now());
@@ -129,7 +130,7 @@ impl Driver {
             if Instant::now() >= next_ping {
                 next_ping = Instant::now() + watchdog::PERIOD;
                 if let Some(bytes) = budget.as_mut().and_then(LocalBudget::read) {
-                    orders.send(to_worker::Body::Memory(bytes)).await;
+                    orders.send(to_worker::Body::Memory(bytes.min(max_memory))).await;
                 }
                 orders.send(to_worker::Body::Ping(v1::Empty {})).await;
             }

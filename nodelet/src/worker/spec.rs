@@ -16,14 +16,16 @@ pub(crate) struct WorkerSpec {
     pub input: Input,
     /// Changes whenever the job starts over. Tasks, items and answers name it, so that older ones do not count.
     pub generation: Digest,
-    /// Where the worker of a flow's step runs, and what it may reach. `None` for other jobs.
+    /// Where the worker runs and what it may reach, if the job belongs to a flow.
     pub sandbox: Option<v1::Quarters>,
+    /// The most memory that the job's user allows the worker.
+    pub memory_limit: Option<u64>,
 }
 
 impl WorkerSpec {
-    /// Whether the job is a step of a flow, whose tasks are numbered.
-    pub fn is_step(&self) -> bool {
-        self.sandbox.is_some()
+    /// Whether the worker is the one that runs a flow's steps.
+    pub fn runs_step(&self) -> bool {
+        [covey_proto::RUNNER, covey_proto::BATCHER].contains(&self.application.as_str())
     }
 
     /// Splits an answer or a piece of the proof log into the messages that carry it to the hub.

@@ -9,7 +9,7 @@ use prost::Message;
 
 use super::{Violation, blame, coverage, durability, ensure, objects};
 use crate::{
-    history::{EndedAttempt, History, Host},
+    history::{EndedAttempt, History, Host, PassedCheck},
     workers::Task,
     workload::{NO_ANSWER, Search, Step, StepKind, TaskName, unpack},
     world::World,
@@ -94,6 +94,11 @@ impl Judge<'_> {
             let name = TaskName { job: self.job, step: index, task: record.task };
             outputs.push(match &step.kind {
                 StepKind::Search(search) => self.search(name, search, record).map(|()| Some(Bytes::new()))?,
+                _ if name.as_search(step).is_some()
+                    && !self.history.attempts.contains_key(&record.attempt) =>
+                {
+                    Some(self.promoted(name, step, record)?)
+                }
                 _ => self.record(name, step, record)?,
             });
         }
@@ -133,6 +138,24 @@ impl Judge<'_> {
         ensure(is_right, Violation::WrongResult(name)).map(|()| Some(output.clone()))
     }
 
+    /// Returns the output of a task that a splittable job has done. One of the hub's checks must have made it.
+    fn promoted(&self, name: TaskName, step: &Step, record: &v1::Record) -> Result<Bytes, Violation> {
+        ensure(
+            self.checks().next().is_some() && record.verdict().is_success(),
+            Violation::InventedResult(name),
+        )?;
+        let Some(output) = self.log.output(record) else {
+            return durability::result_changed(self.history, self.job).map(|()| Bytes::new());
+        };
+        // A peer may have skipped the answer, which no check can see.
+        let is_excused = output == NO_ANSWER && self.checks().any(|check| !check.liars.is_empty());
+        ensure(output == name.right_output(step) || is_excused, Violation::WrongResult(name)).map(|()| output)
+    }
+
+    fn checks(&self) -> impl Iterator<Item = &PassedCheck> {
+        self.history.checks.iter().filter(|check| check.job == self.job)
+    }
+
     /// The hub lets a batch's result pass if its check cannot run, since whoever fetches the result checks it again.
     fn checks_may_have_failed(&self) -> bool {
         self.history.worker_faults(Host::Hub) > 0
@@ -141,12 +164,15 @@ impl Judge<'_> {
     /// A peer that is caught while a batch runs loses the results that nobody could check.
     fn unchecked_results(&self, records: &[&v1::Record]) -> Result<(), Violation> {
         let attempts: Vec<&EndedAttempt> =
-            records.iter().map(|record| &self.history.attempts[&record.attempt]).collect();
-        let last_end = attempts.iter().map(|attempt| attempt.ended).max().unwrap_or_default();
+            records.iter().filter_map(|record| self.history.attempts.get(&record.attempt)).collect();
+        let is_promoted = attempts.len() < records.len();
+        let checked = self.checks().map(|check| check.ended).min().filter(|_| is_promoted);
+        let last_end = attempts.iter().map(|attempt| attempt.ended).chain(checked).max().unwrap_or_default();
         for catch in
             self.history.catches.iter().filter(|catch| catch.epoch == self.epoch && catch.at < last_end)
         {
-            let is_trusted = attempts.iter().any(|it| it.peer == catch.peer && it.output == Ok(NO_ANSWER));
+            let is_trusted = attempts.iter().any(|it| it.peer == catch.peer && it.output == Ok(NO_ANSWER))
+                || is_promoted && self.checks().all(|check| check.liars.contains(&catch.peer));
             ensure(!is_trusted, Violation::TrustedCaughtPeer { job: self.job, peer: catch.peer })?;
         }
         Ok(())

@@ -91,11 +91,14 @@ fn outline(job: usize, index: usize, step: &Step) -> v1::Step {
         )),
         unchecked: NO_ANSWER,
     };
+    let (application, params) = (SEARCH_APPLICATION.into(), pack(&[job as u64, index as u64]));
+    let recipe = v1::Recipe { application, params, ..Default::default() };
     v1::Step {
         name: format!("step-{index}"),
         tasks: step.tasks,
         after: step.after.iter().map(|earlier| *earlier as u32).collect(),
-        recipe: pack(&[job as u64, index as u64]),
+        recipe: recipe.encode_to_vec().into(),
+        promotes: is_batch,
         requirements: Some(v1::Requirements { cores: 1, built_in: is_batch, ..Default::default() }),
         runs,
         quorum: runs,

@@ -5,9 +5,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use covey_core::Digest;
 use covey_proto::v1::{self, Verdict, reply, task_call};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     requests::{Requests, Stop},
+    search::mark,
     wire::Reports,
 };
 use crate::{
@@ -55,12 +57,16 @@ impl<'a> Context<'a> {
         Self { world, job, step_index, step, peer, defect, sources, requests: Requests::new(reports) }
     }
 
-    pub async fn run(&self, assignment: v1::Errand) -> Outcome {
+    pub async fn run(&self, assignment: v1::Errand, handover: CancellationToken) -> Outcome {
         let (start, name) = (now(), TaskName { job: self.job, step: self.step_index, task: assignment.task });
         let token = v1::Tenure { attempt: assignment.attempt, task: name.task, ..Default::default() };
         let mut attempt = Attempt { context: self, name, token };
         let mut record = v1::Record { task: name.task, attempt: token.attempt, ..Default::default() };
-        let output = match attempt.produce(&assignment.args).await {
+        let Some(produced) = handover.run_until_cancelled(attempt.produce(&assignment.args)).await else {
+            record.wall_micros = (now() - start).as_micros() as u64;
+            return self.hand_over(name, record).await.unwrap_or(Outcome::Evicted);
+        };
+        let output = match produced {
             Ok((output, data)) => {
                 record.exit_code = Some(0);
                 record.files.push(v1::File { path: "out".into(), data: Some(data), ..Default::default() });
@@ -83,7 +89,18 @@ impl<'a> Context<'a> {
             .attempts
             .insert(token.attempt, EndedAttempt { task: name, peer: self.peer, ended: now(), output });
         let tenure = attempt.is_stateful().then_some(attempt.token);
-        Outcome::Ended(v1::Ending { record: Some(record), tenure, lacks_input, is_wrong: false }.into())
+        Outcome::Ended(v1::Ending { record: Some(record), tenure, lacks_input, ..Default::default() }.into())
+    }
+
+    /// `None` if the task is not the hard one, which stands for an input that cannot be stored.
+    async fn hand_over(&self, name: TaskName, record: v1::Record) -> Option<Outcome> {
+        let bytes = name.as_search(self.step)?.input_bytes;
+        let input = Some(self.requests.store_as_blob(workload::input(self.job, bytes)).await.ok()?);
+        let generation = Digest::of(&workload::prepared_input(self.job, bytes));
+        let item = v1::Item { key: record.attempt, rank: 1, body: pack(&[mark(&generation.0), 0]) };
+        let items = Some(v1::Items { topic: Bytes::from_owner(generation.0), items: vec![item] });
+        let handover = Some(v1::Handover { input, items });
+        Some(Outcome::Ended(v1::Ending { record: Some(record), handover, ..Default::default() }.into()))
     }
 }
 
@@ -132,7 +149,8 @@ impl Attempt<'_> {
 
     async fn compute(&self) {
         let Context { world, step, .. } = self.context;
-        let time = step.task_time / 2 + up_to(step.task_time / 2);
+        let easy = || step.task_time / 2 + up_to(step.task_time / 2);
+        let time = self.name.as_search(step).map_or_else(easy, |search| search.work);
         world.history().record_work(self.name.job, now(), time);
         tokio::time::sleep(time).await;
     }

@@ -14,6 +14,7 @@ use futures::{
     stream::FuturesUnordered,
 };
 use tokio::time::sleep_until;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     attempt::{Context, Outcome},
@@ -48,6 +49,8 @@ pub(super) struct Executor<'a> {
     takes_task: bool,
     /// Each attempt's task, by the attempt's id.
     running: BTreeMap<u64, (u64, AbortHandle)>,
+    /// Cancelling one asks its attempt to hand its task over.
+    handovers: BTreeMap<u64, CancellationToken>,
     attempts: FuturesUnordered<BoxFuture<'a, (u64, Outcome)>>,
     /// Assignments that take the next free slots.
     queued: VecDeque<v1::Errand>,
@@ -67,6 +70,7 @@ impl<'a> Executor<'a> {
             held: None,
             takes_task: false,
             running: BTreeMap::new(),
+            handovers: BTreeMap::new(),
             attempts: FuturesUnordered::new(),
             queued: VecDeque::new(),
             note: v1::Note::default(),
@@ -121,6 +125,11 @@ impl<'a> Executor<'a> {
         self.queued.retain(|assignment| !directive.cancels.contains(&assignment.attempt));
         let stopped = self.running.iter().filter(|(id, _)| directive.evict || directive.cancels.contains(id));
         stopped.for_each(|(_, (_, attempt))| attempt.abort());
+        directive
+            .handovers
+            .iter()
+            .filter_map(|id| self.handovers.get(id))
+            .for_each(CancellationToken::cancel);
         if directive.evict {
             self.set_slots(0);
         }
@@ -138,7 +147,8 @@ impl<'a> Executor<'a> {
 
     fn start(&mut self, assignment: v1::Errand) {
         let (id, task) = (assignment.attempt, assignment.task);
-        let (attempt, handle) = abortable(self.context.run(assignment));
+        let (attempt, handle) =
+            abortable(self.context.run(assignment, self.handovers.entry(id).or_default().clone()));
         self.running.insert(id, (task, handle));
         self.attempts.push(attempt.map(move |outcome| (id, outcome.unwrap_or(Outcome::Evicted))).boxed());
         self.has_news = true;
@@ -150,6 +160,7 @@ impl<'a> Executor<'a> {
             self.report();
         }
         self.running.remove(&id);
+        self.handovers.remove(&id);
         self.has_news = true;
         match outcome {
             Outcome::Ended(ending) => self.note.endings.push(*ending),

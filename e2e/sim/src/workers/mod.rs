@@ -157,7 +157,7 @@ impl Machine {
             return Searcher::new(&self.world, job, peer, generation, lies).run(wire).await;
         }
         let input = v1::StepInput::decode(wire.read_input().await?).ok()?;
-        let [job, step] = unpack(&input.recipe)[..] else { return None };
+        let [job, step] = unpack(&v1::Recipe::decode(input.recipe).ok()?.params)[..] else { return None };
         let (job, step) = (job as usize, step as usize);
         match self.world.scenario.jobs[job].steps()[step].kind {
             // Nothing can check a module's answer, so no peer lies about one.

@@ -68,7 +68,7 @@ async fn check_ending(
     let (world, generation) = (&machine.world, mark(&request.prepared));
     let log = if request.has_trail { read_proof_log(wire).await? } else { Vec::new() };
     tokio::time::sleep(search.check_time).await;
-    let mut liars = Vec::new();
+    let (mut liars, is_answered) = (Vec::new(), request.answer.is_some());
     if let Some(answer) = request.answer {
         let [answered_in, point] = unpack(&answer)[..] else { return None };
         world.require(check::generation::is_current(job, answered_in, generation));
@@ -91,7 +91,12 @@ async fn check_ending(
         liars.extend(results.iter().filter_map(|result| result.liar));
     }
     let mut history = world.history();
-    wire.reports().send_output(pack(&[history.checks.len() as u64]));
+    // A batch's promoted task puts out what it would as a plain one.
+    let as_task = |step| {
+        if is_answered { TaskName { job, step: 0, task: 0 }.right_output(step) } else { workload::NO_ANSWER }
+    };
+    let result = world.scenario.jobs[job].steps().first().map(as_task);
+    wire.reports().send_output(result.unwrap_or_else(|| pack(&[history.checks.len() as u64])));
     history.checks.push(PassedCheck { job, ended: now(), epoch: machine.epoch, liars });
     Some(Out::Done(v1::Done::default()))
 }

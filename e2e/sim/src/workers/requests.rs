@@ -69,6 +69,10 @@ impl Requests {
         if content.len() <= INLINE_BYTES {
             return Ok(v1::Data::in_place(content));
         }
+        self.store_as_blob(content).await
+    }
+
+    pub async fn store_as_blob(&self, content: Bytes) -> Result<v1::Data, Stop> {
         let mut exchange = self.ask(request::Body::Store(content.len() as u64));
         content
             .chunks(CHUNK_BYTES)

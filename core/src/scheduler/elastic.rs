@@ -1,0 +1,265 @@
+//! Sharing threads among splittable jobs, which can use any number of them.
+//!
+//! Namespaces get equal shares. Within one, higher priority takes all that it can use, and equal
+//! priorities share evenly, the older job first. Jobs keep the threads that they have where possible,
+//! since a worker that moves loses what it has learnt.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use crate::PeerKey;
+
+/// A job's threads on each peer. Each thread is a lane, numbered from 0 across the whole job, by
+/// which an application can give every thread its own role.
+pub type Lanes = BTreeMap<PeerKey, Vec<u32>>;
+
+/// The bytes that a job's worker needs on a peer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Need {
+    pub base: u64,
+    pub per_lane: u64,
+}
+
+impl Need {
+    pub fn of(self, lanes: usize) -> u64 {
+        if lanes == 0 { 0 } else { self.base.saturating_add(self.per_lane.saturating_mul(lanes as u64)) }
+    }
+
+    pub fn lanes_in(self, memory: u64) -> usize {
+        memory
+            .checked_sub(self.base)
+            .map_or(0, |rest| (rest / self.per_lane.max(1)).try_into().unwrap_or(usize::MAX))
+    }
+}
+
+/// A job that wants threads.
+#[derive(Debug)]
+pub(super) struct Claim<'a> {
+    pub namespace: &'a str,
+    pub priority: i32,
+    pub max_peers: usize,
+    /// The most threads that it is due beside steps of flows. It gets more only if nobody wants them.
+    pub share: usize,
+    /// The peers that may run it.
+    pub peers: BTreeSet<PeerKey>,
+    pub need: Need,
+    pub current: Lanes,
+}
+
+/// What the peers have left. A peer's memory may be unknown.
+struct Free {
+    threads: BTreeMap<PeerKey, usize>,
+    memory: BTreeMap<PeerKey, u64>,
+}
+
+/// Returns the new lanes of each claim. Claims are given oldest first.
+pub(super) fn allot(
+    threads: &BTreeMap<PeerKey, usize>,
+    memory: &BTreeMap<PeerKey, u64>,
+    claims: &[Claim],
+) -> Vec<Lanes> {
+    let mut free = Free { threads: threads.clone(), memory: memory.clone() };
+    let mut shares: Vec<_> = claims
+        .iter()
+        .zip(quotas(threads, memory, claims))
+        .map(|(claim, quota)| Share::new(claim, quota))
+        .collect();
+    // Jobs with the fewest peers to choose from go first, or the others could take just those.
+    let mut by_choice: Vec<_> = shares.iter_mut().collect();
+    by_choice.sort_by_key(|share| share.claim.peers.len());
+    for equals in by_choice.chunk_by_mut(|a, b| a.claim.peers.len() == b.claim.peers.len()) {
+        equals.iter_mut().for_each(|share| share.keep(&mut free));
+        equals.iter_mut().for_each(|share| share.fill(&mut free));
+    }
+    // Caps on peers can leave a quota unused, and no thread should idle for that.
+    for share in &mut shares {
+        share.quota = usize::MAX;
+        share.fill(&mut free);
+    }
+    shares.iter().map(Share::lanes).collect()
+}
+
+fn quotas(
+    threads: &BTreeMap<PeerKey, usize>,
+    memory: &BTreeMap<PeerKey, u64>,
+    claims: &[Claim],
+) -> Vec<usize> {
+    let most_usable = |claim: &Claim| {
+        let allowed = threads.iter().filter(|(peer, _)| claim.peers.contains(peer));
+        let mut sizes: Vec<_> = allowed
+            .map(|(peer, size)| {
+                memory.get(peer).map_or(*size, |bytes| claim.need.lanes_in(*bytes).min(*size))
+            })
+            .collect();
+        sizes.sort_by_key(|size| Reverse(*size));
+        sizes.iter().take(claim.max_peers).sum::<usize>().min(claim.share)
+    };
+    let caps: Vec<_> = claims.iter().map(most_usable).collect();
+    // A job's thread counts against every set of peers that holds all of the job's.
+    let sets = Vec::from_iter(claims.iter().map(|claim| &claim.peers).collect::<BTreeSet<_>>());
+    let mut room: Vec<usize> =
+        sets.iter().map(|set| set.iter().filter_map(|key| threads.get(key)).sum()).collect();
+    let within = |claim: &Claim| (0..sets.len()).filter(|set| claim.peers.is_subset(sets[*set])).collect();
+    let within: Vec<Vec<_>> = claims.iter().map(within).collect();
+    let mut quotas = vec![0; claims.len()];
+    // A namespace is known by its oldest job, which also breaks ties between namespaces.
+    let mut oldest = BTreeMap::new();
+    let namespaces: Vec<usize> =
+        claims.iter().enumerate().map(|(job, claim)| *oldest.entry(claim.namespace).or_insert(job)).collect();
+    let mut by_namespace = vec![0; claims.len()];
+    for _ in 0..threads.values().sum() {
+        let has_room = |&job: &usize| quotas[job] < caps[job] && within[job].iter().all(|set| room[*set] > 0);
+        let Some(next) = (0..claims.len()).filter(has_room).min_by_key(|&job| {
+            (by_namespace[namespaces[job]], namespaces[job], Reverse(claims[job].priority), quotas[job])
+        }) else {
+            break;
+        };
+        quotas[next] += 1;
+        within[next].iter().for_each(|set| room[*set] -= 1);
+        by_namespace[namespaces[next]] += 1;
+    }
+    quotas
+}
+
+struct Share<'a> {
+    claim: &'a Claim<'a>,
+    /// How many more threads the job is due.
+    quota: usize,
+    threads: BTreeMap<PeerKey, usize>,
+}
+
+impl<'a> Share<'a> {
+    fn new(claim: &'a Claim, quota: usize) -> Self {
+        Self { claim, quota, threads: BTreeMap::new() }
+    }
+
+    fn take(&mut self, free: &mut Free, peer: PeerKey, most: usize) {
+        let (Some(threads), memory) = (free.threads.get_mut(&peer), free.memory.get_mut(&peer)) else {
+            return;
+        };
+        let (need, held) = (self.claim.need, self.threads.get(&peer).copied().unwrap_or(0));
+        let room = memory
+            .as_ref()
+            .map_or(usize::MAX, |bytes| need.lanes_in(**bytes + need.of(held)).saturating_sub(held));
+        let count = most.min(*threads).min(self.quota).min(room);
+        let may_join = self.threads.len() < self.claim.max_peers && self.claim.peers.contains(&peer);
+        if count > 0 && (may_join || self.threads.contains_key(&peer)) {
+            *self.threads.entry(peer).or_default() += count;
+            *threads -= count;
+            memory.into_iter().for_each(|bytes| *bytes -= need.of(held + count) - need.of(held));
+            self.quota -= count;
+        }
+    }
+
+    /// The lowest lanes stay, because applications put their most useful roles there.
+    fn keep(&mut self, free: &mut Free) {
+        let mut held: Vec<_> = self.claim.current.iter().collect();
+        held.sort_by_key(|(_, lanes)| lanes.first());
+        held.into_iter().for_each(|(peer, lanes)| self.take(free, *peer, lanes.len()));
+    }
+
+    /// Prefers the job's own peers and then the emptiest, since each peer holds the input once.
+    fn fill(&mut self, free: &mut Free) {
+        let mut peers: Vec<_> =
+            free.threads.iter().filter(|(_, free)| **free > 0).map(|(peer, _)| *peer).collect();
+        peers.sort_by_key(|peer| (!self.threads.contains_key(peer), Reverse(free.threads[peer])));
+        peers.into_iter().for_each(|peer| self.take(free, peer, usize::MAX));
+    }
+
+    fn lanes(&self) -> Lanes {
+        let kept = |(peer, count): (&PeerKey, &usize)| {
+            (*peer, self.claim.current.get(peer).into_iter().flatten().copied().take(*count).collect())
+        };
+        let mut lanes: Lanes = self.threads.iter().map(kept).collect();
+        let used: BTreeSet<_> = lanes.values().flatten().copied().collect();
+        let mut unused = (0..).filter(|lane| !used.contains(lane));
+        for (lanes, count) in lanes.values_mut().zip(self.threads.values()) {
+            lanes.extend(unused.by_ref().take(count - lanes.len()));
+            lanes.sort_unstable();
+        }
+        lanes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::peer;
+
+    fn claim(namespace: &str, priority: i32) -> Claim<'_> {
+        Claim {
+            namespace,
+            priority,
+            max_peers: usize::MAX,
+            share: usize::MAX,
+            peers: (0..9).map(peer).collect(),
+            need: Need::default(),
+            current: Lanes::new(),
+        }
+    }
+
+    fn peers(sizes: &[usize]) -> BTreeMap<PeerKey, usize> {
+        (0..).map(peer).zip(sizes.iter().copied()).collect()
+    }
+
+    fn totals(sizes: &[usize], claims: &[Claim]) -> Vec<usize> {
+        allot(&peers(sizes), &BTreeMap::new(), claims)
+            .iter()
+            .map(|lanes| lanes.values().flatten().count())
+            .collect()
+    }
+
+    #[test]
+    fn priority_orders_jobs_within_their_namespace_only() {
+        assert_eq!(totals(&[4, 4], &[claim("a", 0), claim("b", 9), claim("b", 0)]), [4, 4, 0]);
+        assert_eq!(totals(&[1], &[claim("a", 0), claim("b", 9)]), [1, 0]);
+    }
+
+    #[test]
+    fn equals_share_evenly_and_the_youngest_waits() {
+        assert_eq!(totals(&[2, 1], &[claim("a", 0), claim("a", 0)]), [2, 1]);
+        assert_eq!(totals(&[2], &[claim("a", 0), claim("a", 0), claim("a", 0)]), [1, 1, 0]);
+    }
+
+    #[test]
+    fn what_a_capped_or_barred_job_cannot_use_goes_to_the_next() {
+        assert_eq!(totals(&[2, 4, 2], &[Claim { max_peers: 1, ..claim("a", 1) }, claim("a", 0)]), [4, 4]);
+        assert_eq!(
+            totals(&[2, 4], &[Claim { peers: [peer(0)].into(), ..claim("a", 1) }, claim("a", 0)]),
+            [2, 4]
+        );
+    }
+
+    #[test]
+    fn jobs_together_get_only_the_threads_that_memory_holds() {
+        let job = |base, per_lane| Claim { need: Need { base, per_lane }, ..claim("a", 0) };
+        let lanes = |claims: &[Claim]| -> Vec<usize> {
+            let allotted = allot(&[(peer(0), 8)].into(), &[(peer(0), 80)].into(), claims);
+            allotted.iter().map(|lanes| lanes.values().flatten().count()).collect()
+        };
+        assert_eq!(
+            (lanes(&[job(10, 50), job(2, 6)]), lanes(&[job(10, 50), job(10, 50)])),
+            (vec![1, 3], vec![1, 0])
+        );
+    }
+
+    #[test]
+    fn the_jobs_of_a_small_group_share_it_though_another_job_was_there_first() {
+        let small = || Claim { peers: [peer(0)].into(), ..claim("a", 0) };
+        let current = [(peer(0), vec![0, 1, 2, 3]), (peer(1), (4..20).collect())].into();
+        assert_eq!(totals(&[4, 16], &[Claim { current, ..claim("a", 0) }, small(), small()]), [16, 2, 2]);
+    }
+
+    #[test]
+    fn a_job_that_shrinks_or_grows_keeps_its_lowest_lanes_in_place() {
+        let before: Lanes = [(peer(0), vec![2, 3]), (peer(1), vec![0, 1])].into();
+        let running = || Claim { current: before.clone(), ..claim("a", 0) };
+        let shrunk = allot(&peers(&[2, 2]), &BTreeMap::new(), &[running(), claim("a", 0)]);
+        assert_eq!(shrunk, [[(peer(1), vec![0, 1])].into(), [(peer(0), vec![0, 1])].into()]);
+        let mut grown = before.clone();
+        grown.insert(peer(2), vec![4]);
+        assert_eq!(allot(&peers(&[2, 2, 1]), &BTreeMap::new(), &[running()]), [grown]);
+    }
+}

@@ -1,0 +1,174 @@
+//! The scheduler: which job gets which threads of which peers.
+//!
+//! Every job makes one [`Request`]. Namespaces get equal shares, and within one, higher priority comes first.
+//! Numbered tasks are [matched](crate::matchmaking) with peers first, since a running task cannot be moved.
+//! Splittable jobs give way at once, so they then [fill](elastic) what is left.
+
+mod elastic;
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use self::elastic::Claim;
+pub use self::elastic::{Lanes, Need};
+use crate::{
+    PeerKey,
+    matchmaking::{Amounts, Contender, Counts, Demand, Licences, Needs, Offer, share_out},
+    tally::Appetite,
+};
+
+/// What there is to share.
+pub struct Capacity<'a> {
+    pub threads: BTreeMap<PeerKey, usize>,
+    /// A peer's memory may be unknown.
+    pub memory: BTreeMap<PeerKey, u64>,
+    /// All that the peers offer to numbered tasks. It may be empty while there are none.
+    pub offers: &'a BTreeMap<PeerKey, Offer>,
+    pub licences: Licences<'a>,
+}
+
+pub struct Request<'a> {
+    pub namespace: &'a str,
+    pub group: &'a str,
+    pub priority: i32,
+    pub max_peers: usize,
+    /// The peers that may run the job. None, if it wants no threads now.
+    pub peers: BTreeSet<PeerKey>,
+    pub current: &'a Lanes,
+    /// The slots that peers still run from an earlier session. They count as the job's own.
+    pub announced: &'a Lanes,
+    pub workload: Workload<'a>,
+}
+
+pub enum Workload<'a> {
+    /// It can use any number of threads, as far as memory allows.
+    Splittable(Need),
+    /// Each slot is room for one task.
+    Numbered {
+        needs: &'a Needs,
+        wanted: &'a Appetite,
+        /// The slots that its tasks may still be using, though it has lost them.
+        occupied: &'a Counts,
+        /// The peers that have its inputs.
+        cached: &'a BTreeSet<PeerKey>,
+    },
+}
+
+pub struct Schedule {
+    /// For each request in turn.
+    pub slots: Vec<Lanes>,
+    /// The threads that no job has any use for.
+    pub idle: BTreeMap<PeerKey, usize>,
+}
+
+/// The requests are given oldest first.
+pub fn schedule(capacity: Capacity, requests: &[Request]) -> Schedule {
+    let (mut numbered, splittable): (Vec<_>, Vec<_>) =
+        (0..requests.len()).partition(|at| matches!(requests[*at].workload, Workload::Numbered { .. }));
+    numbered.sort_by_key(|at| Reverse(requests[*at].priority));
+    let Capacity { mut threads, mut memory, offers, licences } = capacity;
+    let mut slots = vec![Lanes::new(); requests.len()];
+    let mut claims = Vec::from_iter(splittable.iter().filter_map(|at| requests[*at].claim()));
+
+    if !numbered.is_empty() {
+        let bids = Vec::from_iter(requests.iter().map(|request| Bid::new(request, &threads)));
+        let admits = Vec::from_iter(requests.iter().map(|request| |peer| request.peers.contains(&peer)));
+        let contenders = |places: &[usize]| {
+            Vec::from_iter(places.iter().map(|at| bids[*at].contender(&requests[*at], &admits[*at])))
+        };
+        let sharing = share_out(offers, licences, &contenders(&numbered), &contenders(&splittable));
+        for (at, counts) in numbered.iter().zip(sharing.lanes) {
+            slots[*at] =
+                counts.into_iter().map(|(peer, count)| (peer, (0..count as u32).collect())).collect();
+        }
+        claims.iter_mut().zip(sharing.threads).for_each(|(claim, share)| claim.share = share);
+        for (peer, free) in sharing.free {
+            threads.insert(peer, free.cores as usize);
+            memory.entry(peer).and_modify(|memory| *memory = free.memory);
+        }
+    }
+
+    for (at, given) in splittable.iter().zip(elastic::allot(&threads, &memory, &claims)) {
+        for (peer, given) in &given {
+            threads.entry(*peer).and_modify(|free| *free -= given.len());
+        }
+        slots[*at] = given;
+    }
+    Schedule { slots, idle: threads }
+}
+
+impl<'a> Request<'a> {
+    /// `None` for numbered tasks.
+    fn claim(&self) -> Option<Claim<'a>> {
+        let Workload::Splittable(need) = self.workload else { return None };
+        // A slot's number is unique in the job, so an announced one counts only if no other peer has taken it.
+        let mut taken: BTreeSet<_> = self.current.values().flatten().copied().collect();
+        let untaken = |(peer, wanted): (&PeerKey, &Vec<u32>)| {
+            (*peer, wanted.iter().copied().filter(|slot| taken.insert(*slot)).collect())
+        };
+        Some(Claim {
+            namespace: self.namespace,
+            priority: self.priority,
+            max_peers: self.max_peers,
+            share: usize::MAX,
+            peers: self.peers.clone(),
+            need,
+            current: self.announced.iter().map(untaken).chain(self.current.clone()).collect(),
+        })
+    }
+}
+
+/// A request in matchmaking's terms. A splittable job competes as a step would whose tasks each take one core.
+struct Bid {
+    needs: Needs,
+    wanted: Appetite,
+    held: Counts,
+    occupied: Counts,
+    cached: BTreeSet<PeerKey>,
+}
+
+impl Bid {
+    fn new(request: &Request, threads: &BTreeMap<PeerKey, usize>) -> Self {
+        let own = request.announced.iter().chain(request.current);
+        let held = Counts::from_iter(own.map(|(peer, slots)| (*peer, slots.len())));
+        match request.workload {
+            Workload::Numbered { needs, wanted, occupied, cached } => Self {
+                needs: needs.clone(),
+                wanted: if request.peers.is_empty() { Appetite::default() } else { wanted.clone() },
+                occupied: held.clone().into_iter().chain(occupied.clone()).collect(),
+                held,
+                cached: cached.clone(),
+            },
+            Workload::Splittable(need) => {
+                let amounts = Amounts { cores: 1, memory: need.per_lane, ..Amounts::default() };
+                let usable =
+                    request.peers.iter().take(request.max_peers).filter_map(|peer| threads.get(peer));
+                Self {
+                    needs: Needs { amounts, is_built_in: true, ..Needs::default() },
+                    wanted: Appetite { lanes: usable.sum(), ..Appetite::default() },
+                    held,
+                    occupied: Counts::new(),
+                    cached: BTreeSet::new(),
+                }
+            }
+        }
+    }
+
+    fn contender<'a>(&'a self, request: &'a Request, admits: &'a dyn Fn(PeerKey) -> bool) -> Contender<'a> {
+        let demand = Demand {
+            needs: &self.needs,
+            appetite: &self.wanted,
+            group: request.group,
+            admits,
+            share: 0,
+            plan: None,
+            max_peers: request.max_peers,
+            lanes: &self.held,
+            occupied: &self.occupied,
+            cached: &self.cached,
+        };
+        Contender { namespace: request.namespace, priority: request.priority, demand }
+    }
+}

@@ -1,0 +1,256 @@
+//! Running a step of numbered tasks: filling its pool, hearing its workers, and assigning further attempts.
+
+use std::{cmp::Reverse, collections::BTreeSet, ops::Range, time::Duration};
+
+use covey_core::{
+    Digest, JobId, PeerKey, Update,
+    tally::{AttemptId, Tally},
+    tracker::Tracker,
+};
+use covey_proto::v1::{self, to_peer::Body};
+
+use super::{
+    Finding, Flow, Flows, Numbered, ResultCheck,
+    held::HeldEndings,
+    output::LiveOutput,
+    promotion::{self, PromotedJob},
+};
+use crate::{
+    JobSpec,
+    state::{
+        Context, Effect, Urgency,
+        jobs::{Job, Jobs, Tasks, Work},
+        peers::Peers,
+    },
+};
+
+/// How long notes may lag behind the end of a pool, or a peer's return. Tasks that nobody has begun by then go
+/// into a new pool.
+pub(super) const NOTE_LAG: Duration = Duration::from_millis(1500);
+/// The most ranges in one pool. The rest wait for the next.
+const MAX_RANGES: usize = 16_384;
+
+/// A step's job together with its flow, which are all that the step's logic may touch.
+pub(in crate::state) struct StepRun<'a> {
+    pub job: &'a mut Job,
+    pub flow: &'a mut Flow,
+    pub index: usize,
+    pub tasks: &'a mut Numbered,
+    pool: &'a mut Tracker,
+    prepared: Digest,
+    generation: &'a mut Digest,
+    restarts: &'a mut u32,
+}
+
+impl<'a> StepRun<'a> {
+    /// `None` unless the job is a prepared step of numbered tasks.
+    pub fn find(jobs: &'a mut Jobs, flows: &'a mut Flows, id: &JobId) -> Option<Self> {
+        let (job, Work { prepared, generation, restarts, tracker, tasks: Tasks::Numbered(tasks), .. }) =
+            jobs.prepared_mut(id)?
+        else {
+            return None;
+        };
+        let (flow, index) =
+            job.owner.step().and_then(|step| Some((flows.get_mut(&step.flow)?, step.index)))?;
+        Some(Self { job, flow, index, tasks, pool: tracker, prepared: prepared.digest, generation, restarts })
+    }
+
+    pub fn tally(&mut self) -> &mut Tally {
+        &mut self.flow.log.tallies[self.index]
+    }
+
+    /// Forgets all attempts, and puts the tasks that are left into a new pool. The job must have no peers.
+    pub fn begin(&mut self, cx: &mut Context) {
+        self.flow.abandon_step(cx, self.index);
+        self.tasks.held = HeldEndings::default();
+        self.flow.log.excluded_from(self.index).for_each(|peer| self.job.bar_faulty(peer));
+        // It follows from the result log, so that the step's workers outlast a change of leader.
+        *self.restarts = self.flow.log.restarts(self.index);
+        *self.generation = match *self.restarts {
+            0 => self.prepared,
+            restarts => Digest::of(&[&self.prepared.0[..], &restarts.to_le_bytes()].concat()),
+        };
+        // The peers of an earlier hub first say what they run.
+        let is_patient = cx.now < self.flow.patient_until;
+        let unbegun = self.tally().unbegun();
+        self.fill_pool(cx, unbegun.iter().filter(|_| !is_patient));
+        self.tasks.drained_since = is_patient.then_some(Duration::ZERO);
+        self.update_demand(cx);
+        cx.reschedule(Urgency::Now);
+    }
+
+    /// Returns the jobs to start for the tasks that were handed over.
+    pub fn handle_note(
+        &mut self,
+        cx: &mut Context,
+        peers: &Peers,
+        peer: PeerKey,
+        note: v1::Note,
+    ) -> Vec<PromotedJob> {
+        // A result is welcome even from a peer that has lost its slots since, as it may in a failover.
+        let is_in_group =
+            peers.roster().get(&peer).is_some_and(|it| it.groups.contains(&self.job.spec.group));
+        if note.topic[..] != self.generation.0 || self.job.barred.contains(&peer) || !is_in_group {
+            return Vec::new();
+        }
+        let mut promoted = Vec::new();
+        for ending in note.endings {
+            match ending {
+                v1::Ending { record: Some(record), handover: Some(handover), .. } => {
+                    promoted.extend(promotion::promote(self, peer, record, handover))
+                }
+                ending => self.handle_ending(cx, (peer, peers.name(peer)), ending),
+            }
+        }
+        note.declined.iter().for_each(|attempt| self.tally().handle_loss(peer, AttemptId(*attempt), false));
+        if let Some(slots) = self.job.slots().get(&peer).map(Vec::len) {
+            let attempts = note.running.iter().chain(&note.queued).map(|it| (AttemptId(it.id), it.task));
+            let needless = self.tally().handle_report(cx.now, peer, &Vec::from_iter(attempts));
+            if !needless.is_empty() {
+                let cancels = needless.into_iter().map(|id| id.0).collect();
+                self.direct(cx, peer, v1::Directive { cancels, ..Default::default() });
+            }
+            self.tasks.heard.insert(peer, note.lanes as usize);
+            // Until the worker has heard that it has fewer slots, it may fill them all.
+            let occupied = self.tasks.occupied.entry(peer).or_default();
+            let least = if note.lanes as usize == slots { slots } else { *occupied };
+            if std::mem::replace(occupied, least.max(note.running.len())) != *occupied {
+                cx.reschedule(Urgency::NextTick);
+            }
+            note.running.into_iter().for_each(|attempt| self.keep_output(peer, attempt));
+        }
+        self.follow_up(cx);
+        promoted
+    }
+
+    fn handle_ending(&mut self, cx: &mut Context, sender: (PeerKey, &str), ending: v1::Ending) {
+        let unchecked =
+            self.tasks.held.handle_ending(cx.now, (&mut self.flow.log, self.index), sender, ending);
+        if let Some(((task, result), check)) =
+            unchecked.zip(self.flow.log.steps[self.index].result_check.as_ref())
+        {
+            let (application, params) = (check.application.clone(), check.params.clone());
+            cx.push(Effect::CheckResult(Box::new(ResultCheck {
+                job: self.job.id.clone(),
+                generation: *self.generation,
+                spec: JobSpec { application, params, ..self.job.spec.clone() },
+                task,
+                peer: sender.0,
+                result,
+                inputs: check.inputs.clone().unwrap_or_default(),
+            })));
+        }
+    }
+
+    pub fn handle_finding(&mut self, cx: &mut Context, check: &ResultCheck, finding: Finding) {
+        if check.generation == *self.generation {
+            self.tasks.held.handle_finding((&mut self.flow.log, self.index), check.task, check.peer, finding);
+            self.follow_up(cx);
+        }
+    }
+
+    fn keep_output(&mut self, peer: PeerKey, attempt: v1::Attempt) {
+        if !attempt.output.is_empty() {
+            let entry = self.flow.output.entry((self.index, attempt.task));
+            let kept = entry.or_insert_with(|| LiveOutput::new(peer, &attempt));
+            if kept.attempt.id == attempt.id {
+                kept.extend(attempt.output);
+            }
+        }
+    }
+
+    pub fn direct(&self, cx: &mut Context, peer: PeerKey, directive: v1::Directive) {
+        cx.send_about_job(peer, &self.job.id, Body::Directive(directive));
+    }
+
+    /// What is to be done after every change.
+    fn follow_up(&mut self, cx: &mut Context) {
+        for peer in self.tasks.held.apply_decisions((&mut self.flow.log, self.index)) {
+            self.job.barred.insert(peer);
+            cx.announce_peer(peer);
+            cx.reschedule(Urgency::NextTick);
+        }
+        self.flow.log.tallies[self.index].retain_peers(|peer| self.job.has_peer(peer));
+        self.flow.log.roll_back(self.index);
+        self.flow.wake_queries(cx);
+        if cx.now >= self.flow.patient_until {
+            self.assign_attempts(cx);
+        }
+        if (self.tally().is_complete() || self.flow.log.stopped) && !self.flow.log.unsaved.is_empty() {
+            cx.push(Effect::SaveFlowsSoon);
+        }
+    }
+
+    /// The pool spreads only first attempts. The hub gives each further one to a peer of its choice.
+    fn assign_attempts(&mut self, cx: &mut Context) {
+        let (job, tasks) = (&*self.job, &*self.tasks);
+        let usable = tasks
+            .heard
+            .iter()
+            .map(|(peer, heard)| (*peer, job.slots().get(peer).map_or(0, Vec::len).min(*heard)));
+        let best_first = || {
+            let mut peers = Vec::from_iter(usable.clone().filter(|(_, slots)| *slots > 0));
+            peers.sort_by_key(|(peer, slots)| Reverse((tasks.held.attribution.is_trusted(*peer), *slots)));
+            peers.into_iter().map(|(peer, _)| peer).collect()
+        };
+        let (tally, name) = (&mut self.flow.log.tallies[self.index], || AttemptId(fastrand::u64(..)));
+        let at_once = tally.poll_errands(cx.now, usable.clone(), name).into_iter().map(|it| (it, false));
+        let queued = tally.poll_second_runs(cx.now, best_first, name).into_iter().map(|it| (it, true));
+        for ((peer, attempt, task), queues) in at_once.chain(queued) {
+            let args = self.flow.log.args.get(&(self.index, task)).cloned().unwrap_or_default();
+            let errands = vec![v1::Errand { attempt: attempt.0, task, args, queues }];
+            self.direct(cx, peer, v1::Directive { errands, ..Default::default() });
+        }
+    }
+
+    /// `fitting` has the peers that could run the step. It matters only while a failure is held.
+    pub fn tick(&mut self, cx: &mut Context, fitting: BTreeSet<PeerKey>) {
+        let attribution = &mut self.tasks.held.attribution;
+        attribution.review(&mut self.flow.log.tallies[self.index], cx.now, fitting);
+        // A peer has no slots while it is suspect, and the workers of evicted tasks have a time limit.
+        let has_suspects = attribution.suspects().next().is_some();
+        if std::mem::replace(&mut self.tasks.has_suspects, has_suspects)
+            || has_suspects
+            || !self.tasks.evicted.is_empty()
+        {
+            cx.reschedule(Urgency::NextTick);
+        }
+        self.follow_up(cx);
+
+        let tally = &mut self.flow.log.tallies[self.index];
+        self.flow.output.retain(|(step, _), output| {
+            *step != self.index || tally.is_running(output.peer, AttemptId(output.attempt.id))
+        });
+        tally.review(cx.now);
+        let drained = self.pool.results().map(|_| *self.tasks.drained_since.get_or_insert(cx.now));
+        if drained.is_some_and(|since| cx.now >= (since + NOTE_LAG).max(self.flow.patient_until)) {
+            let unbegun = tally.unbegun();
+            if !unbegun.is_empty() {
+                self.fill_pool(cx, unbegun.iter());
+            }
+        }
+        self.update_demand(cx);
+    }
+
+    fn update_demand(&mut self, cx: &mut Context) {
+        let mut demand = self.tally().appetite();
+        if self.flow.stall.is_some() || self.flow.log.stopped {
+            demand.lanes = 0;
+        }
+        if std::mem::replace(&mut self.tasks.demand, demand) != self.tasks.demand {
+            cx.reschedule(Urgency::NextTick);
+        }
+    }
+
+    /// A pool without tasks is drained from the start.
+    fn fill_pool(&mut self, cx: &Context, tasks: impl Iterator<Item = Range<u64>>) {
+        let input = v1::Unbegun::pack(tasks.take(MAX_RANGES));
+        self.pool.start_over(input.clone());
+        self.tasks.drained_since = None;
+        if input.is_empty() {
+            self.pool
+                .handle_update(cx.now, super::HUB, Update::Closed { id: self.pool.root(), result: input })
+                .ok();
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! What the hub holds of one connected peer. A peer is alive exactly while its session is, by the hub's own clock.
+
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
+
+use covey_core::{
+    Moment, PeerKey, ViewChange,
+    segments::Segment,
+    topology::{Traits, capability},
+    tracker::{IDLE_SILENCE, SILENCE},
+};
+use covey_proto::{Malformed, v1};
+
+use super::status;
+
+const MAX_THREADS: u32 = 1024;
+const MAX_VERSION_CHARS: usize = 64;
+
+/// Tells a peer's session from its earlier ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SessionId(pub(super) u64);
+
+/// A peer's first message, checked.
+pub(crate) struct Hello {
+    pub(super) address: Option<SocketAddr>,
+    threads: usize,
+    uptime: Duration,
+    version: String,
+    status: Arc<v1::NodeStatus>,
+    /// The workers that it kept from an earlier session.
+    pub running: Vec<v1::Running>,
+}
+
+impl TryFrom<v1::Hello> for Hello {
+    type Error = Malformed;
+
+    fn try_from(hello: v1::Hello) -> Result<Self, Malformed> {
+        let address = (!hello.address.is_empty()).then(|| hello.address.parse());
+        Ok(Self {
+            address: address.transpose().map_err(|_| Malformed("address"))?,
+            threads: hello.threads.min(MAX_THREADS) as usize,
+            uptime: Duration::from_secs(hello.uptime.into()),
+            version: hello.version.chars().take(MAX_VERSION_CHARS).collect(),
+            status: status::check(hello.node_status.unwrap_or_default())?,
+            running: hello.running,
+        })
+    }
+}
+
+pub(crate) struct Session {
+    pub(super) id: SessionId,
+    pub opened: Moment,
+    /// How long the nodelet had been up by then.
+    uptime: Duration,
+    last_heard: Moment,
+    has_jobs: bool,
+    /// The sequence number of the last update, until a save takes it.
+    pub(super) unsaved: Option<u64>,
+    /// As many as it offered when it connected.
+    pub threads: usize,
+    /// Empty if the peer takes no calls.
+    pub address: String,
+    pub version: String,
+    pub traits: Traits,
+    pub status: Arc<v1::NodeStatus>,
+    /// What the peer has been sent in this session.
+    pub(super) terms: Option<v1::Terms>,
+    pub plan: Option<Arc<v1::Plan>>,
+    /// Each with its result, once that has come. Peers remember them, so nothing here is durable.
+    pub(super) operations: BTreeMap<String, Option<v1::OperationResult>>,
+}
+
+impl Session {
+    pub(super) fn new(id: SessionId, now: Moment, hello: Hello, segment: Segment) -> Self {
+        Self {
+            id,
+            opened: now,
+            uptime: hello.uptime,
+            last_heard: now,
+            has_jobs: false,
+            unsaved: None,
+            threads: hello.threads,
+            address: hello.address.map(|address| address.to_string()).unwrap_or_default(),
+            version: hello.version,
+            traits: Traits { segment, capability: capability(hello.threads, hello.uptime) },
+            status: hello.status,
+            terms: None,
+            plan: None,
+            operations: BTreeMap::new(),
+        }
+    }
+
+    /// The threads that its owner allows now.
+    pub fn allowed_threads(&self) -> usize {
+        self.status.threads.map_or(self.threads, |most| self.threads.min(most as usize))
+    }
+
+    pub(super) fn hear(&mut self, now: Moment, message: &v1::FromPeer) {
+        self.last_heard = now;
+        match &message.body {
+            Some(v1::from_peer::Body::Heartbeat(heartbeat)) => self.has_jobs = !heartbeat.jobs.is_empty(),
+            Some(v1::from_peer::Body::Update(update)) => self.unsaved = Some(update.sequence),
+            _ => {}
+        }
+    }
+
+    pub(super) fn has_expired(&self, now: Moment) -> bool {
+        now > self.last_heard + if self.has_jobs { SILENCE } else { IDLE_SILENCE }
+    }
+
+    /// A peer that has lasted ranks higher in the topologies. Returns whether its rank has changed.
+    pub(super) fn update_capability(&mut self, now: Moment) -> bool {
+        let current = capability(self.threads, self.uptime + (now - self.opened));
+        std::mem::replace(&mut self.traits.capability, current) != current
+    }
+}
+
+pub(crate) type Sessions = BTreeMap<PeerKey, Session>;
+
+fn address(sessions: &Sessions, peer: PeerKey) -> String {
+    sessions.get(&peer).map(|session| session.address.clone()).unwrap_or_default()
+}
+
+/// How other peers reach this one.
+pub(crate) fn member(sessions: &Sessions, peer: PeerKey) -> v1::Member {
+    v1::Member::new(peer, address(sessions, peer), Default::default())
+}
+
+/// Changes to a peer's view, with the addresses that it needs.
+pub(crate) fn view_change(sessions: &Sessions, changes: Vec<ViewChange>) -> v1::ViewChange {
+    v1::ViewChange::new(changes, |peer| address(sessions, peer))
+}

@@ -1,0 +1,141 @@
+//! Giving threads to jobs. Each job makes a request of [`covey_core::scheduler`], and then gets what that decides.
+
+mod eligibility;
+
+use std::collections::BTreeSet;
+
+use covey_core::{
+    JobId, PeerKey,
+    scheduler::{Capacity, Lanes, Request, Workload, schedule},
+};
+
+use self::eligibility::Supply;
+use super::{
+    Context,
+    flows::{Welcome, peers_of},
+    jobs::{End, Job, Jobs, Life, Owner, Tasks, Work},
+    peers::Peers,
+};
+use crate::Wait;
+
+/// What the scheduler has decided for one job.
+struct Decision {
+    job: JobId,
+    slots: Lanes,
+    /// Why it would have none.
+    wait: Wait,
+    wants_threads: bool,
+    /// The threads that no job uses, on the peers that could run this one.
+    idle_threads: usize,
+}
+
+/// The peers that could run a job.
+pub(super) fn fitting_peers(peers: &Peers, job: &Job, work: &Work) -> BTreeSet<PeerKey> {
+    Supply::new(peers, true).eligible(job, work).unwrap_or_default()
+}
+
+pub(super) fn run(cx: &mut Context, peers: &Peers, jobs: &mut Jobs) {
+    if jobs.prepared().next().is_none() {
+        return;
+    }
+    let supply = Supply::new(peers, jobs.prepared().any(|(job, _)| job.owner.step().is_some()));
+    for decision in decide(&supply, peers, jobs) {
+        apply(cx, &supply, peers, jobs, decision);
+    }
+    jobs.send_grants(cx);
+}
+
+fn decide(supply: &Supply, peers: &Peers, jobs: &Jobs) -> Vec<Decision> {
+    let mut oldest_first = Vec::from_iter(jobs.lives().filter_map(|life| Some((life, life.prepared()?))));
+    oldest_first.sort_by_key(|(_, (job, _))| job.spec.created);
+    let (mut requests, mut waits) = (Vec::new(), Vec::new());
+    for (life, (job, work)) in &oldest_first {
+        let eligible = supply.eligible(job, work);
+        waits.push(eligible.as_ref().err().cloned().unwrap_or(Wait::Busy));
+        requests.push(request(
+            jobs,
+            job,
+            work,
+            eligible.ok().filter(|_| life.wants_threads()).unwrap_or_default(),
+        ));
+    }
+    let licences = peers.groups().iter().flat_map(|(name, group)| {
+        group.spec.licences.iter().map(|(licence, count)| ((name.as_str(), licence.as_str()), *count))
+    });
+    let capacity = Capacity {
+        threads: supply.threads.clone(),
+        memory: peers.sessions().iter().filter_map(|(peer, it)| Some((*peer, it.status.memory?))).collect(),
+        offers: &supply.offers,
+        licences: licences.collect(),
+    };
+    let schedule = schedule(capacity, &requests);
+
+    let outcomes = schedule.slots.into_iter().zip(waits).zip(&requests);
+    let decisions = oldest_first.iter().zip(outcomes).map(|((life, (job, _)), ((slots, wait), request))| {
+        let usable =
+            request.peers.iter().filter(|peer| slots.len() < request.max_peers || slots.contains_key(peer));
+        let idle_threads = usable.filter_map(|peer| schedule.idle.get(peer)).sum();
+        Decision { job: job.id.clone(), slots, wait, wants_threads: life.wants_threads(), idle_threads }
+    });
+    decisions.collect()
+}
+
+fn request<'a>(jobs: &Jobs, job: &'a Job, work: &'a Work, mut peers: BTreeSet<PeerKey>) -> Request<'a> {
+    let workload = match (&work.tasks, job.owner.step()) {
+        (Tasks::Numbered(tasks), Some(step)) => {
+            peers.retain(|peer| !tasks.is_suspect(*peer));
+            Workload::Numbered {
+                needs: &step.needs,
+                wanted: &tasks.demand,
+                occupied: &tasks.occupied,
+                cached: &tasks.cached,
+            }
+        }
+        _ => Workload::Splittable(work.footprint.need()),
+    };
+    // A flow's limit on peers holds for its step and the step's promoted tasks together.
+    if let (Owner::Task(step, _), Some(most)) = (&job.owner, job.policy.max_peers) {
+        let in_use = peers_of(jobs, &step.flow);
+        let more = Vec::from_iter(peers.difference(&in_use).take(most.saturating_sub(in_use.len())).copied());
+        peers.retain(|peer| in_use.contains(peer) || more.contains(peer));
+    }
+    Request {
+        namespace: &job.spec.namespace,
+        group: &job.spec.group,
+        priority: job.policy.priority,
+        max_peers: job.policy.max_peers.unwrap_or(usize::MAX),
+        peers,
+        current: job.slots(),
+        announced: &job.overlay.announced,
+        workload,
+    }
+}
+
+fn apply(cx: &mut Context, supply: &Supply, peers: &Peers, jobs: &mut Jobs, mut decision: Decision) {
+    let is_preparing = matches!(jobs.get(&decision.job), Some(Life::Preparing { .. }));
+    let Some((job, work)) = jobs.prepared_mut(&decision.job) else { return };
+    if let Tasks::Numbered(tasks) = &mut work.tasks {
+        let group = supply.group_for(job).ok().filter(|_| !is_preparing);
+        let welcome = |peer| match () {
+            () if job.barred.contains(&peer) || !group.is_some_and(|group| group.has_member(peer)) => {
+                Welcome::No
+            }
+            () if decision.wants_threads && supply.threads.contains_key(&peer) => Welcome::Yes,
+            () => Welcome::UntilEvicted,
+        };
+        tasks.keep_busy_peers(cx, job, &mut decision.slots, welcome);
+        tasks.idle_threads = decision.idle_threads;
+    }
+    job.set_slots(cx, work, peers, decision.slots);
+    job.overlay.announced.clear();
+    if std::mem::replace(&mut job.wait, decision.wait) != job.wait && job.slots().is_empty() {
+        cx.announce_job(&job.id);
+    }
+    // A job that is being checked may have its answer already.
+    if decision.wants_threads && job.is_hopeless() {
+        let why = job.trouble.clone().unwrap_or_default();
+        if matches!(jobs.get(&decision.job), Some(Life::Working { .. })) {
+            jobs.end(cx, &decision.job, End::Broken(why));
+        }
+    }
+}
