@@ -1,6 +1,6 @@
 //! Damaged messages from a peer, through every decoder and into the hub's state.
 
-#[path = "../../../proto/fuzz/mutate.rs"]
+#[path = "../../../../proto/fuzz/mutate.rs"]
 mod mutate;
 
 use bytes::Bytes;
