@@ -68,7 +68,7 @@ impl Embedded {
             // The peers of an earlier run ended with it.
             reconnect: Duration::ZERO,
             keep_blobs: Some(Duration::from_secs(60)),
-            trail_quota: None,
+            proof_log_quota: None,
         };
         let hub = Hub::start(config, listener).await?;
         let nodelets = members.into_iter().map(|member| match peers {

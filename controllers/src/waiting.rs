@@ -57,7 +57,7 @@ pub(crate) fn explain(wait: &Wait, subject: &str, group: &str) -> Finding {
             (reason, format!("{subject} waits for a peer that meets its needs, such as {peer}, which is {state}."))
         }
         Wait::Input => (JobReason::Preparing, "The hub has lost the job's input, and reads it again.".into()),
-        Wait::TrailQuota => (
+        Wait::ProofLogQuota => (
             JobReason::ProofQuotaReached,
             "The job's derivations have reached their quota in the hub's store. It goes on if the operator makes room or \
              raises --proof-quota. Otherwise delete it, and submit it with proofByCubes, which stores far less."

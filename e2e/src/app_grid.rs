@@ -69,7 +69,7 @@ impl AppGrid {
             probing: true,
             reconnect: Duration::ZERO,
             keep_blobs: None,
-            trail_quota: None,
+            proof_log_quota: None,
         };
         let hub = Hub::start(config, listener).await?;
         let grid = Self { nodelets: commands.iter_mut().map(Running::start).collect(), keys, hub, scratch };
@@ -97,7 +97,7 @@ impl AppGrid {
             application: "test".into(),
             params: params.into(),
             input: self.hub.keep_blob("default", input).await?,
-            annex: None,
+            auxiliary: None,
             created: 0,
             ran_before: Duration::ZERO,
         };

@@ -159,17 +159,17 @@ pub fn descendants(ancestor: u32) -> Vec<u32> {
 }
 
 /// The numbers of a process's solver threads, in order.
-pub fn lanes(pid: u32) -> Vec<String> {
+pub fn slots(pid: u32) -> Vec<String> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let names = threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok());
-    BTreeSet::from_iter(names.filter_map(|name| Some(name.trim().strip_prefix("lane-")?.into())))
+    BTreeSet::from_iter(names.filter_map(|name| Some(name.trim().strip_prefix("slot-")?.into())))
         .into_iter()
         .collect()
 }
 
 /// The descendants that have solver threads.
 pub fn solving_workers(ancestor: u32) -> Vec<u32> {
-    descendants(ancestor).into_iter().filter(|pid| !lanes(*pid).is_empty()).collect()
+    descendants(ancestor).into_iter().filter(|pid| !slots(*pid).is_empty()).collect()
 }
 
 /// The processor time that a process has used, in hundredths of a second.

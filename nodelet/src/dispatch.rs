@@ -218,8 +218,8 @@ impl Dispatcher {
                 (self.changed, self.next_heartbeat) = (true, now);
             }
             Event::Hub(v1::ToPeer { job, group, body: Some(body) }) => {
-                use to_peer::Body::{Assignment, Lanes, Stop, View};
-                self.changed |= matches!(body, Assignment(_) | Lanes(_) | Stop(_) | View(_));
+                use to_peer::Body::{Assignment, Slots, Stop, View};
+                self.changed |= matches!(body, Assignment(_) | Slots(_) | Stop(_) | View(_));
                 if group.is_empty() {
                     self.handle_hub(now, JobId::new(&job), body)?
                 } else {
@@ -323,13 +323,13 @@ impl Dispatcher {
         id: JobId,
         assignment: v1::Assignment,
     ) -> Result<(), Malformed> {
-        let generation = covey_proto::digest(&assignment.topic)?;
+        let generation = covey_proto::digest(&assignment.generation)?;
         let digest = covey_proto::digest(&assignment.input)?;
         // The job may have started over, or a hub of another release may have prepared it differently.
         if self.jobs.get(&id).is_some_and(|job| job.spec.generation != generation) {
             self.stop(&id);
         }
-        tracing::info!(job = %id, threads = assignment.lanes.len(), "working");
+        tracing::info!(job = %id, threads = assignment.slots.len(), "working");
         self.next_heartbeat = self.next_heartbeat.min(now + HEARTBEAT);
         let spec = WorkerSpec {
             job: id.clone(),
@@ -338,7 +338,7 @@ impl Dispatcher {
             params: assignment.params,
             input: Input { job: id.clone(), digest, bytes: assignment.input_bytes },
             generation,
-            sandbox: assignment.quarters,
+            sandbox: assignment.sandbox,
             memory_limit: assignment.memory_limit,
         };
         let job = self.jobs.entry(id).or_insert_with(|| Job::start(self.me, spec, &self.context));
@@ -351,7 +351,7 @@ impl Dispatcher {
             to_peer::Body::View(v1::ViewChange { joined: assignment.view, left: Vec::new() }),
         )?;
         job.handle_hub(now, to_peer::Body::Peers(assignment.peers))?;
-        job.set_slots(assignment.lanes);
+        job.set_slots(assignment.slots);
         Ok(())
     }
 
@@ -387,7 +387,7 @@ impl Dispatcher {
             .chain(self.jobs.values().map(|job| &job.contacts));
         self.context.links.set_directory(contacts.flat_map(|contacts| contacts.addresses.clone()).collect());
         let running =
-            self.jobs.iter().map(|(id, job)| v1::Running { job: id.to_string(), lanes: job.slots.clone() });
+            self.jobs.iter().map(|(id, job)| v1::Running { job: id.to_string(), slots: job.slots.clone() });
         self.running.send_replace(running.collect());
     }
 }

@@ -31,17 +31,17 @@ async fn no_message_from_a_peer_causes_a_panic() {
     let neighbour = Some(Neighbour { roles: u32::MAX, segment: None, lead: -1 });
     let view = v1::ViewChange::new(vec![(other, neighbour), (PeerKey(input), neighbour)], |_| String::new());
     job.handle_hub(Duration::ZERO, to_peer::Body::View(view.clone())).unwrap();
-    job.handle_report(v1::from_worker::Body::Slots(1)).unwrap();
+    job.handle_report(v1::from_worker::Body::Capacity(1)).unwrap();
     group.change_view(view).unwrap();
     group.set_sensing(
         me,
         v1::Sensing { trees: [0, 1].map(|method| v1::Tree { method, sensors: vec![] }).into() },
     );
 
-    let (topic, items) =
+    let (generation, items) =
         (Bytes::from_owner(input.0), vec![v1::Item { key: 1, rank: 0, body: "item".into() }; 3]);
     let payload = v1::Payload {
-        body: Some(payload::Body::Items(v1::Items { topic: topic.clone(), items: items.clone() })),
+        body: Some(payload::Body::Items(v1::Items { generation: generation.clone(), items: items.clone() })),
     };
     let task = v1::Task { id: Some(mutate::task_id()), counter: u64::MAX, input: "cube".into() };
     let samples = [
@@ -49,7 +49,7 @@ async fn no_message_from_a_peer_causes_a_panic() {
         Body::Give(v1::Gift { request: 1, task: Some(task) }),
         Body::Refuse(1),
         Body::Wake(v1::Empty {}),
-        Body::Batch(v1::Batch { topic: topic.clone(), origin: topic, sequence: 1, items }),
+        Body::Batch(v1::Batch { generation: generation.clone(), origin: generation, sequence: 1, items }),
         Body::Multicast(v1::Multicast { id: u64::MAX, body: payload.encode_to_vec().into() }),
         Body::Held(v1::Ids { ids: vec![0, u64::MAX, 9, 3] }),
         Body::Solicit(v1::Ids { ids: vec![u64::MAX, 2] }),

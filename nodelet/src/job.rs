@@ -98,13 +98,13 @@ impl Job {
 
     pub fn set_slots(&mut self, slots: Vec<u32>) {
         self.slots = slots;
-        let lanes = self.slots.iter().copied().take(self.max_slots).collect();
-        self.worker.order(to_worker::Body::Lanes(v1::Lanes { lanes }));
+        let slots = self.slots.iter().copied().take(self.max_slots).collect();
+        self.worker.order(to_worker::Body::Slots(v1::Slots { slots }));
         // A new worker sends no note while it waits for its place or its input. Without this empty note, the hub
         // would think that the previous worker's tasks still run.
         if self.spec.runs_step() && !self.has_noted {
-            let topic = Bytes::from_owner(self.spec.generation.0);
-            self.note = Some(v1::Note { topic, ..Default::default() }.encode_to_vec().into());
+            let generation = Bytes::from_owner(self.spec.generation.0);
+            self.note = Some(v1::Note { generation, ..Default::default() }.encode_to_vec().into());
         }
     }
 
@@ -169,7 +169,7 @@ impl Job {
                 self.messaging.set_others(others as usize);
                 self.worker.order(to_worker::Body::Peers(others));
             }
-            Body::Lanes(lanes) => self.set_slots(lanes.lanes),
+            Body::Slots(slots) => self.set_slots(slots.slots),
             Body::Grant(task) => self.pool.handle_grant(task.try_into()?),
             Body::Cancel(task) => self.pool.handle_cancel(&task.try_into()?),
             Body::Directive(directive) => self.worker.order(to_worker::Body::Directive(directive)),
@@ -249,7 +249,7 @@ impl Job {
     pub fn handle_report(&mut self, report: from_worker::Body) -> Result<(), Malformed> {
         use from_worker::Body;
         match report {
-            Body::Slots(slots) => self.pool.handle_progress(Progress::Slots(slots as usize)),
+            Body::Capacity(tasks) => self.pool.handle_progress(Progress::Capacity(tasks as usize)),
             Body::Split(v1::Split { ticket, kept, given }) => {
                 self.pool.handle_progress(Progress::Split { ticket: Ticket(ticket), kept, given });
             }
@@ -285,7 +285,7 @@ impl Job {
             | Body::Done(_)
             | Body::Refused(_)
             | Body::Answer(_)
-            | Body::Trail(_)
+            | Body::ProofLog(_)
             | Body::Blame(_)
             | Body::Pong(_)
             | Body::Unfit(_)

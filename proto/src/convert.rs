@@ -137,13 +137,20 @@ impl TryFrom<v1::Update> for Update {
 }
 
 impl v1::Items {
-    pub fn new(topic: Digest, items: impl IntoIterator<Item = Item>) -> Self {
-        Self { topic: Bytes::from_owner(topic.0), items: items.into_iter().map(Into::into).collect() }
+    pub fn new(generation: Digest, items: impl IntoIterator<Item = Item>) -> Self {
+        Self {
+            generation: Bytes::from_owner(generation.0),
+            items: items.into_iter().map(Into::into).collect(),
+        }
     }
 
     /// The items, or none if they are about another input.
-    pub fn about(self, topic: Digest) -> Vec<Item> {
-        if self.topic[..] == topic.0 { self.items.into_iter().map(Into::into).collect() } else { Vec::new() }
+    pub fn about(self, generation: Digest) -> Vec<Item> {
+        if self.generation[..] == generation.0 {
+            self.items.into_iter().map(Into::into).collect()
+        } else {
+            Vec::new()
+        }
     }
 }
 
@@ -162,7 +169,7 @@ impl From<v1::Item> for Item {
 impl From<Batch> for Body {
     fn from(batch: Batch) -> Self {
         Self::Batch(v1::Batch {
-            topic: Bytes::from_owner(batch.topic.0),
+            generation: Bytes::from_owner(batch.generation.0),
             origin: Bytes::from_owner(batch.origin.0.0),
             sequence: batch.sequence,
             items: batch.items.into_iter().map(Into::into).collect(),
@@ -178,7 +185,7 @@ impl TryFrom<v1::Batch> for Batch {
             return Err(Malformed("batch"));
         }
         Ok(Self {
-            topic: digest(&batch.topic)?,
+            generation: digest(&batch.generation)?,
             origin: peer_key(&batch.origin)?,
             sequence: batch.sequence,
             items: batch.items.into_iter().map(Into::into).collect(),

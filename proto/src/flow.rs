@@ -10,7 +10,7 @@ use prost::Message;
 use crate::{Malformed, digest, v1};
 
 /// Version 2 only adds to version 1: links, the files of failed tasks, exclusions and withdrawn results.
-pub const BOOK_VERSION: u32 = 2;
+pub const RESULT_LOG_VERSION: u32 = 2;
 pub const FILES_VERSION: u32 = 1;
 /// Content up to this length may be in place, which spares a blob and its sync.
 pub const INLINE_BYTES: usize = 4 << 10;
@@ -79,14 +79,14 @@ impl v1::Saving {
 }
 
 impl v1::Entry {
-    /// Takes the next entry off a piece of a book. `None` if it does not hold a whole one.
-    pub fn take(book: &mut Bytes) -> Result<Option<Self>, Malformed> {
-        let mut rest = book.clone();
+    /// Takes the next entry off a piece of a result log. `None` if it does not hold a whole one.
+    pub fn take(log: &mut Bytes) -> Result<Option<Self>, Malformed> {
+        let mut rest = log.clone();
         let Some(length) = prost::decode_length_delimiter(&mut rest).ok().filter(|it| *it <= rest.len())
         else {
             return Ok(None);
         };
-        *book = rest.split_off(length);
+        *log = rest.split_off(length);
         // From a slice, so that what is kept of the entry does not keep the whole piece.
         Self::decode(&rest[..]).map(Some).map_err(|_| Malformed("entry"))
     }

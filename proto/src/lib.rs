@@ -9,7 +9,7 @@ mod saved;
 use std::ops::RangeInclusive;
 
 pub use convert::{Malformed, digest, peer_key};
-pub use flow::{BOOK_VERSION, FILES_VERSION, INLINE_BYTES};
+pub use flow::{FILES_VERSION, INLINE_BYTES, RESULT_LOG_VERSION};
 pub use overlay::method;
 
 pub mod v1 {
@@ -24,7 +24,7 @@ pub mod counters {
     pub const ITEMS_RECEIVED: &str = "itemsReceived";
     /// Items that workers started with, from the job's bank.
     pub const ITEMS_RECALLED: &str = "itemsRecalled";
-    /// The time that the hub took to check the job's trail.
+    /// The time that the hub took to check the job's proof log.
     pub const AUDIT_MILLIS: &str = "auditMillis";
     /// Those of the received items that came from another segment.
     pub const ITEMS_FROM_AFAR: &str = "itemsFromAfar";

@@ -87,8 +87,8 @@ impl v1::Placed {
 impl v1::Footprint {
     /// With a third more, since a worker grows, and must act before it reaches its limit.
     pub fn need(self) -> Need {
-        let [base, per_lane] = [self.base, self.per_lane].map(|bytes| bytes.saturating_add(bytes / 3));
-        Need { base, per_lane }
+        let [base, per_slot] = [self.base, self.per_slot].map(|bytes| bytes.saturating_add(bytes / 3));
+        Need { base, per_slot }
     }
 }
 

@@ -115,7 +115,7 @@ impl Orders {
         let more_input = match &body {
             to_worker::Body::Open(open) => {
                 self.awaits_proof_log =
-                    matches!(&open.operation, Some(v1::open::Operation::Check(it)) if it.has_trail);
+                    matches!(&open.operation, Some(v1::open::Operation::Check(it)) if it.has_proof_log);
                 Some(true)
             }
             to_worker::Body::Chunk(chunk) => Some(!chunk.is_empty() || self.awaits_proof_log),

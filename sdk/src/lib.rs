@@ -15,10 +15,10 @@ pub mod exit;
 pub mod host;
 #[doc(hidden)]
 pub mod process_tree;
+mod proof_log;
 mod serve;
 pub mod split;
 pub mod task;
-mod trail;
 #[doc(hidden)]
 pub mod watchdog;
 mod whole;
@@ -30,23 +30,23 @@ use std::{
     sync::Arc,
 };
 
+pub use proof_log::{Author, Trail};
 pub use serve::serve;
-pub use trail::{Author, Trail};
 
 /// Names a job's prepared input. It is its BLAKE3 digest, unless the job has a [`Trail`] or has started over.
 pub type Digest = [u8; 32];
 
 pub trait Application {
-    /// Writes the input that peers get. `annex` is the second file of a job that has one.
+    /// Writes the input that peers get. `auxiliary` is the second file of a job that has one.
     fn prepare(
         &self,
         params: &[u8],
-        annex: Option<&[u8]>,
+        auxiliary: Option<&[u8]>,
         input: &mut dyn Read,
         output: &mut dyn Write,
     ) -> Result<Prepared, Error>;
 
-    /// Loads the prepared input. The worker stays idle until it is given lanes.
+    /// Loads the prepared input. The worker stays idle until it is given slots.
     fn run(&self, job: Job, prepared: &mut dyn Read, reporter: Reporter) -> Result<Box<dyn Worker>, Error>;
 
     /// Checks the ending against the submitted input, writes the job's result, and returns it in a word.
@@ -58,13 +58,13 @@ pub trait Application {
         result: &mut dyn Write,
     ) -> Result<String, Error>;
 
-    /// Takes the place of [`Self::check`] for a job with a trail.
+    /// Takes the place of [`Self::check`] for a job with a proof log.
     fn audit(
         &self,
         job: Job,
         ending: Ending,
         input: &mut dyn Read,
-        _trail: &mut Trail,
+        _proof_log: &mut Trail,
         result: &mut dyn Write,
     ) -> Result<String, Error> {
         self.check(job, ending, input, result)
@@ -91,8 +91,8 @@ pub trait Application {
 pub struct Prepared {
     first_task: Vec<u8>,
     footprint: covey_proto::v1::Footprint,
-    keeps_recap: bool,
-    keeps_trail: bool,
+    keeps_snapshot: bool,
+    keeps_proof_log: bool,
     remark: String,
 }
 
@@ -102,14 +102,14 @@ impl Prepared {
         Self { first_task, ..Self::default() }
     }
 
-    /// Says about how many bytes a worker needs. A peer then gets only the lanes that its memory holds.
-    pub fn with_memory(self, base: u64, per_lane: u64) -> Self {
-        Self { footprint: covey_proto::v1::Footprint { base, per_lane }, ..self }
+    /// Says about how many bytes a worker needs. A peer then gets only the slots that its memory holds.
+    pub fn with_memory(self, base: u64, per_slot: u64) -> Self {
+        Self { footprint: covey_proto::v1::Footprint { base, per_slot }, ..self }
     }
 
-    /// Says whether a last [recap](Application::recap) is kept with the job's result.
-    pub fn with_recap(self, keeps_recap: bool) -> Self {
-        Self { keeps_recap, ..self }
+    /// Says whether a last [snapshot](Application::recap) is kept with the job's result.
+    pub fn with_recap(self, keeps_snapshot: bool) -> Self {
+        Self { keeps_snapshot, ..self }
     }
 
     /// Tells the user how the input was read, where that may surprise them.
@@ -118,8 +118,8 @@ impl Prepared {
     }
 
     /// Says whether the job has a [`Trail`].
-    pub fn with_trail(self, keeps_trail: bool) -> Self {
-        Self { keeps_trail, ..self }
+    pub fn with_trail(self, keeps_proof_log: bool) -> Self {
+        Self { keeps_proof_log, ..self }
     }
 }
 
@@ -164,7 +164,7 @@ pub enum Error {
     /// The input or the answer is no good, and trying again will not help. Users see the text.
     #[error("{0}")]
     Refused(String),
-    /// A trail does not bear the ending out, by the fault of this peer if that is known. The job starts over.
+    /// A proof log does not bear the ending out, by the fault of this peer if that is known. The job starts over.
     #[error("{0}")]
     Blamed(String, Option<Author>),
     #[error(transparent)]
@@ -182,8 +182,8 @@ pub type Ticket = u64;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Order {
-    /// Use one thread for each of these lanes from now on. Lanes are numbered from 0 across the job.
-    /// Report the new [`Report::Slots`], then checkpoint and return the tasks that no longer fit.
+    /// Use one thread for each of these slots from now on. Slots are numbered from 0 across the job.
+    /// Report how many tasks fit with [`Report::Slots`], then checkpoint and return those that no longer do.
     Lanes(Vec<u32>),
     /// The job now has this many other peers, to within an eighth.
     Peers(usize),
@@ -269,7 +269,7 @@ impl Reporter {
     }
 }
 
-/// A worker holds the annex in memory.
-const MAX_ANNEX_BYTES: u64 = 1 << 30;
+/// A worker holds the auxiliary input in memory.
+const MAX_AUXILIARY_BYTES: u64 = 1 << 30;
 /// The largest message of the worker protocol: an answer, and room for what goes with it.
 const MAX_FRAME_BYTES: usize = covey_proto::MAX_ANSWER_BYTES + (1 << 20);

@@ -14,8 +14,8 @@ use covey_proto::{
 use rustix::process::{Resource, Rlimit};
 
 use crate::{
-    Application, Digest, Ending, Error, Item, Job, MAX_ANNEX_BYTES, Order, Report, Reporter, State, Trail,
-    whole,
+    Application, Digest, Ending, Error, Item, Job, MAX_AUXILIARY_BYTES, Order, Report, Reporter, State,
+    Trail, whole,
     wire::{Incoming, Outgoing, connect, unexpected},
 };
 
@@ -36,41 +36,42 @@ fn operate(application: &dyn Application, mut input: Incoming, output: Outgoing)
         rustix::process::setrlimit(Resource::Data, Rlimit { current: limit, maximum: limit }).ok();
     }
     let mut writer = BufWriter::with_capacity(CHUNK_BYTES, output.clone());
-    let mut annex = vec![0; open.annex_bytes.filter(|bytes| *bytes <= MAX_ANNEX_BYTES).unwrap_or(0) as usize];
-    input.read_exact(&mut annex)?;
-    let annex = open.annex_bytes.map(|_| &annex[..]);
+    let mut auxiliary =
+        vec![0; open.auxiliary_bytes.filter(|bytes| *bytes <= MAX_AUXILIARY_BYTES).unwrap_or(0) as usize];
+    input.read_exact(&mut auxiliary)?;
+    let auxiliary = open.auxiliary_bytes.map(|_| &auxiliary[..]);
     let done = match open.operation.ok_or_else(unexpected)? {
-        _ if open.annex_bytes > Some(MAX_ANNEX_BYTES) => Err(Error::Refused(format!(
+        _ if open.auxiliary_bytes > Some(MAX_AUXILIARY_BYTES) => Err(Error::Refused(format!(
             "the job's second file passes the limit of {} GiB: compress it",
-            MAX_ANNEX_BYTES >> 30
+            MAX_AUXILIARY_BYTES >> 30
         ))),
         Operation::Confirm(result) => {
             application.confirm(&open.params, &result, &mut input).map(|()| v1::Done::default())
         }
         Operation::Prepare(_) => {
-            application.prepare(&open.params, annex, &mut input, &mut writer).map(|it| v1::Done {
+            application.prepare(&open.params, auxiliary, &mut input, &mut writer).map(|it| v1::Done {
                 remark: it.remark,
                 root_task: it.first_task.into(),
                 footprint: Some(it.footprint),
-                keeps_recap: it.keeps_recap,
-                keeps_trail: it.keeps_trail,
+                keeps_snapshot: it.keeps_snapshot,
+                keeps_proof_log: it.keeps_proof_log,
                 ..Default::default()
             })
         }
-        Operation::Recap(recap) => {
-            let job = Job::new(&open.params, digest(&recap.prepared)?);
-            let (open, closed) = (&slices(&recap.open), &slices(&recap.closed));
-            let state = State { open, closed, answer: recap.answer.as_deref() };
+        Operation::Snapshot(snapshot) => {
+            let job = Job::new(&open.params, digest(&snapshot.prepared)?);
+            let (open, closed) = (&slices(&snapshot.open), &slices(&snapshot.closed));
+            let state = State { open, closed, answer: snapshot.answer.as_deref() };
             application.recap(job, state, &mut input, &mut writer).map(|()| v1::Done::default())
         }
         Operation::Whole(path) => {
             return whole::run(application, &open.params, &path, input, output).map_err(io::Error::other);
         }
         Operation::Check(check) => {
-            let job = Job { annex, ..Job::new(&open.params, digest(&check.prepared)?) };
+            let job = Job { annex: auxiliary, ..Job::new(&open.params, digest(&check.prepared)?) };
             let results = slices(&check.results);
             let ending = check.answer.as_deref().map_or(Ending::AllClosed(&results), Ending::Answer);
-            let verdict = match check.has_trail {
+            let verdict = match check.has_proof_log {
                 true => audit(application, (job, ending), &check.closers, input, &mut writer),
                 false => application.check(job, ending, &mut input, &mut writer),
             };
@@ -98,7 +99,7 @@ fn audit(
     input: Incoming,
     result: &mut dyn Write,
 ) -> Result<String, Error> {
-    /// The input and the trail come over one socket.
+    /// The input and the proof log come over one socket.
     struct Turn<'a>(&'a RefCell<Incoming>);
     impl Read for Turn<'_> {
         fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -116,33 +117,33 @@ fn audit(
         Ok(digest(&peer).ok().map(|author| (author, data.into())))
     };
     let closers = closers.iter().map(|key| digest(key)).collect::<io::Result<_>>()?;
-    let mut trail = Trail::new(iter::from_fn(|| next().transpose()), closers);
-    application.audit(job, ending, &mut Turn(&input), &mut trail, result)
+    let mut proof_log = Trail::new(iter::from_fn(|| next().transpose()), closers);
+    application.audit(job, ending, &mut Turn(&input), &mut proof_log, result)
 }
 
 fn run(application: &dyn Application, job: Job, mut input: Incoming, output: Outgoing) -> Result<(), Error> {
-    let topic = job.prepared;
+    let generation = job.prepared;
     // If the host is gone, the loop below ends the process.
-    let reporter = Reporter::new(move |report| drop(output.send(encode(report, topic))));
+    let reporter = Reporter::new(move |report| drop(output.send(encode(report, generation))));
     let mut worker = application.run(job, &mut input, reporter)?;
     io::copy(&mut input, &mut io::sink())?;
     loop {
-        next_order(&mut input, topic).map_or(Ok(()), |order| worker.handle(order))?;
+        next_order(&mut input, generation).map_or(Ok(()), |order| worker.handle(order))?;
     }
 }
 
 /// `None` for items about another input, and for orders that a newer host knows.
-pub(crate) fn next_order(input: &mut Incoming, topic: Digest) -> Option<Order> {
+pub(crate) fn next_order(input: &mut Incoming, generation: Digest) -> Option<Order> {
     // Leaves at once, since tidying up a large worker takes longer than the kernel does.
     Some(match input.receive().unwrap_or_else(|_| process::exit(0))? {
-        In::Lanes(lanes) => Order::Lanes(lanes.lanes),
+        In::Slots(slots) => Order::Lanes(slots.slots),
         In::Peers(count) => Order::Peers(count as usize),
         In::Memory(bytes) => Order::Memory(bytes),
         In::Start(start) => Order::Start(start.ticket, start.input.into()),
         In::Split(ticket) => Order::Split(ticket),
         In::Checkpoint(ticket) => Order::Checkpoint(ticket),
         In::Cancel(ticket) => Order::Cancel(ticket),
-        In::Items(batch) if batch.topic[..] == topic => {
+        In::Items(batch) if batch.generation[..] == generation => {
             let item = |v1::Item { key, rank, body }| Item { key, rank, body: body.into() };
             Order::Items(batch.items.into_iter().map(item).collect())
         }
@@ -152,9 +153,9 @@ pub(crate) fn next_order(input: &mut Incoming, topic: Digest) -> Option<Order> {
     })
 }
 
-pub(crate) fn encode(report: Report, topic: Digest) -> Out {
+pub(crate) fn encode(report: Report, generation: Digest) -> Out {
     match report {
-        Report::Slots(slots) => Out::Slots(slots as u32),
+        Report::Slots(slots) => Out::Capacity(slots as u32),
         Report::Split { ticket, kept, given } => {
             Out::Split(v1::Split { ticket, kept: kept.into(), given: given.into() })
         }
@@ -167,13 +168,13 @@ pub(crate) fn encode(report: Report, topic: Digest) -> Out {
         Report::Items(items) => {
             let item = |Item { key, rank, body }| v1::Item { key, rank, body: body.into() };
             Out::Items(v1::Items {
-                topic: Bytes::from_owner(topic),
+                generation: Bytes::from_owner(generation),
                 items: items.into_iter().map(item).collect(),
             })
         }
         Report::Groupcast(body) => Out::Groupcast(body.into()),
         Report::Multicast(body) => Out::Multicast(body.into()),
-        Report::Trail(fragment) => Out::Trail(fragment.into()),
+        Report::Trail(fragment) => Out::ProofLog(fragment.into()),
         Report::Sense(sensor, value) => Out::Sense(v1::Sense { sensor: sensor.into(), value }),
         Report::Count(name, amount) => {
             Out::Counters(v1::Counters { amounts: [(name.into(), amount)].into() })

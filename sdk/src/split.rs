@@ -135,7 +135,7 @@ impl<T: Splittable> Application for Search<T> {
     }
 
     fn run(&self, _: Job, _: &mut dyn Read, reporter: Reporter) -> Result<Box<dyn Worker>, Error> {
-        Ok(Box::new(Crew::<T> {
+        Ok(Box::new(Threads::<T> {
             reporter,
             slots: 0,
             tasks: Arc::default(),
@@ -152,7 +152,7 @@ impl<T: Splittable> Application for Search<T> {
 /// The mailbox of each task's thread. A thread whose mailbox is dropped returns its task.
 type Mailboxes = Arc<Mutex<BTreeMap<Ticket, mpsc::Sender<Order>>>>;
 
-struct Crew<T> {
+struct Threads<T> {
     reporter: Reporter,
     slots: usize,
     tasks: Mailboxes,
@@ -160,12 +160,12 @@ struct Crew<T> {
     kind: PhantomData<fn() -> T>,
 }
 
-impl<T: Splittable> Worker for Crew<T> {
+impl<T: Splittable> Worker for Threads<T> {
     fn handle(&mut self, order: Order) -> Result<(), Error> {
         let mut tasks = self.tasks.lock().unwrap_or_else(PoisonError::into_inner);
         match order {
-            Order::Lanes(lanes) => {
-                self.slots = lanes.len();
+            Order::Lanes(slots) => {
+                self.slots = slots.len();
                 self.reporter.send(Report::Slots(self.slots));
                 while tasks.len() > self.slots && tasks.pop_last().is_some() {}
             }
@@ -178,7 +178,7 @@ impl<T: Splittable> Worker for Crew<T> {
                     Radio { reporter: self.reporter.clone(), heard: self.history.iter().cloned().collect() };
                 tasks.insert(ticket, mailbox);
                 thread::Builder::new()
-                    .name(format!("lane-{ticket}"))
+                    .name(format!("slot-{ticket}"))
                     .spawn(move || work::<T>(ticket, &input, radio, &orders, &all))?;
             }
             Order::Split(ticket) | Order::Checkpoint(ticket) => {

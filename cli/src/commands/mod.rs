@@ -98,7 +98,7 @@ pub enum Command {
     #[command(hide = true)]
     Worker { application: String },
     #[command(hide = true)]
-    Janitor { session: i32, scratch: std::path::PathBuf },
+    Reaper { session: i32, scratch: std::path::PathBuf },
     #[command(hide = true)]
     Confine,
     #[command(hide = true)]
@@ -126,7 +126,7 @@ pub fn run(command: Command) -> ExitCode {
         Command::Retry(args) => process::block_on(retry::run(args)).map(done),
         Command::Checkpoint => covey_sdk::task::checkpoint().map(done).map_err(Into::into),
         Command::Space(command) => space::run(command),
-        Command::Janitor { session, scratch } => {
+        Command::Reaper { session, scratch } => {
             covey_runner::clean_up(session, &scratch).map(done).map_err(Into::into)
         }
         Command::Up(args) => process::block_on(up::run(args)).map(done),

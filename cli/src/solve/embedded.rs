@@ -50,7 +50,7 @@ impl Kept {
 }
 
 async fn snapshot(hub: &Hub, id: &JobId) -> Result<Vec<u8>> {
-    Ok(hub.read_recap(id).await?.try_collect::<Vec<_>>().await?.concat())
+    Ok(hub.read_snapshot(id).await?.try_collect::<Vec<_>>().await?.concat())
 }
 
 /// Keeps the files of the cubes fresh. A failure here shows again at the end.
@@ -168,7 +168,7 @@ async fn run_job(
             application: covey_solver::NAME.into(),
             params: params.to_bytes().into(),
             input,
-            annex: cubes,
+            auxiliary: cubes,
             created: 0,
             ran_before: Duration::ZERO,
         };
@@ -258,7 +258,7 @@ async fn follow(
             (Phase::Waiting(Wait::Input), _) => {
                 bail!("the copy of the formula was damaged during the run: run the command again")
             }
-            (Phase::Waiting(Wait::TrailQuota), _) => {
+            (Phase::Waiting(Wait::ProofLogQuota), _) => {
                 bail!(
                     "the proof would fill the disk: --state or TMPDIR chooses another, and --proof-by-cubes stores far less"
                 )

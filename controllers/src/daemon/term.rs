@@ -101,7 +101,7 @@ impl<'a> Term<'a> {
             probing: true,
             reconnect: RECONNECT,
             keep_blobs: Some(self.config.keep_blobs),
-            trail_quota: self.config.proof_quota,
+            proof_log_quota: self.config.proof_quota,
         };
         let hub = &*started.insert(Hub::start(config, listener).await?);
         self.monitor.set(Role::Leader(hub.clone()));

@@ -1,7 +1,7 @@
 //! Working out a `GridJob`'s status. Nothing here reads a clock or the network.
 
 use covey_api::{GridJob, GridJobSpec, GridJobStatus, JobPhase, JobReason};
-use covey_hub::{Fate, FlowReport, StepReport, Wait};
+use covey_hub::{FlowReport, StepReport, StepState, Wait};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
 use crate::{
@@ -102,8 +102,8 @@ fn describe(report: &FlowReport, spec: &GridJobSpec) -> (JobPhase, Finding) {
     let subject = |step: &StepReport| {
         if report.steps.len() == 1 { "The job".into() } else { format!("The step {}", step.name) }
     };
-    let with = |state| report.steps.iter().filter(move |step| step.fate == state);
-    let waits = || with(Fate::Open).filter_map(|step| Some((step, step.wait.as_ref()?)));
+    let with = |state| report.steps.iter().filter(move |step| step.state == state);
+    let waits = || with(StepState::Open).filter_map(|step| Some((step, step.wait.as_ref()?)));
     let explain = |(step, wait)| waiting::explain(wait, &subject(step), &spec.peer_group);
     let stuck = waits().find(|(_, wait)| **wait != Wait::Busy).map(explain);
     let (phase, mut finding) = if report.over {
@@ -123,7 +123,7 @@ fn describe(report: &FlowReport, spec: &GridJobSpec) -> (JobPhase, Finding) {
         let also = stuck.map(|finding| format!(" {}", finding.message)).unwrap_or_default();
         (JobPhase::Running, Finding::new(JobReason::Running, format!("Peers are running its tasks.{also}")))
     };
-    if let Some(trouble) = with(Fate::Open).find_map(|step| step.trouble.as_ref()) {
+    if let Some(trouble) = with(StepState::Open).find_map(|step| step.trouble.as_ref()) {
         finding.message += &format!(" Last trouble: {trouble}");
     }
     (phase, finding)
@@ -132,16 +132,17 @@ fn describe(report: &FlowReport, spec: &GridJobSpec) -> (JobPhase, Finding) {
 fn conclude(report: &FlowReport) -> (JobPhase, Finding) {
     let (tasks, failed) =
         report.steps.iter().fold((0, 0), |(tasks, failed), step| (tasks + step.tasks, failed + step.failed));
-    let with = |state| report.steps.iter().filter(move |step| step.fate == state);
-    let mut skipped = Vec::from_iter(with(Fate::Skipped).take(NAMED_STEPS).map(|step| step.name.as_str()));
-    skipped.extend(with(Fate::Skipped).nth(NAMED_STEPS).map(|_| "and more"));
+    let with = |state| report.steps.iter().filter(move |step| step.state == state);
+    let mut skipped =
+        Vec::from_iter(with(StepState::Skipped).take(NAMED_STEPS).map(|step| step.name.as_str()));
+    skipped.extend(with(StepState::Skipped).nth(NAMED_STEPS).map(|_| "and more"));
     let skipped = if skipped.is_empty() {
         String::new()
     } else {
         format!(" So these steps did not run: {}.", skipped.join(", "))
     };
     if let Some(StepReport { name, trouble, .. }) =
-        with(Fate::Failed).find(|step| step.succeeded + step.failed < step.tasks)
+        with(StepState::Failed).find(|step| step.succeeded + step.failed < step.tasks)
     {
         let cause = trouble.as_deref().unwrap_or_default().trim_end_matches('.');
         (
@@ -158,7 +159,7 @@ fn conclude(report: &FlowReport) -> (JobPhase, Finding) {
             format!("{failed} of {tasks} tasks failed.{skipped}")
         };
         (JobPhase::Failed, Finding::new(JobReason::TasksFailed, message))
-    } else if with(Fate::Stopped).next().is_some() {
+    } else if with(StepState::Stopped).next().is_some() {
         (
             JobPhase::Succeeded,
             Finding::new(JobReason::StoppedEarly, "A task ended the job early, with one of its stop codes."),

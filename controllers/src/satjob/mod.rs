@@ -195,7 +195,7 @@ async fn observe(job: &SatJob, status: &SatJobStatus, context: &Context) -> Resu
         application: context.application.solver.name.into(),
         params: (context.application.solver.params)(&job.spec).into(),
         input,
-        annex: cubes_digest,
+        auxiliary: cubes_digest,
         created: job.creation_timestamp().map_or(0, |time| time.0.as_second()),
         ran_before: Duration::from_secs(status.running_seconds.unsigned_abs()),
     };

@@ -1,7 +1,7 @@
 //! Matchmaking on unequal peers, against a central scheduler that knows everything at once.
 //!
 //! Jobs are sweeps that arrive at random. Covey's side is the hub's own code, which acts at its ticks. A worker
-//! fills its lanes without the hub, and a task takes a steal to begin. The rival places each task itself,
+//! fills its slots without the hub, and a task takes a steal to begin. The rival places each task itself,
 //! with no delay: first come first served, with backfilling, on the peer that it fits most tightly.
 
 use std::{
@@ -12,7 +12,7 @@ use std::{
 use covey_core::{
     Digest, PeerKey,
     matchmaking::{Amounts, Bid, Counts, Demand, Market, Needs, Offer, shares},
-    tally::Appetite,
+    tally::SlotDemand,
     tracker::TICK,
 };
 use fastrand::Rng;
@@ -81,14 +81,14 @@ impl Workload {
     /// The mean seconds from a task's arrival to its start.
     pub fn wait_under_covey(&self) -> f64 {
         let (mut run, tick, none) = (Run::new(self), TICK.as_millis() as u64, BTreeSet::new());
-        let (cores, mut lanes) =
+        let (cores, mut slots) =
             (self.offers.values().map(|it| it.amounts.cores).sum(), vec![Counts::new(); self.jobs.len()]);
         let (mut due, mut now) = (None, 0);
         while let Some(next) = run.next_event().into_iter().chain(due).min() {
             now = next.max(now);
             if run.next_event() == Some(now) {
                 if let (job, Some(peer)) = run.take_event()
-                    && run.busy[job].get(&peer).unwrap_or(&0) < lanes[job].get(&peer).unwrap_or(&0)
+                    && run.busy[job].get(&peer).unwrap_or(&0) < slots[job].get(&peer).unwrap_or(&0)
                 {
                     run.start(job, peer, now + STEAL);
                 }
@@ -96,37 +96,37 @@ impl Workload {
                 continue;
             }
             let states = Vec::from_iter(run.open.iter().map(|&job| {
-                let (busy, mut occupied) = (run.busy[job].clone(), lanes[job].clone());
+                let (busy, mut occupied) = (run.busy[job].clone(), slots[job].clone());
                 busy.iter().for_each(|(peer, busy)| {
-                    _ = occupied.insert(*peer, *lanes[job].get(peer).unwrap_or(&0).max(busy))
+                    _ = occupied.insert(*peer, *slots[job].get(peer).unwrap_or(&0).max(busy))
                 });
                 (
                     job,
-                    Appetite {
-                        lanes: run.left(job) + busy.values().sum::<usize>(),
+                    SlotDemand {
+                        slots: run.left(job) + busy.values().sum::<usize>(),
                         busy,
                         shunned: none.clone(),
                     },
                     occupied,
                 )
             }));
-            let bid = |(job, it, _): &(usize, Appetite, _)| Bid {
+            let bid = |(job, it, _): &(usize, SlotDemand, _)| Bid {
                 namespace: "",
                 priority: 0,
-                cores: it.lanes as u64 * self.jobs[*job].needs.amounts.cores,
+                cores: it.slots as u64 * self.jobs[*job].needs.amounts.cores,
             };
             let demands = states.iter().zip(shares(cores, &Vec::from_iter(states.iter().map(bid)))).map(
-                |((job, appetite, occupied), share)| {
-                    let (needs, lanes) = (&self.jobs[*job].needs, &lanes[*job]);
+                |((job, wanted, occupied), share)| {
+                    let (needs, slots) = (&self.jobs[*job].needs, &slots[*job]);
                     Demand {
                         needs,
-                        appetite,
+                        wanted,
                         group: "",
                         admits: &|_| true,
                         share,
                         plan: None,
                         max_peers: usize::MAX,
-                        lanes,
+                        slots,
                         occupied,
                         cached: &none,
                     }
@@ -140,9 +140,9 @@ impl Workload {
                     (run.busy[*job].get(peer).copied().unwrap_or(0)..*count)
                         .for_each(|_| run.start(*job, *peer, now + STEAL));
                 }
-                // Workers answer a change of lanes, and the hub then looks again.
+                // Workers answer a change of slots, and the hub then looks again.
                 due = due
-                    .or((std::mem::replace(&mut lanes[*job], placed) != lanes[*job]).then_some(now + tick));
+                    .or((std::mem::replace(&mut slots[*job], placed) != slots[*job]).then_some(now + tick));
             }
         }
         run.mean_wait()

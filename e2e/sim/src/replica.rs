@@ -97,7 +97,7 @@ impl Replica {
             probing: true,
             reconnect: RECONNECT,
             keep_blobs: Some(world.scenario.keep_blobs),
-            trail_quota: None,
+            proof_log_quota: None,
         };
         let port = world.network.interface(self.address().ip(), life.clone()).open_port(self.address());
         let hub = Hub::start(config, port).await?;

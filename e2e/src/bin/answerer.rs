@@ -46,7 +46,7 @@ struct Search(Reporter);
 impl Worker for Search {
     fn handle(&mut self, order: Order) -> Result<(), Error> {
         match order {
-            Order::Lanes(lanes) => self.0.send(Report::Slots(lanes.len())),
+            Order::Lanes(slots) => self.0.send(Report::Slots(slots.len())),
             Order::Start(..) => self.0.send(Report::Answer(env::args().nth(1).unwrap_or_default().into())),
             _ => {}
         }

@@ -51,9 +51,9 @@ impl Worker for Listener {
     fn handle(&mut self, order: Order) -> Result<(), Error> {
         let before = self.heard.len();
         match order {
-            Order::Lanes(lanes) if self.expected > 0 => {
+            Order::Lanes(slots) if self.expected > 0 => {
                 (0..CASTS)
-                    .for_each(|n| self.reporter.send(Report::Groupcast(format!("{lanes:?} {n};").into())));
+                    .for_each(|n| self.reporter.send(Report::Groupcast(format!("{slots:?} {n};").into())));
             }
             Order::Groupcast(message) => self.heard.push(message),
             Order::Multicast(claim) => self.claims.push(claim),

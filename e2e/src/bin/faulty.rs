@@ -103,7 +103,7 @@ struct Idler(Reporter);
 impl Worker for Idler {
     fn handle(&mut self, order: Order) -> Result<(), Error> {
         match order {
-            Order::Lanes(lanes) => self.0.send(Report::Slots(lanes.len())),
+            Order::Lanes(slots) => self.0.send(Report::Slots(slots.len())),
             Order::Start(ticket, _) => self.0.send(Report::Closed { ticket, result: Vec::new() }),
             _ => {}
         }

@@ -7,7 +7,7 @@ use covey_e2e::{
     covey, eventually,
     formula::Formula,
     grid::Grid,
-    process::{Running, descendants, is_alive, lanes, run, signal, solving_workers},
+    process::{Running, descendants, is_alive, run, signal, slots, solving_workers},
 };
 use rustix::process::Signal;
 use serde_json::json;
@@ -76,7 +76,7 @@ fn free_cores_join_the_formula_that_is_left_and_ctrl_c_still_writes_the_report()
     save_small_formulas(scratch.path(), 6);
     Formula::endless().save(scratch.path(), "0.cnf");
     let running = Running::start(&mut solve(scratch.path(), ". --threads 3 --report report.csv"));
-    let joined = || solving_workers(running.pid()).into_iter().find(|pid| lanes(*pid) == ["0", "1", "2"]);
+    let joined = || solving_workers(running.pid()).into_iter().find(|pid| slots(*pid) == ["0", "1", "2"]);
     eventually("three threads on one formula", joined);
     let children = descendants(running.pid());
     signal(running.pid(), Signal::INT);
@@ -117,7 +117,7 @@ fn on_the_grid_each_formula_has_one_right_row_through_a_kill_and_a_hard_one_gets
     Formula::endless().save(grid.scratch(), "endless.cnf");
     covey("solve night/0001.cnf endless.cnf --grid --detach --name hard").expect(0);
     let threads =
-        || Vec::from_iter([&a, &b].into_iter().flat_map(|it| solving_workers(it.pid())).flat_map(lanes));
+        || Vec::from_iter([&a, &b].into_iter().flat_map(|it| solving_workers(it.pid())).flat_map(slots));
     eventually("a thread on the other peer", || threads().contains(&"1".into()).then_some(()));
     // Its threads give way to another job at once.
     Formula::pigeonhole(4).save(grid.scratch(), "other.cnf");

@@ -210,19 +210,19 @@ async fn each_role_may_do_its_own_work_and_nothing_else() {
     };
     let digest = covey_core::Digest::of(formula.text().as_bytes()).0.to_vec();
     let download = |job, digest: &[u8]| v1::DownloadRequest {
-        recap: false,
+        snapshot: false,
         job,
         result_key: result_key.clone(),
         digest: digest.to_vec().into(),
     };
-    let book = v1::BookRequest {
+    let log = v1::ResultLogRequest {
         job: job("GridJob", "team", "words"),
         result_key: result_key.clone(),
         ..Default::default()
     };
     let refusals = [
         portal.download(download(job("SatJob", "team", "secret"), &[])).await.err(),
-        portal.read_book(book).await.err(),
+        portal.read_result_log(log).await.err(),
         portal
             .find_missing(v1::BlobList {
                 job: job("GridJob", "team", "words"),

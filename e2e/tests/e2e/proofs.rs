@@ -124,17 +124,17 @@ fn a_job_whose_derivations_are_lost_derives_them_again() {
     let scratch = TempDir::new().unwrap();
     let file = Formula::factoring(15, false).save(scratch.path(), "f.cnf");
     let command = || solve(scratch.path(), "f.cnf --proof p --threads 2 --state s");
-    let trail = || {
+    let proof_log = || {
         let blobs = fs::read_dir(scratch.path().join("s/blobs/v1")).into_iter().flatten().flatten();
-        let is_trail = |path: &_| fs::read(path).is_ok_and(|bytes| bytes.starts_with(b"CVYTRL"));
-        Vec::from_iter(blobs.map(|blob| blob.path()).filter(is_trail))
+        let is_proof_log = |path: &_| fs::read(path).is_ok_and(|bytes| bytes.starts_with(b"CVYTRL"));
+        Vec::from_iter(blobs.map(|blob| blob.path()).filter(is_proof_log))
     };
     let first = Running::start(&mut command());
     // The ledger names a blob before the next is written.
-    eventually("two blobs of the trail", || (trail().len() >= 2).then_some(()));
+    eventually("two blobs of the proof log", || (proof_log().len() >= 2).then_some(()));
     signal(first.pid(), Signal::INT);
     first.wait();
-    trail().into_iter().for_each(|blob| fs::remove_file(blob).unwrap());
+    proof_log().into_iter().for_each(|blob| fs::remove_file(blob).unwrap());
     run(&mut command()).expect_proved();
     assert_holds(&file, &scratch.path().join("p"));
 }

@@ -40,7 +40,7 @@ impl Item {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Batch {
     /// The digest of the input that the items are about.
-    pub topic: Digest,
+    pub generation: Digest,
     pub origin: PeerKey,
     pub sequence: u64,
     pub items: Vec<Item>,
@@ -126,7 +126,7 @@ impl Channel {
 #[derive(Debug)]
 pub struct Gossip {
     me: PeerKey,
-    topic: Digest,
+    generation: Digest,
     rng: fastrand::Rng,
     near: Channel,
     far: Channel,
@@ -136,9 +136,9 @@ pub struct Gossip {
 }
 
 impl Gossip {
-    pub fn new(me: PeerKey, topic: Digest, seed: u64) -> Self {
+    pub fn new(me: PeerKey, generation: Digest, seed: u64) -> Self {
         let (near, far, rng) = (Channel::new(NEAR), Channel::new(FAR), fastrand::Rng::with_seed(seed));
-        Self { me, topic, rng, near, far, spread: Spread::Direct, seen: Seen::default(), sequence: 0 }
+        Self { me, generation, rng, near, far, spread: Spread::Direct, seen: Seen::default(), sequence: 0 }
     }
 
     pub fn handle_view(&mut self, view: &View) {
@@ -170,7 +170,7 @@ impl Gossip {
 
     /// Returns the batch's items that are new to this peer.
     pub fn handle_batch(&mut self, batch: Batch) -> Vec<Item> {
-        if batch.topic != self.topic {
+        if batch.generation != self.generation {
             return Vec::new();
         }
         let fresh = self.handle_delivery(batch.items);
@@ -195,7 +195,7 @@ impl Gossip {
         let rounds = [&mut self.near, &mut self.far].map(|channel| channel.poll(now, &mut self.rng));
         let batch = |(target, items)| {
             self.sequence += 1;
-            (target, Batch { topic: self.topic, origin: self.me, sequence: self.sequence, items })
+            (target, Batch { generation: self.generation, origin: self.me, sequence: self.sequence, items })
         };
         rounds.into_iter().flatten().map(batch).collect()
     }
@@ -210,7 +210,7 @@ mod tests {
         topology::{Overlay, Shape, Traits},
     };
 
-    const TOPIC: Digest = Digest([7; 32]);
+    const GENERATION: Digest = Digest([7; 32]);
 
     fn item(key: u64) -> Item {
         Item { key, rank: key as u32, body: vec![0; 48].into() }
@@ -222,7 +222,7 @@ mod tests {
             overlay.join(peer(n), Traits { segment: Segment((n % segments).into()), capability: 0 })
         });
         let member = |(me, changes)| {
-            let (mut gossip, mut view) = (Gossip::new(me, TOPIC, tag(me)), View::default());
+            let (mut gossip, mut view) = (Gossip::new(me, GENERATION, tag(me)), View::default());
             view.apply(changes);
             gossip.handle_view(&view);
             gossip
@@ -262,7 +262,7 @@ mod tests {
 
     #[test]
     fn a_batch_about_another_input_is_dropped() {
-        let batch = Batch { topic: Digest([8; 32]), origin: peer(1), sequence: 1, items: vec![item(1)] };
+        let batch = Batch { generation: Digest([8; 32]), origin: peer(1), sequence: 1, items: vec![item(1)] };
         assert_eq!(group(Shape::Complete, 2, 1)[0].handle_batch(batch), []);
     }
 

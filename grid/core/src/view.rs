@@ -166,7 +166,7 @@ pub(crate) struct Routes {
     pub spread: Spread,
 }
 
-/// How news crosses a segment.
+/// How a message spreads through a segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Spread {
     /// Its source tells everyone.

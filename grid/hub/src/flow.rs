@@ -18,7 +18,7 @@ pub struct FlowSpec {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum StepState {
     /// For earlier steps.
     Waiting,
     Open,
@@ -30,7 +30,7 @@ pub enum Fate {
     Stopped,
 }
 
-impl Fate {
+impl StepState {
     pub fn is_final(self) -> bool {
         !matches!(self, Self::Waiting | Self::Open)
     }
@@ -40,12 +40,12 @@ impl Fate {
 pub struct StepReport {
     pub name: String,
     /// As far as it is durable.
-    pub fate: Fate,
+    pub state: StepState,
     pub tasks: u64,
     pub running: u64,
     pub succeeded: u64,
     pub failed: u64,
-    /// Why an open step has no lanes.
+    /// Why an open step has no slots.
     pub wait: Option<Wait>,
     /// The last thing that went wrong with its workers.
     pub trouble: Option<String>,

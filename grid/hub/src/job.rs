@@ -59,7 +59,7 @@ impl Hub {
     }
 
     /// How a job stands, in its application's terms. It is empty for a finished job that kept no snapshot.
-    pub async fn read_recap(&self, id: &JobId) -> io::Result<BlobStream> {
+    pub async fn read_snapshot(&self, id: &JobId) -> io::Result<BlobStream> {
         stages::read_snapshot(&self.0, id).await
     }
 }
@@ -74,7 +74,7 @@ pub struct JobSpec {
     /// The blob as it was submitted.
     pub input: Digest,
     /// A second blob, which only goes into preparing the input.
-    pub annex: Option<Digest>,
+    pub auxiliary: Option<Digest>,
     /// Orders jobs by age. Lower is older.
     pub created: i64,
     /// The running time that the job had under earlier hubs.
@@ -112,7 +112,7 @@ pub enum Phase {
     Preparing,
     Waiting(Wait),
     Running,
-    /// Its trail is being checked, and it has no threads meanwhile.
+    /// Its proof log is being checked, and it has no threads meanwhile.
     Checking,
     Suspended,
     /// Past its deadline. It goes on if the deadline is raised.
@@ -146,8 +146,8 @@ pub enum Wait {
     Withheld(String, Absence),
     /// The hub's copy of the input is lost, and must be supplied again.
     Input,
-    /// The job's trail has reached its quota.
-    TrailQuota,
+    /// The job's proof log has reached its quota.
+    ProofLogQuota,
     /// Other jobs have the threads or the memory.
     Busy,
 }
@@ -167,8 +167,8 @@ pub enum Ending {
         verdict: String,
         result: Digest,
         /// How the job stood at its end, if its application wants that kept.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        recap: Option<Digest>,
+        #[serde(rename = "recap", default, skip_serializing_if = "Option::is_none")]
+        snapshot: Option<Digest>,
     },
     /// The application refused the input, in these words.
     BadInput(String),
@@ -178,7 +178,11 @@ pub enum Ending {
 
 impl Ending {
     pub(crate) fn blobs(&self) -> [Option<Digest>; 2] {
-        if let Self::Succeeded { result, recap, .. } = self { [Some(*result), *recap] } else { [None; 2] }
+        if let Self::Succeeded { result, snapshot, .. } = self {
+            [Some(*result), *snapshot]
+        } else {
+            [None; 2]
+        }
     }
 }
 

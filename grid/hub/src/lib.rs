@@ -31,7 +31,7 @@ use covey_link::{Identity, Listener};
 use covey_proto::v1::{hub_server::HubServer, portal_server::PortalServer};
 use covey_sdk::host::Spawner;
 use covey_store::{BlobWriter, Blobs};
-pub use flow::{Fate, FlowReport, FlowSpec, StepReport};
+pub use flow::{FlowReport, FlowSpec, StepReport, StepState};
 pub use job::{Absence, Ending, JobReport, JobSpec, Outcome, Phase, Policy, Progress, Wait};
 pub use ledger::{Campaign, EtcdTls, FileLedger, Ledger, LedgerError, NoLedger, Replica};
 pub use roster::{Admission, DEFAULT_GROUP, GroupReport, GroupSpec, PeerReport, Roster, Site};
@@ -62,7 +62,7 @@ pub struct Config {
     /// How long a blob that nothing needs is kept after its last use. `None` keeps all.
     pub keep_blobs: Option<Duration>,
     /// The most bytes of one job's proof log. By default, as much as it leaves free on the disk.
-    pub trail_quota: Option<u64>,
+    pub proof_log_quota: Option<u64>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -101,10 +101,11 @@ impl Hub {
             store: Store::new(config.blobs.clone()),
             workers: Workers::new(config.launcher, config.blobs),
             authorizer: config.authorizer,
-            proof_quota: config.trail_quota,
+            proof_quota: config.proof_log_quota,
             stopped,
         });
-        let saved = resume::Saved { jobs: recalled.jobs, proof_logs: recalled.trails, flows: recalled.flows };
+        let saved =
+            resume::Saved { jobs: recalled.jobs, proof_logs: recalled.proof_logs, flows: recalled.flows };
         resume::resume(&driver, saved, config.reconnect).await?;
 
         let hub = Self(driver.clone());

@@ -18,7 +18,7 @@ impl PortalService {
 #[tonic::async_trait]
 impl v1::portal_server::Portal for PortalService {
     type DownloadStream = Replies<v1::Chunk>;
-    type ReadBookStream = Replies<v1::Page>;
+    type ReadResultLogStream = Replies<v1::Page>;
 
     async fn upload(
         &self,
@@ -51,11 +51,11 @@ impl v1::portal_server::Portal for PortalService {
         Ok(Response::new(v1::BlobList { job: None, digests }))
     }
 
-    async fn read_book(
+    async fn read_result_log(
         &self,
-        request: Request<v1::BookRequest>,
-    ) -> Result<Response<Self::ReadBookStream>, Status> {
-        let v1::BookRequest { job, result_key, offset, step, task } = request.into_inner();
+        request: Request<v1::ResultLogRequest>,
+    ) -> Result<Response<Self::ReadResultLogStream>, Status> {
+        let v1::ResultLogRequest { job, result_key, offset, step, task } = request.into_inner();
         let job = self.authorizer().allow_download(&job.ok_or(Malformed("job"))?, &result_key).await?;
         let pages = self.0.pages(&job, offset, task.map(|task| (step as usize, task)))?;
         Ok(Response::new(pages.map_err(unreadable).boxed()))
@@ -88,10 +88,10 @@ impl v1::portal_server::Portal for PortalService {
         &self,
         request: Request<v1::DownloadRequest>,
     ) -> Result<Response<Self::DownloadStream>, Status> {
-        let v1::DownloadRequest { job, result_key, digest: blob, recap } = request.into_inner();
+        let v1::DownloadRequest { job, result_key, digest: blob, snapshot } = request.into_inner();
         let job = self.authorizer().allow_download(&job.ok_or(Malformed("job"))?, &result_key).await?;
         let content = match () {
-            () if recap => self.0.read_recap(&job).await,
+            () if snapshot => self.0.read_snapshot(&job).await,
             () if blob.is_empty() => self.0.read_result(&job).await,
             () => self.0.read_flow_blob(&job, digest(&blob)?),
         };

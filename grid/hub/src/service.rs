@@ -145,7 +145,7 @@ impl v1::hub_server::Hub for PeerService {
         done()
     }
 
-    async fn extend_trail(
+    async fn extend_proof_log(
         &self,
         request: Request<Streaming<v1::AnswerPart>>,
     ) -> Result<Response<v1::Empty>, Status> {
@@ -247,7 +247,7 @@ impl PeerService {
         let peer = caller(&request)?;
         let mut rest = request.into_inner();
         let first = rest.message().await?.ok_or(Malformed("answer"))?;
-        let (job, generation) = (JobId::new(&first.job), covey_proto::digest(&first.topic)?);
+        let (job, generation) = (JobId::new(&first.job), covey_proto::digest(&first.generation)?);
         self.require_enrolled(peer)?;
         self.0.read(|state| state.jobs.require_participant(peer, &job, generation))?;
         Ok(Parts { peer, job, generation, first, rest })

@@ -28,11 +28,10 @@ use crate::{
     built_in::BuiltIn,
     calls::Calls,
     gather::Gatherer,
+    handle::{AttemptHandle, Stop},
     host::LostBlob,
-    is_out_of_room,
-    leash::{Leash, Stop},
-    paths,
-    stock::Placing,
+    inputs::Placing,
+    is_out_of_room, paths,
     sweep::{FILE, Point},
     watch::{self, Ended},
 };
@@ -62,13 +61,13 @@ pub(crate) struct Attempt<'a> {
 
 pub(crate) fn run(
     step: &Step,
-    errand: &v1::Errand,
-    leash: &Leash,
+    assignment: &v1::TaskAssignment,
+    handle: &AttemptHandle,
     built_in: Option<&Arc<BuiltIn>>,
 ) -> Outcome {
-    let attempt = Attempt::new(step, errand);
+    let attempt = Attempt::new(step, assignment);
     let mut ending = v1::Ending::default();
-    let record = attempt.perform(errand, leash, built_in, &mut ending).unwrap_or_else(|error| {
+    let record = attempt.perform(assignment, handle, built_in, &mut ending).unwrap_or_else(|error| {
         if is_out_of_room(&error) {
             return Err(Outcome::Unfit(error.to_string()));
         }
@@ -79,7 +78,7 @@ pub(crate) fn run(
     match record {
         Ok(record) => {
             ending.is_wrong = built_in.is_some() && record.exit_code == Some(WRONG_RESULT_CODE);
-            ending.record = Some(v1::Record { task: errand.task, attempt: errand.attempt, ..record });
+            ending.record = Some(v1::Record { task: assignment.task, attempt: assignment.attempt, ..record });
             Outcome::Ended(ending.into())
         }
         Err(outcome) => outcome,
@@ -87,56 +86,56 @@ pub(crate) fn run(
 }
 
 impl<'a> Attempt<'a> {
-    pub fn new(step: &'a Step, errand: &v1::Errand) -> Self {
-        let (root, recipe) = (step.scratch.join(format!("{:x}", errand.attempt)), &step.recipe);
+    pub fn new(step: &'a Step, assignment: &v1::TaskAssignment) -> Self {
+        let (root, recipe) = (step.scratch.join(format!("{:x}", assignment.attempt)), &step.recipe);
         let folder = match &recipe.folder[..] {
             [] => root.join("task"),
             given => OsStr::from_bytes(given).into(),
         };
-        Self { step, point: step.sweep.point(errand.task), root, folder }
+        Self { step, point: step.sweep.point(assignment.task), root, folder }
     }
 
     /// An error is a failure of the task.
     fn perform(
         &self,
-        errand: &v1::Errand,
-        leash: &Leash,
+        assignment: &v1::TaskAssignment,
+        handle: &AttemptHandle,
         built_in: Option<&Arc<BuiltIn>>,
         ending: &mut v1::Ending,
     ) -> io::Result<Result<v1::Record, Outcome>> {
         let mut calls = None;
         if self.step.recipe.stateful {
-            let first = *ending.tenure.insert(v1::Tenure {
-                attempt: errand.attempt,
-                task: errand.task,
+            let first = *ending.token.insert(v1::FencingToken {
+                attempt: assignment.attempt,
+                task: assignment.task,
                 calls: 1,
                 ..Default::default()
             });
-            calls = Calls::begin(self.step, leash, v1::Tenure { calls: 0, ..first }, &self.root)?;
+            calls = Calls::begin(self.step, handle, v1::FencingToken { calls: 0, ..first }, &self.root)?;
             let Some(calls) = &calls else { return Ok(Err(Outcome::Declined)) };
-            ending.tenure = Some(calls.tenure);
+            ending.token = Some(calls.token);
         }
         let reach = self.stage()?;
         let mut command =
             built_in.map_or_else(|| self.command(calls.as_ref()), |built_in| self.application(built_in))?;
-        command.args(errand.args.iter().map(|arg| OsStr::from_bytes(arg)));
+        command.args(assignment.args.iter().map(|arg| OsStr::from_bytes(arg)));
         let program = PathBuf::from(command.get_program());
-        let run = || watch::run(self.step, command, &reach, leash);
+        let run = || watch::run(self.step, command, &reach, handle);
         let ended = match &mut calls {
             None => run(),
             Some(calls) => {
-                let mut bell = calls.bell()?;
+                let mut waker = calls.waker()?;
                 let ended = thread::scope(|scope| {
                     thread::Builder::new().spawn_scoped(scope, || calls.serve())?;
                     let ended = run();
-                    bell.write_all(b"\n\n").and(ended)
+                    waker.write_all(b"\n\n").and(ended)
                 });
-                ending.tenure = Some(calls.tenure);
+                ending.token = Some(calls.token);
                 ended
             }
         };
         match ended {
-            Ok(Ended { stop: Some(Stop::Noticed | Stop::Dropped), .. }) => Ok(Err(Outcome::Evicted)),
+            Ok(Ended { stop: Some(Stop::Warned | Stop::Dropped), .. }) => Ok(Err(Outcome::Evicted)),
             Ok(Ended { stop: Some(Stop::HandedOver), wall, cpu, .. }) => {
                 // Without its input at the hub, the task can only start again.
                 let Ok(input) = self.store_file() else { return Ok(Err(Outcome::Evicted)) };
@@ -158,10 +157,11 @@ impl<'a> Attempt<'a> {
     fn provided(&self, input: &str) -> io::Result<Vec<u8>> {
         let path = self.path(input)?;
         let mut outputs = self.step.recipe.origins.iter().flat_map(|origin| &origin.replaces);
-        if self.step.stock.under(&path).next().is_none() && !outputs.any(|output| output.as_bytes() == path) {
+        if self.step.inputs.under(&path).next().is_none() && !outputs.any(|output| output.as_bytes() == path)
+        {
             return Err(io::Error::other(format!("nothing provides the input {}", paths::show(&path))));
         }
-        if let Some(clash) = self.step.stock.clash_under(&path) {
+        if let Some(clash) = self.step.inputs.clash_under(&path) {
             return Err(io::Error::other(format!(
                 "two earlier tasks both wrote {}: put {{index}} in its name",
                 paths::show(clash)
@@ -172,9 +172,9 @@ impl<'a> Attempt<'a> {
 
     /// Makes the attempt's folders, and puts its inputs there.
     pub fn stage(&self) -> io::Result<Reach> {
-        let Step { recipe, stock, .. } = self.step;
+        let Step { recipe, inputs, .. } = self.step;
         let (own, tmp) = (self.root.clone(), self.root.join(TMP));
-        let mut reach = Reach { own, tmp, readable: stock.folder.clone(), shared: Vec::new() };
+        let mut reach = Reach { own, tmp, readable: inputs.folder.clone(), shared: Vec::new() };
         if recipe.application.is_empty() {
             fs::create_dir_all(&self.root).and_then(|()| fs::create_dir(&reach.tmp))?;
         }
@@ -190,7 +190,7 @@ impl<'a> Attempt<'a> {
         let own = self.point.get(FILE).map(|_| "{file}");
         for input in own.into_iter().chain(recipe.inputs.iter().map(String::as_str)) {
             let (path, varies) = (self.provided(input)?, self.point.varies(input));
-            let mut files = stock.under(&path).peekable();
+            let mut files = inputs.under(&path).peekable();
             if files.peek().is_none() {
                 fs::create_dir_all(paths::join(&self.folder, &path))?;
             }
@@ -199,7 +199,7 @@ impl<'a> Attempt<'a> {
             for file in files {
                 let placing =
                     if varies || is_rewritten(file) { Placing::Writable } else { Placing::read_only(file) };
-                stock.place(file, &self.folder, placing)?;
+                inputs.place(file, &self.folder, placing)?;
                 reach
                     .shared
                     .extend((placing == Placing::Shared).then(|| paths::join(&self.folder, &file.path)));
@@ -219,7 +219,7 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn command(&self, calls: Option<&Calls>) -> io::Result<Command> {
-        let Step { recipe, stock, .. } = self.step;
+        let Step { recipe, inputs, .. } = self.step;
         let expand = |template: &String| OsString::from_vec(self.point.expand(template));
         let mut path =
             recipe.env.get("PATH").map(expand).or_else(|| env::var_os("PATH")).unwrap_or(USUAL_PATH.into());
@@ -237,7 +237,7 @@ impl<'a> Attempt<'a> {
             command.arg0(name);
             command
         } else {
-            Command::new(stock.program(&recipe.code)?)
+            Command::new(inputs.program(&recipe.code)?)
         };
         let inherited = recipe.inherited.iter().filter_map(|entry| {
             let (name, value) = entry.split_at(entry.iter().position(|byte| *byte == b'=')?);
@@ -254,7 +254,7 @@ impl<'a> Attempt<'a> {
         }
         command.stdin(match recipe.stdin.as_str() {
             "" => Stdio::null(),
-            stdin => stock.concatenate(&self.provided(stdin)?)?.into(),
+            stdin => inputs.concatenate(&self.provided(stdin)?)?.into(),
         });
         Ok(command)
     }
@@ -350,7 +350,7 @@ impl<'a> Attempt<'a> {
         if !record.verdict().is_success() && recipe.folder.is_empty() && recipe.application.is_empty() {
             let outputs = Vec::from_iter(recipe.outputs.iter().flat_map(|output| self.path(output)));
             let is_input =
-                |path: &[u8]| self.step.stock.under(path).any(|it| it.path == path && it.data.is_some());
+                |path: &[u8]| self.step.inputs.under(path).any(|it| it.path == path && it.data.is_some());
             gatherer
                 .take_others(&self.folder, |path| is_input(path) || outputs.iter().any(|it| it == path))
                 .ok();

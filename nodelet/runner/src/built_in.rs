@@ -1,4 +1,4 @@
-//! The line to an attempt that runs one of Covey's own applications, as a batch's tasks do.
+//! The connection to an attempt that runs one of Covey's own applications, as a batch's tasks do.
 //!
 //! The attempt is one process with one thread. The best of what it learns is kept here, in case the hub has it
 //! hand its task over to a splittable job.
@@ -70,7 +70,7 @@ impl BuiltIn {
         orders.socket = Some(ours);
         orders.send(In::Open(open));
         orders.send_memory();
-        orders.send(In::Lanes(v1::Lanes { lanes: vec![0] }));
+        orders.send(In::Slots(v1::Slots { slots: vec![0] }));
         thread::Builder::new().spawn(move || {
             while let Ok(v1::FromWorker { body }) = read_frame(&mut reports) {
                 if let Some(Out::Items(items)) = body {
@@ -89,7 +89,7 @@ impl BuiltIn {
     }
 
     fn keep(&self, items: v1::Items) {
-        let Ok(named) = covey_proto::digest(&items.topic) else { return };
+        let Ok(named) = covey_proto::digest(&items.generation) else { return };
         let mut learnt = lock(&self.learnt);
         let generation = *learnt.generation.get_or_insert(named);
         items.about(generation).iter().for_each(|item| learnt.items.insert(item));

@@ -20,8 +20,8 @@ use rustix::{
 use crate::{
     Step,
     gather::Gatherer,
-    leash::{Leash, Stop},
-    stock::Placing,
+    handle::{AttemptHandle, Stop},
+    inputs::Placing,
 };
 
 const MAX_CALL_BYTES: u64 = 3 << 20;
@@ -30,8 +30,8 @@ const SLICE_MILLIS: u64 = 1000;
 
 pub(crate) struct Calls<'a> {
     step: &'a Step,
-    leash: &'a Leash,
-    pub tenure: v1::Tenure,
+    handle: &'a AttemptHandle,
+    pub token: v1::FencingToken,
     pub folder: PathBuf,
     pub checkpoint: PathBuf,
     pipe: File,
@@ -41,25 +41,25 @@ impl<'a> Calls<'a> {
     /// Puts the task's last checkpoint in its place. `None` if the task has another attempt, or its result.
     pub fn begin(
         step: &'a Step,
-        leash: &'a Leash,
-        tenure: v1::Tenure,
+        handle: &'a AttemptHandle,
+        token: v1::FencingToken,
         home: &Path,
     ) -> io::Result<Option<Self>> {
         let (folder, checkpoint) = (home.join("calls"), home.join("checkpoint"));
         [&folder, &checkpoint].into_iter().try_for_each(fs::create_dir_all)?;
         rustix::fs::mkfifoat(CWD, folder.join("calls"), Mode::RUSR | Mode::WUSR)?;
         let pipe = File::options().read(true).write(true).open(folder.join("calls"))?;
-        let mut calls = Self { step, leash, tenure, folder, checkpoint, pipe };
+        let mut calls = Self { step, handle, token, folder, checkpoint, pipe };
         let reply::Body::Saving(saving) = calls.call(task_call::Body::Begin(true))? else { return Ok(None) };
         saving
             .files
             .iter()
-            .try_for_each(|file| step.stock.place(file, &calls.checkpoint, Placing::Writable))?;
+            .try_for_each(|file| step.inputs.place(file, &calls.checkpoint, Placing::Writable))?;
         Ok(Some(calls))
     }
 
     /// An empty line written here ends [`Self::serve`].
-    pub fn bell(&self) -> io::Result<File> {
+    pub fn waker(&self) -> io::Result<File> {
         self.pipe.try_clone()
     }
 
@@ -87,13 +87,13 @@ impl<'a> Calls<'a> {
                 (matches!(body, reply::Body::Found(_)), matches!(body, reply::Body::Fenced(_)));
             // Before the caller hears of it, or it could end with a failure of its own.
             if is_fenced {
-                self.leash.stop(Stop::Dropped);
+                self.handle.stop(Stop::Dropped);
             }
             rustix::fs::fcntl_setfl(&caller, OFlags::empty()).ok();
             // A take that the task never heard of must not commit.
             if caller.write_all(&v1::Reply { body: Some(body) }.encode_to_vec()).is_err() && has_found {
-                self.tenure.calls = u64::MAX;
-                self.leash.stop(Stop::Dropped);
+                self.token.calls = u64::MAX;
+                self.handle.stop(Stop::Dropped);
             }
         }
         _ = [request, back].map(fs::remove_file);
@@ -139,7 +139,7 @@ impl<'a> Calls<'a> {
             match self.call(task_call::Body::Operation(operation.clone()))? {
                 reply::Body::TimedOut(_) if left > SLICE_MILLIS => require_waiting(caller)?,
                 body => {
-                    self.tenure.dirty |= matches!(body, reply::Body::Found(_)) && !operation.now;
+                    self.token.dirty |= matches!(body, reply::Body::Found(_)) && !operation.now;
                     return Ok(body);
                 }
             }
@@ -149,12 +149,12 @@ impl<'a> Calls<'a> {
     fn call(&mut self, body: task_call::Body) -> io::Result<reply::Body> {
         let reply = self.step.host.call(v1::TaskCall {
             job: String::new(),
-            tenure: Some(self.tenure),
+            token: Some(self.token),
             body: Some(body),
         })?;
-        self.tenure.calls = self.tenure.calls.saturating_add(1);
+        self.token.calls = self.token.calls.saturating_add(1);
         if let reply::Body::Saving(saving) = &reply {
-            (self.tenure.base, self.tenure.dirty) = (saving.id, false);
+            (self.token.base, self.token.dirty) = (saving.id, false);
         }
         Ok(reply)
     }

@@ -23,23 +23,23 @@ use crate::{
     lock,
 };
 
-/// Holds the attempt's own folder, which is inside its worker's.
+/// The environment variable that marks an attempt's processes. Its value is the attempt's folder.
 pub(crate) const MARK: &str = "COVEY_ATTEMPT";
-/// A process may fork while it is being killed.
+/// How often killing is repeated at most, since a process may fork while it is being killed.
 pub(crate) const PASSES: usize = 1000;
 
-pub(crate) struct Families {
-    janitor: i32,
+pub(crate) struct Descendants {
+    reaper: i32,
     /// The first process of each attempt until it is reaped, with its mark and its start in clock ticks.
     firsts: Mutex<BTreeMap<i32, (OsString, u64)>>,
     /// Held for reading while a first process is started and not yet listed.
     starting: RwLock<()>,
 }
 
-impl Families {
-    pub fn new(janitor: &Child) -> io::Result<Self> {
+impl Descendants {
+    pub fn new(reaper: &Child) -> io::Result<Self> {
         set_child_subreaper(Some(getpid()))?;
-        Ok(Self { janitor: janitor.id() as i32, firsts: Mutex::default(), starting: RwLock::default() })
+        Ok(Self { reaper: reaper.id() as i32, firsts: Mutex::default(), starting: RwLock::default() })
     }
 
     pub fn start(&self, mut command: Command, reach: &Reach, confine: Option<&Confine>) -> io::Result<Child> {
@@ -54,9 +54,8 @@ impl Families {
     pub fn end(&self, first: &Child) {
         lock(&self.firsts).remove(&(first.id() as i32));
         for _ in 0..PASSES {
-            let is_known = |pid: &i32| *pid == self.janitor || lock(&self.firsts).contains_key(pid);
-            if census::adopted().is_some_and(|children| children.iter().all(is_known)) || self.survey().1 == 0
-            {
+            let is_known = |pid: &i32| *pid == self.reaper || lock(&self.firsts).contains_key(pid);
+            if census::adopted().is_some_and(|children| children.iter().all(is_known)) || self.scan().1 == 0 {
                 break;
             }
             thread::sleep(Duration::from_millis(1));
@@ -65,13 +64,13 @@ impl Families {
 
     /// Returns each attempt's memory, by its first process. It kills the orphans of attempts that have ended,
     /// and counts those too.
-    pub fn survey(&self) -> (BTreeMap<i32, u64>, usize) {
+    pub fn scan(&self) -> (BTreeMap<i32, u64>, usize) {
         let tree = ProcessTree::read();
-        // Every first process in the tree is listed once this lock is had.
+        // Every first process in the tree is listed once this lock is taken.
         let _none_starting = self.starting.write();
         let (firsts, mut memory, mut killed) = (lock(&self.firsts), BTreeMap::new(), 0);
-        for child in tree.children(getpid().as_raw_pid()).filter(|child| child.pid != self.janitor) {
-            let (family, mark) = (
+        for child in tree.children(getpid().as_raw_pid()).filter(|child| child.pid != self.reaper) {
+            let (subtree, mark) = (
                 census::live_subtree(&tree, child),
                 child.variable(MARK).filter(|_| !firsts.contains_key(&child.pid)),
             );
@@ -82,9 +81,9 @@ impl Families {
             if child.is_zombie && !firsts.contains_key(&child.pid) {
                 Pid::from_raw(child.pid).map(|pid| waitpid(Some(pid), WaitOptions::NOHANG));
             } else if let Some(owner) = owner {
-                *memory.entry(owner).or_default() += family.iter().map(|it| it.resident).sum::<u64>();
+                *memory.entry(owner).or_default() += subtree.iter().map(|it| it.resident).sum::<u64>();
             } else if mark.is_some() || firsts.values().all(|(_, start)| *start > child.start) {
-                killed += kill(family.iter().map(|it| it.pid));
+                killed += kill(subtree.iter().map(|it| it.pid));
             }
         }
         (memory, killed)

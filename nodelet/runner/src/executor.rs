@@ -1,4 +1,4 @@
-//! The worker's main loop: it fills the lanes, and tells the pool and the hub how things stand.
+//! The worker's main loop. It starts an attempt in each free slot, and reports to the task pool and to the hub.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -18,45 +18,53 @@ use crate::{
     Event, Step,
     attempt::{self, Outcome},
     built_in::BuiltIn,
-    leash::{Leash, Stop},
+    handle::{AttemptHandle, Stop},
 };
 
-/// How long news waits for more while all lanes are busy, and so the most finished work that a crash undoes.
+/// While all slots are busy, a note waits this long for further endings. A crash undoes at most so much finished work.
 const BATCH: Duration = Duration::from_millis(50);
-/// How often running attempts are weighed, and named to the hub.
+/// How often the memory of running attempts is measured, and the hub is told which they are.
 const ROUND: Duration = Duration::from_millis(250);
-/// How long it waits for the hub to take its lanes, after it has run out of room.
+/// After the disk has filled, the worker starts nothing for this long, in which the hub takes its slots away.
 const REST: Duration = Duration::from_secs(5);
 /// A note goes at once when it has this much, and carries no more output than this.
 const NOTE_BYTES: usize = 512 << 10;
 
 struct Running {
     task: u64,
-    leash: Arc<Leash>,
+    handle: Arc<AttemptHandle>,
     since: Instant,
     /// Set if it runs one of Covey's own applications.
     built_in: Option<Arc<BuiltIn>>,
     watch: StopDetector,
 }
 
-struct Foreman {
+/// The pool's task that this worker holds: numbers of tasks that nobody has begun.
+struct Held {
+    ticket: u64,
+    tasks: Ranges,
+    /// Whether the pool knows which of them are left.
+    is_reported: bool,
+}
+
+struct Executor {
     step: Arc<Step>,
     events: mpsc::Sender<Event>,
-    lanes: usize,
-    /// Since when it leaves its lanes unused for want of room, and how many they are.
+    slots: usize,
+    /// Since when the slots are left unused because the disk is full, and how many they are.
     resting: Option<(Instant, usize)>,
     memory: u64,
-    /// The pool's task, and whether the pool has its latest state.
-    held: Option<(u64, Ranges, bool)>,
-    slots: u32,
+    held: Option<Held>,
+    /// Whether the pool was last told that the worker can take a task.
+    takes_task: bool,
     running: BTreeMap<u64, Running>,
-    /// Errands that take the next free lanes.
-    queued: VecDeque<v1::Errand>,
+    /// Assignments that take the next free slots.
+    queued: VecDeque<v1::TaskAssignment>,
     note: v1::Note,
     note_bytes: usize,
-    has_news: bool,
+    has_changes: bool,
     noted: Instant,
-    weighed: Instant,
+    measured: Instant,
 }
 
 pub(crate) fn run(
@@ -64,51 +72,49 @@ pub(crate) fn run(
     events: mpsc::Sender<Event>,
     inbox: &mpsc::Receiver<Event>,
 ) -> io::Result<Infallible> {
-    let (lanes, held, slots, running, note, note_bytes, has_news) = Default::default();
-    let (noted, weighed) = (Instant::now(), Instant::now());
-    let mut foreman = Foreman {
+    let mut executor = Executor {
         step,
         events,
-        lanes,
+        slots: 0,
         resting: None,
         memory: u64::MAX,
-        held,
-        slots,
-        running,
+        held: None,
+        takes_task: false,
+        running: BTreeMap::new(),
         queued: VecDeque::new(),
-        note,
-        note_bytes,
-        has_news,
-        noted,
-        weighed,
+        note: v1::Note::default(),
+        note_bytes: 0,
+        has_changes: false,
+        noted: Instant::now(),
+        measured: Instant::now(),
     };
     loop {
-        let period = if foreman.has_news { BATCH } else { ROUND };
-        match inbox.recv_timeout(period.saturating_sub(foreman.noted.elapsed())) {
-            Ok(Event::Order(order)) => foreman.handle(order)?,
-            Ok(Event::Ended(id, outcome)) => foreman.end(id, outcome),
+        let period = if executor.has_changes { BATCH } else { ROUND };
+        match inbox.recv_timeout(period.saturating_sub(executor.noted.elapsed())) {
+            Ok(Event::Order(order)) => executor.handle(order)?,
+            Ok(Event::Ended(id, outcome)) => executor.end(id, outcome),
             Err(_) => {}
         }
-        foreman.fill()?;
-        let is_urgent = foreman.running.len() < foreman.lanes || foreman.note_bytes > NOTE_BYTES;
-        if foreman.noted.elapsed() >= period || (foreman.has_news && is_urgent) {
-            foreman.report();
+        executor.fill()?;
+        let is_urgent = executor.running.len() < executor.slots || executor.note_bytes > NOTE_BYTES;
+        if executor.noted.elapsed() >= period || (executor.has_changes && is_urgent) {
+            executor.report();
         }
-        if foreman.weighed.elapsed() >= ROUND {
-            foreman.weigh();
+        if executor.measured.elapsed() >= ROUND {
+            executor.check_memory();
         }
     }
 }
 
-impl Foreman {
+impl Executor {
     fn send(&self, report: Out) {
         self.step.host.send(report);
     }
 
     fn handle(&mut self, order: In) -> io::Result<()> {
         match order {
-            In::Lanes(lanes) => {
-                (self.lanes, self.resting, self.has_news) = (lanes.lanes.len(), None, true);
+            In::Slots(slots) => {
+                (self.slots, self.resting, self.has_changes) = (slots.slots.len(), None, true);
             }
             In::Memory(bytes) => {
                 self.memory = bytes;
@@ -116,35 +122,37 @@ impl Foreman {
             }
             In::Start(start) if self.held.is_some() => self.send(Out::Returned(start.ticket)),
             In::Start(start) => {
-                self.held =
-                    Some((start.ticket, v1::Unbegun::unpack(&start.input).map_err(io::Error::other)?, true));
+                let tasks = v1::Unbegun::unpack(&start.input).map_err(io::Error::other)?;
+                self.held = Some(Held { ticket: start.ticket, tasks, is_reported: true });
             }
-            In::Split(ticket) if self.held.as_ref().is_some_and(|held| held.0 == ticket) => {
-                // The halves must not be heard of before the tasks that are missing from them.
+            In::Split(ticket) if self.held.as_ref().is_some_and(|held| held.ticket == ticket) => {
+                // The hub must hear which tasks have begun before it sees that neither half has them.
                 self.report();
-                let Some((_, tasks, _)) = &mut self.held else { return Ok(()) };
+                let Some(Held { tasks, .. }) = &mut self.held else { return Ok(()) };
                 let given = pack(&tasks.split_off(tasks.len().div_ceil(2)));
                 let split = v1::Split { ticket, kept: pack(tasks), given };
                 self.send(Out::Split(split));
             }
-            In::Cancel(ticket) => _ = self.held.take_if(|held| held.0 == ticket),
-            In::Directive(v1::Directive { errands, cancels, evict, handovers }) => {
+            In::Cancel(ticket) => _ = self.held.take_if(|held| held.ticket == ticket),
+            In::Directive(v1::Directive { assignments, cancels, evict, handovers }) => {
                 cancels.into_iter().for_each(|id| self.cancel(id));
                 let handed_over = handovers.iter().filter_map(|id| self.running.get(id));
-                handed_over.filter(|it| it.built_in.is_some()).for_each(|it| it.leash.stop(Stop::HandedOver));
+                handed_over
+                    .filter(|it| it.built_in.is_some())
+                    .for_each(|it| it.handle.stop(Stop::HandedOver));
                 if evict {
-                    let stop = if self.step.recipe.stateful { Stop::Noticed } else { Stop::Dropped };
-                    self.running.values().for_each(|it| it.leash.stop(stop.clone()));
-                    (self.lanes, self.resting, self.has_news) = (0, None, true);
+                    let stop = if self.step.recipe.stateful { Stop::Warned } else { Stop::Dropped };
+                    self.running.values().for_each(|it| it.handle.stop(stop.clone()));
+                    (self.slots, self.resting, self.has_changes) = (0, None, true);
                 }
-                for errand in errands {
-                    self.has_news = true;
-                    if self.running.len() < self.lanes {
-                        self.start(errand)?
-                    } else if errand.queues {
-                        self.queued.push_back(errand)
+                for assignment in assignments {
+                    self.has_changes = true;
+                    if self.running.len() < self.slots {
+                        self.start(assignment)?
+                    } else if assignment.queues {
+                        self.queued.push_back(assignment)
                     } else {
-                        self.note.declined.push(errand.attempt)
+                        self.note.declined.push(assignment.attempt)
                     }
                 }
             }
@@ -153,23 +161,27 @@ impl Foreman {
         Ok(())
     }
 
-    fn start(&mut self, errand: v1::Errand) -> io::Result<()> {
-        let (step, events, leash) = (self.step.clone(), self.events.clone(), Arc::<Leash>::default());
+    fn start(&mut self, assignment: v1::TaskAssignment) -> io::Result<()> {
+        let (step, events, handle) =
+            (self.step.clone(), self.events.clone(), Arc::<AttemptHandle>::default());
         let built_in = (!step.recipe.application.is_empty()).then(|| Arc::new(BuiltIn::new(self.budget())));
         self.running.insert(
-            errand.attempt,
+            assignment.attempt,
             Running {
-                task: errand.task,
-                leash: leash.clone(),
+                task: assignment.task,
+                handle: handle.clone(),
                 since: Instant::now(),
                 built_in: built_in.clone(),
                 watch: StopDetector::default(),
             },
         );
-        self.has_news = true;
+        self.has_changes = true;
         thread::Builder::new().spawn(move || {
             events
-                .send(Event::Ended(errand.attempt, attempt::run(&step, &errand, &leash, built_in.as_ref())))
+                .send(Event::Ended(
+                    assignment.attempt,
+                    attempt::run(&step, &assignment, &handle, built_in.as_ref()),
+                ))
                 .ok()
         })?;
         Ok(())
@@ -181,8 +193,8 @@ impl Foreman {
     }
 
     fn cancel(&mut self, id: u64) {
-        self.queued.retain(|errand| errand.attempt != id);
-        self.running.get(&id).inspect(|it| it.leash.stop(Stop::Dropped));
+        self.queued.retain(|assignment| assignment.attempt != id);
+        self.running.get(&id).inspect(|it| it.handle.stop(Stop::Dropped));
     }
 
     fn end(&mut self, id: u64, outcome: Outcome) {
@@ -191,7 +203,7 @@ impl Foreman {
             self.report();
         }
         self.running.remove(&id);
-        self.has_news = true;
+        self.has_changes = true;
         match outcome {
             Outcome::Ended(ending) => {
                 self.note_bytes += ending.encoded_len();
@@ -200,46 +212,42 @@ impl Foreman {
             Outcome::Declined => self.note.declined.push(id),
             Outcome::Evicted => {}
             Outcome::Unfit(why) => {
-                // Or the whole pool would go the same way before the hub has taken the lanes.
-                self.resting.get_or_insert((Instant::now(), std::mem::take(&mut self.lanes)));
+                // Otherwise every task of the pool would fail alike before the hub has taken the slots away.
+                self.resting.get_or_insert((Instant::now(), std::mem::take(&mut self.slots)));
                 self.send(Out::Unfit(why));
             }
         }
     }
 
     fn fill(&mut self) -> io::Result<()> {
-        if let Some((_, lanes)) = self.resting.take_if(|(since, _)| since.elapsed() >= REST) {
-            (self.lanes, self.has_news) = (lanes, true);
+        if let Some((_, slots)) = self.resting.take_if(|(since, _)| since.elapsed() >= REST) {
+            (self.slots, self.has_changes) = (slots, true);
         }
-        while self.running.len() < self.lanes
-            && let Some(errand) = self.queued.pop_front()
+        while self.running.len() < self.slots
+            && let Some(assignment) = self.queued.pop_front()
         {
-            self.start(errand)?;
+            self.start(assignment)?;
         }
-        if self.lanes == 0 {
-            self.note.declined.extend(self.queued.drain(..).map(|errand| errand.attempt));
+        if self.slots == 0 {
+            self.note.declined.extend(self.queued.drain(..).map(|assignment| assignment.attempt));
         }
-        while self.running.len() < self.lanes
-            && let Some((_, tasks, is_told)) = &mut self.held
+        while self.running.len() < self.slots
+            && let Some(Held { tasks, is_reported, .. }) = &mut self.held
             && let Some(task) = tasks.pop_first()
         {
-            *is_told = false;
-            self.start(v1::Errand { attempt: fastrand::u64(..), task, ..Default::default() })?;
+            *is_reported = false;
+            self.start(v1::TaskAssignment { attempt: fastrand::u64(..), task, ..Default::default() })?;
         }
-        let keeps = self.lanes > 0 && self.held.as_ref().is_some_and(|(_, tasks, _)| !tasks.is_empty());
-        let slots = u32::from(keeps || self.running.len() < self.lanes);
-        if std::mem::replace(&mut self.slots, slots) != slots {
-            self.send(Out::Slots(slots));
+        let keeps = self.slots > 0 && self.held.as_ref().is_some_and(|held| !held.tasks.is_empty());
+        let takes_task = keeps || self.running.len() < self.slots;
+        if std::mem::replace(&mut self.takes_task, takes_task) != takes_task {
+            self.send(Out::Capacity(takes_task.into()));
         }
         if !keeps && self.held.is_some() {
             self.report();
-            match self.held.take() {
-                Some((ticket, tasks, _)) if !tasks.is_empty() => self.send(Out::Returned(ticket)),
-                held => {
-                    _ = held.map(|(ticket, ..)| {
-                        self.send(Out::Closed(v1::Closed { ticket, ..Default::default() }))
-                    })
-                }
+            if let Some(Held { ticket, tasks, .. }) = self.held.take() {
+                let closed = Out::Closed(v1::Closed { ticket, ..Default::default() });
+                self.send(if tasks.is_empty() { closed } else { Out::Returned(ticket) });
             }
         }
         Ok(())
@@ -247,13 +255,13 @@ impl Foreman {
 
     fn report(&mut self) {
         self.noted = Instant::now();
-        if !std::mem::take(&mut self.has_news) && self.running.is_empty() {
+        if !std::mem::take(&mut self.has_changes) && self.running.is_empty() {
             return;
         }
         let (mut note, mut room) = (std::mem::take(&mut self.note), NOTE_BYTES);
-        for (id, Running { task, leash, since, .. }) in &self.running {
+        for (id, Running { task, handle, since, .. }) in &self.running {
             let output =
-                if since.elapsed() >= ROUND && room > 0 { leash.take_excerpts() } else { Vec::new() };
+                if since.elapsed() >= ROUND && room > 0 { handle.take_excerpts() } else { Vec::new() };
             room = room.saturating_sub(output.iter().map(|excerpt| excerpt.data.len()).sum());
             note.running.push(v1::Attempt { id: *id, task: *task, output });
         }
@@ -262,36 +270,36 @@ impl Foreman {
             task: it.task,
             ..Default::default()
         }));
-        (note.lanes, note.topic, self.note_bytes) =
-            (self.lanes as u32, bytes::Bytes::from_owner(self.step.topic.0), 0);
+        (note.slots, note.generation, self.note_bytes) =
+            (self.slots as u32, bytes::Bytes::from_owner(self.step.generation.0), 0);
         self.send(Out::Note(note));
-        if let Some((ticket, tasks, is_told @ false)) = &mut self.held {
-            *is_told = true;
+        if let Some(Held { ticket, tasks, is_reported: is_reported @ false }) = &mut self.held {
+            *is_reported = true;
             self.step.host.send(Out::Checkpoint(v1::Start { ticket: *ticket, input: pack(tasks) }));
         }
     }
 
-    /// Kills the attempts that are too large alone. If the others are together, the youngest are evicted.
-    fn weigh(&mut self) {
-        self.weighed = Instant::now();
+    /// Kills each attempt that uses more memory than one may. If the rest together use too much, the youngest are evicted.
+    fn check_memory(&mut self) {
+        self.measured = Instant::now();
         if self.running.values().all(|it| it.since.elapsed() < BATCH) {
             return;
         }
         // A user's command may stop itself, but Covey's own application never does.
-        for Running { leash, watch, .. } in self.running.values_mut().filter(|it| it.built_in.is_some()) {
-            if leash.first_process().is_some_and(|pid| watch.has_stayed_stopped(pid, ROUND)) {
-                leash.stop(Stop::Dropped);
+        for Running { handle, watch, .. } in self.running.values_mut().filter(|it| it.built_in.is_some()) {
+            if handle.first_process().is_some_and(|pid| watch.has_stayed_stopped(pid, ROUND)) {
+                handle.stop(Stop::Dropped);
             }
         }
-        let (groups, _) = self.step.families.survey();
+        let (groups, _) = self.step.descendants.scan();
         let (mut oldest_first, mut total) = (Vec::from_iter(self.running.values()), 0);
         oldest_first.sort_by_key(|it| it.since);
-        for Running { leash, .. } in oldest_first {
-            let bytes = leash.weigh(|group| groups.get(&group).copied().unwrap_or(0));
+        for Running { handle, .. } in oldest_first {
+            let bytes = handle.measure(|group| groups.get(&group).copied().unwrap_or(0));
             if bytes > self.budget() {
-                leash.stop(Stop::OutOfMemory);
+                handle.stop(Stop::OutOfMemory);
             } else if total + bytes > self.memory {
-                leash.stop(Stop::Dropped);
+                handle.stop(Stop::Dropped);
             } else {
                 total += bytes;
             }

@@ -1,4 +1,4 @@
-//! What other threads can do to an attempt: stop it, weigh it, and see what it prints.
+//! The handle on a running attempt. Through it, other threads stop the attempt, measure its memory and read its output.
 
 use std::sync::Mutex;
 
@@ -12,8 +12,8 @@ const EXCERPT_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Stop {
-    /// It is told first, so that it can checkpoint.
-    Noticed,
+    /// It is being evicted, and gets a signal first so that it can checkpoint.
+    Warned,
     /// Through no fault of its own: it is evicted, fenced, or no longer needed.
     Dropped,
     /// A splittable job is to go on with its task.
@@ -24,7 +24,7 @@ pub(crate) enum Stop {
 }
 
 #[derive(Default)]
-pub(crate) struct Leash(Mutex<State>);
+pub(crate) struct AttemptHandle(Mutex<State>);
 
 #[derive(Default)]
 struct State {
@@ -35,12 +35,12 @@ struct State {
     unsent: [(u64, Vec<u8>); 2],
 }
 
-impl Leash {
-    /// The first reason stands.
+impl AttemptHandle {
+    /// If it is stopped twice, the first reason counts.
     pub fn stop(&self, stop: Stop) {
         let mut state = lock(&self.0);
-        if stop != Stop::Noticed || state.stop.is_none() {
-            let signal = if stop == Stop::Noticed { Signal::TERM } else { Signal::KILL };
+        if stop != Stop::Warned || state.stop.is_none() {
+            let signal = if stop == Stop::Warned { Signal::TERM } else { Signal::KILL };
             state.group.map(|group| kill_process_group(group, signal));
         }
         state.stop.get_or_insert(stop);
@@ -67,8 +67,8 @@ impl Leash {
         lock(&self.0).group.map(Pid::as_raw_pid)
     }
 
-    /// Returns its memory, given that of each attempt by its first process.
-    pub fn weigh(&self, memory: impl Fn(i32) -> u64) -> u64 {
+    /// Returns the attempt's memory. `memory` gives that of any attempt, by the id of its first process.
+    pub fn measure(&self, memory: impl Fn(i32) -> u64) -> u64 {
         let mut state = lock(&self.0);
         let now = state.group.map_or(0, |group| memory(group.as_raw_pid()));
         state.peak = state.peak.max(now);

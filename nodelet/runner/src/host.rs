@@ -1,4 +1,4 @@
-//! The worker's line to its nodelet, shared by all threads.
+//! The worker's connection to its nodelet, shared by all threads.
 
 use std::{
     collections::BTreeMap,

@@ -25,9 +25,9 @@ const PLATFORM: &str = if cfg!(target_arch = "aarch64") { "linux/arm64" } else {
 /// A copy for each attempt would fill the disk, so attempts share one copy of a file from this size on.
 const LARGE_BYTES: u64 = 16 << 20;
 
-/// Tells whether a task has changed a copy that it was lent.
+/// Tells whether a task has changed a copy that it was given a link to.
 type Stamp = (u64, u32, i64, i64);
-/// The copies of one file. It is locked while one is fetched or lent.
+/// The copies of one file. The list is locked while a copy is fetched or linked.
 type Copies = Arc<Mutex<Vec<Option<Stamp>>>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,7 +35,7 @@ pub(crate) enum Placing {
     /// A copy that the task may change.
     Writable,
     /// A link to a copy that no other running attempt has.
-    Lent,
+    Exclusive,
     /// A link to a copy that others have too. It is read-only by its mode, and where there is a sandbox by its mount.
     Shared,
 }
@@ -43,11 +43,11 @@ pub(crate) enum Placing {
 impl Placing {
     pub fn read_only(file: &v1::File) -> Self {
         let is_large = file.data.as_ref().is_some_and(|data| data.length() >= LARGE_BYTES);
-        if is_large { Self::Shared } else { Self::Lent }
+        if is_large { Self::Shared } else { Self::Exclusive }
     }
 }
 
-pub(crate) struct Stock {
+pub(crate) struct Inputs {
     host: Arc<Host>,
     pub folder: PathBuf,
     files: BTreeMap<Bytes, v1::File>,
@@ -57,7 +57,7 @@ pub(crate) struct Stock {
     shared: Mutex<BTreeMap<(Digest, bool), Copies>>,
 }
 
-impl Stock {
+impl Inputs {
     /// The job's own files, and over them what the earlier steps put out, in their order.
     pub fn new(
         host: Arc<Host>,
@@ -67,28 +67,28 @@ impl Stock {
     ) -> io::Result<Self> {
         fs::create_dir(&folder)?;
         let own = v1::Files::decode(host.load(&recipe.files.clone().unwrap_or_default())?)?;
-        let mut stock =
+        let mut inputs =
             Self { host, folder, files: BTreeMap::new(), clashes: Vec::new(), shared: Mutex::default() };
-        stock.add(own.files);
+        inputs.add(own.files);
         sources.sort_by_key(|record| record.task);
         for origin in &recipe.origins {
             let stays =
                 |path: &Bytes| !origin.replaces.iter().any(|it| paths::is_within(path, it.as_bytes()));
-            stock.files.retain(|path, _| stays(path));
-            stock.clashes.retain(stays);
+            inputs.files.retain(|path, _| stays(path));
+            inputs.clashes.retain(stays);
             let mut written = BTreeMap::new();
             let records = sources.iter_mut().filter(|record| record.step == origin.step);
             for file in records.flat_map(|record| std::mem::take(&mut record.files)) {
                 let earlier = written.insert(file.path.clone(), file.clone());
-                stock.clashes.extend(earlier.filter(|it| !it.has_content_of(&file)).map(|it| it.path));
+                inputs.clashes.extend(earlier.filter(|it| !it.has_content_of(&file)).map(|it| it.path));
             }
-            stock.add(written.into_values().collect());
+            inputs.add(written.into_values().collect());
         }
-        let is_link = |path: &[u8]| stock.files.get(path).is_some_and(|file| !file.link.is_empty());
-        let under_links = stock.files.keys().filter(|path| paths::folders(path).any(is_link));
+        let is_link = |path: &[u8]| inputs.files.get(path).is_some_and(|file| !file.link.is_empty());
+        let under_links = inputs.files.keys().filter(|path| paths::folders(path).any(is_link));
         let under_links = Vec::from_iter(under_links.cloned());
-        stock.clashes.extend(under_links);
-        Ok(stock)
+        inputs.clashes.extend(under_links);
+        Ok(inputs)
     }
 
     /// A faulty peer could have named any path.
@@ -119,7 +119,7 @@ impl Stock {
             Some(data) if placing == Placing::Writable || data.blob().is_none() => {
                 self.write(data, &target, if file.executable { 0o755 } else { 0o644 })
             }
-            Some(data) => self.lend(data, file.executable, placing, |copy| fs::hard_link(copy, &target)),
+            Some(data) => self.with_copy(data, file.executable, placing, |copy| fs::hard_link(copy, &target)),
         }
     }
 
@@ -136,11 +136,11 @@ impl Stock {
     /// Where the module's code for this machine is.
     pub fn program(&self, code: &BTreeMap<String, v1::Data>) -> io::Result<PathBuf> {
         let missing = || io::Error::other(format!("the module has no code for {PLATFORM}"));
-        self.lend(code.get(PLATFORM).or(code.get("any")).ok_or_else(missing)?, true, Placing::Shared, Ok)
+        self.with_copy(code.get(PLATFORM).or(code.get("any")).ok_or_else(missing)?, true, Placing::Shared, Ok)
     }
 
     /// Calls `take` on an unchanged copy. Unless that is shared, it is one that no attempt has a link to.
-    fn lend<T>(
+    fn with_copy<T>(
         &self,
         data: &v1::Data,
         executable: bool,

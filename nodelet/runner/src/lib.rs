@@ -1,21 +1,21 @@
 //! The application "run": the worker of a `GridJob`'s step.
 //!
 //! It holds one task of the pool at a time, which is a range of numbered tasks, and starts an attempt
-//! of the next whenever a lane is free. Each attempt is a thread and a process group.
+//! of the next whenever a slot is free. Each attempt is a thread and a process group.
 
 mod attempt;
 mod built_in;
 mod calls;
 mod census;
-mod families;
-mod foreman;
+mod descendants;
+mod executor;
 mod gather;
+mod handle;
 mod host;
-mod janitor;
+mod inputs;
 mod launch;
-mod leash;
+mod reaper;
 mod search;
-mod stock;
 mod watch;
 
 use std::{
@@ -29,22 +29,22 @@ use covey_core::Digest;
 use covey_proto::v1::{self, open::Operation, to_worker};
 use covey_sdk::wire;
 use covey_tasks::{paths, sweep};
-pub use janitor::clean_up;
 pub use launch::{Confine, Reach};
 use prost::Message;
+pub use reaper::clean_up;
 
-use crate::{attempt::Outcome, families::Families, host::Host, stock::Stock, sweep::Sweep};
+use crate::{attempt::Outcome, descendants::Descendants, host::Host, inputs::Inputs, sweep::Sweep};
 
 /// What all attempts of a step use.
 struct Step {
     recipe: v1::Recipe,
     sweep: Sweep,
-    stock: Stock,
+    inputs: Inputs,
     host: Arc<Host>,
     scratch: PathBuf,
     /// What the step's notes and items name.
-    topic: Digest,
-    families: Families,
+    generation: Digest,
+    descendants: Descendants,
     confine: Option<Confine>,
 }
 
@@ -84,27 +84,27 @@ fn run(
     confine: Option<Confine>,
 ) -> io::Result<std::convert::Infallible> {
     let Some(to_worker::Body::Open(open)) = incoming.receive()? else { return Err(wire::unexpected()) };
-    let (scratch, janitor) = janitor::hire()?;
-    let families = Families::new(&janitor)?;
+    let (scratch, reaper) = reaper::start()?;
+    let descendants = Descendants::new(&reaper)?;
     let (mut input, (events, inbox)) = (Vec::new(), mpsc::channel());
     incoming.read_to_end(&mut input)?;
     let v1::StepInput { recipe, sources } = Message::decode(bytes::Bytes::from(input))?;
     let (recipe, host) = (v1::Recipe::decode(recipe)?, Host::start(incoming, outgoing, events.clone())?);
-    let topic = match &open.operation {
-        Some(Operation::Run(topic)) if runs_commands || !recipe.application.is_empty() => {
-            covey_proto::digest(topic)
+    let generation = match &open.operation {
+        Some(Operation::Run(generation)) if runs_commands || !recipe.application.is_empty() => {
+            covey_proto::digest(generation)
         }
         _ => return Err(wire::unexpected()),
     };
     let values =
         recipe.dimensions.iter().map(|it| it.values.as_ref().map(|data| host.load(data)).transpose());
     let sweep = Sweep::new(&recipe.dimensions, values.collect::<io::Result<_>>()?);
-    let stock = Stock::new(host.clone(), scratch.join("stock"), &recipe, sources)?;
-    let topic = topic.map_err(io::Error::other)?;
-    let step = Arc::new(Step { recipe, sweep, stock, host, scratch, topic, families, confine });
+    let inputs = Inputs::new(host.clone(), scratch.join("inputs"), &recipe, sources)?;
+    let generation = generation.map_err(io::Error::other)?;
+    let step = Arc::new(Step { recipe, sweep, inputs, host, scratch, generation, descendants, confine });
     if step.recipe.searches && runs_commands {
         search::run(&step, open, &inbox)
     } else {
-        foreman::run(step, events, &inbox)
+        executor::run(step, events, &inbox)
     }
 }

@@ -11,10 +11,11 @@ use std::{
 use covey_sdk::process_tree::{Process, ProcessTree};
 use rustix::process::{getpid, getsid, setsid};
 
-use crate::{census, families};
+use crate::{census, descendants};
 
-/// Returns the worker's scratch folder. Its tasks are known by its session, or by their mark.
-pub(crate) fn hire() -> io::Result<(PathBuf, Child)> {
+/// Starts the reaper, and returns it with the worker's scratch folder. The reaper finds the worker's tasks by their
+/// session, or by their mark.
+pub(crate) fn start() -> io::Result<(PathBuf, Child)> {
     if setsid().is_err() && getsid(None)? != getpid() {
         return Err(io::Error::other("the worker cannot have a session of its own"));
     }
@@ -22,21 +23,21 @@ pub(crate) fn hire() -> io::Result<(PathBuf, Child)> {
     builder.prefix("covey-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
     let scratch = builder.tempdir()?.keep().canonicalize()?;
     let mut command = Command::new(env::current_exe()?);
-    command.args(["janitor", &getpid().as_raw_pid().to_string()]).arg(&scratch);
+    command.args(["reaper", &getpid().as_raw_pid().to_string()]).arg(&scratch);
     Ok((scratch, command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
 }
 
-/// Waits for the end of standard input, which only the worker holds open.
+/// The reaper itself. It waits for the end of its standard input, which only the worker holds open.
 pub fn clean_up(session: i32, scratch: &Path) -> io::Result<()> {
     if getsid(None)?.as_raw_pid() != session {
-        return Err(io::Error::other("only a worker starts a janitor"));
+        return Err(io::Error::other("only a worker starts a reaper"));
     }
     io::copy(&mut io::stdin(), &mut io::sink()).ok();
-    let is_task = |it: &&Process| it.session == session || families::is_marked_within(it, scratch);
-    for _ in 0..families::PASSES {
+    let is_task = |it: &&Process| it.session == session || descendants::is_marked_within(it, scratch);
+    for _ in 0..descendants::PASSES {
         let tree = ProcessTree::read();
         let tasks = tree.all().filter(is_task).flat_map(|first| census::live_subtree(&tree, first));
-        if families::kill(tasks.map(|it| it.pid).filter(|pid| *pid != getpid().as_raw_pid())) == 0 {
+        if descendants::kill(tasks.map(|it| it.pid).filter(|pid| *pid != getpid().as_raw_pid())) == 0 {
             break;
         }
         std::thread::sleep(std::time::Duration::from_millis(1));

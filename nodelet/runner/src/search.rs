@@ -21,10 +21,11 @@ use covey_sdk::{
 use crate::{Event, Step, attempt::Attempt};
 
 pub(crate) fn run(step: &Step, open: v1::Open, inbox: &mpsc::Receiver<Event>) -> io::Result<Infallible> {
-    let (attempt, (mut ours, theirs)) = (Attempt::new(step, &v1::Errand::default()), UnixStream::pair()?);
+    let (attempt, (mut ours, theirs)) =
+        (Attempt::new(step, &v1::TaskAssignment::default()), UnixStream::pair()?);
     let (reach, mut command) = (attempt.stage()?, attempt.command(None)?);
     command.env(CONCLUDE_VARIABLE, "later").stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
-    let mut child = step.families.start(command, &reach, step.confine.as_ref())?;
+    let mut child = step.descendants.start(command, &reach, step.confine.as_ref())?;
     let pid = child.id() as i32;
 
     thread::spawn(move || {
@@ -38,8 +39,8 @@ pub(crate) fn run(step: &Step, open: v1::Open, inbox: &mpsc::Receiver<Event>) ->
     let (mut reports, host) = (BufReader::new(ours.try_clone()?), step.host.clone());
     thread::spawn(move || {
         while let Ok(v1::FromWorker { body }) = read_frame(&mut reports) {
-            if let Some(v1::from_worker::Body::Trail(_)) = body {
-                eprintln!("the module reported a trail, which only Covey's own applications have");
+            if let Some(v1::from_worker::Body::ProofLog(_)) = body {
+                eprintln!("the module reported a proof log, which only Covey's own applications have");
                 process::exit(1);
             }
             body.into_iter().for_each(|report| host.send(report));

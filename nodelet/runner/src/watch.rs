@@ -21,11 +21,11 @@ use rustix::{
 use crate::{
     Reach, Step,
     gather::Stream,
-    leash::{Leash, Stop},
+    handle::{AttemptHandle, Stop},
 };
 
-/// The longest wait for news. A gap of several means that the machine's work was frozen, which is not counted.
-const GLANCE: Duration = Duration::from_millis(250);
+/// The longest wait for output. A much longer gap means that the machine's work was frozen, and does not count as running time.
+const POLL: Duration = Duration::from_millis(250);
 /// What is read after a process has ended, in case one that got away goes on writing.
 const LAST_READS: u32 = 64;
 
@@ -41,19 +41,24 @@ pub(crate) struct Ended {
 }
 
 /// Fails only if the command cannot be started.
-pub(crate) fn run(step: &Step, mut command: Command, reach: &Reach, leash: &Leash) -> io::Result<Ended> {
+pub(crate) fn run(
+    step: &Step,
+    mut command: Command,
+    reach: &Reach,
+    handle: &AttemptHandle,
+) -> io::Result<Ended> {
     let (start, scratch) = (Instant::now(), &step.scratch);
     let timeout = step.recipe.timeout_millis.map(Duration::from_millis);
     command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = step.families.start(command, reach, step.confine.as_ref())?;
+    let mut child = step.descendants.start(command, reach, step.confine.as_ref())?;
     let pipes = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
     let mut watch =
-        Watch { pipes: pipes.map(|pipe| pipe.map(File::from)), streams: Default::default(), leash, scratch };
-    leash.attach(Pid::from_child(&child));
+        Watch { pipes: pipes.map(|pipe| pipe.map(File::from)), streams: Default::default(), handle, scratch };
+    handle.attach(Pid::from_child(&child));
     let watched = watch
         .until_exit(&child, start, timeout)
-        .inspect_err(|error| leash.stop(Stop::Failed(error.to_string())));
-    let (mut stop, seen) = leash.detach();
+        .inspect_err(|error| handle.stop(Stop::Failed(error.to_string())));
+    let (mut stop, seen) = handle.detach();
     for _ in 0..LAST_READS {
         match watch.read(None, Duration::ZERO) {
             Ok([false, false, _]) => break,
@@ -62,7 +67,7 @@ pub(crate) fn run(step: &Step, mut command: Command, reach: &Reach, leash: &Leas
         }
     }
     let reaped = covey_sys::reap(child.id());
-    step.families.end(&child);
+    step.descendants.end(&child);
     let (status, cpu, peak) = reaped?;
     let code = status.code().unwrap_or(128 + status.signal().unwrap_or(0));
     let wall = watched.unwrap_or(start.elapsed());
@@ -73,7 +78,7 @@ struct Watch<'a> {
     /// Each is dropped at its end.
     pipes: [Option<File>; 2],
     streams: [Stream; 2],
-    leash: &'a Leash,
+    handle: &'a AttemptHandle,
     scratch: &'a Path,
 }
 
@@ -86,19 +91,19 @@ impl Watch<'_> {
         timeout: Option<Duration>,
     ) -> io::Result<Duration> {
         let process = pidfd_open(Pid::from_child(child), PidfdFlags::empty())?;
-        let (mut wall, mut noticed) = (Duration::ZERO, None);
+        let (mut wall, mut warned) = (Duration::ZERO, None);
         loop {
-            let left = timeout.and_then(|timeout| timeout.checked_sub(wall)).unwrap_or(GLANCE);
-            let [.., has_ended] = self.read(Some(&process), left.min(GLANCE))?;
-            wall += std::mem::replace(&mut last, Instant::now()).elapsed().min(GLANCE * 8);
+            let left = timeout.and_then(|timeout| timeout.checked_sub(wall)).unwrap_or(POLL);
+            let [.., has_ended] = self.read(Some(&process), left.min(POLL))?;
+            wall += std::mem::replace(&mut last, Instant::now()).elapsed().min(POLL * 8);
             if has_ended {
                 return Ok(wall);
             } else if timeout.is_some_and(|timeout| wall >= timeout) {
-                self.leash.stop(Stop::TimedOut);
-            } else if self.leash.reason() == Some(Stop::Noticed)
-                && wall >= *noticed.get_or_insert(wall) + GRACE
+                self.handle.stop(Stop::TimedOut);
+            } else if self.handle.reason() == Some(Stop::Warned)
+                && wall >= *warned.get_or_insert(wall) + GRACE
             {
-                self.leash.stop(Stop::Dropped);
+                self.handle.stop(Stop::Dropped);
             }
         }
     }
@@ -123,7 +128,7 @@ impl Watch<'_> {
                 Some(Some(pipe)) if events.contains(PollFlags::IN) => {
                     let mut buffer = [0; 64 << 10];
                     let count = pipe.read(&mut buffer)?;
-                    self.leash.print(place, &buffer[..count]);
+                    self.handle.print(place, &buffer[..count]);
                     self.streams[place].push(&buffer[..count], self.scratch)?;
                 }
                 Some(pipe) => *pipe = None,

@@ -68,8 +68,8 @@ impl Starter {
 
     pub async fn start_worker(&self, spec: &WorkerSpec) -> io::Result<WorkerProcess> {
         // The plan places a step by the id of its flow, and any other job by its own.
-        let whole_job = || v1::Quarters { flow: spec.job.to_string(), ..Default::default() };
-        let v1::Quarters { flow: id, network, folders } = spec.sandbox.clone().unwrap_or_else(whole_job);
+        let whole_job = || v1::SandboxSpec { flow: spec.job.to_string(), ..Default::default() };
+        let v1::SandboxSpec { flow: id, network, folders } = spec.sandbox.clone().unwrap_or_else(whole_job);
         let needs = Needs { args: Launcher::args(&spec.application), network, folders, ..Needs::default() };
         // The worker for commands runs users' code, so it is admitted by the same rules as a module.
         let users_needs = Some(&needs).filter(|_| spec.application == RUNNER);

@@ -21,11 +21,11 @@ const RETRY: Duration = Duration::from_millis(500);
 /// It retries for ever. A hub that refuses them for good also stops the job on this peer, which ends the retries.
 pub(super) async fn store_fragments(context: &WorkerContext, spec: &WorkerSpec, reports: &mut Vec<Body>) {
     let fragment = |report| match report {
-        Body::Trail(data) => Some(v1::Fragment { data, peer: Bytes::new() }),
+        Body::ProofLog(data) => Some(v1::Fragment { data, peer: Bytes::new() }),
         _ => None,
     };
     let fragments =
-        Vec::from_iter(reports.extract_if(.., |it| matches!(it, Body::Trail(_))).filter_map(fragment));
+        Vec::from_iter(reports.extract_if(.., |it| matches!(it, Body::ProofLog(_))).filter_map(fragment));
     if fragments.is_empty() {
         return;
     }
@@ -36,7 +36,7 @@ pub(super) async fn store_fragments(context: &WorkerContext, spec: &WorkerSpec, 
             let links = links.clone();
             async move { (links.meter().pace(part.data.len()).await, part).1 }
         });
-        if context.hub.client().await.extend_trail(paced).await.is_ok() {
+        if context.hub.client().await.extend_proof_log(paced).await.is_ok() {
             return;
         }
         tokio::time::sleep(RETRY).await;

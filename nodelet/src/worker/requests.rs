@@ -100,7 +100,7 @@ impl Handler {
             // The failed call may have taken effect, which a new leader could not tell, so the retry says so.
             // A checkpoint needs no such mark, since it shows in the base of the fencing token.
             if matches!(&call.body, Some(v1::task_call::Body::Operation(operation)) if operation.now) {
-                call.tenure.get_or_insert_default().dirty = true;
+                call.token.get_or_insert_default().dirty = true;
             }
         }
     }

@@ -17,7 +17,7 @@ pub(crate) struct WorkerSpec {
     /// Changes whenever the job starts over. Tasks, items and answers name it, so that older ones do not count.
     pub generation: Digest,
     /// Where the worker runs and what it may reach, if the job belongs to a flow.
-    pub sandbox: Option<v1::Quarters>,
+    pub sandbox: Option<v1::SandboxSpec>,
     /// The most memory that the job's user allows the worker.
     pub memory_limit: Option<u64>,
 }
@@ -33,7 +33,7 @@ impl WorkerSpec {
         let first = v1::AnswerPart {
             job: self.job.to_string(),
             length: whole.len() as u64,
-            topic: Bytes::from_owner(self.generation.0),
+            generation: Bytes::from_owner(self.generation.0),
             data: Bytes::new(),
         };
         let rest = whole

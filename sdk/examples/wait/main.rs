@@ -96,7 +96,7 @@ impl Clock {
             last += Duration::from_micros(micros);
             self.advance(micros);
             match order {
-                Some(Order::Lanes(lanes)) => self.resize(lanes.len()),
+                Some(Order::Lanes(slots)) => self.resize(slots.len()),
                 Some(Order::Start(ticket, input)) => {
                     thread::sleep(self.opens.saturating_duration_since(Instant::now()));
                     last = last.max(self.opens);

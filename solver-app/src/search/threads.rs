@@ -191,7 +191,7 @@ impl Threads {
         if self.restarted.is_some() && plan.strategy == Strategy::Auto && self.holds_cubes(1, 2) {
             plan.strategy = Strategy::Split;
         }
-        let thread = thread::Builder::new().name(format!("lane-{slot}")).stack_size(STACK_BYTES);
+        let thread = thread::Builder::new().name(format!("slot-{slot}")).stack_size(STACK_BYTES);
         Ok(match roles::role(plan, slot, alone) {
             Role::Whole(settings, scout_choice) => {
                 let stop = Arc::new(AtomicBool::new(false));

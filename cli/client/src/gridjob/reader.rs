@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use covey_api::{GridJobStatus, JobPhase, JobReason};
-use covey_proto::{BOOK_VERSION, v1};
+use covey_proto::{RESULT_LOG_VERSION, v1};
 use covey_tasks::sweep::Sweep;
 use futures::TryStreamExt;
 use prost::Message;
@@ -129,7 +129,7 @@ impl Reader {
             self.live = page.live;
             let mut entries = Bytes::from(std::mem::take(&mut self.unread));
             while let Some(entry) = v1::Entry::take(&mut entries)? {
-                ensure!(entry.version <= BOOK_VERSION, "a newer Covey ran this job: upgrade");
+                ensure!(entry.version <= RESULT_LOG_VERSION, "a newer Covey ran this job: upgrade");
                 self.steps.extend(entry.outline.into_iter().flat_map(|outline| outline.steps));
                 self.results = if entry.retry > 0 {
                     0

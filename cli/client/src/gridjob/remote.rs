@@ -91,14 +91,14 @@ impl Source for RemoteJob {
         let Some((mut portal, job, result_key)) = self.portal().await? else {
             return Ok(futures::stream::empty().boxed());
         };
-        let request = v1::BookRequest {
+        let request = v1::ResultLogRequest {
             job,
             result_key,
             offset,
             step: task.map_or(0, |it| it.0 as u32),
             task: task.map(|it| it.1),
         };
-        Ok(portal.read_book(request).await.map_err(from_hub)?.into_inner().map_err(from_hub).boxed())
+        Ok(portal.read_result_log(request).await.map_err(from_hub)?.into_inner().map_err(from_hub).boxed())
     }
 
     async fn blob(&mut self, digest: Digest) -> Result<BoxStream<'static, Result<Bytes>>> {
@@ -108,7 +108,7 @@ impl Source for RemoteJob {
                 job,
                 result_key,
                 digest: Bytes::from_owner(digest.0),
-                recap: false,
+                snapshot: false,
             })
             .await;
         Ok(chunks.map_err(from_hub)?.into_inner().map_ok(|chunk| chunk.data).map_err(from_hub).boxed())

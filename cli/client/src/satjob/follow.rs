@@ -80,7 +80,7 @@ async fn download(client: &Client, job: &SatJob, is_snapshot: bool) -> Result<Bl
         job.status.as_ref().and_then(|it| it.result_key.clone()).context("the job has not begun")?;
     let mut hub = portal::connect(client).await?;
     let job = portal::resource::<SatJob>(client, &job.name_any());
-    let request = DownloadRequest { job, result_key, recap: is_snapshot, ..Default::default() };
+    let request = DownloadRequest { job, result_key, snapshot: is_snapshot, ..Default::default() };
     let chunks = hub.download(request).await.map_err(hub_error)?.into_inner();
     Ok(chunks.map_ok(|chunk| chunk.data).map_err(|status| std::io::Error::other(hub_error(status))).boxed())
 }

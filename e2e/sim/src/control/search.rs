@@ -32,11 +32,11 @@ impl SearchController {
             self.told = None;
         }
         if let Some(ending) = ending {
-            if let Ending::Succeeded { result, recap, .. } = &ending {
+            if let Ending::Succeeded { result, snapshot, .. } = &ending {
                 world.require(check::blobs::are_kept(
                     world,
                     job.index,
-                    recap.iter().chain([result]).copied(),
+                    snapshot.iter().chain([result]).copied(),
                 ));
             }
             if self.told.is_none() {
@@ -61,7 +61,7 @@ impl SearchController {
             application: SEARCH_APPLICATION.into(),
             params: pack(&[job.index as u64]),
             input: self.input.unwrap_or_else(|| Digest::of(&workload::input(job.index, search.input_bytes))),
-            annex: None,
+            auxiliary: None,
             created: job.index as i64,
             ran_before: Duration::ZERO,
         };

@@ -57,9 +57,9 @@ impl<'a> Context<'a> {
         Self { world, job, step_index, step, peer, defect, sources, requests: Requests::new(reports) }
     }
 
-    pub async fn run(&self, assignment: v1::Errand, handover: CancellationToken) -> Outcome {
+    pub async fn run(&self, assignment: v1::TaskAssignment, handover: CancellationToken) -> Outcome {
         let (start, name) = (now(), TaskName { job: self.job, step: self.step_index, task: assignment.task });
-        let token = v1::Tenure { attempt: assignment.attempt, task: name.task, ..Default::default() };
+        let token = v1::FencingToken { attempt: assignment.attempt, task: name.task, ..Default::default() };
         let mut attempt = Attempt { context: self, name, token };
         let mut record = v1::Record { task: name.task, attempt: token.attempt, ..Default::default() };
         let Some(produced) = handover.run_until_cancelled(attempt.produce(&assignment.args)).await else {
@@ -88,8 +88,8 @@ impl<'a> Context<'a> {
             .history()
             .attempts
             .insert(token.attempt, EndedAttempt { task: name, peer: self.peer, ended: now(), output });
-        let tenure = attempt.is_stateful().then_some(attempt.token);
-        Outcome::Ended(v1::Ending { record: Some(record), tenure, lacks_input, ..Default::default() }.into())
+        let token = attempt.is_stateful().then_some(attempt.token);
+        Outcome::Ended(v1::Ending { record: Some(record), token, lacks_input, ..Default::default() }.into())
     }
 
     /// `None` if the task is not the hard one, which stands for an input that cannot be stored.
@@ -98,7 +98,7 @@ impl<'a> Context<'a> {
         let input = Some(self.requests.store_as_blob(workload::input(self.job, bytes)).await.ok()?);
         let generation = Digest::of(&workload::prepared_input(self.job, bytes));
         let item = v1::Item { key: record.attempt, rank: 1, body: pack(&[mark(&generation.0), 0]) };
-        let items = Some(v1::Items { topic: Bytes::from_owner(generation.0), items: vec![item] });
+        let items = Some(v1::Items { generation: Bytes::from_owner(generation.0), items: vec![item] });
         let handover = Some(v1::Handover { input, items });
         Some(Outcome::Ended(v1::Ending { record: Some(record), handover, ..Default::default() }.into()))
     }
@@ -108,7 +108,7 @@ struct Attempt<'a> {
     context: &'a Context<'a>,
     name: TaskName,
     /// What the attempt believes of itself.
-    token: v1::Tenure,
+    token: v1::FencingToken,
 }
 
 impl Attempt<'_> {
@@ -257,7 +257,7 @@ impl Attempt<'_> {
     }
 
     async fn call(&mut self, body: task_call::Body) -> Result<reply::Body, Stop> {
-        let call = v1::TaskCall { job: String::new(), tenure: Some(self.token), body: Some(body) };
+        let call = v1::TaskCall { job: String::new(), token: Some(self.token), body: Some(body) };
         let reply = self.context.requests.call(call).await?;
         self.token.calls += 1;
         match &reply {

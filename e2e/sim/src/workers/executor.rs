@@ -53,7 +53,7 @@ pub(super) struct Executor<'a> {
     handovers: BTreeMap<u64, CancellationToken>,
     attempts: FuturesUnordered<BoxFuture<'a, (u64, Outcome)>>,
     /// Assignments that take the next free slots.
-    queued: VecDeque<v1::Errand>,
+    queued: VecDeque<v1::TaskAssignment>,
     note: v1::Note,
     has_news: bool,
     noted: Moment,
@@ -97,7 +97,7 @@ impl<'a> Executor<'a> {
     fn handle(&mut self, order: In) -> Option<()> {
         match order {
             In::Response(response) => self.context.requests.handle_response(response),
-            In::Lanes(lanes) => self.set_slots(lanes.lanes.len()),
+            In::Slots(slots) => self.set_slots(slots.slots.len()),
             In::Start(start) if self.held.is_some() => self.reports.send(Out::Returned(start.ticket)),
             In::Start(v1::Start { ticket, input }) => {
                 self.held =
@@ -133,7 +133,7 @@ impl<'a> Executor<'a> {
         if directive.evict {
             self.set_slots(0);
         }
-        for assignment in directive.errands {
+        for assignment in directive.assignments {
             self.has_news = true;
             if self.running.len() < self.slots {
                 self.start(assignment);
@@ -145,7 +145,7 @@ impl<'a> Executor<'a> {
         }
     }
 
-    fn start(&mut self, assignment: v1::Errand) {
+    fn start(&mut self, assignment: v1::TaskAssignment) {
         let (id, task) = (assignment.attempt, assignment.task);
         let (attempt, handle) =
             abortable(self.context.run(assignment, self.handovers.entry(id).or_default().clone()));
@@ -190,12 +190,12 @@ impl<'a> Executor<'a> {
             && let Some(task) = held.tasks.pop_first()
         {
             held.is_reported = false;
-            self.start(v1::Errand { attempt: fastrand::u64(..), task, ..Default::default() });
+            self.start(v1::TaskAssignment { attempt: fastrand::u64(..), task, ..Default::default() });
         }
         let keeps = self.slots > 0 && self.held.as_ref().is_some_and(|held| !held.tasks.is_empty());
         let takes_task = keeps || self.running.len() < self.slots;
         if std::mem::replace(&mut self.takes_task, takes_task) != takes_task {
-            self.reports.send(Out::Slots(takes_task.into()));
+            self.reports.send(Out::Capacity(takes_task.into()));
         }
         if !keeps && self.held.is_some() {
             self.report();
@@ -213,10 +213,10 @@ impl<'a> Executor<'a> {
         }
         let attempt = |id, task| v1::Attempt { id, task, ..Default::default() };
         self.reports.send(Out::Note(v1::Note {
-            lanes: self.slots as u32,
+            slots: self.slots as u32,
             running: self.running.iter().map(|(id, (task, _))| attempt(*id, *task)).collect(),
             queued: self.queued.iter().map(|it| attempt(it.attempt, it.task)).collect(),
-            topic: self.generation.clone(),
+            generation: self.generation.clone(),
             ..std::mem::take(&mut self.note)
         }));
         if let Some(held) = self.held.as_mut().filter(|held| !held.is_reported) {

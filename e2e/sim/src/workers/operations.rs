@@ -32,7 +32,7 @@ pub(super) async fn serve(machine: &Machine, open: v1::Open, mut wire: Wire) -> 
     }
     let search = job.search()?;
     let expected =
-        if matches!(operation, Operation::Recap(_)) { workload::prepared_input } else { workload::input };
+        if matches!(operation, Operation::Snapshot(_)) { workload::prepared_input } else { workload::input };
     if !wire.read_expecting(expected(index, search.input_bytes)).await? {
         reports.send(Out::Refused("the input makes no sense".into()));
         return Some(());
@@ -42,12 +42,12 @@ pub(super) async fn serve(machine: &Machine, open: v1::Open, mut wire: Wire) -> 
             reports.send_output(workload::prepared_input(index, search.input_bytes));
             Out::Done(v1::Done {
                 root_task: Task::root(search).to_bytes(),
-                keeps_recap: search.keeps_snapshot,
-                keeps_trail: search.has_proof,
+                keeps_snapshot: search.keeps_snapshot,
+                keeps_proof_log: search.has_proof,
                 ..Default::default()
             })
         }
-        Operation::Recap(snapshot) => {
+        Operation::Snapshot(snapshot) => {
             reports.send_output([snapshot.open, snapshot.closed, vec![open.params]].concat().concat().into());
             done
         }
@@ -66,7 +66,7 @@ async fn check_ending(
     wire: &mut Wire,
 ) -> Option<Out> {
     let (world, generation) = (&machine.world, mark(&request.prepared));
-    let log = if request.has_trail { read_proof_log(wire).await? } else { Vec::new() };
+    let log = if request.has_proof_log { read_proof_log(wire).await? } else { Vec::new() };
     tokio::time::sleep(search.check_time).await;
     let (mut liars, is_answered) = (Vec::new(), request.answer.is_some());
     if let Some(answer) = request.answer {
@@ -82,7 +82,7 @@ async fn check_ending(
         }
         let covered = check::coverage::results(&world.history(), job, search, &results);
         world.require(covered);
-        if request.has_trail {
+        if request.has_proof_log {
             if let Some((peer, _)) = log.iter().find(|(_, fragment)| fragment.is_forged) {
                 return Some(Out::Blame(v1::Blame { why: "a step is wrong".into(), peer: peer.clone() }));
             }

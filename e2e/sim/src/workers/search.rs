@@ -201,7 +201,7 @@ impl<'a> Searcher<'a> {
             self.fragment.covers.push(0..0);
             let body = pack(&[mark(&self.generation), self.fragment.id]);
             let items = vec![v1::Item { key: self.fragment.id, rank: fastrand::u32(..3), body }];
-            self.report(reports, Out::Items(v1::Items { topic: self.generation.clone(), items }));
+            self.report(reports, Out::Items(v1::Items { generation: self.generation.clone(), items }));
         }
         if self.lies && chance(SKIPS) {
             let mut skipped = Task { liar: Some(self.peer), ..task };
@@ -225,7 +225,7 @@ impl<'a> Searcher<'a> {
             if self.search.has_proof {
                 let log = (self.job, mark(&self.generation));
                 *self.world.history().proof_bytes.entry(log).or_default() += fragment.len() as u64;
-                reports.send(Out::Trail(fragment));
+                reports.send(Out::ProofLog(fragment));
             }
         }
         reports.send(report);
@@ -237,9 +237,9 @@ impl<'a> Searcher<'a> {
 
     fn handle(&mut self, order: In, reports: &Reports) -> Option<()> {
         match order {
-            In::Lanes(lanes) => {
-                self.slots = lanes.lanes.len();
-                reports.send(Out::Slots(self.slots as u32));
+            In::Slots(slots) => {
+                self.slots = slots.slots.len();
+                reports.send(Out::Capacity(self.slots as u32));
                 while self.tasks.len() > self.slots {
                     let (ticket, task) = self.tasks.pop_last()?;
                     self.checkpoint(ticket, task, reports);
@@ -268,7 +268,7 @@ impl<'a> Searcher<'a> {
                 self.checkpoint(ticket, task, reports)
             }
             In::Cancel(ticket) => _ = self.tasks.remove(&ticket),
-            In::Items(batch) if batch.topic == self.generation => {
+            In::Items(batch) if batch.generation == self.generation => {
                 for item in batch.items {
                     let [generation, fragment] = unpack(&item.body)[..] else { return None };
                     self.world.require(check::generation::is_current(

@@ -16,7 +16,7 @@ const MAX_ORIGINS: usize = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cast {
-    /// Names one life of a sender.
+    /// Names one run of a sender, so that its numbers can start again after a restart.
     pub origin: u64,
     pub sequence: u64,
     pub body: Bytes,

@@ -1,8 +1,8 @@
 //! Sharing the grid among namespaces whose jobs have different needs.
 //!
 //! Equal numbers of cores are not enough: a job may be unable to use its part, or need just the peers that
-//! another holds. So when namespaces compete, an empty grid is filled one lane at a time, each for the namespace
-//! that has least. The real lanes then move to that plan as their tasks end.
+//! another holds. So when namespaces compete, an empty grid is filled one slot at a time, each for the namespace
+//! that has least. The real slots then move to that plan as their tasks end.
 
 use std::{
     cmp::Reverse,
@@ -30,14 +30,14 @@ impl Contender<'_> {
 
 pub struct Sharing {
     /// Those of each step.
-    pub lanes: Vec<Counts>,
+    pub slots: Vec<Counts>,
     /// What the steps leave.
     pub free: BTreeMap<PeerKey, Amounts>,
     /// How much of that each splittable job is due.
     pub threads: Vec<usize>,
 }
 
-/// Gives lanes to the steps, which come most urgent first. Splittable jobs give way at once, so they get only counts.
+/// Gives slots to the steps, which come most urgent first. Splittable jobs give way at once, so they get only counts.
 pub fn share_out(
     offers: &BTreeMap<PeerKey, Offer>,
     licences: Licences,
@@ -53,11 +53,11 @@ pub fn share_out(
             ..steps[at].demand
         }));
         let (mut market, others) = (Market::new(offers, licences.clone()), &shares[steps.len()..]);
-        let lanes = market.place(&demands, cores - others.iter().sum::<u64>());
+        let slots = market.place(&demands, cores - others.iter().sum::<u64>());
         let due = |share: &u64| if plans.is_some() { *share as usize } else { usize::MAX };
-        Sharing { lanes, free: market.now.peers, threads: others.iter().map(due).collect() }
+        Sharing { slots, free: market.now.peers, threads: others.iter().map(due).collect() }
     };
-    let bid = |it: &Contender<'_>| (it.demand.appetite.lanes as u64).saturating_mul(it.width());
+    let bid = |it: &Contender<'_>| (it.demand.wanted.slots as u64).saturating_mul(it.width());
     let bids = Vec::from_iter(all.iter().map(|it| Bid {
         namespace: it.namespace,
         priority: it.priority,
@@ -65,10 +65,10 @@ pub fn share_out(
     }));
     let unplanned = place(&shares(cores, &bids), None);
     let is_short =
-        |(step, lanes): (&Contender, &Counts)| lanes.values().sum::<usize>() < step.demand.appetite.lanes;
+        |(step, slots): (&Contender, &Counts)| slots.values().sum::<usize>() < step.demand.wanted.slots;
     let namespaces = BTreeSet::from_iter(bids.iter().filter(|bid| bid.cores > 0).map(|bid| bid.namespace));
     let is_scarce =
-        splittable.iter().any(|it| bid(it) > 0) || steps.iter().zip(&unplanned.lanes).any(is_short);
+        splittable.iter().any(|it| bid(it) > 0) || steps.iter().zip(&unplanned.slots).any(is_short);
     if namespaces.len() < 2 || !is_scarce {
         return unplanned;
     }
@@ -97,10 +97,10 @@ fn best_plan<'a>(offers: &BTreeMap<PeerKey, Offer>, room: &Room<'a>, all: &[Cont
 fn poorest<'a>(all: &[Contender<'a>], plans: &[Counts]) -> Option<(u64, &'a str, u64)> {
     let mut namespaces = BTreeMap::<_, (u64, u64)>::new();
     for (it, plan) in all.iter().zip(plans) {
-        let ((cores, width), lanes) =
+        let ((cores, width), slots) =
             (namespaces.entry(it.namespace).or_default(), plan.values().sum::<usize>());
-        *cores += it.width() * lanes as u64;
-        *width = (*width).max(if (1..it.demand.appetite.lanes).contains(&lanes) { it.width() } else { 0 });
+        *cores += it.width() * slots as u64;
+        *width = (*width).max(if (1..it.demand.wanted.slots).contains(&slots) { it.width() } else { 0 });
     }
     let most = namespaces.values().map(|(cores, _)| *cores).max()?;
     let behind = namespaces.into_iter().filter(|(_, (cores, width))| *width > 1 && cores + width < most);
@@ -110,15 +110,15 @@ fn poorest<'a>(all: &[Contender<'a>], plans: &[Counts]) -> Option<(u64, &'a str,
 /// One job's part of the plan so far.
 #[derive(Default)]
 struct Filling {
-    lanes: Counts,
+    slots: Counts,
     total: usize,
     choices: Choices,
 }
 
-/// Peers, each with the most lanes to take there. The best comes last.
+/// Peers, each with the most slots to take there. The best comes last.
 type Choices = Vec<(PeerKey, usize)>;
 
-/// The job's lanes on a grid that is shared fairly.
+/// The job's slots on a grid that is shared fairly.
 fn plan<'a>(
     choices: &[Choices],
     mut room: Room<'a>,
@@ -127,7 +127,7 @@ fn plan<'a>(
 ) -> Vec<Counts> {
     let mut jobs =
         Vec::from_iter(choices.iter().cloned().map(|choices| Filling { choices, ..Filling::default() }));
-    // A first lane comes before all others, the widest first, or narrow tasks would leave no room for it.
+    // A first slot comes before all others, the widest first, or narrow tasks would leave no room for it.
     let turn = |cores: u64, width: u64| (if cores == 0 { 0 } else { cores + width }, Reverse(width));
     let mut queues = BTreeMap::<_, BTreeSet<_>>::new();
     for (at, it) in all.iter().enumerate() {
@@ -150,25 +150,25 @@ fn plan<'a>(
         let (cores, queue) = &mut namespaces[number];
         let Some((priority, _, at)) = queue.pop_first() else { continue };
         let (job, width) = (&mut jobs[at], all[at].width());
-        if job.add_lane(&all[at].demand, &mut room) {
+        if job.add_slot(&all[at].demand, &mut room) {
             *cores += width;
             queue.insert((priority, turn(job.total as u64 * width, width), at));
         }
         order.extend(place_of(number, &namespaces[number]));
     }
-    jobs.into_iter().map(|job| job.lanes).collect()
+    jobs.into_iter().map(|job| job.slots).collect()
 }
 
 impl Filling {
-    fn add_lane<'a>(&mut self, demand: &Demand<'a>, room: &mut Room<'a>) -> bool {
-        while let Some(&(peer, most)) = self.choices.last().filter(|_| self.total < demand.appetite.lanes) {
-            let held = self.lanes.get(&peer).copied().unwrap_or(0);
+    fn add_slot<'a>(&mut self, demand: &Demand<'a>, room: &mut Room<'a>) -> bool {
+        while let Some(&(peer, most)) = self.choices.last().filter(|_| self.total < demand.wanted.slots) {
+            let held = self.slots.get(&peer).copied().unwrap_or(0);
             if held < most
-                && (held > 0 || self.lanes.len() < demand.max_peers)
-                && room.has_lane(demand, peer, held)
+                && (held > 0 || self.slots.len() < demand.max_peers)
+                && room.has_slot(demand, peer, held)
             {
                 room.charge(demand, peer, 1);
-                self.lanes.insert(peer, held + 1);
+                self.slots.insert(peer, held + 1);
                 self.total += 1;
                 return true;
             }
@@ -178,10 +178,10 @@ impl Filling {
     }
 }
 
-/// A job takes first the peers that others need least, and of those first the lanes that it has.
+/// A job takes first the peers that others need least, and of those first the slots that it has.
 fn choices(offers: &BTreeMap<PeerKey, Offer>, all: &[Contender]) -> Vec<Choices> {
     let fitting = Vec::from_iter(all.iter().map(|it @ Contender { demand, .. }| {
-        let wanted = offers.iter().take_while(|_| it.width() > 0 && demand.appetite.lanes > 0);
+        let wanted = offers.iter().take_while(|_| it.width() > 0 && demand.wanted.slots > 0);
         let fits = wanted.filter(|(peer, offer)| demand.needs.are_met_by(offer) && (demand.admits)(**peer));
         Vec::from_iter(fits.map(|(peer, _)| *peer))
     }));
@@ -191,13 +191,13 @@ fn choices(offers: &BTreeMap<PeerKey, Offer>, all: &[Contender]) -> Vec<Choices>
         for peer in peers {
             let (dependence, held) = pressure.entry(*peer).or_default();
             *dependence += offers.len() / peers.len() + usize::from(peers.len() < offers.len());
-            *held += it.width() * it.demand.lanes.get(peer).copied().unwrap_or(0) as u64;
+            *held += it.width() * it.demand.slots.get(peer).copied().unwrap_or(0) as u64;
         }
     }
     let ranked = |(Contender { demand, .. }, peers): (&Contender, Vec<PeerKey>)| {
-        let own = peers.iter().filter_map(|peer| Some((*peer, *demand.lanes.get(peer)?)));
+        let own = peers.iter().filter_map(|peer| Some((*peer, *demand.slots.get(peer)?)));
         let mut choices = Vec::from_iter(
-            own.chain(peers.iter().map(|peer| (*peer, demand.most_lanes(*peer, &offers[peer])))),
+            own.chain(peers.iter().map(|peer| (*peer, demand.most_slots(*peer, &offers[peer])))),
         );
         let own = choices.len() - peers.len();
         let mut places = 0..;

@@ -10,7 +10,7 @@ struct Sweep {
     namespace: String,
     priority: i32,
     needs: Needs,
-    lanes: Counts,
+    slots: Counts,
     /// Each running task's peer, and the rounds that it has left.
     tasks: Vec<(PeerKey, u32)>,
     length: u32,
@@ -38,42 +38,42 @@ impl Sweep {
     }
 }
 
-/// Tasks end, a worker refills the lanes that it has, and the hub deals again.
+/// Tasks end, a worker refills the slots that it has, and the hub deals again.
 fn round(offers: &BTreeMap<PeerKey, Offer>, sweeps: &mut [Sweep], rng: &mut fastrand::Rng) {
     for sweep in sweeps.iter_mut() {
         sweep.tasks.retain_mut(|(_, left)| std::mem::replace(left, left.saturating_sub(1)) > 1);
-        for (peer, lanes) in &sweep.lanes {
-            let idle = lanes.saturating_sub(sweep.tasks.iter().filter(|task| task.0 == *peer).count());
+        for (peer, slots) in &sweep.slots {
+            let idle = slots.saturating_sub(sweep.tasks.iter().filter(|task| task.0 == *peer).count());
             sweep.tasks.extend((0..idle).map(|_| (*peer, rng.u32(1..=sweep.length))));
         }
     }
-    let appetites = Vec::from_iter(sweeps.iter().map(|it| Appetite {
-        lanes: 900,
+    let appetites = Vec::from_iter(sweeps.iter().map(|it| SlotDemand {
+        slots: 900,
         busy: it.busy(),
-        ..Appetite::default()
+        ..SlotDemand::default()
     }));
     let cached = BTreeSet::new();
-    let contenders = Vec::from_iter(sweeps.iter().zip(&appetites).map(|(it, appetite)| Contender {
+    let contenders = Vec::from_iter(sweeps.iter().zip(&appetites).map(|(it, wanted)| Contender {
         namespace: &it.namespace,
         priority: it.priority,
         demand: Demand {
             needs: &it.needs,
-            appetite,
+            wanted,
             group: "",
             admits: &|_| true,
             share: 0,
             plan: None,
             max_peers: usize::MAX,
-            lanes: &it.lanes,
-            occupied: &appetite.busy,
+            slots: &it.slots,
+            occupied: &wanted.busy,
             cached: &cached,
         },
     }));
-    let dealt = share_out(offers, Licences::new(), &contenders, &[]).lanes;
-    sweeps.iter_mut().zip(dealt).for_each(|(sweep, lanes)| sweep.lanes = lanes);
+    let dealt = share_out(offers, Licences::new(), &contenders, &[]).slots;
+    sweeps.iter_mut().zip(dealt).for_each(|(sweep, slots)| sweep.slots = slots);
     for (peer, offer) in offers {
         let cores = |it: &Sweep| {
-            it.needs.amounts.cores * *it.busy().get(peer).max(it.lanes.get(peer)).unwrap_or(&0) as u64
+            it.needs.amounts.cores * *it.busy().get(peer).max(it.slots.get(peer)).unwrap_or(&0) as u64
         };
         assert!(sweeps.iter().map(cores).sum::<u64>() <= offer.amounts.cores, "a peer is overbooked");
     }

@@ -1,8 +1,8 @@
-//! Giving lanes to steps whose tasks have needs, after Marsh et al.
+//! Giving slots to steps whose tasks have needs, after Marsh et al.
 //!
-//! A lane is room for one task. A step gets lanes only on peers that fit it, and only its own peers
+//! A slot is room for one task. A step gets slots only on peers that fit it, and only its own peers
 //! steal from each other, so stealing honours the needs. No running task is stopped to make room:
-//! a lane that is taken away stays occupied until its task ends.
+//! a slot that is taken away stays occupied until its task ends.
 
 mod fairness;
 #[cfg(test)]
@@ -25,10 +25,10 @@ pub use self::{
     room::Licences,
     shares::{Bid, shares},
 };
-use crate::{PeerKey, tally::Appetite};
+use crate::{PeerKey, tally::SlotDemand};
 
-/// The most lanes that a peer gives a step whose tasks need no core.
-const MAX_IDLE_LANES: usize = 64;
+/// The most slots that a peer gives a step whose tasks need no core.
+const MAX_IDLE_SLOTS: usize = 64;
 
 /// With more of the cores asked for, peers are filled one by one, since an even load leaves no room for wide tasks.
 const CROWDED_PERCENT: u64 = 80;
@@ -38,7 +38,7 @@ pub type Counts = BTreeMap<PeerKey, usize>;
 #[derive(Clone, Copy)]
 pub struct Demand<'a> {
     pub needs: &'a Needs,
-    pub appetite: &'a Appetite,
+    pub wanted: &'a SlotDemand,
     /// The group whose licences it uses.
     pub group: &'a str,
     /// Whether the peer is in that group, and is allowed the step.
@@ -48,30 +48,30 @@ pub struct Demand<'a> {
     /// Where that share is to be, if namespaces compete.
     pub plan: Option<&'a Counts>,
     pub max_peers: usize,
-    pub lanes: &'a Counts,
-    /// The lanes that its workers may still be using, those above included.
+    pub slots: &'a Counts,
+    /// The slots that its workers may still be using, those above included.
     pub occupied: &'a Counts,
     /// The peers that have its inputs.
     pub cached: &'a BTreeSet<PeerKey>,
 }
 
 impl Demand<'_> {
-    /// The most lanes that a peer could give, if it had nothing else to do.
-    fn most_lanes(&self, peer: PeerKey, offer: &Offer) -> usize {
+    /// The most slots that a peer could give, if it had nothing else to do.
+    fn most_slots(&self, peer: PeerKey, offer: &Offer) -> usize {
         let most = offer
             .amounts
             .cores
             .checked_div(self.needs.amounts.cores)
-            .map_or(MAX_IDLE_LANES, |lanes| lanes as usize);
-        let busy = || self.appetite.busy.get(&peer).copied().unwrap_or(0);
-        if self.appetite.shunned.contains(&peer) { most.min(busy()) } else { most }
+            .map_or(MAX_IDLE_SLOTS, |slots| slots as usize);
+        let busy = || self.wanted.busy.get(&peer).copied().unwrap_or(0);
+        if self.wanted.shunned.contains(&peer) { most.min(busy()) } else { most }
     }
 }
 
 pub struct Market<'a> {
     offers: &'a BTreeMap<PeerKey, Offer>,
     now: Room<'a>,
-    /// What is left once the lanes that are taken away have come free, and those that wait for them have moved in.
+    /// What is left once the slots that are taken away have come free, and those that wait for them have moved in.
     later: Room<'a>,
     /// Whether the shares are dealt, so that plans no longer bind.
     is_spare: bool,
@@ -83,28 +83,28 @@ pub struct Market<'a> {
 /// What a demand has so far.
 struct Deal<'a> {
     demand: &'a Demand<'a>,
-    lanes: Counts,
+    slots: Counts,
     total: usize,
-    /// The lanes that it will get when other jobs' tasks have ended.
+    /// The slots that it will get when other jobs' tasks have ended.
     awaited: usize,
 }
 
 impl Deal<'_> {
     fn on(&self, peer: PeerKey) -> usize {
-        self.lanes.get(&peer).copied().unwrap_or(0)
+        self.slots.get(&peer).copied().unwrap_or(0)
     }
 
-    fn add(&mut self, peer: PeerKey, lanes: usize) {
-        if lanes > 0 {
-            *self.lanes.entry(peer).or_default() += lanes;
-            self.total += lanes;
+    fn add(&mut self, peer: PeerKey, slots: usize) {
+        if slots > 0 {
+            *self.slots.entry(peer).or_default() += slots;
+            self.total += slots;
         }
     }
 
     fn due(&self) -> usize {
-        let Demand { needs, appetite, share, .. } = self.demand;
+        let Demand { needs, wanted, share, .. } = self.demand;
         let due = if needs.amounts.cores == 0 { u64::MAX } else { share.div_ceil(needs.amounts.cores) };
-        appetite.lanes.min(due.try_into().unwrap_or(usize::MAX))
+        wanted.slots.min(due.try_into().unwrap_or(usize::MAX))
     }
 }
 
@@ -114,17 +114,17 @@ impl<'a> Market<'a> {
         Self { offers, later: now.clone(), now, is_spare: false, reserved: None, is_crowded: false }
     }
 
-    /// Returns the lanes of each demand, which are given most urgent first. Together they get `cores` at most,
+    /// Returns the slots of each demand, which are given most urgent first. Together they get `cores` at most,
     /// unless their shares are more. The rest is for other jobs.
     pub fn place(&mut self, demands: &'a [Demand<'a>], cores: u64) -> Vec<Counts> {
         self.is_crowded =
             demands.iter().map(|demand| demand.share).sum::<u64>() * 100 > cores * CROWDED_PERCENT;
         for demand in demands {
-            demand.occupied.iter().for_each(|(peer, lanes)| self.now.charge(demand, *peer, *lanes));
+            demand.occupied.iter().for_each(|(peer, slots)| self.now.charge(demand, *peer, *slots));
         }
         let mut deals = Vec::from_iter(demands.iter().map(|demand| Deal {
             demand,
-            lanes: Counts::new(),
+            slots: Counts::new(),
             total: 0,
             awaited: 0,
         }));
@@ -155,29 +155,29 @@ impl<'a> Market<'a> {
             for deal in &mut widest_first {
                 let (before, more) =
                     (used(deal), spare.checked_div(deal.demand.needs.amounts.cores).unwrap_or(0));
-                step(self, deal, (deal.demand.appetite.lanes - deal.awaited).min(deal.total + more as usize));
+                step(self, deal, (deal.demand.wanted.slots - deal.awaited).min(deal.total + more as usize));
                 spare -= used(deal) - before;
             }
         }
-        deals.into_iter().map(|deal| deal.lanes).collect()
+        deals.into_iter().map(|deal| deal.slots).collect()
     }
 
-    /// Busy lanes are kept first, since they would not come free if they were taken away.
+    /// Busy slots are kept first, since they would not come free if they were taken away.
     fn keep(&mut self, deal: &mut Deal<'a>, target: usize) {
-        let Demand { lanes, appetite, .. } = deal.demand;
+        let Demand { slots, wanted, .. } = deal.demand;
         if deal.total >= target {
             return;
         }
         let count = |counts: &Counts, peer| counts.get(&peer).copied().unwrap_or(0);
-        let busy = lanes.iter().map(|(peer, lanes)| (*peer, count(&appetite.busy, *peer).min(*lanes)));
-        for (peer, most) in busy.chain(lanes.iter().map(|(peer, lanes)| (*peer, *lanes))) {
+        let busy = slots.iter().map(|(peer, slots)| (*peer, count(&wanted.busy, *peer).min(*slots)));
+        for (peer, most) in busy.chain(slots.iter().map(|(peer, slots)| (*peer, *slots))) {
             let held = deal.on(peer);
             if deal.total < target && held < most {
                 let paid = deal.demand.occupied.get(&peer).copied().unwrap_or(0);
                 let more = most.min(paid).min(self.limit(deal, peer, held)).saturating_sub(held);
                 for held in held..held + more.min(target - deal.total) {
-                    // A lane beyond the share goes to whoever waits for it.
-                    if self.is_spare && !self.later.has_lane(deal.demand, peer, held) {
+                    // A slot beyond the share goes to whoever waits for it.
+                    if self.is_spare && !self.later.has_slot(deal.demand, peer, held) {
                         break;
                     }
                     self.later.charge(deal.demand, peer, 1);
@@ -187,13 +187,13 @@ impl<'a> Market<'a> {
         }
     }
 
-    /// Sets lanes aside that are still occupied, so that they are not given back to the jobs that hold too many.
+    /// Sets slots aside that are still occupied, so that they are not given back to the jobs that hold too many.
     fn earmark(&mut self, deal: &mut Deal<'a>, target: usize) {
         if deal.total + deal.awaited >= target {
             return;
         }
-        let (demand, mut peers) = (deal.demand, deal.lanes.len());
-        let has_room = |peer: &&PeerKey| self.later.has_lane(demand, **peer, deal.on(**peer));
+        let (demand, mut peers) = (deal.demand, deal.slots.len());
+        let has_room = |peer: &&PeerKey| self.later.has_slot(demand, **peer, deal.on(**peer));
         let mut open = Vec::from_iter(self.offers.keys().filter(has_room).copied());
         // The emptiest peer is the first to have room, and stays the emptiest while it drains.
         open.sort_by_key(|peer| (deal.on(*peer) == 0, Reverse(self.now.peers[peer].cores)));
@@ -202,7 +202,7 @@ impl<'a> Market<'a> {
             for held in deal.on(peer)..self.limit(deal, peer, deal.on(peer)) {
                 if deal.total + deal.awaited >= target || peers > demand.max_peers {
                     return;
-                } else if !self.later.has_lane(demand, peer, held) {
+                } else if !self.later.has_slot(demand, peer, held) {
                     break;
                 }
                 self.later.charge(demand, peer, 1);
@@ -219,7 +219,7 @@ impl<'a> Market<'a> {
         let Demand { needs, occupied, .. } = deal.demand;
         let roomy =
             self.now.peers.iter().filter(|(_, free)| free.has(&needs.amounts) || !needs.exact.is_empty());
-        let paid = occupied.iter().filter(|(peer, lanes)| deal.on(**peer) < **lanes);
+        let paid = occupied.iter().filter(|(peer, slots)| deal.on(**peer) < **slots);
         let open = roomy.map(|it| it.0).chain(paid.map(|it| it.0)).filter(|peer| self.has_room(deal, **peer));
         let mut best: BinaryHeap<_> = open.map(|peer| Reverse((self.rank(deal, *peer), *peer))).collect();
         while let Some(Reverse((_, peer))) = best.pop().filter(|_| deal.total < target) {
@@ -254,13 +254,13 @@ impl<'a> Market<'a> {
             .now
             .peers
             .iter()
-            .filter(|(peer, _)| self.fits(demand, **peer) && !demand.appetite.shunned.contains(peer));
+            .filter(|(peer, _)| self.fits(demand, **peer) && !demand.wanted.shunned.contains(peer));
         let emptiest = fitting.max_by_key(|(_, free)| (free.cores, free.memory));
         self.reserved = emptiest.map(|(peer, _)| *peer);
         let Some(peer) = self.reserved else { return };
-        // A step that has yet to use its lanes keeps them, or two could take them from each other for ever.
-        for deal in deals.iter_mut().filter(|deal| deal.demand.appetite.busy.contains_key(&peer)) {
-            deal.total -= deal.lanes.remove(&peer).unwrap_or(0);
+        // A step that has yet to use its slots keeps them, or two could take them from each other for ever.
+        for deal in deals.iter_mut().filter(|deal| deal.demand.wanted.busy.contains_key(&peer)) {
+            deal.total -= deal.slots.remove(&peer).unwrap_or(0);
         }
     }
 
@@ -271,20 +271,20 @@ impl<'a> Market<'a> {
     fn has_room(&self, deal: &Deal, peer: PeerKey) -> bool {
         let (demand, held) = (deal.demand, deal.on(peer));
         let is_paid = held < demand.occupied.get(&peer).copied().unwrap_or(0);
-        (is_paid || self.now.has_lane(demand, peer, held))
-            && self.later.has_lane(demand, peer, held)
+        (is_paid || self.now.has_slot(demand, peer, held))
+            && self.later.has_slot(demand, peer, held)
             && held < self.limit(deal, peer, held)
     }
 
-    /// The most lanes that the deal may have on a peer.
+    /// The most slots that the deal may have on a peer.
     fn limit(&self, deal: &Deal, peer: PeerKey, held: usize) -> usize {
         let Demand { max_peers, plan, .. } = deal.demand;
-        let is_open = held > 0 || deal.lanes.len() < *max_peers && self.fits(deal.demand, peer);
+        let is_open = held > 0 || deal.slots.len() < *max_peers && self.fits(deal.demand, peer);
         if !is_open || self.reserved == Some(peer) {
             return 0;
         }
         let planned = plan.filter(|_| !self.is_spare).map(|plan| plan.get(&peer).copied().unwrap_or(0));
-        deal.demand.most_lanes(peer, &self.offers[&peer]).min(planned.unwrap_or(usize::MAX))
+        deal.demand.most_slots(peer, &self.offers[&peer]).min(planned.unwrap_or(usize::MAX))
     }
 
     fn take(&mut self, deal: &mut Deal<'a>, peer: PeerKey) {

@@ -24,8 +24,8 @@ impl<'a> Room<'a> {
         demand.needs.licences.iter().all(|(name, count)| left(name) >= *count)
     }
 
-    /// Whether one more lane fits on a peer where the demand has `held` already.
-    pub fn has_lane(&self, demand: &Demand, peer: PeerKey, held: usize) -> bool {
+    /// Whether one more slot fits on a peer where the demand has `held` already.
+    pub fn has_slot(&self, demand: &Demand, peer: PeerKey, held: usize) -> bool {
         let needs = &demand.needs.amounts;
         // A peer of exactly the memory asked for never has all of that free.
         let is_whole = held == 0 && demand.needs.exact.contains("memory");
@@ -34,8 +34,8 @@ impl<'a> Room<'a> {
         self.peers.get(&peer).is_some_and(fits) && self.has_licences(demand)
     }
 
-    pub fn charge(&mut self, demand: &Demand<'a>, peer: PeerKey, lanes: usize) {
-        let pay = |left: &mut u64, each: &u64| *left = left.saturating_sub(each.saturating_mul(lanes as u64));
+    pub fn charge(&mut self, demand: &Demand<'a>, peer: PeerKey, slots: usize) {
+        let pay = |left: &mut u64, each: &u64| *left = left.saturating_sub(each.saturating_mul(slots as u64));
         let Needs { amounts, licences, .. } = demand.needs;
         if let Some(left) = self.peers.get_mut(&peer) {
             pay(&mut left.cores, &amounts.cores);

@@ -19,37 +19,37 @@ fn offers(sizes: &[(u64, u64)]) -> BTreeMap<PeerKey, Offer> {
 #[derive(Default)]
 struct Step {
     needs: Needs,
-    appetite: Appetite,
-    lanes: Counts,
+    wanted: SlotDemand,
+    slots: Counts,
     cached: BTreeSet<PeerKey>,
 }
 
 fn step(tasks: usize, cores: u64, memory: u64) -> Step {
     let needs = Needs { amounts: amounts(cores, memory), ..Needs::default() };
-    Step { needs, appetite: Appetite { lanes: tasks, ..Appetite::default() }, ..Step::default() }
+    Step { needs, wanted: SlotDemand { slots: tasks, ..SlotDemand::default() }, ..Step::default() }
 }
 
-/// Plays one round, with three licences of "tool". Returns each step's lanes on each peer.
+/// Plays one round, with three licences of "tool". Returns each step's slots on each peer.
 fn round(offers: &BTreeMap<PeerKey, Offer>, steps: &[Step]) -> Vec<Vec<usize>> {
     let cores = offers.values().map(|offer| offer.amounts.cores).sum();
     let bid = |it: &Step| Bid {
         namespace: "",
         priority: 0,
-        cores: it.appetite.lanes as u64 * it.needs.amounts.cores,
+        cores: it.wanted.slots as u64 * it.needs.amounts.cores,
     };
     let demands =
         steps.iter().zip(shares(cores, &Vec::from_iter(steps.iter().map(bid)))).map(|(step, share)| {
-            let Step { needs, appetite, lanes, cached } = step;
-            let occupied = if lanes.is_empty() { &appetite.busy } else { lanes };
+            let Step { needs, wanted, slots, cached } = step;
+            let occupied = if slots.is_empty() { &wanted.busy } else { slots };
             Demand {
                 needs,
-                appetite,
+                wanted,
                 group: "",
                 admits: &|_| true,
                 share,
                 plan: None,
                 max_peers: usize::MAX,
-                lanes,
+                slots,
                 occupied,
                 cached,
             }
@@ -58,7 +58,7 @@ fn round(offers: &BTreeMap<PeerKey, Offer>, steps: &[Step]) -> Vec<Vec<usize>> {
     let placed = Market::new(offers, [(("", "tool"), 3)].into()).place(&demands, cores);
     placed
         .iter()
-        .map(|lanes| offers.keys().map(|peer| lanes.get(peer).copied().unwrap_or(0)).collect())
+        .map(|slots| offers.keys().map(|peer| slots.get(peer).copied().unwrap_or(0)).collect())
         .collect()
 }
 
@@ -85,8 +85,8 @@ fn a_wide_task_gets_a_peer_once_its_running_tasks_have_ended() {
     let offers = offers(&[(4, 8), (4, 8)]);
     let sweep = |busy: [usize; 2], keeps: bool| {
         let mut sweep = step(1000, 1, 0);
-        sweep.appetite.busy = (0..).map(peer).zip(busy).filter(|(_, busy)| *busy > 0).collect();
-        Step { lanes: sweep.appetite.busy.clone().into_iter().filter(|_| keeps).collect(), ..sweep }
+        sweep.wanted.busy = (0..).map(peer).zip(busy).filter(|(_, busy)| *busy > 0).collect();
+        Step { slots: sweep.wanted.busy.clone().into_iter().filter(|_| keeps).collect(), ..sweep }
     };
     assert_eq!(round(&offers, &[sweep([4, 4], true), step(1, 4, 0)]), [[4, 0], [0, 0]]);
     assert_eq!(round(&offers, &[sweep([4, 1], false), step(1, 4, 0)]), [[4, 0], [0, 0]]);

@@ -40,7 +40,7 @@ pub enum Message {
 #[derive(Clone, Debug)]
 pub enum Progress {
     /// How many tasks the worker can run at once.
-    Slots(usize),
+    Capacity(usize),
     /// How many tasks to split off eagerly, and keep ready for thieves.
     Spare(usize),
     Checkpoint {
@@ -102,7 +102,7 @@ impl Running {
 #[derive(Debug)]
 pub struct Pool {
     me: PeerKey,
-    slots: usize,
+    capacity: usize,
     spare: usize,
     queue: VecDeque<Task>,
     running: BTreeMap<Ticket, Running>,
@@ -123,7 +123,7 @@ impl Pool {
     pub fn new(me: PeerKey, seed: u64) -> Self {
         Self {
             me,
-            slots: 0,
+            capacity: 0,
             spare: 0,
             queue: VecDeque::new(),
             running: BTreeMap::new(),
@@ -156,7 +156,7 @@ impl Pool {
 
     /// Whether a slot is free, and no task of this peer's own can fill it.
     pub fn is_hungry(&self) -> bool {
-        self.slots > self.running.len() + self.queue.len() + self.count(Splitting::Underway)
+        self.capacity > self.running.len() + self.queue.len() + self.count(Splitting::Underway)
     }
 
     /// Drops a task that the hub no longer wants, and the halves made of it since.
@@ -188,7 +188,7 @@ impl Pool {
 
     pub fn handle_progress(&mut self, progress: Progress) {
         match progress {
-            Progress::Slots(slots) => self.slots = slots,
+            Progress::Capacity(capacity) => self.capacity = capacity,
             Progress::Spare(spare) => self.spare = spare,
             Progress::Checkpoint { ticket, input } => self.record_checkpoint(ticket, input),
             Progress::Split { ticket, kept, given } => self.record_split(ticket, kept, given),
@@ -211,7 +211,7 @@ impl Pool {
 
     /// Queues the running tasks again. They keep their ids, since their only copy has just ended.
     pub fn handle_worker_exit(&mut self) {
-        self.slots = 0;
+        self.capacity = 0;
         for running in std::mem::take(&mut self.running).into_values() {
             self.handle_grant(running.task);
         }
@@ -219,7 +219,7 @@ impl Pool {
 
     /// Gives the running tasks up, so that the hub can try them elsewhere and count whom they kill.
     pub fn handle_worker_crash(&mut self) {
-        self.slots = 0;
+        self.capacity = 0;
         let crashed = std::mem::take(&mut self.running).into_values();
         self.effects
             .extend(crashed.map(|running| Effect::Report(Update::Crashed(running.task.id), Bytes::new())));
@@ -253,9 +253,9 @@ impl Pool {
     }
 
     pub fn poll_effects(&mut self, now: Moment) -> Vec<Effect> {
-        self.fill_slots();
+        self.fill();
         self.serve_thieves();
-        let free = self.slots.saturating_sub(self.running.len());
+        let free = self.capacity.saturating_sub(self.running.len());
         let wanted = self.requests.len() + self.owed + self.spare.saturating_sub(self.queue.len());
         let underway = self.order_splits(free + wanted);
         self.order_checkpoints(now);
@@ -301,8 +301,8 @@ impl Pool {
         }
     }
 
-    fn fill_slots(&mut self) {
-        while self.running.len() < self.slots
+    fn fill(&mut self) {
+        while self.running.len() < self.capacity
             && let Some(task) = self.queue.pop_back()
         {
             self.tickets += 1;

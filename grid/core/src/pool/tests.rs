@@ -9,10 +9,10 @@ fn root() -> Task {
     Task { id: TaskId::whole(SpectrumId { epoch: 1, serial: 0 }), counter: 0, input: "root".into() }
 }
 
-fn pool(me: u8, other: u8, slots: usize) -> Pool {
+fn pool(me: u8, other: u8, capacity: usize) -> Pool {
     let mut pool = Pool::new(peer(me), me.into());
     pool.handle_view(&View::complete([peer(other)]));
-    pool.handle_progress(Progress::Slots(slots));
+    pool.handle_progress(Progress::Capacity(capacity));
     pool
 }
 
@@ -75,7 +75,7 @@ fn a_late_gift_is_taken_and_a_repeated_one_is_not() {
 fn a_task_that_ends_before_it_splits_leaves_the_thief_asleep_until_woken() {
     let (mut victim, mut thief) = mid_steal();
     victim.handle_progress(Progress::Closed { ticket: Ticket(1), result: Bytes::new() });
-    victim.handle_progress(Progress::Slots(0));
+    victim.handle_progress(Progress::Capacity(0));
     thief.handle_message(peer(VICTIM), only_message(&mut victim));
     assert_eq!(thief.poll_effects(NOW), []);
 
@@ -102,7 +102,7 @@ fn a_dead_workers_task_runs_again_and_earns_no_credit() {
     victim.handle_view(&View::default());
     victim.handle_worker_exit();
     victim.handle_progress(Progress::Closed { ticket: Ticket(1), result: Bytes::new() });
-    victim.handle_progress(Progress::Slots(1));
+    victim.handle_progress(Progress::Capacity(1));
     assert_eq!(victim.poll_effects(NOW), [Effect::Start(Ticket(2), "root".into())]);
     assert_eq!(victim.release(), [(Update::Released(root().id), Bytes::new())]);
 }

@@ -8,7 +8,7 @@ use crate::{Moment, PeerKey, View};
 const SWEEP: usize = 16;
 /// How long a victim may take before the next is tried. Its late gift is still accepted.
 const PATIENCE: Duration = Duration::from_millis(500);
-/// After each nap the oldest promise is doubted, in case its wake was lost. Doubting all would swamp
+/// After each sleep, the victim that refused longest ago is asked again, in case its wake was lost. Asking all would swamp
 /// a grid that is mostly idle.
 const NAP: Duration = Duration::from_secs(1);
 /// How many unanswered steals are remembered.

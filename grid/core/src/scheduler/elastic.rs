@@ -11,26 +11,26 @@ use std::{
 
 use crate::PeerKey;
 
-/// A job's threads on each peer. Each thread is a lane, numbered from 0 across the whole job, by
+/// A job's threads on each peer. Each thread is a slot, numbered from 0 across the whole job, by
 /// which an application can give every thread its own role.
-pub type Lanes = BTreeMap<PeerKey, Vec<u32>>;
+pub type Slots = BTreeMap<PeerKey, Vec<u32>>;
 
 /// The bytes that a job's worker needs on a peer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Need {
     pub base: u64,
-    pub per_lane: u64,
+    pub per_slot: u64,
 }
 
 impl Need {
-    pub fn of(self, lanes: usize) -> u64 {
-        if lanes == 0 { 0 } else { self.base.saturating_add(self.per_lane.saturating_mul(lanes as u64)) }
+    pub fn of(self, slots: usize) -> u64 {
+        if slots == 0 { 0 } else { self.base.saturating_add(self.per_slot.saturating_mul(slots as u64)) }
     }
 
-    pub fn lanes_in(self, memory: u64) -> usize {
+    pub fn slots_in(self, memory: u64) -> usize {
         memory
             .checked_sub(self.base)
-            .map_or(0, |rest| (rest / self.per_lane.max(1)).try_into().unwrap_or(usize::MAX))
+            .map_or(0, |rest| (rest / self.per_slot.max(1)).try_into().unwrap_or(usize::MAX))
     }
 }
 
@@ -45,7 +45,7 @@ pub(super) struct Claim<'a> {
     /// The peers that may run it.
     pub peers: BTreeSet<PeerKey>,
     pub need: Need,
-    pub current: Lanes,
+    pub current: Slots,
 }
 
 /// What the peers have left. A peer's memory may be unknown.
@@ -54,12 +54,12 @@ struct Free {
     memory: BTreeMap<PeerKey, u64>,
 }
 
-/// Returns the new lanes of each claim. Claims are given oldest first.
+/// Returns the new slots of each claim. Claims are given oldest first.
 pub(super) fn allot(
     threads: &BTreeMap<PeerKey, usize>,
     memory: &BTreeMap<PeerKey, u64>,
     claims: &[Claim],
-) -> Vec<Lanes> {
+) -> Vec<Slots> {
     let mut free = Free { threads: threads.clone(), memory: memory.clone() };
     let mut shares: Vec<_> = claims
         .iter()
@@ -78,7 +78,7 @@ pub(super) fn allot(
         share.quota = usize::MAX;
         share.fill(&mut free);
     }
-    shares.iter().map(Share::lanes).collect()
+    shares.iter().map(Share::slots).collect()
 }
 
 fn quotas(
@@ -90,7 +90,7 @@ fn quotas(
         let allowed = threads.iter().filter(|(peer, _)| claim.peers.contains(peer));
         let mut sizes: Vec<_> = allowed
             .map(|(peer, size)| {
-                memory.get(peer).map_or(*size, |bytes| claim.need.lanes_in(*bytes).min(*size))
+                memory.get(peer).map_or(*size, |bytes| claim.need.slots_in(*bytes).min(*size))
             })
             .collect();
         sizes.sort_by_key(|size| Reverse(*size));
@@ -142,7 +142,7 @@ impl<'a> Share<'a> {
         let (need, held) = (self.claim.need, self.threads.get(&peer).copied().unwrap_or(0));
         let room = memory
             .as_ref()
-            .map_or(usize::MAX, |bytes| need.lanes_in(**bytes + need.of(held)).saturating_sub(held));
+            .map_or(usize::MAX, |bytes| need.slots_in(**bytes + need.of(held)).saturating_sub(held));
         let count = most.min(*threads).min(self.quota).min(room);
         let may_join = self.threads.len() < self.claim.max_peers && self.claim.peers.contains(&peer);
         if count > 0 && (may_join || self.threads.contains_key(&peer)) {
@@ -153,11 +153,11 @@ impl<'a> Share<'a> {
         }
     }
 
-    /// The lowest lanes stay, because applications put their most useful roles there.
+    /// The lowest slots stay, because applications put their most useful roles there.
     fn keep(&mut self, free: &mut Free) {
         let mut held: Vec<_> = self.claim.current.iter().collect();
-        held.sort_by_key(|(_, lanes)| lanes.first());
-        held.into_iter().for_each(|(peer, lanes)| self.take(free, *peer, lanes.len()));
+        held.sort_by_key(|(_, slots)| slots.first());
+        held.into_iter().for_each(|(peer, slots)| self.take(free, *peer, slots.len()));
     }
 
     /// Prefers the job's own peers and then the emptiest, since each peer holds the input once.
@@ -168,18 +168,18 @@ impl<'a> Share<'a> {
         peers.into_iter().for_each(|peer| self.take(free, peer, usize::MAX));
     }
 
-    fn lanes(&self) -> Lanes {
+    fn slots(&self) -> Slots {
         let kept = |(peer, count): (&PeerKey, &usize)| {
             (*peer, self.claim.current.get(peer).into_iter().flatten().copied().take(*count).collect())
         };
-        let mut lanes: Lanes = self.threads.iter().map(kept).collect();
-        let used: BTreeSet<_> = lanes.values().flatten().copied().collect();
-        let mut unused = (0..).filter(|lane| !used.contains(lane));
-        for (lanes, count) in lanes.values_mut().zip(self.threads.values()) {
-            lanes.extend(unused.by_ref().take(count - lanes.len()));
-            lanes.sort_unstable();
+        let mut slots: Slots = self.threads.iter().map(kept).collect();
+        let used: BTreeSet<_> = slots.values().flatten().copied().collect();
+        let mut unused = (0..).filter(|slot| !used.contains(slot));
+        for (slots, count) in slots.values_mut().zip(self.threads.values()) {
+            slots.extend(unused.by_ref().take(count - slots.len()));
+            slots.sort_unstable();
         }
-        lanes
+        slots
     }
 }
 
@@ -196,7 +196,7 @@ mod tests {
             share: usize::MAX,
             peers: (0..9).map(peer).collect(),
             need: Need::default(),
-            current: Lanes::new(),
+            current: Slots::new(),
         }
     }
 
@@ -207,7 +207,7 @@ mod tests {
     fn totals(sizes: &[usize], claims: &[Claim]) -> Vec<usize> {
         allot(&peers(sizes), &BTreeMap::new(), claims)
             .iter()
-            .map(|lanes| lanes.values().flatten().count())
+            .map(|slots| slots.values().flatten().count())
             .collect()
     }
 
@@ -234,13 +234,13 @@ mod tests {
 
     #[test]
     fn jobs_together_get_only_the_threads_that_memory_holds() {
-        let job = |base, per_lane| Claim { need: Need { base, per_lane }, ..claim("a", 0) };
-        let lanes = |claims: &[Claim]| -> Vec<usize> {
+        let job = |base, per_slot| Claim { need: Need { base, per_slot }, ..claim("a", 0) };
+        let slots = |claims: &[Claim]| -> Vec<usize> {
             let allotted = allot(&[(peer(0), 8)].into(), &[(peer(0), 80)].into(), claims);
-            allotted.iter().map(|lanes| lanes.values().flatten().count()).collect()
+            allotted.iter().map(|slots| slots.values().flatten().count()).collect()
         };
         assert_eq!(
-            (lanes(&[job(10, 50), job(2, 6)]), lanes(&[job(10, 50), job(10, 50)])),
+            (slots(&[job(10, 50), job(2, 6)]), slots(&[job(10, 50), job(10, 50)])),
             (vec![1, 3], vec![1, 0])
         );
     }
@@ -253,8 +253,8 @@ mod tests {
     }
 
     #[test]
-    fn a_job_that_shrinks_or_grows_keeps_its_lowest_lanes_in_place() {
-        let before: Lanes = [(peer(0), vec![2, 3]), (peer(1), vec![0, 1])].into();
+    fn a_job_that_shrinks_or_grows_keeps_its_lowest_slots_in_place() {
+        let before: Slots = [(peer(0), vec![2, 3]), (peer(1), vec![0, 1])].into();
         let running = || Claim { current: before.clone(), ..claim("a", 0) };
         let shrunk = allot(&peers(&[2, 2]), &BTreeMap::new(), &[running(), claim("a", 0)]);
         assert_eq!(shrunk, [[(peer(1), vec![0, 1])].into(), [(peer(0), vec![0, 1])].into()]);

@@ -12,11 +12,11 @@ use std::{
 };
 
 use self::elastic::Claim;
-pub use self::elastic::{Lanes, Need};
+pub use self::elastic::{Need, Slots};
 use crate::{
     PeerKey,
     matchmaking::{Amounts, Contender, Counts, Demand, Licences, Needs, Offer, share_out},
-    tally::Appetite,
+    tally::SlotDemand,
 };
 
 /// What there is to share.
@@ -36,9 +36,9 @@ pub struct Request<'a> {
     pub max_peers: usize,
     /// The peers that may run the job. None, if it wants no threads now.
     pub peers: BTreeSet<PeerKey>,
-    pub current: &'a Lanes,
+    pub current: &'a Slots,
     /// The slots that peers still run from an earlier session. They count as the job's own.
-    pub announced: &'a Lanes,
+    pub announced: &'a Slots,
     pub workload: Workload<'a>,
 }
 
@@ -48,7 +48,7 @@ pub enum Workload<'a> {
     /// Each slot is room for one task.
     Numbered {
         needs: &'a Needs,
-        wanted: &'a Appetite,
+        wanted: &'a SlotDemand,
         /// The slots that its tasks may still be using, though it has lost them.
         occupied: &'a Counts,
         /// The peers that have its inputs.
@@ -58,7 +58,7 @@ pub enum Workload<'a> {
 
 pub struct Schedule {
     /// For each request in turn.
-    pub slots: Vec<Lanes>,
+    pub slots: Vec<Slots>,
     /// The threads that no job has any use for.
     pub idle: BTreeMap<PeerKey, usize>,
 }
@@ -69,7 +69,7 @@ pub fn schedule(capacity: Capacity, requests: &[Request]) -> Schedule {
         (0..requests.len()).partition(|at| matches!(requests[*at].workload, Workload::Numbered { .. }));
     numbered.sort_by_key(|at| Reverse(requests[*at].priority));
     let Capacity { mut threads, mut memory, offers, licences } = capacity;
-    let mut slots = vec![Lanes::new(); requests.len()];
+    let mut slots = vec![Slots::new(); requests.len()];
     let mut claims = Vec::from_iter(splittable.iter().filter_map(|at| requests[*at].claim()));
 
     if !numbered.is_empty() {
@@ -79,7 +79,7 @@ pub fn schedule(capacity: Capacity, requests: &[Request]) -> Schedule {
             Vec::from_iter(places.iter().map(|at| bids[*at].contender(&requests[*at], &admits[*at])))
         };
         let sharing = share_out(offers, licences, &contenders(&numbered), &contenders(&splittable));
-        for (at, counts) in numbered.iter().zip(sharing.lanes) {
+        for (at, counts) in numbered.iter().zip(sharing.slots) {
             slots[*at] =
                 counts.into_iter().map(|(peer, count)| (peer, (0..count as u32).collect())).collect();
         }
@@ -123,7 +123,7 @@ impl<'a> Request<'a> {
 /// A request in matchmaking's terms. A splittable job competes as a step would whose tasks each take one core.
 struct Bid {
     needs: Needs,
-    wanted: Appetite,
+    wanted: SlotDemand,
     held: Counts,
     occupied: Counts,
     cached: BTreeSet<PeerKey>,
@@ -136,18 +136,18 @@ impl Bid {
         match request.workload {
             Workload::Numbered { needs, wanted, occupied, cached } => Self {
                 needs: needs.clone(),
-                wanted: if request.peers.is_empty() { Appetite::default() } else { wanted.clone() },
+                wanted: if request.peers.is_empty() { SlotDemand::default() } else { wanted.clone() },
                 occupied: held.clone().into_iter().chain(occupied.clone()).collect(),
                 held,
                 cached: cached.clone(),
             },
             Workload::Splittable(need) => {
-                let amounts = Amounts { cores: 1, memory: need.per_lane, ..Amounts::default() };
+                let amounts = Amounts { cores: 1, memory: need.per_slot, ..Amounts::default() };
                 let usable =
                     request.peers.iter().take(request.max_peers).filter_map(|peer| threads.get(peer));
                 Self {
                     needs: Needs { amounts, is_built_in: true, ..Needs::default() },
-                    wanted: Appetite { lanes: usable.sum(), ..Appetite::default() },
+                    wanted: SlotDemand { slots: usable.sum(), ..SlotDemand::default() },
                     held,
                     occupied: Counts::new(),
                     cached: BTreeSet::new(),
@@ -159,13 +159,13 @@ impl Bid {
     fn contender<'a>(&'a self, request: &'a Request, admits: &'a dyn Fn(PeerKey) -> bool) -> Contender<'a> {
         let demand = Demand {
             needs: &self.needs,
-            appetite: &self.wanted,
+            wanted: &self.wanted,
             group: request.group,
             admits,
             share: 0,
             plan: None,
             max_peers: request.max_peers,
-            lanes: &self.held,
+            slots: &self.held,
             occupied: &self.occupied,
             cached: &self.cached,
         };

@@ -44,8 +44,8 @@ impl Tally {
         is_possible
     }
 
-    /// Queues the second runs that found no idle lane, since a worker would otherwise take its pool's tasks first.
-    /// `peers` are those that have lanes, the best first.
+    /// Queues the second runs that found no idle slot, since a worker would otherwise take its pool's tasks first.
+    /// `peers` are those that have slots, the best first.
     pub fn poll_second_runs(
         &mut self,
         now: Moment,
@@ -53,16 +53,16 @@ impl Tally {
         mut name: impl FnMut() -> AttemptId,
     ) -> Vec<(PeerKey, AttemptId, u64)> {
         let asked = self.waiting.iter().take(super::HORIZON).filter(|task| self.open[task].wants_second_run);
-        let (asked, mut errands) = (Vec::from_iter(asked.copied()), Vec::new());
+        let (asked, mut assignments) = (Vec::from_iter(asked.copied()), Vec::new());
         let peers = if asked.is_empty() { Vec::new() } else { peers() };
         for task in asked {
             let is_allowed = |peer: &&PeerKey| self.open[&task].excluded(self.rules).all(|it| it != **peer);
             if let Some(&peer) = peers.iter().find(is_allowed) {
                 let id = name();
                 self.handle_start(now, peer, id, task);
-                errands.push((peer, id, task));
+                assignments.push((peer, id, task));
             }
         }
-        errands
+        assignments
     }
 }

@@ -1,7 +1,7 @@
 //! The hub's account of one step's numbered tasks: which have their one accepted result, and which need a run.
 //!
 //! The task pool spreads the tasks that nobody has begun, as ranges. A task takes room here only from
-//! its first attempt to its result. Any further attempt is an errand, which the hub gives to a peer
+//! its first attempt to its result. The hub assigns any further attempt to a peer
 //! of its choice: a retry, a copy for a quorum, a race with a straggler, or a return after an eviction.
 
 mod attribution;
@@ -49,7 +49,7 @@ pub struct Vote {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Judgement {
-    /// The task has its result already, the peer has had its say, or the attempt has lost a race.
+    /// The task has its result already, the peer has voted on it before, or the attempt has lost a race.
     Ignored,
     /// The task needs more runs.
     Counted,
@@ -59,8 +59,8 @@ pub enum Judgement {
 
 /// What the step could use of the grid.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Appetite {
-    pub lanes: usize,
+pub struct SlotDemand {
+    pub slots: usize,
     pub busy: BTreeMap<PeerKey, usize>,
     /// Peers on which no waiting task may run.
     pub shunned: BTreeSet<PeerKey>,
@@ -140,7 +140,7 @@ impl Tally {
         Self { rules, total, accepted, failed, open, waiting, attempts, spent }
     }
 
-    /// Adds a task, which goes out as an errand.
+    /// Adds a task, which the hub assigns to a peer since it is in no pool.
     pub fn spawn(&mut self) -> u64 {
         self.total += 1;
         self.revise(self.total - 1, |_| {});
@@ -189,11 +189,11 @@ impl Tally {
         unbegun
     }
 
-    /// Gives the failed tasks a fresh start. With `as_errands`, they do not go back to the pool.
-    pub fn retry(&mut self, as_errands: bool) {
+    /// Gives the failed tasks a fresh start. With `as_assignments`, they do not go back to the pool.
+    pub fn retry(&mut self, as_assignments: bool) {
         for range in std::mem::take(&mut self.failed).iter() {
             self.accepted.remove(range.clone());
-            range.filter(|_| as_errands).for_each(|task| self.revise(task, |_| {}));
+            range.filter(|_| as_assignments).for_each(|task| self.revise(task, |_| {}));
         }
     }
 
@@ -315,19 +315,19 @@ impl Tally {
         }
     }
 
-    /// Fills the idle lanes with waiting tasks. `lanes` has those of each peer, and `name` makes ids.
-    pub fn poll_errands(
+    /// Fills the idle slots with waiting tasks. `slots` has those of each peer, and `name` makes ids.
+    pub fn poll_assignments(
         &mut self,
         now: Moment,
-        lanes: impl Iterator<Item = (PeerKey, usize)>,
+        slots: impl Iterator<Item = (PeerKey, usize)>,
         mut name: impl FnMut() -> AttemptId,
     ) -> Vec<(PeerKey, AttemptId, u64)> {
-        let mut errands = Vec::new();
+        let mut assignments = Vec::new();
         if self.waiting.is_empty() {
-            return errands;
+            return assignments;
         }
-        let room = lanes.map(|(peer, lanes)| {
-            (peer, lanes.saturating_sub(self.attempts.get(&peer).map_or(0, BTreeMap::len)))
+        let room = slots.map(|(peer, slots)| {
+            (peer, slots.saturating_sub(self.attempts.get(&peer).map_or(0, BTreeMap::len)))
         });
         let (mut idle, mut next): (BTreeMap<_, _>, _) = (room.filter(|(_, room)| *room > 0).collect(), 0);
         while let Some(&task) = self.waiting.range(next..).next().filter(|_| !idle.is_empty()) {
@@ -343,19 +343,19 @@ impl Tally {
             _ = if room == 1 { idle.remove(&peer) } else { idle.insert(peer, room - 1) };
             let id = name();
             self.handle_start(now, peer, id, task);
-            errands.push((peer, id, task));
+            assignments.push((peer, id, task));
         }
-        errands
+        assignments
     }
 
-    pub fn appetite(&self) -> Appetite {
+    pub fn wanted(&self) -> SlotDemand {
         let waiting = || self.waiting.iter().take(HORIZON).map(|task| &self.open[task]);
         let unbegun = usize::try_from(self.count_unbegun()).unwrap_or(usize::MAX);
         let lacking = waiting().map(|open| open.lacks(self.rules)).sum::<usize>();
         let excluded =
             waiting().filter(|_| unbegun == 0).map(|open| BTreeSet::from_iter(open.excluded(self.rules)));
-        Appetite {
-            lanes: unbegun.saturating_add(self.running() + lacking),
+        SlotDemand {
+            slots: unbegun.saturating_add(self.running() + lacking),
             busy: self.attempts.iter().map(|(peer, attempts)| (*peer, attempts.len())).collect(),
             shunned: excluded.reduce(|all, next| &all & &next).unwrap_or_default(),
         }

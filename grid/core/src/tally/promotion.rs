@@ -72,8 +72,8 @@ mod tests {
         let mut tally = with_one_attempt();
         tally.set_promoted(0, true);
         tally.abandon_attempts();
-        assert!(tally.has_begun_all() && tally.appetite().lanes == 0);
+        assert!(tally.has_begun_all() && tally.wanted().slots == 0);
         tally.set_promoted(0, false);
-        assert!(!tally.has_begun_all() && tally.appetite().lanes == 1);
+        assert!(!tally.has_begun_all() && tally.wanted().slots == 1);
     }
 }

@@ -10,12 +10,15 @@ fn vote(tally: &mut Tally, from: u8, task: u64, output: Option<u8>) -> Judgement
     tally.handle_vote(task, vote)
 }
 
-/// The errands for three peers of one lane. Each attempt is named after its peer.
-fn errands(tally: &mut Tally, second: u64) -> Vec<(u8, u64)> {
+/// The assignments for three peers of one slot. Each attempt is named after its peer.
+fn assignments(tally: &mut Tally, second: u64) -> Vec<(u8, u64)> {
     let now = Moment::from_secs(second);
     tally.review(now);
     let poll = |n| {
-        tally.poll_errands(now, [(peer(n), 1)].into_iter(), || AttemptId(n.into())).pop().map(|it| (n, it.2))
+        tally
+            .poll_assignments(now, [(peer(n), 1)].into_iter(), || AttemptId(n.into()))
+            .pop()
+            .map(|it| (n, it.2))
     };
     (0..3).filter_map(poll).collect()
 }
@@ -34,7 +37,7 @@ fn an_eviction_spends_no_retry() {
     let tally = &mut Tally::new(Rules { retries: 1, ..PLAIN }, 1);
     tally.handle_report(Moment::ZERO, peer(0), &[(AttemptId(0), 0)]);
     tally.handle_report(Moment::ZERO, peer(0), &[]);
-    assert_eq!((errands(tally, 0), vote(tally, 0, 0, None)), (vec![(0, 0)], Judgement::Counted));
+    assert_eq!((assignments(tally, 0), vote(tally, 0, 0, None)), (vec![(0, 0)], Judgement::Counted));
     assert_eq!(vote(tally, 0, 0, None), Judgement::Ignored, "a repeated note spends none either");
     assert_eq!(vote(tally, 1, 0, None), Judgement::Accepted { succeeded: false, attempts: 3 });
     tally.retry(false);
@@ -49,9 +52,12 @@ fn a_quorum_needs_peers_that_differ_and_outputs_that_agree() {
             [vote(tally, 0, 0, Some(1)), vote(tally, 0, 0, Some(1))],
             [Judgement::Counted, Judgement::Ignored]
         );
-        assert_eq!(tally.appetite(), Appetite { lanes: 2, shunned: [peer(0)].into(), ..Appetite::default() });
         assert_eq!(
-            (errands(tally, 0), vote(tally, 1, 0, Some(2))),
+            tally.wanted(),
+            SlotDemand { slots: 2, shunned: [peer(0)].into(), ..SlotDemand::default() }
+        );
+        assert_eq!(
+            (assignments(tally, 0), vote(tally, 1, 0, Some(2))),
             (vec![(1, 0), (2, 0)], Judgement::Counted)
         );
         assert_eq!(vote(tally, 2, 0, Some(last)), Judgement::Accepted { succeeded, attempts: 3 });
@@ -62,9 +68,12 @@ fn a_quorum_needs_peers_that_differ_and_outputs_that_agree() {
 fn a_straggler_is_raced_once_and_on_another_peer() {
     let tally = &mut Tally::new(PLAIN, 2);
     tally.handle_report(Moment::ZERO, peer(0), &[(AttemptId(0), 0)]);
-    assert_eq!(errands(tally, 60), []);
+    assert_eq!(assignments(tally, 60), []);
     vote(tally, 1, 1, Some(1));
-    assert_eq!([errands(tally, 5), errands(tally, 60), errands(tally, 65)], [vec![], vec![(1, 0)], vec![]]);
+    assert_eq!(
+        [assignments(tally, 5), assignments(tally, 60), assignments(tally, 65)],
+        [vec![], vec![(1, 0)], vec![]]
+    );
     assert_eq!(vote(tally, 1, 0, Some(1)), Judgement::Accepted { succeeded: true, attempts: 2 });
 }
 
@@ -73,16 +82,16 @@ fn a_copy_that_fails_leaves_the_straggler_running() {
     let tally = &mut Tally::new(PLAIN, 2);
     tally.handle_report(Moment::ZERO, peer(0), &[(AttemptId(0), 0)]);
     vote(tally, 1, 1, Some(1));
-    assert_eq!((errands(tally, 60), vote(tally, 1, 0, None)), (vec![(1, 0)], Judgement::Ignored));
-    assert_eq!(errands(tally, 600), []);
+    assert_eq!((assignments(tally, 60), vote(tally, 1, 0, None)), (vec![(1, 0)], Judgement::Ignored));
+    assert_eq!(assignments(tally, 600), []);
     assert!(matches!(vote(tally, 0, 0, Some(1)), Judgement::Accepted { succeeded: true, .. }));
 }
 
 #[test]
-fn an_errand_that_its_peer_never_names_goes_out_again() {
+fn an_task_assignment_that_its_peer_never_names_goes_out_again() {
     let tally = &mut Tally::new(PLAIN, 0);
     tally.spawn();
-    assert_eq!([0, 9, 10].map(|second| errands(tally, second).len()), [1, 0, 1]);
+    assert_eq!([0, 9, 10].map(|second| assignments(tally, second).len()), [1, 0, 1]);
 }
 
 #[test]
@@ -92,7 +101,7 @@ fn a_task_fails_as_soon_as_no_quorum_is_possible() {
     assert_eq!(vote(tally, 1, 0, None), Judgement::Accepted { succeeded: false, attempts: 2 });
 }
 
-/// Runs a sweep on peers of one lane, a task in each round. Returns its failed tasks, and the excluded peers.
+/// Runs a sweep on peers of one slot, a task in each round. Returns its failed tasks, and the excluded peers.
 fn sweep_with_trials(
     tasks: u64,
     peers: u8,
@@ -107,8 +116,9 @@ fn sweep_with_trials(
                 continue;
             }
             let attempt = AttemptId(ids.next().unwrap());
-            let errand = tally.poll_errands(now, [(peer, 1)].into_iter(), || attempt).pop().map(|it| it.2);
-            let Some(task) = errand.or_else(|| tally.unbegun().pop_first()) else { continue };
+            let assignment =
+                tally.poll_assignments(now, [(peer, 1)].into_iter(), || attempt).pop().map(|it| it.2);
+            let Some(task) = assignment.or_else(|| tally.unbegun().pop_first()) else { continue };
             let duration = Duration::ZERO;
             runs += 1;
             if passes(number, task) {

@@ -224,7 +224,7 @@ impl Tracker {
     }
 
     /// Stands in for stealing among peers that see nobody. Returns whether this one should shed a task.
-    pub fn handle_appetite(&mut self, peer: PeerKey, hungry: bool, holds_tasks: bool) -> bool {
+    pub fn handle_hunger(&mut self, peer: PeerKey, hungry: bool, holds_tasks: bool) -> bool {
         if hungry {
             self.hungry.insert(peer, false);
             return false;

@@ -218,7 +218,7 @@ impl Driver {
             Effect::CheckResult(check) => _ = self.spawn(result_checks::run(self.clone(), *check)),
             Effect::SaveJob(id, job) => drop(self.journal.record_job(&id, &job)),
             Effect::ForgetJob(id) => self.journal.forget_job(&id),
-            Effect::ForgetProofLog(id) => self.journal.forget_trail(&id),
+            Effect::ForgetProofLog(id) => self.journal.forget_proof_log(&id),
             Effect::SaveOutcome(id, outcome) => {
                 let (driver, durable) = (self.clone(), self.journal.record_outcome(&id, &outcome));
                 self.spawn(async move {

@@ -94,7 +94,7 @@ async fn write(driver: Driver, log: LogId) {
             state.jobs.job_mut(id)?.set_stall(&mut state.cx, trouble.as_deref());
             let blobs = state.jobs.extend_proof_log(id, generation, stored.ok()?, content.len() as u64)?;
             // Under the lock, so that a removal's delete cannot come before this write.
-            Some((blobs.len(), driver.journal.record_trail(id, generation, blobs)))
+            Some((blobs.len(), driver.journal.record_proof_log(id, generation, blobs)))
         });
         let Some((length, durable)) = queued else { continue };
         if durable.await.is_ok() {

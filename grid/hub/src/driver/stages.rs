@@ -93,12 +93,12 @@ pub(super) async fn check(driver: Driver, id: JobId, order: CheckOrder) {
 pub(crate) async fn read_snapshot(driver: &Driver, id: &JobId) -> io::Result<BlobStream> {
     enum Found {
         Kept(Option<Digest>),
-        UnderWay(Box<JobSpec>, Digest, v1::Recap),
+        UnderWay(Box<JobSpec>, Digest, v1::Snapshot),
     }
     let _turn = driver.workers.preparers.acquire().await;
     let found = driver.read(|state| match state.jobs.get(id)? {
         Life::Recording { outcome, .. } | Life::Finished(outcome) => match outcome.ending {
-            Ending::Succeeded { recap, .. } => Some(Found::Kept(recap)),
+            Ending::Succeeded { snapshot, .. } => Some(Found::Kept(snapshot)),
             Ending::BadInput(_) | Ending::Broken(_) => None,
         },
         life => {
@@ -116,7 +116,7 @@ pub(crate) async fn read_snapshot(driver: &Driver, id: &JobId) -> io::Result<Blo
         Found::Kept(Some(blob)) => driver.store.read_verified(blob).await,
         Found::UnderWay(spec, prepared, snapshot) => {
             let stage = Stage { driver, id, spec: &spec };
-            match stage.run_once(&stage.call(Operation::Recap(snapshot), prepared, &[])).await {
+            match stage.run_once(&stage.call(Operation::Snapshot(snapshot), prepared, &[])).await {
                 Ok(stored) => driver.store.blobs.read(stored.digest),
                 Err(
                     Failure::Refused(why) | Failure::Crashed(why) | Failure::Blamed(v1::Blame { why, .. }),
@@ -144,7 +144,7 @@ impl Stage<'_> {
     }
 
     async fn check(&self, check: v1::Check, proof_log: &[Digest]) -> Result<Stored, Failure> {
-        let (start, workers, has_proof_log) = (Instant::now(), &self.driver.workers, check.has_trail);
+        let (start, workers, has_proof_log) = (Instant::now(), &self.driver.workers, check.has_proof_log);
         let turns = if has_proof_log { &workers.proof_checkers } else { &workers.checkers };
         let checked = self
             .run_with_retries(turns, &self.call(Operation::Check(check), self.spec.input, proof_log))
@@ -159,8 +159,8 @@ impl Stage<'_> {
     }
 
     /// A job ends without its snapshot rather than not at all. An empty blob then stands for that.
-    async fn last_snapshot(&self, prepared: Digest, snapshot: v1::Recap) -> Option<Digest> {
-        let call = self.call(Operation::Recap(snapshot), prepared, &[]);
+    async fn last_snapshot(&self, prepared: Digest, snapshot: v1::Snapshot) -> Option<Digest> {
+        let call = self.call(Operation::Snapshot(snapshot), prepared, &[]);
         let mut made = self.run_with_retries(&self.driver.workers.checkers, &call).await;
         if matches!(made, Err(Failure::Lost(_))) && self.prepare().await.is_ok() {
             made = self.run_with_retries(&self.driver.workers.checkers, &call).await;
@@ -197,7 +197,7 @@ impl Stage<'_> {
                     return Ok(stored);
                 }
                 Err(Failure::Storage(error)) => self.set_stall(Some(&cannot_store(&error))),
-                Err(Failure::Lost(error)) if !matches!(call.operation, Operation::Recap(_)) => {
+                Err(Failure::Lost(error)) if !matches!(call.operation, Operation::Snapshot(_)) => {
                     self.await_input(&error).await
                 }
                 Err(Failure::Crashed(cause)) if crashes + 1 < ATTEMPTS => {
@@ -221,7 +221,7 @@ impl Stage<'_> {
             |lacks| self.driver.update(|state| state.jobs.set_lacks_input(&mut state.cx, self.id, lacks));
         self.set_trouble(&format!("the hub lost its copy of the input: {error}"));
         set_lacks_input(true);
-        let inputs = [Some(self.spec.input), self.spec.annex];
+        let inputs = [Some(self.spec.input), self.spec.auxiliary];
         loop {
             sleep(RETRY).await;
             if inputs.into_iter().flatten().all(|blob| self.driver.store.blobs.contains(blob)) {

@@ -81,7 +81,7 @@ impl Workers {
     /// So no failure is believed until the input's digest is verified.
     pub(super) async fn run(&self, call: &Call<'_>) -> Result<Output, Failure> {
         let takes_auxiliary = matches!(call.operation, Operation::Prepare(_) | Operation::Check(_));
-        let auxiliary = call.spec.annex.filter(|_| takes_auxiliary);
+        let auxiliary = call.spec.auxiliary.filter(|_| takes_auxiliary);
         let outcome = self.feed(call, auxiliary).await;
         if let Err(Failure::Refused(_) | Failure::Blamed(_) | Failure::Crashed(_)) = outcome {
             for blob in call.input.blob().into_iter().chain(auxiliary) {
@@ -92,7 +92,7 @@ impl Workers {
     }
 
     async fn feed(&self, call: &Call<'_>, auxiliary: Option<Digest>) -> Result<Output, Failure> {
-        let has_proof_log = matches!(&call.operation, Operation::Check(check) if check.has_trail);
+        let has_proof_log = matches!(&call.operation, Operation::Check(check) if check.has_proof_log);
         let (mut input, bytes) = match call.input.blob() {
             Some(blob) => (self.blobs.read(blob)?, self.blobs.size(blob)?),
             None => (futures::stream::iter([Ok(call.input.inline.clone())]).boxed(), 0),
@@ -104,7 +104,7 @@ impl Workers {
             params: call.spec.params.clone(),
             memory_limit: WORKER_MEMORY,
             operation: Some(call.operation.clone()),
-            annex_bytes: auxiliary.map(|blob| self.blobs.size(blob)).transpose()?,
+            auxiliary_bytes: auxiliary.map(|blob| self.blobs.size(blob)).transpose()?,
         };
         let writer = self.blobs.writer().map_err(Failure::Storage)?;
         let spawned = self.spawner.spawn(&call.spec.application);

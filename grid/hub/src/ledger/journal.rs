@@ -21,7 +21,8 @@ use tokio::sync::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    FLOWS, JOBS, Ledger, LedgerError, OUTCOMES, PIECES, RIGHTS, Recalled, TOMBSTONES, TRAILS, Writes, format,
+    FLOWS, JOBS, Ledger, LedgerError, OUTCOMES, PIECES, PROOF_LOGS, RIGHTS, Recalled, TOMBSTONES, Writes,
+    format,
 };
 use crate::Outcome;
 
@@ -30,7 +31,7 @@ use crate::Outcome;
 pub(super) const BATCH_WRITES: usize = 100;
 pub(super) const BATCH_BYTES: usize = 768 << 10;
 const PIECE_BYTES: usize = 512 << 10;
-/// The digests of a trail under one key.
+/// The digests of a proof log under one key.
 const PAGE_BLOBS: usize = 256;
 /// Those who write much wait until it is durable, so only a ledger that is away for very long lets this fill.
 const QUEUE: usize = 1 << 20;
@@ -53,7 +54,7 @@ pub(crate) struct Journal {
     pieces_written: AtomicU64,
     /// The keys of the pieces of each job that the ledger has.
     pieces: Mutex<BTreeMap<JobId, Vec<String>>>,
-    /// The same for the pages of its trail.
+    /// The same for the pages of its proof log.
     pages: Mutex<BTreeMap<JobId, BTreeSet<String>>>,
 }
 
@@ -100,13 +101,13 @@ impl Journal {
         if let Some(pieces) = self.pieces.lock().expect("a panic ends the process").remove(id) {
             self.delete([format!("{JOBS}{id}")].into_iter().chain(pieces));
         }
-        self.forget_trail(id);
+        self.forget_proof_log(id);
     }
 
     /// Call it after each new blob.
-    pub fn record_trail(&self, id: &JobId, topic: Digest, blobs: &[Digest]) -> Durable {
+    pub fn record_proof_log(&self, id: &JobId, generation: Digest, blobs: &[Digest]) -> Durable {
         let page = blobs.len().saturating_sub(1) / PAGE_BLOBS;
-        let key = format!("{TRAILS}{id}/{}/{page:010}", topic.hex());
+        let key = format!("{PROOF_LOGS}{id}/{}/{page:010}", generation.hex());
         self.pages
             .lock()
             .expect("a panic ends the process")
@@ -116,7 +117,7 @@ impl Journal {
         self.write(key, Some(blobs[page * PAGE_BLOBS..].iter().flat_map(|blob| blob.0).collect()))
     }
 
-    pub fn forget_trail(&self, id: &JobId) {
+    pub fn forget_proof_log(&self, id: &JobId) {
         self.delete(self.pages.lock().expect("a panic ends the process").remove(id).into_iter().flatten());
     }
 

@@ -6,8 +6,8 @@
 //! |---|---|
 //! | `jobs/JOB` | A `SavedHead`, with the first piece of an unfinished job's `SavedJob` |
 //! | `pieces/JOB/...` | The other pieces, which the head names |
-//! | `trails/JOB/TOPIC/PAGE` | The digests of some blobs of the job's trail, end to end |
-//! | `flows/JOB` | A `SavedFlow`, which names the blobs of its book |
+//! | `trails/JOB/GENERATION/PAGE` | The digests of some blobs of the job's proof log, end to end |
+//! | `flows/JOB` | A `SavedFlow`, which names the blobs of its result log |
 //! | `outcomes/JOB` | An `Outcome`, as JSON |
 //! | `rights/NAMESPACE/DIGEST` | Empty |
 //! | `tombstones/DIGEST` | Empty. The blob is being deleted |
@@ -31,7 +31,7 @@ pub use replica::{Campaign, EtcdTls, Replica};
 
 const JOBS: &str = "jobs/";
 const PIECES: &str = "pieces/";
-const TRAILS: &str = "trails/";
+const PROOF_LOGS: &str = "trails/";
 const FLOWS: &str = "flows/";
 const OUTCOMES: &str = "outcomes/";
 const RIGHTS: &str = "rights/";

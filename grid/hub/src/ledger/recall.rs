@@ -8,7 +8,7 @@ use covey_store::DAMAGE;
 use prost::Message;
 
 use super::{
-    FLOWS, JOBS, Ledger, LedgerError, OUTCOMES, PIECES, RIGHTS, TOMBSTONES, TRAILS, Writes,
+    FLOWS, JOBS, Ledger, LedgerError, OUTCOMES, PIECES, PROOF_LOGS, RIGHTS, TOMBSTONES, Writes,
     format::{self, Stored},
     journal::{BATCH_BYTES, BATCH_WRITES},
 };
@@ -19,13 +19,13 @@ type Entries = BTreeMap<String, Vec<u8>>;
 #[derive(Debug, Default)]
 pub(crate) struct Recalled {
     pub jobs: BTreeMap<JobId, SavedJob>,
-    pub trails: BTreeMap<JobId, Vec<Digest>>,
+    pub proof_logs: BTreeMap<JobId, Vec<Digest>>,
     pub flows: BTreeMap<JobId, SavedFlow>,
     pub outcomes: BTreeMap<JobId, Outcome>,
     pub rights: BTreeSet<(String, Digest)>,
     /// The keys of each job's pieces.
     pub(super) pieces: BTreeMap<JobId, Vec<String>>,
-    /// The same for the pages of its trail.
+    /// The same for the pages of its proof log.
     pub(super) pages: BTreeMap<JobId, BTreeSet<String>>,
     /// What an earlier hub had no time to delete, and what makes no sense.
     pub(super) litter: Vec<String>,
@@ -45,12 +45,12 @@ pub(crate) async fn recall(ledger: &dyn Ledger) -> Result<Recalled, LedgerError>
     commit_all(ledger, rewrites.map(Vec::from)).await?;
     entries.extend(outdated.into_iter().map(|(_, key, value)| (key, value)));
 
-    // A gap in a trail would look like the fault of a peer, and a damaged key may be that of any job's page.
+    // A gap in a proof log would look like the fault of a peer, and a damaged key may be that of any job's page.
     let is_no_page =
         |key: &String| [JOBS, PIECES, FLOWS, OUTCOMES, RIGHTS].iter().any(|it| format::is_of_kind(key, it));
-    let (mut recalled, are_trails_whole) = (Recalled::default(), damaged.iter().all(is_no_page));
+    let (mut recalled, are_proof_logs_whole) = (Recalled::default(), damaged.iter().all(is_no_page));
     for (key, value) in &entries {
-        if recalled.read(key, value, &entries, are_trails_whole).is_none() {
+        if recalled.read(key, value, &entries, are_proof_logs_whole).is_none() {
             tracing::warn!(target: DAMAGE, "the ledger's entry {key} cannot be used, so its work is done again");
             recalled.litter.push(key.clone());
         }
@@ -60,7 +60,7 @@ pub(crate) async fn recall(ledger: &dyn Ledger) -> Result<Recalled, LedgerError>
     for key in &damaged {
         tracing::warn!(target: DAMAGE, "the ledger's entry {key:?} is damaged, so its work is done again");
     }
-    // The signs of damage go last, or a crash in between would leave a trail with a gap, and no sign of it.
+    // The signs of damage go last, or a crash in between would leave a proof log with a gap, and no sign of it.
     let litter = std::mem::take(&mut recalled.litter).into_iter().map(|key| format::seal(&key, None));
     commit_all(ledger, litter.chain(damaged.into_iter().map(|key| (key, None))).map(|write| vec![write]))
         .await?;
@@ -85,7 +85,7 @@ async fn commit_all(
 }
 
 impl Recalled {
-    fn read(&mut self, key: &str, value: &[u8], entries: &Entries, are_trails_whole: bool) -> Option<()> {
+    fn read(&mut self, key: &str, value: &[u8], entries: &Entries, are_proof_logs_whole: bool) -> Option<()> {
         if let Some(job) = key.strip_prefix(OUTCOMES) {
             self.outcomes.insert(JobId::new(job), serde_json::from_slice(value).ok()?);
         } else if let Some(job) = key.strip_prefix(FLOWS) {
@@ -100,14 +100,14 @@ impl Recalled {
             let pieces =
                 more.iter().map(|key| entries.get(key).map(Vec::as_slice)).collect::<Option<Vec<_>>>()?;
             let saved = SavedJob::decode(&[&first[..], &pieces.concat()].concat()[..]).ok();
-            let mut saved = saved.filter(|it| are_trails_whole || !it.keeps_trail)?;
+            let mut saved = saved.filter(|it| are_proof_logs_whole || !it.keeps_proof_log)?;
             // Version 1 left out a generation that was the prepared input's digest.
-            if saved.topic.is_empty() {
-                saved.topic = saved.prepared.clone();
+            if saved.generation.is_empty() {
+                saved.generation = saved.prepared.clone();
             }
             self.jobs.insert(JobId::new(job), saved);
             self.pieces.insert(JobId::new(job), more);
-        } else if let Some(page) = key.strip_prefix(TRAILS) {
+        } else if let Some(page) = key.strip_prefix(PROOF_LOGS) {
             self.read_page(key, page.rsplit_once('/')?.0.rsplit_once('/')?, value);
         } else if key.starts_with(JOBS) || key.starts_with(TOMBSTONES) {
             self.litter.push(key.into());
@@ -118,12 +118,15 @@ impl Recalled {
     }
 
     /// Keys come in order: the jobs first, and then the pages from the oldest.
-    fn read_page(&mut self, key: &str, (job, topic): (&str, &str), digests: &[u8]) {
+    fn read_page(&mut self, key: &str, (job, generation): (&str, &str), digests: &[u8]) {
         let id = JobId::new(job);
-        if self.jobs.get(&id).is_none_or(|job| hex::encode(&job.topic) != topic) {
+        if self.jobs.get(&id).is_none_or(|job| hex::encode(&job.generation) != generation) {
             return self.litter.push(key.into());
         }
-        self.trails.entry(id.clone()).or_default().extend(digests.as_chunks().0.iter().copied().map(Digest));
+        self.proof_logs
+            .entry(id.clone())
+            .or_default()
+            .extend(digests.as_chunks().0.iter().copied().map(Digest));
         self.pages.entry(id).or_default().insert(key.into());
     }
 }

@@ -69,12 +69,13 @@ async fn a_file_ledger_keeps_its_entries_and_never_repeats_an_epoch() {
     assert_eq!((again.epoch(), again.load().await.unwrap()), (2, vec![("key".into(), vec![0, 255])]));
 }
 
-/// A ledger with every kind of entry, and a trail of two pages.
+/// A ledger with every kind of entry, and a proof log of two pages.
 async fn full_ledger() -> Writes {
-    let (history, topic) = (History::default(), Digest([5; 32]));
+    let (history, generation) = (History::default(), Digest([5; 32]));
     let journal = Journal::start(Box::new(history.clone()), &mut Recalled::default(), &Default::default());
-    let proving = SavedJob { topic: topic.0.to_vec().into(), keeps_trail: true, ..SavedJob::default() };
-    let ending = Ending::Succeeded { verdict: "SAT".into(), result: topic, recap: None };
+    let proving =
+        SavedJob { generation: generation.0.to_vec().into(), keeps_proof_log: true, ..SavedJob::default() };
+    let ending = Ending::Succeeded { verdict: "SAT".into(), result: generation, snapshot: None };
     let blobs = Vec::from_iter((0..300).map(|n: u32| Digest::of(&n.to_le_bytes())));
     let writes = [
         journal.record_job(
@@ -82,14 +83,14 @@ async fn full_ledger() -> Writes {
             &SavedJob { params: vec![3; 40].into(), ..SavedJob::default() },
         ),
         journal.record_job(&JobId::new("proving"), &proving),
-        journal.record_trail(&JobId::new("proving"), topic, &blobs[..256]),
-        journal.record_trail(&JobId::new("proving"), topic, &blobs),
+        journal.record_proof_log(&JobId::new("proving"), generation, &blobs[..256]),
+        journal.record_proof_log(&JobId::new("proving"), generation, &blobs),
         journal.record_flow(&JobId::new("sweep"), &SavedFlow { running_millis: 9, ..SavedFlow::default() }),
         journal.record_outcome(
             &JobId::new("done"),
-            &Outcome { input: topic, ending, progress: Default::default(), remark: String::new() },
+            &Outcome { input: generation, ending, progress: Default::default(), remark: String::new() },
         ),
-        journal.record_right("team", topic),
+        journal.record_right("team", generation),
     ];
     futures::future::try_join_all(writes).await.unwrap();
     history.load().await.unwrap().into_iter().map(|(key, value)| (key, Some(value))).collect()
@@ -122,7 +123,10 @@ async fn damage_to_an_entry_drops_what_rests_on_it_and_changes_nothing_else() {
                 "seed {seed}"
             );
             assert!(is_within(&read.outcomes, &sound.outcomes) && read.rights.is_subset(&sound.rights));
-            assert!(read.jobs.keys().all(|id| read.trails.get(id) == sound.trails.get(id)), "seed {seed}");
+            assert!(
+                read.jobs.keys().all(|id| read.proof_logs.get(id) == sound.proof_logs.get(id)),
+                "seed {seed}"
+            );
             assert!(read.jobs.len() + read.flows.len() + read.outcomes.len() + read.rights.len() >= 3);
         }
     }
@@ -140,7 +144,7 @@ async fn version_1_is_rewritten_and_a_later_version_is_refused() {
     for _ in 0..2 {
         assert_eq!(
             recall(&ledger).await.unwrap().jobs[&JobId::new("job")],
-            SavedJob { topic: prepared.clone(), ..job.clone() }
+            SavedJob { generation: prepared.clone(), ..job.clone() }
         );
         assert!(ledger.load().await.unwrap().iter().all(|(key, _)| key.starts_with("v2/")));
     }

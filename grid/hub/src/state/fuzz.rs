@@ -27,7 +27,7 @@ fn no_message_from_a_peer_causes_a_panic() {
         Body::Update(v1::Update { sequence: 1, job: job.clone(), task, change: Some(change) })
     };
     let held = vec![v1::Holding { id: Some(mutate::task_id()), counter: u64::MAX }];
-    let deposit = Some(v1::Items { topic: vec![9; 32].into(), items: vec![v1::Item::default()] });
+    let deposit = Some(v1::Items { generation: vec![9; 32].into(), items: vec![v1::Item::default()] });
     let inventory =
         v1::Inventory { job: job.clone(), held, counters: Some(mutate::counters()), deposit, hungry: true };
     let samples = [

@@ -122,9 +122,9 @@ impl State {
 
     /// Opens a session. The peer must be enrolled, and its earlier session must have ended.
     pub fn connect(&mut self, peer: PeerKey, mut hello: Hello) -> SessionId {
-        for v1::Running { job, lanes } in std::mem::take(&mut hello.running) {
+        for v1::Running { job, slots } in std::mem::take(&mut hello.running) {
             if let Some(job) = self.jobs.job_mut(&JobId::new(&job)) {
-                job.overlay.announced.insert(peer, lanes);
+                job.overlay.announced.insert(peer, slots);
                 // Or its first heartbeat would be answered with a stop.
                 self.cx.reschedule(Urgency::Now);
             }

@@ -4,7 +4,7 @@ use covey_proto::v1::{self, from_peer, to_peer::Body};
 use prost::Message;
 
 use super::*;
-use crate::{Admission, DEFAULT_GROUP, Fate, FlowSpec, JobSpec, Phase, Policy, Roster, Wait};
+use crate::{Admission, DEFAULT_GROUP, FlowSpec, JobSpec, Phase, Policy, Roster, StepState, Wait};
 
 const SECOND: Duration = Duration::from_secs(1);
 const INPUT: Digest = Digest([0; 32]);
@@ -25,7 +25,7 @@ fn spec() -> JobSpec {
         application: "test".into(),
         params: Bytes::new(),
         input: INPUT,
-        annex: None,
+        auxiliary: None,
         created: 0,
         ran_before: Duration::ZERO,
     }
@@ -78,7 +78,7 @@ impl Rig {
             _ => None,
         });
         let about =
-            v1::Done { footprint: Some(v1::Footprint { base: 10, per_lane: 90 }), ..Default::default() };
+            v1::Done { footprint: Some(v1::Footprint { base: 10, per_slot: 90 }), ..Default::default() };
         self.update(|state| {
             state.handle_prepared(id, serial.unwrap(), Ok(Prepared { digest: PREPARED, bytes: 1, about }))
         });
@@ -280,8 +280,8 @@ fn a_deadline_does_not_pass_while_an_answer_is_checked() {
 #[test]
 fn a_peer_that_reconnects_gets_the_slots_that_it_runs() {
     let mut rig = Rig::with_job(Policy::default());
-    rig.reconnect(2, vec![v1::Running { job: id().to_string(), lanes: vec![7] }]);
-    assert!(matches!(&rig.inbox(2)[0], Body::Assignment(assignment) if assignment.lanes == [7]));
+    rig.reconnect(2, vec![v1::Running { job: id().to_string(), slots: vec![7] }]);
+    assert!(matches!(&rig.inbox(2)[0], Body::Assignment(assignment) if assignment.slots == [7]));
 }
 
 #[test]
@@ -395,24 +395,24 @@ fn promoted_batch(timeout: Option<Duration>) -> (Rig, JobId) {
     rig.prepare(&step);
     _ = [1, 2].map(|n| rig.connect(n));
 
-    let note = v1::Note { lanes: 1, topic: Bytes::from_owner(PREPARED.0), ..Default::default() };
+    let note = v1::Note { slots: 1, generation: Bytes::from_owner(PREPARED.0), ..Default::default() };
     let running = v1::Note { running: vec![v1::Attempt { id: 7, ..Default::default() }], ..note.clone() };
     rig.say(1, &step, from_peer::Body::Note(running.encode_to_vec().into()));
     rig.pass(SECOND, &[1, 2]);
     assert!(rig.inbox(1).iter().any(|it| matches!(it, Body::Directive(it) if it.handovers == [7])));
 
-    let items = v1::Items { topic: Bytes::from_owner(PREPARED.0), items: vec![v1::Item::default()] };
+    let items = v1::Items { generation: Bytes::from_owner(PREPARED.0), items: vec![v1::Item::default()] };
     let handover = Some(v1::Handover { input: Some(v1::Data::in_blob(INPUT, 1)), items: Some(items) });
     let record = Some(v1::Record { attempt: 7, wall_micros: 1_000_000, ..Default::default() });
     let endings = vec![v1::Ending { record, handover, ..Default::default() }];
-    rig.say(1, &step, from_peer::Body::Note(v1::Note { lanes: 0, endings, ..note }.encode_to_vec().into()));
+    rig.say(1, &step, from_peer::Body::Note(v1::Note { slots: 0, endings, ..note }.encode_to_vec().into()));
     let job = JobId::new("job.0.0");
     rig.prepare(&job);
     rig.pass(SECOND / 2, &[1, 2]);
     rig.say(
         1,
         &step,
-        from_peer::Body::Note(v1::Note { running: Vec::new(), lanes: 0, ..running }.encode_to_vec().into()),
+        from_peer::Body::Note(v1::Note { running: Vec::new(), slots: 0, ..running }.encode_to_vec().into()),
     );
     rig.pass(SECOND / 2, &[1, 2]);
     (rig, job)
@@ -445,7 +445,7 @@ fn a_promoted_task_gets_all_threads_and_its_lemmas_and_its_result_is_the_tasks()
     save_flow(&mut rig);
     assert!(
         is_forgotten(&rig)
-            && step_report(&rig).fate == Fate::Succeeded
+            && step_report(&rig).state == StepState::Succeeded
             && rig.state.jobs.lives().count() == 0
     );
 }

@@ -10,7 +10,7 @@ use super::{
     result_log::{ResultLog, TaskKey},
 };
 use crate::{
-    Fate, FlowSpec, Policy,
+    FlowSpec, Policy, StepState,
     state::{Context, Effect, jobs::REFRESH},
 };
 
@@ -41,7 +41,7 @@ pub(crate) struct Flow {
 #[derive(Default)]
 struct Durable {
     segments: Vec<v1::Data>,
-    states: Vec<Fate>,
+    states: Vec<StepState>,
     retries: u32,
 }
 
@@ -52,7 +52,7 @@ pub(crate) struct Draft {
     edition: u64,
     pub entries: Vec<u8>,
     pub segments: Vec<v1::Data>,
-    states: Vec<Fate>,
+    states: Vec<StepState>,
     retries: u32,
     retired: Vec<Digest>,
     ended_jobs: Vec<JobId>,
@@ -114,8 +114,8 @@ impl Flow {
         v1::Page { live, edition: self.edition, ..Default::default() }
     }
 
-    pub fn durable_state(&self, step: usize) -> Fate {
-        self.durable.states.get(step).copied().unwrap_or(Fate::Waiting)
+    pub fn durable_state(&self, step: usize) -> StepState {
+        self.durable.states.get(step).copied().unwrap_or(StepState::Waiting)
     }
 
     pub fn is_overdue(&self) -> bool {

@@ -13,7 +13,7 @@ use super::{
     step::NOTE_LAG,
 };
 use crate::{
-    Fate, JobSpec, Policy,
+    JobSpec, Policy, StepState,
     state::{
         Context, Effect,
         blobs::BlobRefs,
@@ -32,14 +32,14 @@ fn step_id(flow: &JobId, step: usize) -> JobId {
 fn flow_step(flow: &Flow, index: usize) -> FlowStep {
     let needs = flow.log.steps[index].requirements.clone().unwrap_or_default();
     let sandbox =
-        v1::Quarters { flow: flow.id.to_string(), network: needs.network, folders: needs.folders.clone() };
+        v1::SandboxSpec { flow: flow.id.to_string(), network: needs.network, folders: needs.folders.clone() };
     FlowStep { flow: flow.id.clone(), index, needs: needs.into(), sandbox }
 }
 
 /// Gives a job to each step that is open, and takes it from each that is over. Both wait until that is durable.
 fn reconcile(cx: &mut Context, flow: &mut Flow, jobs: &mut Jobs) {
     let steps = jobs_of(jobs, &flow.id).filter_map(|(job, _)| Some((job, job.owner.step()?.index)));
-    let over = steps.filter(|(_, index)| flow.durable_state(*index) != Fate::Open);
+    let over = steps.filter(|(_, index)| flow.durable_state(*index) != StepState::Open);
     for (id, index, task) in Vec::from_iter(
         over.map(|(job, index)| (job.id.clone(), index, job.owner.promotion().map(|it| it.task))),
     ) {
@@ -50,7 +50,7 @@ fn reconcile(cx: &mut Context, flow: &mut Flow, jobs: &mut Jobs) {
         }
     }
     for (index, state) in flow.log.states().into_iter().enumerate() {
-        if state != Fate::Open || flow.durable_state(index) != Fate::Open {
+        if state != StepState::Open || flow.durable_state(index) != StepState::Open {
             continue;
         }
         let (id, step) = (step_id(&flow.id, index), flow_step(flow, index));
@@ -61,7 +61,7 @@ fn reconcile(cx: &mut Context, flow: &mut Flow, jobs: &mut Jobs) {
                 application: if step.needs.is_built_in { BATCHER } else { RUNNER }.into(),
                 params: Bytes::new(),
                 input: Digest::of(&flow.log.steps[index].recipe),
-                annex: None,
+                auxiliary: None,
                 created: flow.spec.created,
                 ran_before: Duration::ZERO,
             };
@@ -88,7 +88,7 @@ impl Flows {
                 None => (0..flow.log.steps.len()).find(|index| step_id(&id, *index) == job),
             };
             let step = index
-                .filter(|index| flow.durable_state(*index) == Fate::Open)
+                .filter(|index| flow.durable_state(*index) == StepState::Open)
                 .map(|index| flow_step(&flow, index));
             let owner = match &saved.promotion {
                 // Without its blobs, the task runs again as a plain one.
@@ -141,7 +141,7 @@ impl Flows {
         mut prepared: Prepared,
     ) {
         let (id, Some(flow)) = (step_id(flow, *index), self.0.get(flow)) else { return };
-        prepared.about.footprint = Some(v1::Footprint { base: 0, per_lane: needs.amounts.memory });
+        prepared.about.footprint = Some(v1::Footprint { base: 0, per_slot: needs.amounts.memory });
         let cached = || blobs.holders(|blob| flow.log.length_of(blob).is_some()).collect();
         let numbered =
             (!flow.log.steps[*index].searches).then(|| Numbered { cached: cached(), ..Numbered::default() });

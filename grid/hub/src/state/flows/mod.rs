@@ -196,7 +196,7 @@ fn report_step(flow: &Flow, index: usize, jobs: &[(&Job, &Life)]) -> StepReport 
         |it: &v1::Exclusion| format!("The peer {} gets no more tasks, since {}.", it.peer_name, it.reason);
     StepReport {
         name: step.name.clone(),
-        fate: flow.durable_state(index),
+        state: flow.durable_state(index),
         tasks: tally.total(),
         running: (tally.running() + as_jobs) as u64,
         succeeded: tally.succeeded(),

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use covey_core::{Moment, PeerKey, matchmaking::Counts, scheduler::Lanes, tally::Appetite};
+use covey_core::{Moment, PeerKey, matchmaking::Counts, scheduler::Slots, tally::SlotDemand};
 use covey_proto::v1::{self, to_peer::Body};
 
 use super::{held::HeldEndings, promotion::Promoter};
@@ -17,7 +17,7 @@ const EVICTION: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub(crate) struct Numbered {
     /// What the step could use of the grid.
-    pub demand: Appetite,
+    pub demand: SlotDemand,
     /// The peers that have its large inputs.
     pub cached: BTreeSet<PeerKey>,
     /// The slots that each worker may be using. A peer stays in the job until it has none.
@@ -53,7 +53,7 @@ impl Numbered {
         &mut self,
         cx: &mut Context,
         job: &Job,
-        slots: &mut Lanes,
+        slots: &mut Slots,
         welcome: impl Fn(PeerKey) -> Welcome,
     ) {
         let returned = job.overlay.announced.iter().map(|(peer, slots)| (*peer, slots.len().max(1)));

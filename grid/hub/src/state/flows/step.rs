@@ -90,7 +90,7 @@ impl<'a> StepRun<'a> {
         // A result is welcome even from a peer that has lost its slots since, as it may in a failover.
         let is_in_group =
             peers.roster().get(&peer).is_some_and(|it| it.groups.contains(&self.job.spec.group));
-        if note.topic[..] != self.generation.0 || self.job.barred.contains(&peer) || !is_in_group {
+        if note.generation[..] != self.generation.0 || self.job.barred.contains(&peer) || !is_in_group {
             return Vec::new();
         }
         let mut promoted = Vec::new();
@@ -110,10 +110,10 @@ impl<'a> StepRun<'a> {
                 let cancels = needless.into_iter().map(|id| id.0).collect();
                 self.direct(cx, peer, v1::Directive { cancels, ..Default::default() });
             }
-            self.tasks.heard.insert(peer, note.lanes as usize);
+            self.tasks.heard.insert(peer, note.slots as usize);
             // Until the worker has heard that it has fewer slots, it may fill them all.
             let occupied = self.tasks.occupied.entry(peer).or_default();
-            let least = if note.lanes as usize == slots { slots } else { *occupied };
+            let least = if note.slots as usize == slots { slots } else { *occupied };
             if std::mem::replace(occupied, least.max(note.running.len())) != *occupied {
                 cx.reschedule(Urgency::NextTick);
             }
@@ -194,12 +194,12 @@ impl<'a> StepRun<'a> {
             peers.into_iter().map(|(peer, _)| peer).collect()
         };
         let (tally, name) = (&mut self.flow.log.tallies[self.index], || AttemptId(fastrand::u64(..)));
-        let at_once = tally.poll_errands(cx.now, usable.clone(), name).into_iter().map(|it| (it, false));
+        let at_once = tally.poll_assignments(cx.now, usable.clone(), name).into_iter().map(|it| (it, false));
         let queued = tally.poll_second_runs(cx.now, best_first, name).into_iter().map(|it| (it, true));
         for ((peer, attempt, task), queues) in at_once.chain(queued) {
             let args = self.flow.log.args.get(&(self.index, task)).cloned().unwrap_or_default();
-            let errands = vec![v1::Errand { attempt: attempt.0, task, args, queues }];
-            self.direct(cx, peer, v1::Directive { errands, ..Default::default() });
+            let assignments = vec![v1::TaskAssignment { attempt: attempt.0, task, args, queues }];
+            self.direct(cx, peer, v1::Directive { assignments, ..Default::default() });
         }
     }
 
@@ -233,9 +233,9 @@ impl<'a> StepRun<'a> {
     }
 
     fn update_demand(&mut self, cx: &mut Context) {
-        let mut demand = self.tally().appetite();
+        let mut demand = self.tally().wanted();
         if self.flow.stall.is_some() || self.flow.log.stopped {
-            demand.lanes = 0;
+            demand.slots = 0;
         }
         if std::mem::replace(&mut self.tasks.demand, demand) != self.tasks.demand {
             cx.reschedule(Urgency::NextTick);

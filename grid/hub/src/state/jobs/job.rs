@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use covey_core::{JobId, Moment, PeerKey, Totals, matchmaking::Needs, scheduler::Lanes};
+use covey_core::{JobId, Moment, PeerKey, Totals, matchmaking::Needs, scheduler::Slots};
 use covey_proto::v1;
 
 use super::overlay::JobOverlay;
@@ -41,7 +41,7 @@ pub(crate) struct FlowStep {
     pub index: usize,
     /// What a peer must have to run it.
     pub needs: Needs,
-    pub sandbox: v1::Quarters,
+    pub sandbox: v1::SandboxSpec,
 }
 
 pub(crate) struct Promotion {
@@ -115,7 +115,7 @@ impl Job {
         })
     }
 
-    pub fn slots(&self) -> &Lanes {
+    pub fn slots(&self) -> &Slots {
         self.overlay.slots()
     }
 

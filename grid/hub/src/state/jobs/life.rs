@@ -109,7 +109,7 @@ impl Life {
             Self::Checking { .. } if proof_log.is_some() => Some(Phase::Checking),
             _ if job.policy.suspended => Some(Phase::Suspended),
             Self::Preparing { .. } => Some(Phase::Preparing),
-            _ => proof_log.filter(|log| log.is_over_quota).map(|_| Phase::Waiting(Wait::TrailQuota)),
+            _ => proof_log.filter(|log| log.is_over_quota).map(|_| Phase::Waiting(Wait::ProofLogQuota)),
         }
     }
 
@@ -124,7 +124,7 @@ impl Life {
 
     /// The blobs that the collector must spare.
     pub fn blobs(&self) -> Vec<Digest> {
-        let inputs = self.job().into_iter().flat_map(|job| [Some(job.spec.input), job.spec.annex]);
+        let inputs = self.job().into_iter().flat_map(|job| [Some(job.spec.input), job.spec.auxiliary]);
         let results = match self {
             Self::Checking { snapshot, .. } => [*snapshot, None],
             Self::Recording { outcome, .. } | Self::Finished(outcome) => outcome.ending.blobs(),

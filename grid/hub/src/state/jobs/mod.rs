@@ -110,7 +110,7 @@ impl Jobs {
         let is_new = matches!(self.lives.get(id), None | Some(Life::Shelved(_)));
         // The collector may have taken a blob since the caller looked.
         let has_inputs =
-            [spec.input].into_iter().chain(spec.annex).all(|it| blobs.has_right(&spec.namespace, it));
+            [spec.input].into_iter().chain(spec.auxiliary).all(|it| blobs.has_right(&spec.namespace, it));
         if is_new && has_inputs {
             self.start(cx, Job::new(id.clone(), spec, policy, Owner::User));
         }

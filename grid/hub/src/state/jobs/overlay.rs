@@ -6,7 +6,7 @@ use bytes::Bytes;
 use covey_core::{
     PeerKey,
     cast::ordered::{Cast, Sequencer},
-    scheduler::Lanes,
+    scheduler::Slots,
     topology::{Overlay, Shape},
 };
 use covey_proto::v1::{self, to_peer::Body};
@@ -20,9 +20,9 @@ use crate::state::{
 
 #[derive(Default)]
 pub(crate) struct JobOverlay {
-    slots: Lanes,
+    slots: Slots,
     /// The slots that peers still run from an earlier session. Other numbers would restart their threads.
-    pub announced: Lanes,
+    pub announced: Slots,
     topology: Overlay,
     sequencer: Sequencer,
     multicasts: u32,
@@ -33,14 +33,14 @@ pub(crate) struct JobOverlay {
 }
 
 impl JobOverlay {
-    pub fn slots(&self) -> &Lanes {
+    pub fn slots(&self) -> &Slots {
         &self.slots
     }
 }
 
 impl Job {
     /// Tells the peers that join, leave, or get other slots.
-    pub fn set_slots(&mut self, cx: &mut Context, work: &mut Work, peers: &Peers, slots: Lanes) {
+    pub fn set_slots(&mut self, cx: &mut Context, work: &mut Work, peers: &Peers, slots: Slots) {
         let had_none = self.slots().is_empty();
         for peer in Vec::from_iter(self.slots().keys().copied().filter(|peer| !slots.contains_key(peer))) {
             self.dismiss(cx, work, peer);
@@ -53,7 +53,7 @@ impl Job {
             for (peer, slots) in slots {
                 match self.overlay.slots.insert(peer, slots.clone()) {
                     Some(before) if before == slots => continue,
-                    Some(_) => cx.send_about_job(peer, &self.id, Body::Lanes(v1::Lanes { lanes: slots })),
+                    Some(_) => cx.send_about_job(peer, &self.id, Body::Slots(v1::Slots { slots })),
                     None => {
                         self.overlay.topology.join(peer, group.overlay.members()[&peer]);
                         self.participants.insert(peer);
@@ -142,12 +142,12 @@ impl Job {
                 params: self.spec.params.clone(),
                 input: Bytes::from_owner(work.prepared.digest.0),
                 input_bytes: work.prepared.bytes,
-                topic: Bytes::from_owner(work.generation.0),
+                generation: Bytes::from_owner(work.generation.0),
                 footprint: Some(work.footprint),
                 memory_limit: self.owner.promotion().and_then(|promotion| promotion.memory_limit),
-                quarters: self.owner.step().map(|step| step.sandbox.clone()),
+                sandbox: self.owner.step().map(|step| step.sandbox.clone()),
                 group: self.spec.group.clone(),
-                lanes: self.slots()[peer].clone(),
+                slots: self.slots()[peer].clone(),
                 peers: size as u32 - 1,
                 view: view_change(peers.sessions(), changes.remove(peer).unwrap_or_default()).joined,
             };

@@ -59,7 +59,7 @@ impl Jobs {
         if let Some(tasks) = work.splittable_mut() {
             deposit.iter().for_each(|item| tasks.bank.items.insert(item));
         }
-        let must_shed = work.tracker.handle_appetite(peer, inventory.hungry, !held.is_empty());
+        let must_shed = work.tracker.handle_hunger(peer, inventory.hungry, !held.is_empty());
         for task in work.tracker.handle_inventory(cx.now, peer, held) {
             cx.send_about_job(peer, &id, Body::Cancel(task.into()));
         }

@@ -116,7 +116,7 @@ pub(super) fn save(job: &Job, work: &Work) -> Option<v1::SavedJob> {
         application: job.spec.application.clone(),
         params: job.spec.params.clone(),
         input: bytes(job.spec.input),
-        annex: job.spec.annex.map(bytes).unwrap_or_default(),
+        auxiliary: job.spec.auxiliary.map(bytes).unwrap_or_default(),
         created: job.spec.created,
         priority: job.policy.priority,
         max_peers: job.policy.max_peers.map(|peers| peers as u32),
@@ -127,17 +127,17 @@ pub(super) fn save(job: &Job, work: &Work) -> Option<v1::SavedJob> {
         running_millis: job.running.as_millis() as u64,
         remark: job.remark.clone(),
         counters: Some(v1::Counters { amounts: job.counters.amounts().clone() }),
-        veterans: job.participants.iter().map(|peer| bytes(peer.0)).collect(),
+        participants: job.participants.iter().map(|peer| bytes(peer.0)).collect(),
         barred: job.barred.iter().map(|peer| bytes(peer.0)).collect(),
         prepared: bytes(work.prepared.digest),
-        topic: bytes(work.generation),
+        generation: bytes(work.generation),
         footprint: Some(work.footprint),
         restarts: work.restarts,
         tasks: Some(work.tracker.save().into()),
         root_task: tasks.root_task.clone(),
         bank: tasks.bank.blob.map(bytes).unwrap_or_default(),
-        keeps_recap: tasks.keeps_snapshot,
-        keeps_trail: tasks.proof_log.is_some(),
+        keeps_snapshot: tasks.keeps_snapshot,
+        keeps_proof_log: tasks.proof_log.is_some(),
     })
 }
 
@@ -155,7 +155,7 @@ fn restore(
         application: saved.application,
         params: saved.params,
         input: digest(&saved.input)?,
-        annex: digest(&saved.annex).ok(),
+        auxiliary: digest(&saved.auxiliary).ok(),
         created: saved.created,
         ran_before: Duration::from_millis(saved.running_millis),
     };
@@ -167,12 +167,12 @@ fn restore(
         ..Policy::default()
     };
     let mut job = Job::new(id.clone(), spec, policy, owner);
-    job.participants = saved.veterans.iter().map(|key| peer_key(key)).collect::<Result<_, _>>()?;
+    job.participants = saved.participants.iter().map(|key| peer_key(key)).collect::<Result<_, _>>()?;
     job.barred = saved.barred.iter().map(|key| peer_key(key)).collect::<Result<_, _>>()?;
     job.remark = saved.remark;
     job.counters.merge(&saved.counters.unwrap_or_default().amounts);
 
-    let generation = digest(&saved.topic)?;
+    let generation = digest(&saved.generation)?;
     let mut bank = StoredBank::new(cx.now, generation, blobs.bank);
     (bank.blob, bank.stored.0) = (digest(&saved.bank).ok(), bank.items.revision());
     let proof_log = ProofLog { blobs: blobs.proof_log, bytes: blobs.proof_log_bytes, ..ProofLog::default() };
@@ -186,8 +186,8 @@ fn restore(
         tasks: Tasks::Splittable(Splittable {
             root_task: saved.root_task,
             bank,
-            proof_log: saved.keeps_trail.then_some(proof_log),
-            keeps_snapshot: saved.keeps_recap,
+            proof_log: saved.keeps_proof_log.then_some(proof_log),
+            keeps_snapshot: saved.keeps_snapshot,
         }),
     });
     Ok(Life::Working { job, work })
@@ -197,14 +197,14 @@ fn restore(
 pub(super) fn take_over(cx: &Context, epoch: u64, saved: v1::SavedJob, job: &mut Job, work: &mut Work) {
     job.barred.extend(saved.barred.iter().flat_map(|key| peer_key(key)));
     if saved.prepared[..] == work.prepared.digest.0
-        && !saved.keeps_trail
+        && !saved.keeps_proof_log
         && work.proof_log().is_none()
-        && let Ok(generation) = digest(&saved.topic)
+        && let Ok(generation) = digest(&saved.generation)
         && let Some(Ok(tasks)) = saved.tasks.map(TryInto::try_into)
         && let Some(tracker) = Tracker::resume(epoch, cx.now, tasks)
     {
         (work.generation, work.tracker, work.restarts) = (generation, tracker, saved.restarts);
         // Its closed tasks rest on their word.
-        job.participants.extend(saved.veterans.iter().flat_map(|key| peer_key(key)));
+        job.participants.extend(saved.participants.iter().flat_map(|key| peer_key(key)));
     }
 }

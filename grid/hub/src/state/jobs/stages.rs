@@ -47,7 +47,7 @@ pub(crate) struct CheckOrder {
     pub check: v1::Check,
     pub proof_log: Vec<Digest>,
     /// For a job that keeps a last snapshot: its prepared input, and how it stands.
-    pub snapshot: Option<(Digest, v1::Recap)>,
+    pub snapshot: Option<(Digest, v1::Snapshot)>,
 }
 
 /// Why a job is over.
@@ -121,13 +121,13 @@ impl Jobs {
         numbered: Option<Numbered>,
     ) -> Box<Work> {
         // Workers may still run for a hub that died before it saved the job, and their proof log is lost.
-        let generation = if about.keeps_trail { random_generation() } else { prepared.digest };
+        let generation = if about.keeps_proof_log { random_generation() } else { prepared.digest };
         let splittable = || {
             Tasks::Splittable(Splittable {
                 root_task: about.root_task.clone(),
                 bank: StoredBank::new(cx.now, generation, v1::Items::default()),
-                proof_log: about.keeps_trail.then(ProofLog::default),
-                keeps_snapshot: about.keeps_recap,
+                proof_log: about.keeps_proof_log.then(ProofLog::default),
+                keeps_snapshot: about.keeps_snapshot,
             })
         };
         Box::new(Work {
@@ -207,7 +207,8 @@ impl Jobs {
         }
         let keeps_snapshot =
             matches!(job.owner, Owner::User) && work.splittable().is_some_and(|it| it.keeps_snapshot);
-        let snapshot = || (work.prepared.digest, v1::Recap { answer: answer.clone(), ..snapshot_of(work) });
+        let snapshot =
+            || (work.prepared.digest, v1::Snapshot { answer: answer.clone(), ..snapshot_of(work) });
         let proof_log = work.proof_log();
         let closers = proof_log.iter().flat_map(|log| &log.closers).map(|peer| Bytes::from_owner(peer.0.0));
         let order = CheckOrder {
@@ -217,7 +218,7 @@ impl Jobs {
             snapshot: keeps_snapshot.then(snapshot),
             check: v1::Check {
                 prepared: Bytes::from_owner(work.generation.0),
-                has_trail: proof_log.is_some(),
+                has_proof_log: proof_log.is_some(),
                 closers: closers.collect(),
                 answer,
                 results,
@@ -282,7 +283,7 @@ impl Jobs {
         for life in self.lives.values_mut() {
             match life {
                 Life::Shelved(saved) | Life::Preparing { earlier: Earlier::Saved(saved), .. }
-                    if saved.veterans.iter().any(|key| key[..] == culprit.0.0) =>
+                    if saved.participants.iter().any(|key| key[..] == culprit.0.0) =>
                 {
                     saved.tasks = None
                 }
@@ -305,7 +306,7 @@ impl Jobs {
         let Some(job) = self.take(cx, id) else { return };
         let ending = match (&job.owner, end) {
             (Owner::User, End::Passed { verdict, result, .. }) => {
-                Ending::Succeeded { verdict, result, recap: snapshot }
+                Ending::Succeeded { verdict, result, snapshot }
             }
             (Owner::User, End::BadInput(why)) => Ending::BadInput(why),
             (Owner::User, End::Broken(why)) => Ending::Broken(why),
@@ -335,7 +336,7 @@ impl Jobs {
 }
 
 /// What the application needs to say how the job stands.
-pub(crate) fn snapshot_of(work: &Work) -> v1::Recap {
+pub(crate) fn snapshot_of(work: &Work) -> v1::Snapshot {
     let (open, closed) = work.tracker.open_and_closed();
-    v1::Recap { prepared: Bytes::from_owner(work.generation.0), answer: None, open, closed }
+    v1::Snapshot { prepared: Bytes::from_owner(work.generation.0), answer: None, open, closed }
 }

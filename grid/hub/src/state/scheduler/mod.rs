@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use covey_core::{
     JobId, PeerKey,
-    scheduler::{Capacity, Lanes, Request, Workload, schedule},
+    scheduler::{Capacity, Request, Slots, Workload, schedule},
 };
 
 use self::eligibility::Supply;
@@ -21,7 +21,7 @@ use crate::Wait;
 /// What the scheduler has decided for one job.
 struct Decision {
     job: JobId,
-    slots: Lanes,
+    slots: Slots,
     /// Why it would have none.
     wait: Wait,
     wants_threads: bool,

@@ -43,21 +43,21 @@ impl ResultLog {
         call: &v1::TaskCall,
         patient: bool,
     ) -> Option<Body> {
-        let (tenure, begins) =
-            (call.tenure.unwrap_or_default(), matches!(call.body, Some(task_call::Body::Begin(_))));
-        let (key, attempt) = ((step, tenure.task), AttemptId(tenure.attempt));
-        if !self.steps[step].stateful || !self.is_current(step, peer, &tenure, begins) {
+        let (token, begins) =
+            (call.token.unwrap_or_default(), matches!(call.body, Some(task_call::Body::Begin(_))));
+        let (key, attempt) = ((step, token.task), AttemptId(token.attempt));
+        if !self.steps[step].stateful || !self.is_current(step, peer, &token, begins) {
             return Some(Body::Fenced(true));
         }
-        self.tallies[step].handle_start(now, peer, attempt, tenure.task);
-        let fresh = Holder { peer, attempt, calls: tenure.calls, pending: Default::default(), bytes: 0 };
+        self.tallies[step].handle_start(now, peer, attempt, token.task);
+        let fresh = Holder { peer, attempt, calls: token.calls, pending: Default::default(), bytes: 0 };
         let mut holder = self.holders.remove(&key).unwrap_or(fresh);
         let reply = match &call.body {
             Some(task_call::Body::Checkpoint(files)) => {
-                let id = tenure.attempt.wrapping_add(tenure.calls).max(1);
+                let id = token.attempt.wrapping_add(token.calls).max(1);
                 Some(self.checkpoint(
                     &mut holder,
-                    v1::Saving { step: step as u32, task: tenure.task, id, files: files.files.clone() },
+                    v1::Saving { step: step as u32, task: token.task, id, files: files.files.clone() },
                 ))
             }
             Some(task_call::Body::Operation(operation)) => match self.check(step, &holder, operation) {
@@ -83,15 +83,21 @@ impl ResultLog {
     }
 
     /// An attempt that the hub has forgotten is taken back if it has nothing to lose.
-    pub(super) fn is_current(&self, step: usize, peer: PeerKey, tenure: &v1::Tenure, begins: bool) -> bool {
-        let key = (step, tenure.task);
-        self.tallies[step].wants(tenure.task)
+    pub(super) fn is_current(
+        &self,
+        step: usize,
+        peer: PeerKey,
+        token: &v1::FencingToken,
+        begins: bool,
+    ) -> bool {
+        let key = (step, token.task);
+        self.tallies[step].wants(token.task)
             && match self.holders.get(&key) {
                 Some(holder) => {
-                    (holder.peer, holder.attempt.0, holder.calls) == (peer, tenure.attempt, tenure.calls)
+                    (holder.peer, holder.attempt.0, holder.calls) == (peer, token.attempt, token.calls)
                 }
                 None => {
-                    begins || !tenure.dirty && tenure.base == self.checkpoints.get(&key).map_or(0, |it| it.id)
+                    begins || !token.dirty && token.base == self.checkpoints.get(&key).map_or(0, |it| it.id)
                 }
             }
     }

@@ -16,11 +16,11 @@ use covey_core::{
     space::{ObjectId, Spaces},
     tally::{AttemptId, Judgement, Rules, Tally, Vote},
 };
-use covey_proto::{BOOK_VERSION, peer_key, v1};
+use covey_proto::{RESULT_LOG_VERSION, peer_key, v1};
 use prost::Message;
 
 use self::calls::Holder;
-use crate::Fate;
+use crate::StepState;
 
 /// A step's place in the flow, and a task's in the step.
 pub(crate) type TaskKey = (usize, u64);
@@ -59,13 +59,13 @@ pub(crate) struct ResultLog {
 impl ResultLog {
     pub fn new(outline: v1::Outline) -> Self {
         let mut log = Self::default();
-        log.write(v1::Entry { version: BOOK_VERSION, outline: Some(outline), ..Default::default() });
+        log.write(v1::Entry { version: RESULT_LOG_VERSION, outline: Some(outline), ..Default::default() });
         log
     }
 
     /// Reads an entry again. Returns `None` if it makes no sense here.
     pub fn replay(&mut self, entry: &v1::Entry) -> Option<()> {
-        (entry.version <= BOOK_VERSION).then_some(())?;
+        (entry.version <= RESULT_LOG_VERSION).then_some(())?;
         if let Some(record) = &entry.record {
             self.tallies.get(record.step as usize)?;
             if record.verdict() != v1::Verdict::Withdrawn {
@@ -127,9 +127,12 @@ impl ResultLog {
         ending: v1::Ending,
     ) -> Option<v1::Record> {
         let mut record = ending.record?;
-        let tenure =
-            v1::Tenure { attempt: record.attempt, task: record.task, ..ending.tenure.unwrap_or_default() };
-        let is_current = !self.steps[step].stateful || self.is_current(step, peer, &tenure, false);
+        let token = v1::FencingToken {
+            attempt: record.attempt,
+            task: record.task,
+            ..ending.token.unwrap_or_default()
+        };
+        let is_current = !self.steps[step].stateful || self.is_current(step, peer, &token, false);
         let is_sound = record.blobs().all(|blob| self.blobs.contains_key(&blob))
             && record.verdict() != v1::Verdict::Withdrawn;
         if !is_current || !is_sound || self.stopped {
@@ -164,27 +167,29 @@ impl ResultLog {
     }
 
     /// How each step stands.
-    pub fn states(&self) -> Vec<Fate> {
+    pub fn states(&self) -> Vec<StepState> {
         // Whether an earlier step may still start tasks with `eval`, now or after a retry.
-        let (mut states, mut fed, mut starved) = (Vec::<Fate>::new(), false, false);
+        let (mut states, mut fed, mut starved) = (Vec::<StepState>::new(), false, false);
         for (index, (step, tally)) in self.steps.iter().zip(&self.tallies).enumerate() {
             let before = || {
                 step.after
                     .iter()
-                    .map(|earlier| states.get(*earlier as usize).copied().unwrap_or(Fate::Failed))
+                    .map(|earlier| states.get(*earlier as usize).copied().unwrap_or(StepState::Failed))
             };
             let state = match () {
-                () if before().any(|state| matches!(state, Fate::Failed | Fate::Skipped)) => Fate::Skipped,
-                () if step.spawned && starved => Fate::Skipped,
-                () if before().any(|state| state != Fate::Succeeded) => Fate::Waiting,
-                () if self.breakdowns.contains_key(&index) => Fate::Failed,
-                () if !tally.is_complete() || (step.spawned && fed) => Fate::Open,
-                () if tally.failed() > 0 => Fate::Failed,
-                () => Fate::Succeeded,
+                () if before().any(|state| matches!(state, StepState::Failed | StepState::Skipped)) => {
+                    StepState::Skipped
+                }
+                () if step.spawned && starved => StepState::Skipped,
+                () if before().any(|state| state != StepState::Succeeded) => StepState::Waiting,
+                () if self.breakdowns.contains_key(&index) => StepState::Failed,
+                () if !tally.is_complete() || (step.spawned && fed) => StepState::Open,
+                () if tally.failed() > 0 => StepState::Failed,
+                () => StepState::Succeeded,
             };
             fed |= step.uses_spaces && !state.is_final();
-            starved |= step.uses_spaces && matches!(state, Fate::Failed | Fate::Skipped);
-            states.push(if self.stopped && !state.is_final() { Fate::Stopped } else { state });
+            starved |= step.uses_spaces && matches!(state, StepState::Failed | StepState::Skipped);
+            states.push(if self.stopped && !state.is_final() { StepState::Stopped } else { state });
         }
         states
     }

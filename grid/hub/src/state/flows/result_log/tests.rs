@@ -22,33 +22,33 @@ fn recovered(log: &ResultLog) -> ResultLog {
     ResultLog { unsaved: log.unsaved.clone(), ..next }
 }
 
-fn end(log: &mut ResultLog, step: usize, tenure: v1::Tenure, verdict: v1::Verdict) {
+fn end(log: &mut ResultLog, step: usize, token: v1::FencingToken, verdict: v1::Verdict) {
     let record = v1::Record {
-        task: tenure.task,
-        attempt: tenure.attempt,
+        task: token.task,
+        attempt: token.attempt,
         verdict: verdict.into(),
         ..Default::default()
     };
     log.handle_ending(
         step,
         (PEER, "peer"),
-        v1::Ending { record: Some(record), tenure: Some(tenure), ..Default::default() },
+        v1::Ending { record: Some(record), token: Some(token), ..Default::default() },
     );
     log.roll_back(step);
 }
 
-/// An attempt, which keeps its tenure as a worker does.
-struct Attempt(v1::Tenure);
+/// An attempt, which keeps its fencing token as a worker does.
+struct Attempt(v1::FencingToken);
 
 impl Attempt {
     fn begin(log: &mut ResultLog, task: u64, attempt: u64) -> Self {
-        let mut attempt = Self(v1::Tenure { attempt, task, ..Default::default() });
+        let mut attempt = Self(v1::FencingToken { attempt, task, ..Default::default() });
         attempt.call(log, task_call::Body::Begin(true));
         attempt
     }
 
     fn call(&mut self, log: &mut ResultLog, body: task_call::Body) -> Body {
-        let call = v1::TaskCall { job: String::new(), tenure: Some(self.0), body: Some(body) };
+        let call = v1::TaskCall { job: String::new(), token: Some(self.0), body: Some(body) };
         let reply = log.handle_call(Moment::ZERO, 0, PEER, &call, false).unwrap();
         self.0.calls += 1;
         match &reply {
@@ -126,12 +126,12 @@ fn a_failure_stops_only_what_depends_on_it_until_a_retry() {
     end(log, 1, Default::default(), v1::Verdict::Succeeded);
     assert_eq!(
         recovered(log).states(),
-        [Fate::Failed, Fate::Succeeded, Fate::Skipped, Fate::Open, Fate::Skipped]
+        [StepState::Failed, StepState::Succeeded, StepState::Skipped, StepState::Open, StepState::Skipped]
     );
     log.retry(1);
     assert_eq!(
         recovered(log).states(),
-        [Fate::Open, Fate::Succeeded, Fate::Waiting, Fate::Open, Fate::Waiting]
+        [StepState::Open, StepState::Succeeded, StepState::Waiting, StepState::Open, StepState::Waiting]
     );
 }
 
@@ -156,9 +156,9 @@ fn nothing_reads_a_spawned_step_whose_master_has_failed() {
     let workers = v1::Step { spawned: true, uses_spaces: true, ..Default::default() };
     let log = &mut log([master, workers, v1::Step { tasks: 1, after: vec![1], ..Default::default() }]);
     end(log, 0, Default::default(), v1::Verdict::Failed);
-    assert_eq!(log.states(), [Fate::Failed, Fate::Skipped, Fate::Skipped]);
+    assert_eq!(log.states(), [StepState::Failed, StepState::Skipped, StepState::Skipped]);
     log.retry(1);
-    assert_eq!(log.states(), [Fate::Open, Fate::Open, Fate::Waiting]);
+    assert_eq!(log.states(), [StepState::Open, StepState::Open, StepState::Waiting]);
 }
 
 #[test]
@@ -172,5 +172,5 @@ fn outputs_that_won_no_quorum_are_no_results() {
     let mut entries = Bytes::from(log.unsaved.clone());
     let last = std::iter::from_fn(|| v1::Entry::take(&mut entries).unwrap()).last().unwrap().record.unwrap();
     assert_eq!((last.accepted, last.verdict(), last.files.len()), (true, v1::Verdict::Disagreed, 1));
-    assert_eq!(recovered(log).states(), [Fate::Failed]);
+    assert_eq!(recovered(log).states(), [StepState::Failed]);
 }
