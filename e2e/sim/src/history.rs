@@ -72,6 +72,8 @@ pub enum AttemptFailure {
     BadPeer,
     /// The nodelet said that the hub has lost a blob.
     LostInput,
+    /// The output is larger than the peer's whole cache.
+    NoRoomForOutput,
     /// The nodelet or the hub refused a request, in these words.
     Refused(String),
 }

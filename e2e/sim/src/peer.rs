@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Room for all blobs but those that are read in pieces.
-const SMALL_CACHE_BYTES: u64 = 100_000;
+pub(crate) const SMALL_CACHE_BYTES: u64 = 100_000;
 
 /// How a process ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

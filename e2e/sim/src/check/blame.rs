@@ -29,8 +29,12 @@ pub(super) fn exclusion(
     peer: PeerId,
     is_faulty: bool,
 ) -> Result<(), Violation> {
-    let cause = if is_faulty { Defect::Lies } else { Defect::FailsTasks };
-    ensure(history.defect(peer) == Some(cause), Violation::HealthyPeerExcluded { job, peer })
+    let has_cause = match history.defect(peer) {
+        Some(Defect::Lies) => is_faulty,
+        Some(Defect::FailsTasks | Defect::SmallCache) => !is_faulty,
+        Some(Defect::KillsWorkers) | None => false,
+    };
+    ensure(has_cause, Violation::HealthyPeerExcluded { job, peer })
 }
 
 /// All submitted inputs are sound.
@@ -55,6 +59,8 @@ pub(super) fn failure(
 ) -> Result<(), Violation> {
     let has_cause = match failure {
         AttemptFailure::BadTask => true,
+        // The nodelet makes this a failure on purpose: the task has run, and might write the same on every peer.
+        AttemptFailure::NoRoomForOutput => true,
         AttemptFailure::BadPeer => !can_tell_bad_peer(scenario, task),
         AttemptFailure::LostInput | AttemptFailure::Refused(_) => history.damages > 0,
     };

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     check,
     history::{AttemptFailure, EndedAttempt, PeerId},
+    peer::SMALL_CACHE_BYTES,
     runtime::{chance, now, up_to},
     scenario::Defect,
     workload::{self, FLOW_FILE_BYTES, NO_ANSWER, Step, StepKind, TaskName, pack, padded, unpack, unpadded},
@@ -120,7 +121,8 @@ impl Attempt<'_> {
     async fn produce(&mut self, args: &[Bytes]) -> Result<(Bytes, v1::Data), Stop> {
         let Context { step, defect, requests, .. } = self.context;
         let state = if self.is_stateful() { self.begin().await? } else { Vec::new() };
-        if *defect == Some(Defect::FailsTasks) {
+        // A batch runs only Covey's own program, which no peer lacks.
+        if *defect == Some(Defect::FailsTasks) && !matches!(step.kind, StepKind::Batch) {
             tokio::time::sleep(Duration::from_millis(10)).await;
             return Err(Stop::Failed(AttemptFailure::BadPeer));
         }
@@ -144,7 +146,14 @@ impl Attempt<'_> {
                 }
             }
         };
-        Ok((output.clone(), requests.store(output).await?))
+        match requests.store(output.clone()).await {
+            Err(Stop::Failed(_))
+                if *defect == Some(Defect::SmallCache) && output.len() as u64 > SMALL_CACHE_BYTES =>
+            {
+                Err(Stop::Failed(AttemptFailure::NoRoomForOutput))
+            }
+            stored => Ok((output, stored?)),
+        }
     }
 
     async fn compute(&self) {
