@@ -155,8 +155,10 @@ impl Hub {
 
     /// Stores a blob, and records the namespace's right to use it.
     pub async fn keep_blob(&self, namespace: &str, writer: BlobWriter) -> Result<Digest, HubError> {
-        let digest = self.0.store.finish(writer).await?;
+        // The ledger may take longer than the collector spares a new blob.
+        let (digest, _spared) = self.0.store.finish_and_spare(writer).await?;
         self.0.journal.record_right(namespace, digest).await?;
+        self.blobs().touch(digest);
         self.0.update(|state| state.blobs.grant_right(&mut state.cx, namespace, digest));
         Ok(digest)
     }

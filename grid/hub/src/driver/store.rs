@@ -6,7 +6,7 @@ use bytes::Bytes;
 use covey_core::Digest;
 use covey_proto::v1;
 use covey_store::{BlobStream, BlobWriter, Blobs};
-use tokio::sync::{RwLock, RwLockWriteGuard};
+use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 /// Whether trying again cannot bring the blob back.
 pub(crate) fn is_lost(error: &io::Error) -> bool {
@@ -29,11 +29,19 @@ impl Store {
         Self { blobs, storing: RwLock::default() }
     }
 
-    pub async fn finish(&self, mut writer: BlobWriter) -> io::Result<Digest> {
+    pub async fn finish(&self, writer: BlobWriter) -> io::Result<Digest> {
+        Ok(self.finish_and_spare(writer).await?.0)
+    }
+
+    /// The collector waits until the guard is dropped.
+    pub async fn finish_and_spare(
+        &self,
+        mut writer: BlobWriter,
+    ) -> io::Result<(Digest, RwLockReadGuard<'_, ()>)> {
         // The slow part comes first, or a collector that waits for the lock would hold up every save.
         writer.send_ahead().await?;
-        let _storing = self.storing.read().await;
-        writer.finish().await
+        let storing = self.storing.read().await;
+        Ok((writer.finish().await?, storing))
     }
 
     pub async fn put(&self, content: &[u8]) -> io::Result<Digest> {
