@@ -93,6 +93,10 @@ impl<'a> StepRun<'a> {
         if note.generation[..] != self.generation.0 || self.job.barred.contains(&peer) || !is_in_group {
             return Vec::new();
         }
+        // After a failover the peer may never have had slots, but it must lose its results if it is caught.
+        if !note.endings.is_empty() {
+            self.job.participants.insert(peer);
+        }
         let mut promoted = Vec::new();
         for ending in note.endings {
             match ending {
