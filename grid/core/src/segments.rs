@@ -36,7 +36,8 @@ struct Component {
 struct Probe {
     owner: Segment,
     ends: [PeerKey; 2],
-    succeeded: [bool; 2],
+    /// Whether each end has reached the other. `None` until it has said.
+    reached: [Option<bool>; 2],
     until: Moment,
 }
 
@@ -99,8 +100,9 @@ impl Segments {
         let is_asked = |probe: &Probe| probe.ends == [from, to] || probe.ends == [to, from];
         let Some(index) = self.probes.iter().position(is_asked) else { return };
         let probe = &mut self.probes[index];
-        probe.succeeded[usize::from(probe.ends[1] == from)] = reached;
-        if !reached || probe.succeeded == [true; 2] {
+        probe.reached[usize::from(probe.ends[1] == from)] = Some(reached);
+        // A failure alone may only mean that the other end has died. Its departure then voids the probe.
+        if !probe.reached.contains(&None) {
             let probe = self.probes.swap_remove(index);
             self.conclude(&probe);
         }
@@ -135,7 +137,7 @@ impl Segments {
             return None;
         };
         component.due = None;
-        self.probes.push(Probe { owner, ends, succeeded: [false; 2], until: now + PROBE_TIMEOUT });
+        self.probes.push(Probe { owner, ends, reached: [None; 2], until: now + PROBE_TIMEOUT });
         Some(ends)
     }
 
@@ -162,7 +164,7 @@ impl Segments {
     fn conclude(&mut self, probe: &Probe) {
         self.resume(probe.owner);
         let [a, b] = probe.ends.map(|key| self.peers[&key]);
-        match (a == b, probe.succeeded == [true; 2]) {
+        match (a == b, probe.reached == [Some(true); 2]) {
             (true, true) => {}
             (false, true) => self.merge(a, b),
             // Either may be the one that was cut off. The other finds its way back.
@@ -238,6 +240,18 @@ mod tests {
         assert_eq!(sizes, [1, 100, 100]);
         assert!(probes < 600, "{probes}");
         assert!(!segments.is_searching(peer(200)));
+    }
+
+    #[test]
+    fn a_probe_of_a_peer_that_has_died_keeps_nobody_from_its_segment() {
+        let mut segments = Segments::new(1);
+        (0..4).for_each(|n| _ = segments.handle_join(peer(n), Some(7)));
+        run(&mut segments, 0..1, |_, _| true);
+        segments.handle_join(peer(4), Some(7));
+        let [[new, dead]] = segments.poll_probes(Duration::from_secs(1))[..] else { panic!() };
+        segments.handle_result(new, dead, false);
+        segments.handle_leave(dead);
+        assert_eq!(run(&mut segments, 1..2, |_, _| true).1, [4]);
     }
 
     #[test]
