@@ -11,7 +11,6 @@ pub mod http;
 pub mod load;
 pub mod process;
 pub mod proof;
-pub mod table;
 
 use std::{
     env,

@@ -1,4 +1,4 @@
-//! A benchmark's figures, beside their targets.
+//! What the benchmarks share: a table of figures, beside their targets.
 
 use std::process::ExitCode;
 

@@ -11,6 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use covey_bench::{Table, geometric_mean, median};
 use covey_e2e::{
     batch::{Results, gridjob_requests, results, save_small_formulas, solve_through_a_kill},
     corpus::{self, Instance},
@@ -19,7 +20,6 @@ use covey_e2e::{
     grid::Grid,
     on_path,
     process::Ran,
-    table::{Table, geometric_mean, median},
 };
 use tempfile::TempDir;
 

@@ -12,7 +12,7 @@ mod targets;
 use std::{env, process::ExitCode};
 
 use anyhow::{Result, ensure};
-use covey_e2e::table::Table;
+use covey_bench::Table;
 
 use crate::race::{Contender, LIMIT, Race};
 

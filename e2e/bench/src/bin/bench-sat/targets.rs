@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use covey_e2e::{
-    formula::Formula,
-    table::{Table, geometric_mean, median},
-};
+use covey_bench::{Table, geometric_mean, median};
+use covey_e2e::formula::Formula;
 
 use crate::race::{
     Contender::{self, *},

@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use covey_bench::{Table, geometric_mean};
 use covey_e2e::{
     formula::Formula,
     grid::Grid,
     process::{Running, is_alive},
-    table::{Table, geometric_mean},
 };
 
 const PERIOD: Duration = Duration::from_secs(10);

@@ -10,11 +10,11 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use covey_bench::{Table, median};
 use covey_e2e::{
     covey, eventually,
     grid::Grid,
     process::{Running, own_memory, run},
-    table::{Table, median},
 };
 use covey_sim::matching::Workload;
 use tempfile::TempDir;

@@ -12,6 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use covey_bench::{Table, median};
 use covey_core::isolation::{Level, Separation};
 use covey_e2e::{
     corpus, covey,
@@ -24,7 +25,6 @@ use covey_e2e::{
         solving_workers,
     },
     repository,
-    table::{Table, median},
 };
 use covey_planner::{GRID_LIMIT, Module};
 use serde_json::{Value, json};

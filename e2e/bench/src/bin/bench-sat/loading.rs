@@ -9,11 +9,11 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use covey_bench::{Table, geometric_mean, median};
 use covey_e2e::{
     formula::Formula,
     process::{Running, descendants, is_alive, peak_memory},
     repository,
-    table::{Table, geometric_mean, median},
 };
 use covey_sdk::Application;
 

@@ -12,10 +12,10 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use covey_bench::{Table, geometric_mean, median};
 use covey_e2e::{
     covey,
     process::{Running, cpu_time, is_alive, signal, solving_workers},
-    table::{Table, geometric_mean, median},
 };
 use rustix::process::Signal;
 

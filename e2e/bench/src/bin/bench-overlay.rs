@@ -9,11 +9,11 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
+use covey_bench::Table;
 use covey_core::{aggregation::Method, topology::Shape};
 use covey_e2e::{
     app_grid::{AppGrid, ECHO},
     load::Load,
-    table::Table,
 };
 use covey_proto::counters::INPUT_BYTES_FROM_HUB;
 use covey_sim::overlay::{aggregation, gossip, multicast};

@@ -5,12 +5,12 @@
 use std::{env, path::Path, process::ExitCode, time::Instant};
 
 use anyhow::{Context, Result, ensure};
+use covey_bench::{Table, geometric_mean, median};
 use covey_e2e::{
     corpus, covey,
     formula::Formula,
     grid::Grid,
     proof::{FAULTS, Rate, judge_damaged, outlast, prove_through_faults},
-    table::{Table, geometric_mean, median},
 };
 use serde_json::Value;
 use tempfile::TempDir;
