@@ -6,7 +6,7 @@ use covey_core::{JobId, Moment, PeerKey};
 
 use super::{Violation, ensure};
 use crate::{
-    history::PeerId,
+    history::{Host, PeerId},
     runtime::now,
     workload::{Job, Step, StepKind},
     world::World,
@@ -16,6 +16,9 @@ use crate::{
 pub(crate) const DRAIN: Duration = Duration::from_secs(8);
 /// Allows for the last faults to run their course, and for the longest timeouts that follow.
 const RECOVERY: Duration = Duration::from_secs(120);
+/// The hub's pause before it checks a proof log again, once its workers have died of that so often.
+const PROOF_CHECK_PAUSE: Duration = Duration::from_secs(600);
+const PROOF_CHECK_ATTEMPTS: u32 = 3;
 
 /// How many sound peers the jobs need.
 pub(crate) fn peers_needed(world: &World) -> usize {
@@ -29,7 +32,11 @@ pub(crate) fn peers_needed(world: &World) -> usize {
 pub(crate) async fn all_jobs_end(world: &World) -> Result<Moment, Violation> {
     // One thread could do all the work again in this time, twice if a peer is caught lying at the end.
     let work: Duration = world.scenario.jobs.iter().map(|job| job.arrives + job.serial_time() * 2).sum();
-    if tokio::time::timeout(RECOVERY + work, world.cluster.all_finished()).await.is_ok() {
+    let pauses = world.history().worker_faults(Host::Hub).saturating_sub(PROOF_CHECK_ATTEMPTS - 1);
+    if tokio::time::timeout(RECOVERY + work + PROOF_CHECK_PAUSE * pauses, world.cluster.all_finished())
+        .await
+        .is_ok()
+    {
         return Ok(now());
     }
     let jobs = world.cluster.unfinished();
