@@ -95,7 +95,8 @@ pub struct PeerSpec {
 pub struct PeerStatus {
     /// Ready, Paused, Cordoned or Offline.
     pub state: PeerState,
-    /// Why the machine is paused: PausedByOwner, OwnerActive, OnBattery, OutsideHours, LowMemory, BadConfig or NoSandbox.
+    /// Why the machine is paused: PausedByOwner, OwnerActive, OnBattery, OutsideHours, LowMemory, NoSignal, BadConfig or
+    /// NoSandbox.
     pub reason: String,
     /// Why the machine is in its state.
     pub message: String,

@@ -4,7 +4,7 @@ use covey_api::{SatJobSpec, Statistics, Strategy};
 use covey_controllers::{SatApplication, SatVerdict};
 use covey_hub::Progress;
 use covey_jobs::Solver;
-use covey_solver::{Answer, Params, Proof, Scope};
+use covey_solver::{Answer, JobVerdict, Params, Proof, Scope};
 
 pub const SOLVER: Solver = Solver {
     name: covey_solver::NAME,
@@ -14,11 +14,11 @@ pub const SOLVER: Solver = Solver {
 pub const APPLICATION: SatApplication = SatApplication { solver: SOLVER, statistics, verdict };
 
 fn verdict(word: &str) -> SatVerdict {
-    match word {
-        "SAT" => SatVerdict::Sat,
-        "UNSAT" => SatVerdict::Unsat,
-        covey_solver::OUTSIDE_CUBES => SatVerdict::ModelOutsideCubes,
-        _ => SatVerdict::Sampled,
+    match JobVerdict::from_word(word) {
+        JobVerdict::Sat => SatVerdict::Sat,
+        JobVerdict::Unsat => SatVerdict::Unsat,
+        JobVerdict::OutsideCubes => SatVerdict::ModelOutsideCubes,
+        JobVerdict::Sampled => SatVerdict::Sampled,
     }
 }
 

@@ -37,6 +37,33 @@ pub enum Answer {
     OutsideCubes,
 }
 
+/// The kind of an [`Answer`], which the hub keeps as a word in the job's outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobVerdict {
+    Sat,
+    Unsat,
+    Sampled,
+    OutsideCubes,
+}
+
+impl JobVerdict {
+    /// The ledger stores these words, so they must not change.
+    pub(crate) fn word(self) -> &'static str {
+        match self {
+            Self::Sat => "SAT",
+            Self::Unsat => "UNSAT",
+            Self::Sampled => "UNKNOWN",
+            Self::OutsideCubes => "OUTSIDE",
+        }
+    }
+
+    /// A word that is not known claims nothing about the formula, as a sample does not.
+    pub fn from_word(word: &str) -> Self {
+        let known = [Self::Sat, Self::Unsat, Self::OutsideCubes].into_iter().find(|it| it.word() == word);
+        known.unwrap_or(Self::Sampled)
+    }
+}
+
 /// The region in which a thread found an answer, and the CPU time that it had spent there.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct FoundAt {
@@ -45,11 +72,21 @@ pub(crate) struct FoundAt {
 }
 
 impl Answer {
+    /// The answer as users read it.
     pub fn verdict(&self) -> &'static str {
         match self {
             Self::Sat(_) => "SAT",
             Self::Unsat | Self::Proved { .. } | Self::Core(_) => "UNSAT",
             Self::Sampled | Self::OutsideCubes => "UNKNOWN",
+        }
+    }
+
+    pub(crate) fn job_verdict(&self) -> JobVerdict {
+        match self {
+            Self::Sat(_) => JobVerdict::Sat,
+            Self::Unsat | Self::Proved { .. } | Self::Core(_) => JobVerdict::Unsat,
+            Self::Sampled => JobVerdict::Sampled,
+            Self::OutsideCubes => JobVerdict::OutsideCubes,
         }
     }
 

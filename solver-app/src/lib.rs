@@ -18,7 +18,7 @@ use std::{
     io::{Read, Write},
 };
 
-pub use answer::Answer;
+pub use answer::{Answer, JobVerdict};
 use covey_cores::MAX_VARIABLES;
 pub use covey_cores::is_kissat_option;
 use covey_sdk::{Application, Ending, Error, Job, Prepared, Reporter, State, Trail, Worker};
@@ -38,9 +38,6 @@ use crate::{
 
 /// The name under which hub and nodelet start this application's workers.
 pub const NAME: &str = "sat";
-
-/// The verdict of a job whose answer is [`Answer::OutsideCubes`].
-pub const OUTSIDE_CUBES: &str = "OUTSIDE";
 
 pub struct Solver;
 
@@ -146,7 +143,7 @@ impl Application for Solver {
             Answer::Unsat | Answer::Sampled | Answer::OutsideCubes => {}
         }
         answer.write(result)?;
-        Ok(if answer == Answer::OutsideCubes { OUTSIDE_CUBES } else { answer.verdict() }.into())
+        Ok(answer.job_verdict().word().into())
     }
 
     fn confirm(&self, params: &[u8], result: &[u8], input: &mut dyn Read) -> Result<(), Error> {

@@ -13,8 +13,8 @@ pub fn run(application: &str) -> anyhow::Result<ExitCode> {
 
 /// Returns only if the worker's sandbox cannot be used.
 fn serve_commands() -> anyhow::Result<ExitCode> {
-    let confine = covey_nodelet::WorkerSandbox::current()?.map(|sandbox| covey_runner::Confine {
-        restrict: Arc::new(move |it| sandbox.restrict_thread([&it.own, &it.tmp, &it.readable], &it.shared)),
+    let confine = covey_nodelet::WorkerSandbox::current()?.map(|sandbox| -> covey_runner::Confine {
+        Arc::new(move |it| sandbox.restrict_thread([&it.own, &it.tmp, &it.readable], &it.shared))
     });
     covey_runner::serve(true, confine)
 }

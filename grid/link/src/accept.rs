@@ -14,7 +14,7 @@ use futures::{Stream, StreamExt, stream::BoxStream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tonic::{
-    Request, Status,
+    Code, Request, Status,
     body::Body,
     codegen::http::{HeaderValue, Response, header::DATE},
     transport::{Server, server::Connected},
@@ -39,7 +39,18 @@ pub fn server() -> Server<Layers> {
     Server::builder()
         .http2_keepalive_interval(Some(Duration::from_secs(20)))
         .max_concurrent_streams(256)
-        .layer(MapResponseLayer::new(with_fixed_date as _))
+        .layer(MapResponseLayer::new((|response| with_fixed_date(explain_unknown_call(response))) as _))
+}
+
+/// A call that no service has comes from another release. Released clients retry `Unimplemented` for ever, as they do
+/// an outage, so it becomes an error that they report.
+fn explain_unknown_call(response: Response<Body>) -> Response<Body> {
+    let status = Status::from_header_map(response.headers());
+    if status.is_some_and(|status| status.code() == Code::Unimplemented) {
+        let advice = "this program and the grid are different releases of Covey: upgrade the older one";
+        return Status::invalid_argument(advice).into_http();
+    }
+    response
 }
 
 /// HTTP/2 would add the wall clock's date, which no caller reads. Its length varies, so no simulation would replay.

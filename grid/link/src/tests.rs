@@ -1,7 +1,8 @@
 use covey_core::Digest;
 use futures::StreamExt;
 use tokio::net::TcpListener;
-use tonic::transport::server::Connected;
+use tonic::{Code, Status, body::Body, codegen::http, service::Routes, transport::server::Connected};
+use tower::ServiceExt;
 
 use super::*;
 
@@ -32,6 +33,22 @@ async fn a_hub_must_be_signed_by_the_pinned_authority() {
     // The authority's certificate is public, so showing it proves nothing.
     stranger.chain[1] = hub.chain[1].clone();
     assert!(meet(&stranger, Trust::Hub(ours.pin())).await.is_err());
+}
+
+#[tokio::test]
+async fn a_call_from_another_release_is_told_to_upgrade() {
+    let (peer, caller) = (Identity::generate().unwrap(), Identity::generate().unwrap());
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let incoming = accept(listener, &peer).unwrap();
+    tokio::spawn(server().add_routes(Routes::default()).serve_with_incoming(incoming));
+    let link = dial(&Tcp, &address, &caller, Trust::Peer(peer.key()), PATIENT).await.unwrap();
+
+    let call = http::Request::post("/covey.v1.Portal/CallOfAnotherRelease").body(Body::empty()).unwrap();
+    let response = link.channel.oneshot(call).await.unwrap();
+    let status = Status::from_header_map(response.headers()).unwrap();
+    assert_eq!(status.code(), Code::InvalidArgument);
+    assert!(status.message().ends_with("upgrade the older one"), "{status}");
 }
 
 #[test]

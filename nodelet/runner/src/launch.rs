@@ -12,8 +12,6 @@ use std::{
 use covey_proto::SANDBOX_VARIABLE;
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
-type Restrict = dyn Fn(&Reach) -> io::Result<()> + Send + Sync;
-
 /// What an attempt may use, beside the sandbox's read-only files.
 #[derive(Clone)]
 pub struct Reach {
@@ -26,14 +24,11 @@ pub struct Reach {
     pub shared: Vec<PathBuf>,
 }
 
-/// A sandbox's way to keep attempts apart.
-pub struct Confine {
-    /// Restricts the calling thread for good, and so whatever that starts.
-    pub restrict: Arc<Restrict>,
-}
+/// A sandbox's way to keep attempts apart. It restricts the calling thread for good, and so whatever that starts.
+pub type Confine = Arc<dyn Fn(&Reach) -> io::Result<()> + Send + Sync>;
 
 pub(crate) fn launch(mut command: Command, reach: &Reach, confine: Option<&Confine>) -> io::Result<Child> {
-    let Some(Confine { restrict }) = confine else { return spawn(&mut command) };
+    let Some(restrict) = confine else { return spawn(&mut command) };
     let (restrict, reach, (sender, spawned)) = (restrict.clone(), reach.clone(), mpsc::channel());
     command.env_remove(SANDBOX_VARIABLE);
     thread::Builder::new().spawn(move || {
