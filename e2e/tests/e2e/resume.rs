@@ -100,14 +100,14 @@ fn a_state_folder_continues_after_a_kill_and_refuses_another_formula() {
     first.wait();
 
     // Nor does a run whose workers keep dying cost the search.
-    let (doomed, mut killed) = (Running::start(solve(&[]).arg(&file)), Vec::new());
+    let (command, mut killed) = (Running::start(solve(&[]).arg(&file)), Vec::new());
     while killed.len() < 3 {
         killed.push(eventually("a worker", || {
-            solving_workers(doomed.pid()).pop().filter(|pid| !killed.contains(pid))
+            solving_workers(command.pid()).pop().filter(|pid| !killed.contains(pid))
         }));
         signal(killed[killed.len() - 1], Signal::KILL);
     }
-    doomed.wait().expect_error("SIGKILL");
+    command.wait().expect_error("SIGKILL");
 
     feed(&mut solve(&[]), Formula::pigeonhole(3).text()).expect_error("another formula");
     eventually("the bank to be recalled", || {

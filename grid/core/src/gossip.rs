@@ -114,8 +114,8 @@ impl Channel {
         let round: Vec<_> = self.backlog.drain(..count).collect();
         rng.shuffle(&mut self.targets);
         let batches = self.targets.iter_mut().take(self.fanout).map(|(target, budget)| {
-            let news = round.iter().filter(|(_, source)| *source != tag(*target)).map(|(item, _)| item);
-            let items: Vec<_> = news.clone().take(fitting(news, *budget)).cloned().collect();
+            let unseen = round.iter().filter(|(_, source)| *source != tag(*target)).map(|(item, _)| item);
+            let items: Vec<_> = unseen.clone().take(fitting(unseen, *budget)).cloned().collect();
             *budget = self.most.min(*budget + self.most / STEPS);
             (*target, items)
         });

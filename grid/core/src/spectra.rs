@@ -167,9 +167,10 @@ impl Spectra {
     fn forget_children_inside(&mut self, task: &TaskId) {
         let Some(spectrum) = self.spectra.get_mut(&task.spectrum) else { return };
         let inside = spectrum.children.extract_if(&task.interval.., |child, _| task.interval.contains(child));
-        let mut doomed: Vec<_> = inside.map(|(_, id)| id).collect();
-        while let Some(id) = doomed.pop() {
-            doomed.extend(self.spectra.remove(&id).into_iter().flat_map(|gone| gone.children.into_values()));
+        let mut obsolete: Vec<_> = inside.map(|(_, id)| id).collect();
+        while let Some(id) = obsolete.pop() {
+            obsolete
+                .extend(self.spectra.remove(&id).into_iter().flat_map(|gone| gone.children.into_values()));
         }
     }
 }

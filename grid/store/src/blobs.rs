@@ -117,9 +117,9 @@ impl Blobs {
             bucket.delete(digest);
             return Ok(());
         }
-        let doomed = self.trash.join(epoch.to_string()).join(digest.hex());
-        self.disk.rename(&self.path(digest), &doomed)?;
-        self.disk.remove_file(&doomed)
+        let in_trash = self.trash.join(epoch.to_string()).join(digest.hex());
+        self.disk.rename(&self.path(digest), &in_trash)?;
+        self.disk.remove_file(&in_trash)
     }
 
     pub fn contains(&self, digest: Digest) -> bool {

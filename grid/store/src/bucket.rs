@@ -1,7 +1,7 @@
 //! Blobs on S3. Only the leader uses the bucket, so it lists it once and then keeps its own index.
 //!
 //! Every upload gets a name of its own, `v1/DIGEST.SUFFIX`. So a delete that arrives late, or from a
-//! deposed leader, can only hit a copy that was condemned, and never one that was stored since.
+//! deposed leader, can only hit a copy that the collector chose, and never one that was stored since.
 
 use std::{
     collections::BTreeMap,

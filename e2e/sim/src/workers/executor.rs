@@ -22,7 +22,7 @@ use super::{
 };
 use crate::runtime::{instant, now};
 
-/// How long a note waits for more news while all slots are busy.
+/// How long a note waits for more changes while all slots are busy.
 const BATCH: Duration = Duration::from_millis(50);
 /// How often running attempts are named to the hub.
 const ROUND: Duration = Duration::from_millis(250);
@@ -55,7 +55,7 @@ pub(super) struct Executor<'a> {
     /// Assignments that take the next free slots.
     queued: VecDeque<v1::TaskAssignment>,
     note: v1::Note,
-    has_news: bool,
+    has_changes: bool,
     noted: Moment,
 }
 
@@ -74,21 +74,21 @@ impl<'a> Executor<'a> {
             attempts: FuturesUnordered::new(),
             queued: VecDeque::new(),
             note: v1::Note::default(),
-            has_news: false,
+            has_changes: false,
             noted: now(),
         }
     }
 
     pub async fn run(mut self, mut wire: Wire) -> Option<()> {
         loop {
-            let due = self.noted + if self.has_news { BATCH } else { ROUND };
+            let due = self.noted + if self.has_changes { BATCH } else { ROUND };
             tokio::select! {
                 order = wire.receive() => self.handle(order?)?,
                 Some((id, outcome)) = self.attempts.next() => self.end(id, outcome),
                 () = sleep_until(instant(due)) => {}
             }
             self.fill();
-            if now() >= due || (self.has_news && self.running.len() < self.slots) {
+            if now() >= due || (self.has_changes && self.running.len() < self.slots) {
                 self.report();
             }
         }
@@ -118,7 +118,7 @@ impl<'a> Executor<'a> {
     }
 
     fn set_slots(&mut self, slots: usize) {
-        (self.slots, self.resting, self.has_news) = (slots, None, true);
+        (self.slots, self.resting, self.has_changes) = (slots, None, true);
     }
 
     fn follow(&mut self, directive: v1::Directive) {
@@ -134,7 +134,7 @@ impl<'a> Executor<'a> {
             self.set_slots(0);
         }
         for assignment in directive.assignments {
-            self.has_news = true;
+            self.has_changes = true;
             if self.running.len() < self.slots {
                 self.start(assignment);
             } else if assignment.queues {
@@ -151,7 +151,7 @@ impl<'a> Executor<'a> {
             abortable(self.context.run(assignment, self.handovers.entry(id).or_default().clone()));
         self.running.insert(id, (task, handle));
         self.attempts.push(attempt.map(move |outcome| (id, outcome.unwrap_or(Outcome::Evicted))).boxed());
-        self.has_news = true;
+        self.has_changes = true;
     }
 
     fn end(&mut self, id: u64, outcome: Outcome) {
@@ -161,7 +161,7 @@ impl<'a> Executor<'a> {
         }
         self.running.remove(&id);
         self.handovers.remove(&id);
-        self.has_news = true;
+        self.has_changes = true;
         match outcome {
             Outcome::Ended(ending) => self.note.endings.push(*ending),
             Outcome::Declined => self.note.declined.push(id),
@@ -208,7 +208,7 @@ impl<'a> Executor<'a> {
 
     fn report(&mut self) {
         self.noted = now();
-        if !std::mem::take(&mut self.has_news) && self.running.is_empty() {
+        if !std::mem::take(&mut self.has_changes) && self.running.is_empty() {
             return;
         }
         let attempt = |id, task| v1::Attempt { id, task, ..Default::default() };

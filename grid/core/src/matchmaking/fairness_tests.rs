@@ -47,13 +47,13 @@ fn round(offers: &BTreeMap<PeerKey, Offer>, sweeps: &mut [Sweep], rng: &mut fast
             sweep.tasks.extend((0..idle).map(|_| (*peer, rng.u32(1..=sweep.length))));
         }
     }
-    let appetites = Vec::from_iter(sweeps.iter().map(|it| SlotDemand {
+    let demands = Vec::from_iter(sweeps.iter().map(|it| SlotDemand {
         slots: 900,
         busy: it.busy(),
         ..SlotDemand::default()
     }));
     let cached = BTreeSet::new();
-    let contenders = Vec::from_iter(sweeps.iter().zip(&appetites).map(|(it, wanted)| Contender {
+    let contenders = Vec::from_iter(sweeps.iter().zip(&demands).map(|(it, wanted)| Contender {
         namespace: &it.namespace,
         priority: it.priority,
         demand: Demand {

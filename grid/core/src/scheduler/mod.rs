@@ -20,6 +20,7 @@ use crate::{
 };
 
 /// What there is to share.
+#[derive(Clone)]
 pub struct Capacity<'a> {
     pub threads: BTreeMap<PeerKey, usize>,
     /// A peer's memory may be unknown.
@@ -29,6 +30,7 @@ pub struct Capacity<'a> {
     pub licences: Licences<'a>,
 }
 
+#[derive(Clone)]
 pub struct Request<'a> {
     pub namespace: &'a str,
     pub group: &'a str,
@@ -42,6 +44,7 @@ pub struct Request<'a> {
     pub workload: Workload<'a>,
 }
 
+#[derive(Clone, Copy)]
 pub enum Workload<'a> {
     /// It can use any number of threads, as far as memory allows.
     Splittable(Need),
@@ -56,15 +59,8 @@ pub enum Workload<'a> {
     },
 }
 
-pub struct Schedule {
-    /// For each request in turn.
-    pub slots: Vec<Slots>,
-    /// The threads that no job has any use for.
-    pub idle: BTreeMap<PeerKey, usize>,
-}
-
-/// The requests are given oldest first.
-pub fn schedule(capacity: Capacity, requests: &[Request]) -> Schedule {
+/// Returns the slots of each request in turn. The requests are given oldest first.
+pub fn schedule(capacity: Capacity, requests: &[Request]) -> Vec<Slots> {
     let (mut numbered, splittable): (Vec<_>, Vec<_>) =
         (0..requests.len()).partition(|at| matches!(requests[*at].workload, Workload::Numbered { .. }));
     numbered.sort_by_key(|at| Reverse(requests[*at].priority));
@@ -91,12 +87,9 @@ pub fn schedule(capacity: Capacity, requests: &[Request]) -> Schedule {
     }
 
     for (at, given) in splittable.iter().zip(elastic::allot(&threads, &memory, &claims)) {
-        for (peer, given) in &given {
-            threads.entry(*peer).and_modify(|free| *free -= given.len());
-        }
         slots[*at] = given;
     }
-    Schedule { slots, idle: threads }
+    slots
 }
 
 impl<'a> Request<'a> {

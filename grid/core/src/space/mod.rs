@@ -31,17 +31,17 @@ pub fn cost(space: &str, fields: &[Bytes]) -> usize {
 }
 
 /// The space, the number of fields, and the first field, which nearly every template gives.
-type Shelf = (String, usize, Bytes);
+type IndexKey = (String, usize, Bytes);
 
 #[derive(Debug, Default)]
 pub struct Spaces {
     objects: BTreeMap<ObjectId, (String, Vec<Bytes>)>,
-    shelves: BTreeMap<(Shelf, ObjectId), Option<AttemptId>>,
+    index: BTreeMap<(IndexKey, ObjectId), Option<AttemptId>>,
     puts: u64,
     bytes: usize,
 }
 
-fn shelf(space: &str, fields: &[Bytes]) -> Shelf {
+fn index_key(space: &str, fields: &[Bytes]) -> IndexKey {
     (space.into(), fields.len(), fields.first().cloned().unwrap_or_default())
 }
 
@@ -55,21 +55,21 @@ impl Spaces {
         let fields: Vec<_> = fields.iter().map(|field| Bytes::copy_from_slice(field)).collect();
         self.puts += 1;
         self.bytes += cost(space, &fields);
-        self.shelves.insert((shelf(space, &fields), ObjectId(self.puts)), None);
+        self.index.insert((index_key(space, &fields), ObjectId(self.puts)), None);
         self.objects.insert(ObjectId(self.puts), (space.into(), fields));
     }
 
     pub fn remove(&mut self, id: ObjectId) {
         if let Some((space, fields)) = self.objects.remove(&id) {
             self.bytes -= cost(&space, &fields);
-            self.shelves.remove(&(shelf(&space, &fields), id));
+            self.index.remove(&(index_key(&space, &fields), id));
         }
     }
 
     /// With `None`, frees the object.
     pub fn lock(&mut self, id: ObjectId, taker: Option<AttemptId>) {
         if let Some((space, fields)) = self.objects.get(&id) {
-            self.shelves.insert((shelf(space, fields), id), taker);
+            self.index.insert((index_key(space, fields), id), taker);
         }
     }
 
@@ -83,7 +83,7 @@ impl Spaces {
     ) -> impl Iterator<Item = (ObjectId, &'a [Bytes])> {
         let first = template.first().cloned().flatten();
         let from = ((space.to_owned(), template.len(), first.clone().unwrap_or_default()), ObjectId(0));
-        let near = self.shelves.range(from..).take_while(move |(((name, count, field), _), _)| {
+        let near = self.index.range(from..).take_while(move |(((name, count, field), _), _)| {
             name == space && *count == template.len() && first.as_ref().is_none_or(|first| first == field)
         });
         let open = near.filter(move |(_, taker)| taker.is_none_or(|taker| !taking && taker != attempt));

@@ -37,10 +37,10 @@ pub(super) async fn collect(
     // Again, since the disk may have been full when this hub started.
     blobs.fence(journal.epoch)?;
     let unused = candidates()?;
-    let doomed = driver.update(|state| state.blobs.condemn(&state.jobs, &state.flows, unused, ROUND));
-    let tombstones = doomed.iter().map(|(blob, namespaces)| journal.record_tombstone(*blob, namespaces));
+    let unneeded = driver.update(|state| state.blobs.take_unneeded(&state.jobs, &state.flows, unused, ROUND));
+    let tombstones = unneeded.iter().map(|(blob, namespaces)| journal.record_tombstone(*blob, namespaces));
     futures::future::try_join_all(tombstones).await?;
-    for blob in doomed.into_keys() {
+    for blob in unneeded.into_keys() {
         let discarded = blobs.discard(journal.epoch, blob);
         journal.forget_tombstone(blob);
         discarded?;

@@ -44,8 +44,7 @@ async fn examine(driver: &Driver, check: &ResultCheck) -> Finding {
         Err(why) => return Finding::Wrong(why.clone()),
     };
     let Ok(result) = result else { return Finding::Unreadable };
-    let inputs = read_list(driver, &check.inputs).await.ok();
-    let Some(input) = inputs.and_then(|all| all.get(check.task as usize)?.data.clone()) else {
+    let Some(input) = input_of(driver, &check.inputs, check.task).await else {
         return Finding::NotRefuted;
     };
     let call = Call { spec: &check.spec, operation: Operation::Confirm(result), input, proof_log: &[] };
@@ -54,6 +53,11 @@ async fn examine(driver: &Driver, check: &ResultCheck) -> Finding {
         // Whoever fetches the result checks it again, so a check that could not run need not hold it up.
         _ => Finding::NotRefuted,
     }
+}
+
+/// A task's entry in the list of its step's inputs. `None` if the list cannot be read.
+pub(super) async fn input_of(driver: &Driver, list: &v1::Data, task: u64) -> Option<v1::Data> {
+    read_list(driver, list).await.ok()?.get(task as usize)?.data.clone()
 }
 
 async fn read_list(driver: &Driver, list: &v1::Data) -> io::Result<Arc<[v1::File]>> {

@@ -18,7 +18,7 @@ use tokio::{
 };
 
 use super::{
-    Driver, result_log,
+    Driver, result_checks, result_log,
     store::cannot_store,
     workers::{Call, Failure},
 };
@@ -51,12 +51,18 @@ impl Failure {
 }
 
 pub(super) async fn prepare(driver: Driver, id: JobId, PrepareOrder { serial, source }: PrepareOrder) {
+    let by_application = async |spec| match (Stage { driver: &driver, id: &id, spec: &spec }).prepare().await
+    {
+        Ok(stored) => Ok(Prepared { digest: stored.digest, bytes: stored.bytes, about: stored.done }),
+        Err(failure) => Err(failure.into_end()),
+    };
     let prepared = match source {
-        Source::Application(spec) => {
-            let stored = Stage { driver: &driver, id: &id, spec: &spec }.prepare().await;
-            stored
-                .map(|it| Prepared { digest: it.digest, bytes: it.bytes, about: it.done })
-                .map_err(Failure::into_end)
+        Source::Application(spec) => by_application(spec).await,
+        Source::HandedOver { spec, inputs, task } => {
+            match result_checks::input_of(&driver, &inputs, task).await {
+                Some(input) if input.fingerprint() == spec.input => by_application(spec).await,
+                _ => Err(End::Broken("the input that was handed over is not the task's".into())),
+            }
         }
         Source::Step { flow, index } => match result_log::make_step_input(&driver, &flow, index).await {
             Some((digest, bytes)) => Ok(Prepared { digest, bytes, about: v1::Done::default() }),
@@ -204,7 +210,7 @@ impl Stage<'_> {
                     crashes += 1;
                     self.set_trouble(&cause);
                 }
-                // It may lack only room or memory, and a proof log is a whole search.
+                // The check may lack only disk or memory. Giving up would lose the whole search, so it is retried.
                 Err(Failure::Crashed(cause)) if !call.proof_log.is_empty() => {
                     self.set_stall(Some(&format!("the check keeps failing: {cause}")));
                     sleep(LONG_RETRY).await;

@@ -28,7 +28,7 @@ pub(crate) struct Recalled {
     /// The same for the pages of its proof log.
     pub(super) pages: BTreeMap<JobId, BTreeSet<String>>,
     /// What an earlier hub had no time to delete, and what makes no sense.
-    pub(super) litter: Vec<String>,
+    pub(super) stale_keys: Vec<String>,
 }
 
 pub(crate) async fn recall(ledger: &dyn Ledger) -> Result<Recalled, LedgerError> {
@@ -52,17 +52,19 @@ pub(crate) async fn recall(ledger: &dyn Ledger) -> Result<Recalled, LedgerError>
     for (key, value) in &entries {
         if recalled.read(key, value, &entries, are_proof_logs_whole).is_none() {
             tracing::warn!(target: DAMAGE, "the ledger's entry {key} cannot be used, so its work is done again");
-            recalled.litter.push(key.clone());
+            recalled.stale_keys.push(key.clone());
         }
     }
     let named: BTreeSet<_> = recalled.pieces.values().flatten().collect();
-    recalled.litter.extend(entries.into_keys().filter(|key| key.starts_with(PIECES) && !named.contains(key)));
+    recalled
+        .stale_keys
+        .extend(entries.into_keys().filter(|key| key.starts_with(PIECES) && !named.contains(key)));
     for key in &damaged {
         tracing::warn!(target: DAMAGE, "the ledger's entry {key:?} is damaged, so its work is done again");
     }
     // The signs of damage go last, or a crash in between would leave a proof log with a gap, and no sign of it.
-    let litter = std::mem::take(&mut recalled.litter).into_iter().map(|key| format::seal(&key, None));
-    commit_all(ledger, litter.chain(damaged.into_iter().map(|key| (key, None))).map(|write| vec![write]))
+    let stale_keys = std::mem::take(&mut recalled.stale_keys).into_iter().map(|key| format::seal(&key, None));
+    commit_all(ledger, stale_keys.chain(damaged.into_iter().map(|key| (key, None))).map(|write| vec![write]))
         .await?;
     Ok(recalled)
 }
@@ -110,7 +112,7 @@ impl Recalled {
         } else if let Some(page) = key.strip_prefix(PROOF_LOGS) {
             self.read_page(key, page.rsplit_once('/')?.0.rsplit_once('/')?, value);
         } else if key.starts_with(JOBS) || key.starts_with(TOMBSTONES) {
-            self.litter.push(key.into());
+            self.stale_keys.push(key.into());
         } else if !key.starts_with(PIECES) {
             return None;
         }
@@ -121,7 +123,7 @@ impl Recalled {
     fn read_page(&mut self, key: &str, (job, generation): (&str, &str), digests: &[u8]) {
         let id = JobId::new(job);
         if self.jobs.get(&id).is_none_or(|job| hex::encode(&job.generation) != generation) {
-            return self.litter.push(key.into());
+            return self.stale_keys.push(key.into());
         }
         self.proof_logs
             .entry(id.clone())

@@ -32,7 +32,7 @@ impl Ledger for History {
 }
 
 #[tokio::test]
-async fn a_crash_after_any_transaction_leaves_a_whole_job_and_no_litter_for_long() {
+async fn a_crash_after_any_transaction_leaves_a_whole_job_and_no_stale_keys_for_long() {
     let (history, id) = (History::default(), JobId::new("job"));
     let journal = Journal::start(Box::new(history.clone()), &mut Recalled::default(), &Default::default());
     let versions = [1, 2].map(|n| SavedJob { params: vec![n; 3 << 20].into(), ..SavedJob::default() });

@@ -55,16 +55,18 @@ fn withdraw_results(
     flows: &mut Flows,
     wrong: &WrongResult,
 ) {
-    let caught_in =
-        jobs.get(wrong.job).and_then(Life::job).and_then(|job| job.owner.step()).map(|it| it.flow.clone());
+    let caught_in = jobs.get(wrong.job).and_then(Life::job).and_then(|job| job.owner.step().cloned());
     for id in Vec::from_iter(jobs.prepared().map(|(job, _)| job.id.clone())) {
         let Some(run) = StepRun::find(jobs, flows, &id) else { continue };
         let (log, step) = (&mut run.flow.log, run.index);
-        let has_served = run.job.participants.contains(&culprit.0) || log.rests_on(step, culprit.0);
+        let is_own = caught_in.as_ref().is_some_and(|it| it.flow == run.flow.id);
+        // A peer may have served the step only in the promoted job in which it was caught.
+        let is_caught_here = is_own && caught_in.as_ref().is_some_and(|it| it.index == step);
+        let has_served =
+            is_caught_here || run.job.participants.contains(&culprit.0) || log.rests_on(step, culprit.0);
         if log.steps[step].result_check.is_none() || !has_served || log.tallies[step].is_complete() {
             continue;
         }
-        let is_own = caught_in.as_ref() == Some(&run.flow.id);
         log.exclude(
             step,
             culprit,

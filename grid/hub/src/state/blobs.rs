@@ -138,7 +138,7 @@ impl BlobRefs {
     }
 
     /// Of the blobs given, returns those that nothing needs, each with the namespaces that lose their right to it.
-    pub fn condemn(
+    pub fn take_unneeded(
         &mut self,
         jobs: &Jobs,
         flows: &Flows,
@@ -147,12 +147,12 @@ impl BlobRefs {
     ) -> BTreeMap<Digest, Vec<String>> {
         let needed = BTreeSet::from_iter(jobs.lives().flat_map(Life::blobs).chain(self.code.keys().copied()));
         blobs.retain(|blob| !needed.contains(blob) && !flows.iter().any(|flow| flow.needs(*blob)));
-        let mut doomed = BTreeMap::from_iter(blobs.into_iter().take(most).map(|blob| (blob, Vec::new())));
-        self.of_flows.retain(|blob, _| !doomed.contains_key(blob));
+        let mut unneeded = BTreeMap::from_iter(blobs.into_iter().take(most).map(|blob| (blob, Vec::new())));
+        self.of_flows.retain(|blob, _| !unneeded.contains_key(blob));
         self.rights.retain(|(namespace, blob)| {
-            doomed.get_mut(blob).map(|losers| losers.push(namespace.clone())).is_none()
+            unneeded.get_mut(blob).map(|losers| losers.push(namespace.clone())).is_none()
         });
-        doomed
+        unneeded
     }
 
     fn shared<'a>(

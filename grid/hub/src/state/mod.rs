@@ -125,7 +125,7 @@ impl State {
         for v1::Running { job, slots } in std::mem::take(&mut hello.running) {
             if let Some(job) = self.jobs.job_mut(&JobId::new(&job)) {
                 job.overlay.announced.insert(peer, slots);
-                // Or its first heartbeat would be answered with a stop.
+                // Schedule now, or the peer's first heartbeat finds it without slots and stops its worker.
                 self.cx.reschedule(Urgency::Now);
             }
         }

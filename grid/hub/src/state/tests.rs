@@ -155,8 +155,8 @@ impl Rig {
         blobs.resolve((peers, jobs, flows), Fetch { peer: key(n), name }).is_ok()
     }
 
-    fn condemn(&mut self, blobs: &[Digest]) -> BTreeMap<Digest, Vec<String>> {
-        self.update(|state| state.blobs.condemn(&state.jobs, &state.flows, blobs.into(), usize::MAX))
+    fn take_unneeded(&mut self, blobs: &[Digest]) -> BTreeMap<Digest, Vec<String>> {
+        self.update(|state| state.blobs.take_unneeded(&state.jobs, &state.flows, blobs.into(), usize::MAX))
     }
 
     fn saved_outcome(&self) -> Option<Outcome> {
@@ -218,7 +218,7 @@ fn a_job_is_shown_as_finished_only_once_its_outcome_is_durable() {
     rig.answer(1, &id());
     rig.update(|state| state.handle_checked(&id(), PREPARED, passed("")));
     let outcome = rig.saved_outcome().unwrap();
-    assert!(rig.phase(&id()) == Phase::Running && rig.condemn(&[Digest([3; 32])]).is_empty());
+    assert!(rig.phase(&id()) == Phase::Running && rig.take_unneeded(&[Digest([3; 32])]).is_empty());
     rig.update(|state| state.jobs.handle_outcome_saved(&mut state.cx, &id(), &outcome));
     assert_eq!(rig.phase(&id()), Phase::Finished(outcome.ending));
 }
@@ -302,7 +302,7 @@ fn the_collector_spares_what_a_job_needs_and_takes_rights_with_their_blobs() {
     rig.update(|state| state.blobs.grant_right(&mut state.cx, "team", stray));
     rig.answer(1, &id());
     rig.update(|state| state.jobs.handle_snapshot(&id(), PREPARED, snapshot));
-    assert_eq!(rig.condemn(&[INPUT, PREPARED, snapshot, stray]), [(stray, vec!["team".into()])].into());
+    assert_eq!(rig.take_unneeded(&[INPUT, PREPARED, snapshot, stray]), [(stray, vec!["team".into()])].into());
     assert!(rig.state.blobs.has_right("default", INPUT) && !rig.state.blobs.has_right("team", stray));
 }
 
@@ -372,16 +372,23 @@ fn code_is_kept_and_served_only_to_the_peers_whose_plans_name_it() {
     rig.state.blobs.set_code([(code, 1)].into());
     rig.update(|state| state.peers.set_plan(&mut state.cx, &[key(1)], &plan.into()));
     assert_eq!([1, 2].map(|n| rig.may_fetch(n, &JobId::new(&code.to_string()))), [true, false]);
-    assert!(rig.condemn(&[code]).is_empty());
+    assert!(rig.take_unneeded(&[code]).is_empty());
 }
 
 /// A batch of one task, which peer 1 has handed over since peer 2 was idle. Also returns the promoted job.
 fn promoted_batch(timeout: Option<Duration>) -> (Rig, JobId) {
-    let (mut rig, step) = (Rig::empty(1), JobId::new("job.0"));
+    let mut rig = Rig::empty(1);
+    let job = promote_in(&mut rig, &id(), timeout);
+    (rig, job)
+}
+
+fn promote_in(rig: &mut Rig, flow: &JobId, timeout: Option<Duration>) -> JobId {
+    let step = JobId::new(&format!("{flow}.0"));
     let recipe = v1::Recipe { timeout_millis: timeout.map(|it| it.as_millis() as u64), ..Default::default() };
     let batch = v1::Step {
         tasks: 1,
         promotes: true,
+        result_check: Some(v1::ResultCheck { inputs: Some(v1::Data::default()), ..Default::default() }),
         recipe: recipe.encode_to_vec().into(),
         requirements: Some(v1::Requirements { cores: 1, built_in: true, ..Default::default() }),
         ..Default::default()
@@ -389,9 +396,9 @@ fn promoted_batch(timeout: Option<Duration>) -> (Rig, JobId) {
     let outline = v1::Outline { steps: vec![batch], blobs: vec![v1::Data::in_blob(INPUT, 1)] };
     let spec = FlowSpec { namespace: "default".into(), group: DEFAULT_GROUP.into(), created: 0 };
     rig.update(|state| {
-        state.flows.submit(&mut state.cx, &state.blobs, &id(), (spec, outline), Policy::default())
+        state.flows.submit(&mut state.cx, &state.blobs, flow, (spec, outline), Policy::default())
     });
-    save_flow(&mut rig);
+    save_flow(rig);
     rig.prepare(&step);
     _ = [1, 2].map(|n| rig.connect(n));
 
@@ -406,7 +413,7 @@ fn promoted_batch(timeout: Option<Duration>) -> (Rig, JobId) {
     let record = Some(v1::Record { attempt: 7, wall_micros: 1_000_000, ..Default::default() });
     let endings = vec![v1::Ending { record, handover, ..Default::default() }];
     rig.say(1, &step, from_peer::Body::Note(v1::Note { slots: 0, endings, ..note }.encode_to_vec().into()));
-    let job = JobId::new("job.0.0");
+    let job = JobId::new(&format!("{step}.0"));
     rig.prepare(&job);
     rig.pass(SECOND / 2, &[1, 2]);
     rig.say(
@@ -415,7 +422,7 @@ fn promoted_batch(timeout: Option<Duration>) -> (Rig, JobId) {
         from_peer::Body::Note(v1::Note { running: Vec::new(), slots: 0, ..running }.encode_to_vec().into()),
     );
     rig.pass(SECOND / 2, &[1, 2]);
-    (rig, job)
+    job
 }
 
 fn save_flow(rig: &mut Rig) {
@@ -448,6 +455,47 @@ fn a_promoted_task_gets_all_threads_and_its_lemmas_and_its_result_is_the_tasks()
             && step_report(&rig).state == StepState::Succeeded
             && rig.state.jobs.lives().count() == 0
     );
+}
+
+#[test]
+fn a_promoted_task_keeps_its_work_while_the_peers_that_it_fits_are_away() {
+    for has_worked in [false, true] {
+        let (mut rig, job) = promoted_batch(None);
+        if has_worked {
+            rig.update(|state| state.jobs.job_mut(&job).unwrap().counters.add("conflicts", 1));
+        }
+        let small = v1::NodeStatus { memory: Some(1), ..Default::default() };
+        rig.say(2, &job, from_peer::Body::NodeStatus(small.into()));
+        rig.disconnect(1);
+        rig.pass(SECOND * 10, &[2]);
+        assert_eq!(rig.state.jobs.get(&job).is_some(), has_worked);
+    }
+}
+
+#[test]
+fn a_handed_over_input_is_compared_with_the_tasks_own() {
+    let (rig, job) = promoted_batch(None);
+    let is_compared = |order: &PrepareOrder| matches!(order.source, Source::HandedOver { task: 0, .. });
+    assert!(
+        rig.effects
+            .iter()
+            .any(|it| matches!(it, Effect::Prepare(id, order) if *id == job && is_compared(order)))
+    );
+}
+
+#[test]
+fn a_peer_that_is_caught_in_a_promoted_job_is_excluded_from_the_step() {
+    let (mut rig, job) = promoted_batch(None);
+    rig.update(|state| state.jobs.job_mut(&JobId::new("job.0")).unwrap().participants.remove(&key(2)));
+    rig.answer_wrongly(2, &job);
+    assert_eq!(step_report(&rig).exclusions.len(), 1);
+}
+
+#[test]
+fn a_batch_promotes_for_its_share_of_threads_that_another_job_uses() {
+    let mut rig = Rig::with_job(Policy { priority: -1, ..Policy::default() });
+    let job = promote_in(&mut rig, &JobId::new("batch"), None);
+    assert_eq!(rig.state.jobs.report(&job).unwrap().progress.peers, 2);
 }
 
 #[test]

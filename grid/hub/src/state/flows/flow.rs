@@ -33,7 +33,7 @@ pub(crate) struct Flow {
     durable: Durable,
     /// The segments of a save that is under way.
     sealed: Vec<v1::Data>,
-    /// With the running time then. `None` asks for a save.
+    /// When the flow was last saved, and its running time then. `None` asks for a save.
     saved_at: Option<(Moment, Duration)>,
 }
 
@@ -127,7 +127,7 @@ impl Flow {
         !segments.is_empty() && *retries == self.log.retries && states.iter().all(|state| state.is_final())
     }
 
-    /// That of its steps' jobs.
+    /// The policy for the jobs of the flow's steps.
     pub fn step_policy(&self) -> Policy {
         Policy { suspended: self.policy.suspended || self.is_overdue(), deadline: None, ..self.policy }
     }

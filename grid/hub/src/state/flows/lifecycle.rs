@@ -8,9 +8,7 @@ use covey_proto::{BATCHER, RUNNER, SEARCH_RESULTS, v1};
 use prost::Message;
 
 use super::{
-    Draft, Flow, Flows, HUB, Numbered, ResultLog, StepRun, jobs_of, peers_of,
-    promotion::{self, Promoted},
-    step::NOTE_LAG,
+    Draft, Flow, Flows, HUB, Numbered, ResultLog, StepRun, jobs_of, peers_of, promotion, step::NOTE_LAG,
 };
 use crate::{
     JobSpec, Policy, StepState,
@@ -244,14 +242,10 @@ impl Flows {
         let Tasks::Numbered(tasks) = &work.tasks else { return };
         let fitting =
             tasks.held.attribution.is_undecided().then(|| scheduler::fitting_peers(peers, job, work));
-        let mut promoted = Promoted::default();
-        for (job, _) in jobs_of(jobs, id) {
-            promoted.jobs += 1;
-            promoted.threads += job.slots().values().map(Vec::len).sum::<usize>();
-        }
+        let promoted_jobs = jobs_of(jobs, id).count();
         if let Some(mut run) = StepRun::find(jobs, self, id) {
             run.tick(cx, fitting.unwrap_or_default());
-            promotion::request_handovers(&mut run, cx, elapsed, promoted);
+            promotion::request_handovers(&mut run, cx, elapsed, promoted_jobs);
         }
     }
 }

@@ -141,7 +141,7 @@ impl Flows {
         Ok(reply.map_or_else(|| CallOutcome::Wait(flow.id.clone()), CallOutcome::Reply))
     }
 
-    /// A note comes from a sandbox, so a malformed one costs its peer nothing.
+    /// A malformed note is ignored. A sandboxed worker wrote it, so the peer keeps its session.
     pub(super) fn handle_note(
         &mut self,
         cx: &mut Context,

@@ -22,10 +22,8 @@ pub(crate) struct Numbered {
     pub cached: BTreeSet<PeerKey>,
     /// The slots that each worker may be using. A peer stays in the job until it has none.
     pub occupied: Counts,
-    /// The threads that no job uses, on the peers that could run the step.
-    pub idle_threads: usize,
+    pub promoter: Promoter,
     pub(super) held: HeldEndings,
-    pub(super) promoter: Promoter,
     /// The slots that each worker last knew of.
     pub(super) heard: Counts,
     /// The peers whose tasks were told to go, and when they are out of time.

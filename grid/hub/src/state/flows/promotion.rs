@@ -7,7 +7,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
-use covey_core::{JobId, Moment, PeerKey, tally::AttemptId};
+use covey_core::{JobId, Moment, PeerKey, Totals, tally::AttemptId};
 use covey_proto::v1::{self, Verdict};
 use prost::Message;
 
@@ -15,7 +15,7 @@ use super::{Flow, step::StepRun};
 use crate::{
     JobSpec, Phase, Policy, Wait,
     state::{
-        Context,
+        Context, Urgency,
         jobs::{End, FlowStep, Job, Life, Owner, Promotion},
         peers::Peers,
     },
@@ -23,7 +23,7 @@ use crate::{
 
 /// A request for a handover that is not met within this time is repeated.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// Each handover wastes work, so a task that is asked so often is left to run.
+/// A task whose attempts have not met so many requests is left to run.
 const MAX_REQUESTS: u32 = 3;
 
 /// A job to start, and what its task has learnt so far.
@@ -31,22 +31,24 @@ pub(in crate::state) struct PromotedJob(pub Box<Job>, pub v1::Items);
 
 /// Decides when a step's attempts are asked for their handover.
 #[derive(Default)]
-pub(super) struct Promoter {
-    /// The idle time of the threads that a promotion would put to use, all together.
+pub(crate) struct Promoter {
+    /// Whether every task has begun, so that only a promotion can put more threads to use.
+    pub is_in_tail: bool,
+    /// The threads that the step's promoted jobs would get together, if there were one more of them.
+    pub available_threads: usize,
+    /// The time for which the step has gone without threads that a promotion would bring, added over those threads.
     wasted: Duration,
     /// By task: how often it has been asked, and until when the last request is open.
     requests: BTreeMap<u64, (u32, Moment)>,
 }
 
-/// The step's promoted jobs, and their threads.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Promoted {
-    pub jobs: usize,
-    pub threads: usize,
-}
-
 /// Asks for as many handovers as there are threads to give each promoted job a second one.
-pub(super) fn request_handovers(run: &mut StepRun, cx: &mut Context, elapsed: Duration, promoted: Promoted) {
+pub(super) fn request_handovers(
+    run: &mut StepRun,
+    cx: &mut Context,
+    elapsed: Duration,
+    promoted_jobs: usize,
+) {
     let step = &run.flow.log.steps[run.index];
     // A splittable job counts only its threads and its memory.
     let is_uncounted = |it: &v1::Requirements| it.counted.is_empty() && it.licences.is_empty();
@@ -56,8 +58,13 @@ pub(super) fn request_handovers(run: &mut StepRun, cx: &mut Context, elapsed: Du
     let (tally, promoter) = (&run.flow.log.tallies[run.index], &mut run.tasks.promoter);
     promoter.requests.retain(|task, _| tally.wants(*task));
     let open = promoter.requests.values().filter(|(_, until)| cx.now < *until).count();
-    let spare = (run.tasks.idle_threads + promoted.threads).saturating_sub(2 * promoted.jobs + open);
-    if spare == 0 || !tally.has_begun_all() || run.job.policy.suspended {
+    // While the hub's disk is full, a handover could not be stored.
+    let is_in_tail = tally.has_begun_all() && !run.job.policy.suspended && run.flow.stall.is_none();
+    if std::mem::replace(&mut promoter.is_in_tail, is_in_tail) != is_in_tail {
+        cx.reschedule(Urgency::NextTick);
+    }
+    let spare = promoter.available_threads.saturating_sub(2 * promoted_jobs + open);
+    if spare == 0 || !is_in_tail {
         promoter.wasted = Duration::ZERO;
         return;
     }
@@ -93,6 +100,8 @@ pub(super) fn promote(
         return None;
     }
     tally.set_promoted(task, true);
+    // If the job fails, the task starts again with its whole time limit. That must not repeat.
+    run.tasks.promoter.requests.insert(task, (MAX_REQUESTS, Moment::ZERO));
 
     let spec = JobSpec {
         application: recipe.application,
@@ -103,10 +112,11 @@ pub(super) fn promote(
     };
     let policy = Policy { deadline: recipe.timeout_millis.map(Duration::from_millis), ..run.job.policy };
     let cpu = Duration::from_micros(record.cpu_micros);
-    let owner = Owner::Task(step, Promotion { task, peer, cpu, memory_limit: recipe.memory_limit });
+    let inputs = inputs_of(&log.steps[step.index]);
+    let owner = Owner::Task(step, Promotion { task, peer, cpu, memory_limit: recipe.memory_limit, inputs });
     let mut job = Job::new(JobId::new(&format!("{}.{task}", run.job.id)), spec, policy, owner);
     job.barred = run.job.barred.clone();
-    // The job starts from its lemmas.
+    // The job uses this peer's lemmas, so its result depends on the peer.
     job.participants.insert(peer);
     Some(PromotedJob(job, handover.items.unwrap_or_default()))
 }
@@ -116,15 +126,20 @@ pub(super) fn resume(flow: &mut Flow, step: FlowStep, saved: &v1::SavedPromotion
     let peer =
         covey_proto::peer_key(&saved.peer).ok().filter(|_| flow.log.tallies[step.index].wants(saved.task))?;
     let memory_limit = recipe_of(&flow.log.steps[step.index])?.memory_limit;
-    Some(Owner::Task(
-        step,
-        Promotion { task: saved.task, peer, cpu: Duration::from_micros(saved.cpu_micros), memory_limit },
-    ))
+    let (cpu, inputs) = (Duration::from_micros(saved.cpu_micros), inputs_of(&flow.log.steps[step.index]));
+    Some(Owner::Task(step, Promotion { task: saved.task, peer, cpu, memory_limit, inputs }))
 }
 
 /// Whether a promoted job waits for something that its task would not need as a plain one.
 pub(super) fn is_stuck(life: &Life) -> bool {
-    matches!(life.phase(), Phase::Waiting(Wait::Input | Wait::Barred | Wait::Memory { .. }))
+    match life.phase() {
+        Phase::Waiting(Wait::Input) => true,
+        // A job whose workers have counted any work did fit a peer. That peer may come back, so the work is kept.
+        Phase::Waiting(Wait::Memory { .. }) => {
+            life.job().is_some_and(|job| job.counters == Totals::default())
+        }
+        _ => false,
+    }
 }
 
 /// Makes a promoted job's end its task's result. With `None`, its time has run out.
@@ -161,11 +176,15 @@ pub(super) fn conclude(flow: &mut Flow, peers: &Peers, job: &Job, end: Option<En
             record.set_verdict(Verdict::TimedOut);
             promotion.peer
         }
-        // As a plain task it gets a verdict of its own, or shows that the trouble was only the job's.
+        // The task runs again as a plain one, which either succeeds or reports its own error.
         Some(End::BadInput(_) | End::Broken(_) | End::Unchecked(_)) => return,
     };
     (record.peer, record.peer_name) = (Bytes::from_owner(peer.0.0), peers.name(peer).into());
     flow.log.enter(peer, record);
+}
+
+fn inputs_of(step: &v1::Step) -> Option<v1::Data> {
+    step.result_check.as_ref()?.inputs.clone()
 }
 
 fn recipe_of(step: &v1::Step) -> Option<v1::Recipe> {

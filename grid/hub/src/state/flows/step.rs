@@ -64,7 +64,7 @@ impl<'a> StepRun<'a> {
         self.flow.abandon_step(cx, self.index);
         self.tasks.held = HeldEndings::default();
         self.flow.log.excluded_from(self.index).for_each(|peer| self.job.bar_faulty(peer));
-        // It follows from the result log, so that the step's workers outlast a change of leader.
+        // The generation is derived from the result log. A new leader computes the same one, so workers outlast a failover.
         *self.restarts = self.flow.log.restarts(self.index);
         *self.generation = match *self.restarts {
             0 => self.prepared,

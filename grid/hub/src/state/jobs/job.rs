@@ -48,9 +48,11 @@ pub(crate) struct Promotion {
     pub task: u64,
     /// The peer that began the task.
     pub peer: PeerKey,
-    /// The first attempt's, as measured, and all the time for which the job has had each thread since.
+    /// CPU time: the first attempt's as measured, plus the time for which the job has had each thread since.
     pub cpu: Duration,
     pub memory_limit: Option<u64>,
+    /// The list of the inputs of the step's tasks, if the hub checks the step's results.
+    pub inputs: Option<v1::Data>,
 }
 
 impl Owner {

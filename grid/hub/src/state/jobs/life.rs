@@ -1,9 +1,9 @@
 //! A job's life, from its submission to its outcome.
 //!
 //! ```text
-//! Shelved --> Preparing <--> Working <--> Checking
-//!                 |             |            |
-//!                 +-------------+------------+--> Recording --> Finished
+//! Incomplete --> Preparing <--> Working <--> Checking
+//!                    |             |            |
+//!                    +-------------+------------+--> Recording --> Finished
 //! ```
 //!
 //! A job goes back to `Preparing` if the hub loses its prepared input, and back to `Working` if it starts over.
@@ -17,7 +17,7 @@ use crate::{Outcome, Phase, Wait};
 
 pub(crate) enum Life {
     /// An earlier hub saved it, but some of its blobs are missing. It waits to be submitted again.
-    Shelved(Box<v1::SavedJob>),
+    Incomplete(Box<v1::SavedJob>),
     /// The hub makes the input that peers get.
     Preparing {
         job: Box<Job>,
@@ -60,14 +60,14 @@ impl Life {
     pub fn job(&self) -> Option<&Job> {
         match self {
             Self::Preparing { job, .. } | Self::Working { job, .. } | Self::Checking { job, .. } => Some(job),
-            Self::Shelved(_) | Self::Recording { .. } | Self::Finished(_) => None,
+            Self::Incomplete(_) | Self::Recording { .. } | Self::Finished(_) => None,
         }
     }
 
     pub fn job_mut(&mut self) -> Option<&mut Job> {
         match self {
             Self::Preparing { job, .. } | Self::Working { job, .. } | Self::Checking { job, .. } => Some(job),
-            Self::Shelved(_) | Self::Recording { .. } | Self::Finished(_) => None,
+            Self::Incomplete(_) | Self::Recording { .. } | Self::Finished(_) => None,
         }
     }
 
@@ -93,7 +93,7 @@ impl Life {
     /// What the job shows if it may have no threads, whatever the peers offer.
     fn standstill(&self) -> Option<Phase> {
         let (job, work) = match self {
-            Self::Shelved(_) => return Some(Phase::Preparing),
+            Self::Incomplete(_) => return Some(Phase::Preparing),
             Self::Recording { shown, .. } => return Some(shown.clone()),
             Self::Finished(outcome) => return Some(Phase::Finished(outcome.ending.clone())),
             Self::Preparing { job, .. } => (job, None),

@@ -76,7 +76,7 @@ impl Jobs {
     /// The jobs that were submitted on their own, finished or not.
     pub fn submitted(&self) -> impl Iterator<Item = (&JobId, &Life)> {
         self.lives.iter().filter(|(_, life)| match life {
-            Life::Shelved(saved) => saved.flow.is_empty(),
+            Life::Incomplete(saved) => saved.flow.is_empty(),
             life => life.job().is_none_or(|job| matches!(job.owner, Owner::User)),
         })
     }
@@ -107,7 +107,7 @@ impl Jobs {
             (job.running, job.spec.params) = (job.running.max(spec.ran_before), spec.params);
             return job.set_policy(cx, policy);
         }
-        let is_new = matches!(self.lives.get(id), None | Some(Life::Shelved(_)));
+        let is_new = matches!(self.lives.get(id), None | Some(Life::Incomplete(_)));
         // The collector may have taken a blob since the caller looked.
         let has_inputs =
             [spec.input].into_iter().chain(spec.auxiliary).all(|it| blobs.has_right(&spec.namespace, it));
@@ -116,10 +116,10 @@ impl Jobs {
         }
     }
 
-    /// Starts a job that is new, or was shelved.
+    /// Starts a job that is new, or was incomplete.
     pub(super) fn start(&mut self, cx: &mut Context, job: Box<Job>) {
         let earlier = match self.lives.remove(&job.id) {
-            Some(Life::Shelved(saved)) => Earlier::Saved(saved),
+            Some(Life::Incomplete(saved)) => Earlier::Saved(saved),
             _ => Earlier::Nothing,
         };
         self.prepare(cx, job, earlier);
@@ -173,7 +173,7 @@ impl Jobs {
         cx.reschedule(Urgency::Now);
         match life {
             Life::Preparing { job, .. } | Life::Working { job, .. } | Life::Checking { job, .. } => Some(job),
-            Life::Shelved(_) | Life::Recording { .. } | Life::Finished(_) => None,
+            Life::Incomplete(_) | Life::Recording { .. } | Life::Finished(_) => None,
         }
     }
 
@@ -198,7 +198,7 @@ impl Jobs {
 fn progress(life: &Life) -> Progress {
     let job = match life {
         Life::Recording { outcome, .. } | Life::Finished(outcome) => return outcome.progress.clone(),
-        Life::Shelved(_) => return Progress::default(),
+        Life::Incomplete(_) => return Progress::default(),
         Life::Preparing { job, .. } | Life::Working { job, .. } | Life::Checking { job, .. } => job,
     };
     let tracker = life.prepared().map(|(_, work)| &work.tracker);

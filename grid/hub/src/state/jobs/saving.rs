@@ -86,7 +86,7 @@ impl Jobs {
         owner: Owner,
         patient_until: Moment,
     ) {
-        let Some(blobs) = blobs else { return self.enter(cx, &id, Life::Shelved(saved.into())) };
+        let Some(blobs) = blobs else { return self.enter(cx, &id, Life::Incomplete(saved.into())) };
         match restore(cx, &id, saved, blobs, owner, (self.epoch, patient_until)) {
             Ok(life) => {
                 self.enter(cx, &id, life);
@@ -204,7 +204,7 @@ pub(super) fn take_over(cx: &Context, epoch: u64, saved: v1::SavedJob, job: &mut
         && let Some(tracker) = Tracker::resume(epoch, cx.now, tasks)
     {
         (work.generation, work.tracker, work.restarts) = (generation, tracker, saved.restarts);
-        // Its closed tasks rest on their word.
+        // The saved tasks were closed by these peers, so the result depends on them.
         job.participants.extend(saved.participants.iter().flat_map(|key| peer_key(key)));
     }
 }

@@ -5,7 +5,7 @@ use covey_core::{Digest, JobId, PeerKey, tracker::Tracker};
 use covey_proto::v1;
 
 use super::{
-    Job, Jobs, Life, Owner, Tasks, Work,
+    Job, Jobs, Life, Owner, Promotion, Tasks, Work,
     job::shorten,
     life::Earlier,
     saving,
@@ -28,6 +28,8 @@ pub(crate) struct PrepareOrder {
 pub(crate) enum Source {
     /// The job's application prepares its submitted input.
     Application(JobSpec),
+    /// The same for an input that a peer has handed over, which must be this task's entry in the list of inputs.
+    HandedOver { spec: JobSpec, inputs: v1::Data, task: u64 },
     /// The input is the step's recipe, with the results that it reads.
     Step { flow: JobId, index: usize },
 }
@@ -68,6 +70,9 @@ impl Jobs {
     pub(in crate::state) fn prepare(&mut self, cx: &mut Context, job: Box<Job>, earlier: Earlier) {
         let source = match &job.owner {
             Owner::Step(step) => Source::Step { flow: step.flow.clone(), index: step.index },
+            Owner::Task(_, Promotion { task, inputs: Some(inputs), .. }) => {
+                Source::HandedOver { spec: job.spec.clone(), inputs: inputs.clone(), task: *task }
+            }
             Owner::User | Owner::Task(..) => Source::Application(job.spec.clone()),
         };
         let (id, serial) = (job.id.clone(), self.next_serial());
@@ -282,7 +287,7 @@ impl Jobs {
     pub(in crate::state) fn distrust(&mut self, culprit: PeerKey) {
         for life in self.lives.values_mut() {
             match life {
-                Life::Shelved(saved) | Life::Preparing { earlier: Earlier::Saved(saved), .. }
+                Life::Incomplete(saved) | Life::Preparing { earlier: Earlier::Saved(saved), .. }
                     if saved.participants.iter().any(|key| key[..] == culprit.0.0) =>
                 {
                     saved.tasks = None

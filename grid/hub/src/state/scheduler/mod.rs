@@ -2,11 +2,11 @@
 
 mod eligibility;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use covey_core::{
     JobId, PeerKey,
-    scheduler::{Capacity, Request, Slots, Workload, schedule},
+    scheduler::{Capacity, Need, Request, Slots, Workload, schedule},
 };
 
 use self::eligibility::Supply;
@@ -25,8 +25,8 @@ struct Decision {
     /// Why it would have none.
     wait: Wait,
     wants_threads: bool,
-    /// The threads that no job uses, on the peers that could run this one.
-    idle_threads: usize,
+    /// For a step in its tail: the threads that its promoted jobs would get together, if there were one more.
+    promotion_threads: usize,
 }
 
 /// The peers that could run a job.
@@ -68,16 +68,53 @@ fn decide(supply: &Supply, peers: &Peers, jobs: &Jobs) -> Vec<Decision> {
         offers: &supply.offers,
         licences: licences.collect(),
     };
-    let schedule = schedule(capacity, &requests);
+    let jobs_in_order = Vec::from_iter(oldest_first.iter().map(|(_, prepared)| *prepared));
+    let promotion_threads = threads_for_promotions(&capacity, &jobs_in_order, &requests);
 
-    let outcomes = schedule.slots.into_iter().zip(waits).zip(&requests);
-    let decisions = oldest_first.iter().zip(outcomes).map(|((life, (job, _)), ((slots, wait), request))| {
-        let usable =
-            request.peers.iter().filter(|peer| slots.len() < request.max_peers || slots.contains_key(peer));
-        let idle_threads = usable.filter_map(|peer| schedule.idle.get(peer)).sum();
-        Decision { job: job.id.clone(), slots, wait, wants_threads: life.wants_threads(), idle_threads }
+    let outcomes = schedule(capacity, &requests).into_iter().zip(waits);
+    let decisions = oldest_first.iter().zip(outcomes).map(|((life, (job, _)), (slots, wait))| Decision {
+        job: job.id.clone(),
+        slots,
+        wait,
+        wants_threads: life.wants_threads(),
+        promotion_threads: promotion_threads.get(&job.id).copied().unwrap_or(0),
     });
     decisions.collect()
+}
+
+/// Schedules as if each step in its tail had one more promoted job, and adds up what its promoted jobs would get.
+/// So a step may promote for threads that are idle, and also for its fair share of those that other jobs use.
+fn threads_for_promotions(
+    capacity: &Capacity,
+    jobs: &[(&Job, &Work)],
+    requests: &[Request],
+) -> BTreeMap<JobId, usize> {
+    let no_slots = Slots::new();
+    let is_in_tail = |work: &Work| matches!(&work.tasks, Tasks::Numbered(tasks) if tasks.promoter.is_in_tail);
+    let (mut steps, mut trials) = (Vec::new(), Vec::new());
+    for ((job, _), request) in jobs.iter().zip(requests).filter(|((_, work), _)| is_in_tail(work)) {
+        let mut peers = request.peers.clone();
+        peers.retain(|peer| job.slots().len() < request.max_peers || job.has_peer(*peer));
+        let workload = Workload::Splittable(Need::default());
+        trials.push(Request { peers, current: &no_slots, announced: &no_slots, workload, ..*request });
+        steps.push(*job);
+    }
+    if steps.is_empty() {
+        return BTreeMap::new();
+    }
+    let slots = schedule(capacity.clone(), &[requests, &trials].concat());
+    let threads = Vec::from_iter(slots.iter().map(|slots| slots.values().map(Vec::len).sum::<usize>()));
+    let (real, of_trials) = threads.split_at(requests.len());
+
+    let place = |job: &Job| job.owner.step().map(|step| (step.flow.clone(), step.index));
+    let mut of_promoted = BTreeMap::<_, usize>::new();
+    for ((job, _), threads) in jobs.iter().zip(real).filter(|((job, _), _)| job.owner.promotion().is_some()) {
+        *of_promoted.entry(place(job)).or_default() += threads;
+    }
+    let total = |(step, threads): (&&Job, &usize)| {
+        (step.id.clone(), threads + of_promoted.get(&place(step)).unwrap_or(&0))
+    };
+    steps.iter().zip(of_trials).map(total).collect()
 }
 
 fn request<'a>(jobs: &Jobs, job: &'a Job, work: &'a Work, mut peers: BTreeSet<PeerKey>) -> Request<'a> {
@@ -124,7 +161,7 @@ fn apply(cx: &mut Context, supply: &Supply, peers: &Peers, jobs: &mut Jobs, mut 
             () => Welcome::UntilEvicted,
         };
         tasks.keep_busy_peers(cx, job, &mut decision.slots, welcome);
-        tasks.idle_threads = decision.idle_threads;
+        tasks.promoter.available_threads = decision.promotion_threads;
     }
     job.set_slots(cx, work, peers, decision.slots);
     job.overlay.announced.clear();
