@@ -85,14 +85,14 @@ impl Desk {
     }
 }
 
-/// Makes a module of `src/bin/lodger.rs`, which provides a service of the module's own name.
+/// Makes a module of `src/bin/test-module.rs`, which provides a service of the module's own name.
 pub fn deploy(grid: &Grid, namespace: &str, name: &str, mut spec: Value) {
     spec["args"] = json!([name]);
     spec.as_object_mut().unwrap().entry("provides").or_insert(json!([{"name": name}]));
     let metadata = json!({"name": name, "namespace": namespace, "labels": {"app": name}});
     let module = json!({"apiVersion": "covey.grid/v1", "kind": "Module", "metadata": metadata, "spec": spec});
     feed(&mut grid.kubectl("apply -f -"), module.to_string()).expect(0);
-    run(grid.covey(&["module", "upload", "-n", namespace, name]).arg(built("lodger"))).expect(0);
+    run(grid.covey(&["module", "upload", "-n", namespace, name]).arg(built("test-module"))).expect(0);
 }
 
 /// The `[machine]` of a config, with the QEMU and the kernel that `scripts/setup` unpacked.

@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use procfs::process::{FDTarget, Process, Stat, Status, Task, all_processes};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::eventually;
@@ -106,50 +107,56 @@ pub fn signal(pid: u32, signal: Signal) {
     kill_process(Pid::from_raw(pid as i32).unwrap(), signal).ok();
 }
 
-fn status_field(pid: u32, name: &str) -> Option<String> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    status.lines().find_map(|line| Some(line.strip_prefix(name)?.trim().into()))
+/// `None` for a process that has ended.
+fn find(pid: u32) -> Option<Process> {
+    Process::new(pid as i32).ok()
+}
+
+fn threads(pid: u32) -> impl Iterator<Item = Task> {
+    find(pid).and_then(|process| process.tasks().ok()).into_iter().flatten().flatten()
+}
+
+pub fn stat(pid: u32) -> Option<Stat> {
+    find(pid)?.stat().ok()
 }
 
 /// In bytes, and 0 for a process that has ended.
-fn memory(pid: u32, field: &str) -> u64 {
-    status_field(pid, field).map_or(0, |text| text.trim_end_matches(" kB").parse::<u64>().unwrap() << 10)
+fn memory(pid: u32, kibibytes: fn(Status) -> Option<u64>) -> u64 {
+    find(pid).and_then(|process| kibibytes(process.status().ok()?)).unwrap_or(0) << 10
 }
 
 /// The most that it has had resident.
 pub fn peak_memory(pid: u32) -> u64 {
-    memory(pid, "VmHWM:")
+    memory(pid, |status| status.vmhwm)
 }
 
 pub fn resident_memory(pid: u32) -> u64 {
-    memory(pid, "VmRSS:")
+    memory(pid, |status| status.vmrss)
 }
 
 /// What it has resident, less what can be read from files again.
 pub fn own_memory(pid: u32) -> u64 {
-    memory(pid, "RssAnon:")
+    memory(pid, |status| status.rssanon)
 }
 
 /// By a signal, or by its cgroup.
 pub fn is_frozen(pid: u32) -> bool {
-    let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
-    let cgroup = cgroups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or_default();
+    let cgroups = find(pid).and_then(|process| process.cgroups().ok()).into_iter().flatten();
+    let cgroup = cgroups.filter(|it| it.hierarchy == 0).map(|it| it.pathname).next().unwrap_or_default();
     let events = ["", "/unified"]
         .map(|mount| fs::read_to_string(format!("/sys/fs/cgroup{mount}{cgroup}/cgroup.events")));
     events.iter().flatten().any(|events| events.contains("frozen 1"))
-        || status_field(pid, "State:").is_some_and(|state| state.starts_with('T'))
+        || stat(pid).is_some_and(|stat| stat.state == 'T')
 }
 
 pub fn is_alive(pid: u32) -> bool {
-    status_field(pid, "State:").is_some_and(|state| !state.starts_with(['Z', 'X']))
+    stat(pid).is_some_and(|stat| !matches!(stat.state, 'Z' | 'X'))
 }
 
 /// The living children of a process, their children, and so on.
 pub fn descendants(ancestor: u32) -> Vec<u32> {
-    let all =
-        fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    let parents: Vec<(u32, u32)> =
-        all.filter_map(|pid| Some((pid, status_field(pid, "PPid:")?.parse().ok()?))).collect();
+    let all = all_processes().unwrap().flatten().flat_map(|process| process.stat());
+    let parents = Vec::from_iter(all.map(|stat| (stat.pid as u32, stat.ppid as u32)));
     let (mut found, mut pending) = (Vec::new(), vec![ancestor]);
     while let Some(next) = pending.pop() {
         pending.extend(parents.iter().filter(|(pid, of)| *of == next && is_alive(*pid)).map(|(pid, _)| *pid));
@@ -160,11 +167,9 @@ pub fn descendants(ancestor: u32) -> Vec<u32> {
 
 /// The numbers of a process's solver threads, in order.
 pub fn slots(pid: u32) -> Vec<String> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let names = threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok());
-    BTreeSet::from_iter(names.filter_map(|name| Some(name.trim().strip_prefix("slot-")?.into())))
-        .into_iter()
-        .collect()
+    let numbers =
+        threads(pid).filter_map(|thread| Some(thread.stat().ok()?.comm.strip_prefix("slot-")?.into()));
+    BTreeSet::from_iter(numbers).into_iter().collect()
 }
 
 /// The descendants that have solver threads.
@@ -174,29 +179,25 @@ pub fn solving_workers(ancestor: u32) -> Vec<u32> {
 
 /// The processor time that a process has used, in hundredths of a second.
 pub fn cpu_ticks(pid: u32) -> u64 {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    stat.rsplit_once(") ").and_then(|(_, fields)| fields.split(' ').nth(11)?.parse().ok()).unwrap_or(0)
+    stat(pid).map_or(0, |stat| stat.utime)
 }
 
 /// The same for its living threads, exactly.
 pub fn cpu_time(pid: u32) -> Duration {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let nanoseconds = threads.filter_map(|it| {
-        fs::read_to_string(it.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
-    });
-    Duration::from_nanos(nanoseconds.sum())
+    Duration::from_nanos(
+        threads(pid).flat_map(|thread| thread.schedstat()).map(|it| it.sum_exec_runtime).sum(),
+    )
 }
 
 /// Whether a TCP connection has one end in each of the two processes.
 pub fn are_connected(first: u32, second: u32) -> bool {
     let ends = |pid: u32| -> BTreeSet<_> {
-        let table = fs::read_to_string(format!("/proc/{pid}/net/tcp")).unwrap();
-        let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
-        let sockets: Vec<_> = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok()).collect();
-        let rows = table.lines().skip(1).map(|row| row.split_whitespace().collect::<Vec<_>>());
-        rows.filter(|row| sockets.contains(&format!("socket:[{}]", row[9]).into()))
-            .map(|row| (row[1].to_owned(), row[2].to_owned()))
-            .collect()
+        let process = find(pid).unwrap();
+        let targets = Vec::from_iter(process.fd().unwrap().flatten().map(|descriptor| descriptor.target));
+        let is_own =
+            |inode| targets.iter().any(|target| matches!(target, FDTarget::Socket(own) if *own == inode));
+        let connections = process.tcp().unwrap().into_iter().filter(|it| is_own(it.inode));
+        connections.map(|it| (it.local_address, it.remote_address)).collect()
     };
     let far = ends(second);
     ends(first).into_iter().any(|(local, remote)| far.contains(&(remote, local)))

@@ -190,7 +190,9 @@ spec:
                 type: string
               reason:
                 default: ''
-                description: 'Why the machine is paused: PausedByOwner, OwnerActive, OnBattery, OutsideHours, LowMemory, BadConfig or NoSandbox.'
+                description: |-
+                  Why the machine is paused: PausedByOwner, OwnerActive, OnBattery, OutsideHours, LowMemory, NoSignal, BadConfig or
+                  NoSandbox.
                 type: string
               sandbox:
                 default: ''

@@ -7,7 +7,7 @@ use covey_e2e::{
     eventually,
     formula::Formula,
     grid::Grid,
-    process::{Running, is_alive, is_frozen, run, solving_workers},
+    process::{Running, is_alive, is_frozen, run, solving_workers, stat},
     skip,
 };
 use serde_json::json;
@@ -23,8 +23,7 @@ fn work_gives_way_to_the_owner_and_leaving_removes_all() {
         |reason: &str| grid.await_status("peer desk", |status| status["reason"] == reason)["message"].take();
     grid.submit("long", &Formula::endless(), json!({"strategy": "Split"}));
     let worker = eventually("a worker", || solving_workers(desk.nodelet.pid()).pop());
-    let stat = fs::read_to_string(format!("/proc/{worker}/stat")).unwrap();
-    assert_eq!(stat.split(' ').nth(40), Some("5"), "its policy is not SCHED_IDLE");
+    assert_eq!(stat(worker).unwrap().policy, Some(5), "its policy is not SCHED_IDLE");
     assert_eq!(run(Command::new("ionice").args(["-p", &worker.to_string()])).out, "idle\n");
     assert_ne!(
         fs::read_link(format!("/proc/{worker}/ns/net")).unwrap(),
