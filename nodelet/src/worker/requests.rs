@@ -21,6 +21,8 @@ use super::WorkerContext;
 use crate::input::Input;
 
 const RETRY: Duration = Duration::from_millis(200);
+/// How often the hub is asked whether a blob that is still on its way is still the flow's.
+const RECLAIM: Duration = Duration::from_secs(5);
 /// The most requests that a worker may have open. It is more than all its slots together need.
 const MAX_OPEN: usize = 4096;
 /// How many pieces of blobs may wait, in each direction.
@@ -109,15 +111,34 @@ impl Handler {
         let input = Input::of_blob(covey_proto::digest(&data.digest).map_err(io::Error::other)?, data.bytes);
         // The cache also holds other jobs' blobs, so the hub must say that this one is the flow's.
         let claim = v1::BlobClaim { job: self.job.to_string(), blob: Some(data) };
-        while let Err(status) = self.context.hub.client().await.claim_blob(claim.clone()).await {
-            wait_to_retry(status).await?;
-        }
-        let mut pieces = self.context.fetcher.read(&input).await?;
+        self.claim(&claim).await?;
+        let mut pieces = tokio::select! {
+            biased;
+            pieces = self.context.fetcher.read(&input) => pieces?,
+            error = self.claim_until_refused(&claim) => return Err(error),
+        };
         self.seed(&input).await;
         while let Some(piece) = pieces.try_next().await? {
             self.respond(id, Ok(Body::Piece(piece))).await;
         }
         Ok(Body::Piece(Bytes::new()))
+    }
+
+    async fn claim(&self, claim: &v1::BlobClaim) -> io::Result<()> {
+        while let Err(status) = self.context.hub.client().await.claim_blob(claim.clone()).await {
+            wait_to_retry(status).await?;
+        }
+        Ok(())
+    }
+
+    /// A new leader may not know a blob that the last one had not saved, and its download would never end.
+    async fn claim_until_refused(&self, claim: &v1::BlobClaim) -> io::Error {
+        loop {
+            sleep(RECLAIM).await;
+            if let Err(error) = self.claim(claim).await {
+                return error;
+            }
+        }
     }
 
     /// A large blob also stays in the cache, from which other peers then fetch it.
