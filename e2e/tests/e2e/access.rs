@@ -190,12 +190,13 @@ async fn strangers_get_nothing_and_a_wrong_model_is_never_shown() {
         job,
         length: claim.len() as u64,
         data: claim.into(),
-        ..Default::default()
+        generation: assignment.generation,
     }]);
-    assert!(hub.submit_answer(answer).await.unwrap_err().message().contains("without a true literal"));
+    hub.submit_answer(answer).await.unwrap();
     let status = grid.await_job("long", |status| {
         status["message"].as_str().is_some_and(|m| m.contains("failed its check"))
     });
+    assert!(status["message"].as_str().unwrap().contains("without a true literal"), "{status}");
     assert_eq!(
         [&status["phase"], &status["peers"], &status["result"]],
         [&json!("Running"), &json!(1), &Value::Null]

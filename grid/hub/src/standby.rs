@@ -28,7 +28,7 @@ pub async fn stand_by(replica: &Replica, listener: &TcpListener, direct: &[Strin
                     let others: Vec<_> =
                         addresses.into_iter().filter(|address| !direct.contains(address)).collect();
                     if *leader.borrow() != others {
-                        tracing::info!(leader = others.join(","), "node_status by");
+                        tracing::info!(leader = others.join(","), "standing by");
                         leader.send_replace(others);
                     }
                 }

@@ -167,7 +167,7 @@ impl Driver {
         Ok(())
     }
 
-    /// Submits an answer again and again, until the hub rejects it or no longer has the job.
+    /// Submits an answer again and again, until the worker is stopped, or the hub finds it malformed or lacks the job.
     async fn submit_answer(self, answer: Bytes) {
         self.emit(WorkerEvent::Answered).await;
         let parts = self.spec.upload_parts(answer);
