@@ -31,7 +31,7 @@ pub(super) fn handle(
     // A job with a proof log is safe from a faulty peer, since its check takes nobody's word.
     let tainted = jobs.prepared().filter(|(job, work)| {
         let trusts_culprit =
-            work.proof_log().is_none() && wrong.culprit.is_some_and(|it| job.participants.contains(&it));
+            work.proof_log().is_none() && wrong.culprit.is_some_and(|it| job.may_rest_on(peers, it));
         work.splittable().is_some() && (job.id == *wrong.job || trusts_culprit)
     });
     for id in Vec::from_iter(tainted.map(|(job, _)| job.id.clone())) {

@@ -122,14 +122,23 @@ impl State {
 
     /// Opens a session. The peer must be enrolled, and its earlier session must have ended.
     pub fn connect(&mut self, peer: PeerKey, mut hello: Hello) -> SessionId {
+        let mut stopped = Vec::new();
         for v1::Running { job, slots } in std::mem::take(&mut hello.running) {
-            if let Some(job) = self.jobs.job_mut(&JobId::new(&job)) {
-                job.overlay.announced.insert(peer, slots);
-                // Schedule now, or the peer's first heartbeat finds it without slots and stops its worker.
-                self.cx.reschedule(Urgency::Now);
+            let id = JobId::new(&job);
+            match self.jobs.job_mut(&id).filter(|job| job.adopts_worker_of(peer)) {
+                Some(job) => {
+                    job.overlay.announced.insert(peer, slots);
+                    // Schedule now, or the peer's first heartbeat finds it without slots and stops its worker.
+                    self.cx.reschedule(Urgency::Now);
+                }
+                None => stopped.push(id),
             }
         }
-        self.peers.connect(&mut self.cx, peer, hello)
+        let session = self.peers.connect(&mut self.cx, peer, hello);
+        for id in stopped {
+            self.cx.send_about_job(peer, &id, to_peer::Body::Stop(v1::Empty {}));
+        }
+        session
     }
 
     /// The message must be of the peer's current session.

@@ -166,6 +166,16 @@ impl Rig {
     }
 }
 
+/// The next leader, which finds the rig's one job in the ledger.
+fn successor_of(mut old: Rig) -> Rig {
+    let saved = old.update(|state| state.jobs.take_unsaved(state.cx.now, false)).remove(0);
+    let mut new = Rig::empty(2);
+    new.update(|state| {
+        state.jobs.resume(&mut state.cx, saved, Some(JobBlobs::default()), Owner::User, SECOND)
+    });
+    new
+}
+
 fn passed(content: &'static str) -> CheckResult {
     let (verdict, content) = (String::new(), Some(content.into()));
     CheckResult::Over(End::Passed { verdict, result: Digest([3; 32]), bytes: 0, content, claimant: None })
@@ -279,9 +289,27 @@ fn a_deadline_does_not_pass_while_an_answer_is_checked() {
 
 #[test]
 fn a_peer_that_reconnects_gets_the_slots_that_it_runs() {
-    let mut rig = Rig::with_job(Policy::default());
+    let mut rig = successor_of(Rig::with_job(Policy::default()));
     rig.reconnect(2, vec![v1::Running { job: id().to_string(), slots: vec![7] }]);
     assert!(matches!(&rig.inbox(2)[0], Body::Assignment(assignment) if assignment.slots == [7]));
+}
+
+#[test]
+fn a_worker_of_an_earlier_leader_is_stopped_if_its_job_was_never_saved() {
+    let mut rig = Rig::with_job(Policy::default());
+    rig.reconnect(2, vec![v1::Running { job: id().to_string(), slots: vec![7] }]);
+    assert!(matches!(&rig.inbox(2)[..2], [Body::Stop(_), Body::Assignment(new)] if new.slots == [0]));
+}
+
+#[test]
+fn after_a_failover_a_job_starts_over_for_a_faulty_peer_that_the_ledger_does_not_name() {
+    let (mut rig, other) = (successor_of(Rig::with_job(Policy::default())), JobId::new("other"));
+    rig.submit(&other, Policy { priority: 1, ..Policy::default() });
+    rig.prepare(&other);
+    rig.connect(1);
+    assert_eq!(rig.state.jobs.require_participant(key(1), &id(), PREPARED), Err(Refusal::NoSuchJob));
+    rig.answer_wrongly(1, &other);
+    assert_ne!(rig.generation(&id()), PREPARED);
 }
 
 #[test]
@@ -311,12 +339,7 @@ fn a_new_leader_knows_who_ran_a_job_and_who_is_barred_from_it() {
     let mut old = Rig::with_job(Policy::default());
     _ = [1, 2].map(|n| old.connect(n));
     (0..3).for_each(|_| old.crash_worker(1));
-    let saved = old.update(|state| state.jobs.take_unsaved(state.cx.now, false)).remove(0);
-
-    let mut new = Rig::empty(2);
-    new.update(|state| {
-        state.jobs.resume(&mut state.cx, saved, Some(JobBlobs::default()), Owner::User, SECOND)
-    });
+    let mut new = successor_of(old);
     new.connect(1);
     assert_eq!((new.phase(&id()), new.saved_outcome()), (Phase::Waiting(Wait::Barred), None));
     assert_eq!(

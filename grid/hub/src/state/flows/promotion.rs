@@ -4,7 +4,10 @@
 //! and threads are spare, the hub asks for the handover of attempts. Each then stops, and reports its input and
 //! the best that it has learnt. If the new job cannot run, the task goes back to being a plain one.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use covey_core::{JobId, Moment, PeerKey, Totals, tally::AttemptId};
@@ -159,8 +162,10 @@ pub(super) fn conclude(flow: &mut Flow, peers: &Peers, job: &Job, end: Option<En
         Some(End::Passed { result, bytes, content, claimant, .. }) => {
             let step = &flow.log.steps[*index];
             if step.result_check.as_ref().is_some_and(|check| content.as_ref() == Some(&check.unchecked)) {
+                let enrolled = peers.roster().keys().filter(|peer| job.may_rest_on(peers, **peer));
+                let contributors = BTreeSet::from_iter(job.participants.iter().chain(enrolled));
                 record.contributors =
-                    job.participants.iter().map(|peer| Bytes::from_owner(peer.0.0)).collect();
+                    contributors.into_iter().map(|peer| Bytes::from_owner(peer.0.0)).collect();
             }
             // As the step's worker would have named it.
             let path = format!("{}/{}", recipe_of(step).unwrap_or_default().stdout, promotion.task + 1);

@@ -11,7 +11,7 @@ use covey_proto::v1;
 use super::overlay::JobOverlay;
 use crate::{
     JobSpec, Policy, Wait,
-    state::{Context, Urgency},
+    state::{Context, Urgency, peers::Peers},
 };
 
 /// A peer is barred from a job whose worker fails on it this often within the window.
@@ -79,6 +79,9 @@ pub(crate) struct Job {
     pub running: Duration,
     /// Every peer that has had slots. The job's result may rest on the word of each.
     pub participants: BTreeSet<PeerKey>,
+    /// Whether its work began under an earlier leader. That leader may have given slots to peers that it never saved
+    /// as participants, and what they found lives on in the other peers' workers.
+    pub is_inherited: bool,
     pub barred: BTreeSet<PeerKey>,
     /// When its worker has lately failed on each peer.
     failures: BTreeMap<PeerKey, Vec<Moment>>,
@@ -106,6 +109,7 @@ impl Job {
             overlay: JobOverlay::default(),
             wait: Wait::NoPeers,
             participants: BTreeSet::new(),
+            is_inherited: false,
             barred: BTreeSet::new(),
             failures: BTreeMap::new(),
             unfit: BTreeMap::new(),
@@ -123,6 +127,18 @@ impl Job {
 
     pub fn has_peer(&self, peer: PeerKey) -> bool {
         self.slots().contains_key(&peer)
+    }
+
+    /// Whether what the job has found may rest on the peer's word.
+    pub fn may_rest_on(&self, peers: &Peers, peer: PeerKey) -> bool {
+        let is_in_group = || peers.roster().get(&peer).is_some_and(|it| it.groups.contains(&self.spec.group));
+        self.participants.contains(&peer) || (self.is_inherited && is_in_group())
+    }
+
+    /// Whether a worker that the peer has kept from an earlier session may go on. If this hub began the job afresh,
+    /// it would never know whom a worker from an earlier leader has trusted. A step's results name their peers.
+    pub fn adopts_worker_of(&self, peer: PeerKey) -> bool {
+        self.is_inherited || self.participants.contains(&peer) || matches!(self.owner, Owner::Step(_))
     }
 
     pub fn is_overdue(&self) -> bool {

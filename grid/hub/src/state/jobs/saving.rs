@@ -169,7 +169,7 @@ fn restore(
     let mut job = Job::new(id.clone(), spec, policy, owner);
     job.participants = saved.participants.iter().map(|key| peer_key(key)).collect::<Result<_, _>>()?;
     job.barred = saved.barred.iter().map(|key| peer_key(key)).collect::<Result<_, _>>()?;
-    job.remark = saved.remark;
+    (job.remark, job.is_inherited) = (saved.remark, true);
     job.counters.merge(&saved.counters.unwrap_or_default().amounts);
 
     let generation = digest(&saved.generation)?;
@@ -206,5 +206,6 @@ pub(super) fn take_over(cx: &Context, epoch: u64, saved: v1::SavedJob, job: &mut
         (work.generation, work.tracker, work.restarts) = (generation, tracker, saved.restarts);
         // The saved tasks were closed by these peers, so the result depends on them.
         job.participants.extend(saved.participants.iter().flat_map(|key| peer_key(key)));
+        job.is_inherited = true;
     }
 }

@@ -268,6 +268,7 @@ impl Jobs {
         job.dismiss_all(cx, work);
         culprit.into_iter().for_each(|peer| job.bar_faulty(peer));
         work.start_over(cx.now);
+        job.is_inherited = false;
         // In this order, the ledger never has a job that lacks its proof log.
         cx.effects.extend(saving::save(job, work).map(|saved| Effect::SaveJob(id.clone(), saved.into())));
         cx.push(Effect::ForgetProofLog(id.clone()));
