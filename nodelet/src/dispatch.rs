@@ -351,6 +351,7 @@ impl Dispatcher {
             to_peer::Body::View(v1::ViewChange { joined: assignment.view, left: Vec::new() }),
         )?;
         job.handle_hub(now, to_peer::Body::Peers(assignment.peers))?;
+        job.handle_hub(now, to_peer::Body::Derived(v1::DerivedBlobs { blobs: assignment.derived }))?;
         job.set_slots(assignment.slots);
         Ok(())
     }

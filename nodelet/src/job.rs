@@ -16,6 +16,7 @@ use covey_proto::{
     v1::{self, from_peer, from_worker, peer_message, to_peer, to_worker},
 };
 use prost::Message;
+use tokio::sync::watch;
 
 use crate::{
     contacts::Contacts,
@@ -35,6 +36,8 @@ pub(crate) struct Job {
     pub messaging: Messaging,
     pub contacts: Contacts,
     worker: Worker,
+    /// The derived inputs that the hub has named last.
+    derived: watch::Sender<Vec<v1::DerivedBlob>>,
     /// The numbers of the slots that the hub has given the job here. A slot is one of the worker's threads.
     pub slots: Vec<u32>,
     /// How many of the slots the worker may use. It falls each time that a worker runs out of memory.
@@ -61,11 +64,13 @@ pub(crate) struct Job {
 
 impl Job {
     pub fn start(me: PeerKey, spec: WorkerSpec, context: &WorkerContext) -> Self {
+        let (derived, named) = watch::channel(Vec::new());
         Self {
             pool: Pool::new(me, fastrand::u64(..)),
             messaging: Messaging::new(me, spec.generation),
             contacts: Contacts::default(),
-            worker: Worker::start(context.clone(), spec.clone(), Duration::ZERO),
+            worker: Worker::start(context.clone(), spec.clone(), named, Duration::ZERO),
+            derived,
             slots: Vec::new(),
             max_slots: usize::MAX,
             has_noted: false,
@@ -143,7 +148,7 @@ impl Job {
     fn replace_worker(&mut self, context: &WorkerContext, delay: Duration) {
         self.sensed.clear();
         (self.attempts, self.has_noted) = (0, false);
-        self.worker = Worker::start(context.clone(), self.spec.clone(), delay);
+        self.worker = Worker::start(context.clone(), self.spec.clone(), self.derived.subscribe(), delay);
         self.worker.order(to_worker::Body::Peers(self.others));
         if let Some(bytes) = self.memory {
             self.worker.order(to_worker::Body::Memory(bytes));
@@ -170,6 +175,8 @@ impl Job {
                 self.worker.order(to_worker::Body::Peers(others));
             }
             Body::Slots(slots) => self.set_slots(slots.slots),
+            Body::Derived(derived) => _ = self.derived.send_replace(derived.blobs),
+            Body::Progress(progress) => _ = self.worker.cast(to_worker::Body::Progress(progress)),
             Body::Grant(task) => self.pool.handle_grant(task.try_into()?),
             Body::Cancel(task) => self.pool.handle_cancel(&task.try_into()?),
             Body::Directive(directive) => self.worker.order(to_worker::Body::Directive(directive)),
@@ -286,6 +293,7 @@ impl Job {
             | Body::Refused(_)
             | Body::Answer(_)
             | Body::ProofLog(_)
+            | Body::Derived(_)
             | Body::Blame(_)
             | Body::Pong(_)
             | Body::Unfit(_)

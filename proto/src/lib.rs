@@ -44,6 +44,8 @@ pub const MAX_OUTPUT_BYTES: usize = 16 << 10;
 pub const CHUNK_BYTES: usize = 256 << 10;
 /// The largest answer that a worker may give.
 pub const MAX_ANSWER_BYTES: usize = 256 << 20;
+/// A job has at most one derived input of each kind, and the kinds are the numbers below this.
+pub const DERIVED_KINDS: u32 = 4;
 /// The most that one frame of a tunnel carries.
 pub const MAX_RELAY_BYTES: usize = 16 << 10;
 /// The longest name of a sensor.

@@ -13,6 +13,7 @@
 pub mod exit;
 #[doc(hidden)]
 pub mod host;
+pub mod pacing;
 #[doc(hidden)]
 pub mod process_tree;
 mod proof_log;
@@ -28,10 +29,13 @@ pub mod wire;
 use std::{
     io::{self, Read, Write},
     sync::Arc,
+    time::Duration,
 };
 
 pub use proof_log::{Author, Trail};
 pub use serve::serve;
+#[doc(hidden)]
+pub use serve::serve_stream;
 
 /// Names a job's prepared input. It is its BLAKE3 digest, unless the job has a [`Trail`] or has started over.
 pub type Digest = [u8; 32];
@@ -182,7 +186,8 @@ pub type Ticket = u64;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Order {
-    /// Use one thread for each of these slots from now on. Slots are numbered from 0 across the job.
+    /// Use one thread for each of these slots from now on. Slots are numbered across the job. If slot 0
+    /// goes, it comes back within seconds.
     /// Report how many tasks fit with [`Report::Slots`], then checkpoint and return those that no longer do.
     Lanes(Vec<u32>),
     /// The job now has this many other peers, to within an eighth.
@@ -202,6 +207,27 @@ pub enum Order {
     Groupcast(Vec<u8>),
     /// The same for [`Report::Multicast`].
     Multicast(Vec<u8>),
+    /// The job's latest derived input of this kind, which some worker, perhaps this one, reported.
+    Derived(u8, Vec<u8>),
+    /// How the job's tasks stand. It comes each second at first, and later after each eighth of the running time.
+    Progress(Progress),
+}
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The share of the job that lies in closed tasks, from 0 to 1.
+    pub closed: f64,
+    /// By how much that has grown in a second, since the last such order.
+    pub per_second: f64,
+    /// For how long peers have worked on the job.
+    pub running: Duration,
+}
+
+impl Progress {
+    pub fn new(closed: f64, per_second: f64, running: Duration) -> Self {
+        Self { closed, per_second, running }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -242,6 +268,10 @@ pub enum Report {
     Multicast(Vec<u8>),
     /// Adds a fragment of up to 64 MiB to the job's [`Trail`]. No later report takes effect until it is durable.
     Trail(Vec<u8>),
+    /// A *derived input*: something of up to 255 MiB that this worker has made from the input, and that saves
+    /// others work. It replaces the job's earlier one of its kind, which is a number from 0 to 3. The hub stores it,
+    /// and gives it to present and future workers. It can be lost, so no result may depend on its arrival.
+    Derived(u8, Vec<u8>),
     /// Sets a sensor, which an `Aggregation` knows as `APPLICATION/NAME`.
     Sense(&'static str, f64),
 }

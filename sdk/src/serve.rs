@@ -4,6 +4,7 @@ use std::{
     cell::RefCell,
     io::{self, BufWriter, Read, Write},
     iter, process,
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -14,27 +15,52 @@ use covey_proto::{
 use rustix::process::{Resource, Rlimit};
 
 use crate::{
-    Application, Digest, Ending, Error, Item, Job, MAX_AUXILIARY_BYTES, Order, Report, Reporter, State,
-    Trail, whole,
-    wire::{Incoming, Outgoing, connect, unexpected},
+    Application, Digest, Ending, Error, Item, Job, MAX_AUXILIARY_BYTES, Order, Progress, Report, Reporter,
+    State, Trail, whole,
+    wire::{Incoming, Outgoing, attach, connect, unexpected},
 };
 
 /// Serves one operation for the host on standard input, which is a socket, and then ends the process.
 pub fn serve(application: &dyn Application) -> ! {
-    if let Err(error) = connect().and_then(|(input, output)| operate(application, input, output)) {
+    // Tidying up a large worker takes longer than the kernel does.
+    let exit = || process::exit(0);
+    let served = connect().and_then(|(mut input, output)| {
+        let open = receive_open(&mut input)?;
+        if open.memory_limit > 0 {
+            let limit = Some(open.memory_limit);
+            // This fails only where a tighter limit already holds.
+            rustix::process::setrlimit(Resource::Data, Rlimit { current: limit, maximum: limit }).ok();
+        }
+        operate(application, open, (input, output), exit)
+    });
+    if let Err(error) = served {
         eprintln!("{error}");
         process::exit(1);
     }
     process::exit(0)
 }
 
-fn operate(application: &dyn Application, mut input: Incoming, output: Outgoing) -> io::Result<()> {
-    let Some(In::Open(open)) = input.receive()? else { return Err(unexpected()) };
-    if open.memory_limit > 0 {
-        let limit = Some(open.memory_limit);
-        // This fails only where a tighter limit already holds.
-        rustix::process::setrlimit(Resource::Data, Rlimit { current: limit, maximum: limit }).ok();
-    }
+/// Serves one operation for a host in the same process, and returns once the operation or the stream has ended.
+pub fn serve_stream(
+    application: &dyn Application,
+    read: impl Read + Send + 'static,
+    write: impl Write + Send + 'static,
+) -> io::Result<()> {
+    let (mut input, output) = attach(read, write);
+    operate(application, receive_open(&mut input)?, (input, output), || {})
+}
+
+fn receive_open(input: &mut Incoming) -> io::Result<v1::Open> {
+    if let Some(In::Open(open)) = input.receive()? { Ok(open) } else { Err(unexpected()) }
+}
+
+/// `on_hangup` is called when the host of a run has gone, before the worker is dropped.
+fn operate(
+    application: &dyn Application,
+    open: v1::Open,
+    (mut input, output): (Incoming, Outgoing),
+    on_hangup: fn(),
+) -> io::Result<()> {
     let mut writer = BufWriter::with_capacity(CHUNK_BYTES, output.clone());
     let mut auxiliary =
         vec![0; open.auxiliary_bytes.filter(|bytes| *bytes <= MAX_AUXILIARY_BYTES).unwrap_or(0) as usize];
@@ -79,7 +105,7 @@ fn operate(application: &dyn Application, mut input: Incoming, output: Outgoing)
         }
         Operation::Run(prepared) => {
             let job = Job::new(&open.params, digest(&prepared)?);
-            return run(application, job, input, output).map_err(io::Error::other);
+            return run(application, job, (input, output), on_hangup).map_err(io::Error::other);
         }
     };
     writer.flush()?;
@@ -121,21 +147,27 @@ fn audit(
     application.audit(job, ending, &mut Turn(&input), &mut proof_log, result)
 }
 
-fn run(application: &dyn Application, job: Job, mut input: Incoming, output: Outgoing) -> Result<(), Error> {
+fn run(
+    application: &dyn Application,
+    job: Job,
+    (mut input, output): (Incoming, Outgoing),
+    on_hangup: fn(),
+) -> Result<(), Error> {
     let generation = job.prepared;
-    // If the host is gone, the loop below ends the process.
+    // If the host is gone, the loop below ends.
     let reporter = Reporter::new(move |report| drop(output.send(encode(report, generation))));
     let mut worker = application.run(job, &mut input, reporter)?;
     io::copy(&mut input, &mut io::sink())?;
-    loop {
-        next_order(&mut input, generation).map_or(Ok(()), |order| worker.handle(order))?;
+    while let Ok(message) = input.receive() {
+        decode(message, generation).map_or(Ok(()), |order| worker.handle(order))?;
     }
+    on_hangup();
+    Ok(())
 }
 
 /// `None` for items about another input, and for orders that a newer host knows.
-pub(crate) fn next_order(input: &mut Incoming, generation: Digest) -> Option<Order> {
-    // Leaves at once, since tidying up a large worker takes longer than the kernel does.
-    Some(match input.receive().unwrap_or_else(|_| process::exit(0))? {
+pub(crate) fn decode(message: Option<In>, generation: Digest) -> Option<Order> {
+    Some(match message? {
         In::Slots(slots) => Order::Lanes(slots.slots),
         In::Peers(count) => Order::Peers(count as usize),
         In::Memory(bytes) => Order::Memory(bytes),
@@ -149,6 +181,10 @@ pub(crate) fn next_order(input: &mut Incoming, generation: Digest) -> Option<Ord
         }
         In::Groupcast(body) => Order::Groupcast(body.into()),
         In::Multicast(body) => Order::Multicast(body.into()),
+        In::Derived(derived) => Order::Derived(derived.kind.try_into().ok()?, derived.body.into()),
+        In::Progress(v1::JobProgress { closed, per_second, running_millis }) => {
+            Order::Progress(Progress { closed, per_second, running: Duration::from_millis(running_millis) })
+        }
         _ => return None,
     })
 }
@@ -175,6 +211,7 @@ pub(crate) fn encode(report: Report, generation: Digest) -> Out {
         Report::Groupcast(body) => Out::Groupcast(body.into()),
         Report::Multicast(body) => Out::Multicast(body.into()),
         Report::Trail(fragment) => Out::ProofLog(fragment.into()),
+        Report::Derived(kind, body) => Out::Derived(v1::Derived { kind: kind.into(), body: body.into() }),
         Report::Sense(sensor, value) => Out::Sense(v1::Sense { sensor: sensor.into(), value }),
         Report::Count(name, amount) => {
             Out::Counters(v1::Counters { amounts: [(name.into(), amount)].into() })

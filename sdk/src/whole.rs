@@ -15,7 +15,7 @@ use covey_proto::WRONG_RESULT_CODE;
 
 use crate::{
     Application, Ending, Error, Job, Order, Report, Reporter, Ticket, Worker,
-    serve::{encode, next_order},
+    serve::{decode, encode},
     wire::{Incoming, Outgoing, unexpected},
 };
 
@@ -92,15 +92,16 @@ pub(crate) fn run(
     let reports = orders.clone();
     let reporter = Reporter::new(move |report| match report {
         Report::Items(_) => _ = output.send(encode(report, generation)),
-        Report::Count(..) | Report::Sense(..) => {}
+        Report::Count(..) | Report::Sense(..) | Report::Derived(..) => {}
         report => _ = reports.send(Event::Report(report)),
     });
     let mut worker = application.run(job, &mut &prepared[..], reporter)?;
     drop(prepared);
     thread::Builder::new().spawn(move || {
-        loop {
-            next_order(&mut input, generation).map(|order| orders.send(Event::Order(order)));
+        while let Ok(message) = input.receive() {
+            decode(message, generation).map(|order| orders.send(Event::Order(order)));
         }
+        process::exit(0)
     })?;
     let mut tasks = Tasks { waiting: vec![about.first_task], ..Tasks::default() };
     let answer = loop {

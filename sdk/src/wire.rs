@@ -31,8 +31,15 @@ pub fn connect() -> io::Result<(Incoming, Outgoing)> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     runtime.block_on(async { signal(SignalKind::interrupt()).map(drop) })?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let (reader, outgoing) = (BufReader::new(socket.try_clone()?), Outgoing(Arc::new(Mutex::new(socket))));
-    Ok((Incoming { socket: reader, pongs: outgoing.clone(), chunk: Bytes::new(), ended: false }, outgoing))
+    Ok(attach(socket.try_clone()?, socket))
+}
+
+pub(crate) fn attach(
+    read: impl Read + Send + 'static,
+    write: impl Write + Send + 'static,
+) -> (Incoming, Outgoing) {
+    let (socket, outgoing) = (Box::new(BufReader::new(read)), Outgoing(Arc::new(Mutex::new(write))));
+    (Incoming { socket, pongs: outgoing.clone(), chunk: Bytes::new(), ended: false }, outgoing)
 }
 
 pub fn read_frame<M: Message + Default>(input: &mut impl Read) -> io::Result<M> {
@@ -59,7 +66,7 @@ pub fn unexpected() -> io::Error {
 
 /// Reads messages, and as a [`Read`] the chunks of the input.
 pub struct Incoming {
-    socket: BufReader<UnixStream>,
+    socket: Box<dyn Read + Send>,
     pongs: Outgoing,
     chunk: Bytes,
     ended: bool,
@@ -90,7 +97,7 @@ impl Read for Incoming {
 
 /// Sends messages, and as a [`Write`] the chunks of the output.
 #[derive(Clone)]
-pub struct Outgoing(Arc<Mutex<UnixStream>>);
+pub struct Outgoing(Arc<Mutex<dyn Write + Send>>);
 
 impl Outgoing {
     pub fn send(&self, body: Out) -> io::Result<()> {

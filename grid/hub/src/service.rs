@@ -6,7 +6,7 @@ use bytes::Bytes;
 use covey_core::{Digest, JobId, PeerKey};
 use covey_link::caller;
 use covey_proto::{
-    MAX_ANSWER_BYTES, Malformed, PROTOCOL_HEADER, PROTOCOLS,
+    DERIVED_KINDS, MAX_ANSWER_BYTES, Malformed, PROTOCOL_HEADER, PROTOCOLS,
     counters::INPUT_BYTES_FROM_HUB,
     v1::{self, reply::Body},
 };
@@ -159,6 +159,23 @@ impl v1::hub_server::Hub for PeerService {
         }
     }
 
+    async fn submit_derived(
+        &self,
+        request: Request<Streaming<v1::AnswerPart>>,
+    ) -> Result<Response<v1::Empty>, Status> {
+        let mut parts = self.open_parts(request).await?;
+        let derived = v1::Derived::decode(parts.join().await?).ok();
+        let v1::Derived { kind, body } = derived
+            .filter(|it| it.kind < DERIVED_KINDS && !it.body.is_empty())
+            .ok_or(Malformed("derived input"))?;
+        let mut writer = self.0.store.blobs.writer().map_err(upload::cannot_store)?;
+        writer.write(&body).await.map_err(upload::cannot_store)?;
+        let (digest, _spared) = self.0.store.finish_and_spare(writer).await.map_err(upload::cannot_store)?;
+        let (job, blob) = ((&parts.job, parts.generation), (kind, digest, body.len() as u64));
+        self.0.update(|state| state.jobs.handle_derived(&mut state.cx, job, parts.peer, blob))?;
+        done()
+    }
+
     async fn store_blob(
         &self,
         request: Request<Streaming<v1::BlobPart>>,
@@ -233,6 +250,7 @@ impl PeerService {
     fn handle_read_error(&self, blob: Digest, error: &io::Error) -> Status {
         let is_final = self.0.store.is_lost_for_good(error)
             && self.0.update(|State { cx, jobs, flows, .. }| {
+                jobs.handle_lost_derived(cx, blob);
                 let is_remade = jobs.handle_lost_blob(cx, blob);
                 for flow in flows.makers_of(blob).iter().filter(|_| !is_remade) {
                     flows.lose(cx, jobs, flow, error);
@@ -270,7 +288,7 @@ impl PeerService {
     }
 }
 
-/// An answer or a piece of a proof log, on its way in.
+/// An answer, a derived input or a piece of a proof log, on its way in.
 struct Parts {
     peer: PeerKey,
     job: JobId,

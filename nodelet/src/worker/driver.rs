@@ -19,7 +19,9 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Code;
 
-use super::{Inbox, WorkerContext, WorkerEvent, WorkerProcess, WorkerSpec, proof_log, requests::Requests};
+use super::{
+    Inbox, WorkerContext, WorkerEvent, WorkerProcess, WorkerSpec, derived, proof_log, requests::Requests,
+};
 use crate::{dispatch::Event, linux::LocalBudget};
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -63,13 +65,21 @@ impl Driver {
             }
         };
         let (reports, waiting) = mpsc::channel(proof_log::MAX_WAITING_REPORTS);
+        let (unsent, named, (downloads, downloaded)) =
+            (derived::Unsent::default(), inbox.derived.clone(), mpsc::channel(1));
         let receive = async {
-            tokio::join!(self.read_reports(process, requests, reports), self.pass_on_reports(waiting)).0
+            tokio::join!(
+                self.read_reports(process, requests, reports, &unsent),
+                self.pass_on_reports(waiting)
+            )
+            .0
         };
         tokio::select! {
-            Err(error) = self.send_orders(orders, inbox, responses, max_memory) => Err(error),
+            Err(error) = self.send_orders(orders, inbox, responses, downloaded, max_memory) => Err(error),
             () = moved => Ok(End::Moved),
             never = self.send_bank(gossip) => match never {},
+            never = derived::upload_all(&self.context, &self.spec, &unsent) => match never {},
+            never = derived::download_all(&self.context, &named, downloads) => match never {},
             end = receive => Ok(end),
         }
     }
@@ -80,12 +90,14 @@ impl Driver {
         mut process: Process,
         mut requests: Requests,
         reports: mpsc::Sender<from_worker::Body>,
+        unsent: &derived::Unsent,
     ) -> End {
         use from_worker::Body;
         while let Some(report) = process.next_report().await {
             match report {
                 Body::Request(request) => requests.handle(request).await,
                 Body::Answer(answer) => return End::Answer(answer),
+                Body::Derived(input) => derived::queue(unsent, input),
                 // These do not depend on the proof log, and would fill the queue while the hub is away.
                 Body::Counters(_) | Body::Sense(_) | Body::Unfit(_) => {
                     self.emit(WorkerEvent::Report(report)).await
@@ -114,6 +126,7 @@ impl Driver {
         mut orders: Orders,
         mut inbox: Inbox,
         mut responses: mpsc::Receiver<v1::Response>,
+        mut derived: mpsc::Receiver<v1::Derived>,
         max_memory: u64,
     ) -> io::Result<()> {
         let run = Operation::Run(Bytes::from_owner(self.spec.generation.0));
@@ -136,6 +149,7 @@ impl Driver {
             }
             let order = tokio::select! {
                 biased;
+                Some(input) = derived.recv() => to_worker::Body::Derived(input),
                 Some(order) = inbox.orders.recv() => match order {
                     to_worker::Body::Memory(bytes) => to_worker::Body::Memory(bytes.min(max_memory)),
                     other => other,

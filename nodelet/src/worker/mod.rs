@@ -1,5 +1,6 @@
 //! A job's worker process, and the task that starts it and carries its messages.
 
+mod derived;
 mod driver;
 mod proof_log;
 mod requests;
@@ -12,8 +13,11 @@ use covey_sdk::{
     exit::Exit,
     host::{Orders, Process, Spawner},
 };
-use futures::future::BoxFuture;
-use tokio::sync::mpsc::{self, error::TrySendError};
+use futures::{Stream, StreamExt, future::BoxFuture, stream};
+use tokio::sync::{
+    mpsc::{self, error::TrySendError},
+    watch,
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::driver::Driver;
@@ -42,6 +46,17 @@ pub(crate) struct WorkerContext {
     /// See [`crate::Config::memory_sharers`].
     pub memory_sharers: Option<usize>,
     pub events: mpsc::Sender<Event>,
+}
+
+impl WorkerContext {
+    /// The messages of an upload, slowed to the cap on bandwidth.
+    fn paced(&self, parts: Vec<v1::AnswerPart>) -> impl Stream<Item = v1::AnswerPart> + use<> {
+        let links = self.links.clone();
+        stream::iter(parts).then(move |part| {
+            let links = links.clone();
+            async move { (links.meter().pace(part.data.len()).await, part).1 }
+        })
+    }
 }
 
 /// A worker process that has been started.
@@ -84,15 +99,21 @@ struct Inbox {
     orders: mpsc::Receiver<to_worker::Body>,
     casts: mpsc::Receiver<to_worker::Body>,
     gossip: mpsc::Receiver<v1::Items>,
+    derived: watch::Receiver<Vec<v1::DerivedBlob>>,
 }
 
 impl Worker {
     /// Starts the process after `delay`. Messages that are sent before then wait for it.
-    pub fn start(context: WorkerContext, spec: WorkerSpec, delay: Duration) -> Self {
+    pub fn start(
+        context: WorkerContext,
+        spec: WorkerSpec,
+        derived: watch::Receiver<Vec<v1::DerivedBlob>>,
+        delay: Duration,
+    ) -> Self {
         let (orders, queued_orders) = mpsc::channel(MAX_ORDERS);
         let (casts, queued_casts) = mpsc::channel(MAX_CASTS);
         let (gossip, queued_gossip) = mpsc::channel(MAX_BATCHES);
-        let inbox = Inbox { orders: queued_orders, casts: queued_casts, gossip: queued_gossip };
+        let inbox = Inbox { orders: queued_orders, casts: queued_casts, gossip: queued_gossip, derived };
         let id = fastrand::u64(..);
         let driver = tokio::spawn(Driver { context, spec, id }.run(delay, inbox, gossip.clone()));
         Self { id, orders, has_missed_order: false, casts, gossip, _driver: AbortOnDropHandle::new(driver) }

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use covey_proto::v1::{self, from_worker::Body};
-use futures::{StreamExt, stream};
 use prost::Message;
 
 use super::{WorkerContext, WorkerSpec};
@@ -31,12 +30,7 @@ pub(super) async fn store_fragments(context: &WorkerContext, spec: &WorkerSpec, 
     }
     let parts = spec.upload_parts(v1::Fragments { fragments }.encode_to_vec().into());
     loop {
-        let links = context.links.clone();
-        let paced = stream::iter(parts.clone()).then(move |part| {
-            let links = links.clone();
-            async move { (links.meter().pace(part.data.len()).await, part).1 }
-        });
-        if context.hub.client().await.extend_proof_log(paced).await.is_ok() {
+        if context.hub.client().await.extend_proof_log(context.paced(parts.clone())).await.is_ok() {
             return;
         }
         tokio::time::sleep(RETRY).await;

@@ -28,7 +28,7 @@ impl WorkerSpec {
         [covey_proto::RUNNER, covey_proto::BATCHER].contains(&self.application.as_str())
     }
 
-    /// Splits an answer or a piece of the proof log into the messages that carry it to the hub.
+    /// Splits an answer, a derived input or a piece of the proof log into the messages that carry it to the hub.
     pub(super) fn upload_parts(&self, whole: Bytes) -> Vec<v1::AnswerPart> {
         let first = v1::AnswerPart {
             job: self.job.to_string(),

@@ -1,4 +1,5 @@
-//! A peer's worker for a search. Its tasks are those of the `wait` example, with answers, gossip and a proof log.
+//! A peer's worker for a search. Its tasks are those of the `wait` example, with answers, gossip, derived
+//! inputs and a proof log.
 
 #[path = "../../../../sdk/examples/wait/task.rs"]
 mod wait;
@@ -16,12 +17,14 @@ use crate::{
     check,
     history::PeerId,
     runtime::{chance, instant, now},
-    workload::{Search, pack, unpack},
+    workload::{Search, pack, padded, unpack, unpadded},
     world::World,
 };
 
 /// How often a worker that gossips, or that lies, has something to say.
 const ROUND: Duration = Duration::from_millis(500);
+/// The chance that a worker that gossips makes a derived input in one round.
+const DERIVES: f64 = 0.1;
 /// The chances that a faulty peer, in one round, skips the rest of a task, and that it gives a wrong answer.
 const SKIPS: f64 = 0.15;
 const GUESSES: f64 = 0.08;
@@ -203,6 +206,12 @@ impl<'a> Searcher<'a> {
             let items = vec![v1::Item { key: self.fragment.id, rank: fastrand::u32(..3), body }];
             self.report(reports, Out::Items(v1::Items { generation: self.generation.clone(), items }));
         }
+        if self.search.gossips && chance(DERIVES) {
+            let (kind, bytes) = (fastrand::u32(..2), if chance(0.03) { self.search.input_bytes } else { 0 });
+            let body =
+                padded(&[self.job as u64, mark(&self.generation), kind.into(), fastrand::u64(..)], bytes);
+            reports.send(Out::Derived(v1::Derived { kind, body }));
+        }
         if self.lies && chance(SKIPS) {
             let mut skipped = Task { liar: Some(self.peer), ..task };
             skipped.wait.advance(u64::MAX);
@@ -278,6 +287,16 @@ impl<'a> Searcher<'a> {
                     ));
                     self.fragment.cites = Some(fragment);
                 }
+            }
+            In::Derived(v1::Derived { kind, body }) => {
+                let numbers = unpadded(&body);
+                let is_sound = matches!(numbers[..], [job, _, made_as, _] if (job, made_as) == (self.job as u64, kind.into()));
+                self.world.require(check::blobs::worker_input(self.job, is_sound));
+                self.world.require(check::generation::is_current(
+                    self.job,
+                    *numbers.get(1)?,
+                    mark(&self.generation),
+                ));
             }
             _ => {}
         }

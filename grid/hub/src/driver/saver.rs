@@ -67,10 +67,11 @@ pub(crate) async fn commit_flows(driver: &Driver) -> Result<(), LedgerError> {
 /// Returns how many bytes went to the ledger. With `everything`, nothing waits for its turn.
 async fn save(driver: &Driver, everything: bool) -> Result<usize, LedgerError> {
     let _turn = driver.saver.turn.lock().await;
-    let replaced = store_banks(driver, everything).await;
+    let mut replaced = store_banks(driver, everything).await;
     // Under the lock, so that a removal's delete cannot come before these writes.
     let (receipts, bytes, writes) = driver.update(|state| {
         let jobs = state.jobs.take_unsaved(state.cx.now, everything);
+        replaced.extend(state.jobs.take_replaced_derived());
         let writes = Vec::from_iter(jobs.iter().map(|(id, job)| driver.journal.record_job(id, job)));
         (state.peers.take_receipts(), jobs.iter().map(|(_, job)| job.encoded_len()).sum(), writes)
     });

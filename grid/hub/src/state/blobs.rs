@@ -42,7 +42,7 @@ impl SharedBlob {
 }
 
 /// What a peer asks for: the prepared input of one of its jobs, or by its digest the code of a module in its plan,
-/// or a blob of one of its flows.
+/// a derived input of one of its jobs, or a blob of one of its flows.
 #[derive(Clone, Copy)]
 pub(crate) struct Fetch<'a> {
     pub peer: PeerKey,
@@ -167,7 +167,9 @@ impl BlobRefs {
             Ok(digest) => {
                 let plan = peers.sessions().get(&peer).and_then(|session| session.plan.as_ref());
                 let mut modules = plan.iter().flat_map(|plan| &plan.placed).flat_map(|placed| &placed.module);
-                self.code.get_mut(&digest).filter(|_| modules.any(|module| module.code[..] == digest.0))
+                let code =
+                    self.code.get_mut(&digest).filter(|_| modules.any(|module| module.code[..] == digest.0));
+                code.or_else(|| jobs.derived_for(peer, digest))
             }
             Err(_) => jobs
                 .prepared_mut(name)

@@ -139,7 +139,11 @@ impl Rig {
             }
             _ => None,
         };
-        self.effects.extract_if(.., is_its_own).filter_map(body).collect()
+        self.effects
+            .extract_if(.., is_its_own)
+            .filter_map(body)
+            .filter(|body| !matches!(body, Body::Progress(_)))
+            .collect()
     }
 
     fn phase(&self, id: &JobId) -> Phase {
@@ -179,6 +183,52 @@ fn successor_of(mut old: Rig) -> Rig {
 fn passed(content: &'static str) -> CheckResult {
     let (verdict, content) = (String::new(), Some(content.into()));
     CheckResult::Over(End::Passed { verdict, result: Digest([3; 32]), bytes: 0, content, claimant: None })
+}
+
+#[test]
+fn the_latest_derived_input_reaches_present_and_later_peers_until_it_is_lost_or_distrusted() {
+    let derive = |rig: &mut Rig, n: u8| {
+        let (generation, blob) = (rig.generation(&id()), (0, Digest([n; 32]), 1));
+        rig.update(|state| state.jobs.handle_derived(&mut state.cx, (&id(), generation), key(1), blob))
+            .unwrap();
+    };
+    let last_named = |rig: &mut Rig, n: u8| {
+        let lists = rig.inbox(n).into_iter().filter_map(|body| match body {
+            Body::Assignment(assignment) => Some(assignment.derived),
+            Body::Derived(derived) => Some(derived.blobs),
+            _ => None,
+        });
+        lists.last().map(|blobs| Vec::from_iter(blobs.iter().map(|blob| blob.digest[0])))
+    };
+    let mut rig = Rig::with_job(Policy::default());
+    rig.connect(1);
+    [5, 6].into_iter().for_each(|n| derive(&mut rig, n));
+    assert_eq!(last_named(&mut rig, 1), Some(vec![6]));
+    let blobs = vec![Digest([5; 32]), Digest([6; 32])];
+    let unneeded = rig.update(|state| state.blobs.take_unneeded(&state.jobs, &state.flows, blobs, 9));
+    assert_eq!(Vec::from_iter(unneeded.into_keys()), [Digest([5; 32])]);
+
+    let mut rig = successor_of(rig);
+    [1, 2].into_iter().for_each(|n| _ = rig.connect(n));
+    assert_eq!(last_named(&mut rig, 2), Some(vec![6]));
+    rig.update(|state| state.jobs.handle_lost_derived(&mut state.cx, Digest([6; 32])));
+    assert_eq!(last_named(&mut rig, 2), Some(vec![]));
+    derive(&mut rig, 7);
+    rig.answer_wrongly(1, &id());
+    assert_eq!(last_named(&mut rig, 2), Some(vec![]));
+}
+
+#[test]
+fn a_peer_takes_over_slot_0_only_once_its_holder_has_stayed_away() {
+    let mut rig = Rig::with_job(Policy::default());
+    [1, 2].into_iter().for_each(|n| _ = rig.connect(n));
+    rig.pass(SECOND, &[1, 2]);
+    rig.disconnect(1);
+    let mut is_told_after = |seconds| {
+        rig.pass(SECOND * seconds, &[2]);
+        rig.inbox(2).iter().any(|body| matches!(body, Body::Slots(slots) if slots.slots == [0]))
+    };
+    assert_eq!([4, 2, 10].map(&mut is_told_after), [false, true, false]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! All jobs, finished or not. A flow's steps are jobs too.
 
+mod derived;
 mod job;
 mod life;
 mod overlay;
@@ -145,10 +146,12 @@ impl Jobs {
     pub(super) fn tick(&mut self, cx: &mut Context, elapsed: Duration) {
         for life in self.lives.values_mut() {
             // The clock stops while an answer is checked, so that a deadline cannot hide the answer.
-            if let Life::Working { job, .. } = life
+            if let Life::Working { job, work } = life
                 && !job.slots().is_empty()
             {
                 job.add_running_time(cx, elapsed);
+                job.send_progress(cx, work);
+                job.restore_first_slot(cx, elapsed);
             }
             life.job_mut().into_iter().for_each(|job| job.retry_unfit_peers(cx));
         }

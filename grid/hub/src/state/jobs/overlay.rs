@@ -1,6 +1,9 @@
 //! A job's peers as a group of their own, in the topology of the group that they are drawn from.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use covey_core::{
@@ -18,6 +21,12 @@ use crate::state::{
     peers::{Peers, view_change},
 };
 
+/// The least time between two reports of a job's progress to its peers.
+const PROGRESS_GAP: Duration = Duration::from_secs(1);
+
+/// How long the peer with slot 0 may be away before another gets that slot.
+const FIRST_SLOT_GRACE: Duration = Duration::from_secs(5);
+
 #[derive(Default)]
 pub(crate) struct JobOverlay {
     slots: Slots,
@@ -28,6 +37,10 @@ pub(crate) struct JobOverlay {
     multicasts: u32,
     /// The number of peers that they were last told.
     told: usize,
+    /// The running time and the closed share when they last heard of the progress, or this hub began to watch it.
+    progress: Option<(Duration, f64)>,
+    /// For how long the job has run without slot 0.
+    lacked_first: Duration,
     /// Departed peers whose tasks may have been stolen by those that saw them.
     departed: BTreeSet<PeerKey>,
 }
@@ -107,6 +120,36 @@ impl Job {
         }
     }
 
+    /// Tells the workers how fast tasks are closed. It does so ever more rarely, since that pace is uneven.
+    pub(super) fn send_progress(&mut self, cx: &mut Context, work: &Work) {
+        let is_due = |(then, _): (Duration, f64)| self.running >= then + PROGRESS_GAP.max(then / 8);
+        if work.splittable().is_none() || !self.overlay.progress.is_none_or(is_due) {
+            return;
+        }
+        let closed = work.tracker.closed_share();
+        let Some((then, before)) = self.overlay.progress.replace((self.running, closed)) else { return };
+        let per_second = (closed - before).max(0.0) / (self.running - then).as_secs_f64();
+        let progress =
+            v1::JobProgress { closed, per_second, running_millis: self.running.as_millis() as u64 };
+        for peer in self.slots().keys() {
+            cx.send_if_room(*peer, about_job(&self.id, Body::Progress(progress)));
+        }
+    }
+
+    /// An application may give slot 0 a duty of its own. So if no new thread takes it, the highest slot becomes it.
+    pub(super) fn restore_first_slot(&mut self, cx: &mut Context, elapsed: Duration) {
+        let JobOverlay { slots, lacked_first, .. } = &mut self.overlay;
+        let has_first = slots.values().any(|slots| slots.first() == Some(&0));
+        *lacked_first = if has_first { Duration::ZERO } else { *lacked_first + elapsed };
+        if *lacked_first >= FIRST_SLOT_GRACE
+            && let Some((peer, slots)) = slots.iter_mut().max_by_key(|(_, slots)| slots.last().copied())
+            && slots.pop().is_some()
+        {
+            slots.insert(0, 0);
+            cx.send_about_job(*peer, &self.id, Body::Slots(v1::Slots { slots: slots.clone() }));
+        }
+    }
+
     fn dismiss(&mut self, cx: &mut Context, work: &mut Work, peer: PeerKey) {
         self.overlay.slots.remove(&peer);
         self.overlay.topology.leave(peer);
@@ -115,8 +158,9 @@ impl Job {
         if work.tracker.handle_departure(cx.now, peer) {
             self.overlay.departed.insert(peer);
         }
-        if let Tasks::Numbered(tasks) = &mut work.tasks {
-            tasks.forget(peer);
+        match &mut work.tasks {
+            Tasks::Numbered(tasks) => tasks.forget(peer),
+            Tasks::Splittable(tasks) => tasks.derived.handle_leave(peer),
         }
         cx.send_about_job(peer, &self.id, Body::Stop(v1::Empty {}));
         cx.announce_peer(peer);
@@ -149,6 +193,7 @@ impl Job {
                 group: self.spec.group.clone(),
                 slots: self.slots()[peer].clone(),
                 peers: size as u32 - 1,
+                derived: work.splittable().map(|tasks| tasks.derived.list()).unwrap_or_default(),
                 view: view_change(peers.sessions(), changes.remove(peer).unwrap_or_default()).joined,
             };
             cx.send_about_job(*peer, &self.id, Body::Assignment(assignment.into()));

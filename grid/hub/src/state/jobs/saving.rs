@@ -8,6 +8,7 @@ use covey_proto::{Malformed, digest, peer_key, v1};
 
 use super::{
     Job, Jobs, Life, Owner, Tasks, Work,
+    derived::DerivedInputs,
     work::{ProofLog, Splittable, StoredBank},
 };
 use crate::{
@@ -136,6 +137,7 @@ pub(super) fn save(job: &Job, work: &Work) -> Option<v1::SavedJob> {
         tasks: Some(work.tracker.save().into()),
         root_task: tasks.root_task.clone(),
         bank: tasks.bank.blob.map(bytes).unwrap_or_default(),
+        derived: tasks.derived.list(),
         keeps_snapshot: tasks.keeps_snapshot,
         keeps_proof_log: tasks.proof_log.is_some(),
     })
@@ -186,6 +188,7 @@ fn restore(
         tasks: Tasks::Splittable(Splittable {
             root_task: saved.root_task,
             bank,
+            derived: DerivedInputs::restore(&saved.derived),
             proof_log: saved.keeps_proof_log.then_some(proof_log),
             keeps_snapshot: saved.keeps_snapshot,
         }),

@@ -131,6 +131,7 @@ impl Jobs {
             Tasks::Splittable(Splittable {
                 root_task: about.root_task.clone(),
                 bank: StoredBank::new(cx.now, generation, v1::Items::default()),
+                derived: Default::default(),
                 proof_log: about.keeps_proof_log.then(ProofLog::default),
                 keeps_snapshot: about.keeps_snapshot,
             })

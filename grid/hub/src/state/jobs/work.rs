@@ -6,6 +6,7 @@ use bytes::Bytes;
 use covey_core::{Bank, Digest, Moment, PeerKey, tracker::Tracker};
 use covey_proto::v1;
 
+use super::derived::DerivedInputs;
 use crate::state::{blobs::SharedBlob, flows::Numbered};
 
 const BANK_BYTES: usize = 1 << 20;
@@ -34,6 +35,7 @@ pub(crate) enum Tasks {
 pub(crate) struct Splittable {
     pub root_task: Bytes,
     pub bank: StoredBank,
+    pub derived: DerivedInputs,
     pub proof_log: Option<ProofLog>,
     /// Whether a last snapshot is kept with the result.
     pub keeps_snapshot: bool,
@@ -93,12 +95,14 @@ impl Work {
         self.generation = random_generation();
         self.tracker.start_over(tasks.root_task.clone());
         tasks.bank = StoredBank::new(now, self.generation, v1::Items::default());
+        tasks.derived = DerivedInputs::default();
         tasks.proof_log = tasks.proof_log.take().map(|_| ProofLog::default());
     }
 
     pub(super) fn blobs(&self) -> impl Iterator<Item = Digest> {
         let bank = self.splittable().and_then(|tasks| tasks.bank.blob);
         let proof_log = self.proof_log().into_iter().flat_map(|log| log.blobs.iter().copied());
-        [self.prepared.digest].into_iter().chain(bank).chain(proof_log)
+        let derived = self.splittable().into_iter().flat_map(|tasks| tasks.derived.digests());
+        [self.prepared.digest].into_iter().chain(bank).chain(derived).chain(proof_log)
     }
 }
