@@ -4,11 +4,13 @@
 //! and then all jobs must end. Workers are async tasks that record what they really do, and the checkers in `check`
 //! compare that with what the hub reports. A seed replays its run exactly.
 //!
+//! [`emulation`] runs a real application on the same grid, to measure it on more cores than the machine has.
 //! [`overlay`] and [`matching`] simulate grids that are too large for that, on the state machines of `covey-core`.
 
 mod check;
 mod control;
 mod disk;
+pub mod emulation;
 mod faults;
 mod grid;
 mod history;
@@ -49,7 +51,7 @@ pub struct Run {
 
 pub fn run(scenario: &Scenario, seed: u64) -> Result<Run, Violation> {
     runtime::block_on(seed, async {
-        let world = World::new(scenario.clone());
+        let world = World::new(scenario.clone(), None);
         let mut grid = Grid::start(&world);
         for job in 0..scenario.jobs.len() {
             runtime::spawn_on("controller", control::follow(world.clone(), job));

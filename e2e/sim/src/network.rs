@@ -62,6 +62,10 @@ struct Routes {
     partitions: BTreeMap<(IpAddr, IpAddr), Moment>,
     /// Nothing gets to or from the address until then.
     isolations: BTreeMap<IpAddr, Moment>,
+    /// What each machine can send in a second, and receive. `None` for no limit.
+    bandwidth: Option<f64>,
+    /// Until when each machine's link is taken by what it sends, and by what it receives.
+    busy_until: [BTreeMap<IpAddr, Moment>; 2],
 }
 
 impl Routes {
@@ -73,6 +77,17 @@ impl Routes {
         let is_late = !self.noise.jitter.is_zero() && chance(0.1);
         leaves + LATENCY + if is_late { up_to(self.noise.jitter) } else { Duration::ZERO }
     }
+
+    /// How long a write is held up by the sender's link and the receiver's, which may be busy with earlier writes.
+    fn transmit(&mut self, ends: [IpAddr; 2], bytes: usize) -> Duration {
+        let Some(bandwidth) = self.bandwidth else { return Duration::ZERO };
+        let occupy = |(busy_until, address): (&mut BTreeMap<_, Moment>, IpAddr)| {
+            let until = busy_until.entry(address).or_default();
+            *until = now().max(*until) + Duration::from_secs_f64(bytes as f64 / bandwidth);
+            *until - now()
+        };
+        self.busy_until.iter_mut().zip(ends).map(occupy).max().unwrap_or_default()
+    }
 }
 
 impl Network {
@@ -83,6 +98,10 @@ impl Network {
 
     pub fn set_noise(&self, noise: Noise) {
         self.routes().noise = noise;
+    }
+
+    pub fn set_bandwidth(&self, bytes_per_second: f64) {
+        self.routes().bandwidth = Some(bytes_per_second);
     }
 
     pub fn partition(&self, from: IpAddr, to: IpAddr, until: Moment) {
@@ -252,11 +271,15 @@ struct End {
 
 impl End {
     fn send(&self, packet: Packet) {
-        let (routes, ends) = (self.network.routes(), self.connection.ends);
+        let (mut routes, ends) = (self.network.routes(), self.connection.ends);
         if !self.connection.leads_to_hub() && chance(routes.noise.loss) {
             return self.connection.reset();
         }
-        self.connection.pipe(self.side).push(routes.arrival(ends[self.side], ends[1 - self.side]), packet);
+        let (from, to) = (ends[self.side], ends[1 - self.side]);
+        let bytes = if let Packet::Data(data) = &packet { data.len() } else { 0 };
+        self.connection
+            .pipe(self.side)
+            .push(routes.arrival(from, to) + routes.transmit([from, to], bytes), packet);
     }
 }
 

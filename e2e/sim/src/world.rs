@@ -6,8 +6,8 @@ use covey_link::Authority;
 use tokio::sync::watch;
 
 use crate::{
-    Scenario, Violation, control::Cluster, disk::MemoryDisk, history::History, keys, ledger::LedgerStore,
-    network::Network,
+    Scenario, Violation, control::Cluster, disk::MemoryDisk, emulation, history::History, keys,
+    ledger::LedgerStore, network::Network,
 };
 
 pub(crate) struct World {
@@ -18,18 +18,21 @@ pub(crate) struct World {
     /// The volume that the control plane's replicas share.
     pub hub_disk: MemoryDisk,
     pub cluster: Cluster,
+    /// Starts real workers. Without it, workers are simulated.
+    pub launcher: Option<emulation::Launcher>,
     history: Mutex<History>,
     violation: watch::Sender<Option<Violation>>,
 }
 
 impl World {
-    pub fn new(scenario: Scenario) -> Arc<Self> {
+    pub fn new(scenario: Scenario, launcher: Option<emulation::Launcher>) -> Arc<Self> {
         Arc::new(Self {
             authority: Authority::from_pem(&keys::random_pem()).expect("a key that this crate made"),
             network: Network::default(),
             ledger: LedgerStore::default(),
             hub_disk: MemoryDisk::default(),
             cluster: Cluster::new(&scenario),
+            launcher,
             history: Mutex::default(),
             violation: watch::Sender::default(),
             scenario,

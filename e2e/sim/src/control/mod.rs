@@ -45,6 +45,17 @@ pub(crate) async fn follow(world: Arc<World>, index: usize) {
     }
 }
 
+/// Stores a blob unless the namespace has it. Returns `None` if the hub cannot take it now.
+pub(crate) async fn supply(hub: &Hub, namespace: &str, content: &Bytes) -> Option<Digest> {
+    let digest = Digest::of(content);
+    if hub.has_blob(namespace, digest) && hub.blobs().touch(digest) {
+        return Some(digest);
+    }
+    let mut writer = hub.blobs().writer().ok()?;
+    writer.write(content).await.ok()?;
+    hub.keep_blob(namespace, writer).await.ok()
+}
+
 /// One job of the scenario, as the hub knows it.
 struct Submission<'a> {
     world: &'a World,
@@ -62,15 +73,8 @@ impl Submission<'_> {
         Policy { priority, suspended: self.world.cluster.is_suspended(self.index), ..Policy::default() }
     }
 
-    /// Stores a blob unless the namespace has it. Returns `None` if the hub cannot take it now.
     async fn supply(&self, hub: &Hub, content: &Bytes) -> Option<Digest> {
-        let (namespace, digest) = (self.namespace(), Digest::of(content));
-        if hub.has_blob(&namespace, digest) && hub.blobs().touch(digest) {
-            return Some(digest);
-        }
-        let mut writer = hub.blobs().writer().ok()?;
-        writer.write(content).await.ok()?;
-        hub.keep_blob(&namespace, writer).await.ok()
+        supply(hub, &self.namespace(), content).await
     }
 
     /// What a hub says after it was deposed or has crashed reaches no user.

@@ -173,6 +173,9 @@ impl Machine {
 
 impl Spawner for Machine {
     fn spawn(&self, application: &str) -> io::Result<(Orders, Process)> {
+        if let Some(launcher) = &self.world.launcher {
+            return launcher.spawn(application);
+        }
         let ((ours, theirs), is_hung) = (tokio::io::duplex(SOCKET_BYTES), Arc::<AtomicBool>::default());
         let (wire, writing) = Wire::new(theirs);
         let serving = self.clone().serve(application != SEARCH_APPLICATION, wire);

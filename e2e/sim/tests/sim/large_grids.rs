@@ -21,6 +21,12 @@ fn what_a_peer_gets_by_gossip_does_not_grow_with_the_grid() {
 }
 
 #[test]
+fn a_short_lemma_reaches_every_peer_through_links_that_are_full() {
+    let spread = gossip::spread(Shape::SegmentAware, 100, 4);
+    assert!(spread.reached == 1.0 && (0.4e6..1e6).contains(&spread.busiest_link), "{spread:?}");
+}
+
+#[test]
 fn trees_with_stable_peers_on_top_count_better_than_trees_in_id_order() {
     for method in [Method::Id, Method::Competition] {
         let error = |aware, seed| aggregation::run(method, aware, 150, Duration::from_secs(140), seed).error;
