@@ -105,6 +105,12 @@ pub struct SatJobSpec {
     #[x_kube(validation = Rule::new("self == oldSelf").message("seed cannot be changed"))]
     pub seed: i32,
 
+    /// With false, each thread searches alone: threads and peers pass on no lemmas and no simplified formulas.
+    /// Unset: true. It cannot be changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("sharing cannot be changed"))]
+    pub sharing: Option<bool>,
+
     /// Accepts a missing or wrong header, and a last clause without its 0. It cannot be changed.
     #[serde(default)]
     #[x_kube(validation = Rule::new("self == oldSelf").message("relaxed cannot be changed"))]
@@ -327,6 +333,18 @@ pub struct Statistics {
     pub conflicts: i64,
     /// Lemmas (learnt clauses) that solver threads passed on, to other threads or other peers.
     pub lemmas_shared: i64,
+    /// Lemmas that a worker turned down: those that it had already, and other peers' that were too long.
+    pub lemmas_filtered: i64,
+    /// Lemmas that were handed to a solver thread. Each counts once for every thread that got it.
+    pub lemmas_imported: i64,
+    /// The imported lemmas that a thread dropped, since they were true already or had a variable that it has eliminated.
+    pub lemmas_dropped: i64,
+    /// The imported lemmas that took part in a conflict. Only Kissat counts them, and only those of three literals or more.
+    pub lemmas_used: i64,
+    /// How often a thread moved to a simplified formula, or to one with its symmetries broken.
+    pub threads_moved: i64,
+    /// The clauses that were added to break the formula's symmetries.
+    pub symmetry_clauses: i64,
     /// Lemmas that peers received from other peers, duplicates left out.
     pub lemmas_received: i64,
     /// The received lemmas that came from another network segment.

@@ -134,6 +134,9 @@ pub struct Solving {
     #[serde(default)]
     #[schemars(range(min = 0, max = 2147483647))]
     pub seed: i32,
+    /// With false, the threads of a hard formula pass on no lemmas, as for a SatJob. Unset: true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sharing: Option<bool>,
     /// Accepts a missing or wrong header, and a last clause without its 0.
     #[serde(default)]
     pub relaxed: bool,
@@ -148,8 +151,8 @@ pub struct Solving {
 impl Solving {
     /// The spec that a `SatJob` for one of the formulas would have.
     pub fn spec(self) -> SatJobSpec {
-        let Self { seed, relaxed, only_cubes, whole_formula } = self;
-        SatJobSpec { seed, relaxed, only_cubes, whole_formula, ..SatJobSpec::default() }
+        let Self { seed, sharing, relaxed, only_cubes, whole_formula } = self;
+        SatJobSpec { seed, sharing, relaxed, only_cubes, whole_formula, ..SatJobSpec::default() }
     }
 }
 

@@ -31,6 +31,7 @@ pub fn params(spec: &SatJobSpec) -> Params {
     let mut params = Params::new(strategy, spec.seed.unsigned_abs(), spec.relaxed);
     (params.assumptions, params.sample) =
         (spec.assumptions.clone(), spec.sample.map_or(0, i32::unsigned_abs));
+    params.no_sharing = spec.sharing == Some(false);
     params.set_scope(match () {
         () if spec.only_cubes => Scope::OnlyCubes,
         // Cubes from a separate file only divide the search, so a model outside them counts too.
@@ -49,6 +50,12 @@ pub fn statistics(progress: &Progress) -> Statistics {
     let mut statistics = Statistics::default();
     statistics.conflicts = total(covey_solver::counters::CONFLICTS);
     statistics.lemmas_shared = total(covey_solver::counters::LEMMAS_SHARED);
+    statistics.lemmas_filtered = total(covey_solver::counters::LEMMAS_FILTERED);
+    statistics.lemmas_imported = total(covey_solver::counters::LEMMAS_IMPORTED);
+    statistics.lemmas_dropped = total(covey_solver::counters::LEMMAS_DROPPED);
+    statistics.lemmas_used = total(covey_solver::counters::LEMMAS_USED);
+    statistics.threads_moved = total(covey_solver::counters::THREADS_MOVED);
+    statistics.symmetry_clauses = total(covey_solver::counters::SYMMETRY_CLAUSES);
     statistics.lemmas_received = total(covey_proto::counters::ITEMS_RECEIVED);
     statistics.lemmas_recalled = total(covey_proto::counters::ITEMS_RECALLED);
     statistics.steals = total(covey_proto::counters::STEALS);

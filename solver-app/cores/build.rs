@@ -1,4 +1,4 @@
-//! Compiles the unmodified sources of Kissat and CaDiCaL, from their crates, with our shims.
+//! Compiles the unmodified sources of Kissat, CaDiCaL and nauty, from their crates, with our shims.
 
 use std::{
     env,
@@ -11,8 +11,13 @@ use std::{
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// The calls that the shim takes over, by renaming them in the calling file alone.
-const KISSAT_HOOKS: [(&str, &[&str]); 2] =
-    [("analyze.c", &["learn_clause"]), ("search.c", &["reducing", "reduce"])];
+const KISSAT_HOOKS: [(&str, &[&str]); 5] = [
+    ("analyze.c", &["learn_clause"]),
+    ("probe.c", &["vivify"]),
+    ("restart.c", &["backtrack_in_consistent_state"]),
+    ("substitute.c", &["weaken_binary"]),
+    ("vivify.c", &["new_redundant_clause", "new_irredundant_clause"]),
+];
 const KISSAT_PROGRAM: [&str; 5] = ["application.c", "handle.c", "main.c", "parse.c", "witness.c"];
 /// The shims stand in for these.
 const KISSAT_REPLACED: [&str; 3] = ["eliminate.c", "proprobe.c", "propsearch.c"];
@@ -23,6 +28,7 @@ fn main() -> Result<()> {
     println!("cargo:rerun-if-changed=shim");
     let packages = packages()?;
     build_kissat(&source_of(&packages, "rustsat-kissat")?.join("csrc"))?;
+    build_nauty(&source_of(&packages, "nauty-Traces-sys")?.join("src/nauty2_9_3"));
     build_cadical(&source_of(&packages, "cadical-sys")?.join("cadical"))
 }
 
@@ -93,6 +99,20 @@ fn build_kissat(root: &Path) -> Result<()> {
     build.objects(hooked).files(files(&sources, "c", &except)?);
     build.files(files("shim".as_ref(), "c", &[])?).compile("kissat");
     Ok(())
+}
+
+/// The crate's own build would need libclang, and its search could be ended only for all threads at once.
+fn build_nauty(sources: &Path) {
+    let files = ["naugraph.c", "naurng.c", "nausparse.c", "nautil.c", "nauty.c", "schreier.c"]
+        .map(|name| sources.join(name));
+    let mut build = compiler(sources, &["USE_TLS"]);
+    let (search, others): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| file.ends_with("nauty.c"));
+    let search = build
+        .clone()
+        .define("nauty_kill_request", "(*covey_nauty_kill_request())")
+        .files(search)
+        .compile_intermediates();
+    build.objects(search).files(others).file("shim/nauty/automorphisms.c").compile("nauty");
 }
 
 /// Joins most of the files into one, since their shared headers take longer to compile than they do.

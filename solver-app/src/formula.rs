@@ -59,6 +59,19 @@ impl Packed {
         literals
     }
 
+    pub fn is_model(&self, values: &[bool]) -> bool {
+        let (mut holds, mut clause_holds) = (true, false);
+        self.read(&mut |block| {
+            for &literal in block {
+                match literal.unsigned_abs() as usize {
+                    0 => holds &= std::mem::take(&mut clause_holds),
+                    variable => clause_holds |= values[variable - 1] == (literal > 0),
+                }
+            }
+        });
+        holds
+    }
+
     /// Turns the values of the cores' variables into a model over the input's.
     pub fn restore(&self, values: &[bool]) -> Model {
         let true_names = self.names.iter().zip(values).filter(|(_, value)| **value).map(|(name, _)| *name);

@@ -2,6 +2,7 @@
 
 mod answer;
 mod binary;
+mod derived;
 mod estimate;
 mod formula;
 mod guide;
@@ -11,7 +12,10 @@ mod params;
 mod proof;
 mod search;
 mod snapshot;
+mod symmetry;
 mod task;
+#[cfg(test)]
+mod testing;
 
 use std::{
     collections::HashSet,

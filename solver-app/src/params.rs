@@ -5,7 +5,7 @@ use prost::Message;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 pub enum Strategy {
-    /// Three threads in four attack the whole formula, and the fourth works on cubes.
+    /// Threads move between cubes and the whole formula.
     Auto = 0,
     /// Every thread attacks the whole formula.
     Portfolio = 1,
@@ -59,6 +59,9 @@ pub struct Params {
     proof: i32,
     #[prost(enumeration = "Scope", tag = "7")]
     scope: i32,
+    /// Threads and peers then pass on neither lemmas nor simplified formulas.
+    #[prost(bool, tag = "8")]
+    pub no_sharing: bool,
 }
 
 impl Params {

@@ -442,6 +442,10 @@ spec:
                           maximum: 2147483647.0
                           minimum: 0.0
                           type: integer
+                        sharing:
+                          description: 'With false, the threads of a hard formula pass on no lemmas, as for a SatJob. Unset: true.'
+                          nullable: true
+                          type: boolean
                         wholeFormula:
                           default: false
                           description: A model outside the cubes of an iCNF file counts too, as for a SatJob.

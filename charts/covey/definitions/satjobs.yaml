@@ -246,6 +246,15 @@ spec:
                 x-kubernetes-validations:
                 - message: seed cannot be changed
                   rule: self == oldSelf
+              sharing:
+                description: |-
+                  With false, each thread searches alone: threads and peers pass on no lemmas and no simplified formulas.
+                  Unset: true. It cannot be changed.
+                nullable: true
+                type: boolean
+                x-kubernetes-validations:
+                - message: sharing cannot be changed
+                  rule: self == oldSelf
               strategy:
                 default: Auto
                 description: |-
@@ -448,12 +457,18 @@ spec:
                   bytesRelayed: 0
                   conflicts: 0
                   lemmasAcrossSegments: 0
+                  lemmasDropped: 0
+                  lemmasFiltered: 0
+                  lemmasImported: 0
                   lemmasRecalled: 0
                   lemmasReceived: 0
                   lemmasShared: 0
+                  lemmasUsed: 0
                   memoryReductions: 0
                   proofMilliseconds: 0
                   steals: 0
+                  symmetryClauses: 0
+                  threadsMoved: 0
                   threadsShed: 0
                 description: Totals over all peers.
                 properties:
@@ -477,6 +492,21 @@ spec:
                     description: The received lemmas that came from another network segment.
                     format: int64
                     type: integer
+                  lemmasDropped:
+                    default: 0
+                    description: The imported lemmas that a thread dropped, since they were true already or had a variable that it has eliminated.
+                    format: int64
+                    type: integer
+                  lemmasFiltered:
+                    default: 0
+                    description: 'Lemmas that a worker turned down: those that it had already, and other peers'' that were too long.'
+                    format: int64
+                    type: integer
+                  lemmasImported:
+                    default: 0
+                    description: Lemmas that were handed to a solver thread. Each counts once for every thread that got it.
+                    format: int64
+                    type: integer
                   lemmasRecalled:
                     default: 0
                     description: Lemmas that new workers started with, from those that the hub keeps for the job.
@@ -492,6 +522,11 @@ spec:
                     description: Lemmas (learnt clauses) that solver threads passed on, to other threads or other peers.
                     format: int64
                     type: integer
+                  lemmasUsed:
+                    default: 0
+                    description: The imported lemmas that took part in a conflict. Only Kissat counts them, and only those of three literals or more.
+                    format: int64
+                    type: integer
                   memoryReductions:
                     default: 0
                     description: How often workers dropped lemmas to stay within their memory.
@@ -505,6 +540,16 @@ spec:
                   steals:
                     default: 0
                     description: Cubes that peers stole from other peers.
+                    format: int64
+                    type: integer
+                  symmetryClauses:
+                    default: 0
+                    description: The clauses that were added to break the formula's symmetries.
+                    format: int64
+                    type: integer
+                  threadsMoved:
+                    default: 0
+                    description: How often a thread moved to a simplified formula, or to one with its symmetries broken.
                     format: int64
                     type: integer
                   threadsShed:

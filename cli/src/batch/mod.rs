@@ -63,7 +63,7 @@ pub fn run(
         matches!(destination, Destination::Grid { detach: true, .. }),
     );
     let mut solving = Solving::default();
-    (solving.seed, solving.relaxed) = (spec.seed, spec.relaxed);
+    (solving.seed, solving.relaxed, solving.sharing) = (spec.seed, spec.relaxed, spec.sharing);
     (solving.only_cubes, solving.whole_formula) = (spec.only_cubes, spec.whole_formula);
     let guard = Guard::new(paths.iter().map(PathBuf::as_path));
     let mut results = BatchResults::new(style, reports, guard, AnswerCache::open(state, solving)?)?;

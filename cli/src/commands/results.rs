@@ -86,7 +86,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
             }
             progress.remark_on(&job);
             drop(progress);
-            answer::fetch(&client, &job, &args.cube_files, &args.proof_file).await.map(Read::Answer)
+            answer::fetch(&client, &job, &args.cube_files, &args.proof_file)
+                .await
+                .map(|it| Read::Answer(it.into()))
         };
         let cut_short = async {
             tokio::select! {
@@ -134,6 +136,6 @@ async fn of_gridjob(
 }
 
 enum Read {
-    Answer(Conclusion),
+    Answer(Box<Conclusion>),
     Outputs(ExitCode),
 }

@@ -25,7 +25,7 @@ const MAX_ASSUMPTIONS: usize = 100_000;
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 #[value(rename_all = "PascalCase")]
 enum Strategy {
-    /// One thread in four on cubes, from the third, and the rest on the whole formula
+    /// Threads move between cubes and the whole formula, by how fast cubes are closed
     Auto,
     /// Every thread on the whole formula
     Portfolio,
@@ -54,6 +54,9 @@ pub struct Args {
     /// Varies the solvers' random choices
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(i32).range(0..))]
     seed: i32,
+    /// Let each thread search alone, with no lemmas and no simplified formula from others
+    #[arg(long)]
+    no_sharing: bool,
     /// Accept a missing or wrong header, and a last clause without its 0
     #[arg(long)]
     relaxed: bool,
@@ -144,6 +147,7 @@ impl Args {
         };
         spec.peer_group = self.peer_group.clone().unwrap_or(spec.peer_group);
         (spec.seed, spec.relaxed) = (self.seed, self.relaxed);
+        spec.sharing = self.no_sharing.then_some(false);
         (spec.only_cubes, spec.whole_formula) = (self.only_cubes, self.whole_formula);
         (spec.assumptions, spec.sample) = (self.assume.concat(), self.sample);
         (spec.proof, spec.proof_by_cubes) = (self.proof_file.is_wanted(), self.proof_by_cubes);

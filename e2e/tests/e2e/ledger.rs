@@ -39,7 +39,7 @@ fn a_finished_job_leaves_only_its_result_and_a_deleted_one_nothing() {
     let await_left = |kinds: &[&str], count| {
         eventually("the collector", || (entries(&grid) == kinds && blobs() == count).then_some(()))
     };
-    grid.submit("long", &Formula::endless(), json!({}));
+    grid.submit("long", &Formula::endless(), json!({"strategy": "Split"}));
     grid.await_job("long", |status| status["statistics"]["conflicts"].as_i64() > Some(0));
     grid.patch("satjob long", json!({"suspend": true}));
     grid.submit("done", &formula, json!({}));

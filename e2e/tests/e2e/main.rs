@@ -25,6 +25,7 @@ mod resume;
 mod run;
 mod s3;
 mod safety;
+mod sharing;
 mod solve;
 mod tools;
 mod up;

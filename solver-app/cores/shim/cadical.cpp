@@ -22,6 +22,9 @@ public:
 
 using namespace CaDiCaL;
 
+// Clauses over more decision levels than this are not exported.
+enum { MAX_GLUE = 6 };
+
 struct covey_cadical final : ExternalPropagator, Learner, FixedAssignmentListener, Terminator, Tracer {
   Solver solver;
   Internal *const internal = Testing::internal(solver);
@@ -29,6 +32,7 @@ struct covey_cadical final : ExternalPropagator, Learner, FixedAssignmentListene
 
   const covey_port *port = nullptr; // Set only during a solve.
   int64_t polled_at = -1;
+  covey_progress progress = {};
   int signal = COVEY_CONTINUE;
   std::vector<int> outgoing, incoming;
   size_t handed_over = 0;
@@ -37,8 +41,6 @@ struct covey_cadical final : ExternalPropagator, Learner, FixedAssignmentListene
   int usual_target = 0;
 
   covey_trace trace = {};
-  // The glue of the clause in `outgoing`, while it waits for its derivation to be traced.
-  unsigned outgoing_glue = 0;
   // Clauses that were deleted, and that a later cube may bring back under their old ids.
   std::unordered_set<int64_t> weakened;
 
@@ -62,7 +64,8 @@ struct covey_cadical final : ExternalPropagator, Learner, FixedAssignmentListene
       internal->opts.reducetarget = usual_target;
       covey_return_memory();
     }
-    signal = port->poll(port->context, polled_at);
+    progress.conflicts = polled_at;
+    signal = port->poll(port->context, &progress);
     if (signal == COVEY_REDUCE || signal == COVEY_PURGE)
       ask_for_reduction(signal == COVEY_PURGE);
   }
@@ -75,15 +78,14 @@ struct covey_cadical final : ExternalPropagator, Learner, FixedAssignmentListene
 
   bool learning(int size) override {
     outgoing.clear();
-    return port && size > 1 && size <= COVEY_MAX_LEMMA && port->wants(port->context, size, glue());
+    return port && size > 1 && size <= COVEY_MAX_LEMMA && glue() <= MAX_GLUE && port->wants(port->context, size);
   }
 
   void learn(int literal) override {
     if (literal)
       return outgoing.push_back(literal);
-    outgoing_glue = glue();
     if (!trace.step && std::all_of(outgoing.begin(), outgoing.end(), [&](int each) { return is_shared(each); }))
-      port->learnt(port->context, outgoing.data(), outgoing.size(), outgoing_glue);
+      port->learnt(port->context, outgoing.data(), outgoing.size());
   }
 
   void record(int event, int64_t id, const std::vector<int> &clause, const std::vector<int64_t> &hints) {
@@ -98,7 +100,7 @@ struct covey_cadical final : ExternalPropagator, Learner, FixedAssignmentListene
     const bool is_unit = clause.size() == 1, leaves = port && (is_unit || clause.size() == outgoing.size());
     record(leaves ? COVEY_SHARED : COVEY_PRIVATE, id, clause, hints);
     if (leaves)
-      port->learnt(port->context, clause.data(), clause.size(), is_unit ? 0 : outgoing_glue);
+      port->learnt(port->context, clause.data(), clause.size());
     if (leaves && !is_unit)
       outgoing.clear();
   }
@@ -124,7 +126,7 @@ struct covey_cadical final : ExternalPropagator, Learner, FixedAssignmentListene
   // The learner misses the units that inprocessing finds.
   void notify_fixed_assignment(int unit) override {
     if (port && !trace.step && is_shared(unit))
-      port->learnt(port->context, &unit, 1, 0);
+      port->learnt(port->context, &unit, 1);
   }
 
   // A clause over an eliminated variable or a witness would need the removed clauses restored first.
@@ -146,8 +148,8 @@ struct covey_cadical final : ExternalPropagator, Learner, FixedAssignmentListene
     if (polled_at != internal->stats.conflicts && signal != COVEY_STOP)
       poll();
     while (signal == COVEY_IMPORT) {
-      unsigned size, unused_glue;
-      const int *const lemma = port->next(port->context, &size, &unused_glue);
+      unsigned size;
+      const int *const lemma = port->next(port->context, &size);
       if (!lemma)
         signal = COVEY_CONTINUE;
       else if (std::all_of(lemma, lemma + size, [&](int each) { return is_importable(each); })) {
@@ -155,7 +157,8 @@ struct covey_cadical final : ExternalPropagator, Learner, FixedAssignmentListene
         handed_over = 0;
         observe_incoming(true);
         return forgettable = true;
-      }
+      } else
+        progress.dropped++;
     }
     return false;
   }

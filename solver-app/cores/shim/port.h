@@ -17,13 +17,18 @@ static inline void covey_return_memory(void) {
 #endif
 }
 
+// Mirrors `Progress` in src/port.rs.
+typedef struct covey_progress {
+  uint64_t conflicts, dropped, used, variables, clauses;
+} covey_progress;
+
 typedef struct covey_port {
   void *context;
-  bool (*wants)(void *context, unsigned size, unsigned glue);
-  void (*learnt)(void *context, const int *literals, unsigned size, unsigned glue);
-  int (*poll)(void *context, uint64_t conflicts);
+  bool (*wants)(void *context, unsigned size);
+  void (*learnt)(void *context, const int *literals, unsigned size);
+  int (*poll)(void *context, const covey_progress *progress);
   // Null when there are no more. The literals are of distinct variables, and last until the next call.
-  const int *(*next)(void *context, unsigned *size, unsigned *glue);
+  const int *(*next)(void *context, unsigned *size);
 } covey_port;
 
 enum { COVEY_PRIVATE = 0, COVEY_SHARED = 1, COVEY_CONCLUDED = 2, COVEY_IMPORTED = 3, COVEY_DELETED = 4 };

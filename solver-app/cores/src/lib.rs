@@ -1,18 +1,20 @@
-//! Kissat and CaDiCaL, importing and exporting learnt clauses during search.
+//! Kissat and CaDiCaL, importing and exporting learnt clauses during search, and nauty for symmetries.
 //!
 //! The cores' sources are unmodified: the shims in `shim/` hook into them. Every lemma that a core
 //! exports follows from its formula alone, provided that every lemma it imports does.
 
 mod cadical;
 mod kissat;
+mod nauty;
 mod port;
 mod trace;
 
 use std::ffi::CStr;
 
 pub use cadical::Cadical;
-pub use kissat::{Kissat, is_kissat_option};
-pub use port::{Lemma, MAX_LEMMA, Port, Signal};
+pub use kissat::{Experience, Kissat, is_kissat_option};
+pub use nauty::{AutomorphismSearch, find_automorphisms};
+pub use port::{MAX_LEMMA, Port, Progress, Signal};
 pub use trace::{Event, Trace};
 
 /// Gives the system back the memory of cores that were dropped.
@@ -33,6 +35,11 @@ pub type Setting = (&'static CStr, i32);
 pub trait Formula {
     fn variables(&self) -> u32;
 
+    /// About how many of them occur in clauses.
+    fn occurring(&self) -> u32 {
+        self.variables()
+    }
+
     /// Hands over all the literals, in blocks of any size.
     fn read(&self, take: &mut dyn FnMut(&[i32]));
 }
@@ -50,7 +57,7 @@ impl Formula for (u32, Vec<i32>) {
 
 /// Reads a formula for a core. Panics on a literal out of range and on an unfinished last clause,
 /// which the cores do not survive.
-fn load(formula: &impl Formula, variables: u32, mut add: impl FnMut(&[i32])) {
+fn load(formula: &dyn Formula, variables: u32, mut add: impl FnMut(&[i32])) {
     let mut last = 0;
     formula.read(&mut |block| {
         assert!(block.iter().map(|literal| literal.unsigned_abs()).max() <= Some(variables));

@@ -8,13 +8,6 @@ use std::{
 /// The longest lemma that a core exports.
 pub const MAX_LEMMA: usize = 64;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Lemma<'a> {
-    pub literals: &'a [i32],
-    /// How many decision levels the lemma spanned when it was learnt, less one.
-    pub glue: u32,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
     Continue = 0,
@@ -28,24 +21,38 @@ pub enum Signal {
     Purge = 4,
 }
 
+/// How a core stands. The first three are totals. CaDiCaL sets only the first two.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Progress {
+    pub conflicts: u64,
+    /// Imports that were true already, or had a variable that the core does not have.
+    pub dropped: u64,
+    /// Imports of three literals or more that took part in a conflict.
+    pub used: u64,
+    /// What is left of the formula.
+    pub variables: u64,
+    pub clauses: u64,
+}
+
 pub trait Port {
     /// Asked before a lemma is translated for export. Units are exported without asking.
-    fn wants(&mut self, size: usize, glue: u32) -> bool;
-    fn export(&mut self, lemma: Lemma);
-    /// Called when search starts and then about once for each conflict, with the core's total.
-    fn poll(&mut self, conflicts: u64) -> Signal;
+    fn wants(&mut self, size: usize) -> bool;
+    fn export(&mut self, lemma: &[i32]);
+    /// Called when search starts and then about once for each conflict.
+    fn poll(&mut self, progress: &Progress) -> Signal;
     /// The literals must be in strictly rising order of variable, or the lemma is skipped.
-    fn next_import(&mut self) -> Option<Lemma<'_>>;
+    fn next_import(&mut self) -> Option<&[i32]>;
 }
 
 /// Mirrors `covey_port` in shim/port.h.
 #[repr(C)]
 pub(crate) struct RawPort {
     context: *mut c_void,
-    wants: unsafe extern "C" fn(*mut c_void, c_uint, c_uint) -> bool,
-    learnt: unsafe extern "C" fn(*mut c_void, *const c_int, c_uint, c_uint),
-    poll: unsafe extern "C" fn(*mut c_void, u64) -> c_int,
-    next: unsafe extern "C" fn(*mut c_void, *mut c_uint, *mut c_uint) -> *const c_int,
+    wants: unsafe extern "C" fn(*mut c_void, c_uint) -> bool,
+    learnt: unsafe extern "C" fn(*mut c_void, *const c_int, c_uint),
+    poll: unsafe extern "C" fn(*mut c_void, &Progress) -> c_int,
+    next: unsafe extern "C" fn(*mut c_void, *mut c_uint) -> *const c_int,
 }
 
 /// Lends `port` to C for the length of `call`.
@@ -54,46 +61,37 @@ pub(crate) fn lend<P: Port, T>(port: &mut P, call: impl FnOnce(&RawPort) -> T) -
     call(&RawPort { context, wants: wants::<P>, learnt: learnt::<P>, poll: poll::<P>, next: next::<P> })
 }
 
-unsafe extern "C" fn wants<P: Port>(context: *mut c_void, size: c_uint, glue: c_uint) -> bool {
+unsafe extern "C" fn wants<P: Port>(context: *mut c_void, size: c_uint) -> bool {
     // SAFETY: `context` is the port that `lend` holds borrowed, and the shims never nest calls.
-    unsafe { &mut *context.cast::<P>() }.wants(size as usize, glue)
+    unsafe { &mut *context.cast::<P>() }.wants(size as usize)
 }
 
-unsafe extern "C" fn learnt<P: Port>(
-    context: *mut c_void,
-    literals: *const c_int,
-    size: c_uint,
-    glue: c_uint,
-) {
+unsafe extern "C" fn learnt<P: Port>(context: *mut c_void, literals: *const c_int, size: c_uint) {
     // SAFETY: as in `wants`, and the shims pass `size` literals that outlive this call.
     let (port, literals) =
         unsafe { (&mut *context.cast::<P>(), slice::from_raw_parts(literals, size as usize)) };
-    port.export(Lemma { literals, glue });
+    port.export(literals);
 }
 
-unsafe extern "C" fn poll<P: Port>(context: *mut c_void, conflicts: u64) -> c_int {
+unsafe extern "C" fn poll<P: Port>(context: *mut c_void, progress: &Progress) -> c_int {
     // SAFETY: as in `wants`.
-    unsafe { &mut *context.cast::<P>() }.poll(conflicts) as c_int
+    unsafe { &mut *context.cast::<P>() }.poll(progress) as c_int
 }
 
-unsafe extern "C" fn next<P: Port>(
-    context: *mut c_void,
-    size: *mut c_uint,
-    glue: *mut c_uint,
-) -> *const c_int {
+unsafe extern "C" fn next<P: Port>(context: *mut c_void, size: *mut c_uint) -> *const c_int {
     // SAFETY: as in `wants`.
     let port = unsafe { &mut *context.cast::<P>() };
     while let Some(lemma) = port.next_import() {
         // A repeated or opposite literal would corrupt the core's watches.
         let mut previous = 0;
-        let rising = lemma.literals.iter().map(|literal| literal.unsigned_abs()).all(|variable| {
+        let rising = lemma.iter().map(|literal| literal.unsigned_abs()).all(|variable| {
             std::mem::replace(&mut previous, variable) < variable && variable <= crate::MAX_VARIABLES
         });
         if rising {
-            // SAFETY: the shims pass the addresses of two locals, and copy the literals before
+            // SAFETY: the shims pass the address of a local, and copy the literals before
             // they call the port again.
-            unsafe { (*size, *glue) = (lemma.literals.len() as c_uint, lemma.glue) };
-            return lemma.literals.as_ptr();
+            unsafe { *size = lemma.len() as c_uint };
+            return lemma.as_ptr();
         }
     }
     ptr::null()

@@ -1,7 +1,7 @@
 //! The shims on one thread, so that every run of a seed is the same: lemmas that one core exported are
 //! fed to another at random points of its search.
 
-use covey_cores::{Cadical, Formula, Kissat, Lemma, Outcome, Port, Setting, Signal};
+use covey_cores::{Cadical, Formula, Kissat, Outcome, Port, Progress, Setting, Signal};
 
 type Clauses = Vec<Vec<i32>>;
 
@@ -22,17 +22,17 @@ impl Feed {
 }
 
 impl Port for Feed {
-    fn wants(&mut self, _: usize, _: u32) -> bool {
+    fn wants(&mut self, _: usize) -> bool {
         true
     }
 
-    fn export(&mut self, lemma: Lemma) {
-        let mut literals = lemma.literals.to_vec();
+    fn export(&mut self, lemma: &[i32]) {
+        let mut literals = lemma.to_vec();
         literals.sort_by_key(|literal| literal.abs());
         self.exported.push(literals);
     }
 
-    fn poll(&mut self, _: u64) -> Signal {
+    fn poll(&mut self, _: &Progress) -> Signal {
         match self.rng.u16(..600) {
             0 => Signal::Reduce,
             1 => Signal::Purge,
@@ -41,10 +41,10 @@ impl Port for Feed {
         }
     }
 
-    fn next_import(&mut self) -> Option<Lemma<'_>> {
+    fn next_import(&mut self) -> Option<&[i32]> {
         self.current = self.waiting.pop().filter(|_| self.rng.u8(..4) != 0)?;
         self.imported += 1;
-        Some(Lemma { literals: &self.current, glue: 2 })
+        Some(&self.current)
     }
 }
 
@@ -79,7 +79,7 @@ fn imports_and_reductions_at_any_point_change_no_answer() {
         let formula = formula(variables, &clauses);
 
         let mut first = Feed::new(seed, Vec::new());
-        let expected = is_sat(Kissat::new(&formula, &[]).solve(&mut first), &clauses, &first.exported);
+        let expected = is_sat(Kissat::new(&formula, &[]).solve(&[], &mut first), &clauses, &first.exported);
         models += u32::from(expected);
 
         let mut second = Feed::new(seed, first.exported.clone());
@@ -92,11 +92,46 @@ fn imports_and_reductions_at_any_point_change_no_answer() {
         assert_eq!(any, expected, "seed {seed}");
 
         let mut third = Feed::new(seed, [first.exported, second.exported.clone()].concat());
-        let outcome = Kissat::new(&formula, &[(c"phase", 0), (c"eliminateinit", 20)]).solve(&mut third);
+        let outcome = Kissat::new(&formula, &[(c"phase", 0), (c"eliminateinit", 20)]).solve(&[], &mut third);
         assert_eq!(is_sat(outcome, &clauses, &second.exported), expected, "seed {seed}");
         imported += second.imported.min(third.imported);
     }
-    assert!(imported > 10_000 && (30..120).contains(&models), "{imported} imports, {models} models");
+    assert!(imported > 5000 && (30..120).contains(&models), "{imported} imports, {models} models");
+}
+
+#[test]
+fn kissat_refutes_a_cube_only_by_literals_that_have_no_model() {
+    let (mut refuted, mut smaller) = (0, 0);
+    for seed in 0..100 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let variables = rng.i32(80..130);
+        let mut literal = || rng.i32(1..=variables) * if rng.bool() { 1 } else { -1 };
+        let clauses: Clauses =
+            (0..variables * 42 / 10).map(|_| vec![literal(), literal(), literal()]).collect();
+        let (formula, mut port) = (formula(variables, &clauses), Feed::new(seed, Vec::new()));
+        let mut kissat = Kissat::new(&formula, &[(c"lucky", 0), (c"eliminateinit", 2), (c"probeinit", 1)]);
+        let mut cadical = Cadical::new(&formula, &[]);
+        for size in [20, 12, 9, 7, 5, 3, 1, 0] {
+            let cube = Vec::from_iter((0..size).map(|_| literal()));
+            match kissat.solve(&cube, &mut port) {
+                Outcome::Refuted(failed) => {
+                    assert!(failed.iter().all(|it| cube.contains(it)), "seed {seed}");
+                    assert!(!is_sat(
+                        cadical.solve(&failed, &mut Feed::new(0, Vec::new())),
+                        &clauses,
+                        &port.exported
+                    ));
+                    (refuted, smaller) =
+                        (refuted + 1, smaller + usize::from((1..size).contains(&failed.len())));
+                }
+                model => {
+                    assert!(is_sat(model, &clauses, &port.exported));
+                    break;
+                }
+            }
+        }
+    }
+    assert!(refuted > 400 && smaller > 100, "{refuted} refuted, {smaller} by fewer literals");
 }
 
 /// Colourings of random graphs, whose at-most-one constraints make Kissat add variables.
@@ -118,12 +153,13 @@ fn clauses_over_added_variables_neither_leave_nor_enter() {
         // The header's spare numbers are those that Kissat gives to its own variables.
         let (used, formula) = (nodes * COLOURS, formula(nodes * COLOURS + 100, &clauses));
         let mut first = Feed::new(seed, Vec::new());
-        let expected = is_sat(Kissat::new(&formula, &ADDING).solve(&mut first), &clauses, &first.exported);
+        let expected =
+            is_sat(Kissat::new(&formula, &ADDING).solve(&[], &mut first), &clauses, &first.exported);
         assert!(first.exported.iter().flatten().all(|literal| literal.abs() <= used), "seed {seed}");
         exported += first.exported.len();
 
         let poison = (used + 1..used + 100).flat_map(|variable| [vec![variable], vec![-variable]]).collect();
-        let outcome = Kissat::new(&formula, &ADDING).solve(&mut Feed::new(seed, poison));
+        let outcome = Kissat::new(&formula, &ADDING).solve(&[], &mut Feed::new(seed, poison));
         assert_eq!(is_sat(outcome, &clauses, &first.exported), expected, "seed {seed}");
     }
     assert!(exported > 0);

@@ -1,15 +1,18 @@
-//! A thread that works on cubes, one after another, with one CaDiCaL that keeps what it learns.
+//! The cube that a thread holds, and a thread that works on cubes alone, with one CaDiCaL that keeps what it learns.
 //!
 //! A cube goes in as assumptions, so every lemma still follows from the formula alone. What the user's
 //! cubes leave out takes a second CaDiCaL with their negations, which imports lemmas and exports none.
 
-use std::sync::{
-    Arc, Condvar, Mutex, MutexGuard,
-    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    thread::{self, Thread},
 };
 
-use covey_cores::{Cadical, Lemma, Outcome, Port, Setting};
-use covey_sdk::{Report, Ticket};
+use covey_cores::{Cadical, Outcome, Port, Setting};
+use covey_sdk::{Report, Ticket, pacing};
 use prost::Message;
 
 use super::{
@@ -40,6 +43,8 @@ struct Held {
 struct State {
     held: Option<Held>,
     retired: bool,
+    /// Set for a thread that sleeps while it has no cube.
+    sleeper: Option<Thread>,
 }
 
 /// The state that a thread on cubes shares with the worker's main thread, which gives it orders.
@@ -47,17 +52,17 @@ struct State {
 pub(super) struct CubeThread {
     shared: Arc<Shared>,
     state: Mutex<State>,
-    changed: Condvar,
-    stop: AtomicBool,
-    split_wanted: AtomicBool,
+    /// Stops the core, so that the thread looks at its state again.
+    pub stop: AtomicBool,
+    pub split_wanted: AtomicBool,
     /// The thread's CPU time, a few conflicts ago.
     cpu_time: AtomicU64,
 }
 
 impl CubeThread {
     pub fn new(shared: Arc<Shared>) -> Self {
-        let (state, changed, stop, split_wanted, cpu_time) = Default::default();
-        Self { shared, state, changed, stop, split_wanted, cpu_time }
+        let (state, stop, split_wanted, cpu_time) = Default::default();
+        Self { shared, state, stop, split_wanted, cpu_time }
     }
 
     /// Returns false if the thread is busy.
@@ -68,7 +73,7 @@ impl CubeThread {
             let held = state.held.insert(Held { ticket, task: task.clone(), charged: None });
             self.narrow(held, self.shared.guide.regions().div_ceil(TARGET_TASKS));
             self.split_if_shallow(held);
-            self.changed.notify_one();
+            self.interrupt(&state);
         }
         idle
     }
@@ -99,14 +104,27 @@ impl CubeThread {
     }
 
     pub fn retire(&self) {
+        self.lock().retired = true;
+        self.give_back();
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.lock().retired
+    }
+
+    /// Returns the thread's task to the pool, if it has one.
+    pub fn give_back(&self) {
         let mut state = self.lock();
-        state.retired = true;
         if let Some(mut held) = state.held.take() {
             self.save(&mut held);
             self.shared.reporter.send(Report::Returned(held.ticket));
         }
+        self.interrupt(&state);
+    }
+
+    fn interrupt(&self, state: &State) {
         self.stop.store(true, Relaxed);
-        self.changed.notify_one();
+        state.sleeper.iter().for_each(Thread::unpark);
     }
 
     /// Stops a search of what the user's cubes leave out.
@@ -147,6 +165,7 @@ impl CubeThread {
             };
             port.pause_for(&self.split_wanted, shared.tuning.split_after);
             let outcome = core.solve(&cube, port);
+            pacing::pace();
             self.cpu_time.store(cpu_ticks(), Relaxed);
             match outcome {
                 // One of the user's cubes may still have a model, so the search goes on in those, and only there.
@@ -176,13 +195,29 @@ impl CubeThread {
 
     /// Waits for a task. Returns its ticket, its current region, and the literals to assume. `None` ends the thread.
     fn next_cube(&self) -> Option<(Ticket, u32, Vec<i32>)> {
-        let waiting = |state: &mut State| state.held.is_none() && !state.retired;
-        let mut state = self.changed.wait_while(self.lock(), waiting).expect("a panic ends the worker");
+        let mut state = self.lock();
+        while state.held.is_none() && !state.retired {
+            state.sleeper = Some(thread::current());
+            drop(state);
+            pacing::park();
+            state = self.lock();
+        }
         self.stop.store(false, Relaxed);
         let (Held { ticket, task, charged }, guide) = (state.held.as_mut()?, &self.shared.guide);
         self.cpu_time.store(cpu_ticks(), Relaxed);
         charged.get_or_insert(self.cpu_time.load(Relaxed));
         Some((*ticket, task.start, [&guide.assumptions, guide.cubes.get(task.start), &task.path].concat()))
+    }
+
+    /// For a job with no cubes or assumptions of the user's: the cube that the thread holds, if any.
+    /// `None` ends the thread.
+    pub fn poll_cube(&self) -> Option<Option<(Ticket, Vec<i32>)>> {
+        let state = self.lock();
+        self.stop.store(false, Relaxed);
+        if state.held.is_none() {
+            self.split_wanted.store(false, Relaxed);
+        }
+        (!state.retired).then(|| state.held.as_ref().map(|held| (held.ticket, held.task.path.clone())))
     }
 
     fn claim(&self, ticket: Ticket, answer: &Answer) {
@@ -194,7 +229,7 @@ impl CubeThread {
     }
 
     /// Records that the task's current region is refuted, and moves on to the next or closes the task.
-    fn advance(&self, ticket: Ticket, failed: &[i32]) {
+    pub fn advance(&self, ticket: Ticket, failed: &[i32]) {
         let mut state = self.lock();
         let Some(held) = state.held.as_mut().filter(|held| held.ticket == ticket) else { return };
         self.cpu_time.store(cpu_ticks(), Relaxed);
@@ -209,7 +244,7 @@ impl CubeThread {
         }
     }
 
-    fn branch(&self, ticket: Ticket, variable: Option<i32>) {
+    pub fn branch(&self, ticket: Ticket, variable: Option<i32>) {
         self.with(ticket, |held| match variable {
             _ if !self.split_wanted.swap(false, Relaxed) => {}
             None => self.shared.reporter.send(Report::Unsplittable(ticket)),
@@ -267,11 +302,11 @@ impl CubeThread {
 }
 
 /// Shares the negation of a refuted cube as a lemma. A user's cube may repeat a literal, or contradict itself.
-fn export_negation(failed: &[i32], port: &mut ThreadPort) {
+pub(super) fn export_negation(failed: &[i32], port: &mut ThreadPort) {
     let mut literals = Vec::from_iter(failed.iter().map(|literal| -literal));
     literals.sort_unstable_by_key(|literal| (literal.abs(), *literal));
     literals.dedup();
     if !literals.is_empty() && literals.windows(2).all(|pair| pair[0] != -pair[1]) {
-        port.export(Lemma { literals: &literals, glue: literals.len() as u32 - 1 });
+        port.export(&literals);
     }
 }

@@ -1,13 +1,13 @@
 //! Sharing lemmas between a worker's threads, and with other peers.
 //!
-//! There is one log, and each thread has a cursor into it, so a lemma is stored once however many
-//! threads there are. The log is bounded: a thread that falls far behind misses lemmas, but never
-//! units, which are kept for good.
+//! A worker accepts a fixed volume of lemmas, the shortest of those that its threads and other peers offer. It
+//! passes on those of its own that it accepts. All workers see about the same offers, so they settle on about the
+//! same limit on length, and together keep the best lemmas of the whole job, however large that is.
+//!
+//! Volumes are per second of a thread's CPU time. So a worker that gets little of the processor behaves as a slow
+//! machine does, and is not swamped.
 
 use std::{
-    cell::Cell,
-    collections::HashSet,
-    rc::Rc,
     sync::{
         Mutex, MutexGuard,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
@@ -15,23 +15,24 @@ use std::{
     time::Duration,
 };
 
-use covey_cores::{Lemma, MAX_LEMMA};
+use covey_cores::{MAX_LEMMA, MAX_VARIABLES};
 use covey_sdk::{Item, Report};
 
-use super::{counters, limit::LengthLimit, wire};
+use super::{
+    limit::LengthLimit,
+    log::{Inbox, Log, ORIGINAL, Tag},
+    totals::{Total, Totals},
+    wire,
+};
 
-/// What a worker's threads together may share with each other, in bytes a second.
-const THREAD_BUDGET: usize = 800_000;
-/// What a peer should receive from all the others together, in bytes a second.
-const PEER_BUDGET: usize = 400_000;
-/// What a peer with no others offers to the job's bank, in bytes a second.
-const BANK_BUDGET: usize = 50_000;
-/// What an item costs beside its body.
-const ITEM_OVERHEAD: usize = 16;
-/// Lemmas over more decision levels than this seldom help another thread.
-const MAX_GLUE: u32 = 6;
-const WORDS_PER_HALF: usize = 1 << 20;
-const FILTER_SIZE: usize = 1 << 18;
+/// How much CPU time each thread has between two changes of the limits.
+const ROUND: Duration = Duration::from_millis(25);
+/// The literals a second that a worker accepts.
+const VOLUME: usize = 300_000;
+/// The literals a second that a worker with no other peers offers to the job's bank.
+const BANK_VOLUME: usize = 10_000;
+/// How many of the latest derived formulas lemmas from other peers may be about.
+const RECENT_FORMULAS: usize = 4;
 
 pub(super) struct Exchange {
     variables: u32,
@@ -41,178 +42,146 @@ pub(super) struct Exchange {
     /// Rises with every lemma, so that threads can see without the lock that nothing is new.
     version: AtomicU64,
     longest_wanted: AtomicUsize,
-    conflicts: AtomicU64,
+    /// The threads' CPU time in this round, in microseconds.
+    work: AtomicU64,
+    pub totals: Totals,
 }
 
-#[derive(Default)]
 struct State {
-    /// The older and the newer half of the log. A record is its author, glue, size and literals. The author is a
-    /// slot of this worker, or the bitwise complement of the exporting worker's mark.
-    log: [Vec<i32>; 2],
-    /// How many words the log has forgotten.
-    forgotten: usize,
-    /// Each unit's author, which is always the complement of a mark, and its literal.
-    units: Vec<[i32; 2]>,
-    known_units: HashSet<i32>,
-    /// A hash table of the keys of recent lemmas, which drops most duplicates.
-    filter: Vec<u64>,
+    log: Log,
+    /// The id of the formula that each tag stands for. That of the job's own is 0.
+    ids: Vec<u64>,
     threads: usize,
     peers: usize,
-    thread_limit: LengthLimit,
-    peer_limit: LengthLimit,
+    limit: LengthLimit,
+    /// For what leaves a worker that has no other peers.
+    bank_limit: LengthLimit,
     outgoing: Vec<Item>,
-    shared: u64,
-    reported_conflicts: u64,
-}
-
-/// A thread's place in the log, and the records that it has fetched but not yet imported.
-#[derive(Default)]
-pub(super) struct Inbox {
-    slot: i32,
-    version: u64,
-    cursor: usize,
-    units_seen: usize,
-    records: Vec<i32>,
-    position: usize,
-    own_mark: u32,
-    pub exporter: Rc<Cell<u32>>,
-}
-
-impl Inbox {
-    pub fn new(slot: u32) -> Self {
-        Self { slot: slot as i32, ..Self::default() }
-    }
-
-    pub fn next(&mut self) -> Option<Lemma<'_>> {
-        while let Some(&[author, glue, size]) = self.records[self.position..].first_chunk() {
-            let start = self.position + 3;
-            self.position = start + size as usize;
-            if author != self.slot {
-                self.exporter.set(if author < 0 { !author as u32 } else { self.own_mark });
-                return Some(Lemma { literals: &self.records[start..self.position], glue: glue as u32 });
-            }
-        }
-        None
-    }
 }
 
 impl Exchange {
     pub fn new(variables: u32, mark: Option<u32>) -> Self {
-        let state = Mutex::new(State { filter: vec![0; FILTER_SIZE], ..State::default() });
-        Self { variables, mark, state, version: 0.into(), longest_wanted: 0.into(), conflicts: 0.into() }
+        let (threads, peers, limit, bank_limit, outgoing, version, longest_wanted, work, totals) =
+            Default::default();
+        let state =
+            Mutex::new(State { log: Log::new(), ids: vec![0], threads, peers, limit, bank_limit, outgoing });
+        Self { variables, mark, state, version, longest_wanted, work, totals }
     }
 
     pub fn set_recipients(&self, threads: usize, peers: usize) {
         let mut state = self.lock();
         (state.threads, state.peers) = (threads, peers);
-        self.longest_wanted.store(state.longest_wanted(), Relaxed);
+        self.longest_wanted.store(state.limit.length(), Relaxed);
     }
 
-    pub fn wants(&self, size: usize, glue: u32) -> bool {
-        size <= self.longest_wanted.load(Relaxed) && glue <= MAX_GLUE
+    pub fn job_threads(&self) -> usize {
+        self.lock().job_threads()
     }
 
-    pub fn publish(&self, author: &mut Inbox, lemma: Lemma) {
+    pub fn has_peers(&self) -> bool {
+        self.lock().peers > 0
+    }
+
+    /// The tag for lemmas that hold only for the derived formula with this id.
+    pub fn tag(&self, id: u64) -> Tag {
+        let ids = &mut self.lock().ids;
+        ids.iter().position(|known| *known == id).unwrap_or_else(|| (ids.len(), ids.push(id)).0) as Tag
+    }
+
+    pub fn wants(&self, size: usize) -> bool {
+        size <= self.longest_wanted.load(Relaxed)
+    }
+
+    pub fn publish(&self, author: &mut Inbox, tag: Tag, lemma: &[i32]) {
         let mut buffer = [0; MAX_LEMMA];
-        let Some(sorted) = buffer.get_mut(..lemma.literals.len()) else { return };
-        sorted.copy_from_slice(lemma.literals);
+        let Some(sorted) = buffer.get_mut(..lemma.len()) else { return };
+        sorted.copy_from_slice(lemma);
         sorted.sort_unstable_by_key(|literal| literal.unsigned_abs());
-        let (lemma, key, size) = (Lemma { literals: sorted, ..lemma }, wire::key(sorted), sorted.len());
-
-        let mut state = self.lock();
-        if !state.is_new(lemma, key) {
-            return;
+        let (lemma, size, mut state) = (&*sorted, sorted.len(), self.lock());
+        let key = wire::key(state.ids[tag as usize], lemma);
+        if !state.log.remember(tag, lemma, key) {
+            return self.totals.add(Total::Filtered, 1);
         }
-        let to_threads = state.threads > 1 && size <= state.thread_limit.length();
-        let to_peers = size <= state.peer_limit.length();
         // A worker's only thread still logs its best lemmas, for threads that may start later.
-        if to_threads || size == 1 || (to_peers && state.threads == 1) {
-            state.append(if size == 1 { !self.mark.unwrap_or(0) as i32 } else { author.slot }, lemma);
-            state.thread_limit.spend(size * size_of::<i32>());
-            // An author that was up to date need not fetch its own lemma.
-            if self.version.fetch_add(1, Relaxed) == author.version {
-                author.version += 1;
-                (author.cursor, author.units_seen) = (state.end(), state.units.len());
-            }
+        state.log.append(if size == 1 { !self.mark.unwrap_or(0) as i32 } else { author.slot }, tag, lemma);
+        state.limit.spend(size);
+        // An author that was up to date need not fetch its own lemma.
+        if self.version.fetch_add(1, Relaxed) == author.version {
+            (author.version, author.cursor) = (author.version + 1, state.log.end());
         }
-        if to_peers {
+        if state.peers > 0 || size <= state.bank_limit.length() {
             let mut item = wire::encode_lemma(lemma, key);
             item.body.extend(self.mark.into_iter().flat_map(u32::to_le_bytes));
-            state.peer_limit.spend(item.body.len() + ITEM_OVERHEAD);
+            state.bank_limit.spend(size);
             state.outgoing.push(item);
         }
-        state.shared += u64::from(to_threads || (to_peers && state.peers > 0));
+        self.totals.add(Total::Shared, (state.job_threads() > 1).into());
     }
 
     /// Takes lemmas from other peers.
     pub fn receive(&self, items: &[Item]) {
-        let (mut state, mut buffer) = (self.lock(), Vec::new());
+        let (mut state, mut buffer, mut filtered) = (self.lock(), Vec::new(), 0);
+        // Before the first round, the lemmas come from the bank, which has only the best.
+        let longest = if self.totals.get(Total::Conflicts) == 0 { MAX_LEMMA } else { state.limit.length() };
         for item in items {
             let marked = item.body.split_last_chunk().filter(|_| self.mark.is_some());
             let (body, mark) =
                 marked.map_or((&item.body[..], 0), |(body, mark)| (body, i32::from_le_bytes(*mark)));
-            if let Some(lemma) = wire::decode_lemma(body, item.key, self.variables, &mut buffer)
-                && state.is_new(lemma, item.key)
+            let lemma = wire::decode_lemma(body, MAX_VARIABLES, &mut buffer);
+            if let Some(lemma) = lemma.filter(|lemma| lemma.len() <= longest)
+                && let Some(tag) = self.tag_of(&state.ids, lemma, item.key)
+                && state.log.remember(tag, lemma, item.key)
             {
-                state.append(!(mark & i32::MAX), lemma);
+                state.log.append(!(mark & i32::MAX), tag, lemma);
+                state.limit.spend(lemma.len());
+            } else {
+                filtered += 1;
             }
         }
+        self.totals.add(Total::Filtered, filtered);
         self.version.fetch_add(1, Relaxed);
+    }
+
+    /// A lemma's key shows which formula it holds for. `None` if that is unknown, or the lemma is damaged.
+    fn tag_of(&self, ids: &[u64], literals: &[i32], key: u64) -> Option<Tag> {
+        let is_original = literals.iter().all(|literal| literal.unsigned_abs() <= self.variables);
+        let mut tags = is_original
+            .then_some(ORIGINAL)
+            .into_iter()
+            .chain((1..ids.len() as Tag).rev().take(RECENT_FORMULAS));
+        tags.find(|tag| wire::key(ids[*tag as usize], literals) == key)
     }
 
     /// Copies what is new into the inbox. Returns whether the inbox holds anything.
     pub fn fetch(&self, inbox: &mut Inbox) -> bool {
         if self.version.load(Relaxed) != inbox.version {
-            inbox.records.drain(..std::mem::take(&mut inbox.position));
             let state = self.lock();
-            inbox.own_mark = self.mark.unwrap_or(0);
-            inbox.records.extend(
-                state.units[inbox.units_seen..].iter().flat_map(|&[author, unit]| [author, 0, 1, unit]),
-            );
-            let mut skip = inbox.cursor.saturating_sub(state.forgotten);
-            for half in &state.log {
-                inbox.records.extend(half.get(skip..).unwrap_or_default());
-                skip = skip.saturating_sub(half.len());
-            }
-            (inbox.cursor, inbox.units_seen) = (state.end(), state.units.len());
-            inbox.version = self.version.load(Relaxed);
+            state.log.deliver(inbox);
+            (inbox.own_mark, inbox.version) = (self.mark.unwrap_or(0), self.version.load(Relaxed));
         }
-        inbox.position < inbox.records.len()
+        !inbox.is_empty()
     }
 
-    pub fn count_conflicts(&self, conflicts: u64) {
-        self.conflicts.fetch_add(conflicts, Relaxed);
-    }
-
-    pub fn conflicts(&self) -> u64 {
-        self.conflicts.load(Relaxed)
-    }
-
-    /// Ends a round of the given length.
-    pub fn adapt(&self, round: Duration) {
-        let share = |per_second: usize| per_second * round.as_millis() as usize / 1000;
+    /// Counts a thread's CPU time, and ends the round once all threads together have had enough.
+    pub fn add_work(&self, time: Duration) {
+        let micros = time.as_micros() as u64;
+        if self.work.fetch_add(micros, Relaxed) + micros < ROUND.as_micros() as u64 {
+            return;
+        }
         let mut state = self.lock();
-        let outward = PEER_BUDGET.checked_div(state.peers).unwrap_or(BANK_BUDGET);
-        state.thread_limit.adapt(share(THREAD_BUDGET));
-        state.peer_limit.adapt(share(outward));
-        self.longest_wanted.store(state.longest_wanted(), Relaxed);
+        let round = Duration::from_micros(self.work.load(Relaxed)) / state.threads.max(1) as u32;
+        if round >= ROUND {
+            self.work.store(0, Relaxed);
+            let volume = if state.job_threads() > 1 { VOLUME } else { BANK_VOLUME };
+            state.limit.adapt(volume, round);
+            state.bank_limit.adapt(BANK_VOLUME, round);
+            self.longest_wanted.store(state.limit.length(), Relaxed);
+        }
     }
 
-    /// Takes the lemmas for other peers and the bank, and the counts since the last call.
-    pub fn drain(&self) -> Vec<Report> {
-        let mut state = self.lock();
-        let conflicts = self.conflicts();
-        let counts = [
-            (counters::CONFLICTS, conflicts - std::mem::replace(&mut state.reported_conflicts, conflicts)),
-            (counters::LEMMAS_SHARED, std::mem::take(&mut state.shared)),
-        ];
-        let counts = counts.into_iter().filter(|(_, amount)| *amount > 0);
-        let items = Some(std::mem::take(&mut state.outgoing)).filter(|items| !items.is_empty());
-        items
-            .map(Report::Items)
-            .into_iter()
-            .chain(counts.map(|(name, amount)| Report::Count(name, amount)))
-            .collect()
+    /// Takes the lemmas for other peers and the bank.
+    pub fn drain(&self) -> Option<Report> {
+        Some(std::mem::take(&mut self.lock().outgoing)).filter(|items| !items.is_empty()).map(Report::Items)
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -221,33 +190,9 @@ impl Exchange {
 }
 
 impl State {
-    fn longest_wanted(&self) -> usize {
-        let for_threads = if self.threads > 1 { self.thread_limit.length() } else { 0 };
-        for_threads.max(self.peer_limit.length())
-    }
-
-    fn end(&self) -> usize {
-        self.forgotten + self.log[0].len() + self.log[1].len()
-    }
-
-    fn is_new(&mut self, lemma: Lemma, key: u64) -> bool {
-        match *lemma.literals {
-            [unit] => self.known_units.insert(unit),
-            _ => std::mem::replace(&mut self.filter[key as usize % FILTER_SIZE], key) != key,
-        }
-    }
-
-    fn append(&mut self, author: i32, lemma: Lemma) {
-        if let [unit] = *lemma.literals {
-            return self.units.push([author, unit]);
-        }
-        if self.log[1].len() >= WORDS_PER_HALF {
-            self.forgotten += self.log[0].len();
-            self.log[0].clear();
-            self.log.swap(0, 1);
-        }
-        self.log[1].extend([author, lemma.glue as i32, lemma.literals.len() as i32]);
-        self.log[1].extend(lemma.literals);
+    /// The threads of the whole job, if other peers are like this one.
+    fn job_threads(&self) -> usize {
+        self.threads * (self.peers + 1)
     }
 }
 
@@ -263,15 +208,15 @@ mod tests {
 
     fn imports(exchange: &Exchange, inbox: &mut Inbox) -> Vec<Vec<i32>> {
         exchange.fetch(inbox);
-        std::iter::from_fn(|| inbox.next().map(|lemma| lemma.literals.to_vec())).collect()
+        std::iter::from_fn(|| inbox.next().map(<[_]>::to_vec)).collect()
     }
 
     #[test]
     fn a_lemma_reaches_each_other_thread_and_peer_once() {
         let (exchange, mut first, mut second) = exchange();
-        exchange.publish(&mut first, Lemma { literals: &[3, -1], glue: 1 });
-        exchange.publish(&mut second, Lemma { literals: &[-1, 3], glue: 1 });
-        let Report::Items(items) = exchange.drain().remove(0) else { panic!() };
+        exchange.publish(&mut first, ORIGINAL, &[3, -1]);
+        exchange.publish(&mut second, ORIGINAL, &[-1, 3]);
+        let Some(Report::Items(items)) = exchange.drain() else { panic!() };
         assert_eq!(items.len(), 1);
         exchange.receive(&items);
         assert_eq!(imports(&exchange, &mut second), [[-1, 3]]);
@@ -279,12 +224,38 @@ mod tests {
     }
 
     #[test]
+    fn a_lemma_of_a_derived_formula_reaches_only_threads_on_that_formula() {
+        let (exchange, mut author, mut other) = exchange();
+        exchange.publish(&mut author, exchange.tag(5), &[1, 2]);
+        exchange.publish(&mut author, exchange.tag(5), &[3]);
+        assert!(imports(&exchange, &mut other).is_empty());
+        let Some(Report::Items(items)) = exchange.drain() else { panic!() };
+        for (id, expected) in [(5, vec![vec![3], vec![1, 2]]), (6, vec![])] {
+            let (peer, mut plain, mut derived) = self::exchange();
+            derived.rewind(peer.tag(id), true);
+            peer.receive(&items);
+            assert_eq!((imports(&peer, &mut plain), imports(&peer, &mut derived)), (vec![], expected));
+        }
+    }
+
+    #[test]
+    fn the_limit_follows_the_threads_work_and_not_the_clock() {
+        let (exchange, ..) = exchange();
+        let longest = || (1..=MAX_LEMMA).filter(|size| exchange.wants(*size)).count();
+        let before = longest();
+        exchange.add_work(ROUND);
+        assert_eq!(longest(), before);
+        exchange.add_work(ROUND);
+        assert_eq!(longest(), before + 1);
+    }
+
+    #[test]
     fn a_thread_far_behind_gets_every_unit_and_the_newest_lemmas() {
         let (exchange, mut first, mut second) = exchange();
         exchange.set_recipients(2, 0);
-        exchange.publish(&mut first, Lemma { literals: &[-7], glue: 0 });
+        exchange.publish(&mut first, ORIGINAL, &[-7]);
         for variable in 2..600_000 {
-            exchange.publish(&mut first, Lemma { literals: &[1, variable], glue: 1 });
+            exchange.publish(&mut first, ORIGINAL, &[1, variable]);
         }
         let imported = imports(&exchange, &mut second);
         assert!(imported.len() < 500_000);

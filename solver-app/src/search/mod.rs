@@ -1,20 +1,28 @@
 //! A worker's search: one copy of the formula, and a solver thread in each slot that the hub has given it.
 //!
 //! Some threads search the whole formula, hold no task, and can end the job alone. The others work
-//! on cubes, which are the pool's tasks. All of them share lemmas through the [`Exchange`].
+//! on cubes, which are the pool's tasks. All of them share lemmas through the [`Exchange`]. One thread of the
+//! job simplifies the formula for all, and one breaks its symmetries: [`roles`] says which.
 
+mod balance;
+mod breaker;
 mod cubes;
 mod exchange;
 mod limit;
+mod log;
 mod memory;
 mod port;
 mod proof_log;
 mod remainder;
 mod roles;
 mod scouts;
+mod searcher;
+mod simplifier;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod totals;
+mod variants;
 pub(crate) mod wire;
 
 use std::{
@@ -27,18 +35,28 @@ use std::{
 };
 
 use covey_cores::{Cadical, Formula, Setting, Trace};
-use covey_sdk::{Digest, Error, Order, Report, Reporter, Worker};
+use covey_sdk::{Digest, Error, Order, Report, Reporter, Worker, pacing};
 
 use self::{
+    breaker::BreakerTuning,
     exchange::Exchange,
     memory::ReductionRequests,
     port::ThreadPort,
     proof_log::{Recorder, Tracer},
+    simplifier::Warmup,
     threads::Threads,
+    totals::Total,
+    variants::Variants,
 };
 pub(crate) use self::{memory::footprint, wire::ROOT_CUBE};
 use crate::{
-    Answer, Params, Proof, Strategy, answer::FoundAt, formula::Packed, guide::Guide, refused, task::CubeTask,
+    Answer, Params, Proof, Strategy,
+    answer::FoundAt,
+    derived::{Derived, Kind},
+    formula::Packed,
+    guide::Guide,
+    refused,
+    task::CubeTask,
 };
 
 /// The names of the totals that workers report.
@@ -46,13 +64,31 @@ pub mod counters {
     pub const CONFLICTS: &str = "conflicts";
     /// Distinct lemmas that solver threads passed to other threads or peers.
     pub const LEMMAS_SHARED: &str = "lemmasShared";
+    /// Lemmas that a worker did not accept: those that it had already, and other peers' that were too long.
+    pub const LEMMAS_FILTERED: &str = "lemmasFiltered";
+    /// Lemmas that were handed to a solver thread. Each counts once for every thread.
+    pub const LEMMAS_IMPORTED: &str = "lemmasImported";
+    /// Those of them that were true already, or had a variable that the thread has eliminated.
+    pub const LEMMAS_DROPPED: &str = "lemmasDropped";
+    /// Those of them that have three literals or more, and took part in a conflict of Kissat's.
+    pub const LEMMAS_USED: &str = "lemmasUsed";
+    /// The clauses that were added to break symmetries.
+    pub const SYMMETRY_CLAUSES: &str = "symmetryClauses";
+    /// How often a thread moved to a derived formula.
+    pub const THREADS_MOVED: &str = "threadsMoved";
+    /// How often a simplified formula had a model that led to none of the job's formula.
+    pub const FORMULAS_REJECTED: &str = "formulasRejected";
     /// How often workers reduced their learnt clauses, and stopped a thread, for lack of memory.
     pub const REDUCTIONS: &str = "memoryReductions";
     pub const THREADS_SHED: &str = "threadsShed";
 }
 
-/// How often lemmas leave for other peers, and the length limits adapt.
+/// How often the worker reports its totals, and looks at its memory.
 const ROUND: Duration = Duration::from_millis(50);
+/// How many times in a round lemmas leave for other peers. The later they come, the more is learnt twice.
+const SENDS: u32 = 5;
+/// The largest derived formula that a worker sends. Its own threads use a larger one too.
+const MAX_DERIVED_BYTES: usize = 255 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Tuning {
@@ -60,6 +96,10 @@ pub(crate) struct Tuning {
     pub split_after: u64,
     /// Cubes shorter than this are split unasked.
     pub eager_depth: usize,
+    /// The conflicts between two looks of a Kissat thread at the derived formulas.
+    pub review_after: u64,
+    pub warmup: Warmup,
+    pub breaker: BreakerTuning,
     /// Settings for Kissat, which are applied after those of the thread's role.
     pub kissat: &'static [Setting],
     /// Measures the worker's memory.
@@ -68,7 +108,16 @@ pub(crate) struct Tuning {
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { split_after: 500, eager_depth: 0, kissat: &[], memory: memory::used }
+        let warmup = Warmup { conflicts: 5000, cpu_time: Duration::from_millis(300) };
+        Self {
+            split_after: 500,
+            eager_depth: 0,
+            review_after: 50,
+            warmup,
+            breaker: Default::default(),
+            kissat: &[],
+            memory: memory::used,
+        }
     }
 }
 
@@ -78,6 +127,9 @@ struct Plan {
     strategy: Strategy,
     seed: u32,
     proof: Proof,
+    is_sharing: bool,
+    /// Whether the user gave no cubes and no assumptions, which symmetry breaking would not respect.
+    is_plain: bool,
 }
 
 /// What all the threads use.
@@ -87,6 +139,8 @@ struct Shared {
     digest: Digest,
     tuning: Tuning,
     exchange: Exchange,
+    is_sharing: bool,
+    variants: Variants,
     reductions: ReductionRequests,
     reporter: Reporter,
     proof: Proof,
@@ -103,7 +157,35 @@ impl Shared {
     }
 
     fn flush(&self) {
-        self.exchange.drain().into_iter().for_each(|report| self.reporter.send(report));
+        self.exchange
+            .drain()
+            .into_iter()
+            .chain(self.exchange.totals.drain())
+            .for_each(|report| self.reporter.send(report));
+    }
+
+    /// Gives a derived formula to this worker's threads, and through the hub to all others.
+    fn publish(&self, kind: Kind, formula: Derived) {
+        let bytes = formula.to_bytes();
+        pacing::pace();
+        self.variants.offer(kind, formula.into());
+        if bytes.len() <= MAX_DERIVED_BYTES {
+            self.reporter.send(Report::Derived(kind as u8, bytes));
+        }
+    }
+
+    /// Takes a derived formula from the hub.
+    fn receive(&self, kind: u8, bytes: Vec<u8>) {
+        // Each variable that a simplifier adds saves it a clause.
+        let (own, added) = (self.formula.variables(), self.formula.length().try_into().unwrap_or(u32::MAX));
+        if let Some(&kind) = Kind::ALL.get(usize::from(kind))
+            && let Some(formula) = Derived::from_bytes(bytes, self.digest, own..=own.saturating_add(added))
+        {
+            // From now on the exchange accepts the formula's lemmas.
+            self.exchange.tag(formula.id());
+            pacing::pace();
+            self.variants.offer(kind, formula.into());
+        }
     }
 
     /// Claims the job's answer: SAT with this model, or UNSAT for `None`.
@@ -112,6 +194,7 @@ impl Shared {
     }
 
     fn claim(&self, answer: &Answer, found_at: Option<FoundAt>) {
+        pacing::pace();
         self.flush();
         self.reporter.send(Report::Answer(answer.to_claim(self.digest, found_at)));
     }
@@ -138,7 +221,13 @@ impl Search {
         let (recorder, recording) = proof.has_proof_log().then(|| Recorder::new(reporter.clone())).unzip();
         let exchange = Exchange::new(formula.variables(), recorder.as_deref().map(Recorder::mark));
         let (plan, reporter) = (
-            Plan { strategy: guide.strategy(params), seed: params.seed, proof },
+            Plan {
+                strategy: guide.strategy(params),
+                seed: params.seed,
+                proof,
+                is_sharing: !params.no_sharing,
+                is_plain: guide.is_plain(),
+            },
             recording.unwrap_or(reporter),
         );
         let shared = Arc::new(Shared {
@@ -147,6 +236,8 @@ impl Search {
             digest,
             tuning,
             exchange,
+            is_sharing: plan.is_sharing,
+            variants: Variants::default(),
             reductions,
             reporter,
             proof,
@@ -155,13 +246,17 @@ impl Search {
         });
         let threads = Arc::new(Mutex::new(Threads::new(shared.clone(), plan)));
         let weak = (Arc::downgrade(&shared), Arc::downgrade(&threads));
-        thread::Builder::new().name("rounds".into()).spawn(move || run_rounds(&weak.0, &weak.1))?;
+        pacing::spawn(thread::Builder::new().name("rounds".into()), move || run_rounds(&weak.0, &weak.1))?;
         Ok(Self { shared, threads })
     }
 }
 
 impl Worker for Search {
     fn handle(&mut self, order: Order) -> Result<(), Error> {
+        if let Order::Derived(kind, bytes) = order {
+            self.shared.receive(kind, bytes);
+            return Ok(());
+        }
         let mut threads = lock(&self.threads);
         match order {
             Order::Lanes(wanted) => threads.set_wanted(wanted)?,
@@ -175,6 +270,7 @@ impl Worker for Search {
                     self.shared.reporter.send(Report::Returned(ticket));
                 }
             }
+            Order::Progress(progress) => threads.handle_progress(progress),
             Order::Split(ticket) => {
                 threads.cube_threads().for_each(|cube_thread| cube_thread.order_split(ticket))
             }
@@ -198,15 +294,22 @@ impl Worker for Search {
 fn run_rounds(shared: &Weak<Shared>, threads: &Weak<Mutex<Threads>>) {
     let mut sensed = (Instant::now(), 0);
     loop {
-        thread::sleep(ROUND);
+        for _ in 0..SENDS {
+            pacing::sleep(ROUND / SENDS);
+            let Some(shared) = shared.upgrade().filter(|shared| shared.exchange.has_peers()) else {
+                continue;
+            };
+            shared.exchange.drain().into_iter().for_each(|lemmas| shared.reporter.send(lemmas));
+        }
         let Some((shared, threads)) = shared.upgrade().zip(threads.upgrade()) else { return };
         if sensed.0.elapsed().as_secs() >= 1 {
-            let (since, before) =
-                std::mem::replace(&mut sensed, (Instant::now(), shared.exchange.conflicts()));
+            let (since, before) = std::mem::replace(
+                &mut sensed,
+                (Instant::now(), shared.exchange.totals.get(Total::Conflicts)),
+            );
             let rate = (sensed.1 - before) as f64 / since.elapsed().as_secs_f64();
             shared.reporter.send(Report::Sense("conflictsPerSecond", rate));
         }
-        shared.exchange.adapt(ROUND);
         shared.flush();
         if let Err(error) = lock(&threads).review(shared.tuning.memory) {
             eprintln!("{error}");

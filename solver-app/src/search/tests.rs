@@ -9,48 +9,33 @@ use std::{
 };
 
 use covey_checker::{Checker, Format, Reader};
-use covey_sdk::{Application, Ending, Job, Trail};
+use covey_cores::{Kissat, Outcome};
+use covey_sdk::{Application, Ending, Job, Trail, pacing::Pacer};
 
 use super::*;
-use crate::{Evidence, Solver, Strategy, read_clauses};
+use crate::{Evidence, Solver, Strategy, derived::Name, proof::NoSharing, read_clauses, testing::*};
 
 const DIGEST: Digest = [3; 32];
+/// No formula of these tests has more.
+const VARIABLES: u32 = 200;
 const FORCED: Tuning = Tuning {
     split_after: 0,
     eager_depth: 3,
-    // Otherwise preprocessing decides such small formulas before any lemma is imported.
-    kissat: &[(c"lucky", 0), (c"preprocess", 0)],
+    review_after: 1,
+    warmup: Warmup { conflicts: 0, cpu_time: Duration::ZERO },
+    breaker: BreakerTuning { delay: Duration::ZERO, limit: Duration::from_secs(1), reach: 0.0, bits: 0.0 },
+    // Otherwise preprocessing decides such small formulas before any lemma is imported, and nothing else simplifies them.
+    kissat: &[
+        (c"lucky", 0),
+        (c"preprocess", 0),
+        (c"eliminateinit", 0),
+        (c"eliminateint", 10),
+        (c"probeinit", 0),
+        (c"probeint", 2),
+        (c"factordelay", 12),
+    ],
     memory: || None,
 };
-
-/// Mostly three-literal clauses near the threshold, with gaps, repeats, tautologies and a few short ones.
-fn random_formula(rng: &mut fastrand::Rng) -> (u32, Vec<Vec<i32>>) {
-    let variables = rng.u32(6..=20);
-    let width = rng.usize(3..=4);
-    let count = variables as usize * if width == 3 { rng.usize(3..=6) } else { rng.usize(9..=13) };
-    let mut clause = |_| {
-        let size = if rng.u8(..60) == 0 { rng.usize(1..=2) } else { width };
-        (0..size).map(|_| rng.i32(1..=variables as i32) * if rng.bool() { 1 } else { -1 }).collect()
-    };
-    (variables, (0..count).map(&mut clause).collect())
-}
-
-/// Tries every assignment, 64 at a time.
-fn has_model(variables: u32, clauses: &[Vec<i32>]) -> bool {
-    let low: [u64; 6] = std::array::from_fn(|bit| (0..64).map(|row: u64| (row >> bit & 1) << row).sum());
-    (0..1u64 << (variables - 6)).any(|high| {
-        let rows = |literal: &i32| {
-            let index = literal.unsigned_abs() as usize - 1;
-            let truth = low.get(index).copied().unwrap_or_else(|| (high >> (index - 6) & 1).wrapping_neg());
-            if *literal > 0 { truth } else { !truth }
-        };
-        let satisfy = |left: u64, clause: &Vec<i32>| left & clause.iter().map(rows).fold(0, |a, b| a | b);
-        clauses
-            .iter()
-            .try_fold(!0, |left, clause| Some(satisfy(left, clause)).filter(|left| *left != 0))
-            .is_some()
-    })
-}
 
 #[derive(Debug, Default)]
 struct Totals {
@@ -59,6 +44,7 @@ struct Totals {
     closed: u64,
     gossiped: u64,
     ended_by_cubes: u64,
+    counters: BTreeMap<&'static str, u64>,
 }
 
 /// Stands in for two nodelets. It also orders splits, which race with the ends of cubes.
@@ -69,8 +55,10 @@ fn solve(clauses: &[Vec<i32>], cubes: Option<&[Vec<i32>]>, params: Params, total
                 .map(|line| line.iter().fold(String::from(mark), |text, it| format!("{text} {it}")) + " 0\n"),
         )
     };
-    let (text, cubes) =
-        (format!("p cnf 20 {}\n{}", clauses.len(), lines("", clauses)), cubes.map(|it| lines("a", it)));
+    let (text, cubes) = (
+        format!("p cnf {VARIABLES} {}\n{}", clauses.len(), lines("", clauses)),
+        cubes.map(|it| lines("a", it)),
+    );
     let (bytes, mut prepared, mut results) = (params.to_bytes(), Vec::new(), Vec::new());
     Solver
         .prepare(&bytes, cubes.as_ref().map(String::as_bytes), &mut text.as_bytes(), &mut prepared)
@@ -120,6 +108,15 @@ fn solve(clauses: &[Vec<i32>], cubes: Option<&[Vec<i32>]>, params: Params, total
                 totals.gossiped += items.len() as u64;
                 workers[1 - from].handle(Order::Items(items)).unwrap();
             }
+            Report::Derived(kind, bytes) => workers
+                .iter_mut()
+                .for_each(|worker| worker.handle(Order::Derived(kind, bytes.clone())).unwrap()),
+            Report::Count(name, amount) => {
+                *totals.counters.entry(name).or_default() += amount;
+                if name == counters::THREADS_MOVED {
+                    workers.iter().for_each(|worker| worker.shared.flush());
+                }
+            }
             Report::Returned(_) => panic!("a cube was started without a free slot"),
             _ => {}
         }
@@ -130,7 +127,8 @@ fn solve(clauses: &[Vec<i32>], cubes: Option<&[Vec<i32>]>, params: Params, total
                 let ticket = ticket << 8 | running.len() as u64;
                 running.insert(ticket, index);
                 let shallow =
-                    CubeTask::decode_for(&cube, &worker.shared.guide, DIGEST, 20).unwrap().path.len() < 5;
+                    CubeTask::decode_for(&cube, &worker.shared.guide, DIGEST, VARIABLES).unwrap().path.len()
+                        < 5;
                 worker.handle(Order::Start(ticket, cube)).unwrap();
                 if shallow {
                     worker.handle(Order::Split(ticket)).unwrap();
@@ -168,7 +166,7 @@ fn verify(formula: &str, mut result: &[u8]) -> Answer {
 fn the_search_agrees_with_brute_force() {
     let mut totals = Totals::default();
     for seed in 0..4000 {
-        let (variables, clauses) = random_formula(&mut fastrand::Rng::with_seed(seed));
+        let (variables, clauses) = random_formula(&mut fastrand::Rng::with_seed(seed), 6..=20);
         let strategy =
             [Strategy::Split, Strategy::Auto, Strategy::Split, Strategy::Portfolio][seed as usize % 4];
         match solve(&clauses, None, Params::new(strategy, seed as u32, false), &mut totals) {
@@ -184,9 +182,87 @@ fn the_search_agrees_with_brute_force() {
             other => assert!(other == Answer::Unsat && !has_model(variables, &clauses), "seed {seed}"),
         }
     }
-    let Totals { models, splits, closed, gossiped, ended_by_cubes } = totals;
+    let Totals { models, splits, closed, gossiped, ended_by_cubes, .. } = totals;
     assert!((1000..3000).contains(&models), "{totals:?}");
     assert!(splits > 1000 && closed > 1000 && gossiped > 1000 && ended_by_cubes > 10, "{totals:?}");
+}
+
+/// Makes threads take turns at every conflict. Otherwise the first would decide a small formula before others start.
+struct Turns;
+
+impl Pacer for Turns {
+    fn fork(&self) -> Box<dyn Pacer> {
+        Box::new(Self)
+    }
+
+    fn wait(&mut self, idle: Duration) {
+        if idle.is_zero() { thread::yield_now() } else { thread::sleep(idle) }
+    }
+}
+
+/// `COVEY_FORMULAS=20000` makes it a longer test.
+#[test]
+fn simplified_and_broken_formulas_give_the_answers_of_plain_kissat() {
+    let count = std::env::var("COVEY_FORMULAS").map_or(600, |count| count.parse().unwrap());
+    let test = move || {
+        let mut totals = Totals::default();
+        (0..count).for_each(|seed| compare_with_plain_kissat(seed, &mut totals));
+        let total = |name| totals.counters.get(name).copied().unwrap_or(0);
+        let is_forced =
+            total(counters::THREADS_MOVED) > count / 3 && total(counters::SYMMETRY_CLAUSES) > count / 4;
+        assert!(is_forced && (count / 4..count).contains(&totals.models), "{totals:?}");
+        assert_eq!(total(counters::FORMULAS_REJECTED), 0);
+        println!("{totals:?}");
+    };
+    pacing::spawn_with(Some(Box::new(Turns)), thread::Builder::new(), test).unwrap().join().unwrap();
+}
+
+fn compare_with_plain_kissat(seed: u64, totals: &mut Totals) {
+    let rng = &mut fastrand::Rng::with_seed(seed);
+    let (variables, clauses) = match seed % 4 {
+        0 => random_formula(rng, 30..=60),
+        1 => symmetric_formula(rng, 50..=130),
+        2 => circuit_formula(rng, 60..=VARIABLES),
+        _ => colouring_formula(rng),
+    };
+    for assumed in [0, rng.usize(1..4)] {
+        let mut params =
+            Params::new(if rng.bool() { Strategy::Auto } else { Strategy::Portfolio }, seed as u32, false);
+        params.assumptions = (0..assumed).map(|_| literal(rng, variables)).collect();
+        let holds = |units: &[i32]| {
+            let all = clauses.iter().cloned().chain(units.iter().map(|unit| vec![*unit]));
+            let formula = (variables, Vec::from_iter(all.flat_map(|clause| clause.into_iter().chain([0]))));
+            matches!(Kissat::new(&formula, &[]).solve(&[], &mut NoSharing), Outcome::Model(_))
+        };
+        match solve(&clauses, None, params.clone(), totals) {
+            Answer::Sat(_) => {
+                assert!(holds(&params.assumptions), "seed {seed}");
+                totals.models += u64::from(assumed == 0);
+            }
+            Answer::Unsat => assert!(!holds(&[]), "seed {seed}"),
+            Answer::Core(core) => assert!(!holds(&core), "seed {seed}"),
+            other => panic!("{other:?} was not asked for"),
+        }
+    }
+}
+
+#[test]
+fn a_worker_leaves_a_simplified_formula_whose_model_does_not_hold() {
+    let (formula, (sender, reports)) =
+        (Packed::of(&[vec![1, 2], vec![-1, 2], vec![1, -2]]).unwrap(), mpsc::channel());
+    let reporter = Reporter::new(move |report| drop(sender.send(report)));
+    let mut worker =
+        Search::new((formula, Guide::default()), DIGEST, &Params::default(), FORCED, reporter).unwrap();
+    let faulty = Derived::broken(Name { source: DIGEST, id: 1, serial: 1 }, 2, &[vec![-1], vec![2]]);
+    let orders =
+        [Order::Derived(Kind::Simplified as u8, faulty.to_bytes()), Order::Peers(1), Order::Lanes(vec![3])];
+    orders.into_iter().try_for_each(|order| worker.handle(order)).unwrap();
+    reports.iter().find(|report| matches!(report, Report::Count(counters::FORMULAS_REJECTED, 1))).unwrap();
+    let Some(Report::Answer(claim)) = reports.iter().find(|it| matches!(it, Report::Answer(_))) else {
+        panic!()
+    };
+    let Ok((Answer::Sat(model), _)) = Answer::from_claim(&claim, DIGEST) else { panic!() };
+    assert_eq!(Vec::from_iter(model.literals()), [1, 2]);
 }
 
 /// The leaves of a random decision tree, with some left out and some odd ones added.
@@ -207,7 +283,7 @@ fn whatever_the_cubes_the_answer_is_right_and_a_core_is_enough() {
     for seed in 0..2000 {
         let rng = &mut fastrand::Rng::with_seed(seed);
         let ((variables, mut clauses), mut params) =
-            (random_formula(rng), Params::new(Strategy::Auto, 0, false));
+            (random_formula(rng, 6..=20), Params::new(Strategy::Auto, 0, false));
         let cubes = (seed % 4 > 0).then(|| random_cubes(rng, variables as i32));
         if seed % 2 == 0 {
             clauses.truncate(clauses.len() * 2 / 3);
@@ -240,7 +316,7 @@ fn every_refutation_has_a_proof_whatever_the_strategy_and_the_cubes() {
     let (mut totals, mut proofs) = (Totals::default(), 0);
     for seed in 0..2400 {
         let rng = &mut fastrand::Rng::with_seed(seed);
-        let ((variables, clauses), by_cubes) = (random_formula(rng), seed % 5 == 0);
+        let ((variables, clauses), by_cubes) = (random_formula(rng, 6..=20), seed % 5 == 0);
         let strategy =
             [Strategy::Split, Strategy::Auto, Strategy::Split, Strategy::Portfolio][seed as usize % 4];
         let (mut params, cubes) =
@@ -255,11 +331,7 @@ fn every_refutation_has_a_proof_whatever_the_strategy_and_the_cubes() {
 
 /// A worker on twelve pigeons in eleven holes, which take a core far longer than any test.
 fn endless(strategy: Strategy, tuning: Tuning) -> (Search, mpsc::Receiver<Report>) {
-    let seat = |pigeon: i32, hole: i32| pigeon * 11 + hole + 1;
-    let mut clauses: Vec<Vec<_>> = (0..12).map(|p| (0..11).map(|h| seat(p, h)).collect()).collect();
-    for (p, q, h) in (0..12).flat_map(|p| (0..p).flat_map(move |q| (0..11).map(move |h| (p, q, h)))) {
-        clauses.push(vec![-seat(p, h), -seat(q, h)]);
-    }
+    let (_, clauses) = pigeons(11);
     let (sender, reports) = mpsc::channel();
     let reporter = Reporter::new(move |report| drop(sender.send(report)));
     let formula = Packed::of(&clauses).unwrap();

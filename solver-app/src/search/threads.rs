@@ -9,16 +9,20 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use covey_cores::{Formula, Kissat, Outcome, Setting};
-use covey_sdk::{Error, Report};
+use covey_cores::{Formula, Outcome, Setting};
+use covey_sdk::{Error, Progress, Report, pacing::spawn};
 
 use super::{
-    Plan, Shared, counters,
+    Plan, Shared,
+    balance::Balance,
+    breaker, counters,
     cubes::CubeThread,
     memory::{Governor, MemoryAction, Ulimit, footprint},
     port::ThreadPort,
-    roles::{self, Role},
-    scouts::{ScoutChoice, Verdict},
+    roles::{self, Role, Symmetry},
+    scouts::ScoutChoice,
+    searcher::Searcher,
+    totals::Total,
 };
 use crate::{Proof, Strategy, refused};
 
@@ -30,15 +34,22 @@ const LEAST_CONFLICTS: u64 = 1000;
 
 /// The handle on a thread. Dropping it stops the thread.
 enum ThreadHandle {
-    Whole { stop: Arc<AtomicBool> },
+    Whole {
+        stop: Arc<AtomicBool>,
+    },
     Cubes(Arc<CubeThread>),
+    /// It searches the whole formula while it has no cube. `is_flexible` says whether it may take one.
+    Kissat {
+        thread: Arc<CubeThread>,
+        is_flexible: bool,
+    },
 }
 
 impl Drop for ThreadHandle {
     fn drop(&mut self) {
         match self {
             Self::Whole { stop } => stop.store(true, Relaxed),
-            Self::Cubes(cube_thread) => cube_thread.retire(),
+            Self::Cubes(thread) | Self::Kissat { thread, .. } => thread.retire(),
         }
     }
 }
@@ -55,6 +66,7 @@ pub(super) struct Threads {
     /// The process's ulimit and reservations before any thread started.
     ulimit: Option<Ulimit>,
     governor: Governor,
+    balance: Balance,
     /// How many threads are left after shedding, and the budget that they were shed for.
     shed: Option<(usize, u64)>,
     /// The worker's conflicts when its last thread was started afresh.
@@ -73,6 +85,7 @@ impl Threads {
             budget: None,
             ulimit: Ulimit::read(),
             governor: Governor::default(),
+            balance: Balance::default(),
             shed: None,
             restarted: None,
         }
@@ -101,10 +114,25 @@ impl Threads {
     }
 
     pub fn cube_threads(&self) -> impl Iterator<Item = &CubeThread> {
-        self.running.values().filter_map(|(slot, _)| match slot {
-            ThreadHandle::Cubes(cube_thread) => Some(&**cube_thread),
+        self.running.iter().filter_map(|(slot, (handle, _))| match handle {
+            ThreadHandle::Cubes(thread) => Some(&**thread),
+            ThreadHandle::Kissat { thread, is_flexible } => {
+                (*is_flexible && self.balance.takes_cubes(*slot)).then_some(&**thread)
+            }
             ThreadHandle::Whole { .. } => None,
         })
+    }
+
+    /// Moves threads between cubes and the whole formula.
+    pub fn handle_progress(&mut self, progress: Progress) {
+        self.balance.handle_progress(progress);
+        // The pool learns of fewer threads before cubes come back, or it would hand them straight out again.
+        self.shared.reporter.send(Report::Slots(self.cube_threads().count()));
+        for (_, (handle, _)) in self.running.iter().filter(|(slot, _)| !self.balance.takes_cubes(**slot)) {
+            if let ThreadHandle::Kissat { thread, .. } = handle {
+                thread.give_back();
+            }
+        }
     }
 
     /// Keeps the worker within its memory. Call it every round. `used` is called only if there is a budget.
@@ -138,7 +166,7 @@ impl Threads {
     fn shed(&mut self, budget: u64) -> Result<(), Error> {
         let left = self.running.len() - 1;
         if left == 0 {
-            let conflicts = self.shared.exchange.conflicts();
+            let conflicts = self.shared.exchange.totals.get(Total::Conflicts);
             if self.restarted.replace(conflicts).is_some_and(|then| conflicts < then + LEAST_CONFLICTS) {
                 return Err(refused(format!(
                     "the formula needs more than the {} MiB that this machine has for it",
@@ -193,18 +221,21 @@ impl Threads {
         }
         let thread = thread::Builder::new().name(format!("slot-{slot}")).stack_size(STACK_BYTES);
         Ok(match roles::role(plan, slot, alone) {
-            Role::Whole(settings, scout_choice) => {
-                let stop = Arc::new(AtomicBool::new(false));
+            Role::Kissat(mut role) => {
+                if role.symmetry == Symmetry::Break && !self.holds_breaker() {
+                    role.symmetry = Symmetry::Use;
+                }
+                let cubes = Arc::new(CubeThread::new(shared.clone()));
                 (
-                    ThreadHandle::Whole { stop: stop.clone() },
-                    thread.spawn(move || solve_whole(&shared, slot, &settings, scout_choice, &stop))?,
+                    ThreadHandle::Kissat { thread: cubes.clone(), is_flexible: role.takes_cubes },
+                    spawn(thread, move || Searcher::new(&shared, &cubes, slot, role).run())?,
                 )
             }
             Role::Proving(settings) => {
                 let stop = Arc::new(AtomicBool::new(false));
                 (
                     ThreadHandle::Whole { stop: stop.clone() },
-                    thread.spawn(move || prove_whole(&shared, slot, &settings, &stop))?,
+                    spawn(thread, move || prove_whole(&shared, slot, &settings, &stop))?,
                 )
             }
             Role::Cubes(mut settings) => {
@@ -213,10 +244,21 @@ impl Threads {
                 let cube_thread = Arc::new(CubeThread::new(shared));
                 (
                     ThreadHandle::Cubes(cube_thread.clone()),
-                    thread.spawn(move || cube_thread.work(slot, &settings))?,
+                    spawn(thread, move || cube_thread.work(slot, &settings))?,
                 )
             }
         })
+    }
+
+    /// Whether there is memory for finding symmetries, beside the cores of all threads.
+    fn holds_breaker(&self) -> bool {
+        let (formula, threads) = (&self.shared.formula, self.wanted.len() as u64);
+        let (base, per_thread) =
+            footprint(formula.variables().into(), formula.length() as u64, Strategy::Auto);
+        let need = base + threads * per_thread + breaker::BYTES_PER_LITERAL * formula.length() as u64;
+        let reserved = 2 * need + threads * Ulimit::PER_THREAD;
+        self.budget.is_none_or(|budget| need <= budget / 2)
+            && self.ulimit.is_none_or(|it| it.reserved + reserved <= it.cap)
     }
 
     /// Whether the budget is at least `times` the initial need of this many threads on cubes.
@@ -225,22 +267,6 @@ impl Threads {
         let (base, per_thread) =
             footprint(formula.variables().into(), formula.length() as u64, Strategy::Split);
         self.budget.is_none_or(|budget| budget / times >= base + per_thread * threads as u64)
-    }
-}
-
-fn solve_whole(
-    shared: &Shared,
-    slot: u32,
-    settings: &[Setting],
-    scout_choice: ScoutChoice,
-    stop: &AtomicBool,
-) {
-    let mut core = Kissat::new(&shared.formula, &[settings, shared.tuning.kissat].concat());
-    let mut port = ThreadPort::new(shared, slot, scout_choice, stop);
-    match (core.solve(&mut port), port.verdict) {
-        (Outcome::Model(values), _) | (_, Some(Verdict::Model(values))) => shared.answer(Some(&values)),
-        (Outcome::Refuted(_), _) | (_, Some(Verdict::Refuted)) => shared.answer(None),
-        (Outcome::Stopped, None) => {}
     }
 }
 

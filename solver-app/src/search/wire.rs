@@ -1,6 +1,6 @@
 //! Cubes and lemmas as bytes. Those that come in are checked, since their sender may be faulty.
 
-use covey_cores::{Lemma, MAX_LEMMA};
+use covey_cores::MAX_LEMMA;
 use covey_sdk::{Digest, Item};
 use prost::encoding::{decode_varint, encode_varint};
 
@@ -60,41 +60,37 @@ pub(crate) fn decode_cube(bytes: &[u8], formula: Digest, variables: u32) -> Opti
     Some(cube)
 }
 
-/// A lemma's key. It is the same on every peer for the same sorted literals, and never 0.
-pub(super) fn key(sorted: &[i32]) -> u64 {
+/// A lemma's key, which is the same on every peer, and never 0. `formula` is the id of the derived formula for which
+/// the lemma holds, or 0 if it follows from the job's own.
+pub(super) fn key(formula: u64, sorted: &[i32]) -> u64 {
     let mix = |hash: u64, &literal: &i32| {
         let product = (hash ^ code(literal)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         product ^ product >> 29
     };
-    sorted.iter().fold(0x243f_6a88_85a3_08d3, mix).max(1)
+    sorted.iter().fold(0x243f_6a88_85a3_08d3 ^ formula, mix).max(1)
 }
 
-/// The glue, then the differences between the codes of the literals, which must be sorted by variable.
+/// A byte that is ignored, then the differences between the codes of the literals, which must be sorted by variable.
 /// Units get rank 0, which the job's bank always keeps.
-pub(super) fn encode_lemma(lemma: Lemma, key: u64) -> Item {
-    let (mut body, mut previous) = (vec![lemma.glue.min(MAX_LEMMA as u32) as u8], 0);
-    for code in lemma.literals.iter().copied().map(code) {
+pub(super) fn encode_lemma(lemma: &[i32], key: u64) -> Item {
+    let (mut body, mut previous) = (vec![0], 0);
+    for code in lemma.iter().copied().map(code) {
         encode_varint(code - std::mem::replace(&mut previous, code), &mut body);
     }
-    Item { key, rank: lemma.literals.len() as u32 - 1, body }
+    Item { key, rank: lemma.len() as u32 - 1, body }
 }
 
-/// Returns `None` unless the literals are those that the key names.
-pub(super) fn decode_lemma<'a>(
-    body: &[u8],
-    named: u64,
-    variables: u32,
-    literals: &'a mut Vec<i32>,
-) -> Option<Lemma<'a>> {
-    let (&glue, mut rest) = body.split_first()?;
+/// The caller must check that the literals are those that the key names.
+pub(super) fn decode_lemma<'a>(body: &[u8], variables: u32, literals: &'a mut Vec<i32>) -> Option<&'a [i32]> {
+    let mut rest = body.get(1..)?;
     let mut code = 0u64;
     literals.clear();
     while !rest.is_empty() && literals.len() < MAX_LEMMA {
         code = code.checked_add(decode_varint(&mut rest).ok()?)?;
         literals.push(literal(code, variables)?);
     }
-    let sound = rest.is_empty() && !literals.is_empty() && key(literals) == named;
-    sound.then_some(Lemma { literals, glue: glue.into() })
+    let sound = rest.is_empty() && !literals.is_empty();
+    sound.then_some(&literals[..])
 }
 
 #[cfg(test)]
@@ -128,7 +124,8 @@ mod tests {
             let mut literals = decode_cube(&[&[1; 32], &body[..]].concat(), [1; 32], 300).unwrap_or_default();
             read += literals.len();
             assert!(literals.iter().all(|literal| (1..=300).contains(&literal.abs())));
-            assert!(decode_lemma(&body, 7, 300, &mut literals).is_none());
+            let lemma = decode_lemma(&body, 300, &mut literals);
+            assert!(lemma.is_none_or(|lemma| lemma.iter().all(|it| (1..=300).contains(&it.abs()))));
         }
         assert!(read > 1000);
     }
@@ -136,12 +133,13 @@ mod tests {
     #[test]
     fn a_lemma_that_lost_or_changed_a_literal_is_dropped() {
         let literals = [-1, 2, -300];
-        let item = encode_lemma(Lemma { literals: &literals, glue: 2 }, key(&literals));
+        let item = encode_lemma(&literals, key(0, &literals));
         let decode = |body: &[u8]| {
-            decode_lemma(body, item.key, 300, &mut Vec::new())
-                .map(|lemma| (lemma.literals.to_vec(), lemma.glue))
+            decode_lemma(body, 300, &mut Vec::new())
+                .filter(|lemma| key(0, lemma) == item.key)
+                .map(<[_]>::to_vec)
         };
-        assert_eq!(decode(&item.body), Some((literals.into(), 2)));
+        assert_eq!(decode(&item.body), Some(literals.into()));
         for at in 1..item.body.len() {
             let mut changed = item.body.clone();
             changed[at] ^= 1;

@@ -1,26 +1,9 @@
 //! Each scout against Kissat.
 
-use covey_cores::{Kissat, Lemma, Outcome, Port, Signal};
+use covey_cores::{Kissat, Outcome};
 
 use super::*;
-
-struct Alone;
-
-impl Port for Alone {
-    fn wants(&mut self, _: usize, _: u32) -> bool {
-        false
-    }
-
-    fn export(&mut self, _: Lemma) {}
-
-    fn poll(&mut self, _: u64) -> Signal {
-        Signal::Continue
-    }
-
-    fn next_import(&mut self) -> Option<Lemma<'_>> {
-        None
-    }
-}
+use crate::proof::NoSharing;
 
 /// Returns how many formulas the scout found satisfiable, how many it refuted, and how many it left.
 fn compare(
@@ -42,7 +25,7 @@ fn compare(
             }
             Some(Verdict::Refuted) => {
                 assert!(
-                    matches!(Kissat::new(&formula, &[]).solve(&mut Alone), Outcome::Refuted(_)),
+                    matches!(Kissat::new(&formula, &[]).solve(&[], &mut NoSharing), Outcome::Refuted(_)),
                     "seed {seed}"
                 );
                 counts[1] += 1;

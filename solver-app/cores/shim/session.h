@@ -1,0 +1,47 @@
+// What the shims keep beside each Kissat.
+#ifndef COVEY_SESSION_H
+#define COVEY_SESSION_H
+
+#include "inline.h"
+
+#include "port.h"
+
+typedef struct session {
+  // These three are set only during a solve.
+  const covey_port *port;
+  const int *cube;
+  size_t cube_size;
+  // The decision levels that the cube takes.
+  unsigned cube_levels;
+  // Clauses over higher variables neither leave nor enter. Bounded variable addition makes those, and they mean
+  // something else in every other solver.
+  unsigned last_shared;
+  bool has_started;
+  size_t units_seen;
+  covey_progress progress;
+  // The literals of the cube that the last refutation needed.
+  ints failed;
+} session;
+
+// Kissat stores this pointer for a callback that it never calls.
+static inline session *session_of(kissat *solver) { return (session *)solver->termination.state; }
+
+// The solver's own literal for one of the formula's. It is INVALID_LIT unless the variable is active or fixed.
+static inline unsigned internal_literal(kissat *solver, int external) {
+  const unsigned variable = ABS(external);
+  if (variable >= SIZE_STACK(solver->import))
+    return INVALID_LIT;
+  const import entry = PEEK_STACK(solver->import, variable);
+  if (!entry.imported || entry.eliminated)
+    return INVALID_LIT;
+  const unsigned literal = external < 0 ? NOT(entry.lit) : entry.lit;
+  return kissat_fixed(solver, literal) || ACTIVE(IDX(literal)) ? literal : INVALID_LIT;
+}
+
+// In sharing.c.
+void covey_export_units(kissat *solver);
+int covey_import_lemmas(kissat *solver);
+void covey_add_lemma(kissat *solver, const int *lemma, unsigned size, unsigned glue, bool is_import);
+void covey_count_used_imports(kissat *solver);
+
+#endif
