@@ -7,7 +7,7 @@ LAST_RELEASE = fd51f6e
 # Cargo would look in these for a share of make's jobs, and find none.
 unexport MAKEFLAGS MFLAGS
 
-.PHONY: demo build image dist test test-programs test-cluster test-cbmc test-cores test-upgrade lint style crds sim bench-sat bench-pool bench-overlay bench-isolation bench-jobs bench-batch bench-proof
+.PHONY: demo build image dist test test-programs test-cluster test-cbmc test-cores test-upgrade lint style crds sim bench-sat bench-scaling bench-pool bench-overlay bench-isolation bench-jobs bench-batch bench-proof
 
 demo: build
 	target/release/covey solve examples/queens.cnf; test $$? -eq 10
@@ -78,6 +78,9 @@ crds:
 
 bench-sat: build
 	target/release/bench-sat $(PARTS)
+
+bench-scaling: build
+	target/release/bench-scaling $(PARTS)
 
 bench-pool: build
 	target/release/bench-pool

@@ -1,6 +1,6 @@
 //! The public instances in `../shared/data/cnf`, where that folder exists.
 
-use std::{fs, path::PathBuf};
+use std::{collections::BTreeSet, fs, path::PathBuf};
 
 pub struct Instance {
     pub name: String,
@@ -8,18 +8,22 @@ pub struct Instance {
     pub satisfiable: bool,
 }
 
+/// Every second family of the set `field`, in the order of their names. Covey is not tuned on these.
+pub const HELD_OUT: &str = "held-out";
+
 /// The set's instances that have a known answer. `None` if there is no corpus.
 pub fn instances(set: &str) -> Option<Vec<Instance>> {
-    let folder = crate::repository().join("../shared/data/cnf");
+    let (folder, is_held_out) = (crate::repository().join("../shared/data/cnf"), set == HELD_OUT);
     let manifest = fs::read_to_string(folder.join("MANIFEST.tsv")).ok()?;
     let instance = |row: &str| {
-        let [file, _, _, _, answer, ..] = row.split('\t').collect::<Vec<_>>()[..] else { return None };
-        let name = file.strip_prefix(set)?.strip_prefix('/')?.trim_end_matches(".cnf.xz").into();
-        (answer != "UNKNOWN").then(|| Instance {
-            name,
-            path: folder.join(file),
-            satisfiable: answer == "SAT",
-        })
+        let [file, family, _, _, answer, ..] = row.split('\t').collect::<Vec<_>>()[..] else { return None };
+        let name = file.strip_prefix(if is_held_out { "field" } else { set })?.strip_prefix('/')?;
+        let (name, path) = (name.trim_end_matches(".cnf.xz").into(), folder.join(file));
+        (answer != "UNKNOWN")
+            .then(|| (family.to_owned(), Instance { name, path, satisfiable: answer == "SAT" }))
     };
-    Some(manifest.lines().filter_map(instance).collect())
+    let all = Vec::from_iter(manifest.lines().filter_map(instance));
+    let families = BTreeSet::from_iter(all.iter().map(|(family, _)| family.clone()));
+    let is_chosen = |family: &String| !is_held_out || families.range::<String, _>(..family).count() % 2 == 1;
+    Some(all.into_iter().filter(|(family, _)| is_chosen(family)).map(|(_, instance)| instance).collect())
 }

@@ -1,4 +1,6 @@
-//! What the benchmarks share: a table of figures, beside their targets.
+//! What the benchmarks share: a table of figures beside their targets, and timing a solver.
+
+pub mod timing;
 
 use std::process::ExitCode;
 

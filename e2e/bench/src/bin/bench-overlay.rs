@@ -138,6 +138,14 @@ async fn blob(table: &mut Table) -> Result<()> {
 }
 
 fn gossip(table: &mut Table) {
+    for segments in [1, 4] {
+        let gossip::Spread { reached, busiest_link } = gossip::spread(Shape::SegmentAware, 1000, segments);
+        let name =
+            format!("Simulated share of 1,000 peers that a lemma reaches in 3 s, segments: {segments}");
+        table.row(&name, format!("{:.1}%", 100.0 * reached), "99%", reached >= 0.99);
+        let figure = format!("{:.0}", busiest_link / 1000.0);
+        table.row("The kB/s on their busiest link, in both directions", figure, "1,000", busiest_link <= 1e6);
+    }
     for (name, topology, segments) in [
         ("SegmentAware, 4 segments", Shape::SegmentAware, [4, 4]),
         ("SegmentAware, segments of 25", Shape::SegmentAware, [4, 400]),

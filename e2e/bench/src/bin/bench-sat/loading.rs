@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use covey_bench::{Table, geometric_mean, median};
+use covey_bench::{Table, geometric_mean, median, timing::time};
 use covey_e2e::{
     formula::Formula,
     process::{Running, descendants, is_alive, peak_memory},
@@ -17,7 +17,7 @@ use covey_e2e::{
 };
 use covey_sdk::Application;
 
-use crate::race::{Contender, LIMIT, time};
+use crate::race::{Contender, LIMIT};
 
 /// How long the solvers run while their memory is watched.
 const WINDOW: Duration = Duration::from_secs(15);

@@ -1,10 +1,9 @@
 //! `make bench-sat`: Covey beside the solvers on PATH, one at a time, on the same cleaned files.
 //!
-//! Arguments choose some of the parts. With none, all run. `SETS` and `SHUFFLES` shorten a run.
+//! Arguments choose some of the parts. With none, all run. `SETS` and `SHUFFLES` change the instances.
 
 mod kills;
 mod loading;
-mod lockstep;
 mod plot;
 mod race;
 mod targets;
@@ -13,21 +12,22 @@ use std::{env, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use covey_bench::Table;
+use covey_e2e::corpus;
 
 use crate::race::{Contender, LIMIT, Race};
 
-const PARTS: [&str; 8] = ["rivals", "one", "peers", "auto", "quick", "kills", "loading", "scaling"];
+const PARTS: [&str; 7] = ["rivals", "one", "peers", "auto", "quick", "kills", "loading"];
 
 fn main() -> Result<ExitCode> {
     let (chosen, table): (Vec<_>, _) = (env::args().skip(1).collect(), &mut Table::default());
     ensure!(chosen.iter().all(|part| PARTS.contains(&&**part)), "the parts are {PARTS:?}");
     let runs = |part: &str| chosen.is_empty() || chosen.iter().any(|it| it == part);
-    let sets = env::var("SETS").unwrap_or_else(|_| "medium hard".into());
-    let shuffles = env::var("SHUFFLES").map_or(Ok(3), |text| text.parse())?;
+    let sets = env::var("SETS").unwrap_or_else(|_| corpus::HELD_OUT.into());
+    let shuffles = env::var("SHUFFLES").map_or(Ok(0), |text| text.parse())?;
 
     use Contender::*;
     let needs: [(_, &[_]); 4] = [
-        ("rivals", &[Covey, Kissat, Cadical, Gimsatul]),
+        ("rivals", &[Covey, Kissat, Cadical, Gimsatul, Satsuma]),
         ("one", &[OneThread, Kissat]),
         ("peers", &[Covey, TwoPeers]),
         ("auto", &[Covey, Portfolio, Split]),
@@ -55,8 +55,7 @@ fn main() -> Result<ExitCode> {
             ),
             "quick" => targets::quick(shuffles, table)?,
             "kills" => kills::measure(table)?,
-            "loading" => loading::measure(table)?,
-            _ => lockstep::measure(&sets, shuffles, table)?,
+            _ => loading::measure(table)?,
         }
         println!();
     }

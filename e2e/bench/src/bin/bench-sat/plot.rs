@@ -24,7 +24,9 @@ pub fn draw(race: &Race) -> Result<()> {
         .x_desc("Runs solved")
         .y_desc("Wall seconds")
         .draw()?;
-    for (contender, colour) in [(Covey, RED), (Kissat, BLUE), (Cadical, BLACK), (Gimsatul, MAGENTA)] {
+    for (contender, colour) in
+        [(Covey, RED), (Kissat, BLUE), (Cadical, BLACK), (Satsuma, GREEN), (Gimsatul, MAGENTA)]
+    {
         let mut times = race.times(contender);
         times.retain(|time| *time < LIMIT);
         times.sort_by(f64::total_cmp);

@@ -2,16 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::{Path, PathBuf},
-    process::{Command, Stdio},
-    sync::mpsc,
-    thread,
-    time::{Duration, Instant},
+    path::PathBuf,
+    process::Command,
 };
 
-use anyhow::{Context, Result, bail};
-use covey_e2e::{corpus, covey, formula::Formula, on_path, process::signal};
-use rustix::process::Signal;
+use anyhow::{Context, Result};
+use covey_bench::timing::time;
+use covey_e2e::{corpus, covey, formula::Formula, on_path};
 use tempfile::TempDir;
 
 pub const LIMIT: f64 = 120.0;
@@ -22,6 +19,8 @@ pub enum Contender {
     Kissat,
     Cadical,
     Gimsatul,
+    /// Kissat, after satsuma has broken the symmetries.
+    Satsuma,
     OneThread,
     TwoPeers,
     Portfolio,
@@ -40,6 +39,10 @@ impl Contender {
             Self::Kissat => rival("kissat", &["-q"]),
             Self::Cadical => rival("cadical", &["-q"]),
             Self::Gimsatul => rival("gimsatul", &["-q", "--threads=2"]),
+            Self::Satsuma => {
+                rival("bash", &["-c", r#"exec kissat -q < <(exec satsuma fix "$0" 2>/dev/null)"#])
+                    .filter(|_| on_path("satsuma").and(on_path("kissat")).is_some())
+            }
             Self::Covey => Some(covey(&["solve", "--threads", "2"])),
             Self::OneThread => Some(covey(&["solve", "--threads", "1"])),
             Self::TwoPeers => Some(covey(&["solve", "--peers", "2", "--threads", "1"])),
@@ -117,25 +120,5 @@ impl Race {
 
     pub fn times(&self, contender: Contender) -> Vec<f64> {
         self.heats.iter().filter_map(|heat| heat.seconds.get(&contender).copied()).collect()
-    }
-}
-
-/// A wrong answer or a refusal ends the benchmark, and is never counted as a time.
-pub fn time(mut command: Command, file: &Path, satisfiable: bool, limit: f64) -> Result<f64> {
-    let start = Instant::now();
-    let mut child = command.arg(file).stdout(Stdio::null()).spawn()?;
-    let (pid, (ended, end)) = (child.id(), mpsc::channel::<()>());
-    let watchdog = thread::spawn(move || {
-        let late = end.recv_timeout(Duration::from_secs_f64(limit)) == Err(mpsc::RecvTimeoutError::Timeout);
-        late.then(|| signal(pid, Signal::TERM)).is_some()
-    });
-    let (status, seconds) = (child.wait()?, start.elapsed().as_secs_f64());
-    drop(ended);
-    let late = watchdog.join().is_ok_and(|late| late);
-    match status.code() {
-        Some(code) if code == if satisfiable { 10 } else { 20 } => Ok(seconds.min(limit)),
-        // Gimsatul exits with 1 when it is told to stop.
-        None | Some(0 | 1) if late => Ok(limit),
-        _ => bail!("{command:?} did not give the known answer: {status}"),
     }
 }

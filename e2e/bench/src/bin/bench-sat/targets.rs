@@ -3,13 +3,17 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use covey_bench::{Table, geometric_mean, median};
+use covey_bench::{Table, geometric_mean, median, timing::time};
 use covey_e2e::formula::Formula;
 
 use crate::race::{
     Contender::{self, *},
-    Heat, LIMIT, Race, time,
+    Heat, LIMIT, Race,
 };
+
+/// The speed to reach against each rival, on the satisfiable instances or on the others.
+const TARGETS: [(Contender, bool, f64); 3] =
+    [(Kissat, false, 2.0), (Satsuma, false, 1.8), (Gimsatul, true, 1.3)];
 
 /// For each instance, the best rival's time over the contender's. Each time is the geometric mean over the shuffles.
 fn speed_ups(race: &Race, contender: Contender, rivals: &[Contender], satisfiable: Option<bool>) -> Vec<f64> {
@@ -37,7 +41,7 @@ fn par2(race: &Race, contender: Contender) -> f64 {
 }
 
 pub fn rivals(race: &Race, table: &mut Table) {
-    for rival in [Kissat, Cadical, Gimsatul] {
+    for rival in [Kissat, Cadical, Gimsatul, Satsuma] {
         for (kind, satisfiable) in [("UNSAT", Some(false)), ("SAT", Some(true)), ("all", None)] {
             let ratios = speed_ups(race, Covey, &[rival], satisfiable);
             let (name, mean, middle) = (
@@ -46,19 +50,22 @@ pub fn rivals(race: &Race, table: &mut Table) {
                 median(&ratios),
             );
             let figure = format!("{mean:.2}, {middle:.2}");
-            match (rival, satisfiable) {
-                (Kissat, Some(false)) => table.row(&name, figure, "1.6, 1.5", mean >= 1.6 && middle >= 1.5),
-                (Gimsatul, None) => table.row(&name, figure, "2.5, 1.8", mean >= 2.5 && middle >= 1.8),
-                _ => table.note(&name, figure),
+            match TARGETS.iter().find(|it| (it.0, Some(it.1)) == (rival, satisfiable)) {
+                Some((.., least)) => table.row(&name, figure, &least.to_string(), mean >= *least),
+                None => table.note(&name, figure),
             }
         }
-        let (ours, theirs) = (par2(race, Covey), par2(race, rival));
-        let target = if rival == Gimsatul { "lower" } else { "" };
+        let [ours, theirs] =
+            [Covey, rival].map(|it| race.times(it).iter().filter(|time| **time < LIMIT).count());
         table.row(
+            &format!("Solved by Covey and {rival:?}"),
+            format!("{ours}, {theirs}"),
+            "no fewer",
+            ours >= theirs,
+        );
+        table.note(
             &format!("PAR-2 of Covey and {rival:?}"),
-            format!("{ours:.1}, {theirs:.1}"),
-            target,
-            target.is_empty() || ours < theirs,
+            format!("{:.1}, {:.1}", par2(race, Covey), par2(race, rival)),
         );
     }
 }
