@@ -61,7 +61,7 @@ test-programs:
 # The solver's tests with the cores' own assertions and checkers on. It builds the cores a second time.
 test-cores:
 	scripts/setup build
-	$(CARGO) test --locked --workspace --features covey-cores/assertions --lib --test sharing -- search:: imports_ clauses_over_ kissat_refutes_
+	$(CARGO) test --locked --workspace --features covey-cores/assertions --lib --test sharing -- search:: imports_ clauses_over_ kissat_refutes_ kissat_loads_
 
 lint: style
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings

@@ -16,7 +16,6 @@
 #include "restart.h"
 #include "session.h"
 
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -125,6 +124,18 @@ void covey_hook_backtrack_in_consistent_state(kissat *solver, unsigned level) {
   kissat_backtrack_in_consistent_state(solver, MAX(level, kept));
 }
 
+// Kissat cannot interrupt a sweep, whose length is a share of the search since the last one. This caps a share that
+// has been raised, so that the sweep takes LONGEST_TICKS at most, which is some seconds.
+static int probe(kissat *solver) {
+  enum { DEFAULT_PER_MILLE = 100, LONGEST_TICKS = 300000000 };
+  const uint64_t wanted = solver->options.sweepeffort;
+  const uint64_t searched = solver->statistics.search_ticks - solver->last.ticks.probe + 1;
+  solver->options.sweepeffort = MIN(wanted, MAX(DEFAULT_PER_MILLE, 1000ull * LONGEST_TICKS / searched));
+  const int status = kissat_probe(solver);
+  solver->options.sweepeffort = wanted;
+  return status;
+}
+
 // Does the first thing that is due when propagation has found no conflict.
 static int step(kissat *solver, session *s) {
   if (!solver->unassigned)
@@ -142,7 +153,7 @@ static int step(kissat *solver, session *s) {
   else if (kissat_rephasing(solver))
     kissat_rephase(solver);
   else if (kissat_probing(solver))
-    return kissat_probe(solver);
+    return probe(solver);
   else if (kissat_eliminating(solver))
     return kissat_eliminate(solver);
   else
@@ -200,31 +211,6 @@ int covey_kissat_split_variable(kissat *solver, const int *cube, size_t size, in
       best = variable, best_activity = activity;
   }
   return best;
-}
-
-void covey_kissat_add(kissat *solver, const int *literals, size_t count) {
-  for (size_t i = 0; i < count; i++)
-    kissat_add(solver, literals[i]);
-}
-
-// Call it once the clauses are added. Kissat numbers its own variables from the end of `import`, so that is filled up.
-void covey_kissat_open(kissat *solver, unsigned variables, unsigned last_shared) {
-  while (SIZE_STACK(solver->import) <= variables)
-    PUSH_STACK(solver->import, (import){0});
-  session *const s = calloc(1, sizeof *s);
-  if (!s)
-    abort();
-  s->last_shared = last_shared;
-  s->units_seen = SIZE_STACK(solver->units);
-  solver->termination.state = s;
-}
-
-void covey_kissat_delete(kissat *solver) {
-  session *const s = session_of(solver);
-  if (s)
-    RELEASE_STACK(s->failed);
-  free(s);
-  kissat_release(solver);
 }
 
 void covey_kissat_return_memory(void) { covey_return_memory(); }

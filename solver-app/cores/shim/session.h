@@ -16,6 +16,8 @@ typedef struct session {
   // Clauses over higher variables neither leave nor enter. Bounded variable addition makes those, and they mean
   // something else in every other solver.
   unsigned last_shared;
+  // The binary clauses, until loading ends. From then on Kissat holds them only as watches.
+  litpairs binaries;
   bool has_started;
   size_t units_seen;
   covey_progress progress;

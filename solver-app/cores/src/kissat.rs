@@ -17,8 +17,9 @@ unsafe extern "C" {
     fn kissat_options_has(name: *const c_char) -> *const c_void;
     fn kissat_reserve(solver: *mut c_void, variables: c_int);
     fn kissat_value(solver: *mut c_void, literal: c_int) -> c_int;
+    fn covey_kissat_open(solver: *mut c_void, last_shared: c_uint);
     fn covey_kissat_add(solver: *mut c_void, literals: *const c_int, count: usize);
-    fn covey_kissat_open(solver: *mut c_void, variables: c_uint, last_shared: c_uint);
+    fn covey_kissat_finish_loading(solver: *mut c_void, variables: c_uint);
     fn covey_kissat_delete(solver: *mut c_void);
     fn covey_kissat_solve(
         solver: *mut c_void,
@@ -101,18 +102,28 @@ impl Kissat {
 
     fn load(formula: &dyn Formula, settings: &[Setting], last_shared: u32) -> Self {
         let (solver, variables) = (kissat_init(), formula.variables().min(MAX_VARIABLES));
-        let core = Self { solver, variables, cube: Vec::new(), has_model: false };
-        // SAFETY: the solver is live, the names are C strings, and `load` keeps literals in range.
+        let mut core = Self { solver, variables, cube: Vec::new(), has_model: false };
+        core.set(settings);
+        // SAFETY: the solver is live, and `load` keeps literals in range.
         unsafe {
-            for &(name, value) in settings {
-                kissat_set_option(solver, name.as_ptr(), value);
-                assert_eq!(kissat_get_option(solver, name.as_ptr()), value, "Kissat option {name:?}");
-            }
+            covey_kissat_open(solver, last_shared);
             kissat_reserve(solver, formula.occurring().min(variables) as c_int);
             load(formula, variables, |block| covey_kissat_add(solver, block.as_ptr(), block.len()));
-            covey_kissat_open(solver, variables, last_shared);
+            covey_kissat_finish_loading(solver, variables);
         }
         core
+    }
+
+    /// Panics on a setting that Kissat does not have. Between two solves, change only efforts and intervals.
+    pub fn set(&mut self, settings: &[Setting]) {
+        for &(name, value) in settings {
+            // SAFETY: the solver is live, and the name is a C string.
+            let set = unsafe {
+                kissat_set_option(self.solver, name.as_ptr(), value);
+                kissat_get_option(self.solver, name.as_ptr())
+            };
+            assert_eq!(set, value, "Kissat option {name:?}");
+        }
     }
 
     /// Searches, or goes on searching, within a cube. A model is one of the formula, but may lie outside the cube.

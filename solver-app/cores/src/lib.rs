@@ -1,7 +1,8 @@
 //! Kissat and CaDiCaL, importing and exporting learnt clauses during search, and nauty for symmetries.
 //!
 //! The cores' sources are unmodified: the shims in `shim/` hook into them. Every lemma that a core
-//! exports follows from its formula alone, provided that every lemma it imports does.
+//! exports follows from its formula alone, provided that every lemma it imports does. The one exception is
+//! [`Kissat::sharing_added_variables`].
 
 mod cadical;
 mod kissat;

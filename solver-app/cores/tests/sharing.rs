@@ -164,3 +164,46 @@ fn clauses_over_added_variables_neither_leave_nor_enter() {
     }
     assert!(exported > 0);
 }
+
+#[test]
+fn kissat_loads_units_repeats_and_tautologies_in_any_order() {
+    /// Hands the literals over one at a time, so that every clause spans blocks.
+    struct Dripping(Vec<i32>);
+    impl Formula for Dripping {
+        fn variables(&self) -> u32 {
+            8
+        }
+
+        /// Too few, so that the core's arrays must grow while it loads.
+        fn occurring(&self) -> u32 {
+            1
+        }
+
+        fn read(&self, take: &mut dyn FnMut(&[i32])) {
+            self.0.chunks(1).for_each(take);
+        }
+    }
+    let (mut rng, mut models) = (fastrand::Rng::with_seed(1), 0);
+    for seed in 0..3000 {
+        let mut clauses = Clauses::new();
+        for _ in 0..rng.u8(..30) {
+            let size = if rng.u8(..200) == 0 { 0 } else { rng.u8(1..7) };
+            clauses.push((0..size).map(|_| rng.i32(1..=8) * if rng.bool() { 1 } else { -1 }).collect());
+        }
+        let holds = |value: &dyn Fn(usize) -> bool| {
+            clauses
+                .iter()
+                .all(|clause| clause.iter().any(|it| value(it.unsigned_abs() as usize - 1) == (*it > 0)))
+        };
+        let formula =
+            Dripping(clauses.iter().flat_map(|clause| clause.iter().chain(&[0])).copied().collect());
+        match Kissat::new(&formula, &[]).solve(&[], &mut Feed::new(seed, Vec::new())) {
+            Outcome::Model(values) => {
+                assert!(holds(&|index| values[index]), "{clauses:?}");
+                models += 1;
+            }
+            _ => assert!(!(0..256).any(|bits| holds(&|index| bits >> index & 1 == 1)), "{clauses:?}"),
+        }
+    }
+    assert!((500..2500).contains(&models), "{models}");
+}

@@ -35,17 +35,24 @@ fn is_blank(byte: u8) -> bool {
     matches!(byte, b' ' | b'\t'..=b'\r')
 }
 
-/// The number of one to seven digits that the bytes start with, and its length. It reads them all at once.
+/// The literal that the text starts with, and its length. It reads all digits at once. `None` for 0, and unless the
+/// literal has at most eight bytes and a space after it.
 #[inline]
-fn short_number(bytes: &[u8; 8]) -> Option<(i32, usize)> {
+fn short_literal(&[first, ref tail @ ..]: &[u8; 9]) -> Option<(i32, usize)> {
     const EACH: u64 = 0x0101_0101_0101_0101;
-    let digits = u64::from_le_bytes(*bytes) ^ (EACH * b'0' as u64);
-    let others = (digits.wrapping_add(EACH * 6) | digits) & (EACH * 0xf0);
-    let length = Some(others.trailing_zeros() as usize / 8).filter(|length| (1..8).contains(length))?;
+    // The length is found without a look at the sign, since the next literal has to wait for it.
+    let digits = u64::from_le_bytes(*tail) ^ (EACH * b'0' as u64);
+    let more = ((digits.wrapping_add(EACH * 6) | digits) & (EACH * 0xf0)).trailing_zeros() as usize / 8;
+    let leading = if first == b'-' { 0 } else { first ^ b'0' };
+    if leading > 9 || tail.get(more) != Some(&b' ') {
+        return None;
+    }
     // Each step joins neighbours: digits to pairs, pairs to fours, and fours to the whole.
-    let pairs = ((digits << (64 - 8 * length)).wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+    let digits = (digits << 8 | u64::from(leading)) << (56 - 8 * more);
+    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
     let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
-    Some(((fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i32, length))
+    let variable = (fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i32;
+    (variable != 0).then_some((if first == b'-' { -variable } else { variable }, more + 1))
 }
 
 impl<'a> Scanner<'a> {
@@ -118,19 +125,15 @@ impl<'a> Scanner<'a> {
         let text = &self.buffer[self.position..self.filled];
         let mut rest = text.strip_prefix(b"\n").or_else(|| text.strip_prefix(b"\r\n")).unwrap_or_default();
         while let Some(bytes) = rest.first_chunk::<9>() {
-            let sign = usize::from(bytes[0] == b'-');
-            let Some((value, length)) = bytes[sign..].first_chunk().and_then(short_number) else { break };
-            match (value, bytes[sign + length]) {
-                (0, b'\n' | b'\r') if sign == 0 => {
-                    self.position = self.filled - rest.len() + length;
-                    self.line += 1;
-                    self.last_token_line = self.line;
-                    return true;
-                }
-                (1.., b' ') => clause.push(if sign == 1 { -value } else { value }),
-                _ => break,
+            if let [b'0', b'\n' | b'\r', ..] = bytes {
+                self.position = self.filled - rest.len() + 1;
+                self.line += 1;
+                self.last_token_line = self.line;
+                return true;
             }
-            rest = &rest[sign + length + 1..];
+            let Some((literal, length)) = short_literal(bytes) else { break };
+            clause.push(literal);
+            rest = &rest[length + 1..];
         }
         clause.clear();
         false

@@ -2,25 +2,27 @@
 
 use std::{
     fs::File,
-    io::{self, BufWriter, Write},
     path::Path,
     process::Command,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use covey_bench::{Table, geometric_mean, median, timing::time};
 use covey_e2e::{
     formula::Formula,
     process::{Running, descendants, is_alive, peak_memory},
     repository,
 };
-use covey_sdk::Application;
 
 use crate::race::{Contender, LIMIT};
 
 /// How long the solvers run while their memory is watched.
 const WINDOW: Duration = Duration::from_secs(15);
+const RUNS: usize = 5;
+/// At this depth, this circuit gives about 50 million literals.
+const CIRCUIT: &str = "data/aig/picorv32_mutAY_nomem-p4.aig";
+const DEPTH: u32 = 160;
 
 /// Runs a command for at most `limit`. Returns the seconds, and the peak memory of its largest process.
 fn watch(mut command: Command, file: &Path, limit: Duration) -> (f64, f64) {
@@ -39,16 +41,10 @@ fn watch(mut command: Command, file: &Path, limit: Duration) -> (f64, f64) {
     (seconds, peak as f64)
 }
 
-fn typical(mut measure: impl FnMut() -> Result<f64>) -> Result<f64> {
-    Ok(median(&(0..5).map(|_| measure()).collect::<Result<Vec<_>>>()?))
-}
-
 pub fn measure(table: &mut Table) -> Result<()> {
-    let (scratch, command) = (tempfile::tempdir()?, |contender: Contender| {
-        contender.command().context("this needs kissat on PATH")
-    });
-    let (mut reading, mut loading, mut memory) = (Vec::new(), Vec::new(), [Vec::new(), Vec::new()]);
-    for entry in repository().join("../shared/data/cnf/large").read_dir()? {
+    let (scratch, shared) = (tempfile::tempdir()?, repository().join("../shared"));
+    let (mut speeds, mut memory) = (Vec::new(), [Vec::new(), Vec::new()]);
+    for entry in shared.join("data/cnf/large").read_dir()? {
         let mut formula = Formula::read(&entry?.path())?;
         let file = formula.save(scratch.path(), "large.cnf");
         let (_, kissats) = watch(command(Contender::Kissat)?, &file, WINDOW);
@@ -57,27 +53,10 @@ pub fn measure(table: &mut Table) -> Result<()> {
         {
             ratios.push(watch(command(contender)?, &file, WINDOW).1 / threads / kissats);
         }
-        // With an empty clause last, a solver ends as soon as it has loaded the formula.
-        formula.clauses.push(Vec::new());
-        let file = formula.save(scratch.path(), "large.cnf");
-        let kissats = typical(|| time(command(Contender::Kissat)?, &file, false, LIMIT))?;
-        loading.push(kissats / typical(|| time(command(Contender::OneThread)?, &file, false, LIMIT))?);
-        let prepare = || {
-            let start = Instant::now();
-            covey_solver::Solver.prepare(&[], None, &mut File::open(&file)?, &mut io::sink())?;
-            Ok(start.elapsed().as_secs_f64())
-        };
-        reading.push(kissats / typical(prepare)?);
+        speeds.push(Load::of(&mut formula, scratch.path())?.speed());
     }
-    let [reading, loading, one, two] =
-        [&reading, &loading, &memory[0], &memory[1]].map(|ratios| geometric_mean(ratios));
-    table.row(
-        "Speed of reading large into binary CNF, against Kissat's load",
-        format!("{reading:.2}"),
-        "2",
-        reading >= 2.0,
-    );
-    table.note("The same for the whole command, until a core is loaded", format!("{loading:.2}"));
+    let [speed, one, two] = [&speeds, &memory[0], &memory[1]].map(|ratios| geometric_mean(ratios));
+    table.row("Speed of loading large, against Kissat's", format!("{speed:.2}"), "1", speed >= 1.0);
     table.row(
         "The worker's peak memory for each of two threads, against Kissat",
         format!("{two:.2}"),
@@ -86,35 +65,60 @@ pub fn measure(table: &mut Table) -> Result<()> {
     );
     table.row("The same for a single thread", format!("{one:.2}"), "1.2", one <= 1.2);
 
-    let file = scratch.path().join("generated.cnf");
-    let [small, large] = [5_000_000, 50_000_000].map(|literals| {
-        generate(&file, literals)?;
-        let (_, memory) = watch(command(Contender::OneThread)?, &file, Duration::MAX);
-        anyhow::Ok((typical(|| time(command(Contender::OneThread)?, &file, false, LIMIT))?, memory))
+    let [small, large] = [DEPTH / 10, DEPTH].map(|depth| {
+        let file = scratch.path().join("unrolled.cnf");
+        let mut unroll = Command::new("python3");
+        unroll.args([shared.join("tools/unroll"), shared.join(CIRCUIT)]).arg(depth.to_string());
+        ensure!(unroll.stdout(File::create(&file)?).status()?.success(), "{unroll:?} failed");
+        Load::of(&mut Formula::read(&file)?, scratch.path())
     });
     let (small, large) = (small?, large?);
-    table.note("Loading 50 million literals", format!("{:.1} s, {:.0} MB", large.0, large.1 / 1e6));
-    for (name, growth) in [("Time", large.0 / small.0), ("Memory", large.1 / small.1)] {
+    let name = format!("Loading an unrolled circuit of {:.0} million literals", large.literals / 1e6);
+    table.note(&name, format!("{:.1} s, {:.0} MB", large.seconds, large.memory / 1e6));
+    table.row("Its speed against Kissat's", format!("{:.2}", large.speed()), "1", large.speed() >= 1.0);
+    for (name, growth) in [("time", large.seconds / small.seconds), ("memory", large.memory / small.memory)] {
+        let growth = growth * small.literals / large.literals;
         table.row(
-            &format!("{name} against 5 million"),
-            format!("{growth:.1}"),
-            "about 10, at most 13",
-            growth <= 13.0,
+            &format!("Its {name} for each literal, against a tenth of the depth"),
+            format!("{growth:.2}"),
+            "at most 1.3",
+            growth <= 1.3,
         );
     }
     Ok(())
 }
 
-/// Clauses of five nearby variables, as in a circuit, and then the empty clause.
-fn generate(file: &Path, literals: i32) -> Result<()> {
-    let (mut output, mut rng, clauses) =
-        (BufWriter::new(File::create(file)?), fastrand::Rng::with_seed(1), literals / 5);
-    writeln!(output, "p cnf {} {}", clauses / 4 + 1000, clauses + 1)?;
-    for clause in 0..clauses {
-        (0..5).try_for_each(|_| {
-            write!(output, "{} ", (clause / 4 + rng.i32(1..=1000)) * if rng.bool() { 1 } else { -1 })
-        })?;
-        writeln!(output, "0")?;
+fn command(contender: Contender) -> Result<Command> {
+    contender.command().context("this needs kissat on PATH")
+}
+
+/// What the whole command takes on one thread, until its core has the formula.
+struct Load {
+    literals: f64,
+    seconds: f64,
+    kissats_seconds: f64,
+    memory: f64,
+}
+
+impl Load {
+    /// It adds an empty clause last, so that a solver ends as soon as it has loaded the formula.
+    fn of(formula: &mut Formula, scratch: &Path) -> Result<Self> {
+        formula.clauses.push(Vec::new());
+        let (file, mut times) = (formula.save(scratch, "loaded.cnf"), [Vec::new(), Vec::new()]);
+        for _ in 0..RUNS {
+            for (times, contender) in times.iter_mut().zip([Contender::OneThread, Contender::Kissat]) {
+                times.push(time(command(contender)?, &file, false, LIMIT)?);
+            }
+        }
+        Ok(Self {
+            literals: formula.clauses.iter().map(Vec::len).sum::<usize>() as f64,
+            seconds: median(&times[0]),
+            kissats_seconds: median(&times[1]),
+            memory: watch(command(Contender::OneThread)?, &file, Duration::MAX).1,
+        })
     }
-    Ok(writeln!(output, "0").and_then(|()| output.flush())?)
+
+    fn speed(&self) -> f64 {
+        self.kissats_seconds / self.seconds
+    }
 }
