@@ -10,8 +10,10 @@ use bytes::Bytes;
 
 use crate::{Digest, Moment, PeerKey, View, seen::Seen, view::Spread};
 
-/// The length of a round, and the most that it carries on one link: 480 and 32 KiB a second.
-const NEAR: (Duration, usize) = (Duration::from_millis(25), 12 << 10);
+/// The length of a round inside a segment.
+pub const NEAR_ROUND: Duration = Duration::from_millis(15);
+/// The length of a round, and the most that it carries on one link: 867 and 32 KiB a second.
+const NEAR: (Duration, usize) = (NEAR_ROUND, 13 << 10);
 const FAR: (Duration, usize) = (Duration::from_millis(500), 16 << 10);
 /// What may wait for later rounds. Beyond it the worst items are dropped.
 const BACKLOG_BYTES: usize = 64 << 10;
@@ -280,14 +282,14 @@ mod tests {
 
     #[test]
     fn a_congested_link_alone_gets_less_until_it_recovers() {
-        let gossip = &mut group(Shape::Complete, 3, 1)[0];
+        let (gossip, full) = (&mut group(Shape::Complete, 3, 1)[0], NEAR.1 / item(0).cost());
         gossip.handle_congestion(peer(1));
         let mut sizes = (0..20).map(|round| {
-            gossip.handle_local((round * 192..(round + 1) * 192).map(item).collect());
+            gossip.handle_local((round * full..(round + 1) * full).map(|key| item(key as u64)).collect());
             let mut batches = gossip.poll_batches(NEAR.0 * round as u32);
             batches.sort_by_key(|(to, _)| *to);
             batches.iter().map(|(_, batch)| batch.items.len()).collect::<Vec<_>>()
         });
-        assert_eq!((sizes.next(), sizes.last()), (Some(vec![96, 192]), Some(vec![192, 192])));
+        assert_eq!((sizes.next(), sizes.last()), (Some(vec![full / 2, full]), Some(vec![full, full])));
     }
 }

@@ -5,15 +5,14 @@ use std::{collections::BTreeMap, time::Duration};
 use bytes::Bytes;
 use covey_core::{
     Digest, Moment, PeerKey, View,
-    gossip::{Batch, Gossip, Item},
+    gossip::{Batch, Gossip, Item, NEAR_ROUND},
     segments::Segment,
     topology::Shape,
 };
 
 use super::{Network, Node};
 
-const STEP: Duration = Duration::from_millis(25);
-/// Each peer offers one of these a step: 40 kB a second. Budgets count bytes, so large items stand
+/// Each peer offers one of these a round: 67 kB a second. Budgets count bytes, so large items stand
 /// for the many small lemmas that 10,000 peers could not hold in one machine's memory.
 static BODY: [u8; 984] = [0; 984];
 const WARM_UP: Duration = Duration::from_secs(2);
@@ -63,7 +62,7 @@ impl Node for Gossiper {
 }
 
 fn warm_up(topology: Shape, peers: u64, segments: u64) -> Network<Gossiper> {
-    let mut network = Network::new(vec![topology], STEP, 1);
+    let mut network = Network::new(vec![topology], NEAR_ROUND, 1);
     (0..peers).for_each(|number| network.join(Segment(number % segments), Duration::MAX));
     while network.now < WARM_UP {
         network.advance();
