@@ -1,7 +1,7 @@
 //! When a thread looks for symmetries, and what it takes for threads to search the formula with those broken.
 //!
-//! Breaking makes some formulas far easier and others harder, and the lemmas of a broken formula are of no use to
-//! the other threads. So only a few threads search it, and only if the symmetries move much of the formula.
+//! Breaking makes some formulas far easier and others harder, and the lemmas of a symmetry-broken formula are of no
+//! use to the other threads. So only a few threads search it, and only if the symmetries move much of it.
 
 use std::time::Duration;
 
@@ -56,7 +56,7 @@ pub(super) fn run(shared: &Shared, goes_on: impl Fn() -> bool) {
         let name = Name {
             source: shared.digest,
             id: fastrand::u64(1..),
-            serial: shared.variants.next_serial(Kind::Broken),
+            serial: shared.derived.next_serial(Kind::Broken),
         };
         shared.reporter.send(Report::Count(counters::SYMMETRY_CLAUSES, breaking.clauses.len() as u64));
         shared.publish(Kind::Broken, Derived::broken(name, formula.variables(), &breaking.clauses));

@@ -8,6 +8,7 @@ mod balance;
 mod breaker;
 mod cubes;
 mod exchange;
+mod latest;
 mod limit;
 mod log;
 mod memory;
@@ -22,7 +23,6 @@ mod simplifier;
 mod tests;
 mod threads;
 mod totals;
-mod variants;
 pub(crate) mod wire;
 
 use std::{
@@ -40,13 +40,13 @@ use covey_sdk::{Digest, Error, Order, Report, Reporter, Worker, pacing};
 use self::{
     breaker::BreakerTuning,
     exchange::Exchange,
+    latest::LatestDerived,
     memory::ReductionRequests,
     port::ThreadPort,
     proof_log::{Recorder, Tracer},
     simplifier::Warmup,
     threads::Threads,
     totals::Total,
-    variants::Variants,
 };
 pub(crate) use self::{memory::footprint, wire::ROOT_CUBE};
 use crate::{
@@ -140,7 +140,7 @@ struct Shared {
     tuning: Tuning,
     exchange: Exchange,
     is_sharing: bool,
-    variants: Variants,
+    derived: LatestDerived,
     reductions: ReductionRequests,
     reporter: Reporter,
     proof: Proof,
@@ -168,7 +168,7 @@ impl Shared {
     fn publish(&self, kind: Kind, formula: Derived) {
         let bytes = formula.to_bytes();
         pacing::pace();
-        self.variants.offer(kind, formula.into());
+        self.derived.offer(kind, formula.into());
         if bytes.len() <= MAX_DERIVED_BYTES {
             self.reporter.send(Report::Derived(kind as u8, bytes));
         }
@@ -184,7 +184,7 @@ impl Shared {
             // From now on the exchange accepts the formula's lemmas.
             self.exchange.tag(formula.id());
             pacing::pace();
-            self.variants.offer(kind, formula.into());
+            self.derived.offer(kind, formula.into());
         }
     }
 
@@ -237,7 +237,7 @@ impl Search {
             tuning,
             exchange,
             is_sharing: plan.is_sharing,
-            variants: Variants::default(),
+            derived: LatestDerived::default(),
             reductions,
             reporter,
             proof,

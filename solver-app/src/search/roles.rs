@@ -44,9 +44,8 @@ pub(super) enum Duty {
     Search,
 }
 
-/// The others wait for this thread's formula, so it simplifies sooner and more often than Kissat does by default.
-const EAGER: &[Setting] =
-    &[(c"eliminateinit", 40), (c"eliminateint", 100), (c"probeinit", 20), (c"probeint", 40)];
+/// All threads gain from the simplifier's first formula, so it starts to simplify sooner than Kissat does by default.
+const EAGER: &[Setting] = &[(c"eliminateinit", 40), (c"probeinit", 20)];
 /// What has been done to a simplified formula already.
 const NO_PREPROCESSING: &[Setting] = &[(c"lucky", 0), (c"preprocess", 0)];
 /// Only the thread's own learnt clauses are still simplified, by vivification.

@@ -6,7 +6,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use covey_cores::{Experience, Formula, Kissat, Outcome};
+use covey_cores::{Experience, Formula, Kissat, Outcome, Setting};
 use covey_sdk::{Report, pacing};
 
 use super::{
@@ -15,7 +15,7 @@ use super::{
     port::ThreadPort,
     roles::{Duty, KissatRole, Symmetry},
     scouts::Verdict,
-    simplifier::Simplifier,
+    simplifier::{self, Simplifier},
 };
 use crate::derived::{Derived, Kind, Name};
 
@@ -109,7 +109,7 @@ impl<'a> Searcher<'a> {
     }
 
     fn wanted(&self) -> Base {
-        let latest = |kind| self.shared.variants.latest(kind);
+        let latest = |kind| self.shared.derived.latest(kind);
         let broken =
             latest(Kind::Broken).filter(|_| self.role.symmetry != Symmetry::Ignore).map(Base::Broken);
         broken.or_else(|| latest(Kind::Simplified).map(Base::Simplified)).unwrap_or(Base::Original)
@@ -133,13 +133,18 @@ impl<'a> Searcher<'a> {
     }
 
     fn search(&mut self, core: &mut Kissat) -> End {
-        let Shared { formula, tuning, variants, .. } = self.shared;
-        let mut searched = None;
+        let Shared { formula, tuning, derived, exchange, .. } = self.shared;
+        let (mut searched, loaded) = (None, pacing::cpu_time());
         while let Some(held) = self.cubes.poll_cube() {
             let cube = held.as_ref().map_or(&[][..], |(_, cube)| cube);
             if held != searched {
                 self.port.pause_for(&self.cubes.split_wanted, tuning.split_after);
                 searched = held.clone();
+            }
+            if self.simplifier.is_some() {
+                let is_free = |(name, _): &Setting| tuning.kissat.iter().all(|(fixed, _)| fixed != name);
+                let effort = simplifier::effort(exchange.job_threads(), pacing::cpu_time() - loaded);
+                core.set(&Vec::from_iter(effort.into_iter().filter(is_free)));
             }
             self.port.stop_at = self.port.conflicts + tuning.review_after;
             let outcome = core.solve(cube, &mut self.port);
@@ -161,7 +166,7 @@ impl<'a> Searcher<'a> {
             }
             self.publish_if_due(core);
             if self.breaker_due.take_if(|due| *due <= pacing::cpu_time()).is_some()
-                && variants.latest(Kind::Broken).is_none()
+                && derived.latest(Kind::Broken).is_none()
             {
                 breaker::run(self.shared, || !self.cubes.is_retired());
             }
@@ -184,7 +189,7 @@ impl<'a> Searcher<'a> {
             if !self.shared.formula.is_model(&values) {
                 eprintln!("a simplified formula was faulty, so this thread goes back to the original");
                 self.shared.reporter.send(Report::Count(counters::FORMULAS_REJECTED, 1));
-                self.shared.variants.reject(Kind::Simplified, base);
+                self.shared.derived.reject(Kind::Simplified, base);
                 return End::Move;
             }
         }
@@ -193,12 +198,12 @@ impl<'a> Searcher<'a> {
 
     fn publish_if_due(&mut self, core: &Kissat) {
         let (shared, before) = (self.shared, pacing::cpu_time());
-        let latest = shared.variants.latest(Kind::Simplified).map(|latest| latest.size);
+        let latest = shared.derived.latest(Kind::Simplified).map(|latest| latest.size);
         let is_due = |it: &&mut Simplifier| {
             it.is_due(&self.port.progress, before, latest, shared.exchange.job_threads() == 1)
         };
         if let Some(simplifier) = self.simplifier.as_mut().filter(is_due) {
-            let serial = shared.variants.next_serial(Kind::Simplified);
+            let serial = shared.derived.next_serial(Kind::Simplified);
             let name = Name { source: shared.digest, id: simplifier.id, serial };
             let simplified = Derived::simplified(name, core, self.base.simplified());
             shared.publish(Kind::Simplified, simplified);

@@ -1,11 +1,11 @@
-//! When the thread that simplifies for all hands its formula over.
+//! How hard the thread that simplifies for all works at that, and when it hands its formula over.
 //!
 //! Every other thread then loads that formula, and loses a little time by it. So the formula must have shrunk, and
 //! the gaps grow with the length of the search.
 
 use std::time::Duration;
 
-use covey_cores::Progress;
+use covey_cores::{Progress, Setting};
 
 use crate::derived::Size;
 
@@ -16,6 +16,32 @@ const COST_FACTOR: u32 = 20;
 
 /// A job's only thread writes formulas only for later peers and later runs, so it first searches for this long.
 const LONE_WARMUP: Duration = Duration::from_secs(10);
+
+/// The simplifier's effort grows with the job's threads, up to this many. It then hardly searches any more.
+const MOST_THREADS: usize = 16;
+
+/// Kissat's own settings: the share of its search time that it spends on sweeping, which finds equivalent variables,
+/// and the bases of its intervals between two variable eliminations and between two probings.
+const SWEEP_PER_MILLE: i32 = 100;
+const INTERVALS: [i32; 2] = [500, 100];
+/// The intervals in a job of two threads, and in one of the most threads.
+const SMALL_JOB_INTERVALS: [i32; 2] = [100, 40];
+const LARGE_JOB_INTERVALS: [i32; 2] = [30, 20];
+/// The share of sweeping rises by Kissat's own in this time, so that elimination shrinks the formula first.
+const SWEEP_STEP: Duration = Duration::from_millis(500);
+
+/// Kissat fits its simplification to its own search, but this thread must keep up with the search of the whole job.
+/// `searched` is its CPU time since its core was loaded.
+pub(super) fn effort(job_threads: usize, searched: Duration) -> [Setting; 3] {
+    let threads = job_threads.clamp(1, MOST_THREADS) as i32;
+    let times = f64::min(threads.into(), 1.0 + searched.div_duration_f64(SWEEP_STEP));
+    let [eliminate, probe] = [0, 1].map(|which| match threads {
+        1 => INTERVALS[which],
+        _ => SMALL_JOB_INTERVALS[which].min(LARGE_JOB_INTERVALS[which] * MOST_THREADS as i32 / threads),
+    });
+    let sweep = (times * f64::from(SWEEP_PER_MILLE)) as i32;
+    [(c"sweepeffort", sweep), (c"eliminateint", eliminate), (c"probeint", probe)]
+}
 
 /// What the simplifier must have done before its first formula.
 #[derive(Clone, Copy, Debug)]
@@ -62,5 +88,20 @@ impl Simplifier {
         if !self.warmup.cpu_time.is_zero() {
             self.next = after + (after / 2).max((after - before) * COST_FACTOR);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_effort_is_kissats_own_for_one_thread_and_grows_with_the_job_and_the_time() {
+        let values = |threads, seconds| effort(threads, Duration::from_secs(seconds)).map(|(_, value)| value);
+        assert_eq!([values(0, 60), values(1, 60)], [[100, 500, 100]; 2]);
+        assert_eq!(
+            [values(2, 60), values(16, 1), values(4000, 1 << 40)],
+            [[200, 100, 40], [300, 30, 20], [1600, 30, 20]]
+        );
     }
 }

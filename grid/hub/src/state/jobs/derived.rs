@@ -1,6 +1,6 @@
 //! A job's derived inputs: blobs that one worker has made from the input, and that save the others work.
 //!
-//! No result rests on them. So peers hear of one as soon as its blob is stored, and one that is lost is dropped.
+//! No result rests on their arrival. So peers hear of one once its blob is stored, and one that is lost is dropped.
 
 use std::collections::BTreeMap;
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use crate::derived::{Derived, Kind};
 
 #[derive(Default)]
-pub(super) struct Variants(Mutex<[Known; Kind::ALL.len()]>);
+pub(super) struct LatestDerived(Mutex<[Known; Kind::ALL.len()]>);
 
 #[derive(Default)]
 struct Known {
@@ -14,7 +14,7 @@ struct Known {
     highest: (u64, u64),
 }
 
-impl Variants {
+impl LatestDerived {
     pub fn latest(&self, kind: Kind) -> Option<Arc<Derived>> {
         self.lock()[kind as usize].latest.clone()
     }
