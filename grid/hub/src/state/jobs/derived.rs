@@ -5,11 +5,11 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use covey_core::{Digest, JobId, PeerKey};
+use covey_core::{Digest, PeerKey};
 use covey_proto::v1::{self, to_peer::Body};
 
-use super::{Job, Jobs, Life};
-use crate::state::{Context, Refusal, blobs::SharedBlob};
+use super::Job;
+use crate::state::{Context, blobs::SharedBlob};
 
 #[derive(Default)]
 pub(crate) struct DerivedInputs {
@@ -43,58 +43,38 @@ impl DerivedInputs {
         self.by_kind.values_mut().for_each(|blob| blob.swarm.handle_leave(peer));
     }
 
+    /// Takes the place of the input of this kind, unless it is that one.
+    pub(super) fn replace(
+        &mut self,
+        cx: &mut Context,
+        job: &mut Job,
+        (kind, digest, bytes): (u32, Digest, u64),
+    ) {
+        if self.by_kind.get(&kind).is_none_or(|known| known.digest != digest) {
+            let replaced = self.by_kind.insert(kind, SharedBlob::new(digest, bytes));
+            self.replaced.extend(replaced.map(|blob| blob.digest));
+            self.announce(cx, job);
+        }
+    }
+
+    pub(super) fn blob_mut(&mut self, digest: Digest) -> Option<&mut SharedBlob> {
+        self.by_kind.values_mut().find(|blob| blob.digest == digest)
+    }
+
+    pub(super) fn handle_lost(&mut self, cx: &mut Context, job: &mut Job, digest: Digest) {
+        if self.by_kind.extract_if(.., |_, blob| blob.digest == digest).count() > 0 {
+            self.announce(cx, job);
+        }
+    }
+
+    pub(super) fn take_replaced(&mut self) -> Vec<Digest> {
+        std::mem::take(&mut self.replaced)
+    }
+
     fn announce(&self, cx: &mut Context, job: &mut Job) {
         job.saved = None;
         for peer in job.slots().keys() {
             cx.send_about_job(*peer, &job.id, Body::Derived(v1::DerivedBlobs { blobs: self.list() }));
         }
-    }
-}
-
-impl Jobs {
-    /// Takes a derived input whose blob is stored. Its author may have been barred while that was done.
-    pub fn handle_derived(
-        &mut self,
-        cx: &mut Context,
-        (id, generation): (&JobId, Digest),
-        author: PeerKey,
-        (kind, digest, bytes): (u32, Digest, u64),
-    ) -> Result<(), Refusal> {
-        self.require_participant(author, id, generation)?;
-        let (job, work) = self.prepared_mut(id).ok_or(Refusal::NoSuchJob)?;
-        let derived = &mut work.splittable_mut().ok_or(Refusal::NoSuchJob)?.derived;
-        if derived.by_kind.get(&kind).is_none_or(|known| known.digest != digest) {
-            let replaced = derived.by_kind.insert(kind, SharedBlob::new(digest, bytes));
-            derived.replaced.extend(replaced.map(|blob| blob.digest));
-            derived.announce(cx, job);
-        }
-        Ok(())
-    }
-
-    /// The derived input with this digest, if it belongs to a job that the peer is in.
-    pub(in crate::state) fn derived_for(&mut self, peer: PeerKey, digest: Digest) -> Option<&mut SharedBlob> {
-        let mut blobs = self
-            .all_derived()
-            .filter(|(job, _)| job.has_peer(peer))
-            .flat_map(|(_, it)| it.by_kind.values_mut());
-        blobs.find(|blob| blob.digest == digest)
-    }
-
-    pub fn handle_lost_derived(&mut self, cx: &mut Context, digest: Digest) {
-        for (job, derived) in self.all_derived() {
-            if derived.by_kind.extract_if(.., |_, blob| blob.digest == digest).count() > 0 {
-                derived.announce(cx, job);
-            }
-        }
-    }
-
-    /// The blobs that can be deleted once the jobs are saved as they are now.
-    pub fn take_replaced_derived(&mut self) -> Vec<Digest> {
-        self.all_derived().flat_map(|(_, derived)| std::mem::take(&mut derived.replaced)).collect()
-    }
-
-    fn all_derived(&mut self) -> impl Iterator<Item = (&mut Job, &mut DerivedInputs)> {
-        let prepared = self.lives.values_mut().filter_map(Life::prepared_mut);
-        prepared.filter_map(|(job, work)| Some((job, &mut work.splittable_mut()?.derived)))
     }
 }

@@ -11,8 +11,9 @@ mod work;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use covey_core::{JobId, PeerKey, SpectrumId};
+use covey_core::{Digest, JobId, PeerKey, SpectrumId};
 
+use self::derived::DerivedInputs;
 pub(super) use self::saving::REFRESH;
 pub(crate) use self::{
     job::{FlowStep, Job, Owner, Promotion},
@@ -21,7 +22,11 @@ pub(crate) use self::{
     stages::{CheckOrder, End, PrepareOrder, Prepared, Source, snapshot_of},
     work::{Tasks, Work},
 };
-use super::{Context, Effect, Urgency, blobs::BlobRefs, peers::Peers};
+use super::{
+    Context, Effect, Refusal, Urgency,
+    blobs::{BlobRefs, SharedBlob},
+    peers::Peers,
+};
 use crate::{JobReport, JobSpec, Outcome, Policy, Progress};
 
 /// Into how many equal parts a job's progress is divided for the dashboard.
@@ -195,6 +200,41 @@ impl Jobs {
     /// A job may come back under its id, so each tracker has spectra that no earlier one can have used.
     fn next_spectrum(&mut self) -> SpectrumId {
         SpectrumId { epoch: self.epoch, serial: self.next_serial() << 32 }
+    }
+
+    /// Takes a derived input whose blob is stored. Its author may have been barred while that was done.
+    pub fn handle_derived(
+        &mut self,
+        cx: &mut Context,
+        (id, generation): (&JobId, Digest),
+        author: PeerKey,
+        input: (u32, Digest, u64),
+    ) -> Result<(), Refusal> {
+        self.require_participant(author, id, generation)?;
+        let (job, work) = self.prepared_mut(id).ok_or(Refusal::NoSuchJob)?;
+        work.splittable_mut().ok_or(Refusal::NoSuchJob)?.derived.replace(cx, job, input);
+        Ok(())
+    }
+
+    /// The derived input with this digest, if it belongs to a job that the peer is in.
+    pub(in crate::state) fn derived_for(&mut self, peer: PeerKey, digest: Digest) -> Option<&mut SharedBlob> {
+        self.all_derived()
+            .filter(|(job, _)| job.has_peer(peer))
+            .find_map(|(_, derived)| derived.blob_mut(digest))
+    }
+
+    pub fn handle_lost_derived(&mut self, cx: &mut Context, digest: Digest) {
+        self.all_derived().for_each(|(job, derived)| derived.handle_lost(cx, job, digest));
+    }
+
+    /// The blobs that can be deleted once the jobs are saved as they are now.
+    pub fn take_replaced_derived(&mut self) -> Vec<Digest> {
+        self.all_derived().flat_map(|(_, derived)| derived.take_replaced()).collect()
+    }
+
+    fn all_derived(&mut self) -> impl Iterator<Item = (&mut Job, &mut DerivedInputs)> {
+        let prepared = self.lives.values_mut().filter_map(Life::prepared_mut);
+        prepared.filter_map(|(job, work)| Some((job, &mut work.splittable_mut()?.derived)))
     }
 }
 
