@@ -6,6 +6,8 @@
 
 use std::io::{self, Read, Write};
 
+use prost::encoding::encode_varint;
+
 const MAGIC: &[u8; 8] = b"CVYCNF\0\x01";
 const BLOCK_BYTES: usize = 128 << 10;
 /// Small, so that a block's literals are still in the L1 cache when they are used.
@@ -25,18 +27,11 @@ impl<W: Write> Writer<W> {
         Ok(Self { output: zstd::Encoder::new(output, 1)?, block: Vec::new(), previous: 0, written: Ok(()) })
     }
 
-    #[inline]
     pub fn push(&mut self, clause: &[i32]) {
         for &literal in clause {
             let code = i64::from(literal.unsigned_abs()) << 1 | i64::from(literal < 0);
             let step = code - std::mem::replace(&mut self.previous, code);
-            let mut value = ((step << 1) ^ (step >> 63)) as u64 + 1;
-            // prost's encoder is not inlined, and the call costs more than the encoding.
-            while value >= 0x80 {
-                self.block.push(value as u8 | 0x80);
-                value >>= 7;
-            }
-            self.block.push(value as u8);
+            encode_varint(((step << 1) ^ (step >> 63)) as u64 + 1, &mut self.block);
         }
         self.block.push(0);
         if self.block.len() >= BLOCK_BYTES {

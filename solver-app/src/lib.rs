@@ -106,6 +106,7 @@ impl Application for Solver {
     }
 
     fn run(&self, job: Job, prepared: &mut dyn Read, reporter: Reporter) -> Result<Box<dyn Worker>, Error> {
+        covey_cores::map_large_blocks();
         let (params, mut problem) = (Params::from_bytes(job.params)?, Guide::load(prepared)?);
         problem.1.scope = params.scope();
         Ok(Box::new(search::Search::new(problem, job.prepared, &params, Default::default(), reporter)?))

@@ -11,7 +11,6 @@ use crate::input::{is_stdin, name};
 
 /// An input that grows past this has its start checked, so that an endless wrong one fills no disk.
 const LARGE_BYTES: u64 = 16 << 20;
-const PIECE_BYTES: usize = 1 << 20;
 const START_BYTES: usize = 16 << 10;
 
 pub async fn spool(file: &Path, blobs: &Blobs) -> Result<BlobWriter> {
@@ -26,23 +25,18 @@ pub async fn spool(file: &Path, blobs: &Blobs) -> Result<BlobWriter> {
 }
 
 async fn copy(mut input: impl AsyncRead + Unpin, blobs: &Blobs) -> Result<BlobWriter> {
-    let (mut writer, mut start, mut total) = (blobs.writer()?, Vec::new(), 0);
-    let [mut piece, mut next] = [(); 2].map(|()| Vec::with_capacity(PIECE_BYTES));
-    input.read_buf(&mut piece).await?;
-    while !piece.is_empty() {
-        start.extend(piece.iter().take(START_BYTES - start.len()));
-        if total <= LARGE_BYTES && total + piece.len() as u64 > LARGE_BYTES {
+    let (mut writer, mut buffer, mut start, mut total) = (blobs.writer()?, vec![0; 1 << 20], Vec::new(), 0);
+    while let count @ 1.. = input.read(&mut buffer).await? {
+        start.extend(buffer[..count].iter().take(START_BYTES - start.len()));
+        if total <= LARGE_BYTES && total + count as u64 > LARGE_BYTES {
             check_start(&start)?;
         }
-        total += piece.len() as u64;
+        total += count as u64;
         ensure!(total <= MAX_TEXT_BYTES, InputError::TooLarge);
-        let read = async { Ok(input.read_buf(&mut next).await?) };
-        let write = async {
-            writer.write(&piece).await.context("cannot copy it to the scratch folder; TMPDIR chooses another")
-        };
-        tokio::try_join!(read, write)?;
-        piece.clear();
-        std::mem::swap(&mut piece, &mut next);
+        writer
+            .write(&buffer[..count])
+            .await
+            .context("cannot copy it to the scratch folder; TMPDIR chooses another")?;
     }
     Ok(writer)
 }

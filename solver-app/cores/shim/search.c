@@ -214,3 +214,9 @@ int covey_kissat_split_variable(kissat *solver, const int *cube, size_t size, in
 }
 
 void covey_kissat_return_memory(void) { covey_return_memory(); }
+
+void covey_kissat_map_large_blocks(void) {
+#ifdef __GLIBC__
+  mallopt(M_MMAP_THRESHOLD, 1 << 20);
+#endif
+}

@@ -26,6 +26,16 @@ pub fn return_memory() {
     covey_kissat_return_memory();
 }
 
+/// Makes this process give large blocks of memory back to the system as soon as they are freed.
+///
+/// By default glibc keeps freed blocks of up to 32 MB, and a core leaves many of those behind as its arrays grow.
+pub fn map_large_blocks() {
+    unsafe extern "C" {
+        safe fn covey_kissat_map_large_blocks();
+    }
+    covey_kissat_map_large_blocks();
+}
+
 /// The most variables that a formula may have. It leaves the cores room for variables of their own.
 pub const MAX_VARIABLES: u32 = (1 << 28) - 1;
 

@@ -1,7 +1,8 @@
 //! Reading large formulas, and the memory that they take.
 
 use std::{
-    fs::File,
+    fs::{self, File},
+    io,
     path::Path,
     process::Command,
     time::{Duration, Instant},
@@ -14,6 +15,7 @@ use covey_e2e::{
     process::{Running, descendants, is_alive, peak_memory},
     repository,
 };
+use covey_sdk::Application;
 
 use crate::race::{Contender, LIMIT};
 
@@ -43,7 +45,7 @@ fn watch(mut command: Command, file: &Path, limit: Duration) -> (f64, f64) {
 
 pub fn measure(table: &mut Table) -> Result<()> {
     let (scratch, shared) = (tempfile::tempdir()?, repository().join("../shared"));
-    let (mut speeds, mut memory) = (Vec::new(), [Vec::new(), Vec::new()]);
+    let (mut speeds, mut parsing, mut memory) = (Vec::new(), Vec::new(), [Vec::new(), Vec::new()]);
     for entry in shared.join("data/cnf/large").read_dir()? {
         let mut formula = Formula::read(&entry?.path())?;
         let file = formula.save(scratch.path(), "large.cnf");
@@ -53,10 +55,14 @@ pub fn measure(table: &mut Table) -> Result<()> {
         {
             ratios.push(watch(command(contender)?, &file, WINDOW).1 / threads / kissats);
         }
-        speeds.push(Load::of(&mut formula, scratch.path())?.speed());
+        let load = Load::of(&mut formula, &file)?;
+        speeds.push(load.speed());
+        parsing.push(load.kissats_seconds / parsing_seconds(&file)?);
     }
-    let [speed, one, two] = [&speeds, &memory[0], &memory[1]].map(|ratios| geometric_mean(ratios));
+    let [speed, parsing, one, two] =
+        [&speeds, &parsing, &memory[0], &memory[1]].map(|ratios| geometric_mean(ratios));
     table.row("Speed of loading large, against Kissat's", format!("{speed:.2}"), "1", speed >= 1.0);
+    table.row("The same for parsing alone", format!("{parsing:.2}"), "2", parsing >= 2.0);
     table.row(
         "The worker's peak memory for each of two threads, against Kissat",
         format!("{two:.2}"),
@@ -70,13 +76,14 @@ pub fn measure(table: &mut Table) -> Result<()> {
         let mut unroll = Command::new("python3");
         unroll.args([shared.join("tools/unroll"), shared.join(CIRCUIT)]).arg(depth.to_string());
         ensure!(unroll.stdout(File::create(&file)?).status()?.success(), "{unroll:?} failed");
-        Load::of(&mut Formula::read(&file)?, scratch.path())
+        let load = Load::of(&mut Formula::read(&file)?, &file)?;
+        Ok((load, watch(command(Contender::OneThread)?, &file, Duration::MAX).1))
     });
-    let (small, large) = (small?, large?);
+    let ((small, small_memory), (large, large_memory)) = (small?, large?);
     let name = format!("Loading an unrolled circuit of {:.0} million literals", large.literals / 1e6);
-    table.note(&name, format!("{:.1} s, {:.0} MB", large.seconds, large.memory / 1e6));
+    table.note(&name, format!("{:.1} s, {:.0} MB", large.seconds, large_memory / 1e6));
     table.row("Its speed against Kissat's", format!("{:.2}", large.speed()), "1", large.speed() >= 1.0);
-    for (name, growth) in [("time", large.seconds / small.seconds), ("memory", large.memory / small.memory)] {
+    for (name, growth) in [("time", large.seconds / small.seconds), ("memory", large_memory / small_memory)] {
         let growth = growth * small.literals / large.literals;
         table.row(
             &format!("Its {name} for each literal, against a tenth of the depth"),
@@ -92,29 +99,38 @@ fn command(contender: Contender) -> Result<Command> {
     contender.command().context("this needs kissat on PATH")
 }
 
+/// The time from text to binary CNF, in this process.
+fn parsing_seconds(file: &Path) -> Result<f64> {
+    let run = |_| {
+        let start = Instant::now();
+        covey_solver::Solver.prepare(&[], None, &mut File::open(file)?, &mut io::sink())?;
+        Ok(start.elapsed().as_secs_f64())
+    };
+    Ok(median(&(0..RUNS).map(run).collect::<Result<Vec<_>>>()?))
+}
+
 /// What the whole command takes on one thread, until its core has the formula.
 struct Load {
     literals: f64,
     seconds: f64,
     kissats_seconds: f64,
-    memory: f64,
 }
 
 impl Load {
-    /// It adds an empty clause last, so that a solver ends as soon as it has loaded the formula.
-    fn of(formula: &mut Formula, scratch: &Path) -> Result<Self> {
+    /// It saves the formula to `file` with an empty clause last, so that a solver ends as soon as it has loaded it.
+    fn of(formula: &mut Formula, file: &Path) -> Result<Self> {
         formula.clauses.push(Vec::new());
-        let (file, mut times) = (formula.save(scratch, "loaded.cnf"), [Vec::new(), Vec::new()]);
+        fs::write(file, formula.text())?;
+        let mut times = [Vec::new(), Vec::new()];
         for _ in 0..RUNS {
             for (times, contender) in times.iter_mut().zip([Contender::OneThread, Contender::Kissat]) {
-                times.push(time(command(contender)?, &file, false, LIMIT)?);
+                times.push(time(command(contender)?, file, false, LIMIT)?);
             }
         }
         Ok(Self {
             literals: formula.clauses.iter().map(Vec::len).sum::<usize>() as f64,
             seconds: median(&times[0]),
             kissats_seconds: median(&times[1]),
-            memory: watch(command(Contender::OneThread)?, &file, Duration::MAX).1,
         })
     }
 

@@ -64,12 +64,14 @@ impl fmt::Display for Solver {
 }
 
 pub struct Runs {
-    /// Each line holds the digests of the program and of the formula, the solver, its seconds and its answer.
+    /// Each line holds the digests of the processor, the program and the formula, the solver, its seconds and its answer.
     cache: File,
     known: BTreeMap<String, (f64, String)>,
     /// The first answer for each formula, with which all others must agree.
     answers: BTreeMap<Digest, String>,
     program: Digest,
+    /// Times from different kinds of processor cannot be compared.
+    processor: Digest,
 }
 
 impl Runs {
@@ -81,7 +83,12 @@ impl Runs {
             Some((key.to_owned(), (seconds.parse().ok()?, answer.to_owned())))
         };
         let known = fs::read_to_string(path)?.lines().filter_map(row).collect();
+        let cpus = fs::read_to_string("/proc/cpuinfo")?;
+        let model = cpus
+            .lines()
+            .filter(|line| ["cpu family", "model", "CPU part"].iter().any(|key| line.starts_with(key)));
         Ok(Self {
+            processor: Digest::of(String::from_iter(model).as_bytes()),
             cache,
             known,
             answers: BTreeMap::new(),
@@ -94,8 +101,10 @@ impl Runs {
         let formula = Digest::of(&fs::read(file).with_context(|| file.display().to_string())?);
         let program =
             if let Solver::Kissat = solver { Digest::of(&fs::read(kissat()?)?) } else { self.program };
-        let (key, mut remark) =
-            (format!("{program}\t{formula}\t{solver}"), String::from("from an earlier run"));
+        let (key, mut remark) = (
+            format!("{}\t{program}\t{formula}\t{solver}", self.processor),
+            String::from("from an earlier run"),
+        );
         if !self.known.contains_key(&key) {
             let Timed { seconds, satisfiable };
             (Timed { seconds, satisfiable }, remark) = measure(file, solver)?;
