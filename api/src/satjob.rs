@@ -28,6 +28,8 @@ use serde::{Deserialize, Serialize};
 #[x_kube(
     validation = Rule::new("has(self.cubes) == has(oldSelf.cubes)").message("the cubes cannot be changed"),
     validation = Rule::new("has(self.sample) == has(oldSelf.sample)").message("sample cannot be changed"),
+    validation = Rule::new("(!has(self.sharing) || self.sharing) == (!has(oldSelf.sharing) || oldSelf.sharing)")
+        .message("sharing cannot be changed"),
     validation = Rule::new("self.proof || !self.proofByCubes").message("proofByCubes needs proof"),
     validation = Rule::new("!self.proof || !has(self.sample) && size(self.assumptions) == 0")
         .message("a proof is of the whole formula, so it goes with no assumptions and no sample"),
@@ -105,10 +107,9 @@ pub struct SatJobSpec {
     #[x_kube(validation = Rule::new("self == oldSelf").message("seed cannot be changed"))]
     pub seed: i32,
 
-    /// With false, each thread searches alone: threads and peers pass on no lemmas and no simplified formulas.
-    /// Unset: true. It cannot be changed.
+    /// With false, each thread searches alone: threads and peers pass on no lemmas and no simplified formulas, and
+    /// no symmetries are broken. Unset: true. It cannot be changed.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[x_kube(validation = Rule::new("self == oldSelf").message("sharing cannot be changed"))]
     pub sharing: Option<bool>,
 
     /// Accepts a missing or wrong header, and a last clause without its 0. It cannot be changed.
@@ -333,7 +334,7 @@ pub struct Statistics {
     pub conflicts: i64,
     /// Lemmas (learnt clauses) that solver threads passed on, to other threads or other peers.
     pub lemmas_shared: i64,
-    /// Lemmas that a worker turned down: those that it had already, and other peers' that were too long.
+    /// Lemmas that a peer turned down: those that it had already, and other peers' that were too long.
     pub lemmas_filtered: i64,
     /// Lemmas that were handed to a solver thread. Each counts once for every thread that got it.
     pub lemmas_imported: i64,

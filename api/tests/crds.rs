@@ -91,3 +91,25 @@ fn every_field_has_a_description() {
         );
     }
 }
+
+/// Kubernetes skips a rule with `oldSelf` when its field is added or removed.
+#[test]
+fn a_field_that_cannot_be_changed_cannot_be_added_or_removed_either() {
+    fn has_rule(schema: &Value, text: &str) -> bool {
+        let rules = schema["x-kubernetes-validations"].as_array().into_iter().flatten();
+        rules.filter_map(|it| it["rule"].as_str()).any(|rule| rule.contains(text))
+    }
+    for crd in covey_api::crds() {
+        let schema = serde_json::to_value(&crd.spec.versions[0].schema).unwrap();
+        let spec = &schema["openAPIV3Schema"]["properties"]["spec"];
+        for (name, field) in spec["properties"].as_object().unwrap() {
+            let is_required = spec["required"].as_array().is_some_and(|all| all.iter().any(|it| it == name));
+            let is_guarded = has_rule(spec, &format!("has(oldSelf.{name})"));
+            assert!(
+                !has_rule(field, "oldSelf") || is_required || !field["default"].is_null() || is_guarded,
+                "{}.spec.{name}",
+                crd.spec.names.kind
+            );
+        }
+    }
+}

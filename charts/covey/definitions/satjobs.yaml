@@ -248,13 +248,10 @@ spec:
                   rule: self == oldSelf
               sharing:
                 description: |-
-                  With false, each thread searches alone: threads and peers pass on no lemmas and no simplified formulas.
-                  Unset: true. It cannot be changed.
+                  With false, each thread searches alone: threads and peers pass on no lemmas and no simplified formulas, and
+                  no symmetries are broken. Unset: true. It cannot be changed.
                 nullable: true
                 type: boolean
-                x-kubernetes-validations:
-                - message: sharing cannot be changed
-                  rule: self == oldSelf
               strategy:
                 default: Auto
                 description: |-
@@ -296,6 +293,8 @@ spec:
               rule: has(self.cubes) == has(oldSelf.cubes)
             - message: sample cannot be changed
               rule: has(self.sample) == has(oldSelf.sample)
+            - message: sharing cannot be changed
+              rule: (!has(self.sharing) || self.sharing) == (!has(oldSelf.sharing) || oldSelf.sharing)
             - message: proofByCubes needs proof
               rule: self.proof || !self.proofByCubes
             - message: a proof is of the whole formula, so it goes with no assumptions and no sample
@@ -499,7 +498,7 @@ spec:
                     type: integer
                   lemmasFiltered:
                     default: 0
-                    description: 'Lemmas that a worker turned down: those that it had already, and other peers'' that were too long.'
+                    description: 'Lemmas that a peer turned down: those that it had already, and other peers'' that were too long.'
                     format: int64
                     type: integer
                   lemmasImported:

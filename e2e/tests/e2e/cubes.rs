@@ -137,8 +137,10 @@ fn on_the_grid_cubes_outlast_a_leader_and_are_exported_after_a_deadline() {
     eventually("the easy cubes", is_reported);
     grid.patch("satjob hard", json!({"activeDeadlineSeconds": 1}));
     grid.await_reason("hard", "DeadlineExceeded");
-    run(&mut grid.kubectl(r#"patch satjob hard --type merge -p {"spec":{"cubes":null}}"#))
-        .expect_error("cannot be changed");
+    for spec in [json!({"cubes": null}), json!({"sharing": false})] {
+        run(&mut grid.kubectl(&format!("patch satjob hard --type merge -p {}", json!({"spec": spec}))))
+            .expect_error("cannot be changed");
+    }
 
     Formula::factoring(10, true).save(grid.scratch(), "f.cnf");
     fs::write(grid.scratch().join("even"), tree(1..=4).split_off(8).concat()).unwrap();
