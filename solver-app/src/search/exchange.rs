@@ -100,7 +100,7 @@ impl Exchange {
         let (lemma, size, mut state) = (&*sorted, sorted.len(), self.lock());
         let key = wire::key(state.ids[tag as usize], lemma);
         if !state.log.remember(tag, lemma, key) {
-            return self.totals.add(Total::Filtered, 1);
+            return self.totals.add(Total::Filtered, (state.job_threads() > 1).into());
         }
         // A worker's only thread still logs its best lemmas, for threads that may start later.
         state.log.append(if size == 1 { !self.mark.unwrap_or(0) as i32 } else { author.slot }, tag, lemma);
@@ -221,6 +221,16 @@ mod tests {
         exchange.receive(&items);
         assert_eq!(imports(&exchange, &mut second), [[-1, 3]]);
         assert!(imports(&exchange, &mut first).is_empty() && imports(&exchange, &mut second).is_empty());
+    }
+
+    #[test]
+    fn the_lemmas_of_a_jobs_only_thread_count_as_neither_shared_nor_filtered() {
+        let (exchange, mut author, _) = exchange();
+        for (threads, count) in [(1, 0), (2, 1)] {
+            exchange.set_recipients(threads, 0);
+            (0..2).for_each(|_| exchange.publish(&mut author, ORIGINAL, &[threads as i32, 3]));
+            assert_eq!([Total::Shared, Total::Filtered].map(|total| exchange.totals.get(total)), [count; 2]);
+        }
     }
 
     #[test]
