@@ -42,6 +42,14 @@ fn par2(race: &Race, contender: Contender) -> f64 {
 
 pub fn rivals(race: &Race, table: &mut Table) {
     for rival in [Kissat, Cadical, Gimsatul, Satsuma] {
+        if race.times(rival).is_empty() {
+            let (name, figure) = (format!("Speed against {rival:?}"), "not on PATH".to_owned());
+            match TARGETS.iter().find(|it| it.0 == rival) {
+                Some((.., least)) => table.row(&name, figure, &least.to_string(), false),
+                None => table.note(&name, figure),
+            }
+            continue;
+        }
         for (kind, satisfiable) in [("UNSAT", Some(false)), ("SAT", Some(true)), ("all", None)] {
             let ratios = speed_ups(race, Covey, &[rival], satisfiable);
             let (name, mean, middle) = (

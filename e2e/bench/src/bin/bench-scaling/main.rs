@@ -7,7 +7,7 @@ mod runs;
 
 use std::{env, path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use covey_bench::{Table, geometric_mean, median};
 use covey_e2e::corpus;
 
@@ -47,6 +47,9 @@ fn words(variable: &str) -> Vec<String> {
 
 fn files(set: &str, usual: &[&str]) -> Result<Vec<PathBuf>> {
     let given = Vec::from_iter(words("FILES").into_iter().map(PathBuf::from));
+    if let Some(missing) = given.iter().find(|file| !file.is_file()) {
+        bail!("FILES names {}, which is no file", missing.display());
+    }
     if !given.is_empty() {
         return Ok(given);
     }
@@ -61,7 +64,9 @@ fn files(set: &str, usual: &[&str]) -> Result<Vec<PathBuf>> {
 /// `THREADS` lists the threads of each grid, and `PEERS` the peers that those are spread over.
 fn grids() -> Result<Vec<Grid>> {
     let numbers = |variable| {
-        words(variable).iter().map(|word| word.parse()).collect::<Result<Vec<usize>, _>>().context(variable)
+        let number =
+            |word: &String| word.parse().with_context(|| format!("{variable} takes numbers, not {word}"));
+        words(variable).iter().map(number).collect::<Result<Vec<usize>>>()
     };
     let (threads, peers) = (numbers("THREADS")?, numbers("PEERS")?);
     if threads.is_empty() {
@@ -77,7 +82,9 @@ fn grids() -> Result<Vec<Grid>> {
         );
         Ok(Grid { threads, peers })
     };
-    grids.map(grid).collect()
+    let mut grids = grids.map(grid).collect::<Result<Vec<_>>>()?;
+    grids.sort_by_key(|grid| grid.threads);
+    Ok(grids)
 }
 
 fn harness(runs: &mut Runs, files: &[PathBuf], table: &mut Table) -> Result<()> {
@@ -87,7 +94,8 @@ fn harness(runs: &mut Runs, files: &[PathBuf], table: &mut Table) -> Result<()> 
             let emulated = runs.seconds(file, Solver::Emulated { grid, seed, churn: None })?;
             ratios.push(emulated / runs.seconds(file, Solver::Real { grid, seed })?);
         }
-        let (mean, name) = (geometric_mean(&ratios), format!("Emulated time against real time, {grid}"));
+        let (mean, name) =
+            (geometric_mean(&ratios), format!("Emulated against real time, {grid}: mean (median)"));
         table.row(
             &name,
             format!("{mean:.2} ({:.2})", median(&ratios)),
@@ -109,20 +117,17 @@ fn speed(runs: &mut Runs, files: &[PathBuf], grids: &[Grid], table: &mut Table) 
     for (grid, speed_ups) in grids.iter().zip(&speed_ups) {
         let (mean, target) = (geometric_mean(speed_ups), TARGETS.iter().find(|(known, _)| known == grid));
         table.row(
-            &format!("Emulated speed-up over Kissat, {grid}"),
+            &format!("Emulated speed-up over Kissat, {grid}: mean (median)"),
             format!("{mean:.1} ({:.1})", median(speed_ups)),
             &target.map(|(_, least)| least.to_string()).unwrap_or_default(),
             target.is_none_or(|(_, least)| mean >= *least),
         );
     }
-    let is_slower = |file: &usize| speed_ups.windows(2).any(|pair| pair[1][*file] < pair[0][*file]);
-    let slower = (0..files.len()).filter(is_slower).count();
-    table.row(
-        "Formulas that are slower on a grid than on the one before it",
-        slower.to_string(),
-        "0",
-        slower == 0,
-    );
+    if grids.len() > 1 {
+        let is_slower = |file: &usize| speed_ups.windows(2).any(|pair| pair[1][*file] < pair[0][*file]);
+        let slower = (0..files.len()).filter(is_slower).count();
+        table.row("Formulas that are slower on a larger grid", slower.to_string(), "0", slower == 0);
+    }
     plot::draw(grids, &speed_ups)
 }
 
@@ -131,6 +136,11 @@ fn churn(runs: &mut Runs, files: &[PathBuf], grid: Grid, table: &mut Table) -> R
     for file in files {
         times.push((runs.seconds(file, Solver::Emulated { grid, seed: 0, churn: None })?, file));
     }
+    times.retain(|(seconds, _)| *seconds > CHURN_SECONDS as f64);
+    ensure!(
+        !times.is_empty(),
+        "no peer would be lost: give FILES that take over {CHURN_SECONDS} s on {grid}"
+    );
     // The longest runs lose the most peers.
     times.sort_by(|a, b| b.0.total_cmp(&a.0));
     let mut ratios = Vec::new();
