@@ -17,8 +17,8 @@ const PARTS: [&str; 3] = ["harness", "speed", "churn"];
 /// The starts of the names of the formulas in `long` that Covey is not tuned on.
 const HELD_OUT: [&str; 6] =
     ["af-synthesis", "asconhash", "brent_13", "g2-hwmcc15deep-6s161", "lec_mult_CvD", "lec_mult_DvW"];
-/// Formulas of `medium` that no scout decides, and that take long enough for the start not to matter.
-const SHORT: [&str; 5] = ["5-10-plus", "517-4-sbp", "803-4-sbp", "874-4-sbp", "eq.atree.braun.8"];
+/// One formula of each held-out UNSAT family of `field` that takes two threads from one to ten seconds.
+const SHORT: [&str; 4] = ["bmc-VexRiscv", "bmc-arbitrated_top_n3", "bmc-shift_register", "cms-scheel-sha3"];
 const SHORT_SEEDS: u32 = 3;
 /// The grids, each with the speed-up that it is to reach.
 const TARGETS: [(Grid, f64); 2] =
@@ -32,7 +32,7 @@ fn main() -> Result<ExitCode> {
     let (runs, grids) = (&mut Runs::open()?, grids()?);
     for part in PARTS.into_iter().filter(|part| chosen.is_empty() || chosen.iter().any(|it| it == part)) {
         match part {
-            "harness" => harness(runs, &files("medium", &SHORT)?, table)?,
+            "harness" => harness(runs, &files(corpus::HELD_OUT, &SHORT)?, table)?,
             "speed" => speed(runs, &files("long", &HELD_OUT)?, &grids, table)?,
             _ => churn(runs, &files("long", &HELD_OUT)?, *grids.last().context("THREADS is empty")?, table)?,
         }
