@@ -31,9 +31,13 @@ fn type_of(field: &Value) -> String {
     }
 }
 
+fn is_required(schema: &Value, name: &str) -> bool {
+    schema["required"].as_array().is_some_and(|all| all.iter().any(|it| it == name))
+}
+
 fn rows(prefix: &str, schema: &Value) -> String {
     let row = |(name, field): (&String, &Value)| {
-        let is_required = schema["required"].as_array().is_some_and(|all| all.iter().any(|it| it == name));
+        let is_required = is_required(schema, name);
         let default = match &field["default"] {
             Value::Null => if is_required { "required" } else { "" }.into(),
             value => format!("`{value}`"),
@@ -103,7 +107,7 @@ fn a_field_that_cannot_be_changed_cannot_be_added_or_removed_either() {
         let schema = serde_json::to_value(&crd.spec.versions[0].schema).unwrap();
         let spec = &schema["openAPIV3Schema"]["properties"]["spec"];
         for (name, field) in spec["properties"].as_object().unwrap() {
-            let is_required = spec["required"].as_array().is_some_and(|all| all.iter().any(|it| it == name));
+            let is_required = is_required(spec, name);
             let is_guarded = has_rule(spec, &format!("has(oldSelf.{name})"));
             assert!(
                 !has_rule(field, "oldSelf") || is_required || !field["default"].is_null() || is_guarded,
