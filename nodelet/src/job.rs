@@ -154,6 +154,9 @@ impl Job {
             self.worker.order(to_worker::Body::Memory(bytes));
         }
         self.set_slots(self.slots.clone());
+        for body in self.messaging.caster.delivered() {
+            self.worker.cast(to_worker::Body::Groupcast(body.clone()));
+        }
     }
 
     /// The value of a sensor named `APPLICATION/NAME`.

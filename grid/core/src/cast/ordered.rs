@@ -9,7 +9,8 @@ use bytes::Bytes;
 
 /// How many of one peer's messages may be on their way to the hub.
 const WINDOW: usize = 16;
-/// What a sender may have waiting, and what the hub keeps for peers that join or return.
+/// What a sender may have waiting, what the hub keeps for peers that join or return, and what a peer keeps for its
+/// next worker.
 const KEPT: usize = 4096;
 const KEPT_BYTES: usize = 8 << 20;
 const MAX_ORIGINS: usize = 1 << 20;
@@ -48,6 +49,14 @@ impl Log {
         self.casts.push_back(cast);
     }
 
+    /// Forgets the oldest messages to make room. The body is copied, since it may be a slice of a large buffer.
+    fn record(&mut self, cast: &Cast) {
+        self.push(Cast { body: Bytes::copy_from_slice(&cast.body), ..*cast });
+        while self.is_full() {
+            self.pop();
+        }
+    }
+
     fn pop(&mut self) {
         self.bytes -= self.casts.pop_front().map_or(0, |cast| cast.body.len());
     }
@@ -68,10 +77,7 @@ impl Sequencer {
     pub fn handle_cast(&mut self, cast: &Cast) -> bool {
         let new = self.marks.advance(cast);
         if new {
-            self.log.push(Cast { body: Bytes::copy_from_slice(&cast.body), ..*cast });
-        }
-        while self.log.is_full() {
-            self.log.pop();
+            self.log.record(cast);
         }
         new
     }
@@ -94,12 +100,14 @@ pub struct Caster {
     /// How many of them the hub has been given. `None` while it would not take them.
     sent: Option<usize>,
     marks: Marks,
+    delivered: Log,
 }
 
 impl Caster {
     /// `origin` must be random.
     pub fn new(origin: u64) -> Self {
-        Self { origin, sequence: 0, waiting: Log::default(), sent: None, marks: Marks::default() }
+        let (waiting, delivered) = Default::default();
+        Self { origin, sequence: 0, waiting, sent: None, marks: Marks::default(), delivered }
     }
 
     pub fn push(&mut self, body: Bytes) -> Result<(), Backlogged> {
@@ -124,7 +132,16 @@ impl Caster {
             self.waiting.pop();
             self.sent = self.sent.map(|sent| sent.saturating_sub(1));
         }
-        self.marks.advance(cast)
+        let new = self.marks.advance(cast);
+        if new {
+            self.delivered.record(cast);
+        }
+        new
+    }
+
+    /// The latest messages that were delivered, in order. A worker that replaces another starts with them.
+    pub fn delivered(&self) -> impl Iterator<Item = &Bytes> {
+        self.delivered.casts.iter().map(|cast| &cast.body)
     }
 
     pub fn poll_cast(&mut self) -> Option<Cast> {
@@ -168,6 +185,7 @@ mod tests {
             }
             let order: Vec<_> = hub.log().map(|cast| cast.body.clone()).collect();
             assert!(order.len() == 120 && wires.iter().all(|(.., delivered)| *delivered == order));
+            assert!(peers.iter().all(|peer| peer.delivered().eq(&order)));
         }
     }
 
