@@ -82,6 +82,13 @@ impl AppGrid {
         self.hub.set_roster(Roster::flat(self.keys.clone(), topology, false));
     }
 
+    /// Cordons one peer and no other, in the topology that the grid starts with.
+    pub fn cordon(&self, peer: usize) {
+        let mut roster = Roster::flat(self.keys.clone(), &[Shape::SegmentAware], false);
+        roster.peers.entry(self.keys[peer]).and_modify(|admission| admission.cordoned = true);
+        self.hub.set_roster(roster);
+    }
+
     /// The files that a peer has cached.
     pub fn cached(&self, peer: usize) -> Result<Vec<PathBuf>> {
         let entries = self.scratch.path().join(format!("peer-{peer}/blobs/v1")).read_dir()?;
@@ -117,15 +124,16 @@ impl AppGrid {
         self.submit(name, work.as_micros().to_string().as_bytes(), params).await
     }
 
-    /// An input of random bytes, for [`ECHO`]. Its workers cast once there are `casters` of them.
-    pub async fn submit_echo(&self, name: &str, bytes: usize, casters: usize) -> Result<JobId> {
+    /// An input of random bytes, for [`ECHO`]. It ends once so many `workers` agree, and never with 0.
+    pub async fn submit_echo(&self, name: &str, bytes: usize, workers: usize) -> Result<JobId> {
         let mut content = vec![0; bytes];
         fastrand::Rng::with_seed(bytes as u64).fill(&mut content);
-        self.submit(name, &content, casters.to_string()).await
+        self.submit(name, &content, workers.to_string()).await
     }
 
     pub async fn report_when(&self, id: &JobId, test: impl Fn(&JobReport) -> bool) -> Result<JobReport> {
-        self.until(|| self.hub.job(id).filter(&test)).await
+        let report = self.until(|| self.hub.job(id).filter(&test)).await;
+        report.with_context(|| format!("{id} stands at {:?}", self.hub.job(id)))
     }
 
     pub fn counter(&self, id: &JobId, name: &str) -> u64 {
@@ -138,8 +146,12 @@ impl AppGrid {
 
     /// The sum of a wait's results, in microseconds, or why the job failed.
     pub async fn total(&self, id: &JobId) -> Result<u128> {
+        Ok(self.verdict(id).await?.parse()?)
+    }
+
+    pub async fn verdict(&self, id: &JobId) -> Result<String> {
         match self.report_when(id, |report| matches!(report.phase, Phase::Finished(_))).await?.phase {
-            Phase::Finished(Ending::Succeeded { verdict, .. }) => Ok(verdict.parse()?),
+            Phase::Finished(Ending::Succeeded { verdict, .. }) => Ok(verdict),
             other => anyhow::bail!("{other:?}"),
         }
     }

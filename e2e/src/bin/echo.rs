@@ -1,14 +1,23 @@
-//! An application that never ends, and counts what the overlay brings it.
+//! An application that checks what the overlay brings it. The parameter is how many workers it expects.
 //!
-//! Each worker checks its input. Then it groupcasts some messages, and once it has everyone's, it
-//! multicasts the digest of their order. The parameter is how many workers there are, or 0 for no casts.
+//! Each worker checks its input, and with a parameter of 0 does no more. Otherwise it groupcasts some lines. Once it
+//! has as many lines as all workers cast, it multicasts the digest of their order. Once it has that digest from all
+//! workers, it groupcasts its agreement, and the job's answer is that all have agreed.
+//!
+//! This ends even if workers are replaced, or multicasts and counters are lost, as they may be on a busy machine.
 
-use std::io::{self, Read, Write};
+use std::{
+    collections::BTreeSet,
+    io::{self, Read, Write},
+    process, thread,
+    time::Duration,
+};
 
 use covey_core::Digest;
 use covey_sdk::{Application, Ending, Error, Job, Order, Prepared, Report, Reporter, Worker};
 
-const CASTS: usize = 50;
+const LINES_PER_WORKER: usize = 50;
+const REPEAT: Duration = Duration::from_secs(1);
 
 fn main() {
     covey_sdk::serve(&Echo)
@@ -31,42 +40,86 @@ impl Application for Echo {
     fn run(&self, job: Job, prepared: &mut dyn Read, reporter: Reporter) -> Result<Box<dyn Worker>, Error> {
         let whole = blake3::Hasher::new().update_reader(prepared)?.finalize() == job.prepared;
         reporter.send(Report::Count(if whole { "loaded" } else { "damaged" }, 1));
-        let casters: usize = String::from_utf8_lossy(job.params).parse().map_err(io::Error::other)?;
-        Ok(Box::new(Listener { reporter, expected: casters * CASTS, heard: Vec::new(), claims: Vec::new() }))
+        let workers = String::from_utf8_lossy(job.params).parse().map_err(io::Error::other)?;
+        for number in (0..LINES_PER_WORKER).filter(|_| workers > 0) {
+            reporter.send(Report::Groupcast(format!("line {} {number};", process::id()).into()));
+        }
+        Ok(Box::new(Listener { reporter, workers, heard: Heard::default(), has_agreed: false }))
     }
 
-    fn check(&self, _: Job, _: Ending, _: &mut dyn Read, _: &mut dyn Write) -> Result<String, Error> {
-        Err(Error::Refused("an echo has no end".into()))
+    fn check(&self, _: Job, ending: Ending, _: &mut dyn Read, _: &mut dyn Write) -> Result<String, Error> {
+        let Ending::Answer(answer) = ending else {
+            return Err(Error::Refused("an echo has no tasks".into()));
+        };
+        Ok(String::from_utf8_lossy(answer).into())
     }
+}
+
+#[derive(Default)]
+struct Heard {
+    /// No message is sent twice, so none may come twice.
+    messages: BTreeSet<String>,
+    lines: Vec<String>,
+    /// The digests that were multicast, and the workers that did so.
+    digests: BTreeSet<String>,
+    claimants: BTreeSet<String>,
+    agreements: usize,
 }
 
 struct Listener {
     reporter: Reporter,
-    expected: usize,
-    heard: Vec<Vec<u8>>,
-    claims: Vec<Vec<u8>>,
+    workers: usize,
+    heard: Heard,
+    has_agreed: bool,
+}
+
+impl Listener {
+    /// Multicasts the digest again and again, for workers that start later.
+    fn claim(&self, digest: Digest) {
+        let reporter = self.reporter.clone();
+        thread::spawn(move || {
+            for round in 0_u64.. {
+                reporter.send(Report::Multicast(format!("claim {} {digest} {round}", process::id()).into()));
+                thread::sleep(REPEAT);
+            }
+        });
+    }
+
+    /// Returns the job's answer, once there is one.
+    fn hear(&mut self, message: String) -> Option<String> {
+        if !self.heard.messages.insert(message.clone()) {
+            return Some(format!("{message} came twice"));
+        }
+        match message.split(' ').collect::<Vec<_>>()[..] {
+            ["claim", worker, digest, _] => {
+                self.heard.claimants.insert(worker.into());
+                self.heard.digests.insert(digest.into());
+            }
+            ["agreement", _] => self.heard.agreements += 1,
+            _ => {
+                self.heard.lines.push(message);
+                self.reporter.send(Report::Count("lines", 1));
+                if self.heard.lines.len() == self.workers * LINES_PER_WORKER {
+                    self.claim(Digest::of(self.heard.lines.concat().as_bytes()));
+                }
+            }
+        }
+        if self.heard.digests.len() > 1 {
+            return Some("the orders differ".into());
+        }
+        if self.heard.claimants.len() == self.workers && !std::mem::replace(&mut self.has_agreed, true) {
+            self.reporter.send(Report::Groupcast(format!("agreement {}", process::id()).into()));
+        }
+        (self.heard.agreements == self.workers).then(|| "all agree".into())
+    }
 }
 
 impl Worker for Listener {
     fn handle(&mut self, order: Order) -> Result<(), Error> {
-        let before = self.heard.len();
-        match order {
-            Order::Lanes(slots) if self.expected > 0 => {
-                (0..CASTS)
-                    .for_each(|n| self.reporter.send(Report::Groupcast(format!("{slots:?} {n};").into())));
-            }
-            Order::Groupcast(message) => self.heard.push(message),
-            Order::Multicast(claim) => self.claims.push(claim),
-            _ => {}
-        }
-        if self.heard.len() == self.expected {
-            let own = Digest::of(&self.heard.concat()).0;
-            if before < self.expected {
-                self.reporter.send(Report::Multicast(own.into()));
-            }
-            for claim in self.claims.drain(..) {
-                self.reporter.send(Report::Count(if claim == own { "agreed" } else { "differed" }, 1));
-            }
+        if let Order::Groupcast(message) | Order::Multicast(message) = order
+            && let Some(answer) = self.hear(String::from_utf8_lossy(&message).into())
+        {
+            self.reporter.send(Report::Answer(answer.into()));
         }
         Ok(())
     }

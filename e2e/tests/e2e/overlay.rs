@@ -10,11 +10,12 @@ use covey_core::topology::Shape;
 use covey_e2e::{
     app_grid::{AppGrid, ECHO, WAIT},
     load::Load,
-    process::{are_connected, run},
+    process::{are_connected, descendants, run, signal},
 };
-use covey_hub::{Phase, Roster};
+use covey_hub::Phase;
 use covey_proto::counters::{BYTES_DIRECT, BYTES_RELAYED, INPUT_BYTES_FROM_HUB, STEALS};
 use covey_sim::TOPOLOGIES;
+use rustix::process::Signal;
 
 const NEVER: Duration = Duration::from_secs(1 << 30);
 const MIB: usize = 1 << 20;
@@ -55,21 +56,27 @@ async fn all_workers_get_groupcasts_in_one_order_and_each_multicast() {
     for topology in [&[Shape::SegmentAware][..], &[Shape::Ring], &[]] {
         grid.set_topology(topology);
         let job = grid.submit_echo(&format!("{topology:?}"), 0, 6).await.unwrap();
-        let count =
-            |report: &covey_hub::JobReport, name| report.progress.counters.get(name).copied().unwrap_or(0);
-        let report =
-            grid.report_when(&job, |it| count(it, "agreed") + count(it, "differed") >= 36).await.unwrap();
-        assert_eq!([count(&report, "agreed"), count(&report, "differed")], [36, 0]);
-        grid.hub.remove(&job);
+        assert_eq!(grid.verdict(&job).await.unwrap(), "all agree", "{topology:?}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_late_peer_and_a_restarted_worker_get_the_earlier_groupcasts() {
+    let grid = AppGrid::start(ECHO, 3, &[]).await.unwrap();
+    grid.cordon(2);
+    let job = grid.submit_echo("late", 0, 3).await.unwrap();
+    // Both workers have heard the 50 lines of each.
+    grid.await_counter(&job, "lines", 200).await.unwrap();
+    descendants(grid.nodelets[0].pid()).into_iter().for_each(|worker| signal(worker, Signal::KILL));
+    grid.await_counter(&job, "loaded", 3).await.unwrap();
+    grid.set_topology(&[Shape::SegmentAware]);
+    assert_eq!(grid.verdict(&job).await.unwrap(), "all agree");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_blob_comes_from_a_peer_and_its_corrupt_chunk_from_elsewhere() {
     let grid = AppGrid::start(ECHO, 2, &[]).await.unwrap();
-    let mut roster = Roster::flat(grid.keys.clone(), &[Shape::SegmentAware], false);
-    roster.peers.entry(grid.keys[1]).and_modify(|admission| admission.cordoned = true);
-    grid.hub.set_roster(roster);
+    grid.cordon(1);
     let job = grid.submit_echo("blob", 8 * MIB, 0).await.unwrap();
     grid.await_counter(&job, "loaded", 1).await.unwrap();
     let cached = fs::File::options().write(true).open(&grid.cached(0).unwrap()[0]).unwrap();
