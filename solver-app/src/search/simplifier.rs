@@ -20,27 +20,40 @@ const LONE_WARMUP: Duration = Duration::from_secs(10);
 /// The simplifier's effort grows with the job's threads, up to this many. It then hardly searches any more.
 const MOST_THREADS: usize = 16;
 
-/// Kissat's own settings: the share of its search time that it spends on sweeping, which finds equivalent variables,
-/// and the bases of its intervals between two variable eliminations and between two probings.
+/// The share of its search time that Kissat spends on sweeping, which finds equivalent variables.
 const SWEEP_PER_MILLE: i32 = 100;
-const INTERVALS: [i32; 2] = [500, 100];
-/// The intervals in a job of two threads, and in one of the most threads.
-const SMALL_JOB_INTERVALS: [i32; 2] = [100, 40];
-const LARGE_JOB_INTERVALS: [i32; 2] = [30, 20];
+const ELIMINATION: Interval = Interval { alone: 500, small_job: 100, large_job: 30 };
+const PROBING: Interval = Interval { alone: 100, small_job: 40, large_job: 20 };
 /// The share of sweeping rises by Kissat's own in this time, so that elimination shrinks the formula first.
 const SWEEP_STEP: Duration = Duration::from_millis(500);
+
+/// The base of Kissat's interval between two rounds of one kind of simplification.
+struct Interval {
+    /// Kissat's own setting.
+    alone: i32,
+    /// In a job of two threads.
+    small_job: i32,
+    /// In a job of the most threads.
+    large_job: i32,
+}
+
+impl Interval {
+    fn at(&self, threads: i32) -> i32 {
+        if threads == 1 {
+            self.alone
+        } else {
+            self.small_job.min(self.large_job * MOST_THREADS as i32 / threads)
+        }
+    }
+}
 
 /// Kissat fits its simplification to its own search, but this thread must keep up with the search of the whole job.
 /// `searched` is its CPU time since its core was loaded.
 pub(super) fn effort(job_threads: usize, searched: Duration) -> [Setting; 3] {
     let threads = job_threads.clamp(1, MOST_THREADS) as i32;
     let times = f64::min(threads.into(), 1.0 + searched.div_duration_f64(SWEEP_STEP));
-    let [eliminate, probe] = [0, 1].map(|which| match threads {
-        1 => INTERVALS[which],
-        _ => SMALL_JOB_INTERVALS[which].min(LARGE_JOB_INTERVALS[which] * MOST_THREADS as i32 / threads),
-    });
     let sweep = (times * f64::from(SWEEP_PER_MILLE)) as i32;
-    [(c"sweepeffort", sweep), (c"eliminateint", eliminate), (c"probeint", probe)]
+    [(c"sweepeffort", sweep), (c"eliminateint", ELIMINATION.at(threads)), (c"probeint", PROBING.at(threads))]
 }
 
 /// What the simplifier must have done before its first formula.
