@@ -7,7 +7,7 @@ LAST_RELEASE = fd51f6e
 # Cargo would look in these for a share of make's jobs, and find none.
 unexport MAKEFLAGS MFLAGS
 
-.PHONY: demo build image dist test test-programs test-cluster test-cbmc test-cores test-upgrade lint style crds sim bench-sat bench-scaling bench-pool bench-overlay bench-isolation bench-jobs bench-batch bench-proof
+.PHONY: demo build image dist test test-programs test-cluster test-cbmc test-cores test-upgrade lint style crds sim bench-sat bench-scaling bench-pool bench-overlay bench-isolation bench-jobs bench-batch bench-proof bench-etcd
 
 demo: build
 	target/release/covey solve examples/queens.cnf; test $$? -eq 10
@@ -101,6 +101,9 @@ bench-batch: build
 
 bench-proof: build
 	target/release/bench-proof $(PARTS)
+
+bench-etcd: build
+	target/release/bench-etcd $(PARTS)
 
 sim: build
 	target/release/sim $(SEEDS) $(SEED)

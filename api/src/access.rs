@@ -47,7 +47,7 @@ fn named(name: &str) -> ObjectMeta {
     ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() }
 }
 
-/// What the cluster publishes about its hub, for every signed-in user.
+/// What the cluster publishes about its hub. The original is in [`Self::NAMESPACE`], and every namespace has a copy.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HubInfo {
     pub addresses: Vec<String>,

@@ -30,6 +30,7 @@ const HOURS: &str = "^((Mon|Tue|Wed|Thu|Fri|Sat|Sun)(-(Mon|Tue|Wed|Thu|Fri|Sat|S
     printcolumn = r#"{"name": "Sandbox", "type": "string", "jsonPath": ".status.sandbox", "priority": 1}"#,
     printcolumn = r#"{"name": "Address", "type": "string", "jsonPath": ".status.address", "priority": 1}"#,
     printcolumn = r#"{"name": "Version", "type": "string", "jsonPath": ".status.version", "priority": 1}"#,
+    printcolumn = r#"{"name": "Skew", "type": "integer", "jsonPath": ".status.clockSkewSeconds", "priority": 1}"#,
     printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -111,6 +112,8 @@ pub struct PeerStatus {
     pub segment: String,
     /// The release of Covey that it runs.
     pub version: String,
+    /// By how many seconds its clock is ahead of the control plane's, or behind if negative. 0 if they agree within 30 s.
+    pub clock_skew_seconds: i64,
     /// The operating system and processor, such as linux/amd64.
     pub platform: String,
     /// The sandbox that the machine can give: Full, Landlock for Landlock and seccomp without namespaces, or None.

@@ -6,6 +6,11 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
+# The user and group of all pods. On OpenShift it is left to the cluster.
+userId: 65532
+# More variables for the control plane and the nodelets, such as [{name: HTTPS_PROXY, value: "http://proxy:3128"}].
+extraEnv: []
+
 controlPlane:
   # More than one needs blobs.s3.url, or blobs.accessMode: ReadWriteMany.
   replicas: 1
@@ -23,7 +28,7 @@ controlPlane:
   tolerations: []
 
 hub:
-  # Where desktops dial, as HOST:PORT. Empty for the IPv4 addresses of the control plane's nodes, with the node port.
+  # Where desktops dial, as HOST:PORT. Empty for the addresses of the control plane's nodes, with the node port.
   advertise: []
   service:
     # With LoadBalancer or ClusterIP, set hub.advertise too.
@@ -51,9 +56,10 @@ blobs:
 etcd:
   # 1 or 3. It cannot be changed later.
   members: 1
+  # etcd's quota is a quarter of it, and at most 8Gi.
   size: 8Gi
   storageClass: ""
-  # Empty for Covey's image, which has etcd too.
+  # Empty for Covey's image, which has etcd too. With another, a member that lost its volume does not rejoin by itself.
   image: ""
   resources:
     requests: {cpu: 100m, memory: 128Mi}

@@ -1,10 +1,16 @@
 //! Flags, and parsers of flags' values, that several commands share.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    net::{Ipv6Addr, SocketAddr, TcpListener},
+    path::PathBuf,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use covey_cluster::Cluster;
+use covey_controllers::daemon::EtcdFiles;
+use serde::{Deserialize, Serialize};
 
 /// A number from 1 to `most`.
 pub fn count(most: u64) -> RangedU64ValueParser<usize> {
@@ -43,7 +49,8 @@ impl ClusterFolder {
 }
 
 /// The flags of `covey control-plane` that `covey up` takes too, and passes on.
-#[derive(clap::Args)]
+#[derive(Default, clap::Args, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct HubOptions {
     /// An address at which machines reach the hub. May be repeated [default: this machine's]
     #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
@@ -51,18 +58,54 @@ pub struct HubOptions {
     /// Let formulas and code be downloaded from HOST, HOST:PORT or *.DOMAIN. May be repeated
     #[arg(long, value_name = "HOST", value_parser = host_pattern)]
     pub allow_host: Vec<String>,
-    /// How long a formula that no job needs is kept
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
-    pub keep_blobs: Duration,
+    /// How long a formula that no job needs is kept [default: 10m]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub keep_blobs: Option<Duration>,
     /// The most that one job's derivations may take, such as 50Gi [default: what they leave free on the disk, or 100Gi on S3]
     #[arg(long, value_name = "SIZE", value_parser = covey_core::quantity::parse)]
     pub proof_quota: Option<u64>,
 }
 
+#[derive(clap::Args)]
+#[group(requires_all = ["etcd_ca", "etcd_cert", "etcd_key"])]
+pub struct EtcdKeyFlags {
+    /// The certificate of etcd's authority
+    #[arg(long, value_name = "FILE", required = false)]
+    etcd_ca: PathBuf,
+    /// A client certificate for etcd
+    #[arg(long, value_name = "FILE", required = false)]
+    etcd_cert: PathBuf,
+    /// That certificate's key
+    #[arg(long, value_name = "FILE", required = false)]
+    etcd_key: PathBuf,
+}
+
+impl EtcdKeyFlags {
+    pub fn files(&self) -> EtcdFiles {
+        EtcdFiles {
+            authority: self.etcd_ca.clone(),
+            certificate: self.etcd_cert.clone(),
+            key: self.etcd_key.clone(),
+        }
+    }
+}
+
+/// An IPv6 address may lack its brackets, as it does where Kubernetes fills it in.
 pub fn host_and_port(text: &str) -> Result<String> {
-    let valid = |(host, port): (&str, &str)| host_pattern(host).is_ok() && port.parse::<u16>().is_ok();
-    ensure!(text.rsplit_once(':').is_some_and(valid), "write HOST:PORT, such as hub.example:7447");
-    Ok(text.into())
+    let valid = |(host, port): &(&str, &str)| host_pattern(host).is_ok() && port.parse::<u16>().is_ok();
+    let (host, port) =
+        text.rsplit_once(':').filter(valid).context("write HOST:PORT, such as hub.example:7447")?;
+    Ok(if host.parse::<Ipv6Addr>().is_ok() { format!("[{host}]:{port}") } else { text.into() })
+}
+
+/// `:PORT` stands for all of this machine's addresses: those of both families, unless it has no IPv6.
+pub fn socket_address(text: &str) -> Result<SocketAddr> {
+    let whole = match text.starts_with(':') {
+        true if TcpListener::bind((Ipv6Addr::UNSPECIFIED, 0)).is_ok() => format!("[::]{text}"),
+        true => format!("0.0.0.0{text}"),
+        false => text.into(),
+    };
+    whole.parse().ok().context("write IP:PORT, or :PORT for all addresses")
 }
 
 fn host_pattern(text: &str) -> Result<String> {
@@ -70,4 +113,20 @@ fn host_pattern(text: &str) -> Result<String> {
     let valid = !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._:[]".contains(c));
     ensure!(valid, "write one host's name, without a scheme or a path");
     Ok(text.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_of_both_families_are_taken() {
+        let typed = ["fd00::1:30447", "[fd00::1]:30447", "10.0.0.1:7"];
+        assert_eq!(
+            typed.map(|it| host_and_port(it).unwrap()),
+            ["[fd00::1]:30447", "[fd00::1]:30447", "10.0.0.1:7"]
+        );
+        let all = socket_address(":7447").unwrap();
+        assert!(all.ip().is_unspecified() && all.port() == 7447);
+    }
 }

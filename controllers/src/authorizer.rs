@@ -100,7 +100,17 @@ impl Authorizer for ClusterAuthorizer {
             let mut peer = Peer::new(&name, spec.clone());
             peer.metadata.labels.clone_from(&labels);
             match peers.create(&PostParams::default(), &peer).await {
-                Err(kube::Error::Api(status)) if status.is_already_exists() => {}
+                // The request may have been sent twice, as it is after a timeout, and then the Peer is this machine's.
+                Err(kube::Error::Api(status)) if status.is_already_exists() => {
+                    if peers
+                        .get_opt(&name)
+                        .await
+                        .map_err(unavailable)?
+                        .is_some_and(|it| it.spec.key == spec.key)
+                    {
+                        return Ok(name);
+                    }
+                }
                 created => return created.map(|_| name).map_err(unavailable),
             }
         }

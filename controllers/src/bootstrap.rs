@@ -1,16 +1,15 @@
-//! What a control plane needs from the cluster before it starts, and what it tells the cluster then.
+//! What a control plane needs from the cluster before it starts.
 
 use covey_api::{
     Aggregation, GridJob, IsolationConstraint, IsolationPlan, Module, Peer, PeerGroup, PeerOperation, SatJob,
-    Topology,
-    access::{HubInfo, authority},
+    Topology, access::authority,
 };
 use covey_hub::{DEFAULT_GROUP, Roster};
 use covey_link::{Authority, BadKey};
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, Client,
-    api::{ListParams, Patch, PatchParams, PostParams},
+    api::{ListParams, PostParams},
 };
 
 use crate::roster::Groups;
@@ -73,12 +72,4 @@ pub(crate) async fn load_authority(client: &Client, namespace: &str) -> Result<A
         created => created?,
     };
     Ok(Authority::from_pem(authority::from_secret(&secret).ok_or(BootstrapError::NoKey)?)?)
-}
-
-/// Writes the hub's addresses into the ConfigMap that clients read.
-pub(crate) async fn publish(client: &Client, info: &HubInfo) -> Result<(), BootstrapError> {
-    let maps = Api::<ConfigMap>::namespaced(client.clone(), HubInfo::NAMESPACE);
-    maps.patch(HubInfo::NAME, &PatchParams::apply("covey").force(), &Patch::Apply(info.to_config_map()))
-        .await?;
-    Ok(())
 }

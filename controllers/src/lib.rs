@@ -8,6 +8,7 @@ mod bootstrap;
 pub mod daemon;
 mod gridjob;
 mod group;
+mod hub_info;
 mod isolation;
 mod lifetime;
 mod operation;

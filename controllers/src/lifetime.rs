@@ -23,17 +23,23 @@ pub(crate) const PERIOD: Duration = Duration::from_secs(1);
 /// Progress is written at most this often for one job, and for all jobs together at the given rate.
 const PROGRESS_SECONDS: i64 = 2;
 const PROGRESS_WRITES_PER_SECOND: usize = 20;
-/// Every write leaves a copy of inline files in etcd until the next compaction.
-const PROGRESS_BYTES_PER_SECOND: usize = 32 << 10;
+/// Kubernetes stores a resource whole, so every write leaves a copy of its inline files in etcd's history and log.
+/// These are the bytes a second that one job may cause in this way, and all jobs together.
+const JOB_BYTES_PER_SECOND: usize = 4 << 10;
+const GRID_BYTES_PER_SECOND: usize = 32 << 10;
+/// A young job may write more often than its own rate allows: whenever it has run this many times the interval.
+const YOUNG_JOB_INTERVALS: i64 = 8;
 
 pub(crate) fn job_id(job: &impl Resource) -> JobId {
     JobId::new(job.meta().uid.as_deref().unwrap_or_default())
 }
 
 /// The seconds between two writes of a job's progress.
-pub(crate) fn progress_interval(running_jobs: usize, inline_bytes: usize) -> i64 {
-    PROGRESS_SECONDS
-        .max((running_jobs / PROGRESS_WRITES_PER_SECOND).max(inline_bytes / PROGRESS_BYTES_PER_SECOND) as i64)
+pub(crate) fn progress_interval(running_jobs: usize, inline_bytes: usize, running_seconds: i64) -> i64 {
+    let own = ((inline_bytes / JOB_BYTES_PER_SECOND) as i64).min(running_seconds / YOUNG_JOB_INTERVALS);
+    let shared = (running_jobs / PROGRESS_WRITES_PER_SECOND)
+        .max(running_jobs.max(1) * inline_bytes / GRID_BYTES_PER_SECOND);
+    PROGRESS_SECONDS.max(own).max(shared as i64)
 }
 
 pub(crate) fn conditions(
@@ -106,5 +112,17 @@ pub(crate) async fn cancel_orphans<K>(
         );
         running.iter().filter(|id| !wanted.contains(id)).for_each(&cancel);
         tokio::time::timeout(PERIOD, deleted.notified()).await.ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn inline_files_slow_the_writes_of_old_jobs_and_of_many() {
+        assert_eq!(progress_interval(1, 0, 3600), 2);
+        assert_eq!([10, 80, 3600].map(|seconds| progress_interval(1, 83_000, seconds)), [2, 10, 20]);
+        assert_eq!(progress_interval(20, 83_000, 3600), 50);
     }
 }

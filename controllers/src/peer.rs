@@ -29,6 +29,7 @@ const RETRY: Duration = Duration::from_secs(2);
 const DEBOUNCE: Duration = Duration::from_millis(200);
 const WRITES_PER_SECOND: u32 = 25;
 const BURST: u32 = 200;
+const SKEW_TOLERANCE_SECONDS: u64 = 30;
 
 struct Context {
     api: Api<Peer>,
@@ -88,6 +89,11 @@ fn explain(status: &PeerStatus) -> Explanation<'_> {
     Explanation { reason, message: &status.message }
 }
 
+/// The measured skew varies with the time since the peer was heard, which must not cause a write of its status.
+fn steady_skew(shown: i64, measured: i64) -> i64 {
+    [0, shown].into_iter().find(|near| near.abs_diff(measured) <= SKEW_TOLERANCE_SECONDS).unwrap_or(measured)
+}
+
 fn decide(peer: &Peer, session: Option<PeerReport>, now: Timestamp) -> PeerStatus {
     let mut status = peer.status.clone().unwrap_or_default();
     let pause = session.as_ref().and_then(|it| it.node_status.pause.as_ref()).filter(|_| !peer.spec.cordoned);
@@ -106,6 +112,8 @@ fn decide(peer: &Peer, session: Option<PeerReport>, now: Timestamp) -> PeerStatu
         session.as_ref().map(|session| format!("segment-{}", session.segment.0)).unwrap_or_default();
     if let Some(session) = session {
         (status.threads, status.busy_threads) = (session.threads as i32, session.busy_threads as i32);
+        let clock = session.unix_seconds.map_or(now.as_second(), |it| it.try_into().unwrap_or(i64::MAX));
+        status.clock_skew_seconds = steady_skew(status.clock_skew_seconds, clock - now.as_second());
         (status.address, status.version) = (session.address, session.version);
         let capabilities = session.node_status.capabilities.clone().unwrap_or_default();
         (status.sandbox, status.platform) = (capabilities.sandbox().to_string(), capabilities.platform);

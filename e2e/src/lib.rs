@@ -5,7 +5,9 @@ pub mod batch;
 pub mod browser;
 pub mod corpus;
 pub mod desk;
+pub mod etcd;
 pub mod formula;
+pub mod forwarder;
 pub mod grid;
 pub mod http;
 pub mod load;
@@ -60,6 +62,13 @@ pub fn on_path(name: &str) -> Option<PathBuf> {
 
 /// The program `offices` in namespaces of its own, or why it cannot run here.
 pub fn offices() -> Result<Command, &'static str> {
+    let mut command = private_network()?;
+    command.arg(built("offices"));
+    Ok(command)
+}
+
+/// A command that runs its arguments as root of a network of their own, or why that cannot be done here.
+pub fn private_network() -> Result<Command, &'static str> {
     let installed = Command::new("sh")
         .args(["-c", "PATH=$PATH:/usr/sbin:/sbin; command -v ip && command -v nft"])
         .output();
@@ -83,9 +92,7 @@ pub fn offices() -> Result<Command, &'static str> {
     for tool in [Tool::Etcd, Tool::ApiServer, Tool::ControllerManager, Tool::Kubectl] {
         toolbox.find(tool).unwrap();
     }
-    let mut command = private();
-    command.arg(built("offices"));
-    Ok(command)
+    Ok(private())
 }
 
 /// Says that a test cannot run here. It goes past the harness's capture, so it shows though the test passes.

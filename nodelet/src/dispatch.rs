@@ -200,8 +200,12 @@ impl Dispatcher {
         if now >= self.next_heartbeat {
             self.next_heartbeat = now + if self.jobs.is_empty() { IDLE_HEARTBEAT } else { HEARTBEAT };
             let jobs = self.jobs.values_mut().map(|job| job.inventory(links));
-            self.uplink
-                .try_send("", || Some(from_peer::Body::Heartbeat(v1::Heartbeat { jobs: jobs.collect() })));
+            self.uplink.try_send("", || {
+                Some(from_peer::Body::Heartbeat(v1::Heartbeat {
+                    jobs: jobs.collect(),
+                    unix_seconds: crate::session::unix_seconds(),
+                }))
+            });
         }
     }
 

@@ -25,8 +25,8 @@ impl Sensors {
             "threads" => return Some(self.threads as f64),
             "busyThreads" => return Some(busy_threads as f64),
             "load" => load_average,
-            "memoryTotal" => || Some(Memory::of_machine()?.total as f64),
-            "memoryAvailable" => || Some(Memory::of_machine()?.available as f64),
+            "memoryTotal" => || Some(Memory::read()?.total as f64),
+            "memoryAvailable" => || Some(Memory::read()?.available as f64),
             _ => return None,
         };
         let (value, stale) = self.measured.entry(sensor.into()).or_default();

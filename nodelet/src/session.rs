@@ -1,6 +1,10 @@
 //! Keeping a session with the hub. Workers run on while there is none.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use covey_link::Network;
 use covey_proto::{
@@ -32,6 +36,11 @@ const PING_TIMEOUT: Duration = Duration::from_secs(3);
 const QUEUE: usize = 1024;
 /// The largest message from the hub. A plan can be large, since it holds the arguments of all its modules.
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
+
+/// The hub only reports the wall clock, for the operator to see whether it is right.
+pub(crate) fn unix_seconds() -> u64 {
+    UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs()).max(1)
+}
 
 /// Opens one session after another, and passes the hub's messages to the parts that they are for.
 pub(crate) struct Dialler {
@@ -109,6 +118,7 @@ impl Dialler {
             version: env!("CARGO_PKG_VERSION").into(),
             threads: self.threads as u32,
             uptime: nodelet_start.elapsed().as_secs() as u32,
+            unix_seconds: unix_seconds(),
             running: self.running.borrow().clone(),
             address: SocketAddr::new(ip, port.bound.port()).to_string(),
             node_status: Some(self.node.status.borrow().clone()),

@@ -44,6 +44,10 @@ spec:
       name: Version
       priority: 1
       type: string
+    - jsonPath: .status.clockSkewSeconds
+      name: Skew
+      priority: 1
+      type: integer
     - jsonPath: .status.message
       name: Message
       priority: 1
@@ -141,6 +145,11 @@ spec:
                 default: 0
                 description: The threads that are given to jobs.
                 format: int32
+                type: integer
+              clockSkewSeconds:
+                default: 0
+                description: By how many seconds its clock is ahead of the control plane's, or behind if negative. 0 if they agree within 30 s.
+                format: int64
                 type: integer
               conditions:
                 default: []

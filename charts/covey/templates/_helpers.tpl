@@ -13,9 +13,13 @@ enableServiceLinks: false
 imagePullSecrets: [{{ range .Values.image.pullSecrets }}{name: {{ quote . }}}, {{ end }}]
 securityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
-  fsGroup: 65532
+  {{- /* OpenShift gives each namespace ids of its own, and refuses any other. */}}
+  {{- if not (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+  {{- $id := int (.Values.userId | default 65532) }}
+  runAsUser: {{ $id }}
+  runAsGroup: {{ $id }}
+  fsGroup: {{ $id }}
+  {{- end }}
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
@@ -50,4 +54,29 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "covey.selector" . | nindent 6 }}
+{{- end }}
+
+{{- define "covey.etcdEndpoints" -}}
+{{- $flags := list }}
+{{- range .Values.etcd.external.endpoints }}
+{{- $flags = append $flags (print "--etcd=" .) }}
+{{- else }}
+{{- range until (int .Values.etcd.members) }}
+{{- $flags = append $flags (printf "--etcd=https://covey-etcd-%d.covey-etcd.%s.svc:2379" . $.Release.Namespace) }}
+{{- end }}
+{{- end }}
+{{- toYaml $flags }}
+{{- end }}
+
+{{- define "covey.etcdFiles" -}}
+- --etcd-ca=/etc/covey/etcd/ca.crt
+- --etcd-cert=/etc/covey/etcd/tls.crt
+- --etcd-key=/etc/covey/etcd/tls.key
+{{- end }}
+
+{{- define "covey.env" -}}
+- {name: COVEY_LOG_FORMAT, value: {{ .Values.monitoring.logFormat }}}
+{{- range .Values.extraEnv }}
+- {{ toJson . }}
+{{- end }}
 {{- end }}

@@ -113,3 +113,27 @@ metadata:
 spec:
   policyName: covey-null-words
   validationActions: [Deny]
+---
+# Users trust their namespace's copy of the hub's address and authority, so only who may write the original writes one.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: covey-hub-copies
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], resourceNames: [covey-hub], operations: [CREATE, UPDATE]}
+  validations:
+    - expression: >-
+        authorizer.group('').resource('configmaps').namespace('kube-public').name('covey-hub').check('patch').allowed()
+      reason: Forbidden
+      message: only Covey's control plane may write a ConfigMap of this name
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: covey-hub-copies
+spec:
+  policyName: covey-hub-copies
+  validationActions: [Deny]

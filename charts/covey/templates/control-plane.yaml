@@ -31,8 +31,8 @@ spec:
             - control-plane
             - --patient
             - --namespace={{ .Release.Namespace }}
-            - --listen=0.0.0.0:7447
-            - --metrics=0.0.0.0:7448
+            - --listen=:7447
+            - --metrics=:7448
             {{- range .Values.hub.advertise | default (list (printf "$(NODE_IP):%v" .Values.hub.service.nodePort)) }}
             - {{ print "--advertise=" . | quote }}
             {{- end }}
@@ -47,22 +47,18 @@ spec:
             {{- with $s3.url }}
             - {{ print "--s3=" . | quote }}
             {{- end }}
-            {{- range .Values.etcd.external.endpoints }}
-            - {{ print "--etcd=" . | quote }}
+            {{- include "covey.etcdEndpoints" . | nindent 12 }}
+            {{- if .Values.etcd.external.secret }}
+            {{- include "covey.etcdFiles" . | nindent 12 }}
             {{- else }}
-            {{- range until (int .Values.etcd.members) }}
-            - --etcd=https://covey-etcd-{{ . }}.covey-etcd.{{ $.Release.Namespace }}.svc:2379
+            - --etcd-secret=covey-etcd
             {{- end }}
-            {{- end }}
-            - --etcd-ca=/etc/covey/etcd/ca.crt
-            - --etcd-cert=/etc/covey/etcd/tls.crt
-            - --etcd-key=/etc/covey/etcd/tls.key
             {{- if .Values.nodelets.enabled }}
             - --pod-token=covey-hub.{{ .Release.Namespace }}.svc:{{ .Values.hub.service.port }}
             {{- end }}
           env:
             - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
-            - {name: COVEY_LOG_FORMAT, value: {{ .Values.monitoring.logFormat }}}
+            {{- include "covey.env" . | nindent 12 }}
             {{- if $s3.url }}
             - {name: AWS_REGION, value: {{ quote $s3.region }}}
             {{- with $s3.endpoint }}
@@ -81,7 +77,9 @@ spec:
           resources: {{ toJson .Values.controlPlane.resources }}
           volumeMounts:
             - {name: blobs, mountPath: /var/lib/covey}
+            {{- if .Values.etcd.external.secret }}
             - {name: etcd, mountPath: /etc/covey/etcd, readOnly: true}
+            {{- end }}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - name: blobs
@@ -90,8 +88,9 @@ spec:
           {{- else }}
           persistentVolumeClaim: {claimName: {{ .Values.blobs.existingClaim | default "covey-blobs" | quote }}}
           {{- end }}
-        - name: etcd
-          secret: {secretName: {{ .Values.etcd.external.secret | default "covey-etcd" | quote }}, defaultMode: 288}
+        {{- with .Values.etcd.external.secret }}
+        - {name: etcd, secret: {secretName: {{ quote . }}, defaultMode: 288}}
+        {{- end }}
         - {name: tmp, emptyDir: {}}
 ---
 {{ include "covey.budget" "control-plane" }}

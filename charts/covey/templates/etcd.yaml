@@ -1,27 +1,22 @@
 {{- if not .Values.etcd.external.endpoints }}
 {{- $domain := printf "covey-etcd.%s.svc" .Release.Namespace }}
 {{- $members := list }}
-{{- $names := list }}
 {{- range until (int .Values.etcd.members) }}
 {{- $members = append $members (printf "covey-etcd-%d=https://covey-etcd-%d.%s:2380" . . $domain) }}
 {{- end }}
-{{- range until 3 }}
-{{- $names = append $names (printf "covey-etcd-%d.%s" . $domain) }}
-{{- end }}
-{{- /* One certificate serves the members and their client. The authority's key is kept nowhere. */}}
-{{- $keys := dig "data" dict (lookup "v1" "Secret" .Release.Namespace "covey-etcd") }}
-{{- if not $keys }}
-{{- $authority := genCA "covey-etcd-ca" 36500 }}
-{{- $leaf := genSignedCert "covey-etcd" nil $names 36500 $authority }}
-{{- $keys = dict "ca.crt" (b64enc $authority.Cert) "tls.crt" (b64enc $leaf.Cert) "tls.key" (b64enc $leaf.Key) }}
-{{- end }}
+{{- $units := dict "M" 1000000 "G" 1000000000 "T" 1000000000000 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 }}
+{{- $bytes := mul (regexFind "[0-9]+" .Values.etcd.size | atoi) (regexFind "[A-Za-z]+" .Values.etcd.size | get $units) }}
+{{- /* The control plane makes the Secret covey-etcd. One that Helm owns stays in the release, or Helm would delete it. */}}
+{{- $secret := lookup "v1" "Secret" .Release.Namespace "covey-etcd" }}
+{{- if dig "metadata" "annotations" "meta.helm.sh/release-name" "" $secret }}
 apiVersion: v1
 kind: Secret
 metadata:
   name: covey-etcd
 type: kubernetes.io/tls
-data: {{ toJson $keys }}
+data: {{ toJson $secret.data }}
 ---
+{{- end }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -61,12 +56,27 @@ spec:
         - name: etcd
           image: {{ .Values.etcd.image | default (include "covey.image" .) | quote }}
           {{- include "covey.container" . | nindent 10 }}
-          command: [etcd]
+          command:
+            {{- if and (gt (len $members) 1) (not .Values.etcd.image) }}
+            - covey
+            - etcd-member
+            - --data-dir=/var/lib/etcd/data
+            - --peer-url=https://$(POD).{{ $domain }}:2380
+            {{- include "covey.etcdEndpoints" . | nindent 12 }}
+            {{- include "covey.etcdFiles" . | nindent 12 }}
+            - --
+            {{- end }}
+            - etcd
           args:
             - --name=$(POD)
             - --data-dir=/var/lib/etcd/data
             - --logger=zap
             - --enable-grpc-gateway=false
+            # etcd keeps its log in memory until a snapshot, which by default comes only after 100,000 writes.
+            - --snapshot-count=1000
+            - --max-wals=3
+            # The volume also holds the log, and a second copy while the member is defragmented or catches up.
+            - --quota-backend-bytes={{ min (div $bytes 4) 8589934592 }}
             - --initial-cluster={{ join "," $members }}
             - --listen-client-urls=https://0.0.0.0:2379
             - --advertise-client-urls=https://$(POD).{{ $domain }}:2379

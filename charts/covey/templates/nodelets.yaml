@@ -40,7 +40,7 @@ spec:
             - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             # The control plane makes this Secret.
             - {name: COVEY_TOKEN, valueFrom: {secretKeyRef: {name: covey-nodelet-token, key: token}}}
-            - {name: COVEY_LOG_FORMAT, value: {{ $.Values.monitoring.logFormat }}}
+            {{- include "covey.env" $ | nindent 12 }}
           readinessProbe:
             exec: {command: [sh, -c, "covey status --dir /var/lib/covey/nodelet | grep -q ', connected'"]}
             periodSeconds: 5

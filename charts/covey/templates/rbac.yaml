@@ -34,6 +34,14 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get]
+  # Every namespace is told where the hub is.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [covey-hub]
+    verbs: [create, patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
@@ -44,28 +52,19 @@ metadata:
   name: covey-control-plane
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: covey-control-plane}
 subjects: [{kind: ServiceAccount, name: covey, namespace: {{ quote .Release.Namespace }}}]
-{{- $account := dict "kind" "ServiceAccount" "name" "covey" "namespace" .Release.Namespace }}
-{{- $everyone := dict "kind" "Group" "name" "system:authenticated" "apiGroup" "rbac.authorization.k8s.io" }}
-{{- range $name, $grant := dict
-  "covey-keys" (list .Release.Namespace $account "secrets" (list) (list "get" "create" "patch"))
-  "covey-publisher" (list "kube-public" $account "configmaps" (list "covey-hub") (list "create" "patch"))
-  "covey-hub" (list "kube-public" $everyone "configmaps" (list "covey-hub") (list "get"))
-}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: {{ $name }}, namespace: {{ index $grant 0 | quote }}}
+metadata:
+  name: covey-keys
 rules:
   - apiGroups: [""]
-    resources: [{{ index $grant 2 }}]
-    {{- with index $grant 3 }}
-    resourceNames: {{ toJson . }}
-    {{- end }}
-    verbs: {{ index $grant 4 | toJson }}
+    resources: [secrets]
+    verbs: [get, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: {{ $name }}, namespace: {{ index $grant 0 | quote }}}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
-subjects: [{{ index $grant 1 | toJson }}]
-{{- end }}
+metadata:
+  name: covey-keys
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: covey-keys}
+subjects: [{kind: ServiceAccount, name: covey, namespace: {{ quote .Release.Namespace }}}]

@@ -1,4 +1,4 @@
-# `covey up` installs this file too, so it has no templating.
+# `covey up` installs this file too, so it has no templating. Each role reads the ConfigMap that says where the hub is.
 # Reads jobs with their results. Bound across the cluster, it also sees peers, groups and plans.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -7,6 +7,7 @@ metadata:
   labels:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [covey-hub], verbs: [get]}
   - apiGroups: [covey.grid]
     resources: [satjobs, gridjobs, modules, isolationconstraints, peers, peergroups, topologies, aggregations, isolationplans]
     verbs: [get, list, watch]
@@ -19,6 +20,7 @@ metadata:
   labels:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [covey-hub], verbs: [get]}
   - apiGroups: [covey.grid]
     resources: [satjobs, gridjobs, modules, isolationconstraints, peers, peergroups, topologies, aggregations, isolationplans]
     verbs: [get, list, watch]
@@ -34,6 +36,7 @@ metadata:
   labels:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [covey-hub], verbs: [get]}
   - apiGroups: [covey.grid]
     resources: [satjobs, gridjobs, modules, isolationconstraints, peers, peergroups, topologies, aggregations, isolationplans]
     verbs: [get, list, watch]
@@ -49,6 +52,7 @@ metadata:
   labels:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [covey-hub], verbs: [get]}
   - apiGroups: [covey.grid]
     resources: [peers, peergroups, topologies, aggregations, peeroperations]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
@@ -62,6 +66,7 @@ kind: ClusterRole
 metadata:
   name: covey-tokens
 rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [covey-hub], verbs: [get]}
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create, list, delete]

@@ -9,10 +9,9 @@ use std::{
 
 use anyhow::{Context, Result};
 use covey_cluster::Cluster;
-use kube::{
-    Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::{Client, Config, config::Kubeconfig};
+
+use crate::{kubeconfig, transport};
 
 /// Even under a shorter timeout, a cluster has this long to answer before it counts as out of reach.
 pub const MIN_CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -56,32 +55,32 @@ impl Access {
 
     /// A client whose default namespace is that of `--namespace`, or else this one, or else the kubeconfig's.
     pub async fn client_in(&self, namespace: Option<String>) -> Result<Client> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
         let usual = env::home_dir().is_some_and(|home| home.join(".kube/config").exists())
             || env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
-        let mut config = match &self.kubeconfig {
-            Some(path) => read(path, &options).await?,
-            None if usual => Config::from_kubeconfig(&options).await.context("cannot use the kubeconfig")?,
-            None if env::var_os("KUBERNETES_SERVICE_HOST").is_some() => Config::incluster()?,
-            None => {
-                let local =
-                    Some(Cluster::kubeconfig_in(&Cluster::default_folder()?)).filter(|path| path.exists());
-                read(
-                    &local.context(
+        let mut config =
+            match &self.kubeconfig {
+                Some(path) => self.read(path)?,
+                None if usual => {
+                    let file = Kubeconfig::read().map_err(Into::into);
+                    file.and_then(|file| kubeconfig::resolve(file, self.context.as_ref()))
+                        .context("cannot use the kubeconfig")?
+                }
+                None if env::var_os("KUBERNETES_SERVICE_HOST").is_some() => Config::incluster()?,
+                None => {
+                    let local = Some(Cluster::kubeconfig_in(&Cluster::default_folder()?))
+                        .filter(|path| path.exists());
+                    self.read(&local.context(
                         "there is no kubeconfig: set KUBECONFIG, or start a cluster with `covey up`",
-                    )?,
-                    &options,
-                )
-                .await?
-            }
-        };
+                    )?)?
+                }
+            };
         config.connect_timeout = Some(Duration::from_secs(10));
         config.default_namespace = self.namespace.clone().or(namespace).unwrap_or(config.default_namespace);
-        Ok(config.try_into()?)
+        transport::connect(config).await
     }
-}
 
-async fn read(path: &Path, options: &KubeConfigOptions) -> Result<Config> {
-    let config = async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, options).await };
-    config.await.with_context(|| format!("cannot use the kubeconfig {}", path.display()))
+    fn read(&self, path: &Path) -> Result<Config> {
+        let config = || kubeconfig::resolve(Kubeconfig::read_from(path)?, self.context.as_ref());
+        config().with_context(|| format!("cannot use the kubeconfig {}", path.display()))
+    }
 }

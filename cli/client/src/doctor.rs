@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use covey_api::{
-    Peer, PeerState,
+    Peer, PeerState, PeerStatus,
     access::{DEFAULT_NAMESPACE, HubInfo},
 };
 use covey_link::Identity;
@@ -27,6 +27,9 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const OLDEST_KUBERNETES: u32 = 31;
 /// Tokens expire, and operations and finished jobs time out, by the control plane's clock.
 const MAX_SKEW_SECONDS: f64 = 30.0;
+const NAMED_PEERS: usize = 5;
+const SET_CLOCK: &str =
+    "Turn on time synchronisation, as with `timedatectl set-ntp true`, where the clock is wrong.";
 const INSTALL: &str = "Run `helm upgrade --install` with this release's chart, or `covey up` again.";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -199,12 +202,11 @@ async fn cluster_lead(client: &Client) -> Result<f64> {
 }
 
 fn clocks(hub_lead: f64, cluster_lead: f64) -> Result<Finding> {
-    let fix = "Turn on time synchronisation, as with `timedatectl set-ntp true`, where the clock is wrong.";
     for (other, skew) in [("the API server's", hub_lead - cluster_lead), ("this machine's", hub_lead)] {
         let side = if skew > 0.0 { "ahead of" } else { "behind" };
         ensure!(
             skew.abs() <= MAX_SKEW_SECONDS,
-            "The control plane's clock is {:.0} s {side} {other}. {fix}",
+            "The control plane's clock is {:.0} s {side} {other}. {SET_CLOCK}",
             skew.abs()
         );
     }
@@ -218,19 +220,53 @@ async fn peers(client: &Client) -> Result<Finding> {
         Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => {
             return Ok(Finding(Grade::Skipped, "Not checked, since you cannot list them.".into()));
         }
-        listed => {
-            Vec::from_iter(listed.map_err(explain)?.into_iter().map(|peer| peer.status.unwrap_or_default()))
-        }
+        listed => Vec::from_iter(
+            listed
+                .map_err(explain)?
+                .into_iter()
+                .map(|peer| (peer.name_any(), peer.status.unwrap_or_default())),
+        ),
     };
-    let ready = peers.iter().filter(|peer| peer.state == PeerState::Ready).count();
-    let others = peers.iter().filter(|peer| !peer.version.is_empty() && peer.version != VERSION).count();
-    let releases =
-        if others > 0 { format!(" {others} run another release than {VERSION}.") } else { String::new() };
-    match (ready, peers.len()) {
-        (_, 0) => warning("No machine has joined. `covey token create` prints the command for each.".into()),
-        (0, all) => warning(format!("None of {all} is ready. `kubectl get peers -o wide` says why.")),
-        (_, all) => good(format!("{ready} of {all} are ready.{releases}")),
-    }
+    Ok(judge_peers(&peers))
+}
+
+fn judge_peers(peers: &[(String, PeerStatus)]) -> Finding {
+    let ready = peers.iter().filter(|(_, peer)| peer.state == PeerState::Ready).count();
+    let (grade, count) = match (ready, peers.len()) {
+        (_, 0) => (
+            Grade::Warning,
+            "No machine has joined. `covey token create` prints the command for each.".into(),
+        ),
+        (0, all) => {
+            (Grade::Warning, format!("None of {all} is ready. `kubectl get peers -o wide` says why."))
+        }
+        (_, all) => (Grade::Good, format!("{ready} of {all} are ready.")),
+    };
+    let list = |describe: fn(&PeerStatus) -> Option<String>| {
+        let found = Vec::from_iter(
+            peers.iter().filter_map(|(name, peer)| Some(format!("{name} ({})", describe(peer)?))),
+        );
+        let more =
+            found.len().checked_sub(NAMED_PEERS).filter(|more| *more > 0).map(|more| format!("{more} more"));
+        let named = Vec::from_iter(found.into_iter().take(NAMED_PEERS).chain(more));
+        (!named.is_empty()).then(|| named.join(", "))
+    };
+    let releases = list(|peer| Some(peer.version.clone()).filter(|it| !it.is_empty() && it != VERSION));
+    let releases = releases.map(|peers| format!(" These run another release than {VERSION}: {peers}."));
+    let clocks = list(|peer| {
+        let skew =
+            Some(peer.clock_skew_seconds).filter(|skew| skew.unsigned_abs() as f64 > MAX_SKEW_SECONDS)?;
+        let amount = match skew.unsigned_abs() {
+            seconds @ ..7200 => format!("{seconds} s"),
+            seconds @ ..172_800 => format!("{:.0} hours", seconds as f64 / 3600.0),
+            seconds => format!("{:.0} days", seconds as f64 / 86_400.0),
+        };
+        Some(format!("{amount} {}", if skew > 0 { "ahead" } else { "behind" }))
+    });
+    let clocks =
+        clocks.map(|peers| format!(" These have a wrong clock, and so wrong hours: {peers}. {SET_CLOCK}"));
+    let grade = if clocks.is_some() { Grade::Warning } else { grade };
+    Finding(grade, [Some(count), releases, clocks].into_iter().flatten().collect())
 }
 
 #[cfg(test)]

@@ -8,11 +8,13 @@ pub mod doctor;
 mod error;
 pub mod gridjob;
 pub mod jobs;
+mod kubeconfig;
 pub mod modules;
 pub mod overview;
 pub mod portal;
 pub mod satjob;
 pub mod tokens;
+mod transport;
 
 pub use access::{Access, MIN_CONNECT_TIMEOUT};
 pub use error::{describe, explain, hub_error};

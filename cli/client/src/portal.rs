@@ -3,7 +3,10 @@
 use anyhow::{Context, Result};
 use covey_api::access::HubInfo;
 use covey_core::Digest;
-use covey_link::{Identity, Tcp};
+use covey_link::{
+    Identity,
+    proxy::{Proxied, Proxies},
+};
 use covey_proto::v1::{Resource, UploadPart, portal_client::PortalClient};
 use covey_store::BlobStream;
 use futures::StreamExt;
@@ -17,16 +20,32 @@ pub type Portal = PortalClient<Channel>;
 
 /// Reads where the hub is from the cluster.
 pub async fn hub_info(client: &Client) -> Result<HubInfo> {
-    let maps = Api::<ConfigMap>::namespaced(client.clone(), HubInfo::NAMESPACE);
-    let map = maps.get_opt(HubInfo::NAME).await.map_err(explain)?;
-    map.as_ref()
-        .and_then(HubInfo::from_config_map)
-        .context("no Covey control plane has run on this cluster; install the Helm chart, or start a local one with `covey up`")
+    read_hub_info(client).await.map_err(explain)?.context(
+        "no Covey control plane has run on this cluster; install the Helm chart, or start a local one with `covey up`",
+    )
+}
+
+pub(crate) async fn read_hub_info(client: &Client) -> Result<Option<HubInfo>, kube::Error> {
+    let maps = |namespace| Api::<ConfigMap>::namespaced(client.clone(), namespace);
+    // A role that is bound in one namespace opens only that namespace's copy.
+    let map = match maps(HubInfo::NAMESPACE).get_opt(HubInfo::NAME).await {
+        Err(kube::Error::Api(status)) if status.code == 403 => {
+            maps(client.default_namespace()).get_opt(HubInfo::NAME).await
+        }
+        original => original,
+    };
+    Ok(map?.as_ref().and_then(HubInfo::from_config_map))
 }
 
 pub async fn dial(info: &HubInfo, identity: &Identity) -> Result<Portal> {
-    let link =
-        covey_link::dial_hub(&Tcp, &info.addresses, identity, info.authority, covey_link::PATIENT).await;
+    let link = covey_link::dial_hub(
+        &Proxied(Proxies::from_environment()),
+        &info.addresses,
+        identity,
+        info.authority,
+        covey_link::PATIENT,
+    )
+    .await;
     Ok(PortalClient::new(link.context("the hub is out of reach")?.channel))
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Paths are relative to the cluster's folder, because some flags would split a path at its commas.
 
-use std::{ffi::OsString, fs, io};
+use std::{ffi::OsString, fs, io, path::PathBuf};
 
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use covey_store::folder;
@@ -11,6 +11,9 @@ use crate::{
     Cluster, ClusterError, free_ports, is_free, pki,
     tools::{Tool, Toolbox},
 };
+
+/// The largest size that etcd's makers advise.
+const MAX_ETCD_QUOTA: u64 = 8 << 30;
 
 fn split(flags: &str) -> Vec<OsString> {
     flags.split_whitespace().map(Into::into).collect()
@@ -27,9 +30,13 @@ impl Cluster {
         }
         self.write_kubeconfig()?;
         let (url, peer_port, api_port) = (self.etcd_url(), self.state.etcd_peer_port, self.state.api_port);
+        let disk = rustix::fs::statvfs(&self.folder).map_err(io::Error::from)?;
+        // etcd needs room for a second copy while it is defragmented, and for its log.
+        let quota = MAX_ETCD_QUOTA.min(disk.f_blocks * disk.f_frsize / 4);
         // Without client certificates on both of its ports, etcd would be open to every local user.
         let etcd_flags = format!(
             "--name=covey --data-dir=etcd --enable-grpc-gateway=false
+             --snapshot-count=1000 --max-wals=3 --quota-backend-bytes={quota}
              --listen-client-urls={url} --advertise-client-urls={url}
              --listen-peer-urls=https://127.0.0.1:{peer_port} --initial-advertise-peer-urls=https://127.0.0.1:{peer_port}
              --initial-cluster=covey=https://127.0.0.1:{peer_port}
@@ -69,7 +76,12 @@ impl Cluster {
         ))
     }
 
-    fn etcd_url(&self) -> String {
+    /// The certificate of etcd's authority, and a client's certificate and key.
+    pub fn etcd_files(&self) -> [PathBuf; 3] {
+        ["etcd-ca.crt", "etcd-client.crt", "etcd-client.key"].map(|name| self.folder.join("pki").join(name))
+    }
+
+    pub fn etcd_url(&self) -> String {
         format!("https://127.0.0.1:{}", self.state.etcd_port)
     }
 

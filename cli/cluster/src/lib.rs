@@ -3,6 +3,7 @@
 //! Everything lives in one private folder. Its `cluster.json` names the ports and the processes, so
 //! a later command can find what runs, start what is missing, and stop it all.
 
+mod etcd;
 mod kubernetes;
 mod pki;
 mod process;
@@ -35,8 +36,8 @@ pub enum ClusterError {
     Stopped { name: String, log: String, tail: String },
     #[error("cannot install {tool} from conda-forge; put it on PATH instead:\n{output}")]
     Conda { tool: &'static str, output: String },
-    #[error("cannot download {url}: {error}; put {tool} on PATH, or install micromamba")]
-    Download { tool: &'static str, url: String, error: DownloadError },
+    #[error("cannot download {url}: {error}; set COVEY_MIRROR, or put {} {} on PATH", tool.name(), tool.version())]
+    Download { tool: tool::Tool, url: String, error: DownloadError },
     #[error("cannot make certificates: {0}")]
     Pki(#[from] rcgen::Error),
     #[error(transparent)]

@@ -11,7 +11,7 @@ use std::{
 use covey_link::download::{DownloadError, download};
 use tempfile::NamedTempFile;
 
-use crate::{ClusterError, tool::Tool};
+use crate::{ClusterError, etcd, tool::Tool};
 
 const MAX_SUMS_BYTES: usize = 1 << 20;
 
@@ -21,6 +21,7 @@ fn addresses(tool: Tool) -> (String, String) {
         (tool.name(), tool.version(), if ARCH == "aarch64" { "arm64" } else { "amd64" });
     match tool {
         Tool::Etcd => {
+            let version = etcd::RELEASE;
             let release = format!("github.com/etcd-io/etcd/releases/download/v{version}");
             (format!("{release}/etcd-v{version}-linux-{arch}.tar.gz"), format!("{release}/SHA256SUMS"))
         }
@@ -40,11 +41,7 @@ pub(crate) fn install(tool: Tool, mirror: Option<&str>, destination: &Path) -> R
     let (file, sums) = addresses(tool);
     let fetch = |address: &str, sha256: Option<&str>, sink: &mut dyn FnMut(&[u8]) -> io::Result<()>| {
         let url = format!("{base}/{address}");
-        download(&url, sha256, |_, _| true, sink).map_err(|error| ClusterError::Download {
-            tool: tool.name(),
-            url,
-            error,
-        })
+        download(&url, sha256, |_, _| true, sink).map_err(|error| ClusterError::Download { tool, url, error })
     };
 
     let mut listing = Vec::new();
@@ -54,7 +51,7 @@ pub(crate) fn install(tool: Tool, mirror: Option<&str>, destination: &Path) -> R
     })?;
     let listing = String::from_utf8_lossy(&listing);
     let sha256 = checksum_of(&file, &listing).ok_or_else(|| ClusterError::Download {
-        tool: tool.name(),
+        tool,
         url: format!("{base}/{sums}"),
         error: DownloadError::Transfer(io::Error::other("it lists no checksum for the release")),
     })?;

@@ -20,20 +20,22 @@ impl Tool {
         }
     }
 
+    /// For etcd it is a series, in which each source has a release of its own.
     pub(crate) fn version(self) -> &'static str {
         match self {
-            Self::Etcd => "3.4.16",
+            Self::Etcd => "3.5",
             Self::ApiServer | Self::ControllerManager | Self::Kubectl => "1.34.3",
             Self::Helm => "4.2.0",
         }
     }
 
-    pub(crate) fn conda_package(self) -> &'static str {
+    /// `None` for etcd, of which conda-forge has only releases that can lose a write.
+    pub(crate) fn conda_package(self) -> Option<&'static str> {
         match self {
-            Self::Etcd => "etcd",
-            Self::ApiServer | Self::ControllerManager => "kubernetes-server",
-            Self::Kubectl => "kubernetes-client",
-            Self::Helm => "kubernetes-helm",
+            Self::Etcd => None,
+            Self::ApiServer | Self::ControllerManager => Some("kubernetes-server"),
+            Self::Kubectl => Some("kubernetes-client"),
+            Self::Helm => Some("kubernetes-helm"),
         }
     }
 }

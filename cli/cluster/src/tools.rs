@@ -1,4 +1,4 @@
-//! Finding Kubernetes's programs: on PATH, in the cache, from conda-forge, or else from their makers.
+//! Finding Kubernetes's programs: on PATH, in the cache, from conda-forge or Debian, or else from their makers.
 
 use std::{
     env,
@@ -12,7 +12,7 @@ use std::{
 use covey_store::folder;
 
 pub use crate::tool::Tool;
-use crate::{ClusterError, release};
+use crate::{ClusterError, etcd, release};
 
 pub struct Toolbox {
     pub path: Vec<PathBuf>,
@@ -32,7 +32,7 @@ impl Toolbox {
 
     /// Returns the tool's absolute path, after installing it if need be.
     pub fn find(&self, tool: Tool) -> Result<PathBuf, ClusterError> {
-        if let Some(found) = self.on_path(tool.name()) {
+        if let Some(found) = self.on_path(tool.name()).filter(|it| tool != Tool::Etcd || etcd::is_safe(it)) {
             return Ok(found);
         }
         // A tool gets this path only once it is fully installed, so a broken install is never used.
@@ -51,9 +51,17 @@ impl Toolbox {
     fn install(&self, tool: Tool, cached: &Path) -> Result<(), ClusterError> {
         let conda = ["micromamba", "mamba", "conda"].into_iter().find_map(|name| self.on_path(name));
         eprintln!("Installing {} {} in {}", tool.name(), tool.version(), self.cache.display());
-        let Some(conda) = conda else { return release::install(tool, self.mirror.as_deref(), cached) };
+        if tool == Tool::Etcd
+            && self.on_path("apt-get").is_some()
+            && etcd::install_from_debian(cached).is_ok()
+        {
+            return Ok(());
+        }
+        let Some((conda, package)) = conda.zip(tool.conda_package()) else {
+            return release::install(tool, self.mirror.as_deref(), cached);
+        };
 
-        let package = format!("{}={}", tool.conda_package(), tool.version());
+        let package = format!("{package}={}", tool.version());
         let prefix = self.cache.join("conda").join(package.replace('=', "-"));
         let (program, whole) = (prefix.join("bin").join(tool.name()), prefix.join("installed"));
         if !whole.exists() || !is_executable(&program) {

@@ -1,30 +1,32 @@
 //! `covey control-plane`.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use covey_api::access::DEFAULT_NAMESPACE;
 use covey_client::Access;
 use covey_controllers::{
     AllowedHosts,
-    daemon::{Config, ControlPlane, Etcd, TermEnd},
+    daemon::{Config, ControlPlane, Etcd, EtcdKeys, TermEnd},
 };
 
 use crate::{
-    flags::{HubOptions, host_and_port},
+    flags::{EtcdKeyFlags, HubOptions, host_and_port, socket_address},
     output, process, sat,
 };
+
+const DEFAULT_KEEP_BLOBS: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
 #[command(mut_arg("namespace", |arg| arg.help("Holds the grid's authority and join tokens [default: covey-system]")))]
 pub struct Args {
-    /// Where the hub listens
-    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:7447")]
+    /// Where the hub listens. :PORT stands for all addresses, of IPv4 and IPv6
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:7447", value_parser = socket_address)]
     listen: SocketAddr,
     #[command(flatten)]
     options: HubOptions,
     /// Serve /metrics, /healthz and /readyz here, over plain HTTP
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, value_name = "IP:PORT", value_parser = socket_address)]
     metrics: Option<SocketAddr>,
     /// The folder for formulas and results. Replicas must share it, unless --s3 makes it a cache
     #[arg(long, value_name = "D")]
@@ -41,21 +43,21 @@ pub struct Args {
     /// An etcd member's https address, for the ledger. May be repeated
     #[arg(long, value_name = "URL", required = true)]
     etcd: Vec<String>,
-    /// The certificate of etcd's authority
-    #[arg(long, value_name = "FILE")]
-    etcd_ca: PathBuf,
-    /// A client certificate for etcd
-    #[arg(long, value_name = "FILE")]
-    etcd_cert: PathBuf,
-    /// That certificate's key
-    #[arg(long, value_name = "FILE")]
-    etcd_key: PathBuf,
+    #[command(flatten)]
+    etcd_files: Option<EtcdKeyFlags>,
+    /// Take etcd's keys from this Secret, and make it for the chart's etcd if it is missing
+    #[arg(long, hide = true, conflicts_with = "EtcdKeyFlags")]
+    etcd_secret: Option<String>,
     #[command(flatten)]
     access: Access,
 }
 
 impl Args {
     fn config(&self) -> Result<Config> {
+        let files = self.etcd_files.as_ref().map(|flags| EtcdKeys::Files(flags.files()));
+        let keys = files.or(self.etcd_secret.clone().map(EtcdKeys::Secret));
+        let keys =
+            keys.context("etcd needs a client certificate: give --etcd-ca, --etcd-cert and --etcd-key")?;
         Ok(Config {
             namespace: self.access.namespace.clone().unwrap_or_else(|| DEFAULT_NAMESPACE.into()),
             listen: self.listen,
@@ -64,16 +66,11 @@ impl Args {
             metrics: self.metrics,
             blobs: self.blobs.clone(),
             s3: self.s3.clone(),
-            keep_blobs: self.options.keep_blobs,
+            keep_blobs: self.options.keep_blobs.unwrap_or(DEFAULT_KEEP_BLOBS),
             proof_quota: self.options.proof_quota,
             allowed_hosts: AllowedHosts(self.options.allow_host.clone()),
             pod_token_address: self.pod_token.clone(),
-            etcd: Etcd {
-                endpoints: self.etcd.clone(),
-                authority: self.etcd_ca.clone(),
-                certificate: self.etcd_cert.clone(),
-                key: self.etcd_key.clone(),
-            },
+            etcd: Etcd { endpoints: self.etcd.clone(), keys },
             retries_first_start: self.patient,
             launcher: process::launcher()?,
             application: sat::APPLICATION,

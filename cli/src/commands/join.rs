@@ -69,5 +69,5 @@ pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
     }
     service::advise_on_apparmor()?;
     serve(&folder, membership, settings, args.nodelet, stop).await?;
-    if args.ephemeral { depart(folder, DEPARTURE_TIMEOUT).await } else { Ok(()) }
+    if args.ephemeral { depart(folder, &path, DEPARTURE_TIMEOUT).await } else { Ok(()) }
 }

@@ -8,6 +8,7 @@ mod control_plane;
 mod dashboard;
 mod doctor;
 mod down;
+mod etcd_member;
 mod isolation;
 mod join;
 mod logs;
@@ -96,6 +97,8 @@ pub enum Command {
     #[command(hide = true)]
     Tool { name: String },
     #[command(hide = true)]
+    EtcdMember(etcd_member::Args),
+    #[command(hide = true)]
     Worker { application: String },
     #[command(hide = true)]
     Reaper { session: i32, scratch: std::path::PathBuf },
@@ -137,6 +140,7 @@ pub fn run(command: Command) -> ExitCode {
         Command::Doctor(access) => process::block_on(doctor::run(access)),
         Command::Completions { shell } => completions::run(&Command::command(), shell).map(done),
         Command::Tool { name } => tool::run(&name).map(done),
+        Command::EtcdMember(args) => process::block_on(etcd_member::run(args)).map(done),
         Command::Join(args) => process::run_daemon(1, async |stop| join::run(args, stop).await).map(done),
         Command::Nodelet(args) => {
             process::run_daemon(1, async |stop| nodelet::run(args, stop).await).map(done)

@@ -3,12 +3,12 @@
 use std::fmt::Debug;
 
 use anyhow::Result;
-use covey_api::access::{DEFAULT_NAMESPACE, HubInfo};
+use covey_api::access::DEFAULT_NAMESPACE;
 use covey_client::explain;
 use k8s_openapi::api::{
     admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding},
     core::v1::Namespace,
-    rbac::v1::{ClusterRole, Role, RoleBinding},
+    rbac::v1::ClusterRole,
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
@@ -39,17 +39,6 @@ pub(super) async fn install(client: &Client) -> Result<()> {
             apply(&Api::<ValidatingAdmissionPolicyBinding>::all(client.clone()), from_value(object)?).await?;
         }
     }
-    // Every signed-in user may learn where the hub is.
-    let (metadata, group) = (json!({"name": HubInfo::NAME}), "rbac.authorization.k8s.io");
-    let rule = json!({"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [HubInfo::NAME], "verbs": ["get"]});
-    let role: Role = from_value(json!({"metadata": metadata, "rules": [rule]}))?;
-    let binding: RoleBinding = from_value(json!({
-        "metadata": metadata,
-        "roleRef": {"apiGroup": group, "kind": "Role", "name": HubInfo::NAME},
-        "subjects": [{"apiGroup": group, "kind": "Group", "name": "system:authenticated"}],
-    }))?;
-    apply(&Api::namespaced(client.clone(), HubInfo::NAMESPACE), role).await?;
-    apply(&Api::namespaced(client.clone(), HubInfo::NAMESPACE), binding).await?;
     covey_controllers::load_roster(client).await?;
     client.request_text(http::Request::get("/readyz").body(Vec::new())?).await?;
     Ok(())

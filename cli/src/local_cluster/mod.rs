@@ -2,6 +2,7 @@
 //!
 //! Starting converges: on a grid that runs, it starts only what is missing or has changed.
 
+mod flags;
 mod install;
 
 use std::{
@@ -17,12 +18,14 @@ use covey_cluster::{
     Cluster,
     tools::{Tool, Toolbox},
 };
-use covey_controllers::daemon::own_addresses;
+use covey_controllers::daemon::{EtcdFiles, own_addresses};
+use covey_hub::Members;
 use covey_link::Identity;
 use covey_nodelet::Folder;
 use kube::{Api, Client};
 use tokio::time::{Instant, sleep, timeout};
 
+pub use self::flags::Flags;
 use self::install::install;
 use crate::{flags::HubOptions, machine::membership, process};
 
@@ -31,36 +34,38 @@ const NODELET: &str = "nodelet-";
 /// How long each part may take to become ready.
 const READY_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Starts the grid with so many `peers`, and returns where the hub listens. In `listen`, port 0 stands for the port
-/// that the cluster has chosen.
-pub async fn start(
-    cluster: &mut Cluster,
-    toolbox: &Toolbox,
-    peers: u16,
-    listen: Option<SocketAddr>,
-    options: &HubOptions,
-) -> Result<SocketAddr> {
+/// Starts the grid, and returns where the hub listens.
+pub async fn start(cluster: &mut Cluster, toolbox: &Toolbox, given: &Flags) -> Result<SocketAddr> {
     cluster.start_api_server(toolbox)?;
     let client = Access::through(Cluster::kubeconfig_in(cluster.folder())).client().await?;
-    wait_for(cluster, &[Tool::Etcd.name(), Tool::ApiServer.name()], async || install(&client).await).await?;
+    let [authority, certificate, key] = cluster.etcd_files();
+    covey_link::install_crypto();
+    let etcd =
+        Members::new(&[cluster.etcd_url()], &EtcdFiles { authority, certificate, key }.read()?).await?;
+    wait_for(cluster, &[Tool::Etcd.name(), Tool::ApiServer.name()], async || {
+        // On a full etcd the API server never gets ready, so the control plane would not be there to make room.
+        covey_hub::reclaim_if_full(&etcd).await?;
+        install(&client).await
+    })
+    .await?;
     cluster.start_controller_manager(toolbox)?;
 
-    let mut listen = listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
+    let mut listen = given.listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
     if listen.port() == 0 {
         listen.set_port(cluster.hub_port());
     }
-    let HubOptions { advertise, allow_host, keep_blobs, proof_quota } = options;
+    let HubOptions { advertise, allow_host, keep_blobs, proof_quota } = &given.hub;
     let own = own_addresses(listen, &process::host_name())?;
     let addresses = if advertise.is_empty() { own.clone() } else { advertise.clone() };
     let mut flags = vec!["control-plane".into(), format!("--listen={listen}").into(), "--blobs=blobs".into()];
-    flags.push(format!("--keep-blobs={}", keep_blobs.as_secs_f64()).into());
+    flags.extend(keep_blobs.map(|time| format!("--keep-blobs={}", time.as_secs_f64()).into()));
     flags.extend(proof_quota.map(|bytes| format!("--proof-quota={}Ki", bytes.div_ceil(1024)).into()));
     flags.extend(cluster.access_flags());
     flags.extend(addresses.iter().map(|address| format!("--advertise={address}").into()));
     flags.extend(allow_host.iter().map(|host| format!("--allow-host={host}").into()));
 
     // Nodelets outlive a control plane that died, and keep their workers, unless its address changes.
-    let wanted: Vec<_> = (1..=peers).map(|number| format!("{NODELET}{number}")).collect();
+    let wanted: Vec<_> = (1..=given.peers()).map(|number| format!("{NODELET}{number}")).collect();
     let moving = !cluster.was_started_with(CONTROL_PLANE, &flags[1]);
     for name in cluster.running().iter().filter(|name| name.starts_with(NODELET)) {
         if moving || !wanted.contains(name) {

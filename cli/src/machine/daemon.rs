@@ -7,7 +7,10 @@ use covey_nodelet::{Folder, Host, Membership};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::settings::{Place, Settings};
+use super::{
+    proxy,
+    settings::{Place, Settings},
+};
 use crate::process;
 
 const DEFAULT_MAX_CACHE: u64 = 4 << 30;
@@ -52,7 +55,7 @@ pub async fn serve(
     let config = covey_nodelet::Config {
         membership,
         threads: settings.threads.unwrap_or_else(process::cores),
-        network: Arc::new(covey_link::Tcp),
+        network: Arc::new(proxy::network(&host.folder)?),
         listen: settings.listen,
         learnt,
         max_links: settings.max_links.map_or(covey_nodelet::DEFAULT_MAX_LINKS, usize::from),

@@ -6,10 +6,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use covey_link::{Identity, Token};
+use covey_link::{Identity, Token, proxy::Proxied};
 use covey_nodelet::{Folder, Membership, NodeletError, Request};
 
-use super::{service, settings::SETTINGS};
+use super::{proxy, service, settings::SETTINGS};
 use crate::output;
 
 /// How long a nodelet gets to hand its tasks on and end.
@@ -17,6 +17,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Enrols the folder's key, or a new one. Enrolling a key again only brings the hub's addresses up to date.
 pub async fn enrol(folder: &Folder, path: &Path, token: &Token, name: &str) -> Result<Membership> {
+    let network = proxy::network(path)?;
     let membership = match folder.membership()? {
         Some(old) => {
             let path = path.display();
@@ -24,12 +25,13 @@ pub async fn enrol(folder: &Folder, path: &Path, token: &Token, name: &str) -> R
                 old.pin == token.pin,
                 "{path} belongs to another grid; remove it, or choose another folder with --dir"
             );
-            covey_nodelet::enrol(token, old.identity, name).await
+            covey_nodelet::enrol(&network, token, old.identity, name).await
         }
-        None => covey_nodelet::enrol(token, Identity::generate()?, name).await,
+        None => covey_nodelet::enrol(&network, token, Identity::generate()?, name).await,
     };
     let membership = membership.context("cannot join")?;
     folder.save(&membership)?;
+    proxy::save(path, network)?;
     Ok(membership)
 }
 
@@ -46,14 +48,14 @@ pub async fn leave(path: &Path) -> Result<()> {
             folder => break folder?,
         }
     };
-    depart(folder, Duration::ZERO).await
+    depart(folder, path, Duration::ZERO).await
 }
 
 /// Tells the hub that this machine leaves, and erases the nodelet's files. It keeps trying the hub for `timeout`.
-pub async fn depart(folder: Folder, timeout: Duration) -> Result<()> {
-    let start = Instant::now();
+pub async fn depart(folder: Folder, path: &Path, timeout: Duration) -> Result<()> {
+    let (start, network) = (Instant::now(), proxy::network(path).unwrap_or(Proxied(Default::default())));
     let withdraw = async |membership| loop {
-        match covey_nodelet::withdraw(membership, folder.learnt_addresses()).await {
+        match covey_nodelet::withdraw(&network, membership, folder.learnt_addresses()).await {
             Err(_) if start.elapsed() < timeout => tokio::time::sleep(Duration::from_millis(500)).await,
             outcome => break outcome,
         }
@@ -67,5 +69,5 @@ pub async fn depart(folder: Folder, timeout: Duration) -> Result<()> {
             membership.name
         ));
     }
-    Ok(folder.erase(&[SETTINGS])?)
+    Ok(folder.erase(&[SETTINGS, proxy::FILE])?)
 }

@@ -2,5 +2,6 @@
 
 pub mod daemon;
 pub mod membership;
+pub mod proxy;
 pub mod service;
 pub mod settings;

@@ -13,6 +13,7 @@ use covey_core::Digest;
 use crate::{output, process};
 
 const PROFILE: &str = "/etc/apparmor.d/covey";
+const SYSTEM_UNITS: &str = "/etc/systemd/system";
 
 fn is_root() -> bool {
     rustix::process::geteuid().is_root()
@@ -42,7 +43,7 @@ fn text(path: &Path) -> Result<&str> {
     text.with_context(|| format!("a service cannot use the path {path:?}; choose a plainer one"))
 }
 
-/// The unit stays in the nodelet's folder, and systemd links to it. Each folder's has a name of its own.
+/// The unit is written to the nodelet's folder. Each folder's has a name of its own.
 fn unit_file(folder: &Path) -> Result<PathBuf> {
     let folder = folder.canonicalize()?;
     let is_default = covey_store::folder::state_home()
@@ -63,10 +64,12 @@ fn unit(program: &str, folder: &str, dedicated: bool, system: bool) -> String {
     // An older systemd ignores CPUWeight=idle, and then keeps the CPUWeight=1 before it.
     let weights = if dedicated { "" } else { "Slice=-.slice\nCPUWeight=1\nCPUWeight=idle\nIOWeight=1\n" };
     format!(
-        "[Unit]\nDescription=Covey nodelet\n\n\
+        "[Unit]\nDescription=Covey nodelet\nRequiresMountsFor={} {}\n\n\
          [Service]\nExecStart={} nodelet --dir {}\nRestart=on-failure\nRestartSec=30\n\
          Delegate=yes\nKillMode=mixed\nOOMPolicy=continue\n{weights}\n\
          [Install]\nWantedBy={}.target\n",
+        quoted(program),
+        quoted(folder),
         quoted(program),
         quoted(folder).replace('$', "$$"),
         if system { "multi-user" } else { "default" }
@@ -112,6 +115,20 @@ fn install_profile(profile: &str) -> Result<()> {
     run(as_root("apparmor_parser").args(["-r", PROFILE]))
 }
 
+/// The system's units are read at boot, before other file systems are mounted, so a link into the folder will not do.
+fn system_copy(file: &Path) -> Option<PathBuf> {
+    Some(Path::new(SYSTEM_UNITS).join(file.file_name()?)).filter(|_| is_root())
+}
+
+fn enable(file: &Path) -> Result<()> {
+    let Some(copy) = system_copy(file) else { return run(systemctl().args(["enable", "--now"]).arg(file)) };
+    if copy.is_symlink() {
+        run(systemctl().arg("disable").args(file.file_name()))?;
+    }
+    run(Command::new("install").args(["-m", "644"]).arg(file).arg(&copy))?;
+    run(systemctl().args(["enable", "--now"]).arg(copy))
+}
+
 pub fn install(folder: &Path, dedicated: bool) -> Result<()> {
     if let Some(Err(error)) = missing_profile()?.map(|profile| install_profile(&profile)) {
         output::note(&format!("The profile is not installed: {}", output::describe(&error)));
@@ -119,7 +136,7 @@ pub fn install(folder: &Path, dedicated: bool) -> Result<()> {
     }
     let (file, program) = (unit_file(folder)?, process::program()?);
     fs::write(&file, unit(text(&program)?, text(&folder.canonicalize()?)?, dedicated, is_root()))?;
-    if let Err(error) = run(systemctl().args(["enable", "--now"]).arg(&file)) {
+    if let Err(error) = enable(&file) {
         fs::remove_file(&file).ok();
         return Err(
             error.context("the machine has joined, but has no service; `covey nodelet` runs it without one")
@@ -142,6 +159,9 @@ pub fn remove(folder: &Path) -> Result<()> {
     if file.exists() {
         if let Err(error) = run(systemctl().args(["disable", "--now"]).args(file.file_name())) {
             output::note(&format!("The service may still be enabled: {}", output::describe(&error)));
+        }
+        if let Some(copy) = system_copy(&file).filter(|copy| copy.exists()) {
+            fs::remove_file(copy)?;
         }
         fs::remove_file(file)?;
     }

@@ -4,6 +4,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use covey_sdk::host::Launcher;
 
+use super::Etcd;
 use crate::{satjob::SatApplication, stager::AllowedHosts};
 
 pub struct Config {
@@ -33,12 +34,4 @@ pub struct Config {
     /// Starts the workers in which the hub prepares inputs and checks results.
     pub launcher: Launcher,
     pub application: SatApplication,
-}
-
-/// The etcd that holds the ledger, and the PEM files with which to reach it.
-pub struct Etcd {
-    pub endpoints: Vec<String>,
-    pub authority: PathBuf,
-    pub certificate: PathBuf,
-    pub key: PathBuf,
 }

@@ -5,6 +5,7 @@
 
 mod addresses;
 mod config;
+mod etcd;
 mod metrics;
 mod term;
 
@@ -17,7 +18,8 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::{
     addresses::own_addresses,
-    config::{Config, Etcd},
+    config::Config,
+    etcd::{Etcd, EtcdFiles, EtcdKeys},
 };
 use self::{
     metrics::{Monitor, Role},

@@ -1,16 +1,17 @@
 //! One term of a replica: from taking a lease in etcd to losing it.
 
-use std::{convert::Infallible, fs, path::Path, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use covey_api::access::HubInfo;
 use covey_core::tracker::RECONNECT;
-use covey_hub::{EtcdTls, Hub, LedgerError, Replica};
+use covey_hub::{Hub, LedgerError, Members, Replica};
 use covey_link::Authority;
 use covey_store::{Blobs, Bucket, Durability};
 use kube::Client;
 use tokio::{
     net::TcpListener,
+    sync::watch,
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
@@ -20,7 +21,7 @@ use super::{
     config::Config,
     metrics::{Monitor, Role},
 };
-use crate::{authorizer::ClusterAuthorizer, bootstrap, reconcilers, tokens};
+use crate::{authorizer::ClusterAuthorizer, bootstrap, hub_info, reconcilers, tokens};
 
 /// How often the leader looks for new replicas.
 const PERIOD: Duration = Duration::from_secs(1);
@@ -32,6 +33,7 @@ pub(super) struct Term<'a> {
     client: Client,
     authority: Authority,
     monitor: &'a Monitor,
+    etcd: Members,
     replica: Replica,
     listener: Option<TcpListener>,
 }
@@ -40,6 +42,9 @@ impl<'a> Term<'a> {
     pub async fn begin(config: &'a Config, client: Client, monitor: &'a Monitor) -> Result<Self> {
         // Fails early if the cluster lacks the resource definitions.
         bootstrap::load_roster(&client).await?;
+        let etcd = config.etcd.members(&client, &config.namespace).await?;
+        // A full etcd would refuse the lease, and Kubernetes's writes too if it shares this etcd.
+        covey_hub::reclaim_if_full(&etcd).await.ok();
         let authority = bootstrap::load_authority(&client, &config.namespace).await?;
         // A replica that could not store blobs must not come to lead.
         match &config.s3 {
@@ -55,15 +60,9 @@ impl<'a> Term<'a> {
             [] => own_addresses(listener.local_addr()?, &config.host_name)?,
             given => given.into(),
         };
-        let read = |path: &Path| fs::read(path).with_context(|| path.display().to_string());
-        let tls = EtcdTls {
-            authority: read(&config.etcd.authority)?,
-            certificate: read(&config.etcd.certificate)?,
-            key: read(&config.etcd.key)?,
-        };
-        let replica = Replica::register(&config.etcd.endpoints, &tls, &advertised).await?;
+        let replica = Replica::register(etcd.clone(), &advertised).await?;
         monitor.set(Role::Standby);
-        Ok(Self { config, client, authority, monitor, replica, listener: Some(listener) })
+        Ok(Self { config, client, authority, monitor, etcd, replica, listener: Some(listener) })
     }
 
     /// Stands by and then leads. Returns `Ok` only if it was told to stop.
@@ -105,39 +104,41 @@ impl<'a> Term<'a> {
         };
         let hub = &*started.insert(Hub::start(config, listener).await?);
         self.monitor.set(Role::Leader(hub.clone()));
-        tokio::spawn(self.replica.clone().keep_compacting());
+        tokio::spawn(covey_hub::keep_within_quota(self.etcd.clone()));
         let Config { namespace, application, allowed_hosts, .. } = self.config;
+        let published = watch::Sender::new(None);
         tokio::select! {
             () = reconcilers::run(self.client.clone(), hub.clone(), namespace, *application, allowed_hosts.clone()) => bail!("the controllers stopped"),
-            never = self.keep_publishing(hub) => match never {},
+            never = self.keep_publishing(hub, &published) => match never {},
+            never = hub_info::keep_copies(&self.client, published.subscribe()) => match never {},
             () = hub.deposed() => Err(LedgerError::Deposed.into()),
         }
     }
 
-    async fn publish(&self, addresses: &[String]) -> Result<()> {
+    async fn publish(&self, addresses: &[String]) -> Result<HubInfo> {
         let info = HubInfo {
             addresses: addresses.into(),
             authority: self.authority.pin(),
             namespace: self.config.namespace.clone(),
         };
-        bootstrap::publish(&self.client, &info).await?;
+        hub_info::publish(&self.client, HubInfo::NAMESPACE, &info).await?;
         if let Some(address) = self.config.pod_token_address.clone() {
-            tokens::keep_pod_token(&self.client, HubInfo { addresses: vec![address], ..info }).await?;
+            tokens::keep_pod_token(&self.client, HubInfo { addresses: vec![address], ..info.clone() })
+                .await?;
         }
-        Ok(())
+        Ok(info)
     }
 
     /// Tells peers and users where the replicas are.
-    async fn keep_publishing(&self, hub: &Hub) -> Infallible {
-        let mut published = None;
+    async fn keep_publishing(&self, hub: &Hub, published: &watch::Sender<Option<HubInfo>>) -> Infallible {
         loop {
             if let Ok(addresses) = self.replica.addresses().await
                 && !addresses.is_empty()
-                && published.as_ref() != Some(&addresses)
+                && published.borrow().as_ref().is_none_or(|info| info.addresses != addresses)
             {
                 hub.set_addresses(addresses.clone());
                 match self.publish(&addresses).await {
-                    Ok(()) => published = Some(addresses),
+                    Ok(info) => _ = published.send_replace(Some(info)),
                     Err(error) => tracing::warn!(%error, "cannot publish the hub's addresses"),
                 }
             }

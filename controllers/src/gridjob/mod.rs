@@ -97,7 +97,8 @@ async fn reconcile(job: Arc<GridJob>, context: Arc<Context>) -> Result<Action, k
     }
     let new = status::decide(&job, observe(&job, &context).await?, writer::now(), covey_link::random_secret);
     let inline = job.spec.files.iter().flat_map(|file| &file.inline).map(String::len).sum();
-    if status::is_worth_writing(&old, &new, lifetime::progress_interval(context.hub.running_jobs(), inline)) {
+    let interval = lifetime::progress_interval(context.hub.running_jobs(), inline, new.running_seconds);
+    if status::is_worth_writing(&old, &new, interval) {
         let updated = GridJob { status: Some(new.clone()), ..(*job).clone() };
         if context.writer.write_status(&api, &updated).await? && old.reason != new.reason {
             context.writer.announce(&updated, status::explain(&new), new.phase == JobPhase::Failed).await;

@@ -132,7 +132,7 @@ async fn reconcile(job: Arc<SatJob>, context: Arc<Context>) -> Result<Action, ku
         if status::is_worth_writing(
             &old,
             &new,
-            lifetime::progress_interval(context.hub.running_jobs(), inline),
+            lifetime::progress_interval(context.hub.running_jobs(), inline, new.running_seconds),
         ) {
             let updated = SatJob { status: Some(new.clone()), ..(*job).clone() };
             if context.writer.write_status(&api, &updated).await? && old.reason != new.reason {

@@ -30,8 +30,12 @@ fn start_control_plane(grid: &Grid) -> (Running, String) {
     let (metrics, etcd) = (format!("127.0.0.1:{}", http::free_port()), &grid.record()["etcdPort"]);
     let flags = format!(
         "control-plane --listen=127.0.0.1:0 --metrics={metrics} --blobs=blobs --pod-token=hub:7447 \
-         --etcd=https://127.0.0.1:{etcd} --etcd-ca=pki/etcd-ca.crt --etcd-cert=pki/etcd-client.crt --etcd-key=pki/etcd-client.key"
+         --etcd=https://127.0.0.1:{etcd} --etcd-secret=covey-etcd"
     );
+    // The control plane would make this Secret for the chart's own etcd, which needs a kubelet.
+    let keys = "--from-file=ca.crt=etcd-ca.crt --from-file=tls.crt=etcd-client.crt --from-file=tls.key=etcd-client.key";
+    let mut create = grid.kubectl(&format!("-n covey-system create secret generic covey-etcd {keys}"));
+    run(create.current_dir(grid.folder().join("pki"))).expect(0);
     let mut command = grid.covey(&Vec::from_iter(flags.split_whitespace()));
     command.current_dir(grid.folder()).env("KUBECONFIG", grid.account("covey-system", "covey"));
     let running = Running::start(command.env("COVEY_LOG_FORMAT", "json"));
@@ -126,6 +130,25 @@ fn the_chart_installs_upgrades_and_uninstalls_and_its_account_suffices() {
     assert_eq!(grid.ask("-n covey-system get statefulsets"), "");
 }
 
+#[test]
+fn the_rendered_chart_is_the_same_each_time_and_suits_managed_clusters() {
+    let grid = Grid::down();
+    let render = |flags: &str| {
+        run(&mut helm(&grid, &format!("template covey charts/covey --set nodelets.enabled=true{flags}")))
+            .expect(0)
+            .out
+            .clone()
+    };
+    let plain = render("");
+    assert_eq!(render(""), plain);
+    assert!(!plain.contains("system:authenticated") && plain.contains("--quota-backend-bytes=2147483648\n"));
+    assert_eq!(plain.matches("runAsUser: 65532\n").count(), 3);
+    let openshift = render(" --api-versions security.openshift.io/v1");
+    assert!(!openshift.contains("runAsUser") && !openshift.contains("fsGroup:"));
+    let proxied = render(" --set extraEnv[0].name=HTTPS_PROXY,extraEnv[0].value=proxy:3128");
+    assert_eq!(proxied.matches("proxy:3128").count(), 2);
+}
+
 #[tokio::test]
 async fn each_role_may_do_its_own_work_and_nothing_else() {
     let grid = Grid::up(&[]);
@@ -177,6 +200,7 @@ async fn each_role_may_do_its_own_work_and_nothing_else() {
             ("kubectl create -f examples/operation.yaml --dry-run=server", "operator"),
             ("kubectl delete peer local-1 --dry-run=server", "operator"),
             ("kubectl get peergroup default", "operator"),
+            ("kubectl -n team annotate configmap covey-hub forged=yes --dry-run=server", ""),
             ("token create", "operator"),
             ("token list", "operator"),
         ] {

@@ -2,33 +2,16 @@
 
 use std::fs;
 
-use covey_e2e::{eventually, formula::Formula, grid::Grid, process::run};
-use covey_hub::{Campaign, EtcdTls, LedgerError, Replica};
-use etcd_client::{Certificate, Client, ConnectOptions, GetOptions, Identity, TlsOptions};
+use covey_e2e::{etcd, eventually, formula::Formula, grid::Grid, process::run};
+use covey_hub::{Campaign, LedgerError, Members, Replica};
 use serde_json::json;
 
-fn access(grid: &Grid) -> ([String; 1], EtcdTls) {
-    let read = |name| fs::read(grid.folder().join("pki").join(name)).unwrap();
-    let tls = EtcdTls {
-        authority: read("etcd-ca.crt"),
-        certificate: read("etcd-client.crt"),
-        key: read("etcd-client.key"),
-    };
-    ([format!("https://127.0.0.1:{}", grid.record()["etcdPort"])], tls)
-}
-
-pub async fn etcd(grid: &Grid) -> Client {
-    let (endpoints, tls) = access(grid);
-    let tls = TlsOptions::new()
-        .ca_certificate(Certificate::from_pem(tls.authority))
-        .identity(Identity::from_pem(tls.certificate, tls.key));
-    Client::connect(endpoints, Some(ConnectOptions::new().with_tls(tls))).await.unwrap()
-}
-
 /// The kind of each entry in the ledger.
-#[tokio::main(flavor = "current_thread")]
-async fn entries(grid: &Grid) -> Vec<String> {
-    let found = etcd(grid).await.get("/covey/ledger/", Some(GetOptions::new().with_prefix())).await.unwrap();
+fn entries(grid: &Grid) -> Vec<String> {
+    let found = etcd::ask(grid, &etcd::endpoint(grid), async |etcd| {
+        etcd.get("/covey/ledger/", Some(etcd::prefix())).await
+    })
+    .unwrap();
     found.kvs().iter().map(|entry| entry.key_str().unwrap().split('/').nth(4).unwrap().into()).collect()
 }
 
@@ -57,9 +40,9 @@ fn a_finished_job_leaves_only_its_result_and_a_deleted_one_nothing() {
 async fn etcd_itself_refuses_a_deposed_leader_and_takes_the_largest_batch() {
     let grid = Grid::up(&["--peers", "0"]);
     grid.kill("control-plane");
-    let (endpoints, tls) = access(&grid);
+    let etcd = Members::new(&[etcd::endpoint(&grid)], &etcd::tls(&grid)).await.unwrap();
     let lead = async || loop {
-        let replica = Replica::register(&endpoints, &tls, &[]).await.unwrap();
+        let replica = Replica::register(etcd.clone(), &[]).await.unwrap();
         if let Campaign::Won(ledger) = replica.campaign(&[]).await.unwrap() {
             return (replica, ledger);
         }

@@ -71,7 +71,7 @@ fn work_gives_way_to_the_owner_and_leaving_removes_all() {
 
     // These stand in for systemd's programs, so that the test installs nothing.
     let (folder, calls) = (grid.scratch().join("service"), grid.scratch().join("calls"));
-    for program in ["systemctl", "loginctl", "sudo"].map(|name| grid.scratch().join(name)) {
+    for program in ["systemctl", "loginctl", "sudo", "install"].map(|name| grid.scratch().join(name)) {
         fs::write(&program, "#!/bin/sh\necho \"$@\" >> \"$CALLS\"\n").unwrap();
         fs::set_permissions(program, PermissionsExt::from_mode(0o755)).unwrap();
     }
@@ -79,12 +79,16 @@ fn work_gives_way_to_the_owner_and_leaving_removes_all() {
         run(covey_e2e::covey(args).arg("--dir").arg(&folder).env("PATH", grid.scratch()).env("CALLS", &calls))
     };
     covey(&["join", &grid.token(&[]), "--install-service"]).expect(0);
-    let unit = fs::read_to_string(&calls)
-        .unwrap()
-        .lines()
-        .find_map(|line| Some(line.split_once("enable --now ")?.1.to_owned()))
-        .unwrap();
-    assert!(fs::read_to_string(unit).unwrap().contains("Delegate=yes"));
+    let said = fs::read_to_string(&calls).unwrap();
+    let enabled = said.lines().find_map(|line| line.split_once("enable --now ")).unwrap().1;
+    let unit = folder.join(std::path::Path::new(enabled).file_name().unwrap());
+    assert!(fs::read_to_string(&unit).unwrap().contains("Delegate=yes"));
+    if rustix::process::geteuid().is_root() {
+        assert!(
+            enabled.starts_with("/etc/systemd/system/")
+                && said.contains(&format!("{} {enabled}", unit.display()))
+        );
+    }
     assert!(covey(&["status"]).expect(0).out.contains("Stopped"));
     covey(&["leave"]).expect(0);
     assert!(!folder.exists() && fs::read_to_string(&calls).unwrap().contains("disable --now covey-nodelet"));

@@ -5,6 +5,7 @@ use std::{fs, path::Path, process::Command};
 use covey_e2e::{
     eventually,
     formula::Formula,
+    forwarder::Forwarder,
     grid::Grid,
     http,
     process::{Running, feed, run},
@@ -45,6 +46,8 @@ fn a_leader_with_an_empty_disk_has_every_blob_and_unneeded_ones_leave_the_bucket
     let (grid, folder) = (Grid::up(&[]), tempfile::tempdir().unwrap());
     let (_server, endpoint, files) =
         seaweed(&Path::new(installed.out.trim()).join("bin/weed"), folder.path());
+    let link = Forwarder::start("127.0.0.1", endpoint.trim_start_matches("http://").into());
+    let endpoint = format!("http://{}", link.address);
     let replica = |cache: &str, secret: &str| {
         let (template, mut command) = (grid.replica_command(), grid.covey(&[]));
         let flags = template.get_args().filter(|flag| !flag.to_string_lossy().contains("blobs="));
@@ -96,6 +99,19 @@ fn a_leader_with_an_empty_disk_has_every_blob_and_unneeded_ones_leave_the_bucket
     assert!(fs::read(grid.scratch().join("back/copy")).unwrap() == large);
     formula.assert_model(&covey("results done"));
 
+    // An outage in mid-job: the answer waits until it can be stored.
+    grid.patch("peer local-1", json!({"cordoned": true}));
+    let late = Formula::planted(40, 160, 8);
+    grid.submit("late", &late, json!({}));
+    grid.await_reason("late", "PeersCordoned");
+    link.cut();
+    grid.patch("peer local-1", json!({"cordoned": false}));
+    let status =
+        grid.await_job("late", |status| status["message"].as_str().is_some_and(|it| it.contains("S3")));
+    assert!(status["result"].is_null());
+    link.restore();
+    late.assert_model(&covey("results late --wait"));
+
     let objects = || {
         let url = format!("{files}/buckets/grid/pre%20fix/v1/");
         http::request("GET", &url, &[("Accept", "application/json")], "")
@@ -105,6 +121,6 @@ fn a_leader_with_an_empty_disk_has_every_blob_and_unneeded_ones_leave_the_bucket
             .count()
     };
     assert!(objects() > 0);
-    grid.ask("delete satjob/old satjob/done gridjob/waits");
+    grid.ask("delete satjob/old satjob/done satjob/late gridjob/waits");
     eventually("an empty bucket", || (objects() == 0).then_some(()));
 }

@@ -29,7 +29,7 @@ fn makers() -> String {
     let mut files = BTreeMap::new();
     for arch in ["amd64", "arm64"] {
         let (release, name) =
-            ("/github.com/etcd-io/etcd/releases/download/v3.4.16", format!("etcd-v3.4.16-linux-{arch}"));
+            ("/github.com/etcd-io/etcd/releases/download/v3.5.30", format!("etcd-v3.5.30-linux-{arch}"));
         let etcd = archive(&name, &["etcdctl", "etcd"]);
         let sums: &mut Vec<u8> = files.entry(format!("{release}/SHA256SUMS")).or_default();
         sums.extend(format!("{}  {name}.zip\n{}  {name}.tar.gz\n", sha256(b""), sha256(&etcd)).bytes());

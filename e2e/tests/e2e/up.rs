@@ -70,3 +70,20 @@ fn a_failed_start_says_why_and_leaves_nothing_running() {
     assert_eq!(grid.record()["processes"], json!([]));
     grid.in_folder("up", &[]).expect(0);
 }
+
+#[test]
+fn flags_hold_until_they_are_given_anew_or_reset() {
+    let grid = Grid::up(&["--peers", "0", "--listen", "127.0.0.2", "--allow-host", "a.test"]);
+    let up = |args: &[&str]| {
+        let said = grid.in_folder("up", args).expect(0).err.clone();
+        (said, grid.process("control-plane")["args"].to_string())
+    };
+    let (said, flags) = up(&["--keep-blobs", "7s"]);
+    assert!(
+        said.contains("Local peers: 0. Hub: 127.0.0.2:")
+            && flags.contains("a.test")
+            && flags.contains("blobs=7")
+    );
+    let (said, flags) = up(&["--reset-flags", "--peers", "0"]);
+    assert!(said.contains("Hub: 127.0.0.1:") && !flags.contains("a.test") && !flags.contains("blobs=7"));
+}

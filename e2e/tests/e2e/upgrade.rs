@@ -11,9 +11,10 @@ use std::{
     process::Command,
 };
 
+use covey_cluster::tools::{Tool, Toolbox};
 use covey_e2e::{
     batch::{rows, save_small_formulas},
-    covey, eventually,
+    covey, etcd, eventually,
     formula::Formula,
     grid::Grid,
     process::{Running, run, signal},
@@ -23,7 +24,7 @@ use etcd_client::GetOptions;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::{ledger::etcd, resume::closed};
+use crate::resume::closed;
 
 const ARCHIVE: &str = "e2e/upgrade/fd51f6e.tar.zst";
 /// What Covey keeps in etcd: its resources, its authority and its ledger.
@@ -97,9 +98,9 @@ fn store(program: &Path) -> Grid {
     grid
 }
 
-fn finish(grid: &Grid) {
+/// `before` is the share of the job `half` that was closed.
+fn finish(grid: &Grid, before: f64) {
     let new = |line: &str| run(&mut in_scratch(grid, covey(&[]), line));
-    let before = closed(&grid.get("satjob half")["status"]);
     grid.in_folder("up", &["--peers", "0"]).expect(0);
     finished_formula().assert_model(&new("results finished"));
     // Suspending makes the new control plane write the status.
@@ -134,7 +135,7 @@ fn finish(grid: &Grid) {
 
 #[tokio::main(flavor = "current_thread")]
 async fn pack(grid: &Grid) {
-    let (mut client, mut stored) = (etcd(grid).await, BTreeMap::new());
+    let (mut client, mut stored) = (etcd::client(grid, &etcd::endpoint(grid)).await, BTreeMap::new());
     for prefix in KEYS {
         let found = client.get(prefix, Some(GetOptions::new().with_prefix())).await.unwrap();
         stored
@@ -162,7 +163,7 @@ async fn unpack(grid: &Grid, hub_addresses: Vec<String>) {
     tar::Archive::new(zstd::Decoder::new(file).unwrap()).unpack(grid.scratch()).unwrap();
     let read =
         |name: &str| serde_json::from_slice::<Value>(&fs::read(grid.scratch().join(name)).unwrap()).unwrap();
-    let mut client = etcd(grid).await;
+    let mut client = etcd::client(grid, &etcd::endpoint(grid)).await;
     for prefix in KEYS {
         client.delete(prefix, Some(etcd_client::DeleteOptions::new().with_prefix())).await.unwrap();
     }
@@ -180,6 +181,30 @@ async fn unpack(grid: &Grid, hub_addresses: Vec<String>) {
     fs::remove_file(grid.scratch().join("desktop/hub.json")).ok();
 }
 
+fn etcd_version(grid: &Grid) -> String {
+    etcd::ask(grid, &etcd::endpoint(grid), async |etcd| etcd.status().await).unwrap().version().into()
+}
+
+/// It puts that etcd where this build looks for its own.
+fn up_on_the_last_releases_etcd() -> Grid {
+    let installed = run(Command::new(repository().join("scripts/setup")).args(["conda", "etcd=3.4.16"]));
+    if installed.code != Some(0) {
+        covey_e2e::skip_uninstalled("the data of etcd 3.4", installed.err.trim());
+        return Grid::up(&["--peers", "0"]);
+    }
+    let (grid, toolbox) = (Grid::down(), Toolbox::from_environment().unwrap());
+    let cache = grid.scratch().join("old/covey/tools/etcd-3.5");
+    fs::create_dir_all(&cache).unwrap();
+    std::os::unix::fs::symlink(Path::new(installed.out.trim()).join("bin/etcd"), cache.join("etcd")).unwrap();
+    let others =
+        [Tool::ApiServer, Tool::ControllerManager, Tool::Kubectl].map(|tool| toolbox.find(tool).unwrap());
+    let mut up = covey(&["up", "--peers", "0", "--dir"]);
+    up.env("PATH", env::join_paths(others.iter().flat_map(|it| it.parent())).unwrap());
+    run(up.arg(grid.folder()).env("XDG_CACHE_HOME", grid.scratch().join("old"))).expect(0);
+    assert_eq!(etcd_version(&grid), "3.4.16");
+    grid
+}
+
 #[test]
 #[ignore = "`make test-upgrade` builds the release that it needs"]
 fn what_the_last_release_stores_is_opened_and_finished() {
@@ -187,16 +212,19 @@ fn what_the_last_release_stores_is_opened_and_finished() {
     if env::var_os("COVEY_WRITE_UPGRADE").is_some() {
         pack(&grid);
     }
+    let before = closed(&grid.get("satjob half")["status"]);
     grid.in_folder("down", &[]).expect(0);
-    grid.in_folder("up", &["--peers", "0"]).expect(0);
-    finish(&grid);
+    finish(&grid, before);
 }
 
 #[test]
 fn what_the_last_release_once_stored_is_opened_and_finished() {
-    let grid = Grid::up(&["--peers", "0"]);
+    let grid = up_on_the_last_releases_etcd();
     let hub_addresses = grid.hub_addresses();
     grid.kill("control-plane");
     unpack(&grid, hub_addresses);
-    finish(&grid);
+    let before = closed(&grid.get("satjob half")["status"]);
+    grid.in_folder("down", &[]).expect(0);
+    finish(&grid, before);
+    assert!(etcd_version(&grid).starts_with("3.5."));
 }

@@ -33,7 +33,10 @@ use covey_sdk::host::Spawner;
 use covey_store::{BlobWriter, Blobs};
 pub use flow::{FlowReport, FlowSpec, StepReport, StepState};
 pub use job::{Absence, Ending, JobReport, JobSpec, Outcome, Phase, Policy, Progress, Wait};
-pub use ledger::{Campaign, EtcdTls, FileLedger, Ledger, LedgerError, NoLedger, Replica};
+pub use ledger::{
+    Campaign, EtcdTls, FileLedger, Ledger, LedgerError, Members, NoLedger, Replica, keep_within_quota,
+    reclaim_if_full,
+};
 pub use roster::{Admission, DEFAULT_GROUP, GroupReport, GroupSpec, PeerReport, Roster, Site};
 pub use standby::stand_by;
 pub use state::Census;

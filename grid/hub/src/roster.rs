@@ -72,6 +72,8 @@ pub struct PeerReport {
     pub address: String,
     pub segment: Segment,
     pub version: String,
+    /// What its wall clock said when it was last heard.
+    pub unix_seconds: Option<u64>,
     pub node_status: Arc<NodeStatus>,
 }
 

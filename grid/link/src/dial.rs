@@ -52,8 +52,10 @@ pub async fn dial(
 ) -> Result<Link, DialError> {
     let attempt = async {
         let unreachable = |error| DialError::Unreachable(address.into(), error);
-        let limit = if matches!(trust, Trust::Peer(_)) { PEER_CONNECT } else { TIMEOUT * 2 };
-        let connected = tokio::time::timeout(limit, network.connect(address)).await;
+        let connected = match trust {
+            Trust::Peer(_) => tokio::time::timeout(PEER_CONNECT, network.connect(address)).await,
+            Trust::Hub(_) => Ok(network.connect_to_hub(address).await),
+        };
         let Socket { wire, local, .. } =
             connected.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(unreachable)?;
         match secure(wire, identity, trust, patience).await {

@@ -12,6 +12,8 @@ use ureq::{
     tls::{RootCerts, TlsConfig},
 };
 
+use crate::proxy::{BadProxy, Proxies};
+
 const MAX_REDIRECTS: usize = 5;
 const MAX_BYTES: u64 = 64 << 30;
 
@@ -29,6 +31,8 @@ pub enum DownloadError {
     TooLarge,
     #[error("the download's SHA-256 is {actual}, not {expected}")]
     Checksum { expected: String, actual: String },
+    #[error(transparent)]
+    Proxy(#[from] BadProxy),
     #[error("{0}")]
     Transfer(#[from] io::Error),
 }
@@ -82,7 +86,11 @@ fn open(url: &str, allows: impl Fn(&str, u16) -> bool) -> Result<impl Read, Down
         if !allows(authority.host(), authority.port_u16().unwrap_or(usual_port)) {
             return Err(DownloadError::HostNotAllowed(authority.host().into()));
         }
-        let response = agent.get(&uri).call().map_err(ureq::Error::into_io)?;
+        let proxy = Proxies::from_environment().choose(&uri)?;
+        let proxy = proxy
+            .map(|proxy| ureq::Proxy::new(&proxy.uri().to_string()).map_err(|_| BadProxy))
+            .transpose()?;
+        let response = agent.get(&uri).config().proxy(proxy).build().call().map_err(ureq::Error::into_io)?;
         let location = response.headers().get("location").and_then(|value| value.to_str().ok());
         url = match (response.status().as_u16(), location) {
             (200, _) => return Ok(response.into_body().into_reader()),

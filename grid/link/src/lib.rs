@@ -1,4 +1,4 @@
-//! Keys, join tokens, mutual TLS under gRPC, and checked downloads.
+//! Keys, join tokens, mutual TLS under gRPC, proxies, and checked downloads.
 //!
 //! Everyone who dials proves that they hold a key, and what that key may do is decided above this
 //! crate. The one who is dialled must show the key that the caller expects: a peer its own, and the
@@ -9,6 +9,7 @@ mod dial;
 pub mod download;
 mod identity;
 mod network;
+pub mod proxy;
 mod token;
 mod verify;
 

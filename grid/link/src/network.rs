@@ -15,6 +15,11 @@ pub trait Network: Send + Sync {
     /// `address` is `host:port`.
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Socket>>;
 
+    /// The hub may be behind a proxy, which a peer never is.
+    fn connect_to_hub<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Socket>> {
+        self.connect(address)
+    }
+
     /// Port 0 asks for any free port.
     fn listen(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Listener>>>;
 }
@@ -78,5 +83,7 @@ impl Listener for Box<dyn Listener> {
 fn tcp_socket(stream: TcpStream, remote: SocketAddr) -> io::Result<Socket> {
     // This fails only on a connection that has broken, which the first read reports.
     stream.set_nodelay(true).ok();
-    Ok(Socket { local: stream.local_addr()?.ip(), remote: remote.ip(), wire: Box::new(stream) })
+    // A socket that takes both families gives IPv4 addresses in the form of IPv6.
+    let [local, remote] = [stream.local_addr()?, remote].map(|address| address.ip().to_canonical());
+    Ok(Socket { local, remote, wire: Box::new(stream) })
 }

@@ -18,13 +18,25 @@ use object_store::{
     buffered::BufWriter,
     path::Path,
 };
-use tokio::{io::AsyncWriteExt, sync::Semaphore};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
 
 use crate::BlobStream;
 
 /// Callers try again themselves, and report the trouble meanwhile.
 const RETRYING: Duration = Duration::from_secs(10);
 const DELETES: usize = 8;
+/// The pause between them doubles from a second, so together they outlast an outage of an hour.
+const DELETE_TRIES: u32 = 13;
+/// How long the server may be silent.
+const SILENCE: Duration = Duration::from_secs(60);
+const PART_BYTES: usize = 10 << 20;
+const PARTS_AT_ONCE: usize = 4;
+/// An upload that is slower than this counts as stalled. The server says nothing until it has a whole part.
+const SLOWEST_BYTES_PER_SECOND: u64 = 16 << 10;
 
 #[derive(Debug)]
 struct Entry {
@@ -39,6 +51,9 @@ struct Entry {
 #[derive(Debug)]
 pub struct Bucket {
     store: Arc<dyn ObjectStore>,
+    /// The same bucket without a read timeout, which would cover the sending of a whole part.
+    uploads: Arc<dyn ObjectStore>,
+    silence: Duration,
     folder: Path,
     index: Mutex<BTreeMap<Digest, Entry>>,
     deleting: Semaphore,
@@ -52,18 +67,27 @@ impl Bucket {
     /// `url` is `s3://BUCKET/PREFIX`. The endpoint and the credentials come from the `AWS_*` variables.
     /// The process must have a default provider for rustls.
     pub fn new(url: &str) -> io::Result<Self> {
+        Self::with(AmazonS3Builder::from_env(), url, SILENCE)
+    }
+
+    fn with(builder: AmazonS3Builder, url: &str, silence: Duration) -> io::Result<Self> {
         let place = url.strip_prefix("s3://").ok_or_else(|| io::Error::other("write s3://BUCKET/PREFIX"))?;
         let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
-        let store = AmazonS3Builder::from_env()
+        let builder = builder
             .with_bucket_name(bucket)
+            // Google's storage lacks it, and blobs are deleted one by one anyway.
+            .with_config(AmazonS3ConfigKey::DisableBulkDelete, "true")
             .with_retry(RetryConfig { retry_timeout: RETRYING, ..RetryConfig::default() })
             // The default limits a whole transfer to 30 s.
-            .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), "6h")
-            .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::ReadTimeout), "60s")
-            .build()?;
+            .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), "6h");
+        let read_timeout = AmazonS3ConfigKey::Client(ClientConfigKey::ReadTimeout);
+        let store =
+            builder.clone().with_config(read_timeout, format!("{}ms", silence.as_millis())).build()?;
         let folder = Path::parse(prefix).map_err(io::Error::other)?.join("v1");
         Ok(Self {
             store: Arc::new(store),
+            uploads: Arc::new(builder.build()?),
+            silence,
             folder,
             index: Mutex::default(),
             deleting: Semaphore::new(DELETES),
@@ -111,15 +135,25 @@ impl Bucket {
             return Ok(());
         }
         let name = self.folder.clone().join(format!("{}.{:x}", digest.hex(), fastrand::u64(..)));
-        let mut writer = BufWriter::new(self.store.clone(), name.clone()).with_max_concurrency(4);
-        let bytes = match tokio::io::copy(&mut tokio::fs::File::open(file).await?, &mut writer).await {
-            Ok(bytes) => bytes,
-            Err(error) => {
-                writer.abort().await.ok();
-                return Err(error);
-            }
+        let mut writer = BufWriter::with_capacity(self.uploads.clone(), name.clone(), PART_BYTES)
+            .with_max_concurrency(PARTS_AT_ONCE);
+        let mut file = tokio::fs::File::open(file).await?;
+        let bytes = file.metadata().await?.len();
+        // No step waits for more than the parts that are under way, and the one that is being filled.
+        let under_way = bytes.min(((PARTS_AT_ONCE + 1) * PART_BYTES) as u64);
+        let limit = self.silence + Duration::from_secs(under_way / SLOWEST_BYTES_PER_SECOND);
+        let stalled = |_| io::Error::new(io::ErrorKind::TimedOut, "an upload to the bucket has stalled");
+        let copied = async {
+            let mut copy_part =
+                async || tokio::io::copy(&mut (&mut file).take(PART_BYTES as u64), &mut writer).await;
+            while timeout(limit, copy_part()).await.map_err(stalled)?? > 0 {}
+            Ok(())
         };
-        writer.shutdown().await?;
+        if let Err(error) = copied.await {
+            timeout(self.silence, writer.abort()).await.ok();
+            return Err(error);
+        }
+        timeout(limit, writer.shutdown()).await.map_err(stalled)??;
         self.add(digest, name, bytes, true);
         Ok(())
     }
@@ -142,8 +176,16 @@ impl Bucket {
         for copy in entry.into_iter().flat_map(|entry| entry.copies) {
             let bucket = self.clone();
             tokio::spawn(async move {
-                let _permit = bucket.deleting.acquire().await;
-                bucket.store.delete(&copy).await
+                for pause in (0..DELETE_TRIES).map(|tries| Duration::from_secs(1 << tries)) {
+                    let delete = async {
+                        let _permit = bucket.deleting.acquire().await;
+                        bucket.store.delete(&copy).await
+                    };
+                    if matches!(delete.await, Ok(()) | Err(object_store::Error::NotFound { .. })) {
+                        break;
+                    }
+                    sleep(pause).await;
+                }
             });
         }
     }
@@ -169,5 +211,57 @@ impl Bucket {
 
     fn index(&self) -> MutexGuard<'_, BTreeMap<Digest, Entry>> {
         self.index.lock().expect("a panic ends the process")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::{BufRead, BufReader, Read, Write},
+        net::TcpListener,
+        thread,
+    };
+
+    use super::*;
+
+    const SHORT_SILENCE: Duration = Duration::from_secs(2);
+
+    /// A server that lacks bulk deletes, as Google's does, and takes longer than [`SHORT_SILENCE`] over a large upload.
+    fn slow_server() -> String {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        thread::spawn(move || {
+            for mut socket in listener.incoming().flatten() {
+                let mut reader = BufReader::new(&socket);
+                let head = Vec::from_iter(
+                    (&mut reader).lines().map_while(Result::ok).take_while(|it| !it.is_empty()),
+                );
+                let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+                if io::copy(&mut reader.take(length.unwrap_or(0)), &mut io::sink()).unwrap() > 1000 {
+                    thread::sleep(SHORT_SILENCE * 3 / 2);
+                }
+                let status = if head[0].starts_with("POST") { "400 Bad Request" } else { "200 OK" };
+                let body = "<ListBucketResult></ListBucketResult>";
+                let fields = format!("ETag: 1\r\nConnection: close\r\nContent-Length: {}", body.len());
+                write!(socket, "HTTP/1.1 {status}\r\n{fields}\r\n\r\n{body}").ok();
+            }
+        });
+        format!("http://{address}")
+    }
+
+    #[tokio::test]
+    async fn a_slow_server_without_bulk_deletes_will_do() {
+        #[expect(deprecated, reason = "the rest of Covey uses ring too")]
+        rustls::crypto::ring::default_provider().install_default().ok();
+        let builder = AmazonS3Builder::new()
+            .with_endpoint(slow_server())
+            .with_allow_http(true)
+            .with_skip_signature(true);
+        let bucket = Bucket::with(builder, "s3://grid/prefix", SHORT_SILENCE).unwrap();
+        bucket.check().await.unwrap();
+        let (mut file, digest) = (tempfile::NamedTempFile::new().unwrap(), Digest::of(b""));
+        file.write_all(&[7; 1 << 20]).unwrap();
+        bucket.put(digest, file.path()).await.unwrap();
+        assert_eq!(bucket.size(digest), Some(1 << 20));
     }
 }

@@ -22,7 +22,7 @@ pub(crate) struct Memory {
 
 impl Memory {
     /// The whole machine's memory, whatever cgroups allow.
-    pub fn of_machine() -> Option<Self> {
+    fn of_machine() -> Option<Self> {
         let info = procfs::Meminfo::current().ok()?;
         Some(Self { total: info.mem_total, available: info.mem_available? })
     }

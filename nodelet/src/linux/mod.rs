@@ -5,9 +5,9 @@
 mod cgroups;
 mod confine;
 mod descendants;
+mod desktop;
 mod folders;
 mod installed;
-mod logind;
 mod machine;
 mod memory;
 mod supervisor;
@@ -28,14 +28,15 @@ pub use self::{
     system::apparmor_blocks_namespaces,
 };
 pub(crate) use self::{
+    desktop::{Display, Logind, Reading, Session, Verdict, Watcher, judge},
     folders::disk_size,
     installed::installed_programs_files,
-    logind::Logind,
     machine::{Hypervisor, Machine},
     memory::{LocalBudget, Memory},
     supervisor::{ProcessHandle, SandboxSupport, ServiceConnector, Supervisor, Usage},
     system::{
-        busy_ticks, is_on_battery, load_average, minute_of_week, since_last_keystroke, ticks_per_second,
+        busy_ticks, is_on_battery, is_wsl, load_average, minute_of_week, since_last_keystroke,
+        ticks_per_second,
     },
 };
 

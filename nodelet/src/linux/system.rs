@@ -54,6 +54,11 @@ pub(crate) fn is_on_battery(supplies: &Path) -> bool {
         && !own().any(|it| !is_battery(it) && says(it, "online", "1"))
 }
 
+/// Whether this is Windows's subsystem for Linux, which sees nothing of what its owner does in Windows.
+pub(crate) fn is_wsl() -> bool {
+    rustix::system::uname().release().to_string_lossy().to_ascii_lowercase().contains("microsoft")
+}
+
 /// Whether AppArmor denies user namespaces to programs without a profile, as it does from Ubuntu 24.04 on.
 pub fn apparmor_blocks_namespaces() -> bool {
     number("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "") == Some(1.0)

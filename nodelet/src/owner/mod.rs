@@ -4,9 +4,11 @@
 
 pub(crate) mod config;
 pub(crate) mod control;
+mod desktops;
 mod meter;
 mod pause;
 mod presence;
+mod probe;
 mod report;
 
 use std::{fs, io, os::unix::fs::MetadataExt, path::PathBuf, time::Duration};
@@ -23,10 +25,7 @@ pub(crate) use self::{
     config::{MachineConfig, OwnerConfig},
     meter::Meter,
 };
-use self::{
-    control::Request,
-    presence::{Presence, Probe},
-};
+use self::{control::Request, presence::Presence, probe::Probe};
 use crate::{
     hub_connection::HubConnection,
     input::InputCache,
@@ -174,7 +173,7 @@ impl OwnerPolicy {
         self.parts.supervisor.set_frozen(pause.is_some());
         self.parts.placement.set_away(self.stance == Stance::Away);
         let stay_awake = self.config.keep_awake && holds_work && pause.is_none() && !on_battery;
-        let keep_awake_error = self.presence.keep_awake(stay_awake).await;
+        let keep_awake_error = self.presence.desktops.keep_awake(stay_awake).await;
 
         let capabilities = self.capabilities(&terms, memory.map(|it| it.total), keep_awake_error);
         let (threads, memory) = (self.threads_for_jobs(&terms), memory_for_jobs(&terms, usage, memory));

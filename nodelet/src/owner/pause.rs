@@ -38,7 +38,7 @@ pub(super) async fn decide(conditions: Conditions<'_>, presence: &mut Presence) 
             SandboxLevel::Landlock => {
                 r#"Allow user namespaces and restart the nodelet, or set sandbox = "Landlock""#
             }
-            _ => "It needs user namespaces, or Linux 6.2 with Landlock",
+            _ => "It needs Linux 5.12 with user namespaces, or Linux 6.2 with Landlock",
         };
         (
             PauseReason::NoSandbox,
@@ -75,8 +75,7 @@ async fn for_presence(
     if config.signals.iter().any(|signal| !presence.failures.contains_key(signal)) {
         return None;
     }
-    let why =
-        String::from_iter(presence.failures.iter().map(|(signal, (why, _))| format!(" {signal}: {why}.")));
-    let fix = "Add another to signals in config.toml, or set onlyWhenIdle = false.";
+    let why = String::from_iter(presence.failures.iter().map(|(signal, why)| format!(" {signal}: {why}.")));
+    let fix = "Add another to signals in config.toml, or set onlyWhenIdle = false and perhaps hours.";
     Some((PauseReason::NoSignal, format!("No signal works that could show the owner.{why} {fix}")))
 }

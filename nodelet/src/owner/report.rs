@@ -39,9 +39,11 @@ impl OwnerPolicy {
         }));
         sentences
             .extend(placement.hypervisor().err().map(|why| format!("There are no virtual machines: {why}.")));
-        for (signal, (why, _)) in self.presence.failures.iter().filter(|_| terms.only_when_idle) {
+        for (signal, why) in self.presence.failures.iter().filter(|_| terms.only_when_idle) {
             sentences.push(format!("The signal {signal} does not work: {why}."));
         }
+        let trouble = self.presence.desktop_trouble.as_ref().filter(|_| terms.only_when_idle);
+        sentences.extend(trouble.map(|why| format!("The signal logind works only in part: {why}.")));
         sentences.extend(keep_awake_error.map(|why| format!("The machine cannot be kept awake: {why}.")));
         sentences.into_iter().map(clip).collect()
     }

@@ -29,8 +29,9 @@ use crate::{
 /// How many orders may wait for a worker. One that reads its orders has only a few for each of its tasks, but
 /// changes of memory and slots also pile up while a worker loads a large input.
 pub(crate) const MAX_ORDERS: usize = 16_384;
-/// How many groupcast and multicast messages may wait. The hub's whole log of them fits.
-const MAX_CASTS: usize = 8192;
+/// How many groupcast and multicast messages may wait. All that are kept for a new worker fit, with room
+/// for those that arrive meanwhile.
+const MAX_CASTS: usize = 2 * covey_core::cast::ordered::KEPT;
 /// How many batches of gossip may wait, as they do while a worker loads or is starved. Further ones are dropped.
 const MAX_BATCHES: usize = 128;
 

@@ -77,6 +77,10 @@ pub fn make_read_only(path: &Path) -> io::Result<()> {
         libc::syscall(libc::SYS_mount_setattr, libc::AT_FDCWD, path.as_ptr(), libc::AT_RECURSIVE, at, size)
     })
     .map(drop)
+    .map_err(|error| match error.raw_os_error() {
+        Some(libc::ENOSYS) => io::Error::other("full sandboxes need Linux 5.12 or later, for mount_setattr"),
+        _ => error,
+    })
 }
 
 /// Brings up the loopback interface, which is down in a new network namespace.

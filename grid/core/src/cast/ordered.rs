@@ -11,7 +11,7 @@ use bytes::Bytes;
 const WINDOW: usize = 16;
 /// What a sender may have waiting, what the hub keeps for peers that join or return, and what a peer keeps for its
 /// next worker.
-const KEPT: usize = 4096;
+pub const KEPT: usize = 4096;
 const KEPT_BYTES: usize = 8 << 20;
 const MAX_ORIGINS: usize = 1 << 20;
 

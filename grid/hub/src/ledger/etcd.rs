@@ -2,13 +2,20 @@
 //!
 //! A leader's epoch is the revision at which it wrote the leader key. Every commit is conditional on
 //! that revision, so etcd itself refuses a leader whose lease has run out.
+//!
+//! A member that was frozen can carry out a commit long after it was given up and sent to another member. So
+//! commits are numbered, and etcd also refuses one whose successor it has seen.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use async_trait::async_trait;
-use etcd_client::{Compare, CompareOp, GetOptions, KvClient, Txn, TxnOp};
+use etcd_client::{Compare, CompareOp, GetOptions, Txn, TxnOp};
 
-use super::{Ledger, LedgerError, Writes};
+use super::{Ledger, LedgerError, Members, Writes};
 
 pub(super) const LEADER: &str = "/covey/leader";
+/// The number of the leader's last commit. It is big-endian, since etcd compares bytes.
+pub(super) const LAST_COMMIT: &str = "/covey/commit";
 const PREFIX: &str = "/covey/ledger/";
 /// The first key after all those with the prefix.
 const PREFIX_END: &str = "/covey/ledger0";
@@ -17,13 +24,14 @@ const PAGE: i64 = 100;
 const PAGE_BYTES: usize = 64 << 20;
 
 pub(super) struct EtcdLedger {
-    pub client: KvClient,
-    pub epoch: i64,
+    etcd: Members,
+    epoch: i64,
+    commits: AtomicU64,
 }
 
-impl From<etcd_client::Error> for LedgerError {
-    fn from(error: etcd_client::Error) -> Self {
-        Self::Unavailable(error.to_string())
+impl EtcdLedger {
+    pub fn new(etcd: Members, epoch: i64) -> Self {
+        Self { etcd, epoch, commits: 0.into() }
     }
 }
 
@@ -36,13 +44,14 @@ impl Ledger for EtcdLedger {
     async fn load(&self) -> Result<Vec<(String, Vec<u8>)>, LedgerError> {
         let (mut entries, mut from) = (Vec::new(), Vec::from(PREFIX));
         loop {
-            let options = GetOptions::new().with_range(PREFIX_END).with_limit(PAGE);
-            let page = self
-                .client
-                .clone()
-                .max_decoding_message_size(PAGE_BYTES)
-                .get(from.clone(), Some(options))
-                .await?;
+            let read = |client: etcd_client::Client| {
+                let (from, options) =
+                    (from.clone(), GetOptions::new().with_range(PREFIX_END).with_limit(PAGE));
+                async move {
+                    client.kv_client().max_decoding_message_size(PAGE_BYTES).get(from, Some(options)).await
+                }
+            };
+            let page = self.etcd.call_patiently(read).await?;
             for entry in page.kvs() {
                 entries.push((key_as_text(&entry.key()[PREFIX.len()..]), entry.value().to_vec()));
                 from = [entry.key(), b"\0"].concat();
@@ -58,10 +67,19 @@ impl Ledger for EtcdLedger {
             Some(value) => TxnOp::put(format!("{PREFIX}{key}"), value.clone(), None),
             None => TxnOp::delete([PREFIX.as_bytes(), &key_as_bytes(key)].concat(), None),
         });
+        let number = self.commits.fetch_add(1, Relaxed) + 1;
         let fenced = Txn::new()
-            .when([Compare::mod_revision(LEADER, CompareOp::Equal, self.epoch)])
-            .and_then(operations.collect::<Vec<_>>());
-        if self.client.clone().txn(fenced).await?.succeeded() { Ok(()) } else { Err(LedgerError::Deposed) }
+            .when([
+                Compare::mod_revision(LEADER, CompareOp::Equal, self.epoch),
+                Compare::value(LAST_COMMIT, CompareOp::Less, (number + 1).to_be_bytes()),
+            ])
+            .and_then(Vec::from_iter(operations.chain([TxnOp::put(
+                LAST_COMMIT,
+                number.to_be_bytes(),
+                None,
+            )])));
+        let answer = self.etcd.transact(fenced).await?;
+        if answer.succeeded() { Ok(()) } else { Err(LedgerError::Deposed) }
     }
 }
 

@@ -16,18 +16,22 @@ mod etcd;
 mod file;
 mod format;
 mod journal;
+mod members;
 mod recall;
 mod replica;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 pub use file::FileLedger;
 pub(crate) use journal::Journal;
+pub use members::{EtcdTls, Members};
 pub(crate) use recall::{Recalled, recall};
-pub use replica::{Campaign, EtcdTls, Replica};
+pub use replica::{Campaign, Replica};
+pub use upkeep::{keep_within_quota, reclaim_if_full};
 
 const JOBS: &str = "jobs/";
 const PIECES: &str = "pieces/";

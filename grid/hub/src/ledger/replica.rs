@@ -1,19 +1,13 @@
 //! One replica of the control plane: its lease in etcd, and its bid to lead.
 
-use std::{
-    collections::{BTreeSet, VecDeque},
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
-use etcd_client::{
-    Certificate, Client, Compare, CompareOp, ConnectOptions, GetOptions, Identity, PutOptions, TlsOptions,
-    Txn, TxnOp,
-};
+use etcd_client::{Compare, CompareOp, GetOptions, PutOptions, Txn, TxnOp};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    Ledger, LedgerError,
-    etcd::{EtcdLedger, LEADER},
+    Ledger, LedgerError, Members,
+    etcd::{EtcdLedger, LAST_COMMIT, LEADER},
 };
 
 const REPLICAS: &str = "/covey/replicas/";
@@ -22,16 +16,6 @@ const LEASE: Duration = Duration::from_secs(4);
 const RENEWAL: Duration = Duration::from_millis(500);
 /// A replica that cannot reach etcd for this long stops serving, since another may lead by now.
 const ISOLATION: Duration = Duration::from_secs(15);
-const TIMEOUT: Duration = Duration::from_secs(5);
-/// Kubernetes may share this etcd, and its watches need the history that it keeps itself.
-const HISTORY_MINUTES: usize = 5;
-
-/// Certificates and a key, in PEM.
-pub struct EtcdTls {
-    pub authority: Vec<u8>,
-    pub certificate: Vec<u8>,
-    pub key: Vec<u8>,
-}
 
 pub enum Campaign {
     Won(Box<dyn Ledger>),
@@ -41,7 +25,7 @@ pub enum Campaign {
 
 #[derive(Clone)]
 pub struct Replica {
-    client: Client,
+    etcd: Members,
     lease: i64,
 }
 
@@ -51,38 +35,30 @@ fn split(addresses: &[u8]) -> Vec<String> {
 
 impl Replica {
     /// Takes a lease, which [`Self::keep_alive`] must renew. `advertised` is where peers reach this replica.
-    pub async fn register(
-        endpoints: &[String],
-        tls: &EtcdTls,
-        advertised: &[String],
-    ) -> Result<Self, LedgerError> {
-        let tls = TlsOptions::new()
-            .ca_certificate(Certificate::from_pem(&tls.authority))
-            .identity(Identity::from_pem(&tls.certificate, &tls.key));
-        let options = ConnectOptions::new().with_tls(tls).with_timeout(TIMEOUT).with_connect_timeout(TIMEOUT);
-        // A member whose machine vanished never closes its connection.
-        let options = options.with_keep_alive(TIMEOUT * 2, TIMEOUT);
-        let mut client = Client::connect(endpoints, Some(options)).await?;
-        let lease = client.lease_grant(LEASE.as_secs() as i64, None).await?.id();
-        client
-            .put(
-                format!("{REPLICAS}{lease:x}"),
-                advertised.join(","),
-                Some(PutOptions::new().with_lease(lease)),
-            )
-            .await?;
-        Ok(Self { client, lease })
+    pub async fn register(etcd: Members, advertised: &[String]) -> Result<Self, LedgerError> {
+        let register = |mut client: etcd_client::Client| async move {
+            let lease = client.lease_grant(LEASE.as_secs() as i64, None).await?.id();
+            let leased = Some(PutOptions::new().with_lease(lease));
+            client.put(format!("{REPLICAS}{lease:x}"), advertised.join(","), leased).await.map(|_| lease)
+        };
+        Ok(Self { lease: etcd.call_patiently(register).await?, etcd })
     }
 
     /// Returns once the lease is lost, or may be.
     pub async fn keep_alive(&self) {
+        let renew = |mut client: etcd_client::Client| async move {
+            match client.lease_keep_alive(self.lease).await {
+                Err(etcd_client::Error::LeaseKeepAliveError(why)) if why.contains("lease not found") => {
+                    Ok(false)
+                }
+                renewed => renewed.map(|_| true),
+            }
+        };
         let mut renewed = Instant::now();
         while renewed.elapsed() < ISOLATION {
-            match timeout(LEASE / 2, self.client.clone().lease_keep_alive(self.lease)).await {
-                Ok(Ok(_)) => renewed = Instant::now(),
-                Ok(Err(etcd_client::Error::LeaseKeepAliveError(why))) if why.contains("lease not found") => {
-                    return;
-                }
+            match timeout(LEASE * 3 / 4, self.etcd.call(renew)).await {
+                Ok(Ok(true)) => renewed = Instant::now(),
+                Ok(Ok(false)) => return,
                 _ => {}
             }
             sleep(RENEWAL).await;
@@ -91,19 +67,21 @@ impl Replica {
 
     /// Leads if nobody does. `direct` is where other replicas reach this one.
     pub async fn campaign(&self, direct: &[String]) -> Result<Campaign, LedgerError> {
-        let mut client = self.client.kv_client();
         loop {
-            match client.get(LEADER, None).await?.kvs().first() {
+            match self.etcd.call(async |mut client| client.get(LEADER, None).await).await?.kvs().first() {
                 Some(leader) if leader.lease() == self.lease => {
-                    return Ok(Campaign::Won(Box::new(EtcdLedger { client, epoch: leader.mod_revision() })));
+                    return Ok(Campaign::Won(Box::new(EtcdLedger::new(
+                        self.etcd.clone(),
+                        leader.mod_revision(),
+                    ))));
                 }
                 Some(leader) => return Ok(Campaign::Lost(split(leader.value()))),
                 None => {
-                    let bid =
-                        TxnOp::put(LEADER, direct.join(","), Some(PutOptions::new().with_lease(self.lease)));
-                    client
-                        .txn(Txn::new().when([Compare::version(LEADER, CompareOp::Equal, 0)]).and_then([bid]))
-                        .await?;
+                    let bid = Txn::new().when([Compare::version(LEADER, CompareOp::Equal, 0)]).and_then([
+                        TxnOp::put(LEADER, direct.join(","), Some(PutOptions::new().with_lease(self.lease))),
+                        TxnOp::put(LAST_COMMIT, 0u64.to_be_bytes(), None),
+                    ]);
+                    self.etcd.transact(bid).await?;
                 }
             }
         }
@@ -111,8 +89,10 @@ impl Replica {
 
     /// Where peers reach all the live replicas.
     pub async fn addresses(&self) -> Result<Vec<String>, LedgerError> {
-        let replicas = self.client.kv_client().get(REPLICAS, Some(GetOptions::new().with_prefix())).await?;
-        let mut seen = BTreeSet::new();
+        let list = async |mut client: etcd_client::Client| {
+            client.get(REPLICAS, Some(GetOptions::new().with_prefix())).await
+        };
+        let (replicas, mut seen) = (self.etcd.call(list).await?, BTreeSet::new());
         Ok(replicas
             .kvs()
             .iter()
@@ -123,22 +103,6 @@ impl Replica {
 
     /// Gives the lease up, so that another replica need not wait for it to run out.
     pub async fn resign(&self) -> Result<(), LedgerError> {
-        Ok(self.client.clone().lease_revoke(self.lease).await.map(drop)?)
-    }
-
-    /// Drops etcd's old history, in which every save of a job stays. The leader runs this.
-    pub async fn keep_compacting(self) {
-        let (mut client, mut revisions) = (self.client.kv_client(), VecDeque::new());
-        loop {
-            revisions
-                .extend(client.get(LEADER, None).await.ok().and_then(|read| Some(read.header()?.revision())));
-            if revisions.len() > HISTORY_MINUTES
-                && let Some(old) = revisions.pop_front()
-            {
-                // It fails harmlessly if Kubernetes has compacted further.
-                client.compact(old, None).await.ok();
-            }
-            sleep(Duration::from_secs(60)).await;
-        }
+        self.etcd.call(|mut client| async move { client.lease_revoke(self.lease).await.map(drop) }).await
     }
 }

@@ -31,7 +31,7 @@ fn no_message_from_a_peer_causes_a_panic() {
     let inventory =
         v1::Inventory { job: job.clone(), held, counters: Some(mutate::counters()), deposit, hungry: true };
     let samples = [
-        Body::Heartbeat(v1::Heartbeat { jobs: vec![inventory] }),
+        Body::Heartbeat(v1::Heartbeat { jobs: vec![inventory], unix_seconds: 1 }),
         update(0, Change::Split(v1::Halves { lower: input.clone(), upper: input.clone() })),
         update(1, Change::Checkpoint(v1::Checkpoint { counter: u64::MAX, input })),
         update(40, Change::Closed("result".into())),

@@ -31,6 +31,7 @@ pub(crate) fn peer(peers: &Peers, jobs: &Jobs, flows: &Flows, peer: PeerKey) -> 
         address: session.address.clone(),
         segment: session.traits.segment,
         version: session.version.clone(),
+        unix_seconds: session.unix_seconds(),
         node_status: session.status.clone(),
     })
 }

@@ -25,6 +25,7 @@ pub(crate) struct Hello {
     threads: usize,
     uptime: Duration,
     version: String,
+    unix_seconds: u64,
     status: Arc<v1::NodeStatus>,
     /// The workers that it kept from an earlier session.
     pub running: Vec<v1::Running>,
@@ -40,6 +41,7 @@ impl TryFrom<v1::Hello> for Hello {
             threads: hello.threads.min(MAX_THREADS) as usize,
             uptime: Duration::from_secs(hello.uptime.into()),
             version: hello.version.chars().take(MAX_VERSION_CHARS).collect(),
+            unix_seconds: hello.unix_seconds,
             status: status::check(hello.node_status.unwrap_or_default())?,
             running: hello.running,
         })
@@ -53,6 +55,8 @@ pub(crate) struct Session {
     uptime: Duration,
     last_heard: Moment,
     has_jobs: bool,
+    /// What its wall clock last said, and when.
+    clock: (u64, Moment),
     /// The sequence number of the last update, until a save takes it.
     pub(super) unsaved: Option<u64>,
     /// As many as it offered when it connected.
@@ -77,6 +81,7 @@ impl Session {
             uptime: hello.uptime,
             last_heard: now,
             has_jobs: false,
+            clock: (hello.unix_seconds, now),
             unsaved: None,
             threads: hello.threads,
             address: hello.address.map(|address| address.to_string()).unwrap_or_default(),
@@ -94,10 +99,18 @@ impl Session {
         self.status.threads.map_or(self.threads, |most| self.threads.min(most as usize))
     }
 
+    /// What its wall clock said when it was last heard, which is a few seconds ago at the most.
+    pub fn unix_seconds(&self) -> Option<u64> {
+        let (said, when) = self.clock;
+        (said > 0).then(|| said.saturating_add((self.last_heard - when).as_secs()))
+    }
+
     pub(super) fn hear(&mut self, now: Moment, message: &v1::FromPeer) {
         self.last_heard = now;
         match &message.body {
-            Some(v1::from_peer::Body::Heartbeat(heartbeat)) => self.has_jobs = !heartbeat.jobs.is_empty(),
+            Some(v1::from_peer::Body::Heartbeat(heartbeat)) => {
+                (self.has_jobs, self.clock) = (!heartbeat.jobs.is_empty(), (heartbeat.unix_seconds, now));
+            }
             Some(v1::from_peer::Body::Update(update)) => self.unsaved = Some(update.sequence),
             _ => {}
         }

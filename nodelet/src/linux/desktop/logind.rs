@@ -1,4 +1,4 @@
-//! systemd-logind: whether somebody uses a graphical session, and keeping the machine awake.
+//! systemd-logind: the graphical sessions, and keeping the machine awake.
 
 use std::collections::HashMap;
 
@@ -12,6 +12,15 @@ const PATH: &str = "/org/freedesktop/login1";
 const MANAGER: Option<&str> = Some("org.freedesktop.login1.Manager");
 const SESSION: &str = "org.freedesktop.login1.Session";
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Session {
+    pub user: u32,
+    /// It is a user's and not a login screen's, is in the foreground, and is neither locked nor known to be idle.
+    pub is_open: bool,
+    /// Its desktop has told logind at some time that it was idle.
+    pub reports_idleness: bool,
+}
+
 #[derive(Clone)]
 pub(crate) struct Logind(Connection);
 
@@ -20,11 +29,13 @@ impl Logind {
         Connection::system().await.map(Self)
     }
 
-    /// Sessions on a terminal are left out, since logind takes half an hour to call those idle.
-    pub async fn is_in_use(&self) -> Result<bool> {
+    /// The graphical sessions, with those that have no seat, as a remote desktop has none. Sessions on a terminal are
+    /// left out, since logind takes half an hour to call those idle.
+    pub async fn sessions(&self) -> Result<Vec<Session>> {
         let sessions: Vec<(String, u32, String, String, OwnedObjectPath)> =
             self.0.call_method(NAME, PATH, MANAGER, "ListSessions", &()).await?.body().deserialize()?;
-        for (.., path) in sessions.into_iter().filter(|(_, _, _, seat, _)| !seat.is_empty()) {
+        let mut graphical = Vec::new();
+        for (_, user, .., path) in sessions {
             // The session may have ended since it was listed.
             let Ok(reply) = self
                 .0
@@ -38,17 +49,23 @@ impl Logind {
                 properties.get(name).and_then(|value| value.downcast_ref::<&str>().ok()).unwrap_or_default()
             };
             let holds = |name| properties.get(name).and_then(|value| value.downcast_ref().ok()) == Some(true);
-            let is_desktop = ["x11", "wayland", "mir"].contains(&text("Type")) && text("Class") == "user";
-            if is_desktop && holds("Active") && !holds("IdleHint") && !holds("LockedHint") {
-                return Ok(true);
-            }
+            let idle_since =
+                properties.get("IdleSinceHint").and_then(|value| value.downcast_ref::<u64>().ok());
+            graphical.extend(["x11", "wayland", "mir"].contains(&text("Type")).then(|| Session {
+                user,
+                is_open: text("Class") == "user"
+                    && holds("Active")
+                    && !holds("IdleHint")
+                    && !holds("LockedHint"),
+                reports_idleness: idle_since.is_some_and(|since| since > 0),
+            }));
         }
-        Ok(false)
+        Ok(graphical)
     }
 
-    /// The machine stays awake until the descriptor is closed.
-    pub async fn keep_awake(&self) -> Result<std::os::fd::OwnedFd> {
-        let request = ("idle:sleep", "Covey", "It is working, and its config has keepAwake", "block");
+    /// Blocks `idle` or `sleep` until the descriptor is closed.
+    pub async fn inhibit(&self, what: &str) -> Result<std::os::fd::OwnedFd> {
+        let request = (what, "Covey", "It is working, and its config has keepAwake", "block");
         Ok(self
             .0
             .call_method(NAME, PATH, MANAGER, "Inhibit", &request)
@@ -74,14 +91,14 @@ mod tests {
     #[interface(name = "org.freedesktop.login1.Manager")]
     impl Manager {
         fn list_sessions(&self) -> Vec<(&str, u32, &str, &str, OwnedObjectPath)> {
-            vec![("2", 1000, "owner", "seat0", ONLY.try_into().unwrap())]
+            vec![("2", 1000, "owner", "", ONLY.try_into().unwrap())]
         }
     }
 
-    struct Session(&'static str, bool);
+    struct Served(&'static str, bool);
 
     #[interface(name = "org.freedesktop.login1.Session")]
-    impl Session {
+    impl Served {
         #[zbus(property, name = "Type")]
         fn kind(&self) -> &str {
             self.0
@@ -104,11 +121,11 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn only_a_graphical_session_that_is_not_idle_is_in_use() -> Result<()> {
-        for (session, in_use) in [
-            (Session("wayland", false), true),
-            (Session("wayland", true), false),
-            (Session("tty", false), false),
+    async fn a_graphical_session_is_open_until_it_is_idle_even_without_a_seat() -> Result<()> {
+        for (session, is_open) in [
+            (Served("wayland", false), Some(true)),
+            (Served("wayland", true), Some(false)),
+            (Served("tty", false), None),
         ] {
             let (near, far) = UnixStream::pair()?;
             let server = Builder::async_io_unix_stream(far)
@@ -118,7 +135,7 @@ mod tests {
                 .serve_at(ONLY, session)?;
             let (_server, client) =
                 tokio::try_join!(server.build(), Builder::async_io_unix_stream(near).p2p().build())?;
-            assert_eq!(Logind(client).is_in_use().await?, in_use);
+            assert_eq!(Logind(client).sessions().await?.pop().map(|it| it.is_open), is_open);
         }
         Ok(())
     }

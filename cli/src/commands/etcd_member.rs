@@ -1,0 +1,40 @@
+//! `covey etcd-member`, a hidden command for the chart: starts a member of etcd, which rejoins if it has lost its data.
+
+use std::{ffi::OsString, os::unix::process::CommandExt, path::PathBuf, process::Command};
+
+use anyhow::{Context, Result};
+use covey_hub::Members;
+
+use crate::flags::EtcdKeyFlags;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// etcd's --data-dir
+    #[arg(long)]
+    data_dir: PathBuf,
+    /// etcd's --initial-advertise-peer-urls
+    #[arg(long)]
+    peer_url: String,
+    /// The client address of each member
+    #[arg(long, required = true)]
+    etcd: Vec<String>,
+    #[command(flatten)]
+    keys: EtcdKeyFlags,
+    /// etcd and its flags
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+/// Becomes etcd, and so returns only an error.
+pub async fn run(args: Args) -> Result<()> {
+    let mut etcd = Command::new(&args.command[0]);
+    etcd.args(&args.command[1..]);
+    if !args.data_dir.join("member/wal").try_exists()? {
+        covey_link::install_crypto();
+        let members = Members::new(&args.etcd, &args.keys.files().read()?).await?;
+        let joins =
+            members.readmit(&args.peer_url).await.context("this member has no data, and cannot rejoin")?;
+        etcd.args(joins.then_some("--initial-cluster-state=existing"));
+    }
+    Err(etcd.exec()).context("cannot start etcd")
+}
