@@ -34,7 +34,9 @@ impl Browser {
         flags.push("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
         // It does not start as root otherwise.
         flags.extend(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
-        let options = json!({"args": flags, "prefs": {"download.default_directory": folder}});
+        // Otherwise it allows only one download after a click that a script has made.
+        let prefs = json!({"download.default_directory": folder, "profile.default_content_setting_values.automatic_downloads": 1});
+        let options = json!({"args": flags, "prefs": prefs});
         let wanted = json!({"goog:chromeOptions": options, "goog:loggingPrefs": {"browser": "SEVERE"}});
         let id = browser.post("", json!({"capabilities": {"alwaysMatch": wanted}}))["sessionId"].take();
         browser.session += &format!("/{}", id.as_str().unwrap());
@@ -62,11 +64,23 @@ impl Browser {
         self.run("return document.querySelectorAll(arguments[0]).length", json!([selector])).as_u64().unwrap()
     }
 
+    pub fn text(&self) -> String {
+        self.run("return document.body.innerText", json!([])).as_str().unwrap().into()
+    }
+
     #[track_caller]
     pub fn await_text(&self, text: &str) {
-        let shows =
-            || self.run("return document.body.innerText.includes(arguments[0])", json!([text])) == true;
-        eventually(text, || shows().then_some(()));
+        eventually(text, || self.text().contains(text).then_some(()));
+    }
+
+    /// Clicks the link or the button with this text once it is there. `nth` is 2 for the second click of a double click.
+    #[track_caller]
+    pub fn click(&self, text: &str, nth: u8) {
+        let script = "const it = [...document.querySelectorAll('a, button')].find(it => it.textContent === arguments[0] && it.checkVisibility());
+            it?.dispatchEvent(new MouseEvent('click', {bubbles: true, cancelable: true, detail: arguments[1]}));
+            return Boolean(it)";
+        // A click that opens a dialog gives null.
+        eventually(text, || (self.run(script, json!([text, nth])) != false).then_some(()));
     }
 
     pub fn press(&self, keys: impl IntoIterator<Item = char>) {
@@ -83,7 +97,7 @@ impl Browser {
     #[track_caller]
     pub fn choose(&self, text: &str) {
         eventually(text, || {
-            (0..30).find(|_| {
+            (0..40).find(|_| {
                 self.press([TAB]);
                 self.run("return document.activeElement.textContent", json!([])) == text
             })

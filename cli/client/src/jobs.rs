@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr, time::Duration};
 
 use anyhow::{Result, bail, ensure};
-use covey_api::{GridJob, JobPhase, SatJob};
+use covey_api::{GridJob, JobPhase, SatJob, access::resource_name};
 use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions},
@@ -49,6 +49,24 @@ pub fn object_name(name: &str) -> Result<String> {
         "nothing can have this name"
     );
     Ok(name.into())
+}
+
+/// The start of the name of a job that solves this file. Files of one family often differ only at their end, so a
+/// long name loses its middle.
+pub fn name_after_file(file: &str) -> String {
+    const FORMATS: [&str; 9] = ["xz", "gz", "bz2", "zst", "lzma", "cnf", "icnf", "dimacs", "txt"];
+    const KEPT_AT_EACH_END: usize = 22;
+    let mut stem = file;
+    while let Some((rest, _)) =
+        stem.rsplit_once('.').filter(|(_, end)| FORMATS.iter().any(|it| it.eq_ignore_ascii_case(end)))
+    {
+        stem = rest;
+    }
+    let mut characters = Vec::from_iter(stem.chars());
+    if characters.len() > 2 * KEPT_AT_EACH_END + 1 {
+        characters.splice(KEPT_AT_EACH_END..characters.len() - KEPT_AT_EACH_END, ['-']);
+    }
+    resource_name(&String::from_iter(characters), "solve")
 }
 
 impl FromStr for JobName {
@@ -139,5 +157,17 @@ where
     match tokio::time::timeout(Duration::from_secs(3), jobs.delete(&name, &params)).await {
         Ok(Ok(_)) => format!("{kind}/{name} was deleted, since {why}"),
         _ => format!("{kind}/{name} is left though {why}: delete it with `kubectl delete {kind} {name}`"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_of_one_family_give_different_names() {
+        assert_eq!(name_after_file("eq.atree.braun.7.CNF.xz"), "eq-atree-braun-7");
+        assert!(name_after_file(&format!("{}.k17.cnf", "long".repeat(30))).ends_with("long-k17"));
+        assert_eq!(["-", ".cnf"].map(name_after_file), ["solve"; 2]);
     }
 }

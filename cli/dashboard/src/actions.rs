@@ -1,101 +1,113 @@
-//! What the page does to jobs. Where a `covey` command does the same, the server runs that command, so the two cannot differ.
+//! Submitting jobs and steering them. Where a `covey` command does the same, the server runs it, so the two cannot differ.
 
-use std::process::{Output, Stdio};
+use std::{process::Stdio, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use axum::{
+    Json,
     body::Body,
     extract::{Path, Query, State},
 };
-use covey_api::access::resource_name;
-use covey_client::{jobs::JobKind, overview::Job};
+use covey_api::JobReason;
+use covey_client::jobs::{JobKind, name_after_file};
 use futures::TryStreamExt;
 use serde::Deserialize;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::unix::pipe,
-    process::Command,
+    io::AsyncWriteExt,
+    time::{sleep, timeout},
 };
 
-use crate::state::{Dashboard, Failure, Shared};
+use crate::state::{Chosen, Dashboard, Failure, Shared, complaint, unless_empty};
 
-const MAX_LOG_BYTES: u64 = 256 << 10;
-
-#[derive(Deserialize)]
-pub(super) struct Chosen {
-    uid: String,
-}
+/// How long a submission waits for the hub to read its formula.
+const READING: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize)]
 pub(super) struct Upload {
     file: String,
+    proof: bool,
 }
 
-impl Dashboard {
-    fn job(&self, chosen: &Chosen) -> Result<Job> {
-        self.overview.jobs().into_iter().find(|job| job.uid == chosen.uid).context("the job was deleted")
-    }
-
-    fn covey(&self, verb: &str, namespace: &str) -> Command {
-        let mut command = Command::new(&self.program);
-        command.args([verb, "--namespace", namespace]).args(self.access.flags()).env_remove("COVEY_LOG");
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        command
-    }
-
-    fn covey_about(&self, verb: &str, job: &Job) -> Command {
-        let mut command = self.covey(verb, &job.namespace);
-        command.arg(format!("{}/{}", job.kind, job.name));
-        command
-    }
-}
-
-/// Returns the command's output, or its error if it printed nothing. The exit code is ignored, since `covey results`
-/// exits with 1 after printing the table of a job whose tasks failed.
-fn unless_empty(output: Output) -> Result<Vec<u8>> {
-    if output.stdout.is_empty() {
-        bail!("{}", String::from_utf8_lossy(&output.stderr).trim().trim_start_matches("error: "));
-    }
-    Ok(output.stdout)
-}
-
-pub(super) async fn answer(
+/// Returns a sentence about the new job. A formula that the hub refuses leaves no job behind.
+pub(super) async fn solve(
     State(dashboard): Shared,
-    Query(chosen): Query<Chosen>,
-) -> Result<Vec<u8>, Failure> {
-    let job = dashboard.job(&chosen)?;
-    let mut command = dashboard.covey_about("results", &job);
-    Ok(unless_empty(command.args((job.kind == JobKind::GridJob).then_some("--csv")).output().await?)?)
-}
-
-pub(super) async fn logs(State(dashboard): Shared, Query(chosen): Query<Chosen>) -> Result<String, Failure> {
-    let ((reader, writer), mut text) = (std::io::pipe()?, Vec::new());
-    let _child = dashboard
-        .covey_about("logs", &dashboard.job(&chosen)?)
-        .stdout(writer.try_clone()?)
-        .stderr(writer)
-        .spawn()?;
-    pipe::Receiver::from_owned_fd(reader.into())?.take(MAX_LOG_BYTES).read_to_end(&mut text).await?;
-    let rest = if text.len() as u64 == MAX_LOG_BYTES { "\n(`covey logs` prints the rest.)" } else { "" };
-    Ok(format!("{}{rest}", String::from_utf8_lossy(&text)))
-}
-
-pub(super) async fn submit(
-    State(dashboard): Shared,
-    Query(Upload { file }): Query<Upload>,
+    Query(Upload { file, proof }): Query<Upload>,
     body: Body,
-) -> Result<Vec<u8>, Failure> {
-    let stem = resource_name(file.split('.').next().unwrap_or_default(), "solve");
-    let (name, scratch) = (format!("{stem}-{}", &covey_link::random_secret()[..5]), tempfile::tempdir()?);
+) -> Result<String, Failure> {
+    let (name, scratch) =
+        (format!("{}-{}", name_after_file(&file), &covey_link::random_secret()[..5]), tempfile::tempdir()?);
     let mut command = dashboard.covey("solve", dashboard.overview.client.default_namespace());
     command.args(["-", "--grid", "--detach", "--name", &name]).env("TMPDIR", scratch.path());
+    if proof {
+        command.arg("--proof").arg(scratch.path().join("proof"));
+    }
     // If the upload breaks, the child is killed before its input closes, so half a formula is never submitted.
     let (mut child, mut chunks) = (command.stdin(Stdio::piped()).spawn()?, body.into_data_stream());
     while let Some(chunk) = chunks.try_next().await? {
         // A write fails if the child has given up. Its error message is returned below.
         child.stdin.as_mut().context("the solver has no input")?.write_all(&chunk).await.ok();
     }
-    Ok(unless_empty(child.wait_with_output().await?)?)
+    unless_empty(child.wait_with_output().await?)?;
+    match timeout(READING, await_reading(&dashboard, &name)).await {
+        Ok(read) => Ok(read.map(|()| format!("{file} is satjob/{name}."))?),
+        Err(_) => Ok(format!("{file} is satjob/{name}, whose formula the hub has not checked yet.")),
+    }
+}
+
+async fn await_reading(dashboard: &Dashboard, name: &str) -> Result<()> {
+    loop {
+        match dashboard
+            .overview
+            .jobs()
+            .into_iter()
+            .find(|job| job.kind == JobKind::SatJob && job.name == name)
+        {
+            Some(job) if job.reason == JobReason::BadFormula => {
+                let refusal = anyhow!("{}", job.message);
+                dashboard.overview.handle(job).delete().await.ok();
+                return Err(refusal);
+            }
+            Some(job)
+                if !job.message.is_empty()
+                    && !matches!(job.reason, JobReason::Preparing | JobReason::WaitingForUpload) =>
+            {
+                return Ok(());
+            }
+            _ => sleep(Duration::from_millis(100)).await,
+        }
+    }
+}
+
+/// The fields of the page's form. All but the first may be empty.
+#[derive(Deserialize)]
+pub(super) struct Sweep {
+    script: String,
+    count: String,
+    lines: String,
+    output: String,
+}
+
+pub(super) async fn run(State(dashboard): Shared, Json(sweep): Json<Sweep>) -> Result<String, Failure> {
+    let mut command = dashboard.covey("run", dashboard.overview.client.default_namespace());
+    let lines = tempfile::NamedTempFile::new()?;
+    match (sweep.count.trim(), sweep.lines.trim()) {
+        ("", "") => {}
+        (count, "") => _ = command.arg(format!("--array={count}")),
+        ("", _) => {
+            tokio::fs::write(&lines, &sweep.lines).await?;
+            command.arg("--each-line").arg(lines.path());
+        }
+        _ => return Err(anyhow!("Give a number of tasks or their lines, but not both.").into()),
+    }
+    command.args(
+        Some(sweep.output.trim()).filter(|path| !path.is_empty()).map(|path| format!("--output={path}")),
+    );
+    // A task's value is an argument of the script, so that no shell reads it.
+    let is_sweep = !(sweep.count.trim().is_empty() && sweep.lines.trim().is_empty());
+    command
+        .args(["--grid", "--detach", "--", "sh", "-c", &sweep.script, "sh"])
+        .args(is_sweep.then_some("{}"));
+    Ok(format!("The command is {}.", String::from_utf8_lossy(&unless_empty(command.output().await?)?).trim()))
 }
 
 #[derive(Deserialize)]
@@ -103,6 +115,7 @@ pub(super) async fn submit(
 pub(super) enum Verb {
     Suspend,
     Resume,
+    Retry,
     Delete,
 }
 
@@ -111,10 +124,14 @@ pub(super) async fn control(
     Path(verb): Path<Verb>,
     Query(chosen): Query<Chosen>,
 ) -> Result<(), Failure> {
-    let job = dashboard.overview.handle(dashboard.job(&chosen)?);
+    let job = dashboard.job(&chosen)?;
     Ok(match verb {
-        Verb::Suspend => job.set_suspended(true).await,
-        Verb::Resume => job.set_suspended(false).await,
-        Verb::Delete => job.delete().await,
+        Verb::Suspend => dashboard.overview.handle(job).set_suspended(true).await,
+        Verb::Resume => dashboard.overview.handle(job).set_suspended(false).await,
+        Verb::Delete => dashboard.overview.handle(job).delete().await,
+        Verb::Retry => {
+            let output = dashboard.covey_about("retry", &job).output().await?;
+            if output.status.success() { Ok(()) } else { Err(complaint(&output)) }
+        }
     }?)
 }

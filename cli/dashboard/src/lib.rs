@@ -4,7 +4,10 @@
 //! site nor another user of this machine can use the server.
 
 mod actions;
+mod downloads;
+mod plans;
 mod state;
+mod tasks;
 mod views;
 
 use std::{net::Ipv4Addr, path::PathBuf, sync::Arc};
@@ -29,8 +32,20 @@ macro_rules! files {
 }
 
 const PAGE: &str = include_str!("../web/index.html");
-const FILES: [(&str, &str); 8] =
-    files!["style.css", "main.js", "dom.js", "server.js", "jobs.js", "peers.js", "network.js", "plans.js"];
+const FILES: [(&str, &str); 12] = files![
+    "style.css",
+    "main.js",
+    "dom.js",
+    "server.js",
+    "notices.js",
+    "submit.js",
+    "jobs.js",
+    "tasks.js",
+    "peers.js",
+    "network.js",
+    "graph.js",
+    "plans.js"
+];
 /// With Trusted Types and no policy, the browser itself refuses to read any text as markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
@@ -42,12 +57,17 @@ pub struct Server {
 
 impl Server {
     /// Listens on `port`, or on a free one, and starts watching the grid. `program` is the `covey` executable.
-    pub async fn open(access: Access, port: Option<u16>, program: PathBuf) -> Result<Self> {
+    pub async fn open(
+        access: Access,
+        port: Option<u16>,
+        program: PathBuf,
+        solver: &'static str,
+    ) -> Result<Self> {
         let access = access.pinned();
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.unwrap_or(0))).await;
         let listener = listener.context("cannot listen on that port; choose another with --port")?;
         let overview = Overview::open(&access).await?;
-        let dashboard = Dashboard { overview, access, program, key: covey_link::random_secret() };
+        let dashboard = Dashboard { overview, access, program, solver, key: covey_link::random_secret() };
         Ok(Self { listener, dashboard: dashboard.into() })
     }
 
@@ -66,9 +86,13 @@ fn router(dashboard: Arc<Dashboard>) -> Router {
         .route("/", get(axum::response::Html(PAGE)))
         .route("/api/grid", get(views::grid))
         .route("/api/survey", get(views::survey))
-        .route("/api/logs", get(actions::logs))
-        .route("/api/answer", get(actions::answer))
-        .route("/api/submit", post(actions::submit))
+        .route("/api/tasks", get(tasks::list))
+        .route("/api/logs", get(downloads::logs))
+        .route("/api/answer", get(downloads::answer))
+        .route("/api/proof", get(downloads::proof))
+        .route("/api/files", get(downloads::files))
+        .route("/api/solve", post(actions::solve))
+        .route("/api/run", post(actions::run))
         .route("/api/jobs/{verb}", post(actions::control));
     for (path, text) in FILES {
         let kind =

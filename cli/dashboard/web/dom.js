@@ -34,6 +34,9 @@ export function update(parent, wanted) {
       for (const { name, value } of node.attributes)
         if (old.getAttribute(name) !== value) old.setAttribute(name, value);
       update(old, [...node.childNodes]);
+      // Once the user has chosen, a menu no longer follows its options' attributes.
+      const selected = old instanceof HTMLSelectElement && old.querySelector("[selected]");
+      if (selected instanceof HTMLOptionElement && !selected.selected) selected.selected = true;
     } else if (!old.isEqualNode(node)) old.replaceWith(node);
   }
   for (const extra of present.slice(wanted.length)) extra.remove();
@@ -60,6 +63,18 @@ export function table(headings, rows) {
   return html("table", {}, [html("thead", {}, head), html("tbody", {}, body)]);
 }
 
+/** @type {(id: string) => HTMLElement} */
+export const part = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+
+/** @type {(action: string, text: string, more?: Attributes) => Element} */
+export const button = (action, text, more = {}) =>
+  html("button", { type: "button", "data-action": action, ...more }, text);
+
+/** @type {(what: string) => Element[]} */
+export const forbidden = (what) => [
+  html("section", {}, `You may not see the ${what}. The grid's operator can give you a role.`),
+];
+
 /** @type {(state: string) => Element} */
 export const badge = (state) => html("span", { class: state }, state);
 
@@ -81,4 +96,11 @@ export const brief = (amount) => compact.format(amount);
 export function bytes(amount) {
   const power = Math.min(4, Math.floor(Math.log10(Math.max(amount, 1)) / 3));
   return `${Number((amount / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+}
+
+/** @type {(seconds: number) => string} */
+export function age(seconds) {
+  const [amount, unit] =
+    seconds < 120 ? [seconds, "s"] : seconds < 7200 ? [seconds / 60, "min"] : [seconds / 3600, "h"];
+  return `${Math.round(amount)} ${unit}`;
 }

@@ -1,6 +1,7 @@
 // The list of jobs, and one job in detail.
 
-import { aside, badge, brief, html, labelText, svg, table } from "./dom.js";
+import { aside, badge, brief, button, forbidden, html, labelText, svg, table } from "./dom.js";
+import { hasFiles, tasksView } from "./tasks.js";
 
 /** @import { Grid, Job } from "./server.js" */
 
@@ -51,15 +52,15 @@ function searchSpace(job) {
   return digits ? [html("h3", {}, `Search space, ${job.progress} refuted`), svg("svg", frame, cells)] : [];
 }
 
-/** @type {(job: Job, logs: string | undefined) => Element} */
-function detail(job, logs) {
-  /** @type {(action: string, text: string) => Element} */
-  const button = (action, text) => html("button", { type: "button", "data-action": action }, text);
+/** @type {(job: Job) => Element} */
+function detail(job) {
   const buttons = job.hasEnded
     ? [button("answer", job.kind === "SatJob" ? "Download the answer" : "Download the results as CSV")]
     : [job.suspended ? button("resume", "Resume") : button("suspend", "Suspend")];
+  if (job.hasProof) buttons.push(button("proof", "Download the proof"));
+  if (hasFiles(job)) buttons.push(button("files", "Download the output files"));
+  if (job.failed) buttons.push(button("retry", "Retry the failed tasks"));
   buttons.push(button("delete", job.hasEnded ? "Delete" : "Cancel"));
-  if (job.kind === "GridJob") buttons.push(button("logs", "Show the logs"));
   const { peak, seconds } = extent(job);
   const counts = Object.entries(job.statistics ?? {}).filter(([, count]) => count > 0);
   const totals = counts.map(([name, count]) => [
@@ -71,7 +72,7 @@ function detail(job, logs) {
     html("p", {}, [badge(job.phase), ` ${job.message}`]),
     aside(labelText(job.labels)),
     html("div", { class: "controls" }, buttons),
-    ...(logs === undefined ? [] : [html("pre", { tabindex: 0 }, logs || "No task has ended with any output.")]),
+    ...(job.kind === "GridJob" ? [tasksView(job)] : []),
     ...searchSpace(job),
     ...(seconds
       ? [
@@ -86,10 +87,11 @@ function detail(job, logs) {
 /**
  * @param {Grid} grid
  * @param {Job | undefined} chosen
- * @param {string | undefined} logs
  * @returns {Element[]}
  */
-export function jobsView(grid, chosen, logs) {
+export function jobsView(grid, chosen) {
+  if (["satjobs", "gridjobs"].every((kind) => grid.forbidden.includes(kind)))
+    return forbidden(`jobs of ${grid.namespace}`);
   const rows = grid.jobs.map((job) => [
     html("a", { href: `#jobs/${job.uid}`, "aria-current": String(job === chosen) }, job.name),
     job.namespace,
@@ -97,14 +99,15 @@ export function jobsView(grid, chosen, logs) {
     job.result ?? job.reason,
     job.peers,
     html("span", { class: "whole" }, [meter(job), job.result === "SAT" ? "" : job.progress]),
-    rate(job) ? html("span", { class: "whole" }, [trace(job, "spark"), rate(job)]) : "",
+    rate(job) && !grid.outage ? html("span", { class: "whole" }, [trace(job, "spark"), rate(job)]) : "",
   ]);
   const list = html("section", { class: "wide" }, [
     html("h2", {}, "Jobs"),
     rows.length
       ? table(["Name", "Namespace", "Phase", "Status", "Peers", "Progress", "Rate"], rows)
       : html("p", {}, "There are no jobs."),
+    aside(grid.unlistedJobs ? `${grid.unlistedJobs} older jobs are not listed.` : ""),
     aside(`Drop a CNF file anywhere to solve it in the namespace ${grid.namespace}.`),
   ]);
-  return chosen ? [list, detail(chosen, logs)] : [list];
+  return chosen ? [list, detail(chosen)] : [list];
 }

@@ -1,136 +1,100 @@
-// The page's state, its polling, and what the user does.
+// The page's state, its polling, and what the user does to a job.
 
-import { update } from "./dom.js";
+import { age, part, update } from "./dom.js";
 import { jobsView } from "./jobs.js";
-import { networkView } from "./network.js";
+import { chooseGroup, networkView, survey } from "./network.js";
+import { describe, notify } from "./notices.js";
 import { peersView } from "./peers.js";
 import { plansView } from "./plans.js";
-import { call, takeKey } from "./server.js";
+import { call, download, poll, takeKey } from "./server.js";
+import { enableSubmitting } from "./submit.js";
+import { follow, listTasks, stopFollowing } from "./tasks.js";
 
-/** @import { Grid, Job, Survey } from "./server.js" */
+/** @import { Grid, Job } from "./server.js" */
 
-const PERIOD_MS = 1500;
-/** @type {Survey} */
-const NO_SURVEY = { peers: [], links: [], traffic: {} };
+const PERIOD_MS = 1000;
 
 /** @type {Grid | undefined} */
 let grid;
+/** When the server last answered, in milliseconds since 1970. */
+let heard = 0;
 let filter = "";
-let group = "default";
-let surveyed = { survey: NO_SURVEY, time: 0, rates: /** @type {Record<string, number>} */ ({}) };
-let logs = { uid: "", text: "" };
 
-/** @type {(id: string) => HTMLElement} */
-const part = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 /** @type {(id: string, text: string) => void} */
 const say = (id, text) => update(part(id), text ? [new Text(text)] : []);
-/** @type {(error: unknown) => string} */
-const describe = (error) => (error instanceof Error ? error.message : String(error));
 /** @type {() => string} */
 const view = () => location.hash.slice(1).split("/")[0] || "jobs";
 /** @type {() => Job | undefined} */
 const chosen = () => grid?.jobs.find((job) => location.hash === `#jobs/${job.uid}`);
+
+/** @type {(grid: Grid) => string} */
+function summary({ peers, outage }) {
+  const ready = peers.filter((peer) => peer.state === "Ready");
+  const [busy, threads] = [ready.reduce((sum, it) => sum + it.busy, 0), ready.reduce((sum, it) => sum + it.threads, 0)];
+  const text = `${ready.length} of ${peers.length} peers ready, ${busy} of ${threads} threads busy`;
+  return peers.length ? `${outage ? "Last known: " : ""}${text}` : "";
+}
 
 function render() {
   if (!grid) return;
   for (const link of document.querySelectorAll("nav a")) {
     link.setAttribute("aria-current", link.getAttribute("href") === `#${view()}` ? "page" : "false");
   }
-  const ready = grid.peers.filter((peer) => peer.state === "Ready");
-  const [busy, threads] = [ready.reduce((sum, it) => sum + it.busy, 0), ready.reduce((sum, it) => sum + it.threads, 0)];
-  say(
-    "summary",
-    grid.peers.length ? `${ready.length} of ${grid.peers.length} peers ready, ${busy} of ${threads} threads busy` : "",
-  );
-  const [main, job] = [part("view"), chosen()];
+  const { outage } = grid;
+  const old = outage?.seconds == null ? "may be out of date" : `is ${age(outage.seconds)} old`;
+  say("outage", outage ? `${outage.cause} What is shown ${old}.` : "");
+  say("summary", summary(grid));
+  document.body.classList.toggle("stale", Boolean(outage));
+  const main = part("view");
   if (view() === "peers") update(main, peersView(grid, filter));
-  else if (view() === "network") update(main, networkView(grid, group, surveyed.survey, surveyed.rates));
+  else if (view() === "network") update(main, networkView(grid));
   else if (view() === "isolation") update(main, plansView(grid));
-  else update(main, jobsView(grid, job, logs.uid === job?.uid ? logs.text : undefined));
-}
-
-/** @param {Grid} grid */
-async function survey({ groups }) {
-  group = (groups.find(({ name }) => name === group) ?? groups[0])?.name ?? "";
-  if (!group) return;
-  /** @type {Survey} */
-  const survey = await (await call("survey", { group })).json();
-  const [time, before] = [performance.now() / 1000, surveyed];
-  const rates = Object.entries(survey.traffic).map(([kind, total]) => [
-    kind,
-    Math.max(0, total - (before.survey.traffic[kind] ?? total)) / (time - before.time),
-  ]);
-  surveyed = { survey, time, rates: Object.fromEntries(rates) };
+  else update(main, jobsView(grid, chosen()));
 }
 
 async function refresh() {
   try {
-    /** @type {Grid} */
-    const latest = await (await call("grid")).json();
-    grid = latest;
-    if (view() === "network") await survey(latest);
-    say("trouble", latest.notes.join(" "));
+    grid = /** @type {Grid} */ (await poll("grid"));
+    heard = Date.now() - 1000 * (grid.outage?.seconds ?? 0);
   } catch (error) {
-    say("trouble", describe(error));
+    if (grid) grid.outage = { cause: describe(error), seconds: (Date.now() - heard) / 1000 };
+    else say("outage", describe(error));
   }
   render();
+  const job = chosen();
+  if (!grid || grid.outage) return;
+  if (view() === "network") survey(grid).then(render);
+  if (job?.kind === "GridJob") listTasks(job).then(render);
 }
 
-/** @type {(action: string, job: Job) => Promise<void>} */
-async function act(action, { kind, name, uid, hasEnded }) {
-  if (action === "logs") {
-    logs = { uid, text: await (await call("logs", { uid })).text() };
-  } else if (action === "answer") {
-    const link = document.createElement("a");
-    link.href = URL.createObjectURL(await (await call("answer", { uid })).blob());
-    link.download = `${name}.${kind === "SatJob" ? "txt" : "csv"}`;
-    link.click();
-    setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
-  } else if (action !== "delete" || confirm(`Delete ${name}, and lose its ${hasEnded ? "results" : "progress"}?`)) {
+/** @type {(id: string) => string} */
+const typed = (id) => /** @type {HTMLInputElement} */ (part(id)).value;
+
+/** @type {(button: DOMStringMap, job: Job) => Promise<void>} */
+async function act({ action, step, task }, job) {
+  const { kind, name, uid, hasEnded } = job;
+  if (action === "logs") await follow(job, { step: step ?? typed("step"), task: task ?? typed("task") }, render);
+  else if (action === "answer") await download(action, uid, `${name}.${kind === "SatJob" ? "txt" : "csv"}`);
+  else if (action === "proof") await download(action, uid, `${name}.drat`);
+  else if (action === "files") await download(action, uid, `${name}.tar`);
+  else if (action !== "delete" || confirm(`Delete ${name}, and lose its ${hasEnded ? "results" : "progress"}?`)) {
     await call(`jobs/${action}`, { uid }, { method: "POST" });
+    await refresh();
   }
-  say("notice", "");
-  await refresh();
 }
 
-/** @param {File[]} files */
-async function submit(files) {
-  const said = [];
-  for (const file of files) {
-    say("notice", `Uploading ${file.name}…`);
-    const sent = call("submit", { file: file.name }, { method: "POST", body: file });
-    said.push(
-      await sent.then(
-        async (it) => `${file.name} is ${(await it.text()).trim()}.`,
-        (error) => `${file.name}: ${describe(error)}`,
-      ),
-    );
-  }
-  say("notice", said.join(" "));
-}
-
-part("view").addEventListener("click", ({ target }) => {
-  const [action, job] = [target instanceof HTMLElement && target.dataset.action, chosen()];
-  if (action && job) act(action, job).catch((error) => say("notice", describe(error)));
+part("view").addEventListener("click", ({ target, detail }) => {
+  const job = chosen();
+  // The second click of a double click would hit the button that has taken the first one's place.
+  if (!job || detail > 1 || !(target instanceof HTMLElement) || !target.dataset.action) return;
+  notify("action");
+  act(target.dataset, job).catch((error) => notify("action", `${job.name}: ${describe(error)}`, true));
 });
 part("view").addEventListener("input", ({ target }) => {
-  if (target instanceof HTMLInputElement) filter = target.value;
-  if (target instanceof HTMLSelectElement) group = target.value;
+  if (target === part("filter")) filter = typed("filter");
+  if (target === part("group")) chooseGroup(typed("group"));
   refresh();
 });
-part("choose").addEventListener("click", () => part("file").click());
-part("file").addEventListener("change", ({ target }) => {
-  if (!(target instanceof HTMLInputElement)) return;
-  submit([...(target.files ?? [])]);
-  target.value = "";
-});
-for (const name of /** @type {const} */ (["dragover", "dragleave", "drop"])) {
-  addEventListener(name, (event) => {
-    event.preventDefault();
-    document.body.classList.toggle("dropping", name === "dragover");
-    if (name === "drop") submit([...(event.dataTransfer?.files ?? [])]);
-  });
-}
 
 const { style } = document.documentElement;
 style.colorScheme = localStorage.getItem("theme") ?? "";
@@ -142,11 +106,14 @@ part("theme").addEventListener("click", () => {
 
 addEventListener("hashchange", () => {
   takeKey();
+  notify("action");
+  stopFollowing();
   render();
   document.getElementById("detail")?.focus();
   refresh();
 });
 takeKey();
+enableSubmitting();
 for (;;) {
   if (!document.hidden || !grid) await refresh();
   await new Promise((wake) => setTimeout(wake, PERIOD_MS));

@@ -1,6 +1,6 @@
 // The table of peers.
 
-import { aside, badge, html, labelText, table } from "./dom.js";
+import { aside, badge, forbidden, html, labelText, table } from "./dom.js";
 
 /** @import { Grid } from "./server.js" */
 
@@ -10,6 +10,7 @@ import { aside, badge, html, labelText, table } from "./dom.js";
  * @returns {Element[]}
  */
 export function peersView(grid, filter) {
+  if (grid.forbidden.includes("peers")) return forbidden("peers");
   const words = filter.toLowerCase().split(" ");
   const shown = grid.peers.filter((peer) => {
     const text = [peer.name, peer.state, peer.reason, peer.segment, peer.version, labelText(peer.labels)]
@@ -32,7 +33,7 @@ export function peersView(grid, filter) {
     input,
     aside(`${shown.length} of ${grid.peers.length}`),
   ];
-  const none = html("p", {}, "No machine is to be seen. `covey token create` prints the command that joins one.");
+  const none = html("p", {}, "No machine has joined. `covey token create` prints the command that joins one.");
   return [
     html("section", {}, [
       html("h2", {}, "Peers"),

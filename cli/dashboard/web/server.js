@@ -13,6 +13,8 @@
  * @property {string | null} result
  * @property {boolean} suspended
  * @property {boolean} hasEnded
+ * @property {boolean} hasProof
+ * @property {number} failed
  * @property {number} peers
  * @property {string} progress A percentage, or tasks as DONE/ALL.
  * @property {string} searchSpace
@@ -34,17 +36,52 @@
  * @property {string} version
  */
 
-/** @typedef {{ namespace: string, name: string, location: number[] }} Placement */
-/** @typedef {{ name: string, peers: number, minimal: boolean, placements: Placement[] }} Plan */
-/** @typedef {{ name: string, topology: string }} Group */
-/** @typedef {{ namespace: string, notes: string[], jobs: Job[], peers: Peer[], groups: Group[], plans: Plan[] }} Grid */
+/**
+ * @typedef {object} FailedTask
+ * @property {string} step
+ * @property {number} task
+ * @property {string} peer
+ * @property {string} verdict
+ * @property {number | null} exitCode
+ * @property {string} remark
+ * @property {string[]} tail
+ */
+
+/**
+ * @typedef {object} Plan
+ * @property {string} name
+ * @property {string[]} peers
+ * @property {boolean} hasMachines Whether any of those peers can start a virtual machine.
+ * @property {boolean} minimal
+ * @property {string[]} rules
+ * @property {Placement[]} placements
+ */
+
+/**
+ * @typedef {object} Grid
+ * @property {string} namespace
+ * @property {{ cause: string, seconds: number | null } | null} outage
+ * @property {string[]} forbidden The kinds that the user may not list, such as "peers".
+ * @property {Job[]} jobs
+ * @property {number} unlistedJobs
+ * @property {Peer[]} peers
+ * @property {Group[]} groups
+ * @property {Plan[]} plans
+ */
+
+/** @typedef {{ steps: string[], failed: FailedTask[], unlisted: number, hasFiles: boolean }} Tasks */
+/** @typedef {{ reason: string, message: string, running: number, peers: number }} ModuleState */
+/** @typedef {{ namespace: string, name: string, location: number[], state: ModuleState | null }} Placement */
+/** @typedef {{ name: string, topology: string, trouble: { reason: string, message: string } | null }} Group */
 /** @typedef {[first: number, second: number, relayed: boolean]} Link */
 /** @typedef {{ peers: string[], links: Link[], traffic: Record<string, number> }} Survey */
 
-/** Moves the key out of the address, where it would be seen and bookmarked. */
+const POLL_TIMEOUT_MS = 10_000;
+
+/** Moves the key out of the address, where it would be seen and bookmarked, to where every tab finds it. */
 export function takeKey() {
   if (location.hash.startsWith("#key=")) {
-    sessionStorage.setItem("key", location.hash.slice("#key=".length));
+    localStorage.setItem("key", location.hash.slice("#key=".length));
     history.replaceState(null, "", "#jobs");
   }
 }
@@ -56,10 +93,23 @@ export function takeKey() {
  * @returns {Promise<Response>}
  */
 export async function call(path, query = {}, options = {}) {
-  const headers = { Authorization: `Bearer ${sessionStorage.getItem("key")}` };
+  const headers = { Authorization: `Bearer ${localStorage.getItem("key")}`, "Content-Type": "application/json" };
   const response = await fetch(`api/${path}?${new URLSearchParams(query)}`, { ...options, headers }).catch(() => {
-    throw new Error("`covey dashboard` does not answer. Start it again, and open its new address.");
+    throw new Error("`covey dashboard` does not answer. If it has ended, start it again and open its new address.");
   });
   if (!response.ok) throw new Error(await response.text());
   return response;
+}
+
+/** @type {(path: string, query?: Record<string, string>) => Promise<unknown>} */
+export const poll = async (path, query = {}) =>
+  (await call(path, query, { signal: AbortSignal.timeout(POLL_TIMEOUT_MS) })).json();
+
+/** @type {(path: string, uid: string, file: string) => Promise<void>} */
+export async function download(path, uid, file) {
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(await (await call(path, { uid })).blob());
+  link.download = file;
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }

@@ -17,7 +17,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { port, access }: Args) -> Result<()> {
-    let server = Server::open(access, port, process::program()?).await?;
+    let server = Server::open(access, port, process::program()?, covey_solver::NAME).await?;
     let (url, interrupted) = (server.url()?, process::interrupted()?);
     output::note("Open this address, and keep it to yourself: it acts with your rights. Ctrl-C ends it.");
     output::print(|output| writeln!(output, "{url}"))?;

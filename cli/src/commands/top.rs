@@ -4,10 +4,10 @@ use std::{io::Read, time::Duration};
 
 use anyhow::Result;
 use console::{Term, truncate_str};
-use covey_api::{GridJob, JobPhase, Peer, PeerState, SatJob};
+use covey_api::{JobPhase, PeerState};
 use covey_client::{
     Access,
-    overview::{Job, Overview},
+    overview::{Job, Outage, Overview},
 };
 use kube::ResourceExt;
 use rustix::{
@@ -80,8 +80,10 @@ fn job_row(job: Job) -> [String; 7] {
         format!("{:?}", job.phase),
         job.peers.to_string(),
         job.progress,
-        rate.map(|(_, rate)| format!("{rate:.0$} {1}/s", usize::from(*rate < 10.0), job.unit))
-            .unwrap_or_default(),
+        rate.map(|(_, rate)| {
+            format!("{rate:.0$} {1}/s", usize::from(*rate < 10.0) + usize::from(*rate < 1.0), job.unit)
+        })
+        .unwrap_or_default(),
         if matches!(job.phase, JobPhase::Pending | JobPhase::Failed) { job.message } else { outcome },
     ]
 }
@@ -98,7 +100,7 @@ fn fit(mut table: Vec<String>, rows: usize) -> Vec<String> {
 
 /// Jobs get half of the rows, and peers the rest.
 fn screen(overview: &Overview, rows: usize) -> Vec<String> {
-    let peers = overview.peers.state();
+    let peers = overview.peers.all();
     let mut peers =
         Vec::from_iter(peers.iter().map(|it| (it.name_any(), it.status.clone().unwrap_or_default())));
     peers.sort_by_key(|(name, status)| (-status.busy_threads, status.state as u8, name.clone()));
@@ -111,16 +113,27 @@ fn screen(overview: &Overview, rows: usize) -> Vec<String> {
     let busy: i32 = peers.iter().map(|(_, peer)| peer.busy_threads).sum();
     let threads: i32 =
         peers.iter().filter(|(_, it)| it.state == PeerState::Ready).map(|(_, it)| it.threads).sum();
-    let (sees_peers, sees_jobs) =
-        (overview.may_list::<Peer>(), overview.may_list::<SatJob>() || overview.may_list::<GridJob>());
-    let mut lines = Vec::new();
+    let (sees_peers, sees_jobs) = (
+        !overview.peers.is_forbidden(),
+        !(overview.solvers.is_forbidden() && overview.runners.is_forbidden()),
+    );
+    let mut lines = Vec::from_iter(overview.outage().map(|Outage { cause, seconds }| match seconds {
+        Some(seconds) => format!(
+            "{cause} What is shown is {} old.",
+            humantime::format_duration(Duration::from_secs(seconds))
+        ),
+        None => format!("{cause} What is shown may be out of date."),
+    }));
     lines.extend(sees_peers.then(|| {
         format!("Peers: {ready} ready, {paused} paused, {cordoned} cordoned, {offline} offline. Threads: {busy} of {threads} busy.")
     }));
     lines.extend(
         sees_jobs.then(|| format!("Jobs: {running} running, {pending} pending, {} in all.", jobs.len())),
     );
-    lines.extend(overview.troubles().iter().map(|trouble| trouble.replace(char::is_control, " ")));
+    let shown = |kind: &String| ["satjobs", "gridjobs", "peers"].contains(&kind.as_str());
+    lines.extend(
+        overview.forbidden().into_iter().filter(shown).map(|kind| format!("You may not list {kind}.")),
+    );
     if sees_jobs {
         let table = table::lay_out(
             ["NAMESPACE", "JOB", "PHASE", "PEERS", "PROGRESS", "RATE", "WHY"],

@@ -3,8 +3,11 @@
 use std::path::Path;
 
 use anyhow::Result;
-use covey_api::{SatJob, access::resource_name};
-use covey_client::satjob::{self, Connection, Deleted, Inputs, Submitted};
+use covey_api::SatJob;
+use covey_client::{
+    jobs::name_after_file,
+    satjob::{self, Connection, Deleted, Inputs, Submitted},
+};
 use covey_store::{Blobs, Durability};
 use kube::ResourceExt;
 
@@ -68,9 +71,9 @@ async fn copy_inputs(request: &Request<'_>, scratch: &Path) -> Result<Inputs> {
 
 fn job(request: &Request, options: &OnGrid) -> SatJob {
     let mut job = SatJob::new("", request.spec.clone());
-    let stem = request.formula.file_prefix().unwrap_or_default().to_string_lossy();
+    let file = request.formula.file_name().unwrap_or_default().to_string_lossy();
     job.metadata.name = options.name.clone();
-    job.metadata.generate_name = options.name.is_none().then(|| resource_name(&stem, "solve") + "-");
+    job.metadata.generate_name = options.name.is_none().then(|| name_after_file(&file) + "-");
     job
 }
 

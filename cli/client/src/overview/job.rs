@@ -1,7 +1,7 @@
 //! Jobs of both kinds in one shape, with their rates over time.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex},
     time::UNIX_EPOCH,
 };
@@ -10,11 +10,8 @@ use covey_api::{GridJob, JobPhase, JobReason, SatJob, SatResult, Statistics};
 use kube::{Resource, ResourceExt};
 use serde::Serialize;
 
+use super::rate::Rate;
 use crate::jobs::JobKind;
-
-const SAMPLES: usize = 150;
-/// Statuses that come closer together than this give no rate of their own.
-const SHORTEST_SECONDS: f64 = 1.0;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,6 +29,10 @@ pub struct Job {
     pub result: Option<SatResult>,
     suspended: bool,
     pub has_ended: bool,
+    /// Whether it has one proof of UNSAT to download.
+    has_proof: bool,
+    /// How many of its tasks have failed.
+    failed: i64,
     pub peers: i32,
     pub progress: String,
     search_space: String,
@@ -40,7 +41,7 @@ pub struct Job {
     #[serde(skip)]
     count: i64,
     pub unit: &'static str,
-    /// Pairs of a time and of the `unit`s a second since the time before.
+    /// Pairs of a time and of the `unit`s a second then.
     pub rates: Vec<(f64, f64)>,
 }
 
@@ -63,7 +64,9 @@ impl Job {
             phase: status.phase,
             reason: status.reason,
             message: status.message,
-            result: status.result,
+            // A job that failed has no answer, and its reason says more than UNKNOWN.
+            result: status.result.filter(|_| status.phase != JobPhase::Failed),
+            has_proof: job.spec.proof && !job.spec.proof_by_cubes && status.result == Some(SatResult::Unsat),
             suspended: job.spec.suspend,
             has_ended: status.completion_time.is_some(),
             peers: status.peers,
@@ -87,6 +90,7 @@ impl Job {
             has_ended: status.completion_time.is_some(),
             peers: status.peers,
             progress: format!("{count}/{}", status.tasks),
+            failed: status.failed,
             count,
             unit: "tasks",
             ..Self::of(JobKind::GridJob, job)
@@ -94,33 +98,28 @@ impl Job {
     }
 }
 
-/// By a job's UID: its recent counts, each with the time at which it arrived.
+/// By a job's UID.
 #[derive(Clone, Default)]
-pub(super) struct Rates(Arc<Mutex<BTreeMap<String, Samples>>>);
-
-type Samples = VecDeque<(f64, i64)>;
+pub(super) struct Rates(Arc<Mutex<BTreeMap<String, Rate>>>);
 
 impl Rates {
     pub fn note(&self, job: &Job) {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
-        let mut all = self.0.lock().expect("a panic ends the process");
-        let samples = all.entry(job.uid.clone()).or_default();
-        if samples.back().is_none_or(|(time, _)| now - time >= SHORTEST_SECONDS) {
-            samples.push_back((now, job.count));
-            samples.drain(..samples.len().saturating_sub(SAMPLES));
-        }
+        self.0
+            .lock()
+            .expect("a panic ends the process")
+            .entry(job.uid.clone())
+            .or_default()
+            .note(now, job.count);
     }
 
-    /// Sets each job's `rates`, and forgets the samples of all other jobs.
+    /// Sets each job's `rates`, and forgets those of all other jobs.
     pub fn fill_in(&self, jobs: &mut [Job]) {
         let mut all = self.0.lock().expect("a panic ends the process");
         let known = BTreeSet::from_iter(jobs.iter().map(|job| &job.uid));
         all.retain(|uid, _| known.contains(uid));
         for job in jobs {
-            let samples = all.get(&job.uid).into_iter().flatten();
-            // The first sample is skipped, since its status may have been written long before the watch began.
-            let pairs = samples.clone().skip(1).zip(samples.skip(2));
-            job.rates = pairs.map(|(a, b)| (b.0, (b.1 - a.1).max(0) as f64 / (b.0 - a.0))).collect();
+            job.rates = all.get(&job.uid).map(|rate| rate.history.clone().into()).unwrap_or_default();
         }
     }
 }

@@ -1,82 +1,65 @@
 //! The grid as far as this user may see it, kept current by watches. `covey top` and the dashboard show it.
 
+mod health;
 mod job;
-
-use std::{
-    collections::BTreeMap,
-    fmt::Debug,
-    sync::{Arc, Mutex},
-    time::{Duration, Instant},
-};
+mod rate;
+mod watched;
 
 use anyhow::Result;
-use covey_api::{GridJob, IsolationPlan, Peer, PeerGroup, SatJob};
-use futures::StreamExt;
+use covey_api::{GridJob, IsolationConstraint, IsolationPlan, Module, Peer, PeerGroup, SatJob};
 use k8s_openapi::NamespaceResourceScope;
-use kube::{
-    Api, Client, Resource,
-    api::ListParams,
-    runtime::{
-        WatchStreamExt,
-        reflector::{self, Store},
-        watcher,
-    },
-};
-use serde::de::DeserializeOwned;
+use kube::{Api, Client};
 
-pub use self::job::Job;
-use self::job::Rates;
-use crate::{access::Access, error::explain, jobs::JobHandle};
-
-/// A failing watch reports its error again within this time, so an older error is no longer shown.
-const ERROR_LIFETIME: Duration = Duration::from_secs(65);
-const FIRST_LISTING: Duration = Duration::from_secs(10);
-
-trait Kind: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static {}
-
-impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Kind for K {}
-
-/// By a kind's plural name: why its objects are missing or stale, and when that was last seen. The time is `None`
-/// if the user may not list the kind.
-type Troubles = Arc<Mutex<BTreeMap<String, (String, Option<Instant>)>>>;
+use self::{health::Health, job::Rates, watched::Kind};
+pub use self::{health::Outage, job::Job, watched::Watched};
+use crate::{access::Access, jobs::JobHandle};
 
 pub struct Overview {
     pub client: Client,
-    pub peers: Store<Peer>,
-    pub groups: Store<PeerGroup>,
-    pub plans: Store<IsolationPlan>,
-    solvers: Store<SatJob>,
-    runners: Store<GridJob>,
+    pub peers: Watched<Peer>,
+    pub groups: Watched<PeerGroup>,
+    pub plans: Watched<IsolationPlan>,
+    pub modules: Watched<Module>,
+    pub constraints: Watched<IsolationConstraint>,
+    pub solvers: Watched<SatJob>,
+    pub runners: Watched<GridJob>,
     rates: Rates,
-    troubles: Troubles,
+    health: Health,
 }
 
 impl Overview {
     /// Without `-n`, it has the jobs of all namespaces if the user may list them.
     pub async fn open(access: &Access) -> Result<Self> {
-        let (client, rates, troubles) = (access.client().await?, Rates::default(), Troubles::default());
+        let (client, rates) = (access.client().await?, Rates::default());
         crate::portal::hub_info(&client).await?;
+        let (health, restarts) = Health::start(client.clone()).await;
         let (ours, theirs, is_narrow) = (rates.clone(), rates.clone(), access.namespace.is_some());
-        let (solvers, runners, peers, groups, plans) = tokio::try_join!(
-            follow(widest(&client, is_narrow).await, &troubles, move |job| ours.note(&Job::of_solver(job))),
-            follow(widest(&client, is_narrow).await, &troubles, move |job| theirs.note(&Job::of_runner(job))),
-            follow(Api::all(client.clone()), &troubles, |_| ()),
-            follow(Api::all(client.clone()), &troubles, |_| ()),
-            follow(Api::all(client.clone()), &troubles, |_| ()),
-        )?;
-        Ok(Self { client, peers, groups, plans, solvers, runners, rates, troubles })
+        let (solvers, runners, modules, constraints, peers, groups, plans) = tokio::join!(
+            Watched::start(scopes(&client, is_narrow), restarts.clone(), move |job| ours
+                .note(&Job::of_solver(job))),
+            Watched::start(scopes(&client, is_narrow), restarts.clone(), move |job| theirs
+                .note(&Job::of_runner(job))),
+            Watched::start(scopes(&client, false), restarts.clone(), |_| ()),
+            Watched::start(scopes(&client, false), restarts.clone(), |_| ()),
+            Watched::start(vec![Api::all(client.clone())], restarts.clone(), |_| ()),
+            Watched::start(vec![Api::all(client.clone())], restarts.clone(), |_| ()),
+            Watched::start(vec![Api::all(client.clone())], restarts.clone(), |_| ()),
+        );
+        Ok(Self { client, peers, groups, plans, modules, constraints, solvers, runners, rates, health })
     }
 
-    /// Unfinished jobs come first. Within each part, the newest come first.
+    /// Unfinished jobs come first. Within each part, the newest come first. In an outage they have no rates.
     pub fn jobs(&self) -> Vec<Job> {
-        let (solvers, runners) = (self.solvers.state(), self.runners.state());
+        let (solvers, runners) = (self.solvers.all(), self.runners.all());
         let jobs = solvers
             .iter()
             .map(|job| Job::of_solver(job))
             .chain(runners.iter().map(|job| Job::of_runner(job)));
         let mut jobs = Vec::from_iter(jobs);
         jobs.sort_by(|a, b| (a.has_ended, b.created, &a.uid).cmp(&(b.has_ended, a.created, &b.uid)));
-        self.rates.fill_in(&mut jobs);
+        if self.outage().is_none() {
+            self.rates.fill_in(&mut jobs);
+        }
         jobs
     }
 
@@ -84,69 +67,37 @@ impl Overview {
         JobHandle::new(self.client.clone(), job.kind, &job.namespace, job.name, job.uid)
     }
 
-    pub fn may_list<K: Resource<DynamicType = ()>>(&self) -> bool {
-        self.troubles
-            .lock()
-            .expect("a panic ends the process")
-            .get(&*K::plural(&()))
-            .is_none_or(|(_, since)| since.is_some())
+    fn conditions(&self) -> [(String, bool, Option<std::time::Duration>); 7] {
+        [
+            self.solvers.condition(),
+            self.runners.condition(),
+            self.modules.condition(),
+            self.constraints.condition(),
+            self.peers.condition(),
+            self.groups.condition(),
+            self.plans.condition(),
+        ]
     }
 
-    pub fn troubles(&self) -> Vec<String> {
-        let troubles = self.troubles.lock().expect("a panic ends the process");
-        let current =
-            troubles.values().filter(|(_, since)| since.is_none_or(|it| it.elapsed() < ERROR_LIFETIME));
-        current.map(|(text, _)| text.clone()).collect()
+    /// The plural names of the kinds that the user may not list.
+    pub fn forbidden(&self) -> Vec<String> {
+        self.conditions()
+            .into_iter()
+            .filter_map(|(kind, is_forbidden, _)| is_forbidden.then_some(kind))
+            .collect()
+    }
+
+    /// Why what is shown may be out of date.
+    pub fn outage(&self) -> Option<Outage> {
+        self.health.outage().or_else(|| {
+            let age = self.conditions().into_iter().filter_map(|(.., age)| age).max()?;
+            Some(Outage { cause: "Kubernetes sends no updates.", seconds: Some(age.as_secs()) })
+        })
     }
 }
 
-async fn is_forbidden<K: Kind>(api: &Api<K>) -> Result<bool> {
-    match api.list_metadata(&ListParams::default().limit(1)).await {
-        Err(kube::Error::Api(status)) if status.code == 403 => Ok(true),
-        listed => listed.map(|_| false).map_err(explain),
-    }
-}
-
-/// All namespaces, unless the user chose one or may not list them all.
-async fn widest<K: Kind<Scope = NamespaceResourceScope>>(client: &Client, is_narrow: bool) -> Api<K> {
-    let all = Api::all(client.clone());
-    if is_narrow || is_forbidden(&all).await.unwrap_or(true) {
-        Api::default_namespaced(client.clone())
-    } else {
-        all
-    }
-}
-
-/// The store stays empty for a kind that the user may not list.
-async fn follow<K: Kind>(
-    api: Api<K>,
-    troubles: &Troubles,
-    note: impl Fn(&K) + Send + 'static,
-) -> Result<Store<K>> {
-    let ((store, writer), troubles, kind) =
-        (reflector::store(), troubles.clone(), K::plural(&()).into_owned());
-    if is_forbidden(&api).await? {
-        let trouble = (format!("You may not list {kind}."), None);
-        troubles.lock().expect("a panic ends the process").insert(kind, trouble);
-        return Ok(store);
-    }
-    let events = watcher(api, Default::default()).default_backoff();
-    let events = events.modify(|object: &mut K| object.meta_mut().managed_fields = None).reflect(writer);
-    tokio::spawn(events.for_each(move |event| {
-        let mut troubles = troubles.lock().expect("a panic ends the process");
-        troubles.remove(&kind);
-        match event {
-            Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) => note(&object),
-            Ok(_) => {}
-            Err(error) => {
-                _ = troubles.insert(
-                    kind.clone(),
-                    (format!("The {kind} may be out of date: {error}"), Some(Instant::now())),
-                )
-            }
-        }
-        std::future::ready(())
-    }));
-    tokio::time::timeout(FIRST_LISTING, store.wait_until_ready()).await.ok();
-    Ok(store)
+/// All namespaces, unless the user chose one, and then the user's own.
+fn scopes<K: Kind<Scope = NamespaceResourceScope>>(client: &Client, is_narrow: bool) -> Vec<Api<K>> {
+    let all = (!is_narrow).then(|| Api::all(client.clone()));
+    all.into_iter().chain([Api::default_namespaced(client.clone())]).collect()
 }

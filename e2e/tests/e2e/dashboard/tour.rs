@@ -1,31 +1,22 @@
-//! The dashboard in a real Chromium, used by keyboard alone.
+//! A tour of every view, by keyboard alone.
 
-use std::{env, fs, path::Path, time::Instant};
+use std::{env, time::Instant};
 
-use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use covey_e2e::{
-    browser::Browser,
     eventually,
     formula::Formula,
     grid::Grid,
     http,
     process::{Ran, Running, run},
-    skip_uninstalled,
 };
 use covey_link::{Identity, Token};
 use covey_proto::v1::{self, from_peer::Body, hub_client::HubClient};
 use futures::{StreamExt, stream};
 use serde_json::json;
 
-const MARKUP: &str = "<img src=x onerror=alert(1)><script>alert(2)</script>";
+use super::{downloaded, drop_file, photograph, serve, start_browser};
 
-/// `COVEY_SCREENSHOTS` names a folder for them.
-fn photograph(browser: &Browser, name: &str) {
-    let picture = BASE64.decode(browser.call("GET", "/screenshot", "").as_str().unwrap()).unwrap();
-    if let Some(folder) = env::var_os("COVEY_SCREENSHOTS") {
-        fs::write(Path::new(&folder).join(format!("{name}.png")), picture).unwrap();
-    }
-}
+const MARKUP: &str = "<img src=x onerror=alert(1)><script>alert(2)</script>";
 
 /// A session with no nodelet behind it, whose owner has paused it with markup.
 async fn paused_peer(token: Token, name: String) {
@@ -56,16 +47,12 @@ async fn paused_peer(token: Token, name: String) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn it_shows_and_steers_the_grid_keeps_markup_as_text_and_serves_nobody_else() {
-    let folder = tempfile::tempdir().unwrap();
-    let Some(browser) = Browser::start(folder.path()) else {
-        return skip_uninstalled("the dashboard", "chromedriver is not on PATH");
-    };
+    let Some((browser, downloads)) = start_browser() else { return };
     let grid = Grid::up(&["--peers", "0"]);
     // It takes no direct links, so the hub relays for it.
     let _far = Running::start(grid.join_command(&grid.token(&[]), "far").arg("--max-links=0"));
     let _near = grid.join("near");
-    let server = Running::start(&mut grid.covey(&["dashboard"]));
-    let url = eventually("an address", || server.said()[0].strip_suffix('\n').map(String::from));
+    let (_server, url) = serve(&mut grid.covey(&["dashboard"]));
     let (base, key) = url.split_once("#key=").unwrap();
     let (path, bearer) = (format!("{base}api/grid"), format!("Bearer {key}"));
     let status = |headers: &[(&str, &str)]| http::request("GET", &path, headers, "").unwrap().0;
@@ -92,16 +79,12 @@ async fn it_shows_and_steers_the_grid_keeps_markup_as_text_and_serves_nobody_els
     browser.await_text(&format!("nothing provides the input \"{MARKUP}"));
 
     let formula = Formula::planted(40, 160, 5);
-    let drop_file = "const dataTransfer = new DataTransfer(); dataTransfer.items.add(new File([arguments[1]], arguments[0]));
-        document.body.dispatchEvent(new DragEvent('drop', {dataTransfer, bubbles: true}))";
-    browser.run(drop_file, json!([format!("{MARKUP}.cnf"), formula.text()]));
+    drop_file(&browser, &format!("{MARKUP}.cnf"), &formula.text());
     browser.await_text(&format!("{MARKUP}.cnf is satjob/img-src-x"));
     let name = grid.ask("get satjobs -o jsonpath={.items[0].metadata.name}");
     browser.choose(&name);
     browser.choose("Download the answer");
-    let out = eventually("the answer", || {
-        fs::read_to_string(folder.path().join(format!("{name}.txt"))).ok().filter(|it| !it.is_empty())
-    });
+    let out = String::from_utf8(downloaded(&downloads, &format!("{name}.txt"))).unwrap();
     formula.assert_model(&Ran { code: Some(10), out, err: String::new() });
     assert_eq!(browser.count("body img, body script"), 0);
 
@@ -134,6 +117,16 @@ async fn it_shows_and_steers_the_grid_keeps_markup_as_text_and_serves_nobody_els
     browser.choose("Network");
     eventually("the graph", || (browser.count(".peer") == crowd + 2).then_some(()));
     photograph(&browser, "network");
+    // Each name is tested along its middle line, against the other names and the links.
+    let crossed = "const names = [...document.querySelectorAll('.graph text')], links = [...document.querySelectorAll('.graph path')];
+        return names.filter(name => [0, 0.25, 0.5, 0.75, 1].some(share => {
+            const box = name.getBBox(), at = new DOMPoint(box.x + share * box.width, box.y + box.height / 2).matrixTransform(name.getScreenCTM());
+            const within = it => at.matrixTransform(it.getScreenCTM().inverse());
+            const covers = other => { const { x, y } = within(other), b = other.getBBox(); return x > b.x && x < b.x + b.width && y > b.y && y < b.y + b.height; };
+            return links.some(link => link.isPointInStroke(within(link))) || names.some(other => other !== name && covers(other));
+        })).length";
+    assert!(browser.count(".graph .name") > 0 || crowd > 40);
+    assert_eq!(browser.run(crossed, json!([])), 0);
     let background = || browser.run("return getComputedStyle(document.body).backgroundColor", json!([]));
     let light = background();
     browser.choose("Light or dark");
