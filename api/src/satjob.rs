@@ -254,6 +254,11 @@ pub struct SatJobStatus {
     pub conditions: Vec<Condition>,
 }
 
+impl SatJobStatus {
+    /// The end of the message of a job whose failure is final.
+    pub const DELETE_TO_RETRY: &str = " To try again, delete the job first.";
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum JobPhase {

@@ -13,13 +13,17 @@ use kube::{
     api::{Patch, PatchParams},
     runtime::{WatchStreamExt, watcher},
 };
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout_at},
+};
 
 use crate::rate_limit::RateLimit;
 
 /// How long a copy that somebody has deleted stays away.
 const RESYNC: Duration = Duration::from_secs(600);
 const RETRY: Duration = Duration::from_secs(2);
+const RETRY_NAMESPACE: Duration = Duration::from_secs(30);
 const WRITES_PER_SECOND: u32 = 25;
 
 pub(crate) async fn publish(client: &Client, namespace: &str, info: &HubInfo) -> Result<(), kube::Error> {
@@ -41,32 +45,30 @@ pub(crate) async fn keep_copies(client: &Client, mut info: watch::Receiver<Optio
         tokio::select! {
             () = copy => {}
             Ok(()) = info.changed() => {}
-            () = sleep(RESYNC) => {}
         }
     }
 }
 
-/// It goes on with the namespaces that are made later.
+/// It goes on with the namespaces that are made later, until it is time for another round.
 async fn copy_to_all(client: &Client, info: &HubInfo) -> anyhow::Result<()> {
     let mut namespaces =
         pin!(watcher(Api::<Namespace>::all(client.clone()), Default::default()).applied_objects());
     let rate_limit = RateLimit::new(WRITES_PER_SECOND, WRITES_PER_SECOND);
-    while let Some(namespace) = namespaces.try_next().await? {
+    let mut next_round = Instant::now() + RESYNC;
+    while let Ok(next) = timeout_at(next_round, namespaces.try_next()).await
+        && let Some(namespace) = next?
+    {
         let name = namespace.name_any();
         if name == HubInfo::NAMESPACE || namespace.metadata.deletion_timestamp.is_some() {
             continue;
         }
         rate_limit.wait(1).await;
-        match publish(client, &name, info).await {
-            // A managed cluster keeps some namespaces to itself.
-            Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 404 | 422) => {
-                tracing::info!(
-                    namespace = name,
-                    why = status.message,
-                    "cannot publish the hub's addresses there"
-                );
+        if let Err(error) = publish(client, &name, info).await {
+            tracing::info!(namespace = name, %error, "cannot publish the hub's addresses there");
+            // A managed cluster keeps some namespaces to itself, and trying again soon would not help there.
+            if !matches!(error, kube::Error::Api(status) if status.code < 500) {
+                next_round = next_round.min(Instant::now() + RETRY_NAMESPACE);
             }
-            published => published?,
         }
     }
     Ok(())

@@ -24,7 +24,7 @@ pub(crate) const PERIOD: Duration = Duration::from_secs(1);
 const PROGRESS_SECONDS: i64 = 2;
 const PROGRESS_WRITES_PER_SECOND: usize = 20;
 /// Kubernetes stores a resource whole, so every write leaves a copy of its inline files in etcd's history and log.
-/// These are the bytes a second that one job may cause in this way, and all jobs together.
+/// These are the bytes a second that one job may cause in this way, and all jobs of a kind together.
 const JOB_BYTES_PER_SECOND: usize = 4 << 10;
 const GRID_BYTES_PER_SECOND: usize = 32 << 10;
 /// A young job may write more often than its own rate allows: whenever it has run this many times the interval.
@@ -34,11 +34,27 @@ pub(crate) fn job_id(job: &impl Resource) -> JobId {
     JobId::new(job.meta().uid.as_deref().unwrap_or_default())
 }
 
+/// The bytes of the inline files of one job, and of all running jobs of its kind.
+pub(crate) struct InlineBytes {
+    own: usize,
+    all: usize,
+}
+
+impl InlineBytes {
+    pub fn count<K>(job: &K, jobs: &Store<K>, bytes: fn(&K) -> usize, is_running: fn(&K) -> bool) -> Self
+    where
+        K: Resource<DynamicType = ()> + Clone,
+    {
+        let own = bytes(job);
+        let others = if own > 0 { jobs.state() } else { Vec::new() };
+        Self { own, all: own.max(others.iter().filter(|job| is_running(job)).map(|job| bytes(job)).sum()) }
+    }
+}
+
 /// The seconds between two writes of a job's progress.
-pub(crate) fn progress_interval(running_jobs: usize, inline_bytes: usize, running_seconds: i64) -> i64 {
-    let own = ((inline_bytes / JOB_BYTES_PER_SECOND) as i64).min(running_seconds / YOUNG_JOB_INTERVALS);
-    let shared = (running_jobs / PROGRESS_WRITES_PER_SECOND)
-        .max(running_jobs.max(1) * inline_bytes / GRID_BYTES_PER_SECOND);
+pub(crate) fn progress_interval(running_jobs: usize, inline: InlineBytes, running_seconds: i64) -> i64 {
+    let own = ((inline.own / JOB_BYTES_PER_SECOND) as i64).min(running_seconds / YOUNG_JOB_INTERVALS);
+    let shared = (running_jobs / PROGRESS_WRITES_PER_SECOND).max(inline.all / GRID_BYTES_PER_SECOND);
     PROGRESS_SECONDS.max(own).max(shared as i64)
 }
 
@@ -121,8 +137,9 @@ mod tests {
 
     #[test]
     fn inline_files_slow_the_writes_of_old_jobs_and_of_many() {
-        assert_eq!(progress_interval(1, 0, 3600), 2);
-        assert_eq!([10, 80, 3600].map(|seconds| progress_interval(1, 83_000, seconds)), [2, 10, 20]);
-        assert_eq!(progress_interval(20, 83_000, 3600), 50);
+        let interval = |jobs, own, all, seconds| progress_interval(jobs, InlineBytes { own, all }, seconds);
+        assert_eq!(interval(1, 0, 0, 3600), 2);
+        assert_eq!([10, 80, 3600].map(|seconds| interval(1, 83_000, 83_000, seconds)), [2, 10, 20]);
+        assert_eq!([83_000, 20 * 83_000].map(|all| interval(20, 83_000, all, 3600)), [20, 50]);
     }
 }

@@ -84,10 +84,9 @@ impl<'a> ThreeMembers<'a> {
         self.endpoints.each_ref().map(|endpoint| format!("--etcd={endpoint}"))
     }
 
-    /// Starts a member again as the chart does, and waits until it serves.
-    pub fn restart(&mut self, member: usize) {
-        self.running[member].kill();
-        let (etcd, mut command) = (self.etcd(member), crate::covey(&["etcd-member"]));
+    /// The command with which the chart starts a member of a cluster that has held data.
+    pub fn member_command(&self, member: usize) -> Command {
+        let (etcd, mut command) = (self.etcd(member), crate::covey(&["etcd-member", "--founded=pki"]));
         command
             .args([format!("--data-dir=member-{member}"), format!("--peer-url={}", self.peer_urls[member])])
             .args(self.endpoint_flags())
@@ -100,6 +99,13 @@ impl<'a> ThreeMembers<'a> {
             .arg(etcd.get_program())
             .args(etcd.get_args())
             .current_dir(self.grid.folder());
+        command
+    }
+
+    /// Starts a member again, and waits until it serves.
+    pub fn restart(&mut self, member: usize) {
+        self.running[member].kill();
+        let mut command = self.member_command(member);
         eventually("a member", || {
             // As a kubelet would. etcd takes no new member until it has been healthy for some seconds.
             if !crate::process::is_alive(self.running[member].pid()) {

@@ -61,6 +61,7 @@ spec:
             - covey
             - etcd-member
             - --data-dir=/var/lib/etcd/data
+            - --founded=/etc/covey/etcd/founded
             - --peer-url=https://$(POD).{{ $domain }}:2380
             {{- include "covey.etcdEndpoints" . | nindent 12 }}
             {{- include "covey.etcdFiles" . | nindent 12 }}

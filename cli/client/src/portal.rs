@@ -21,7 +21,8 @@ pub type Portal = PortalClient<Channel>;
 /// Reads where the hub is from the cluster.
 pub async fn hub_info(client: &Client) -> Result<HubInfo> {
     read_hub_info(client).await.map_err(explain)?.context(
-        "no Covey control plane has run on this cluster; install the Helm chart, or start a local one with `covey up`",
+        "no Covey control plane has run on this cluster, or none could write the ConfigMap covey-hub into this namespace; \
+         install the Helm chart, or start a local one with `covey up`",
     )
 }
 

@@ -57,7 +57,11 @@ pub(crate) async fn connect(config: Config) -> anyhow::Result<Client> {
             let limit = if request.method() == Method::GET { READ_SILENCE } else { WRITE_SILENCE };
             let is_watch =
                 request.uri().query().is_some_and(|it| it.split('&').any(|pair| pair == "watch=true"));
-            let client = renewing.client().await?;
+            // On a task of its own, so that a caller that gives up does not leave the next to start another plugin.
+            let own = renewing.clone();
+            let renewal = timeout(READ_SILENCE, tokio::spawn(async move { own.client().await })).await;
+            let client =
+                renewal.map_err(|_| "the kubeconfig's exec plugin has not renewed its certificate")???;
             let server = renewing.config.cluster_url.authority().map(ToString::to_string).unwrap_or_default();
             let silent =
                 move || BoxError::from(format!("{server} has not answered for {} s", limit.as_secs()));

@@ -8,7 +8,7 @@ use axum::{
     body::Body,
     extract::{Path, Query, State},
 };
-use covey_api::JobReason;
+use covey_api::{JobReason, SatJobStatus};
 use covey_client::jobs::{JobKind, name_after_file};
 use futures::TryStreamExt;
 use serde::Deserialize;
@@ -63,7 +63,7 @@ async fn await_reading(dashboard: &Dashboard, name: &str) -> Result<()> {
             .find(|job| job.kind == JobKind::SatJob && job.name == name)
         {
             Some(job) if job.reason == JobReason::BadFormula => {
-                let refusal = anyhow!("{}", job.message);
+                let refusal = anyhow!("{}", job.message.trim_end_matches(SatJobStatus::DELETE_TO_RETRY));
                 dashboard.overview.handle(job).delete().await.ok();
                 return Err(refusal);
             }
@@ -102,11 +102,12 @@ pub(super) async fn run(State(dashboard): Shared, Json(sweep): Json<Sweep>) -> R
     command.args(
         Some(sweep.output.trim()).filter(|path| !path.is_empty()).map(|path| format!("--output={path}")),
     );
-    // A task's value is an argument of the script, so that no shell reads it.
+    // The script goes as a file, in which Covey replaces no {}. A task's value is its argument, which no shell reads.
+    let script = tempfile::NamedTempFile::with_prefix("script-")?;
+    tokio::fs::write(&script, &sweep.script).await?;
     let is_sweep = !(sweep.count.trim().is_empty() && sweep.lines.trim().is_empty());
-    command
-        .args(["--grid", "--detach", "--", "sh", "-c", &sweep.script, "sh"])
-        .args(is_sweep.then_some("{}"));
+    command.args(["--grid", "--detach", "--input"]).arg(script.path());
+    command.args(["--", "sh"]).arg(script.path()).args(is_sweep.then_some("{}"));
     Ok(format!("The command is {}.", String::from_utf8_lossy(&unless_empty(command.output().await?)?).trim()))
 }
 

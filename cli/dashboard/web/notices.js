@@ -16,12 +16,14 @@ export const describe = (error) => (error instanceof Error ? error.message : Str
 export function notify(subject, text = "", isError = false) {
   if (text) notices.set(subject, { text, isError });
   else notices.delete(subject);
-  const lines = [...notices].map(([subject, { text, isError }]) =>
-    html("p", { class: isError ? "Failed" : "" }, [
-      `${text} `,
-      html("button", { type: "button", "data-subject": subject }, "Dismiss"),
-    ]),
-  );
+  const lines = [...notices]
+    .reverse()
+    .map(([subject, { text, isError }]) =>
+      html("p", { class: isError ? "Failed" : "" }, [
+        `${text} `,
+        html("button", { type: "button", "data-subject": subject }, "Dismiss"),
+      ]),
+    );
   update(part("notices"), lines);
 }
 

@@ -15,6 +15,9 @@ pub struct Args {
     /// etcd's --initial-advertise-peer-urls
     #[arg(long)]
     peer_url: String,
+    /// A file that exists once the cluster has held data
+    #[arg(long)]
+    founded: PathBuf,
     /// The client address of each member
     #[arg(long, required = true)]
     etcd: Vec<String>,
@@ -32,8 +35,10 @@ pub async fn run(args: Args) -> Result<()> {
     if !args.data_dir.join("member/wal").try_exists()? {
         covey_link::install_crypto();
         let members = Members::new(&args.etcd, &args.keys.files().read()?).await?;
-        let joins =
-            members.readmit(&args.peer_url).await.context("this member has no data, and cannot rejoin")?;
+        let joins = members.readmit(&args.peer_url, args.founded.try_exists()?).await.context(
+            "this member has no data, and can rejoin only while the other two run. To start with an empty ledger, \
+             delete the Secret covey-etcd, and restart etcd and the control plane",
+        )?;
         etcd.args(joins.then_some("--initial-cluster-state=existing"));
     }
     Err(etcd.exec()).context("cannot start etcd")

@@ -13,7 +13,7 @@ use crate::output::{self, table};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print a join token on standard output, and the join command on standard error
-    #[command(mut_arg("namespace", |namespace| namespace.hide(true)))]
+    #[command(mut_arg("namespace", |namespace| namespace.help("The control plane's namespace [default: covey-system]")))]
     Create {
         #[command(flatten)]
         options: TokenOptions,
@@ -21,10 +21,10 @@ pub enum Command {
         access: Access,
     },
     /// Show each token's id, uses, expiry and labels
-    #[command(mut_arg("namespace", |namespace| namespace.hide(true)))]
+    #[command(mut_arg("namespace", |namespace| namespace.help("The control plane's namespace [default: covey-system]")))]
     List(Access),
     /// Let no more machines join with a token. Those that have joined stay
-    #[command(mut_arg("namespace", |namespace| namespace.hide(true)))]
+    #[command(mut_arg("namespace", |namespace| namespace.help("The control plane's namespace [default: covey-system]")))]
     Revoke {
         /// The token, or its id
         token: String,
@@ -59,7 +59,8 @@ pub async fn run(command: Command) -> Result<()> {
 }
 
 async fn open(access: &Access) -> Result<Tokens> {
-    Tokens::open(&access.client().await?).await
+    // Whoever may only manage tokens can read where the hub is only in the control plane's namespace.
+    Tokens::open(&access.client_in(Some(covey_api::access::DEFAULT_NAMESPACE.into())).await?).await
 }
 
 async fn list(tokens: &Tokens) -> Result<()> {

@@ -23,8 +23,8 @@ impl Record for Stored {
 
 /// The variables count if `HTTPS_PROXY` is set, even to nothing. Otherwise the stored proxy does.
 pub fn network(folder: &Path) -> Result<Proxied> {
-    if ["HTTPS_PROXY", "https_proxy"].into_iter().any(|name| env::var_os(name).is_some()) {
-        return Ok(Proxied(Proxies::from_environment()));
+    if let Some(https) = ["HTTPS_PROXY", "https_proxy"].into_iter().find_map(|name| env::var(name).ok()) {
+        return Ok(Proxied(Proxies { https, ..Proxies::from_environment() }));
     }
     let stored = record::load::<Stored>(&folder.join(FILE))?.unwrap_or_default();
     Ok(Proxied(Proxies { https: stored.https_proxy, exceptions: stored.no_proxy, ..Proxies::default() }))

@@ -61,6 +61,7 @@ impl<'a> Term<'a> {
             given => given.into(),
         };
         let replica = Replica::register(etcd.clone(), &advertised).await?;
+        config.etcd.mark_founded(&client, &config.namespace).await?;
         monitor.set(Role::Standby);
         Ok(Self { config, client, authority, monitor, etcd, replica, listener: Some(listener) })
     }

@@ -23,7 +23,7 @@ use tokio::sync::Notify;
 pub use self::status::summarise;
 use self::{materials::Gatherer, status::Observation};
 use crate::{
-    lifetime::{self, PERIOD, job_id},
+    lifetime::{self, InlineBytes, PERIOD, job_id},
     stager::{AllowedHosts, Finding},
     writer::{self, Writer},
 };
@@ -33,6 +33,7 @@ struct Context {
     hub: Hub,
     solver: Solver,
     gatherer: Gatherer,
+    jobs: Store<GridJob>,
     writer: Writer,
 }
 
@@ -50,7 +51,14 @@ pub(crate) async fn run(
     let changed = crate::watch::hub_changes(&hub)
         .flat_map(move |change| futures::stream::iter(affected(&known, &change)));
     let gatherer = Gatherer::new(client.clone(), hub.clone(), hosts);
-    let context = Arc::new(Context { writer: Writer::new(client.clone()), client, hub, solver, gatherer });
+    let context = Arc::new(Context {
+        writer: Writer::new(client.clone()),
+        client,
+        hub,
+        solver,
+        gatherer,
+        jobs: store.clone(),
+    });
     let retry = |_, error: &kube::Error, _| {
         tracing::warn!(%error, "cannot reconcile a GridJob");
         Action::requeue(PERIOD * 2)
@@ -96,7 +104,12 @@ async fn reconcile(job: Arc<GridJob>, context: Arc<Context>) -> Result<Action, k
         return lifetime::expire(&api, &job, expiry).await;
     }
     let new = status::decide(&job, observe(&job, &context).await?, writer::now(), covey_link::random_secret);
-    let inline = job.spec.files.iter().flat_map(|file| &file.inline).map(String::len).sum();
+    let inline = InlineBytes::count(
+        &*job,
+        &context.jobs,
+        |job| job.spec.files.iter().flat_map(|file| &file.inline).map(String::len).sum(),
+        |job| job.status.as_ref().is_some_and(|status| status.phase == JobPhase::Running),
+    );
     let interval = lifetime::progress_interval(context.hub.running_jobs(), inline, new.running_seconds);
     if status::is_worth_writing(&old, &new, interval) {
         let updated = GridJob { status: Some(new.clone()), ..(*job).clone() };

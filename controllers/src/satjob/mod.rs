@@ -5,7 +5,7 @@ mod status;
 
 use std::{sync::Arc, time::Duration};
 
-use covey_api::{Formula, JobReason, SatJob, SatJobStatus, Statistics};
+use covey_api::{Formula, JobPhase, JobReason, SatJob, SatJobStatus, Statistics};
 use covey_core::Digest;
 use covey_hub::{Change, Ending, Hub, JobReport, JobSpec, Phase, Policy, Progress, Wait};
 use futures::{Stream, StreamExt};
@@ -24,7 +24,7 @@ use tokio::sync::Notify;
 pub use self::status::{MODEL_OUTSIDE_CUBES, SatVerdict};
 use self::{lease::Leases, status::Observation};
 use crate::{
-    lifetime::{self, PERIOD, job_id},
+    lifetime::{self, InlineBytes, PERIOD, job_id},
     stager::{AllowedHosts, Finding, Stager, Staging},
     writer::{self, Writer},
 };
@@ -44,6 +44,7 @@ struct Context {
     application: SatApplication,
     /// For formulas, and for cubes.
     stagers: [Stager; 2],
+    jobs: Store<SatJob>,
     leases: Leases,
     writer: Writer,
 }
@@ -71,6 +72,7 @@ pub(crate) async fn run(
         hub,
         application,
         stagers,
+        jobs: store.clone(),
         leases: Leases::default(),
     });
     let retry = |_, error: &kube::Error, _| {
@@ -128,7 +130,12 @@ async fn reconcile(job: Arc<SatJob>, context: Arc<Context>) -> Result<Action, ku
         let observation = observe(&job, &old, &context).await?;
         let now = writer::now();
         let new = status::decide(&job, observation, now, covey_link::random_secret);
-        let inline = sources(&job).flat_map(|source| &source.inline).map(String::len).sum();
+        let inline = InlineBytes::count(
+            &*job,
+            &context.jobs,
+            |job| sources(job).flat_map(|source| &source.inline).map(String::len).sum(),
+            |job| job.status.as_ref().is_some_and(|status| status.phase == JobPhase::Running),
+        );
         if status::is_worth_writing(
             &old,
             &new,

@@ -133,7 +133,7 @@ pub(super) fn decide(
         status.result = Some(SatResult::Unknown);
         if status.reason != JobReason::DeadlineExceeded {
             status.message =
-                format!("{}. To try again, delete the job first.", status.message.trim_end_matches('.'));
+                format!("{}.{}", status.message.trim_end_matches('.'), SatJobStatus::DELETE_TO_RETRY);
         }
     }
 

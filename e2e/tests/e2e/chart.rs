@@ -213,6 +213,11 @@ async fn each_role_may_do_its_own_work_and_nothing_else() {
             }
         }
     }
+    grid.ask("-n team create serviceaccount doorman");
+    grid.ask(
+        "-n covey-system create rolebinding doorman --clusterrole=covey-tokens --serviceaccount=team:doorman",
+    );
+    by(&grid.account("team", "doorman"), "token create").expect(0);
     let top = by(&grid.account("team", "viewer"), "top").expect(0).out.clone();
     assert!(top.contains("satjob/secret") && top.contains("You may not list peers."), "{top}");
 

@@ -7,7 +7,7 @@ use covey_e2e::{
     eventually,
     formula::Formula,
     grid::Grid,
-    process::{feed, signal},
+    process::{feed, run, signal},
 };
 use covey_hub::{Campaign, Members, Replica};
 use etcd_client::{AlarmAction, AlarmType};
@@ -74,13 +74,17 @@ fn the_grid_outlasts_any_one_member_and_a_full_quota() {
     leader.kill();
     eventually("its successor", || (grid.hub_addresses() == [successor.clone()]).then_some(()));
     solve(&grid);
-    signal(members.running[frozen].pid(), Signal::CONT);
 
     let is_full = |error: etcd_client::Error| error.to_string().contains("database space exceeded");
     etcd::ask(&grid, &members.endpoints[0], async |etcd| {
         while !etcd.put("/ballast", vec![7; 1 << 20], None).await.is_err_and(is_full) {}
     });
     solve(&grid);
+
+    // Alone, a member without data founds no new cluster.
+    members.running.clear();
+    fs::remove_dir_all(members.data(0)).unwrap();
+    run(&mut members.member_command(0)).expect_error("only while the other two run");
 }
 
 #[test]

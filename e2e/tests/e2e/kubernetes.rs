@@ -1,4 +1,4 @@
-//! An API server that falls silent, credentials that run out, and requests that are sent twice.
+//! An API server that falls silent, credentials that run out, requests that are sent twice, and IPv6.
 
 use std::{fs, time::UNIX_EPOCH};
 
@@ -81,4 +81,21 @@ async fn repeated_enrolments_make_one_peer_and_its_wrong_clock_is_shown() {
     let report =
         run(&mut grid.covey(&["doctor"])).expect(0).out.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(report.contains("desk (0.0.9)") && report.contains("desk (400 days behind)"), "{report}");
+}
+
+/// The flags are those of the chart, on a node whose address is of IPv6.
+#[test]
+fn a_peer_joins_a_hub_that_has_only_an_ipv6_address() {
+    if std::net::TcpListener::bind("[::1]:0").is_err() {
+        return covey_e2e::skip("IPv6", "this machine has no IPv6 on loopback");
+    }
+    let (grid, port) = (Grid::up(&["--peers", "0"]), covey_e2e::http::free_port());
+    grid.kill("control-plane");
+    let (template, mut command) = (grid.replica_command(), grid.covey(&[]));
+    command.args(template.get_args().filter(|flag| !flag.to_string_lossy().starts_with("--listen")));
+    command.args([format!("--listen=:{port}"), format!("--advertise=::1:{port}")]).current_dir(grid.folder());
+    let _replica = Running::start(&mut command);
+    eventually("the address", || (grid.hub_addresses() == [format!("[::1]:{port}")]).then_some(()));
+    let _desk = grid.join("desk");
+    assert_eq!(run(&mut grid.covey(&["run", "--grid", "--", "echo", "six"])).expect(0).out, "six\n");
 }

@@ -3,7 +3,7 @@
 use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
 use covey_core::Digest;
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tokio_rustls::TlsConnector;
@@ -13,7 +13,7 @@ use crate::{HUB_NAME, Identity, Network, Socket, Trust, Wire, verify};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// A peer is near or else behind a firewall, and there is the relay. This allows for one lost packet.
-const PEER_CONNECT: Duration = Duration::from_millis(1500);
+const NEAR_CONNECT: Duration = Duration::from_millis(1500);
 /// The patience for a link that may be busy with a large transfer, or has no need to fail fast.
 pub const PATIENT: Duration = Duration::from_secs(30);
 /// The head start that each of the hub's addresses has on the next.
@@ -31,6 +31,8 @@ pub enum DialError {
     Stranger(String),
     #[error("{0} does not speak Covey's TLS: {1}")]
     Handshake(String, io::Error),
+    #[error("{0}; or else the proxy {1} opens TLS, and must be told to leave the hub alone")]
+    Proxied(Box<DialError>, String),
     #[error("no address to dial")]
     NoAddress,
 }
@@ -50,21 +52,29 @@ pub async fn dial(
     trust: Trust,
     patience: Duration,
 ) -> Result<Link, DialError> {
-    let attempt = async {
-        let unreachable = |error| DialError::Unreachable(address.into(), error);
-        let connected = match trust {
-            Trust::Peer(_) => tokio::time::timeout(PEER_CONNECT, network.connect(address)).await,
-            Trust::Hub(_) => Ok(network.connect_to_hub(address).await),
-        };
+    let attempt = async |connecting: BoxFuture<'_, io::Result<Socket>>| {
         let Socket { wire, local, .. } =
-            connected.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(unreachable)?;
+            connecting.await.map_err(|error| DialError::Unreachable(address.into(), error))?;
         match secure(wire, identity, trust, patience).await {
             Ok(channel) => Ok(Link { channel, local }),
             Err(error) if is_stranger(&error) => Err(DialError::Stranger(address.into())),
             Err(error) => Err(DialError::Handshake(address.into(), error)),
         }
     };
-    tokio::time::timeout(TIMEOUT, attempt).await.map_err(|_| DialError::Silent(address.into()))?
+    let direct = || async { tokio::time::timeout(NEAR_CONNECT, network.connect(address)).await? }.boxed();
+    let attempts = async {
+        if matches!(trust, Trust::Peer(_)) {
+            return attempt(direct()).await;
+        }
+        match (attempt(network.connect_to_hub(address)).await, network.proxy_for(address)) {
+            // A proxy that opens TLS takes the connection, and then answers with a key of its own.
+            (Err(error @ (DialError::Stranger(_) | DialError::Handshake(..))), Some(proxy)) => {
+                attempt(direct()).await.map_err(|_| DialError::Proxied(error.into(), proxy))
+            }
+            (outcome, _) => outcome,
+        }
+    };
+    tokio::time::timeout(TIMEOUT, attempts).await.map_err(|_| DialError::Silent(address.into()))?
 }
 
 /// Dials the first of the hub's addresses that answers. If none does, returns the first one's error.

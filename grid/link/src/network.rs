@@ -20,6 +20,11 @@ pub trait Network: Send + Sync {
         self.connect(address)
     }
 
+    /// The proxy that [`Self::connect_to_hub`] tries first.
+    fn proxy_for(&self, _address: &str) -> Option<String> {
+        None
+    }
+
     /// Port 0 asks for any free port.
     fn listen(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Listener>>>;
 }

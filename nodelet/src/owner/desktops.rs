@@ -91,29 +91,10 @@ impl Desktops {
         if !wanted {
             self.awake = None;
         } else if self.awake.as_ref().is_none_or(is_due) {
-            let (locks, refusal) = match self.logind().await {
-                Ok(logind) => take_locks(&logind).await,
-                Err(why) => (Vec::new(), Some(why)),
-            };
+            let taken = async { in_time(self.logind().await?.keep_awake()).await }.await;
+            let (locks, refusal) = taken.unwrap_or_else(|why| (Vec::new(), Some(why)));
             self.awake = Some((locks, refusal, Instant::now()));
         }
         self.awake.as_ref()?.1.clone()
-    }
-}
-
-/// polkit gives the lock on idle sleep to anybody, but that on all sleep only to root and to a user who is logged in.
-/// Asked for together, both would be refused.
-async fn take_locks(logind: &Logind) -> (Vec<OwnedFd>, Option<String>) {
-    match (in_time(logind.inhibit("idle")).await, in_time(logind.inhibit("sleep")).await) {
-        (Ok(idle), Ok(sleep)) => (vec![idle, sleep], None),
-        (Ok(idle), Err(why)) => {
-            let fix =
-                "allow org.freedesktop.login1.inhibit-block-sleep in polkit, or run the service as root";
-            (
-                vec![idle],
-                Some(format!("logind will not put it to sleep, but a login screen may ({why}); {fix}")),
-            )
-        }
-        (Err(why), sleep) => (Vec::from_iter(sleep), Some(why)),
     }
 }

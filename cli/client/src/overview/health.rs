@@ -25,7 +25,8 @@ const PATIENCE: Duration = Duration::from_secs(4);
 enum State {
     Current,
     NoKubernetes,
-    /// The user's rights have ended, or their credentials.
+    SignedOut,
+    /// The user's rights have ended, which the watches report for each kind.
     Refused,
     NoControlPlane,
 }
@@ -53,7 +54,8 @@ impl Health {
                 sleep(PERIOD).await;
                 let state = probe.ask().await;
                 if state != last
-                    && (state == State::Refused || matches!(last, State::NoKubernetes | State::Refused))
+                    && (state == State::Refused
+                        || matches!(last, State::NoKubernetes | State::SignedOut | State::Refused))
                 {
                     restart.send_replace(());
                 }
@@ -69,11 +71,18 @@ impl Health {
         *noted = (state, (state == State::Current).then(Instant::now).or(noted.1));
     }
 
-    pub fn outage(&self) -> Option<Outage> {
+    /// `has_news` says that a job has made progress of late, which only a living control plane reports.
+    pub fn outage(&self, has_news: bool) -> Option<Outage> {
         let (state, current) = *self.0.lock().expect("a panic ends the process");
         let cause = match state {
             State::Current | State::Refused => return None,
             State::NoKubernetes => "Kubernetes does not answer.",
+            State::SignedOut => "Kubernetes no longer accepts your credentials.",
+            // A viewer may reach Kubernetes, and never the hub.
+            State::NoControlPlane if current.is_none() && has_news => return None,
+            State::NoControlPlane if current.is_none() => {
+                "Covey's control plane is down, or out of reach from here."
+            }
             State::NoControlPlane => "Covey's control plane does not answer.",
         };
         Some(Outage { cause, seconds: current.map(|when| when.elapsed().as_secs()) })
@@ -90,7 +99,8 @@ impl Probe {
         let info = match timeout(PATIENCE, portal::read_hub_info(&self.client)).await {
             Ok(Ok(Some(info))) => info,
             Ok(Ok(None)) => return State::NoControlPlane,
-            Ok(Err(kube::Error::Api(status))) if matches!(status.code, 401 | 403) => return State::Refused,
+            Ok(Err(kube::Error::Api(status))) if status.code == 401 => return State::SignedOut,
+            Ok(Err(kube::Error::Api(status))) if status.code == 403 => return State::Refused,
             _ => return State::NoKubernetes,
         };
         self.hub = timeout(PATIENCE, ask_hub(self.hub.take(), &info)).await.ok().and_then(Result::ok);

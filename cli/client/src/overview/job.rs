@@ -102,15 +102,28 @@ impl Job {
 #[derive(Clone, Default)]
 pub(super) struct Rates(Arc<Mutex<BTreeMap<String, Rate>>>);
 
+fn now() -> f64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
+}
+
 impl Rates {
     pub fn note(&self, job: &Job) {
-        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
         self.0
             .lock()
             .expect("a panic ends the process")
             .entry(job.uid.clone())
             .or_default()
-            .note(now, job.count);
+            .note(now(), job.count);
+    }
+
+    /// Whether some job's count has risen in the last minute.
+    pub fn has_news(&self) -> bool {
+        self.0
+            .lock()
+            .expect("a panic ends the process")
+            .values()
+            .flat_map(Rate::last_rise)
+            .any(|time| now() - time < 60.0)
     }
 
     /// Sets each job's `rates`, and forgets those of all other jobs.

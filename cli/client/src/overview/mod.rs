@@ -89,7 +89,7 @@ impl Overview {
 
     /// Why what is shown may be out of date.
     pub fn outage(&self) -> Option<Outage> {
-        self.health.outage().or_else(|| {
+        self.health.outage(self.rates.has_news()).or_else(|| {
             let age = self.conditions().into_iter().filter_map(|(.., age)| age).max()?;
             Some(Outage { cause: "Kubernetes sends no updates.", seconds: Some(age.as_secs()) })
         })

@@ -35,6 +35,11 @@ impl Rate {
         self.history.drain(..self.history.len().saturating_sub(SAMPLES));
     }
 
+    /// When the count last rose.
+    pub fn last_rise(&self) -> Option<f64> {
+        self.rises.back().map(|(time, _)| *time)
+    }
+
     fn measure(&self, now: f64) -> Option<f64> {
         let (latest, count) = *self.rises.back()?;
         let earlier = self.rises.iter().rev().skip(1).zip(1..);

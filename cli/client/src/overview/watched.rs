@@ -121,7 +121,7 @@ async fn follow<K: Kind>(
                 | watcher::Error::WatchStartFailed(kube::Error::Api(status))
                 | watcher::Error::WatchFailed(kube::Error::Api(status))
                 | watcher::Error::WatchError(status),
-            ) => return matches!(status.code, 401 | 403),
+            ) => return status.code == 403,
             _ => return false,
         };
         writer.apply_watcher_event(&event);

@@ -26,7 +26,7 @@ fn fill(browser: &Browser, selector: &str, text: &str) {
 
 fn a_failed_task_of_a_sweep_is_shown_and_retried(browser: &Browser, grid: &Grid, downloads: &TempDir) {
     browser.click("Run a command", 1);
-    let script = r#"mkdir -p out; echo "$1" > "out/$1"; seq -f "line %g of task $1" 60; [ "$1" != 137 ] || { echo broken >&2; exit 3; }"#;
+    let script = r#"mkdir -p out; echo "$1" {} > "out/$1"; seq -f "line %g of task $1" 60; [ "$1" != 137 ] || { echo broken >&2; exit 3; }"#;
     [("script", script), ("count", "200"), ("lines", "a"), ("output", "out/")]
         .iter()
         .for_each(|(name, text)| fill(browser, &format!("[name={name}]"), text));
@@ -53,7 +53,7 @@ fn a_failed_task_of_a_sweep_is_shown_and_retried(browser: &Browser, grid: &Grid,
     let last =
         archive.entries().unwrap().flatten().find(|entry| entry.path().unwrap().ends_with("out/200/200"));
     last.unwrap().read_to_string(&mut content).unwrap();
-    assert_eq!(content, "200\n");
+    assert_eq!(content, "200 {}\n");
     browser.click("Retry the failed tasks", 1);
     eventually("a retry", || (grid.get(&format!("gridjob {name}"))["spec"]["retry"] == 1).then_some(()));
 }

@@ -93,9 +93,7 @@ fn outages_are_shown_with_their_age(browser: &Browser, grid: &Grid) {
     browser.await_text("Covey's control plane does not answer. What is shown is ");
     assert!(browser.text().contains("Last known: 1 of 1 peers") && !browser.text().contains("conflicts/s"));
     photograph(browser, "outage");
-    assert!(
-        run(&mut grid.covey(&["top"])).expect(0).out.starts_with("Covey's control plane does not answer.")
-    );
+    assert!(run(&mut grid.covey(&["top"])).expect(0).out.starts_with("Covey's control plane is down"));
 
     signal(grid.pid("kube-apiserver"), Signal::STOP);
     browser.await_text("Kubernetes does not answer. What is shown is ");

@@ -119,13 +119,15 @@ impl Members {
         .await
     }
 
-    /// Makes room for a member that has no data. Returns whether there is a cluster for it to join.
+    /// Makes room for a member that has no data. Returns whether there is a cluster for it to join. Unless the cluster
+    /// `is_founded` for certain, silence means that there is none yet.
     ///
     /// A member that has run before is replaced by a new one, since it has forgotten its votes and what it acknowledged.
-    pub async fn readmit(&self, peer_url: &str) -> Result<bool, LedgerError> {
-        let listed = self.call_patiently(async |mut client| client.member_list().await).await;
-        // If that is only an outage, etcd itself refuses to found a cluster beside a member that it can reach.
-        let Ok(listed) = listed else { return Ok(false) };
+    pub async fn readmit(&self, peer_url: &str, is_founded: bool) -> Result<bool, LedgerError> {
+        let listed = match self.call_patiently(async |mut client| client.member_list().await).await {
+            Err(_) if !is_founded => return Ok(false),
+            listed => listed?,
+        };
         match listed.members().iter().find(|member| member.peer_urls().iter().any(|url| url == peer_url)) {
             Some(member) if member.client_urls().is_empty() => return Ok(true),
             Some(member) => {

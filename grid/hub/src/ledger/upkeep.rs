@@ -13,6 +13,7 @@ const HISTORY_MINUTES: usize = 5;
 const ALARM_POLL: Duration = Duration::from_secs(2);
 /// Defragmenting stalls a member, so an etcd that stays full is not put through it again at once.
 const PAUSE_AFTER_RECLAIMING: Duration = Duration::from_secs(30);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const RECLAIM_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Runs for as long as this replica leads.
@@ -59,6 +60,9 @@ pub async fn reclaim_if_full(etcd: &Members) -> Result<bool, LedgerError> {
     let latest = revision(etcd).await?;
     // One member at a time, so that the others go on serving. A dead one raises the alarm again when it returns.
     for (endpoint, mut client) in etcd.each() {
+        if !timeout(PROBE_TIMEOUT, client.status()).await.is_ok_and(|status| status.is_ok()) {
+            continue;
+        }
         let reclaim = async {
             // The first member that works compacts them all, and the others then refuse to do it again.
             client.compact(latest, Some(CompactionOptions::new().with_physical())).await.ok();

@@ -1,6 +1,12 @@
 //! Reaching the hub through a proxy. The proxy passes bytes only, so TLS still runs from end to end.
 
-use std::{future::ready, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    future::ready,
+    io,
+    net::{IpAddr, SocketAddr, UdpSocket},
+    sync::Arc,
+    time::Duration,
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use futures::{
@@ -61,6 +67,10 @@ impl Network for Proxied {
         .boxed()
     }
 
+    fn proxy_for(&self, address: &str) -> Option<String> {
+        Some(self.0.choose(&address.parse().ok()?).ok()??.to_string())
+    }
+
     fn listen(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Listener>>> {
         Tcp.listen(address)
     }
@@ -68,10 +78,20 @@ impl Network for Proxied {
 
 async fn open(proxy: &Proxy, target: Uri) -> io::Result<Socket> {
     let Socket { mut wire, local, remote } = Tcp.connect(&proxy.to_string()).await?;
+    // Peers are told to dial the local address, and could not reach the one that leads to a proxy on this machine.
+    let local = if local.is_loopback() { on_default_route().unwrap_or(local) } else { local };
     if proxy.protocol == Protocol::Https {
         wire = Box::new(secure(wire, bare_host(&proxy.uri)).await?);
     }
     Ok(Socket { wire: handshake(proxy, wire, target).await?.into_inner(), local, remote })
+}
+
+/// This machine's address towards the internet. Connecting a UDP socket sends nothing, and the far address is one that is
+/// reserved for documentation.
+fn on_default_route() -> io::Result<IpAddr> {
+    let socket = UdpSocket::bind("0.0.0.0:0")?;
+    socket.connect("203.0.113.1:9")?;
+    Ok(socket.local_addr()?.ip())
 }
 
 /// Asks the proxy at the other end of `wire` to connect it to `target`.

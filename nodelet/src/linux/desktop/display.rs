@@ -59,8 +59,7 @@ impl Display {
             protocol: Protocol::Wayland,
             cookies: Vec::new(),
         }));
-        // The X server of a Wayland session sees only some of the input, and would be started by a connection.
-        all.extend(x11::find_all(|owner| all.iter().all(|wayland| wayland.user != owner)));
+        all.extend(x11::find_all(|owner| all.iter().any(|wayland| wayland.user == owner)));
         all
     }
 

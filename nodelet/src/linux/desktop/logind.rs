@@ -63,8 +63,26 @@ impl Logind {
         Ok(graphical)
     }
 
-    /// Blocks `idle` or `sleep` until the descriptor is closed.
-    pub async fn inhibit(&self, what: &str) -> Result<std::os::fd::OwnedFd> {
+    /// Returns the locks that keep the machine awake until they are closed, and why one was refused.
+    ///
+    /// polkit gives the lock on idle sleep to anybody, but that on all sleep only to root and to a user who is logged
+    /// in. Asked for together, both would be refused.
+    pub async fn keep_awake(&self) -> Result<(Vec<std::os::fd::OwnedFd>, Option<String>)> {
+        let idle = self.inhibit("idle").await?;
+        Ok(match self.inhibit("sleep").await {
+            Ok(sleep) => (vec![idle, sleep], None),
+            Err(why) => {
+                let fix =
+                    "allow org.freedesktop.login1.inhibit-block-sleep in polkit, or run the service as root";
+                (
+                    vec![idle],
+                    Some(format!("logind will not put it to sleep, but a login screen may ({why}); {fix}")),
+                )
+            }
+        })
+    }
+
+    async fn inhibit(&self, what: &str) -> Result<std::os::fd::OwnedFd> {
         let request = (what, "Covey", "It is working, and its config has keepAwake", "block");
         Ok(self
             .0
@@ -93,6 +111,14 @@ mod tests {
         fn list_sessions(&self) -> Vec<(&str, u32, &str, &str, OwnedObjectPath)> {
             vec![("2", 1000, "owner", "", ONLY.try_into().unwrap())]
         }
+
+        /// As polkit decides for a user who has logged out.
+        fn inhibit(&self, what: &str, _who: &str, _why: &str, _mode: &str) -> zbus::fdo::Result<OwnedFd> {
+            match what {
+                "idle" => Ok(std::os::fd::OwnedFd::from(tempfile::tempfile().unwrap()).into()),
+                _ => Err(zbus::fdo::Error::AccessDenied("Permission denied".into())),
+            }
+        }
     }
 
     struct Served(&'static str, bool);
@@ -120,6 +146,26 @@ mod tests {
         }
     }
 
+    async fn serve(session: Served) -> Result<(Connection, Logind)> {
+        let (near, far) = UnixStream::pair()?;
+        let server = Builder::async_io_unix_stream(far)
+            .server(Guid::generate())?
+            .p2p()
+            .serve_at(PATH, Manager)?
+            .serve_at(ONLY, session)?;
+        let (server, client) =
+            tokio::try_join!(server.build(), Builder::async_io_unix_stream(near).p2p().build())?;
+        Ok((server, Logind(client)))
+    }
+
+    #[tokio::test]
+    async fn a_user_who_has_logged_out_keeps_the_idle_lock_and_is_told_the_rest() -> Result<()> {
+        let (_server, logind) = serve(Served("tty", false)).await?;
+        let (locks, refusal) = logind.keep_awake().await?;
+        assert!(locks.len() == 1 && refusal.is_some_and(|why| why.contains("inhibit-block-sleep")));
+        Ok(())
+    }
+
     #[tokio::test]
     async fn a_graphical_session_is_open_until_it_is_idle_even_without_a_seat() -> Result<()> {
         for (session, is_open) in [
@@ -127,15 +173,8 @@ mod tests {
             (Served("wayland", true), Some(false)),
             (Served("tty", false), None),
         ] {
-            let (near, far) = UnixStream::pair()?;
-            let server = Builder::async_io_unix_stream(far)
-                .server(Guid::generate())?
-                .p2p()
-                .serve_at(PATH, Manager)?
-                .serve_at(ONLY, session)?;
-            let (_server, client) =
-                tokio::try_join!(server.build(), Builder::async_io_unix_stream(near).p2p().build())?;
-            assert_eq!(Logind(client).sessions().await?.pop().map(|it| it.is_open), is_open);
+            let (_server, logind) = serve(session).await?;
+            assert_eq!(logind.sessions().await?.pop().map(|it| it.is_open), is_open);
         }
         Ok(())
     }

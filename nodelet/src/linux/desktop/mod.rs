@@ -28,15 +28,15 @@ pub(crate) struct Verdict {
 
 /// `sessions` is empty where there is no logind. A remote desktop may have a display and no session.
 pub(crate) fn judge(sessions: &[Session], readings: &[Reading]) -> Verdict {
-    let mut verdict = Verdict::default();
+    // Input counts on any display, since one user can have a locked session and a remote desktop besides.
+    let mut verdict =
+        Verdict { is_in_use: readings.iter().any(|it| it.has_input == Ok(true)), trouble: None };
     for session in sessions.iter().filter(|session| session.is_open) {
         let own = || readings.iter().filter(|it| it.user == session.user).map(|it| &it.has_input);
         if session.reports_idleness {
             // Such a desktop also knows of a film that is playing, which its display does not.
             verdict.is_in_use = true;
-        } else if own().any(Result::is_ok) {
-            verdict.is_in_use |= own().any(|has_input| *has_input == Ok(true));
-        } else {
+        } else if !own().any(Result::is_ok) {
             let why = own().find_map(|it| it.as_ref().err()).map_or("it was not found", String::as_str);
             verdict.is_in_use = true;
             verdict.trouble = Some(format!(
@@ -47,12 +47,8 @@ pub(crate) fn judge(sessions: &[Session], readings: &[Reading]) -> Verdict {
         }
     }
     for reading in readings.iter().filter(|it| sessions.iter().all(|session| session.user != it.user)) {
-        match &reading.has_input {
-            Ok(has_input) => verdict.is_in_use |= has_input,
-            Err(why) => {
-                verdict.trouble =
-                    Some(format!("the display of user {} cannot be asked ({why})", reading.user))
-            }
+        if let Err(why) = &reading.has_input {
+            verdict.trouble = Some(format!("the display of user {} cannot be asked ({why})", reading.user));
         }
     }
     verdict
@@ -74,7 +70,9 @@ mod tests {
             (kde, &None, (true, true)),
             (gnome, &idle, (true, false)),
             (gnome, &mute, (true, false)),
-            (locked, &busy, (false, false)),
+            (locked, &busy, (true, false)),
+            (locked, &idle, (false, false)),
+            (locked, &mute, (false, false)),
             (None, &busy, (true, false)),
             (None, &mute, (false, true)),
         ] {

@@ -25,26 +25,29 @@ const POLL: Duration = Duration::from_millis(250);
 const COOKIE: &[u8] = b"MIT-MAGIC-COOKIE-1";
 const MAX_AUTHORITY_BYTES: u64 = 64 << 10;
 
-/// The displays whose socket's owner passes `wanted`. A display's user and its authority file are known only from
+/// A display's user and its authority file are known only from
 /// the variables of the programs that use it.
-pub(super) fn find_all(wanted: impl Fn(u32) -> bool) -> Vec<Display> {
-    let mut sockets = numbered_sockets("/tmp/.X11-unix".as_ref(), "X");
-    sockets.retain(|(.., owner)| wanted(*owner));
+pub(super) fn find_all(has_compositor: impl Fn(u32) -> bool) -> Vec<Display> {
+    let sockets = numbered_sockets("/tmp/.X11-unix".as_ref(), "X");
     if sockets.is_empty() {
         return Vec::new();
     }
-    let mut authorities = BTreeMap::new();
+    let (mut authorities, mut inside_wayland) = (BTreeMap::new(), Vec::new());
     for process in procfs::process::all_processes().into_iter().flatten().flatten() {
         let (Ok(user), Ok(variables)) = (process.uid(), process.environ()) else { continue };
         let variable = |name| variables.get(OsStr::new(name));
         let number = variable("DISPLAY")
             .and_then(|it| it.to_str()?.strip_prefix(':')?.split('.').next()?.parse().ok());
         let usual = || Some(Path::new(variable("HOME")?).join(".Xauthority"));
-        if let Some((socket, number, _)) = sockets.iter().find(|it| Some(it.1) == number) {
+        if let Some((socket, number, owner)) = sockets.iter().find(|it| Some(it.1) == number) {
+            inside_wayland
+                .extend(variable("WAYLAND_DISPLAY").filter(|_| has_compositor(*owner)).map(|_| *number));
             let authority = || variable("XAUTHORITY").map(PathBuf::from).or_else(usual).unwrap_or_default();
             authorities.entry((user, socket, *number)).or_insert_with(authority);
         }
     }
+    // The X server of a Wayland session sees only some of the input, and would be started by a connection.
+    authorities.retain(|(.., number), _| !inside_wayland.contains(number));
     // What a user runs through sudo is on that user's display.
     let of_users = Vec::from_iter(authorities.keys().filter(|it| it.0 != 0).map(|it| it.2));
     authorities.retain(|(user, _, number), _| *user != 0 || !of_users.contains(number));
