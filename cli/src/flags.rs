@@ -49,7 +49,7 @@ impl ClusterFolder {
 }
 
 /// The flags of `covey control-plane` that `covey up` takes too, and passes on.
-#[derive(Default, clap::Args, Serialize, Deserialize)]
+#[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HubOptions {
     /// An address at which machines reach the hub. May be repeated [default: this machine's]
@@ -64,6 +64,17 @@ pub struct HubOptions {
     /// The most that one job's derivations may take, such as 50Gi [default: what they leave free on the disk, or 100Gi on S3]
     #[arg(long, value_name = "SIZE", value_parser = covey_core::quantity::parse)]
     pub proof_quota: Option<u64>,
+}
+
+impl HubOptions {
+    /// The flags that give these options.
+    pub fn words(&self) -> Vec<String> {
+        let mut words = Vec::from_iter(self.advertise.iter().map(|address| format!("--advertise={address}")));
+        words.extend(self.allow_host.iter().map(|host| format!("--allow-host={host}")));
+        words.extend(self.keep_blobs.map(|time| format!("--keep-blobs={}", time.as_secs_f64())));
+        words.extend(self.proof_quota.map(|bytes| format!("--proof-quota={}Ki", bytes.div_ceil(1024))));
+        words
+    }
 }
 
 #[derive(clap::Args)]

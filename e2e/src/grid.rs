@@ -20,7 +20,7 @@ use tempfile::TempDir;
 use crate::{
     eventually,
     formula::Formula,
-    process::{Ran, Running, feed, is_alive, run, signal},
+    process::{Ran, Running, feed, is_alive, run, signal, stat},
 };
 
 pub struct Grid {
@@ -231,7 +231,8 @@ impl Grid {
     pub fn kill(&self, name: &str) {
         let pid = self.pid(name);
         signal(pid, Signal::KILL);
-        eventually(name, || (!is_alive(pid)).then_some(()));
+        // Its ports are free only once its other threads have gone too.
+        eventually(name, || stat(pid).is_none_or(|it| !is_alive(pid) && it.num_threads == 1).then_some(()));
     }
 
     /// Starts the nodelet of a machine that has joined.

@@ -74,7 +74,7 @@ spec:
             - --logger=zap
             - --enable-grpc-gateway=false
             # etcd keeps its log in memory until a snapshot, which by default comes only after 100,000 writes.
-            - --snapshot-count=1000
+            - --snapshot-count=500
             - --max-wals=3
             # The volume also holds the log, and a second copy while the member is defragmented or catches up.
             - --quota-backend-bytes={{ min (div $bytes 4) 8589934592 }}
@@ -92,6 +92,8 @@ spec:
             {{- end }}
           env:
             - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            # It keeps these entries beyond a snapshot too. A release that lacks the setting ignores a variable.
+            - {name: ETCD_EXPERIMENTAL_SNAPSHOT_CATCHUP_ENTRIES, value: "500"}
           ports:
             - {name: client, containerPort: 2379}
             - {name: peer, containerPort: 2380}

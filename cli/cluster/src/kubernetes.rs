@@ -2,7 +2,7 @@
 //!
 //! Paths are relative to the cluster's folder, because some flags would split a path at its commas.
 
-use std::{ffi::OsString, fs, io, path::PathBuf};
+use std::{ffi::OsString, fs, io, path::PathBuf, process::Command};
 
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use covey_store::folder;
@@ -36,7 +36,7 @@ impl Cluster {
         // Without client certificates on both of its ports, etcd would be open to every local user.
         let etcd_flags = format!(
             "--name=covey --data-dir=etcd --enable-grpc-gateway=false
-             --snapshot-count=1000 --max-wals=3 --quota-backend-bytes={quota}
+             --snapshot-count=500 --max-wals=3 --quota-backend-bytes={quota}
              --listen-client-urls={url} --advertise-client-urls={url}
              --listen-peer-urls=https://127.0.0.1:{peer_port} --initial-advertise-peer-urls=https://127.0.0.1:{peer_port}
              --initial-cluster=covey=https://127.0.0.1:{peer_port}
@@ -44,7 +44,11 @@ impl Cluster {
              --peer-client-cert-auth --peer-trusted-ca-file=pki/etcd-ca.crt
              --peer-cert-file=pki/etcd.crt --peer-key-file=pki/etcd.key"
         );
-        self.ensure(Tool::Etcd.name(), &etcd, &split(&etcd_flags))?;
+        // etcd keeps its log in memory: all since the last snapshot, and by default 5,000 entries before it. Some
+        // releases lack this setting, and they ignore a variable where they would refuse a flag.
+        let mut etcd = Command::new(etcd);
+        etcd.env("ETCD_EXPERIMENTAL_SNAPSHOT_CATCHUP_ENTRIES", "100");
+        self.ensure_command(Tool::Etcd.name(), etcd, &split(&etcd_flags))?;
         // It needs an address to advertise even where there is no default route.
         let api_flags = format!(
             "--etcd-servers={url} --etcd-cafile=pki/etcd-ca.crt

@@ -17,6 +17,7 @@ use std::{
     io,
     net::{Ipv4Addr, TcpListener},
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use covey_link::download::DownloadError;
@@ -138,12 +139,21 @@ impl Cluster {
 
     /// Starts `name` in the background, unless it already runs with these arguments.
     pub fn ensure(&mut self, name: &str, program: &Path, args: &[OsString]) -> Result<(), ClusterError> {
+        self.ensure_command(name, Command::new(program), args)
+    }
+
+    fn ensure_command(
+        &mut self,
+        name: &str,
+        command: Command,
+        args: &[OsString],
+    ) -> Result<(), ClusterError> {
         if self.runs(name, args) {
             return Ok(());
         }
         let position = self.state.processes.iter().position(|process| process.name == name);
         self.stop(name)?;
-        let process = Process::start(name, program, args, &self.folder, &self.log(name))?;
+        let process = Process::start(name, command, args, &self.folder, &self.log(name))?;
         self.state.processes.insert(position.unwrap_or(self.state.processes.len()), process);
         Ok(self.save()?)
     }

@@ -32,17 +32,17 @@ impl Process {
     /// The last run's log is kept beside the new one.
     pub fn start(
         name: &str,
-        program: &Path,
+        mut command: Command,
         args: &[OsString],
         folder: &Path,
         log: &Path,
     ) -> io::Result<Self> {
         fs::rename(log, log.with_extension("old")).ok();
         let log = File::create(log).map_err(|error| folder::at(log, error))?;
-        let mut command = Command::new(program);
+        let program = Path::new(command.get_program()).to_owned();
         command.args(args).current_dir(folder).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         // In a group of its own, it does not get the terminal's Ctrl-C or hang-up.
-        let pid = command.process_group(0).spawn().map_err(|error| folder::at(program, error))?.id() as i32;
+        let pid = command.process_group(0).spawn().map_err(|error| folder::at(&program, error))?.id() as i32;
         Ok(Self {
             name: name.into(),
             pid,

@@ -8,7 +8,7 @@ use axum::{
     body::Body,
     extract::{Path, Query, State},
 };
-use covey_api::{JobReason, SatJobStatus};
+use covey_api::{JobReason, SatJobStatus, access::resource_name};
 use covey_client::jobs::{JobKind, name_after_file};
 use futures::TryStreamExt;
 use serde::Deserialize;
@@ -28,14 +28,17 @@ pub(super) struct Upload {
     proof: bool,
 }
 
+fn with_suffix(name: &str) -> String {
+    format!("{name}-{}", &covey_link::random_secret()[..5])
+}
+
 /// Returns a sentence about the new job. A formula that the hub refuses leaves no job behind.
 pub(super) async fn solve(
     State(dashboard): Shared,
     Query(Upload { file, proof }): Query<Upload>,
     body: Body,
 ) -> Result<String, Failure> {
-    let (name, scratch) =
-        (format!("{}-{}", name_after_file(&file), &covey_link::random_secret()[..5]), tempfile::tempdir()?);
+    let (name, scratch) = (with_suffix(&name_after_file(&file)), tempfile::tempdir()?);
     let mut command = dashboard.covey("solve", dashboard.overview.client.default_namespace());
     command.args(["-", "--grid", "--detach", "--name", &name]).env("TMPDIR", scratch.path());
     if proof {
@@ -106,7 +109,8 @@ pub(super) async fn run(State(dashboard): Shared, Json(sweep): Json<Sweep>) -> R
     let script = tempfile::NamedTempFile::with_prefix("script-")?;
     tokio::fs::write(&script, &sweep.script).await?;
     let is_sweep = !(sweep.count.trim().is_empty() && sweep.lines.trim().is_empty());
-    command.args(["--grid", "--detach", "--input"]).arg(script.path());
+    let name = resource_name(sweep.script.split(['\n', ';']).next().unwrap_or_default(), "run");
+    command.args(["--name", &with_suffix(&name), "--grid", "--detach", "--input"]).arg(script.path());
     command.args(["--", "sh"]).arg(script.path()).args(is_sweep.then_some("{}"));
     Ok(format!("The command is {}.", String::from_utf8_lossy(&unless_empty(command.output().await?)?).trim()))
 }

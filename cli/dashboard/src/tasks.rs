@@ -67,7 +67,12 @@ async fn read(mut reader: Reader) -> Result<Value> {
     for record in failed.values().take(MAX_LISTED) {
         let tail =
             [tail(&mut reader, &record.stdout).await?, tail(&mut reader, &record.stderr).await?].concat();
+        let values = reader.parameters(record, &mut Unobserved).await?;
+        let values = Vec::from_iter(
+            values.iter().map(|(name, value)| format!("{name}={}", String::from_utf8_lossy(value))),
+        );
         listed.push(json!({
+            "values": values, "attempts": record.attempts,
             "step": reader.steps[record.step as usize].name, "task": record.task + 1, "peer": record.peer_name,
             "verdict": format!("{:?}", record.verdict()), "exitCode": record.exit_code, "remark": record.remark, "tail": tail,
         }));

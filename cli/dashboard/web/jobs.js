@@ -76,7 +76,7 @@ function detail(job) {
     ...searchSpace(job),
     ...(seconds
       ? [
-          html("h3", {}, `Rate over ${Math.round(seconds)} s, from 0 to ${brief(peak)} ${job.unit}/s`),
+          html("h3", {}, `Rate over ${Math.round(seconds)} s, at most ${brief(peak)} ${job.unit}/s`),
           trace(job, "chart"),
         ]
       : []),

@@ -41,6 +41,8 @@
  * @property {string} step
  * @property {number} task
  * @property {string} peer
+ * @property {string[]} values Its place in the sweep, each as NAME=VALUE.
+ * @property {number} attempts
  * @property {string} verdict
  * @property {number | null} exitCode
  * @property {string} remark

@@ -66,13 +66,14 @@ export async function follow({ uid }, choice, show) {
 }
 
 /** @type {(task: FailedTask, hasSteps: boolean) => Element} */
-function failure({ step, task, peer, verdict, exitCode, remark, tail }, hasSteps) {
+function failure({ step, task, values, attempts, peer, verdict, exitCode, remark, tail }, hasSteps) {
   const how = verdict === "Failed" && exitCode !== null ? `exit code ${exitCode}` : verdict;
   return html("div", { class: "failure" }, [
     html("div", { class: "controls" }, [
       `Task ${task}${hasSteps ? ` of ${step}` : ""}: ${how}, on ${peer}. ${remark}`,
       button("logs", "Its whole log", { "data-step": step, "data-task": task }),
     ]),
+    aside([...values, `attempts: ${attempts}`].join(", ")),
     html("pre", {}, tail.join("\n") || "It wrote nothing."),
   ]);
 }
@@ -87,7 +88,9 @@ const logView = () => [
 /** @type {(job: Job) => Element} */
 export function tasksView(job) {
   const { tasks, error } = listed.uid === job.uid ? listed : {};
-  const { steps = [], failed = [], unlisted = 0 } = tasks ?? {};
+  // After a retry, the log still has the old failures until the tasks have ended again.
+  const { steps = [] } = tasks ?? {};
+  const { failed = [], unlisted = 0 } = job.failed ? (tasks ?? {}) : {};
   const stepNames = ["", ...steps].map((name) => html("option", { value: name }, name || "any step"));
   return html("div", {}, [
     html("div", { class: "controls" }, [

@@ -26,6 +26,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let mut cluster = Cluster::open(&args.place.path()?)?;
     let flags = if args.reset_flags { args.flags } else { args.flags.or_stored(cluster.folder())? };
+    flags.check()?;
     // Installing can take minutes, and until the handler below is set Ctrl-C still ends it at once.
     let toolbox = Toolbox::from_environment()?;
     for tool in [Tool::Etcd, Tool::ApiServer, Tool::ControllerManager] {
@@ -49,6 +50,9 @@ pub async fn run(args: Args) -> Result<()> {
         flags.peers(),
         logs.display()
     ));
+    if let words @ [_, ..] = &flags.hub.words()[..] {
+        output::note(&format!("These hold until they are given anew, or --reset-flags: {}", words.join(" ")));
+    }
     let quoted = |path: &std::path::Path| format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"));
     output::print(|output| {
         writeln!(output, "export KUBECONFIG={}", quoted(&Cluster::kubeconfig_in(cluster.folder())))?;

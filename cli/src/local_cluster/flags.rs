@@ -1,7 +1,7 @@
 //! The flags of `covey up`, which it remembers in the cluster's folder.
 
 use std::{
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, SocketAddr, TcpListener},
     path::Path,
 };
 
@@ -39,6 +39,14 @@ fn listen_address(text: &str) -> Result<SocketAddr> {
 impl Flags {
     pub fn peers(&self) -> u16 {
         self.peers.unwrap_or(1)
+    }
+
+    /// Refuses a mistyped address before a control plane that works is stopped for it.
+    pub fn check(&self) -> Result<()> {
+        let Some(ip) = self.listen.map(|address| address.ip()) else { return Ok(()) };
+        TcpListener::bind((ip, 0)).map(drop).with_context(|| {
+            format!("cannot listen on {ip}; give --listen an address of this machine, or 0.0.0.0")
+        })
     }
 
     pub fn save(&self, folder: &Path) -> Result<()> {

@@ -54,15 +54,14 @@ pub async fn start(cluster: &mut Cluster, toolbox: &Toolbox, given: &Flags) -> R
     if listen.port() == 0 {
         listen.set_port(cluster.hub_port());
     }
-    let HubOptions { advertise, allow_host, keep_blobs, proof_quota } = &given.hub;
+    let advertise = &given.hub.advertise;
     let own = own_addresses(listen, &process::host_name())?;
     let addresses = if advertise.is_empty() { own.clone() } else { advertise.clone() };
     let mut flags = vec!["control-plane".into(), format!("--listen={listen}").into(), "--blobs=blobs".into()];
-    flags.extend(keep_blobs.map(|time| format!("--keep-blobs={}", time.as_secs_f64()).into()));
-    flags.extend(proof_quota.map(|bytes| format!("--proof-quota={}Ki", bytes.div_ceil(1024)).into()));
     flags.extend(cluster.access_flags());
-    flags.extend(addresses.iter().map(|address| format!("--advertise={address}").into()));
-    flags.extend(allow_host.iter().map(|host| format!("--allow-host={host}").into()));
+    flags.extend(
+        HubOptions { advertise: addresses.clone(), ..given.hub.clone() }.words().into_iter().map(Into::into),
+    );
 
     // Nodelets outlive a control plane that died, and keep their workers, unless its address changes.
     let wanted: Vec<_> = (1..=given.peers()).map(|number| format!("{NODELET}{number}")).collect();

@@ -84,6 +84,9 @@ fn flags_hold_until_they_are_given_anew_or_reset() {
             && flags.contains("a.test")
             && flags.contains("blobs=7")
     );
+    let working = grid.pid("control-plane");
+    grid.in_folder("up", &["--listen", "192.0.2.99"]).expect_error("an address of this machine");
+    assert!(is_alive(working) && said.contains("--allow-host=a.test"));
     let (said, flags) = up(&["--reset-flags", "--peers", "0"]);
     assert!(said.contains("Hub: 127.0.0.1:") && !flags.contains("a.test") && !flags.contains("blobs=7"));
 }

@@ -69,7 +69,7 @@ impl Job {
             has_proof: job.spec.proof && !job.spec.proof_by_cubes && status.result == Some(SatResult::Unsat),
             suspended: job.spec.suspend,
             has_ended: status.completion_time.is_some(),
-            peers: status.peers,
+            peers: if status.completion_time.is_some() { 0 } else { status.peers },
             progress: status.progress,
             search_space: status.search_space,
             statistics: Some(status.statistics),

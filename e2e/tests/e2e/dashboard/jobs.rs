@@ -35,10 +35,11 @@ fn a_failed_task_of_a_sweep_is_shown_and_retried(browser: &Browser, grid: &Grid,
     photograph(browser, "form");
     fill(browser, "[name=lines]", "");
     browser.click("Run", 1);
-    browser.await_text("The command is gridjob/sh-");
+    browser.await_text("The command is gridjob/mkdir-p-out-");
     let name = grid.ask("get gridjobs -o jsonpath={.items[0].metadata.name}");
     browser.click(&name, 1);
     browser.await_text("Task 137: exit code 3, on local-1.");
+    browser.await_text("array=137, attempts: 1");
     browser.await_text("line 60 of task 137\nbroken");
     assert!(browser.count(".failure") == 1 && !browser.text().contains("line 1 of"));
     grid.await_status(&format!("gridjob {name}"), |status| status["phase"] == "Failed");

@@ -13,7 +13,7 @@ use ureq::http::Uri;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "the proxy's address is unusable: write http://HOST:PORT, or https:// or socks5:// in its place, and put \
+    "the proxy in HTTPS_PROXY, HTTP_PROXY or proxy-url is unusable: write http://HOST:PORT, or https:// or socks5:// in its place, and put \
      USER:PASSWORD@ before the host with special characters percent-encoded"
 )]
 pub struct BadProxy;

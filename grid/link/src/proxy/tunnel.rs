@@ -49,7 +49,9 @@ impl Network for Proxied {
             };
             let tunnel = async {
                 let opened = timeout(TIMEOUT, open(&proxy, target)).await;
-                let opened = opened.unwrap_or_else(|_| Err(io::Error::other("it does not answer")));
+                let opened = opened.unwrap_or_else(|_| {
+                    Err(io::Error::other("it does not answer; check its address, and its scheme"))
+                });
                 opened.map_err(|error| io::Error::other(format!("the proxy {proxy} failed: {error}")))
             };
             let mut tunnel = tunnel.boxed();
@@ -112,7 +114,7 @@ fn handshake<W: Wire>(proxy: &Proxy, wire: W, target: Uri) -> BoxFuture<'static,
         let header = format!("Basic {}", BASE64.encode(credentials.join(":")));
         tunnel = tunnel.with_auth(header.try_into().expect("Base64 is fit for a header"));
     }
-    let fix = "check the password in HTTPS_PROXY, and that the proxy allows CONNECT to the hub's port";
+    let fix = "check the scheme and the password in HTTPS_PROXY, and that the proxy allows CONNECT to the hub's port";
     tunnel.oneshot(target).map_err(move |error| io::Error::other(format!("{error}; {fix}"))).boxed()
 }
 
