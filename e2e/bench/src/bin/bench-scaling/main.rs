@@ -145,10 +145,11 @@ fn churn(runs: &mut Runs, files: &[PathBuf], grid: Grid, table: &mut Table) -> R
     times.sort_by(|a, b| b.0.total_cmp(&a.0));
     let mut ratios = Vec::new();
     for (undisturbed, file) in times.into_iter().take(CHURN_FILES) {
-        ratios.push(
-            runs.seconds(file, Solver::Emulated { grid, seed: 0, churn: Some(CHURN_SECONDS) })? / undisturbed,
-        );
+        let disturbed = runs.seconds(file, Solver::Emulated { grid, seed: 0, churn: Some(CHURN_SECONDS) })?;
+        // By luck a run can end before its first loss.
+        ratios.extend((disturbed > CHURN_SECONDS as f64).then_some(disturbed / undisturbed));
     }
+    ensure!(!ratios.is_empty(), "no peer was lost: give FILES that take longer on {grid}");
     let percent = 100.0 * (geometric_mean(&ratios) - 1.0);
     let name = format!("Emulated, {grid}, one replaced every {CHURN_SECONDS} s: slower by");
     table.row(&name, format!("{percent:.0}%"), "15%", percent <= 15.0);
