@@ -100,6 +100,7 @@ pub fn machine_config() -> Option<String> {
     let root = covey_store::folder::cache_home().ok()?.join("qemu");
     let [qemu, kernel, modules] = ["qemu", "kernel", "modules"].map(|name| root.join(name));
     qemu.exists().then(|| {
-        format!("[machine]\nkvm = false\nqemu = {qemu:?}\nkernel = {kernel:?}\nmodules = {modules:?}\n")
+        // A guest holds the program in its memory, and a debug build is several times the size of a release.
+        format!("[machine]\nmemory = \"1Gi\"\nkvm = false\nqemu = {qemu:?}\nkernel = {kernel:?}\nmodules = {modules:?}\n")
     })
 }

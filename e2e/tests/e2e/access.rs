@@ -50,6 +50,8 @@ async fn uploading_and_reading_take_the_rights_to_create_and_get_the_job() {
         "-n team create serviceaccount reader",
         "-n team create role submit --verb=create --resource=satjobs",
         "-n team create role read --verb=get --resource=satjobs",
+        "-n team create role find --verb=get --resource=configmaps --resource-name=covey-hub",
+        "-n team create rolebinding find --role=find --user=submitter --serviceaccount=team:reader",
         "-n team create rolebinding submit --role=submit --user=submitter",
         "-n team create rolebinding read --role=read --serviceaccount=team:reader",
     ] {

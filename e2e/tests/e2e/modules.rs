@@ -110,7 +110,8 @@ fn a_constraint_moves_a_module_to_a_sandbox_and_a_machine_and_its_service_still_
     assert!(cgroup.starts_with("0::/covey/covey-work-"), "{cgroup}");
     assert_eq!(back("fork"), "18");
     assert_eq!(desk.say("default.front", "call back eat"), "");
-    assert!(await_module(&grid, "back", "BackOff").contains("memory"));
+    let cause = await_module(&grid, "back", "BackOff");
+    assert!(cause.contains("memory"), "{cause}");
     assert_eq!(back("env VERSION"), "2");
 
     grid.ask("delete modules --all");

@@ -114,6 +114,14 @@ impl Hypervisor {
         let (hypervisor, program, path) = (self.clone(), supervisor.executable().to_owned(), image.clone());
         let exports =
             tokio::task::spawn_blocking(move || image::write(&path, &program, &hypervisor.modules)).await??;
+        // The kernel unpacks the image beside itself, into a file system of half the free memory.
+        let needed = (64 << 20) + 3 * fs::metadata(&image)?.len();
+        if self.memory < needed {
+            let mebibytes = needed.div_ceil(1 << 20);
+            return Err(io::Error::other(format!(
+                "a virtual machine needs {mebibytes}Mi to boot this program: raise memory under [machine] in the config"
+            )));
+        }
         let launch = Launch {
             // This is no valid name in Kubernetes, so it cannot clash with a user's namespace.
             namespace: "_machine".into(),
