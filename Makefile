@@ -4,10 +4,12 @@ SEEDS ?= 20000
 SEED ?= 0
 # The commit whose stored data `make test-upgrade` opens.
 LAST_RELEASE = fd51f6e
+WINDOWS = x86_64-pc-windows-gnu
+ARM = aarch64-unknown-linux-gnu
 # Cargo would look in these for a share of make's jobs, and find none.
 unexport MAKEFLAGS MFLAGS
 
-.PHONY: demo build image dist test test-programs test-cluster test-cbmc test-cores test-upgrade lint style crds sim bench-sat bench-scaling bench-pool bench-overlay bench-isolation bench-jobs bench-batch bench-proof bench-etcd
+.PHONY: demo build image dist test test-programs test-cluster test-windows test-arm check-windows check-macos wasi-programs test-cbmc test-cores test-upgrade lint style crds sim bench-sat bench-scaling bench-pool bench-overlay bench-isolation bench-jobs bench-batch bench-proof bench-etcd
 
 demo: build
 	target/release/covey solve examples/queens.cnf; test $$? -eq 10
@@ -28,6 +30,32 @@ dist:
 test-cluster: image
 	scripts/setup cluster
 	e2e/cluster/run target/release/covey
+
+wasi-programs:
+	scripts/cross wasi $(CARGO) build --locked --release --target wasm32-wasip1 \
+		--package covey-sdk --example queens --package covey-test-task --bin test-task
+
+test-windows: wasi-programs
+	scripts/setup test
+	scripts/cross windows $(CARGO) build --locked --target $(WINDOWS) --package covey --package covey-test-task
+	scripts/cross windows $(CARGO) test --locked --target $(WINDOWS) --package covey --package covey-test-task \
+		--package covey-platform --package covey-host --package covey-wasi --lib
+	$(CARGO) test --locked --workspace --no-run
+	scripts/cross windows $(CARGO) test --locked --workspace --test e2e -- --ignored windows::
+
+test-arm:
+	scripts/setup build
+	scripts/cross arm $(CARGO) build --locked --target $(ARM) --workspace --bins --tests
+	scripts/cross arm $(CARGO) test --locked --target $(ARM) --workspace --lib --bins
+	COVEY_WHOLE_CORPUS=threads scripts/cross arm $(CARGO) test --locked --target $(ARM) --workspace --test e2e -- corpus::
+
+# The solver's cores are compiled too, but without optimisation, since nothing runs them.
+CHECK = clippy --locked --package covey --config profile.dev.package.covey-cores.opt-level=0
+check-windows:
+	scripts/cross windows $(CARGO) $(CHECK) --target $(WINDOWS) -- -D warnings
+
+check-macos:
+	scripts/cross macos $(CARGO) $(CHECK) --target aarch64-apple-darwin -- -D warnings
 
 test-cbmc:
 	scripts/setup cbmc

@@ -4,6 +4,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ["guest", "hub", "ledger", "peer", "recipe", "worker"].map(|name| format!("covey/v1/{name}.proto"));
     let descriptors = protox::compile(files, ["."])?;
     tonic_prost_build::configure()
+        .build_client(cfg!(feature = "grpc"))
+        .build_server(cfg!(feature = "grpc"))
         .boxed(".covey.v1.ToPeer.body.assignment")
         .boxed(".covey.v1.FromPeer.body.hello")
         .boxed(".covey.v1.FromPeer.body.node_status")

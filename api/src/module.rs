@@ -44,7 +44,7 @@ pub struct ModuleSpec {
 
     /// The program, for each platform. `covey module upload` adds an entry.
     #[serde(default)]
-    #[schemars(length(max = 3))]
+    #[schemars(length(max = 7))]
     #[x_kube(validation = Rule::new("self.all(a, self.exists_one(b, a.platform == b.platform))").message("each platform may have one entry"))]
     pub code: Vec<Code>,
 
@@ -101,7 +101,7 @@ pub struct ModuleSpec {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Code {
-    /// linux/amd64, linux/arm64, or any for a script.
+    /// linux/amd64, linux/arm64, windows/amd64, darwin/amd64, darwin/arm64, wasi for WebAssembly, or any for a script.
     #[serde(default)]
     pub platform: Platform,
     /// A script's text, starting with #!.
@@ -131,9 +131,52 @@ pub enum Platform {
     LinuxAmd64,
     #[serde(rename = "linux/arm64")]
     LinuxArm64,
+    #[serde(rename = "windows/amd64")]
+    WindowsAmd64,
+    #[serde(rename = "darwin/amd64")]
+    DarwinAmd64,
+    #[serde(rename = "darwin/arm64")]
+    DarwinArm64,
+    #[serde(rename = "wasi")]
+    Wasi,
     #[default]
     #[serde(rename = "any")]
     Any,
+}
+
+impl Platform {
+    /// As a manifest spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::LinuxAmd64 => "linux/amd64",
+            Self::LinuxArm64 => "linux/arm64",
+            Self::WindowsAmd64 => "windows/amd64",
+            Self::DarwinAmd64 => "darwin/amd64",
+            Self::DarwinArm64 => "darwin/arm64",
+            Self::Wasi => "wasi",
+            Self::Any => "any",
+        }
+    }
+
+    /// `Any` for a name that is not known.
+    pub fn named(name: &str) -> Self {
+        serde_json::from_value(name.into()).unwrap_or_default()
+    }
+}
+
+impl ModuleSpec {
+    /// The place in `code` of the entry that a peer runs: its own, else a script, else WebAssembly.
+    /// A peer without a sandbox takes WebAssembly first, since that needs none.
+    #[doc(hidden)]
+    pub fn code_for(&self, platform: &str, has_sandbox: bool) -> Option<usize> {
+        let own = Platform::named(platform);
+        let script = (own != Platform::WindowsAmd64).then_some(Platform::Any);
+        let wanted = [(!has_sandbox).then_some(Platform::Wasi), Some(own), script, Some(Platform::Wasi)];
+        wanted
+            .into_iter()
+            .flatten()
+            .find_map(|wanted| self.code.iter().position(|code| code.platform == wanted))
+    }
 }
 
 #[derive(Clone, Debug, Default, JsonSchema, Serialize, Deserialize)]

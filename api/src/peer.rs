@@ -116,7 +116,8 @@ pub struct PeerStatus {
     pub clock_skew_seconds: i64,
     /// The operating system and processor, such as linux/amd64.
     pub platform: String,
-    /// The sandbox that the machine can give: Full, Landlock for Landlock and seccomp without namespaces, or None.
+    /// The sandbox that the machine can give: Full, Landlock for Landlock and seccomp without namespaces, AppContainer
+    /// on Windows, Seatbelt on macOS, or None. Unsandboxed is none, where the owner lets commands run all the same.
     pub sandbox: String,
     /// Whether it can run virtual machines.
     pub virtual_machines: bool,

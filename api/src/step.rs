@@ -25,6 +25,11 @@ pub struct Step {
     #[serde(default, deserialize_with = "word::list")]
     #[schemars(with = "Vec<Word>")]
     pub command: Vec<String>,
+    /// The command's program, built for other platforms or as WebAssembly. Each is one of the job's files, and a task
+    /// gets the one for its peer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 6))]
+    pub builds: Vec<String>,
     /// In place of a command: a Module with application: true, whose search the grid splits.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
@@ -183,7 +188,8 @@ pub struct Needs {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = QUANTITY))]
     pub disk: Option<String>,
-    /// linux/amd64, linux/arm64 or any.
+    /// linux/amd64, linux/arm64, windows/amd64, darwin/amd64, darwin/arm64 or wasi. With any, the program's own file
+    /// decides. A script, or a program of the peer's, then runs on Linux, unless its name ends with .exe.
     #[serde(default)]
     pub platform: Platform,
     /// Labels that the Peer must have.

@@ -16,6 +16,8 @@ controlPlane:
   replicas: 1
   # Hosts that formulas and code may be downloaded from, as HOST, HOST:PORT or *.DOMAIN.
   allowHosts: []
+  # Functions that no WebAssembly program may import, such as path_symlink.
+  forbidImports: []
   # How long a blob that no job needs is kept.
   keepBlobs: 10m
   # The most that one job's proof may take while it is made, such as 50Gi. Empty for what it leaves free, or 100Gi on S3.

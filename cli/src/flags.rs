@@ -58,6 +58,10 @@ pub struct HubOptions {
     /// Let formulas and code be downloaded from HOST, HOST:PORT or *.DOMAIN. May be repeated
     #[arg(long, value_name = "HOST", value_parser = host_pattern)]
     pub allow_host: Vec<String>,
+    /// Refuse WebAssembly programs that import this function, such as path_symlink. May be repeated
+    #[arg(long, value_name = "FUNCTION", value_parser = import)]
+    #[serde(default)]
+    pub forbid_import: Vec<String>,
     /// How long a formula that no job needs is kept [default: 10m]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub keep_blobs: Option<Duration>,
@@ -66,11 +70,18 @@ pub struct HubOptions {
     pub proof_quota: Option<u64>,
 }
 
+fn import(name: &str) -> Result<String> {
+    let is_known = covey_tasks::programs::is_import(name);
+    ensure!(is_known, "name a function of WASI preview 1, such as path_symlink, or checkpoint");
+    Ok(name.into())
+}
+
 impl HubOptions {
     /// The flags that give these options.
     pub fn words(&self) -> Vec<String> {
         let mut words = Vec::from_iter(self.advertise.iter().map(|address| format!("--advertise={address}")));
         words.extend(self.allow_host.iter().map(|host| format!("--allow-host={host}")));
+        words.extend(self.forbid_import.iter().map(|name| format!("--forbid-import={name}")));
         words.extend(self.keep_blobs.map(|time| format!("--keep-blobs={}", time.as_secs_f64())));
         words.extend(self.proof_quota.map(|bytes| format!("--proof-quota={}Ki", bytes.div_ceil(1024))));
         words

@@ -1,22 +1,16 @@
 //! This process: its runtime, its signals, its machine, and leaving no child behind.
 
-use std::{
-    io,
-    path::PathBuf,
-    thread,
-    time::{Duration, Instant},
-};
+use std::{io, path::PathBuf, thread, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use covey_platform::{SYSTEM, System, files, process::reap_children};
+pub use covey_platform::{
+    process::{adopt_orphans, raise_file_limit},
+    signals::interrupted,
+};
 use covey_sdk::host::Launcher;
-use rustix::process::{
-    Resource, Rlimit, Signal, WaitOptions, getpid, getrlimit, set_child_subreaper, setrlimit, wait,
-};
 use tempfile::TempDir;
-use tokio::{
-    runtime::Builder,
-    signal::unix::{SignalKind, signal},
-};
+use tokio::runtime::Builder;
 use tokio_util::sync::CancellationToken;
 
 use crate::logging;
@@ -32,24 +26,21 @@ pub fn launcher() -> Result<Launcher> {
     Ok(Launcher { program: program()? })
 }
 
-pub fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().split('.').next().unwrap_or_default().into()
+pub fn scratch_folder() -> Result<TempDir> {
+    files::private_temporary_folder().context("cannot make a scratch folder; TMPDIR chooses where it goes")
 }
 
-pub fn scratch_folder() -> Result<TempDir> {
-    let mut builder = tempfile::Builder::new();
-    builder.prefix("covey-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-    builder.tempdir().context("cannot make a scratch folder; TMPDIR chooses where it goes")
+pub fn require_linux(command: &str) -> Result<()> {
+    ensure!(
+        SYSTEM == System::Linux,
+        "`covey {command}` runs only on Linux. Start the grid on a Linux machine; this one can then join it, and \
+         submit jobs to it"
+    );
+    Ok(())
 }
 
 pub fn cores() -> usize {
     thread::available_parallelism().map_or(1, usize::from)
-}
-
-/// Each session is an open file, and the usual soft limit is 1,024.
-pub fn raise_file_limit() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
 }
 
 /// Runs a command. Whatever it spawned is dropped afterwards, which kills its workers.
@@ -81,22 +72,6 @@ pub fn run_daemon<T>(threads: usize, daemon: impl AsyncFnOnce(CancellationToken)
     outcome
 }
 
-/// Catches Ctrl-C, a request to terminate, and the loss of the terminal, from the moment of the call.
-pub fn interrupted() -> io::Result<impl Future<Output = ()>> {
-    let hangup = (!ignores_hangup()).then(SignalKind::hangup);
-    let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
-    let mut signals = kinds.map(signal).collect::<io::Result<Vec<_>>>()?;
-    Ok(
-        async move { drop(futures::future::select_all(signals.iter_mut().map(|it| Box::pin(it.recv()))).await) },
-    )
-}
-
-/// Whether SIGHUP is ignored, as under `nohup`. Installing a handler for it would undo that.
-fn ignores_hangup() -> bool {
-    let stat = procfs::process::Process::myself().and_then(|process| process.stat());
-    stat.is_ok_and(|stat| stat.sigignore & (1 << (Signal::HUP.as_raw() - 1)) != 0)
-}
-
 /// Makes the signals of [`interrupted`] end the process again. That takes a thread, since tokio never removes a
 /// signal handler, even after its runtime is gone.
 pub fn exit_when_interrupted() {
@@ -110,19 +85,7 @@ pub fn exit_when_interrupted() {
     });
 }
 
-/// Makes the children of killed children ours, so that [`reap`] waits for them too.
-pub fn adopt_orphans() {
-    set_child_subreaper(Some(getpid())).ok();
-}
-
 /// Waits until the children, which have been killed, are gone.
 pub fn reap() {
-    let start = Instant::now();
-    while let Ok(ended) = wait(WaitOptions::NOHANG)
-        && start.elapsed() < REAPING
-    {
-        if ended.is_none() {
-            thread::sleep(Duration::from_micros(500));
-        }
-    }
+    reap_children(REAPING);
 }

@@ -19,6 +19,7 @@ pub(crate) async fn run(
     operator: &str,
     application: SatApplication,
     hosts: AllowedHosts,
+    forbidden_imports: &[String],
 ) {
     let (registry, peers) = registry::Registry::start(&client, hub.clone());
     let (jobs, job_events) = watch(client.clone());
@@ -49,13 +50,13 @@ pub(crate) async fn run(
             operator,
             (application.solver.name, &jobs, &flows),
             &operations,
-            hosts.clone()
+            (hosts.clone(), forbidden_imports.into())
         ),
         gridjob::run(
             client.clone(),
             hub.clone(),
             application.solver,
-            hosts.clone(),
+            (hosts.clone(), forbidden_imports.into()),
             (flows.clone(), flow_events)
         ),
         satjob::run(client.clone(), hub.clone(), application, hosts.clone(), (jobs.clone(), job_events)),

@@ -9,6 +9,7 @@ use std::{
 
 use covey_core::Digest;
 use covey_link::Identity;
+use covey_platform::files::{self, remove_all};
 use covey_store::{
     Blobs, Durability, folder,
     record::{self, Record},
@@ -16,9 +17,7 @@ use covey_store::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Membership, NodeletError,
-    linux::remove_all,
-    operations,
+    Membership, NodeletError, operations,
     owner::{OwnerConfig, config, control},
     placement::SCRATCH,
 };
@@ -56,6 +55,7 @@ pub struct Folder {
 impl Folder {
     pub fn open(path: &Path) -> Result<Self, NodeletError> {
         folder::create_private(path)?;
+        files::protect_new_files(path).map_err(|error| folder::at(path, error))?;
         let lock = folder::try_lock(&path.join("lock"))?;
         let in_use = || NodeletError::FolderInUse(path.display().to_string());
         Ok(Self { path: path.into(), _lock: lock.ok_or_else(in_use)? })

@@ -4,13 +4,13 @@
 
 use std::{io, sync::Arc};
 
+use covey_host::Supervisor;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Host,
     input::Fetcher,
-    linux::Supervisor,
     node_state::NodeState,
     operations::Operations,
     owner::{OwnerConfig, OwnerPolicy, Parts},

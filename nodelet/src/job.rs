@@ -228,6 +228,9 @@ impl Job {
             Body::Counters(counters) => self.counted.merge(&counters.amounts),
             body => {
                 let stolen = self.pool.handle_message(from, body.try_into()?);
+                if stolen {
+                    tracing::debug!(job = %self.spec.job, "stole a task");
+                }
                 self.counted.add(counters::STEALS, stolen.into());
                 return Ok(stolen);
             }
@@ -251,6 +254,7 @@ impl Job {
 
     fn deliver(&mut self, items: Vec<Item>) {
         if !items.is_empty() {
+            tracing::trace!(job = %self.spec.job, count = items.len(), "received items");
             self.counted.add(counters::ITEMS_RECEIVED, items.len() as u64);
             self.worker.gossip(v1::Items::new(self.spec.generation, items));
         }

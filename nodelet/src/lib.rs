@@ -21,7 +21,6 @@ mod input;
 mod installation;
 mod job;
 mod links;
-mod linux;
 mod messaging;
 mod node_state;
 mod operations;
@@ -43,7 +42,6 @@ use covey_store::Blobs;
 pub use enrol::{enrol, withdraw};
 pub use error::{NodeletError, Refusal};
 pub use folder::Folder;
-pub use linux::{WorkerSandbox, apparmor_blocks_namespaces, confine, guest};
 pub use operations::Logs;
 pub use owner::{
     Host,

@@ -2,6 +2,7 @@
 
 use std::{collections::VecDeque, io, path::PathBuf, sync::Mutex, time::Duration};
 
+use covey_host::Supervisor;
 use covey_proto::{
     MAX_OUTPUT_BYTES,
     v1::{self, peer_operation::Action},
@@ -10,7 +11,7 @@ use covey_store::record::{self, Record};
 use serde::{Deserialize, Serialize};
 use tokio::{sync::broadcast, task::spawn_blocking, time::timeout};
 
-use crate::{Host, Request, ask, input::InputCache, linux::Supervisor, placement::ModuleRunner};
+use crate::{Host, Request, ask, input::InputCache, placement::ModuleRunner};
 
 pub(crate) const FILE: &str = "operations.json";
 const SCRIPT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -24,7 +25,7 @@ const REMEMBERED: usize = 16;
 #[derive(Clone, Copy)]
 pub struct Logs {
     pub set_level: fn(&str) -> io::Result<()>,
-    /// Requeue_locks the last lines of the log.
+    /// Returns the last lines of the log.
     pub recent: fn() -> String,
 }
 
@@ -81,7 +82,7 @@ impl Operations {
         }
     }
 
-    /// Requeue_locks `None` if the operation is cancelled, or is itself a cancellation.
+    /// Returns `None` if the operation is cancelled, or is itself a cancellation.
     pub async fn perform(&self, operation: v1::PeerOperation) -> Option<v1::OperationResult> {
         if let Some(Action::Cancel(_)) = operation.action {
             return self.cancelled.send(operation.id).ok().and(None);

@@ -3,8 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use covey_core::Moment;
-
-use crate::linux::{Memory, load_average};
+use covey_host::{Memory, load_average};
 
 /// A measurement is shared by all the groups and trees that ask within this time.
 const FRESH: Duration = Duration::from_millis(900);

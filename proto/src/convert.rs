@@ -16,6 +16,7 @@ const MAX_BATCH_BYTES: usize = 64 << 10;
 #[error("malformed message: bad or missing {0}")]
 pub struct Malformed(pub &'static str);
 
+#[cfg(feature = "grpc")]
 impl From<Malformed> for tonic::Status {
     fn from(error: Malformed) -> Self {
         Self::invalid_argument(error.to_string())

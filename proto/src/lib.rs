@@ -13,7 +13,7 @@ pub use flow::{FILES_VERSION, INLINE_BYTES, RESULT_LOG_VERSION};
 pub use overlay::method;
 
 pub mod v1 {
-    tonic::include_proto!("covey.v1");
+    include!(concat!(env!("OUT_DIR"), "/covey.v1.rs"));
 }
 
 /// The names of the totals that nodelets keep for every job, whatever its application.
@@ -35,7 +35,7 @@ pub mod counters {
 }
 
 /// The protocols that this release speaks. The newest rises only for a change that older peers cannot ignore.
-pub const PROTOCOLS: RangeInclusive<u32> = 3..=3;
+pub const PROTOCOLS: RangeInclusive<u32> = 4..=4;
 /// The header in which the hub names a session's protocol.
 pub const PROTOCOL_HEADER: &str = "covey-protocol";
 /// The most that a peer says of an operation.
@@ -54,6 +54,10 @@ pub const MAX_NAME_BYTES: usize = 128;
 pub const RUNNER: &str = "run";
 /// The same for a step that runs one of Covey's own applications, and no code of a user's.
 pub const BATCHER: &str = "batch";
+/// The worker that is a `Module` whose code is WebAssembly.
+pub const WASI_MODULE: &str = "wasi";
+/// The platform of WebAssembly programs, which every peer has.
+pub const WASI: &str = "wasi";
 /// The file in which a step that searches leaves its `Results`.
 pub const SEARCH_RESULTS: &str = ".covey/results";
 /// How long a task that checkpoints has between its notice of an eviction and its end.

@@ -7,11 +7,12 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 /// How much of the end of a program's output is kept, to explain its exit.
 const TAIL_BYTES: usize = 512;
 /// What C, C++ and Rust programs print when they give up for lack of memory.
-const OUT_OF_MEMORY_MESSAGES: [&str; 5] = [
+const OUT_OF_MEMORY_MESSAGES: [&str; 6] = [
     "out-of-memory",
     "bad_alloc",
     "memory allocation of",
     "Cannot allocate memory",
+    "paging file is too small",
     "Resource temporarily unavailable",
 ];
 
@@ -89,21 +90,21 @@ pub async fn read_output_tail(mut output: impl AsyncRead + Unpin) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::process::ExitStatusExt;
+    use std::process::{Command, Stdio};
 
     use super::*;
 
     #[test]
     fn only_a_failure_whose_output_says_so_is_out_of_memory() {
-        let (success, aborted) = (ExitStatus::default(), ExitStatus::from_raw(6));
+        // This test's own program fails at an unknown flag.
+        let mut failing = Command::new(std::env::current_exe().unwrap());
+        let (success, failed) =
+            (ExitStatus::default(), failing.arg("--unknown").stderr(Stdio::null()).status().unwrap());
         let exit = |status, output: &str| Exit::classify(status, output.into());
-        assert_eq!(exit(aborted, "what(): std::bad_alloc").cause, ExitCause::OutOfMemory(aborted));
-        assert_eq!(exit(aborted, "assertion failed").cause, ExitCause::Failure(aborted));
+        assert_eq!(exit(failed, "what(): std::bad_alloc").cause, ExitCause::OutOfMemory(failed));
+        assert_eq!(exit(failed, "assertion failed").cause, ExitCause::Failure(failed));
         assert_eq!(exit(success, "caught std::bad_alloc").cause, ExitCause::Success);
-        assert_eq!(
-            exit(ExitStatus::from_raw(1 << 8), "no file").to_string(),
-            "ended (exit status: 1): no file"
-        );
-        assert_eq!(exit(success, "").to_string(), "ended (exit status: 0)");
+        assert_eq!(exit(failed, "no file").to_string(), format!("ended ({failed}): no file"));
+        assert_eq!(exit(success, "").to_string(), format!("ended ({success})"));
     }
 }

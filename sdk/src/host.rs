@@ -2,7 +2,6 @@
 
 use std::{
     io,
-    os::fd::OwnedFd,
     path::PathBuf,
     process::Stdio,
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -10,12 +9,12 @@ use std::{
 };
 
 use bytes::Bytes;
+use covey_platform::{programs, stream};
 use covey_proto::v1::{self, from_worker, to_worker};
 use futures::{FutureExt, SinkExt, Stream, StreamExt, TryStreamExt, future::BoxFuture};
 use prost::Message;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    net::UnixStream,
     process::Command,
 };
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
@@ -49,22 +48,19 @@ impl Launcher {
 impl Spawner for Launcher {
     /// Starts a worker as a plain child, with no sandbox.
     fn spawn(&self, application: &str) -> io::Result<(Orders, Process)> {
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        let (ours, theirs) = stream::async_pair()?;
+        let temp = programs::TEMP_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
         // The environment is cleared because it can hold secrets, and because solvers read options from it.
         let mut child = Command::new(&self.program)
             .args(Self::args(application))
             .env_clear()
-            .envs(
-                ["LD_LIBRARY_PATH", "TMPDIR"]
-                    .into_iter()
-                    .filter_map(|name| Some((name, std::env::var_os(name)?))),
-            )
-            .stdin(OwnedFd::from(theirs))
+            .envs(programs::essential_variables())
+            .envs(temp)
+            .stdin(theirs)
             .stdout(Stdio::null())
             .stderr(Stdio::piped())
             .kill_on_drop(true)
             .spawn()?;
-        ours.set_nonblocking(true)?;
         let output_tail =
             tokio::spawn(read_output_tail(child.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?));
         let watchdog = Watchdog::new(child.id(), || false);
@@ -74,7 +70,7 @@ impl Spawner for Launcher {
                 Err(error) => ExitCause::Lost(format!("it could not be waited for: {error}")).into(),
             }
         };
-        Ok(attach(UnixStream::from_std(ours)?.into_split(), exit.boxed(), watchdog))
+        Ok(attach(stream::split(ours), exit.boxed(), watchdog))
     }
 }
 
@@ -84,18 +80,16 @@ pub fn attach(
     exit: BoxFuture<'static, Exit>,
     watchdog: Watchdog,
 ) -> (Orders, Process) {
-    let (read, write): (ReadHalf, WriteHalf) = (Box::new(read), Box::new(write));
-    let input_progress = Arc::<InputProgress>::default();
-    let codec = || LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_codec();
-    let orders = Orders {
-        frames: FramedWrite::new(write, codec()),
-        input_progress: input_progress.clone(),
-        awaits_proof_log: false,
-    };
+    let (read, orders): (ReadHalf, _) = (Box::new(read), Orders::new(write));
+    let input_progress = orders.input_progress.clone();
     (
         orders,
         Process { reports: FramedRead::new(read, codec()), exit, watchdog, input_progress, stuck_for: None },
     )
+}
+
+fn codec() -> LengthDelimitedCodec {
+    LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_codec()
 }
 
 type ReadHalf = Box<dyn AsyncRead + Send + Unpin>;
@@ -110,6 +104,12 @@ pub struct Orders {
 }
 
 impl Orders {
+    /// For a worker that sends no reports.
+    pub fn new(write: impl AsyncWrite + Send + Unpin + 'static) -> Self {
+        let frames = FramedWrite::new(Box::new(write) as WriteHalf, codec());
+        Self { frames, input_progress: Arc::default(), awaits_proof_log: false }
+    }
+
     /// Returns false if the worker has ended. That is no error here, since [`Process::exit`] tells why.
     pub async fn send(&mut self, body: to_worker::Body) -> bool {
         let more_input = match &body {

@@ -9,17 +9,18 @@
 //! the prepared input. When a worker gives an answer, or all tasks are closed, the hub has the outcome
 //! [checked](Application::check). Inputs, tasks, items and answers are opaque to the grid.
 
+#[cfg(feature = "host")]
 #[doc(hidden)]
 pub mod exit;
+#[cfg(feature = "host")]
 #[doc(hidden)]
 pub mod host;
 pub mod pacing;
-#[doc(hidden)]
-pub mod process_tree;
 mod proof_log;
 mod serve;
 pub mod split;
 pub mod task;
+#[cfg(feature = "host")]
 #[doc(hidden)]
 pub mod watchdog;
 mod whole;

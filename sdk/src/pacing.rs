@@ -11,8 +11,6 @@ use std::{
     time::Duration,
 };
 
-use rustix::time::{ClockId, clock_gettime};
-
 /// One thread's clock under emulation. Dropping it says that the thread has ended.
 #[doc(hidden)]
 pub trait Pacer: Send {
@@ -72,6 +70,5 @@ pub fn park() {
 
 /// The CPU time of the calling thread.
 pub fn cpu_time() -> Duration {
-    let time = clock_gettime(ClockId::ThreadCPUTime);
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    covey_platform::process::thread_cpu_time()
 }

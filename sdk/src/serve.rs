@@ -8,11 +8,11 @@ use std::{
 };
 
 use bytes::Bytes;
+use covey_platform::process::{limit_memory, lower_priority};
 use covey_proto::{
     CHUNK_BYTES,
     v1::{self, from_worker::Body as Out, open::Operation, to_worker::Body as In},
 };
-use rustix::process::{Resource, Rlimit};
 
 use crate::{
     Application, Digest, Ending, Error, Item, Job, MAX_AUXILIARY_BYTES, Order, Progress, Report, Reporter,
@@ -27,9 +27,7 @@ pub fn serve(application: &dyn Application) -> ! {
     let served = connect().and_then(|(mut input, output)| {
         let open = receive_open(&mut input)?;
         if open.memory_limit > 0 {
-            let limit = Some(open.memory_limit);
-            // This fails only where a tighter limit already holds.
-            rustix::process::setrlimit(Resource::Data, Rlimit { current: limit, maximum: limit }).ok();
+            limit_memory(open.memory_limit);
         }
         operate(application, open, (input, output), exit)
     });
@@ -133,7 +131,7 @@ fn audit(
         }
     }
     // It can take hours, beside the control plane.
-    rustix::process::nice(10).ok();
+    lower_priority();
     let input = RefCell::new(input);
     let next = || {
         io::copy(&mut Turn(&input), &mut io::sink())?;

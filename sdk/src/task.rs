@@ -14,14 +14,7 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
-use std::{
-    env,
-    fs::{self, File},
-    io::{self, Read, Write},
-    ops::RangeInclusive,
-    path::PathBuf,
-    time::Duration,
-};
+use std::{env, io, ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use bytes::Bytes;
 use covey_proto::{
@@ -29,10 +22,6 @@ use covey_proto::{
     v1::{self, reply, task_call},
 };
 use prost::Message;
-use rustix::{
-    event::{PollFd, PollFlags, poll},
-    fs::{CWD, Mode, OFlags},
-};
 
 /// An object's fields.
 pub type Object = Vec<Vec<u8>>;
@@ -172,18 +161,9 @@ fn variable(name: &str) -> io::Result<PathBuf> {
     env::var_os(name).map(Into::into).ok_or_else(|| io::Error::other(why))
 }
 
-/// Calls go over named pipes, since a sandbox with the network may make no Unix sockets.
 fn call(body: task_call::Body) -> io::Result<reply::Body> {
-    let (folder, name) = (variable(CALLS_VARIABLE)?, format!("{:x}", fastrand::u64(..)));
-    let back = folder.join(format!("{name}.reply"));
-    fs::write(folder.join(&name), v1::TaskCall { body: Some(body), ..Default::default() }.encode_to_vec())?;
-    rustix::fs::mkfifoat(CWD, &back, Mode::RUSR | Mode::WUSR)?;
-    let pipe = rustix::fs::open(&back, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
-    File::options().write(true).open(folder.join("calls"))?.write_all(format!("{name}\n").as_bytes())?;
-    rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&pipe, PollFlags::IN)], None))?;
-    rustix::fs::fcntl_setfl(&pipe, OFlags::empty())?;
-    let mut reply = Vec::new();
-    File::from(pipe).read_to_end(&mut reply)?;
+    let request = v1::TaskCall { body: Some(body), ..Default::default() }.encode_to_vec();
+    let reply = covey_platform::calls::call(&variable(CALLS_VARIABLE)?, &request)?;
     match v1::Reply::decode(&reply[..])?.body {
         Some(reply::Body::Refused(why)) => Err(io::Error::other(why)),
         Some(reply::Body::Fenced(_)) | None => Err(io::Error::other("this attempt of the task is over")),

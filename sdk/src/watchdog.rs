@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use crate::process_tree::{Process, ProcessTree};
+use covey_platform::process::{is_stopped, may_want_to_run};
 
 /// How often the watchdog checks. It counts checks and not time, so a host that was itself stopped for a while
 /// does not blame its worker.
@@ -38,7 +38,7 @@ pub struct Watchdog {
 impl Watchdog {
     /// `root` is the first of the worker's processes, or `None` if they cannot be seen, as in a virtual machine.
     pub fn new(root: Option<u32>, is_frozen: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        Self::with_probes(move || root.is_some_and(|root| !wants_to_run(root as i32)), is_frozen)
+        Self::with_probes(move || root.is_some_and(|root| !may_want_to_run(root as i32)), is_frozen)
     }
 
     /// `is_idle` says whether the worker is stopped, or all its threads sleep.
@@ -76,17 +76,6 @@ impl Watchdog {
     }
 }
 
-/// Whether no process in the tree of `root` is stopped, and one of their threads runs or waits for a disk.
-fn wants_to_run(root: i32) -> bool {
-    let states = Vec::from_iter(ProcessTree::read().subtree(root).iter().flat_map(Process::thread_states));
-    !states.iter().any(|state| is_stop(*state)) && states.iter().any(|state| matches!(state, 'R' | 'D'))
-}
-
-/// Whether a thread's state says that a signal or a debugger has stopped it.
-fn is_stop(state: char) -> bool {
-    matches!(state, 'T' | 't')
-}
-
 /// Notices a child that stays stopped while its parent runs. A freeze for the owner stops both.
 #[derive(Default)]
 pub struct StopDetector {
@@ -96,9 +85,7 @@ pub struct StopDetector {
 impl StopDetector {
     /// `period` is the time between two calls of this method.
     pub fn has_stayed_stopped(&mut self, pid: i32, period: Duration) -> bool {
-        let is_stopped =
-            procfs::process::Process::new(pid).and_then(|it| it.stat()).is_ok_and(|stat| is_stop(stat.state));
-        self.stopped_for = if is_stopped { self.stopped_for + period } else { Duration::ZERO };
+        self.stopped_for = if is_stopped(pid) { self.stopped_for + period } else { Duration::ZERO };
         self.stopped_for >= PERIOD * IDLE_CHECKS as u32
     }
 }

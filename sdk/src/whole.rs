@@ -2,10 +2,8 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::OsStr,
     fs::File,
     io::{self, Write},
-    os::unix::ffi::OsStrExt,
     process,
     sync::mpsc,
     thread,
@@ -81,7 +79,7 @@ pub(crate) fn run(
     mut input: Incoming,
     output: Outgoing,
 ) -> Result<(), Error> {
-    let (open, mut prepared) = (|| File::open(OsStr::from_bytes(path)), Vec::new());
+    let (open, mut prepared) = (|| File::open(covey_platform::names::from_bytes(path)), Vec::new());
     let about = application.prepare(params, None, &mut open()?, &mut prepared)?;
     eprint!("{}", about.remark);
     let job = Job::new(params, blake3::hash(&prepared).into());

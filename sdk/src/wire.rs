@@ -2,7 +2,6 @@
 
 use std::{
     io::{self, BufReader, Read, Write},
-    os::{fd::AsFd, unix::net::UnixStream},
     process,
     sync::{Arc, Mutex, PoisonError},
 };
@@ -13,8 +12,6 @@ use covey_proto::{
     v1::{self, from_worker::Body as Out, to_worker::Body as In},
 };
 use prost::Message;
-use rustix::process::Signal;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::MAX_FRAME_BYTES;
 
@@ -25,12 +22,8 @@ pub fn connect() -> io::Result<(Incoming, Outgoing)> {
         eprintln!("{panic}");
         process::abort();
     }));
-    // The socket's end also stops a worker, but not one that is frozen or busy loading.
-    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    // Ctrl-C reaches the host too, which may want a last checkpoint. The handler outlives its runtime.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    runtime.block_on(async { signal(SignalKind::interrupt()).map(drop) })?;
-    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    covey_platform::process::become_worker()?;
+    let socket = covey_platform::stream::from_stdin()?;
     Ok(attach(socket.try_clone()?, socket))
 }
 

@@ -48,10 +48,18 @@ fn source_of(packages: &serde_json::Value, name: &str) -> Result<PathBuf> {
     Ok(folder.ok_or_else(|| format!("{name} is not in Cargo.lock"))?.into())
 }
 
+fn is_for_windows() -> bool {
+    env::var_os("CARGO_CFG_WINDOWS").is_some()
+}
+
 /// These defines change the layout of the cores' structs, so each shim is compiled with its core.
 fn compiler(sources: &Path, defines: &[&str]) -> cc::Build {
     let mut build = cc::Build::new();
     build.include(sources).warnings(false).debug(false);
+    // Kissat's watches must have four bytes, and CaDiCaL has names that the whole of windows.h has too.
+    if is_for_windows() {
+        build.flag("-mno-ms-bitfields").define("WIN32_LEAN_AND_MEAN", None);
+    }
     for define in defines {
         build.define(define, None);
     }
@@ -127,6 +135,11 @@ fn build_cadical(root: &Path) -> Result<()> {
     let sources = root.join("src");
     let mut build = compiler(&sources, &["QUIET", "NBUILD", "NUNLOCKED", "NTRACING", "NCLOSEFROM"]);
     let kitten = build.clone().files(files(&sources, "c", &[])?).compile_intermediates();
+    // No Windows has GCC's library for C++.
+    if is_for_windows() {
+        build.cpp_link_stdlib(None);
+        println!("cargo:rustc-link-lib=static:-bundle=stdc++");
+    }
     let units = files(&sources, "cpp", &["cadical.cpp", "mobical.cpp"])?;
     build
         .cpp(true)

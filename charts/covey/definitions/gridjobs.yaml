@@ -193,6 +193,14 @@ spec:
                       minimum: 1.0
                       nullable: true
                       type: integer
+                    builds:
+                      description: |-
+                        The command's program, built for other platforms or as WebAssembly. Each is one of the job's files, and a task
+                        gets the one for its peer.
+                      items:
+                        type: string
+                      maxItems: 6
+                      type: array
                     checkpoint:
                       default: false
                       description: Lets tasks save $COVEY_CHECKPOINT with `covey checkpoint`, and sends them SIGTERM before an eviction.
@@ -321,10 +329,16 @@ spec:
                           type: string
                         platform:
                           default: any
-                          description: linux/amd64, linux/arm64 or any.
+                          description: |-
+                            linux/amd64, linux/arm64, windows/amd64, darwin/amd64, darwin/arm64 or wasi. With any, the program's own file
+                            decides. A script, or a program of the peer's, then runs on Linux, unless its name ends with .exe.
                           enum:
                           - linux/amd64
                           - linux/arm64
+                          - windows/amd64
+                          - darwin/amd64
+                          - darwin/arm64
+                          - wasi
                           - any
                           type: string
                         resources:

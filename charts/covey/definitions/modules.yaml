@@ -138,10 +138,14 @@ spec:
                       type: string
                     platform:
                       default: any
-                      description: linux/amd64, linux/arm64, or any for a script.
+                      description: linux/amd64, linux/arm64, windows/amd64, darwin/amd64, darwin/arm64, wasi for WebAssembly, or any for a script.
                       enum:
                       - linux/amd64
                       - linux/arm64
+                      - windows/amd64
+                      - darwin/amd64
+                      - darwin/arm64
+                      - wasi
                       - any
                       type: string
                     sha256:
@@ -161,7 +165,7 @@ spec:
                     rule: '[has(self.inline), has(self.configMap), has(self.url), has(self.blob)].exists_one(x, x)'
                   - message: url and sha256 go together
                     rule: has(self.url) == has(self.sha256)
-                maxItems: 3
+                maxItems: 7
                 type: array
                 x-kubernetes-validations:
                 - message: each platform may have one entry

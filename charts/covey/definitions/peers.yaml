@@ -205,7 +205,9 @@ spec:
                 type: string
               sandbox:
                 default: ''
-                description: 'The sandbox that the machine can give: Full, Landlock for Landlock and seccomp without namespaces, or None.'
+                description: |-
+                  The sandbox that the machine can give: Full, Landlock for Landlock and seccomp without namespaces, AppContainer
+                  on Windows, Seatbelt on macOS, or None. Unsandboxed is none, where the owner lets commands run all the same.
                 type: string
               segment:
                 default: ''

@@ -36,6 +36,9 @@ spec:
             {{- range .Values.hub.advertise | default (list (printf "$(NODE_IP):%v" .Values.hub.service.nodePort)) }}
             - {{ print "--advertise=" . | quote }}
             {{- end }}
+            {{- range .Values.controlPlane.forbidImports }}
+            - {{ print "--forbid-import=" . | quote }}
+            {{- end }}
             {{- range .Values.controlPlane.allowHosts }}
             - {{ print "--allow-host=" . | quote }}
             {{- end }}

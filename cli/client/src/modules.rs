@@ -21,17 +21,17 @@ use crate::{access::Access, error::explain, portal};
 
 /// Tells a program's platform from its first bytes.
 fn platform(start: &[u8]) -> Result<Platform> {
-    // The two bytes at 18 of an ELF file name its processor.
-    Ok(match start.strip_prefix(b"\x7fELF").and_then(|rest| rest.get(14..16)) {
-        Some([62, 0]) => Platform::LinuxAmd64,
-        Some([183, 0]) => Platform::LinuxArm64,
+    Ok(match covey_tasks::programs::platform(start) {
+        Some(name) => Platform::named(name),
         _ if start.starts_with(b"#!")
             && start.split(|byte| *byte == b'\n').next().is_some_and(|line| line.contains(&b'\r')) =>
         {
             bail!("the script has Windows line ends, which Linux cannot run; save it with LF")
         }
         _ if start.starts_with(b"#!") => Platform::Any,
-        _ => bail!("it is neither a Linux program for amd64 or arm64, nor a script that starts with #!"),
+        _ => bail!(
+            "it is neither a program for Linux, Windows or macOS on amd64 or arm64, nor WebAssembly, nor a script that starts with #!"
+        ),
     })
 }
 

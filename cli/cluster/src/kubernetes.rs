@@ -30,9 +30,9 @@ impl Cluster {
         }
         self.write_kubeconfig()?;
         let (url, peer_port, api_port) = (self.etcd_url(), self.state.etcd_peer_port, self.state.api_port);
-        let disk = rustix::fs::statvfs(&self.folder).map_err(io::Error::from)?;
+        let disk = covey_platform::files::disk_space(&self.folder)?;
         // etcd needs room for a second copy while it is defragmented, and for its log.
-        let quota = MAX_ETCD_QUOTA.min(disk.f_blocks * disk.f_frsize / 4);
+        let quota = MAX_ETCD_QUOTA.min(disk.total / 4);
         // Without client certificates on both of its ports, etcd would be open to every local user.
         let etcd_flags = format!(
             "--name=covey --data-dir=etcd --enable-grpc-gateway=false

@@ -4,15 +4,14 @@ use std::{
     ffi::OsString,
     fs::{self, File},
     io,
-    os::unix::process::CommandExt,
     path::Path,
     process::{Command, Stdio},
     thread,
     time::{Duration, Instant},
 };
 
+use covey_platform::daemons::{self, start_time};
 use covey_store::folder;
-use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
 /// How long a process gets to end by itself, and then to die.
@@ -41,8 +40,7 @@ impl Process {
         let log = File::create(log).map_err(|error| folder::at(log, error))?;
         let program = Path::new(command.get_program()).to_owned();
         command.args(args).current_dir(folder).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        // In a group of its own, it does not get the terminal's Ctrl-C or hang-up.
-        let pid = command.process_group(0).spawn().map_err(|error| folder::at(&program, error))?.id() as i32;
+        let pid = daemons::spawn(&mut command).map_err(|error| folder::at(&program, error))?;
         Ok(Self {
             name: name.into(),
             pid,
@@ -65,12 +63,14 @@ impl Process {
 
     pub fn stop(&self) -> io::Result<()> {
         // Workers are killed along with their nodelet, but at idle priority they can take a while to go.
-        let descendants = if self.is_alive() { descendants(self.pid) } else { Vec::new() };
+        let descendants = if self.is_alive() { daemons::descendants(self.pid) } else { Vec::new() };
+        let descendants =
+            Vec::from_iter(descendants.into_iter().filter_map(|pid| Some((pid, start_time(pid)?))));
         let any_descendant_lives =
             || descendants.iter().any(|(pid, started)| start_time(*pid).as_ref() == Some(started));
-        for signal in [Signal::TERM, Signal::KILL] {
-            if let Some(pid) = Pid::from_raw(self.pid).filter(|_| self.is_alive()) {
-                kill_process(pid, signal).ok();
+        for by_force in [false, true] {
+            if self.is_alive() {
+                daemons::stop(self.pid, by_force);
             }
             let sent = Instant::now();
             while (self.is_alive() || any_descendant_lives()) && sent.elapsed() < GRACE {
@@ -86,25 +86,4 @@ impl Process {
 
 fn texts(args: &[OsString]) -> Vec<String> {
     args.iter().map(|arg| arg.to_string_lossy().into()).collect()
-}
-
-/// The children of a process, their children, and so on, each with its start time.
-fn descendants(pid: i32) -> Vec<(i32, String)> {
-    let threads = procfs::process::Process::new(pid).and_then(|process| process.tasks());
-    let children = threads.into_iter().flatten().flatten().flat_map(|thread| thread.children()).flatten();
-    let mut all = Vec::new();
-    for child in children.map(|child| child as i32) {
-        all.extend(start_time(child).map(|started| (child, started)));
-        all.extend(descendants(child));
-    }
-    all
-}
-
-/// The id of the boot, and the clock tick at which a process started. `None` once it has ended.
-fn start_time(pid: i32) -> Option<String> {
-    let stat = procfs::process::Process::new(pid).and_then(|process| process.stat()).ok()?;
-    let boot = procfs::sys::kernel::random::boot_id().unwrap_or_default();
-    // A zombie whose other threads have not gone yet still holds its ports and locks.
-    let has_ended = stat.state == 'Z' && stat.num_threads == 1;
-    (!has_ended).then(|| format!("{} {}", boot.trim(), stat.starttime))
 }

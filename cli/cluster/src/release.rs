@@ -2,9 +2,7 @@
 
 use std::{
     env::consts::ARCH,
-    fs::Permissions,
     io::{self, Seek, Write},
-    os::unix::fs::PermissionsExt,
     path::Path,
 };
 
@@ -62,7 +60,7 @@ pub(crate) fn install(tool: Tool, mirror: Option<&str>, destination: &Path) -> R
     if file.ends_with(".tar.gz") {
         program = extract(program, tool.name(), folder)?;
     }
-    program.as_file().set_permissions(Permissions::from_mode(0o755))?;
+    covey_platform::files::make_executable(program.path())?;
     program.as_file().sync_all()?;
     Ok(program.into_temp_path().persist(destination).map_err(io::Error::from)?)
 }

@@ -4,7 +4,6 @@ use std::{
     env,
     fs::{self, File},
     io,
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -37,11 +36,11 @@ impl Toolbox {
         }
         // A tool gets this path only once it is fully installed, so a broken install is never used.
         let cached = self.cache.join(format!("{}-{}", tool.name(), tool.version())).join(tool.name());
-        if !is_executable(&cached) {
+        if !covey_platform::programs::is_program(&cached) {
             folder::create_private(cached.parent().unwrap_or(&self.cache))?;
             let lock = File::create(self.cache.join("lock"))?;
             lock.lock()?;
-            if !is_executable(&cached) {
+            if !covey_platform::programs::is_program(&cached) {
                 self.install(tool, &cached)?;
             }
         }
@@ -64,7 +63,7 @@ impl Toolbox {
         let package = format!("{package}={}", tool.version());
         let prefix = self.cache.join("conda").join(package.replace('=', "-"));
         let (program, whole) = (prefix.join("bin").join(tool.name()), prefix.join("installed"));
-        if !whole.exists() || !is_executable(&program) {
+        if !whole.exists() || !covey_platform::programs::is_program(&program) {
             fs::remove_dir_all(&prefix).ok();
             let mut command = Command::new(conda);
             command.args([
@@ -77,22 +76,22 @@ impl Toolbox {
                 "--prefix",
             ]);
             let output = command.arg(&prefix).arg(package).output()?;
-            if !output.status.success() || !is_executable(&program) {
+            if !output.status.success() || !covey_platform::programs::is_program(&program) {
                 let output = String::from_utf8_lossy(&output.stderr).trim().into();
                 return Err(ClusterError::Conda { tool: tool.name(), output });
             }
             File::create(whole)?;
         }
         fs::remove_file(cached).ok();
-        Ok(std::os::unix::fs::symlink(program, cached)?)
+        Ok(covey_platform::files::symlink(program.as_os_str().as_encoded_bytes(), cached)?)
     }
 
     fn on_path(&self, name: &str) -> Option<PathBuf> {
-        let found = self.path.iter().map(|folder| folder.join(name)).find(|path| is_executable(path))?;
+        let found = self
+            .path
+            .iter()
+            .map(|folder| folder.join(name))
+            .find(|path| covey_platform::programs::is_program(path))?;
         std::path::absolute(found).ok()
     }
-}
-
-fn is_executable(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
 }

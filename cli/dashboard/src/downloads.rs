@@ -10,7 +10,7 @@ use axum::{
 use covey_client::jobs::JobKind;
 use futures::StreamExt;
 use serde::Deserialize;
-use tokio::{net::unix::pipe, task::spawn_blocking};
+use tokio::task::spawn_blocking;
 use tokio_util::io::ReaderStream;
 
 use crate::state::{Chosen, Failure, Shared, complaint, unless_empty};
@@ -81,7 +81,7 @@ pub(super) async fn logs(
         .args(task.step.map(|name| format!("--step={name}")))
         .args(task.task.map(|number| format!("--task={number}")));
     let child = command.stdout(writer.try_clone()?).stderr(writer).spawn()?;
-    let chunks = ReaderStream::new(pipe::Receiver::from_owned_fd(reader.into())?);
+    let chunks = ReaderStream::new(covey_platform::stream::read_pipe(reader)?);
     // The child is killed when the stream, which owns it, is dropped.
     Ok(Body::from_stream(chunks.inspect(move |_| _ = &child)))
 }

@@ -6,7 +6,6 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -26,6 +25,8 @@ const MAGIC: &[u8; 7] = b"CVYROW\0";
 const VERSION: u8 = 2;
 /// Beyond this size, the least recently used answers are removed.
 const CACHE_BYTES: u64 = 1 << 30;
+/// What a small file takes of a usual disk.
+const BLOCK_BYTES: u64 = 4096;
 /// The cache's size is measured only this often, since that takes longer than a small batch.
 const TRIM_PERIOD: Duration = Duration::from_secs(3600);
 
@@ -177,10 +178,10 @@ fn trim(folder: &Path) {
     }
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut files = Vec::from_iter(entries.filter_map(|entry| Some((entry.metadata().ok()?, entry.path()))));
-    files.sort_by_key(|(metadata, _)| -metadata.mtime());
+    files.sort_by_key(|(metadata, _)| std::cmp::Reverse(metadata.modified().ok()));
     let mut total = 0;
     for (metadata, path) in files {
-        total += metadata.blocks() * 512;
+        total += metadata.len().next_multiple_of(BLOCK_BYTES);
         if total > CACHE_BYTES {
             fs::remove_file(path).ok();
         }

@@ -1,6 +1,6 @@
 //! Turns the records in a batch's result log into rows, as they arrive.
 
-use std::{ffi::OsStr, fs::File, os::unix::ffi::OsStrExt, time::Duration};
+use std::{fs::File, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use covey_api::{JobPhase, JobReason};
@@ -94,7 +94,10 @@ impl Follower<'_, '_> {
         for v1::File { path, data, .. } in files {
             let known = self.results.tasks.get(&path).copied();
             let digest = data.as_ref().map(v1::Data::fingerprint);
-            let new = || self.results.add(Entry { digest, ..Entry::new(OsStr::from_bytes(&path).into()) });
+            let new = || {
+                self.results
+                    .add(Entry { digest, ..Entry::new(covey_platform::names::from_bytes(&path).into()) })
+            };
             self.tasks.push((known.unwrap_or_else(new), data));
         }
         Ok(())

@@ -3,18 +3,18 @@
 use std::{
     collections::HashSet,
     fs,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 use covey_jobs::MAX_FILES;
+use covey_platform::files;
 
 use crate::{input::is_named_as_formula, output};
 
-/// A file's device, inode, length and change time. It differs once the file has changed.
+/// It differs once a formula's file has changed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Stamp(u64, u64, u64, i64, i64);
+pub struct Stamp(files::Stamp);
 
 impl Stamp {
     pub fn of(path: &Path) -> Result<Self> {
@@ -23,7 +23,7 @@ impl Stamp {
             fs::read_dir(path)?;
         }
         ensure!(it.is_file(), "a batch takes only regular files");
-        Ok(Self(it.dev(), it.ino(), it.len(), it.ctime(), it.ctime_nsec()))
+        Ok(Self(files::stamp(path)?))
     }
 }
 
@@ -66,10 +66,13 @@ pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
 impl Search {
     fn enter(&mut self, folder: &Path) -> Result<()> {
         let list = || {
-            std::io::Result::Ok((folder.metadata()?, fs::read_dir(folder)?.collect::<Result<Vec<_>, _>>()?))
+            std::io::Result::Ok((
+                files::identity(folder)?,
+                fs::read_dir(folder)?.collect::<Result<Vec<_>, _>>()?,
+            ))
         };
-        let (metadata, mut entries) = list().with_context(|| folder.display().to_string())?;
-        if !self.folders.insert((metadata.dev(), metadata.ino())) {
+        let (identity, mut entries) = list().with_context(|| folder.display().to_string())?;
+        if !self.folders.insert(identity) {
             return Ok(());
         }
         entries.sort_by_key(fs::DirEntry::file_name);

@@ -8,7 +8,6 @@ mod results;
 mod row;
 
 use std::{
-    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     process::ExitCode,
     time::Duration,
@@ -21,6 +20,7 @@ use covey_client::gridjob::{
     Source,
     bundle::{Bundle, inside},
 };
+use covey_platform::names::path_bytes;
 use covey_proto::v1;
 use kube::ResourceExt;
 use tokio_util::sync::CancellationToken;
@@ -128,11 +128,7 @@ fn add_formula(
         bundle.blobs.remove(&digest);
         return Ok(Some(row));
     }
-    let name = Bytes::from(if in_place {
-        path.as_os_str().as_bytes().into()
-    } else {
-        inside(path.as_os_str().as_bytes())
-    });
+    let name = Bytes::from(if in_place { path_bytes(path) } else { inside(&path_bytes(path)) });
     ensure!(!bundle.files.contains_key(&name), "another file would have the same path on the grid");
     if in_place {
         bundle.files.insert(name.clone(), v1::File { path: name.clone(), ..Default::default() });

@@ -3,7 +3,6 @@
 use std::{
     fs,
     io::{self, Write},
-    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
@@ -65,7 +64,10 @@ impl Reports {
 
     pub(super) fn save_model(&self, formula: &Path, answer: Option<Answer>, guard: &mut Guard) -> Result<()> {
         let Some(folder) = &self.models else { return Ok(()) };
-        let path = paths::join(folder, &[&inside(formula.as_os_str().as_bytes())[..], b".model"].concat());
+        let path = paths::join(
+            folder,
+            &[&inside(&covey_platform::names::path_bytes(formula))[..], b".model"].concat(),
+        );
         let mut claim = || guard.claim(&format!("the model of {}", formula.display()), &path);
         if !matches!(answer, Some(Answer::Sat(_))) {
             // A model from an earlier run is removed, since it belongs to an older version of the formula.
@@ -99,7 +101,7 @@ pub fn write_csv(entries: &[Entry], output: &mut dyn Write) -> io::Result<()> {
     writeln!(output, "file,result,backing,wall_seconds,cpu_seconds,earlier,peer,message")?;
     entries.iter().try_for_each(|Entry { file, row, .. }| {
         let [file, peer, message] =
-            [file.as_os_str().as_bytes(), row.peer.as_bytes(), row.message.as_bytes()].map(cell);
+            [file.as_os_str().as_encoded_bytes(), row.peer.as_bytes(), row.message.as_bytes()].map(cell);
         let (backing, wall, cpu) =
             (row.backing.unwrap_or_default(), row.wall.as_secs_f64(), row.cpu.as_secs_f64());
         writeln!(

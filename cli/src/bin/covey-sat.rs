@@ -5,7 +5,6 @@
 use std::{
     env,
     ffi::OsString,
-    os::unix::process::CommandExt,
     path::PathBuf,
     process::{Command, ExitCode},
 };
@@ -134,7 +133,10 @@ fn main() -> ExitCode {
     if file.as_ref().is_some_and(|it| it.is_dir()) {
         return fail("that is a folder, which `covey solve` takes as a batch");
     }
-    let beside = env::current_exe().ok().map(|own| own.with_file_name("covey")).filter(|it| it.is_file());
+    let beside = env::current_exe()
+        .ok()
+        .map(|own| own.with_file_name(covey_platform::programs::file_name("covey".as_ref())))
+        .filter(|it| it.is_file());
     let mut covey = Command::new(beside.unwrap_or("covey".into()));
     let switches = [
         ("--quiet", quiet),
@@ -156,6 +158,6 @@ fn main() -> ExitCode {
         flag.push(proof);
         covey.arg(flag).args((!no_binary).then_some("--proof-format=binary-drat"));
     }
-    let error = covey.arg("--").args(file).exec();
+    let error = covey_platform::process::exec(covey.arg("--").args(file));
     fail(&format!("cannot run covey, which must be beside covey-sat or on PATH: {error}"))
 }

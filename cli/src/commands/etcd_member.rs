@@ -1,6 +1,6 @@
 //! `covey etcd-member`, a hidden command for the chart: starts a member of etcd, which rejoins if it has lost its data.
 
-use std::{ffi::OsString, os::unix::process::CommandExt, path::PathBuf, process::Command};
+use std::{ffi::OsString, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result};
 use covey_hub::Members;
@@ -41,5 +41,5 @@ pub async fn run(args: Args) -> Result<()> {
         )?;
         etcd.args(joins.then_some("--initial-cluster-state=existing"));
     }
-    Err(etcd.exec()).context("cannot start etcd")
+    Err(covey_platform::process::exec(&mut etcd)).context("cannot start etcd")
 }

@@ -14,7 +14,7 @@ use crate::{
         service,
         settings::Settings,
     },
-    output, process,
+    output,
 };
 
 /// How long an ephemeral peer tries to tell the hub that it leaves. The hub may be away for a while, since an
@@ -43,7 +43,7 @@ pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
     let (token, path): (Token, _) = (args.token.parse()?, args.nodelet.place.folder()?);
     let folder = Folder::open(&path)?;
     let config = folder.prepare_config()?;
-    let name = args.name.unwrap_or_else(process::host_name);
+    let name = args.name.unwrap_or_else(covey_host::host_name);
     let membership =
         stop.run_until_cancelled(enrol(&folder, &path, &token, &name)).await.context("interrupted")??;
     // Joining again without --dedicated is the way to turn it off.
@@ -67,7 +67,7 @@ pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
         drop(folder);
         return service::install(&path, settings.dedicated);
     }
-    service::advise_on_apparmor()?;
+    service::advise(&path)?;
     serve(&folder, membership, settings, args.nodelet, stop).await?;
     if args.ephemeral { depart(folder, &path, DEPARTURE_TIMEOUT).await } else { Ok(()) }
 }

@@ -106,12 +106,15 @@ pub enum Command {
     Confine,
     #[command(hide = true)]
     Guest,
+    #[command(hide = true)]
+    Presence,
 }
 
 /// Linked as `kubectl-covey`, the program is a plugin of kubectl.
 pub fn parse() -> Command {
-    let is_plugin =
-        std::env::args_os().next().is_some_and(|name| Path::new(&name).ends_with("kubectl-covey"));
+    let is_plugin = std::env::args_os()
+        .next()
+        .is_some_and(|name| Path::new(&name).file_stem() == Some("kubectl-covey".as_ref()));
     let matches =
         Command::command().bin_name(if is_plugin { "kubectl covey" } else { "covey" }).get_matches();
     Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
@@ -130,10 +133,12 @@ pub fn run(command: Command) -> ExitCode {
         Command::Checkpoint => covey_sdk::task::checkpoint().map(done).map_err(Into::into),
         Command::Space(command) => space::run(command),
         Command::Reaper { session, scratch } => {
-            covey_runner::clean_up(session, &scratch).map(done).map_err(Into::into)
+            covey_platform::attempts::clean_up(session, &scratch).map(done).map_err(Into::into)
         }
-        Command::Up(args) => process::block_on(up::run(args)).map(done),
-        Command::Down(place) => down::run(&place).map(done),
+        Command::Up(args) => {
+            process::require_linux("up").and_then(|()| process::block_on(up::run(args))).map(done)
+        }
+        Command::Down(place) => process::require_linux("down").and_then(|()| down::run(&place)).map(done),
         Command::Token(command) => process::block_on(token::run(command)).map(done),
         Command::Top(args) => process::block_on(top::run(args)).map(done),
         Command::Dashboard(args) => process::block_on(dashboard::run(args)).map(done),
@@ -151,9 +156,12 @@ pub fn run(command: Command) -> ExitCode {
         Command::Leave(place) => process::block_on(owner::leave(&place)).map(done),
         Command::Module(command) => process::block_on(module::run(command)).map(done),
         Command::Isolation(command) => isolation::run(&command).map(done),
-        Command::Confine => covey_nodelet::confine(),
-        Command::Guest => covey_nodelet::guest().map(done).map_err(Into::into),
-        Command::ControlPlane(args) => control_plane::run(&args).map(done),
+        Command::Confine => covey_host::confine(),
+        Command::Guest => covey_host::guest().map(done).map_err(Into::into),
+        Command::Presence => process::block_on(async { Ok(covey_host::report_presence().await?) }).map(done),
+        Command::ControlPlane(args) => {
+            process::require_linux("control-plane").and_then(|()| control_plane::run(&args)).map(done)
+        }
         Command::Worker { application } => worker::run(&application),
     };
     outcome.unwrap_or_else(|error| {

@@ -1,17 +1,24 @@
 //! `covey nodelet`.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use covey_host::service::Supervision;
 use covey_nodelet::Folder;
-use rustix::process::{Pid, Signal, getppid, set_parent_process_death_signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::machine::daemon::{NodeletArgs, serve};
+use crate::{
+    machine::daemon::{NodeletArgs, serve},
+    output,
+};
 
 pub async fn run(args: NodeletArgs, stop: CancellationToken) -> Result<()> {
-    if let Some(parent) = args.parent {
-        set_parent_process_death_signal(Some(Signal::KILL))?;
-        ensure!(getppid() == Pid::from_raw(parent), "the parent has already ended");
-    }
+    let supervision = Supervision::start(stop.clone());
+    let outcome = open_and_serve(args, stop).await;
+    supervision.finish(outcome.as_ref().err().map(output::describe));
+    outcome
+}
+
+async fn open_and_serve(args: NodeletArgs, stop: CancellationToken) -> Result<()> {
+    args.parent.map(covey_platform::process::die_with_parent).transpose()?;
     let path = args.place.folder()?;
     let folder = Folder::open(&path)?;
     let membership = folder.membership()?;

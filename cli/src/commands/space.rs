@@ -1,6 +1,6 @@
 //! `covey space`: object spaces for scripts.
 
-use std::{ffi::OsString, os::unix::ffi::OsStrExt, process::ExitCode, time::Duration};
+use std::{ffi::OsString, process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use covey_sdk::task::{Object, Query, Space};
@@ -87,7 +87,7 @@ impl Place {
 
 impl Search {
     fn query(&self) -> Query {
-        let template = self.template.iter().map(|field| match field.as_bytes() {
+        let template = self.template.iter().map(|field| match field.as_encoded_bytes() {
             b"?" => None,
             b"\\?" => Some(&b"?"[..]),
             field => Some(field),
@@ -98,7 +98,7 @@ impl Search {
 }
 
 fn raw(fields: &[OsString]) -> impl Iterator<Item = &[u8]> {
-    fields.iter().map(|field| field.as_bytes())
+    fields.iter().map(|field| field.as_encoded_bytes())
 }
 
 pub fn run(command: Command) -> Result<ExitCode> {

@@ -9,11 +9,8 @@ use covey_client::{
     Access,
     overview::{Job, Outage, Overview},
 };
+use covey_platform::terminal::FullScreen;
 use kube::ResourceExt;
-use rustix::{
-    stdio::stdin,
-    termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr},
-};
 
 use crate::{
     output::{self, table},
@@ -37,12 +34,7 @@ pub async fn run(args: Args) -> Result<()> {
     if args.once || !terminal.is_term() {
         return output::print(|output| writeln!(output, "{}", screen(&overview, usize::MAX).join("\n")));
     }
-    // Keys are read as they are pressed, and are not echoed.
-    let modes = tcgetattr(stdin()).ok();
-    if let Some(mut modes) = modes.clone() {
-        modes.local_modes -= LocalModes::ICANON | LocalModes::ECHO;
-        tcsetattr(stdin(), OptionalActions::Now, &modes)?;
-    }
+    let _full_screen = FullScreen::enter()?;
     let quit = tokio::task::spawn_blocking(|| {
         std::io::stdin().lock().bytes().map_while(Result::ok).any(|key| key == b'q')
     });
@@ -66,7 +58,6 @@ pub async fn run(args: Args) -> Result<()> {
         () = interrupted => Ok(()),
         Ok(true) = quit => Ok(()),
     };
-    modes.map(|modes| tcsetattr(stdin(), OptionalActions::Now, &modes)).transpose()?;
     write("\x1b[?25h\x1b[?1049l")?;
     outcome
 }

@@ -2,15 +2,15 @@
 
 use std::{
     io::Read,
-    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
-use covey_api::{GridJob, GridJobSpec, Parameter, Redundancy, Step, access::resource_name};
+use covey_api::{GridJob, GridJobSpec, Parameter, Platform, Redundancy, Step, access::resource_name};
 use covey_client::gridjob::bundle::{Bundle, inside};
 use covey_jobs::MAX_LINES_BYTES;
+use covey_platform::names::path_bytes;
 use covey_proto::v1;
 use covey_tasks::sweep::{FILE, LINE, placeholders};
 
@@ -20,7 +20,7 @@ use crate::{flags::pair, gridjob::Draft, input, output};
 const LINES: &str = ".covey/lines";
 const COLLECTED: &str = ".covey/stdout";
 /// A program in one of these folders is not uploaded, since a task's sandbox shows the peer's own.
-const SYSTEM: [&str; 3] = ["/usr", "/bin", "/sbin"];
+const SYSTEM: [&str; 4] = ["/usr", "/bin", "/sbin", r"C:\Windows"];
 
 #[derive(clap::Args)]
 #[group(id = "flags")]
@@ -29,6 +29,12 @@ pub struct TaskFlags {
     /// The program and its arguments, which no shell reads. {} is a task's line, file or value
     #[arg(trailing_var_arg = true)]
     command: Vec<String>,
+    /// The program, built for another platform or as WebAssembly. A task gets the build for its peer
+    #[arg(long, value_name = "FILE")]
+    build: Vec<String>,
+    /// Run only on peers of this platform, such as windows/amd64 [default: those that the program's file runs on]
+    #[arg(long, value_parser = platform)]
+    platform: Option<Platform>,
     /// A task for each line of this file. - is standard input
     #[arg(long, value_name = "FILE")]
     each_line: Option<PathBuf>,
@@ -100,8 +106,25 @@ fn quantity(text: &str) -> Result<String> {
     Ok(text.replace(' ', "").trim_end_matches('B').into())
 }
 
+fn platform(name: &str) -> Result<Platform> {
+    let known = "linux/amd64, linux/arm64, windows/amd64, darwin/amd64, darwin/arm64, wasi or any";
+    ensure!(Platform::named(name).name() == name, "write {known}");
+    Ok(Platform::named(name))
+}
+
+fn is_webassembly(path: &Path) -> bool {
+    let mut start = Vec::new();
+    path.is_file().then(|| std::fs::File::open(path).and_then(|file| file.take(8).read_to_end(&mut start)));
+    covey_tasks::programs::platform(&start) == Some(covey_proto::WASI)
+}
+
+/// A path of this machine's, as a job spells it.
+fn with_slashes(path: &str) -> String {
+    String::from_utf8_lossy(&path_bytes(path)).into()
+}
+
 fn inside_text(path: &str) -> String {
-    String::from_utf8_lossy(&inside(path.as_bytes())).into()
+    String::from_utf8_lossy(&inside(&path_bytes(path))).into()
 }
 
 impl TaskFlags {
@@ -129,9 +152,9 @@ impl TaskFlags {
                 !inside_text(input).is_empty(),
                 "--input takes a file or a folder by its name, not {input:?}"
             );
-            bundle.add_path(&inside(input.as_bytes()), input.as_ref(), false)?;
+            bundle.add_path(&inside(&path_bytes(input)), input.as_ref(), false)?;
             step.inputs.push(inside_text(input));
-            if input.starts_with('/') || input.contains("..") {
+            if Path::new(input).has_root() || with_slashes(input) != *input || input.contains("..") {
                 step.command[1..]
                     .iter_mut()
                     .filter(|word| *word == input)
@@ -139,7 +162,8 @@ impl TaskFlags {
             }
         }
         let program = Path::new(&self.command[0]);
-        if !in_place {
+        // The hub must check WebAssembly, and choose between builds.
+        if !in_place || is_webassembly(program) || !self.build.is_empty() {
             self.add_programs(&mut step, &mut bundle)?;
         }
         // As in GNU parallel, a line or a file that the command does not name is its last argument.
@@ -203,7 +227,8 @@ impl TaskFlags {
     fn step(&self) -> Step {
         let (mut step, codes) =
             (Step::default(), |codes: &[u8]| codes.iter().copied().map(i32::from).collect());
-        (step.command, step.array, step.outputs) = (self.command.clone(), self.array, self.output.clone());
+        (step.command, step.array, step.outputs) =
+            (self.command.clone(), self.array, self.output.iter().map(|it| with_slashes(it)).collect());
         for (name, values) in &self.param {
             let mut parameter = Parameter::default();
             (parameter.name, parameter.values) = (name.clone(), values.split(',').map(Into::into).collect());
@@ -222,6 +247,7 @@ impl TaskFlags {
         });
         (step.checkpoint, step.space) = (self.checkpoint, self.space);
         (step.needs.cores, step.needs.memory) = (self.cores.map(Into::into), self.memory.clone());
+        step.needs.platform = self.platform.unwrap_or_default();
         step.needs.labels = self.label.iter().cloned().collect();
         step
     }
@@ -232,10 +258,15 @@ impl TaskFlags {
         for name in parameter.map_or(&mut step.command[..1], |it| &mut it.values) {
             let (program, lent) = (Path::new(name), self.host_folder.iter().map(String::as_str));
             let is_the_peers = SYSTEM.into_iter().chain(lent).any(|folder| program.starts_with(folder));
-            if name.contains('/') && program.is_file() && !is_the_peers {
-                bundle.add_path(&inside(name.as_bytes()), program, false)?;
+            let is_path = path_bytes(program).contains(&b'/') || is_webassembly(program);
+            if is_path && program.is_file() && !is_the_peers {
+                bundle.add_path(&inside(&path_bytes(program)), program, false)?;
                 *name = format!("./{}", inside_text(name));
             }
+        }
+        for build in &self.build {
+            bundle.add_path(&inside(&path_bytes(build)), build.as_ref(), true)?;
+            step.builds.push(inside_text(build));
         }
         Ok(())
     }
@@ -254,7 +285,7 @@ impl TaskFlags {
                 Vec::<PathBuf>::from_iter(matched.into_iter().filter(|path| in_place || !path.is_dir()));
             ensure!(!matched.is_empty(), "no file matches {pattern:?}");
             for path in matched {
-                let name = bytes::Bytes::copy_from_slice(path.as_os_str().as_bytes());
+                let name = bytes::Bytes::from(path_bytes(&path));
                 match in_place {
                     true => {
                         _ = bundle.files.insert(name.clone(), v1::File { path: name, ..Default::default() })

@@ -6,7 +6,6 @@
 use std::{
     collections::BTreeMap,
     fs, io,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -60,7 +59,9 @@ fn list_of(folder: &Path) -> io::Result<PathBuf> {
 }
 
 fn stamp(path: &Path) -> Option<Stamp> {
-    path.symlink_metadata().ok().filter(|it| !it.is_dir()).map(|it| (it.len(), it.mtime(), it.mtime_nsec()))
+    let metadata = path.symlink_metadata().ok().filter(|it| !it.is_dir())?;
+    let changed = metadata.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?;
+    Some((metadata.len(), changed.as_secs() as i64, changed.subsec_nanos().into()))
 }
 
 fn holds(path: &Path, file: &v1::File) -> bool {

@@ -2,17 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    ffi::OsStr,
-    fs::{self, Permissions},
-    os::unix::{
-        ffi::OsStrExt,
-        fs::{PermissionsExt, symlink},
-    },
+    fs,
     path::Path,
 };
 
 use anyhow::{Context, Result, anyhow};
 use covey_client::gridjob::{Outage, Reader};
+use covey_platform::files;
 use covey_proto::v1;
 use covey_tasks::paths;
 use prost::Message;
@@ -119,16 +115,15 @@ async fn write(reader: &mut Reader, file: &v1::File, target: &Path, console: &mu
     fs::create_dir_all(parent)?;
     match &file.data {
         Some(data) => {
-            let mode = Permissions::from_mode(if file.executable { 0o777 } else { 0o666 });
-            let mut partial = tempfile::Builder::new().permissions(mode).tempfile_in(parent)?;
+            let mut partial = files::temporary_in(parent, file.executable)?;
             reader.fetch(data, partial.as_file_mut(), console).await?;
-            partial.persist(target)?;
+            files::replace(partial, target)?;
         }
         None if file.link.is_empty() => fs::create_dir_all(target)?,
         None => {
-            let partial = tempfile::Builder::new()
-                .make_in(parent, |path| symlink(OsStr::from_bytes(&file.link), path))?;
-            partial.persist(target)?;
+            let partial =
+                tempfile::Builder::new().make_in(parent, |path| files::symlink(&file.link, path))?;
+            files::replace(partial, target)?;
         }
     }
     Ok(())

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use covey_jobs::{PRIVATE, replaced_paths};
+use covey_platform::names;
 use covey_proto::v1;
 use covey_tasks::{
     paths,
@@ -126,6 +127,19 @@ impl Layout {
         for path in Vec::from_iter(in_the_way.map(|(path, _)| path.clone())) {
             if let Some(placed) = self.files.remove(&path) {
                 self.set_aside(path, placed);
+            }
+        }
+        // On Windows and macOS, two paths that differ only by case would be one file.
+        loop {
+            let (mut keys, files) =
+                (BTreeSet::new(), self.files.iter().filter(|(_, it)| !is_folder(&it.file)));
+            let twins = files.map(|(path, _)| path.clone()).filter(|path| !keys.insert(names::key(path)));
+            let twins = Vec::from_iter(twins);
+            if twins.is_empty() {
+                break;
+            }
+            for path in twins {
+                self.files.remove(&path).into_iter().for_each(|placed| self.set_aside(path.clone(), placed));
             }
         }
         self

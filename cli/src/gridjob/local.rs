@@ -1,13 +1,6 @@
 //! Running a job on a hub inside the command.
 
-use std::{
-    collections::BTreeMap,
-    env,
-    os::unix::ffi::{OsStrExt, OsStringExt},
-    path::Path,
-    process::ExitCode,
-    time::Duration,
-};
+use std::{collections::BTreeMap, env, path::Path, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
@@ -41,19 +34,23 @@ pub(super) async fn run(
     stop: &CancellationToken,
     show: impl AsyncFnOnce(Box<dyn Source>) -> Result<ExitCode>,
 ) -> Result<ExitCode> {
-    let modules = modules.into_iter().map(|(name, code)| (name, [("any".into(), code)].into())).collect();
+    let modules = modules
+        .into_iter()
+        .map(|(name, code)| (name, [(covey_platform::PLATFORM.into(), code)].into()))
+        .collect();
     let mut materials = Materials { modules, solver: Some(sat::SOLVER), ..Materials::default() };
     let blobs = Blobs::open(&scratch.join("hub"), Durability::Volatile)?;
     let (grid, stopped) = Embedded::start((peers, threads), scratch, Box::new(NoLedger), blobs).await?;
     materials.files = bundle.files;
     materials.local = Some(Local {
+        platform: covey_platform::PLATFORM,
         peers: peers.unwrap_or(1),
         threads: grid.threads,
         environment: env::vars_os()
-            .map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'=').into())
+            .map(|(name, value)| [name.as_encoded_bytes(), value.as_encoded_bytes()].join(&b'=').into())
             .collect(),
         folder: if in_place {
-            env::current_dir().context("the current folder")?.into_os_string().into_vec().into()
+            env::current_dir().context("the current folder")?.into_os_string().into_encoded_bytes().into()
         } else {
             Bytes::new()
         },

@@ -55,7 +55,7 @@ pub async fn start(cluster: &mut Cluster, toolbox: &Toolbox, given: &Flags) -> R
         listen.set_port(cluster.hub_port());
     }
     let advertise = &given.hub.advertise;
-    let own = own_addresses(listen, &process::host_name())?;
+    let own = own_addresses(listen, &covey_host::host_name())?;
     let addresses = if advertise.is_empty() { own.clone() } else { advertise.clone() };
     let mut flags = vec!["control-plane".into(), format!("--listen={listen}").into(), "--blobs=blobs".into()];
     flags.extend(cluster.access_flags());

@@ -4,11 +4,14 @@ use std::{
     collections::{HashMap, HashSet},
     fs::File,
     io::Read,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Result, bail, ensure};
+use covey_platform::{
+    files::{self, Identity},
+    names,
+};
 use covey_solver::unpack_proof;
 
 use crate::input::{is_named_as_formula, is_stdin};
@@ -18,23 +21,23 @@ const HEAD_BYTES: u64 = 1 << 20;
 /// Linux's own limit on a chain of links.
 const MAX_LINKS: usize = 40;
 
-/// A regular file's device and inode.
-type Identity = (u64, u64);
-
 pub struct Guard {
     inputs: HashSet<Identity>,
     /// Standard output and standard error, where they are redirected to files.
     streams: Vec<Identity>,
     /// What each file is for, by its path without links.
-    outputs: HashMap<PathBuf, String>,
+    outputs: HashMap<Vec<u8>, String>,
 }
 
 impl Guard {
     pub fn new<'a>(inputs: impl IntoIterator<Item = &'a Path>) -> Self {
-        let inputs = inputs.into_iter().map(|path| if is_stdin(path) { "/dev/stdin".as_ref() } else { path });
+        let [stdin, streams @ ..] = files::stream_identities();
         Self {
-            inputs: inputs.filter_map(identity).collect(),
-            streams: ["/dev/stdout", "/dev/stderr"].iter().filter_map(|it| identity(it.as_ref())).collect(),
+            inputs: inputs
+                .into_iter()
+                .filter_map(|path| if is_stdin(path) { stdin } else { identity(path) })
+                .collect(),
+            streams: streams.into_iter().flatten().collect(),
             outputs: HashMap::new(),
         }
     }
@@ -72,14 +75,17 @@ impl Guard {
         } else if self.is_own_stream(path) {
             bail!("the command's own output goes to {name}: choose another file for {purpose}");
         }
-        let owner = self.outputs.entry(resolve(path)).or_insert_with(|| purpose.into());
+        let owner = self
+            .outputs
+            .entry(names::key(&names::path_bytes(resolve(path))))
+            .or_insert_with(|| purpose.into());
         ensure!(owner == purpose, "{owner} and {purpose} need a file each, and both would write {name}");
         Ok(())
     }
 }
 
 fn identity(path: &Path) -> Option<Identity> {
-    path.metadata().ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()))
+    files::identity(path).ok().filter(|_| path.is_file())
 }
 
 /// As `canonicalize`, for a file that need not exist yet.

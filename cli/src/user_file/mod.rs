@@ -3,13 +3,13 @@
 mod guard;
 
 use std::{
-    fs::{File, Permissions},
+    fs::File,
     io::{self, BufWriter, Write},
-    os::unix::fs::PermissionsExt,
     path::Path,
 };
 
 use anyhow::{Context, Result, ensure};
+use covey_platform::{files, names};
 use tempfile::NamedTempFile;
 
 pub use self::guard::{Guard, holds_formula};
@@ -21,9 +21,7 @@ pub fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -
         write(&mut output).and_then(|()| output.flush())
     };
     let saved = temporary(path).and_then(|temporary| match temporary {
-        Some(temporary) => {
-            Ok(fill(temporary.as_file()).and_then(|()| Ok(temporary.persist(path).map(drop)?))?)
-        }
+        Some(temporary) => Ok(fill(temporary.as_file()).and_then(|()| files::replace(temporary, path))?),
         None => Ok(fill(&File::create(path)?)?),
     });
     saved.with_context(|| format!("cannot write {}", path.display()))
@@ -45,7 +43,7 @@ pub fn remove_old(path: &Path) -> Result<()> {
 
 fn temporary(path: &Path) -> Result<Option<NamedTempFile>> {
     ensure!(!path.is_dir(), "it is a folder");
-    ensure!(!path.as_os_str().as_encoded_bytes().ends_with(b"/"), "name a file, without the last /");
+    ensure!(!names::path_bytes(path).ends_with(b"/"), "name a file, without the last /");
     // A rename would replace a read-only file without complaint.
     ensure!(!path.metadata().is_ok_and(|it| it.permissions().readonly()), "it is read-only");
     if path.symlink_metadata().is_ok_and(|it| !it.is_file()) {
@@ -53,6 +51,6 @@ fn temporary(path: &Path) -> Result<Option<NamedTempFile>> {
     }
     let folder = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(".".as_ref());
     ensure!(folder.is_dir(), "there is no folder {}: make it first", folder.display());
-    let temporary = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
+    let temporary = files::temporary_in(folder, false);
     Ok(Some(temporary.map_err(|error| io::Error::from(error.kind()))?))
 }

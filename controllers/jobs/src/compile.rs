@@ -14,7 +14,7 @@ use crate::{
     dimensions::dimensions,
     graph::{Graph, Place, replaced_paths},
     materials::{MAX_FILES, Materials},
-    rules,
+    programs, rules,
     unroll::unroll,
 };
 
@@ -89,7 +89,6 @@ impl Compiler<'_> {
             .get(&module)
             .cloned()
             .ok_or_else(|| format!("the module {module} has no code"))?;
-        code.values().for_each(|data| self.name(data));
         step.command = std::mem::take(&mut step.args);
         let mut search = step.clone();
         (search.outputs, search.stdout) = (vec![SEARCH_RESULTS.into()], None);
@@ -136,23 +135,19 @@ impl Compiler<'_> {
         if !recipe.outputs.is_empty() || !recipe.stdout.is_empty() {
             clashes::check(&recipe, &Sweep::new(&recipe.dimensions, values), tasks)?;
         }
-        if step.module.is_none() && step.solve.is_none() && recipe.folder.is_empty() {
-            let parameter = step.params.iter().find(|it| step.command[0] == format!("{{{}}}", it.name));
-            let programs = parameter.map_or(&step.command[..1], |it| &it.values);
-            recipe
-                .inputs
-                .extend(programs.iter().filter(|it| it.contains('/') && !it.starts_with('/')).cloned());
+        let is_rewritten =
+            |name: &str| Place::new(name, &[]).is_ok_and(|it| !self.graph.writers(&it).0.is_empty());
+        let choice = programs::choose(step, std::mem::take(&mut recipe.code), self.materials, is_rewritten)?;
+        if step.module.is_none() && !choice.code.is_empty() {
+            recipe.command.remove(0);
+        } else if step.module.is_none() && recipe.folder.is_empty() {
+            recipe.inputs.extend(programs::names(step).iter().filter(|it| programs::is_brought(it)).cloned());
         }
+        choice.code.values().for_each(|data| self.name(data));
         let after = self.connect(&mut recipe, &swept)?;
 
-        let mut outline = rules::outline(step, local)?;
-        if let Some(requirements) = outline
-            .requirements
-            .as_mut()
-            .filter(|it| it.platforms.is_empty() && !recipe.code.contains_key("any"))
-        {
-            requirements.platforms.extend(recipe.code.keys().cloned());
-        }
+        let mut outline = rules::outline(step, &choice, local)?;
+        recipe.code = choice.code;
         (outline.name, outline.tasks, outline.after) =
             (name.into(), if step.spawned { 0 } else { tasks }, after);
         (outline.searches, outline.recipe) = (recipe.searches, recipe.encode_to_vec().into());

@@ -6,7 +6,9 @@ mod clashes;
 mod compile;
 mod dimensions;
 mod graph;
+mod headers;
 mod materials;
+mod programs;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -24,6 +26,7 @@ pub use self::{
     compile::{Compiled, compile},
     dimensions::MAX_LINES_BYTES,
     graph::replaced_paths,
+    headers::inspect,
     materials::{Local, MAX_FILES, Materials, PRIVATE, Solver},
 };
 
@@ -81,6 +84,7 @@ pub async fn submit(
         };
         materials.lines.insert(path.into(), content);
     }
+    materials.platforms = Some(headers::read(hub, spec, &materials).await?);
     let (policy, spec) = (policy(spec), spec.clone());
     let compiled = tokio::task::spawn_blocking(move || compile(&spec, &materials)).await;
     let Compiled { outline, blobs } =

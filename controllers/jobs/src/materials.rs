@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use covey_api::SatJobSpec;
+use covey_core::Digest;
 use covey_proto::v1;
 
 /// The most files that a job can bring.
@@ -19,6 +20,11 @@ pub struct Materials {
     pub lines: BTreeMap<Bytes, Bytes>,
     /// Each module's code, by platform.
     pub modules: BTreeMap<String, BTreeMap<String, v1::Data>>,
+    /// The platform of each program that has one, by its content. [`crate::submit`] finds them. Without them, a job
+    /// is compiled only to check the rest.
+    pub platforms: Option<BTreeMap<Digest, &'static str>>,
+    /// The functions that the operator lets no WebAssembly program import.
+    pub forbidden_imports: Vec<String>,
     /// Set in the embedded mode.
     pub local: Option<Local>,
     pub solver: Option<Solver>,
@@ -36,6 +42,7 @@ pub struct Solver {
 /// The user's own machine, on which the embedded mode runs the tasks.
 #[derive(Clone, Default)]
 pub struct Local {
+    pub platform: &'static str,
     pub peers: usize,
     pub threads: usize,
     /// The variables that tasks inherit, as NAME=VALUE.

@@ -1,10 +1,10 @@
 //! Checks a step's fields, and converts its needs. The checks repeat the API server's, since the embedded mode has none.
 
-use covey_api::{Platform, Step};
+use covey_api::Step;
 use covey_core::quantity;
 use covey_proto::v1;
 
-use crate::materials::Local;
+use crate::{materials::Local, programs::Choice};
 
 /// Well within what Linux passes to a program.
 const MAX_ARGUMENT_BYTES: usize = 512 << 10;
@@ -64,6 +64,10 @@ pub(crate) fn check(step: &Step) -> Result<(), String> {
             step.solve.is_some_and(|it| it.only_cubes && it.whole_formula),
             "set onlyCubes or wholeFormula, and not both",
         ),
+        (
+            !step.builds.is_empty() && step.command.is_empty(),
+            "builds are for a command; a Module lists its own in code",
+        ),
         (step.spawned && sweeps, "a spawned step takes no sweep"),
         (
             is_stateful(step) && step.redundancy.is_some(),
@@ -114,7 +118,7 @@ pub(crate) fn check(step: &Step) -> Result<(), String> {
 
 /// The hub's form of a step, still without its tasks and its recipe. In the embedded mode, the user's machine is
 /// taken to meet whatever the step asks of a peer.
-pub(crate) fn outline(step: &Step, local: Option<&Local>) -> Result<v1::Step, String> {
+pub(crate) fn outline(step: &Step, choice: &Choice, local: Option<&Local>) -> Result<v1::Step, String> {
     let needs = &step.needs;
     let counts = |all: &std::collections::BTreeMap<String, u16>| {
         all.iter().map(|(name, count)| (name.clone(), u64::from(*count))).collect()
@@ -125,20 +129,17 @@ pub(crate) fn outline(step: &Step, local: Option<&Local>) -> Result<v1::Step, St
             .or(bytes("memoryLimit", &step.memory_limit)?)
             .unwrap_or(0),
         disk: bytes("needs.disk", &needs.disk)?.unwrap_or(0),
-        built_in: step.solve.is_some() && !step.network && step.host_folders.is_empty(),
+        built_in: choice.is_only_wasi()
+            || step.solve.is_some() && !step.network && step.host_folders.is_empty(),
         ..Default::default()
     };
-    let platform = serde_json::json!(needs.platform)
-        .as_str()
-        .filter(|_| needs.platform != Platform::Any)
-        .map(String::from);
     let requirements = match local {
         Some(local) => v1::Requirements { cores: sizes.cores.min(local.threads as u64), ..sizes },
         None => v1::Requirements {
             counted: counts(&needs.resources),
             licences: counts(&needs.licences),
             exact: needs.exact.clone(),
-            platforms: platform.into_iter().collect(),
+            platforms: choice.platforms.clone(),
             labels: needs.labels.clone(),
             network: step.network,
             folders: step.host_folders.clone(),

@@ -80,3 +80,75 @@ fn lines_are_the_same_however_an_editor_saved_them() {
         assert_eq!(values(&text), (2, "one 'two'\0три\0".into()));
     }
 }
+
+#[test]
+fn a_steps_programs_decide_its_platforms() {
+    let builds =
+        [("x86", "linux/amd64"), ("arm", "linux/arm64"), ("x.exe", "windows/amd64"), ("x.wasm", "wasi")];
+    let file = |path: &'static str| {
+        (
+            path.into(),
+            v1::File { path: path.into(), data: Some(v1::Data::in_place(path)), ..Default::default() },
+        )
+    };
+    let materials = Materials {
+        files: builds.map(|it| it.0).into_iter().chain(["script"]).map(file).collect(),
+        platforms: Some(
+            builds.map(|(path, platform)| (v1::Data::in_place(path).fingerprint(), platform)).into(),
+        ),
+        ..Default::default()
+    };
+    let choose = |step: Value| {
+        let compiled = compile(&serde_json::from_value(json!({"steps": [step]})).unwrap(), &materials)?;
+        let step = &compiled.outline.steps[0];
+        let (needs, recipe) = (
+            step.requirements.clone().unwrap(),
+            <v1::Recipe as prost::Message>::decode(step.recipe.clone()).unwrap(),
+        );
+        let code = Vec::from_iter(recipe.code.into_keys());
+        Ok::<_, String>(
+            format!("{:?} {} {code:?} {}", needs.platforms, needs.built_in, recipe.command.len())
+                .replace('"', ""),
+        )
+    };
+    let on = |platform| json!({"platform": platform});
+    for (step, expected) in [
+        (json!({"command": ["sh", "x"]}), "[] false [] 2"),
+        (json!({"command": ["./script"]}), "[] false [] 1"),
+        (json!({"command": ["sh"], "needs": on("darwin/arm64")}), "[darwin/arm64] false [] 1"),
+        (json!({"command": ["Sort.EXE"]}), "[windows/amd64] false [] 1"),
+        (json!({"command": ["./arm"]}), "[linux/arm64] false [] 1"),
+        (json!({"command": ["./x.wasm", "1"]}), "[wasi] true [wasi] 1"),
+        (json!({"command": ["./x.wasm"], "needs": on("windows/amd64")}), "[windows/amd64] true [wasi] 0"),
+        (
+            json!({"command": ["./x86", "1"], "builds": ["x.exe", "x.wasm"]}),
+            "[linux/amd64, wasi, windows/amd64] false [linux/amd64, wasi, windows/amd64] 1",
+        ),
+        (json!({"command": ["./x86"], "builds": ["x.wasm"], "needs": on("wasi")}), "[] true [wasi] 0"),
+        (
+            json!({"command": ["./x86"], "builds": ["x.wasm"], "network": true}),
+            "[linux/amd64] false [linux/amd64] 0",
+        ),
+    ] {
+        assert_eq!(choose(step.clone()).as_deref(), Ok(expected), "{step}");
+    }
+    let sweep = |values| json!({"command": ["{p}"], "params": [{"name": "p", "values": values}]});
+    for (step, cause) in [
+        (
+            json!({"command": ["./arm"], "needs": on("linux/amd64")}),
+            "built for linux/arm64, and not linux/amd64",
+        ),
+        (json!({"command": ["sh"], "needs": on("wasi")}), "must be a WebAssembly file"),
+        (json!({"command": ["./x86"], "builds": ["script"]}), "\"script\" is none"),
+        (
+            json!({"command": ["./x86"], "builds": ["arm"], "needs": on("windows/amd64")}),
+            "no build for windows",
+        ),
+        (json!({"command": ["./x.wasm"], "network": true}), "no network"),
+        (sweep(json!(["./x86", "./arm"])), "both linux/amd64 and linux/arm64"),
+        (sweep(json!(["./x.wasm"])), "give each a step"),
+    ] {
+        let why = choose(step).unwrap_err();
+        assert!(why.contains(cause), "{why}");
+    }
+}

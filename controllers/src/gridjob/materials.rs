@@ -147,7 +147,7 @@ impl Gatherer {
                 .into());
         }
         let entry = |(code, digest): (&covey_api::Code, &String)| {
-            Some((serde_json::json!(code.platform).as_str()?.into(), self.data(digest.parse().ok()?)))
+            Some((code.platform.name().into(), self.data(digest.parse().ok()?)))
         };
         Ok(module.spec.code.iter().zip(&status.digests).filter_map(entry).collect())
     }

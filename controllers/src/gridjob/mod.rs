@@ -32,6 +32,7 @@ struct Context {
     client: Client,
     hub: Hub,
     solver: Solver,
+    forbidden_imports: Vec<String>,
     gatherer: Gatherer,
     jobs: Store<GridJob>,
     writer: Writer,
@@ -41,7 +42,7 @@ pub(crate) async fn run(
     client: Client,
     hub: Hub,
     solver: Solver,
-    hosts: AllowedHosts,
+    (hosts, forbidden_imports): (AllowedHosts, Vec<String>),
     (store, jobs): (
         Store<GridJob>,
         impl Stream<Item = watcher::Result<watcher::Event<GridJob>>> + Send + 'static,
@@ -56,6 +57,7 @@ pub(crate) async fn run(
         client,
         hub,
         solver,
+        forbidden_imports,
         gatherer,
         jobs: store.clone(),
     });
@@ -125,7 +127,11 @@ async fn observe(job: &GridJob, context: &Context) -> Result<Observation, kube::
     let (id, hub) = (job_id(job), &context.hub);
     if hub.flow(&id).is_none() {
         let materials = match context.gatherer.gather(job).await? {
-            Ok(materials) => Materials { solver: Some(context.solver), ..materials },
+            Ok(materials) => Materials {
+                solver: Some(context.solver),
+                forbidden_imports: context.forbidden_imports.clone(),
+                ..materials
+            },
             Err(obstacle) => return Ok(obstacle),
         };
         let flow = FlowSpec {

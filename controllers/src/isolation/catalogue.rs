@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use covey_api::{Code, Formula, JobReason, Module, Platform};
+use covey_api::{Code, Formula, JobReason, Module, ModuleSpec, Platform};
 use covey_core::{Digest, JobId};
 use covey_hub::Hub;
 use covey_proto::v1;
@@ -41,11 +41,8 @@ pub(super) struct StoredModule {
 
 impl StoredModule {
     /// The module as a peer of this platform gets it. `None` if it has no code for the platform.
-    pub fn for_platform(&self, platform: &str) -> Option<v1::Module> {
-        let (spec, own) = (&self.module.spec, serde_json::from_value(platform.into()).unwrap_or_default());
-        let entry = [own, Platform::Any]
-            .into_iter()
-            .find_map(|wanted| spec.code.iter().position(|code| code.platform == wanted))?;
+    pub fn for_platform(&self, platform: &str, has_sandbox: bool) -> Option<v1::Module> {
+        let (spec, entry) = (&self.module.spec, self.module.spec.code_for(platform, has_sandbox)?);
         let (digest, code_bytes) = self.digests[entry];
         let needs = v1::Needs {
             args: spec.args.clone(),
@@ -65,6 +62,7 @@ impl StoredModule {
             provides,
             revision: 0,
             on_demand: spec.application,
+            wasi: spec.code[entry].platform == Platform::Wasi,
         };
         Some(module.with_revision())
     }
@@ -73,6 +71,7 @@ impl StoredModule {
 pub(super) struct Catalogue {
     stager: Stager,
     hub: Hub,
+    forbidden_imports: Vec<String>,
     /// By the module's UID. A version stays deployed until the code of the next one is stored.
     pub versions: BTreeMap<String, StoredModule>,
     /// By UID and generation.
@@ -97,8 +96,15 @@ fn source(code: Code) -> Formula {
 }
 
 impl Catalogue {
-    pub fn new(stager: Stager, hub: Hub) -> Self {
-        Self { stager, hub, versions: BTreeMap::new(), obstacles: BTreeMap::new(), staged: BTreeMap::new() }
+    pub fn new(stager: Stager, hub: Hub, forbidden_imports: Vec<String>) -> Self {
+        Self {
+            stager,
+            hub,
+            forbidden_imports,
+            versions: BTreeMap::new(),
+            obstacles: BTreeMap::new(),
+            staged: BTreeMap::new(),
+        }
     }
 
     /// Stores the code of new and changed modules. With `retry`, it also tries again those that were waiting.
@@ -126,6 +132,16 @@ impl Catalogue {
         self.stager.job_ids().iter().filter(|id| !entries.contains(id)).for_each(|id| self.stager.forget(id));
         let deployed = self.versions.values().flat_map(|stored| &stored.digests);
         self.hub.set_code(self.staged.values().chain(deployed).copied().collect());
+    }
+
+    async fn flaw_in_wasi(&self, spec: &ModuleSpec, code: v1::Data) -> std::io::Result<Option<String>> {
+        if spec.network || !spec.provides.is_empty() || !spec.uses.is_empty() {
+            return Ok(Some("can have no network, and no services".into()));
+        }
+        Ok(match covey_jobs::inspect(&self.hub, &code, &self.forbidden_imports).await? {
+            Ok(platform) => (platform != Some(covey_proto::WASI)).then(|| "is no WebAssembly file".into()),
+            Err(why) => Some(why),
+        })
     }
 
     async fn stage(&mut self, module: &Arc<Module>) -> Result<StoredModule, Obstacle> {
@@ -174,6 +190,18 @@ impl Catalogue {
                 .size(digest)
                 .map_err(|error| obstacle(Reason::Job(JobReason::Preparing), error.to_string(), false))?;
             self.staged.insert(id, (digest, bytes));
+            if code.platform == Platform::Wasi {
+                let flaw = self.flaw_in_wasi(spec, v1::Data::in_blob(digest, bytes)).await;
+                let flaw = flaw
+                    .map_err(|error| obstacle(Reason::Job(JobReason::Preparing), error.to_string(), false))?;
+                if let Some(why) = flaw {
+                    return Err(obstacle(
+                        Reason::Job(JobReason::BadSpec),
+                        format!("Its code for wasi {why}."),
+                        true,
+                    ));
+                }
+            }
             digests.push((digest, bytes));
         }
         Ok(StoredModule { module: module.clone(), unit, digests })

@@ -50,7 +50,7 @@ pub(crate) async fn run(
     operator: &str,
     (application, jobs, flows): (&str, &Store<SatJob>, &Store<GridJob>),
     operations: &Store<PeerOperation>,
-    hosts: AllowedHosts,
+    (hosts, forbidden_imports): (AllowedHosts, Vec<String>),
 ) {
     let (hub, changed) = (&registry.hub, Notify::new());
     // The plans that were deleted since the last round, which are to be made afresh.
@@ -88,6 +88,7 @@ pub(crate) async fn run(
         let mut catalogue = Catalogue::new(
             Stager::new(client.clone(), hub.clone(), hosts, "covey module upload"),
             hub.clone(),
+            forbidden_imports,
         );
         let (mut sent, mut retried, began) = (BTreeMap::new(), Instant::now(), Instant::now());
         loop {

@@ -61,7 +61,11 @@ impl Unit {
             module.spec.apart_from.iter().map(|it| Ok((selector(&it.selector)?, level(it.level))));
         Ok(Self {
             singleton: module.spec.singleton.clone(),
-            platforms: if platforms.contains(&Platform::Any) { BTreeSet::new() } else { platforms },
+            platforms: if platforms.contains(&Platform::Any) || platforms.contains(&Platform::Wasi) {
+                BTreeSet::new()
+            } else {
+                platforms
+            },
             directives: directives.collect::<Result<_, String>>()?,
             ..Self::new(module, None)
         })

@@ -32,6 +32,7 @@ pub(super) struct Worker {
 pub(super) struct Class {
     groups: BTreeSet<String>,
     platform: String,
+    has_sandbox: bool,
     has_machines: bool,
     rules: Vec<Rule>,
 }
@@ -39,10 +40,12 @@ pub(super) struct Class {
 impl Class {
     fn of(site: &Site) -> Self {
         let capabilities = site.node_status.capabilities.clone().unwrap_or_default();
+        let has_sandbox = capabilities.sandbox() != v1::SandboxLevel::None;
         let rules = capabilities.rules.into_iter().flat_map(Rule::try_from).collect();
         Self {
             groups: site.groups.clone(),
             platform: capabilities.platform,
+            has_sandbox,
             has_machines: capabilities.machines,
             rules,
         }
@@ -117,7 +120,7 @@ impl Round<'_> {
             let is_called = || self.called.contains(&(it.unit.namespace().into(), it.module.name_any()));
             (!it.module.spec.application || is_called()) && belongs(&it.module.spec.peer_group, &it.unit)
         }) {
-            let module = match stored.for_platform(&class.platform) {
+            let module = match stored.for_platform(&class.platform, class.has_sandbox) {
                 _ if members.len() == MAX_MODULES => {
                     Err(format!("there are {MAX_MODULES} modules and jobs, which is the limit"))
                 }

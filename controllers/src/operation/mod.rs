@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use covey_api::{Module, OperationState, Peer, PeerAction, PeerOperation, PeerResult, Platform};
+use covey_api::{Module, OperationState, Peer, PeerAction, PeerOperation, PeerResult};
 use covey_proto::v1::{self, peer_operation::Action};
 use kube::{
     Api, Client, ResourceExt,
@@ -245,8 +245,7 @@ impl Round<'_> {
         let groups = known.groups.as_ref().ok_or_else(|| pending(""))?;
         let failed = |why: String| Err((OperationState::Failed, why));
         let platform = peer.status.as_ref().map_or("", |status| &status.platform);
-        let own: Platform = serde_json::from_value(platform.into()).unwrap_or_default();
-        let has_code = module.spec.code.iter().any(|code| [own, Platform::Any].contains(&code.platform));
+        let has_code = module.spec.code_for(platform, true).is_some();
         if !groups.admission(peer).is_some_and(|it| it.groups.contains(group)) {
             failed(format!("It is not in the module's peer group {group:?}."))
         } else if !groups.admits(group, &module.namespace().unwrap_or_default()) {

@@ -21,9 +21,13 @@ fn check(set: &str, flags: &str, chosen: impl Fn(usize) -> bool) {
 /// One test, so that its instances take the cores in turn.
 #[test]
 fn every_instance_gets_its_known_answer() {
-    let whole = std::env::var_os("COVEY_WHOLE_CORPUS").is_some();
+    // With the value "threads", each instance is solved once. With any other, in each of the four ways.
+    let whole = std::env::var("COVEY_WHOLE_CORPUS").ok();
+    if whole.as_deref() == Some("threads") {
+        return check("quick", "--threads 2", |_| true);
+    }
     let on_peers = ["Auto", "Portfolio", "Split"].map(|it| format!("--peers 3 --threads 1 --strategy {it}"));
     for (turn, flags) in on_peers.iter().map(String::as_str).chain(["--threads 2"]).enumerate() {
-        check("quick", flags, |index| whole || index % 4 == turn);
+        check("quick", flags, |index| whole.is_some() || index % 4 == turn);
     }
 }

@@ -22,6 +22,7 @@ mod operations;
 mod overlay;
 mod owner;
 mod plan;
+mod platforms;
 mod pool;
 mod proofs;
 mod proxies;
@@ -34,6 +35,8 @@ mod solve;
 mod tools;
 mod up;
 mod upgrade;
+mod wasi;
+mod windows;
 
 fn sha256(bytes: &[u8]) -> String {
     hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))

@@ -4,12 +4,12 @@
 use std::{
     fmt::Debug,
     fs, io,
-    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::Arc,
     time::SystemTime,
 };
 
+use covey_platform::files;
 use futures::{FutureExt, future::BoxFuture};
 use tempfile::NamedTempFile;
 use tokio::sync::oneshot;
@@ -102,7 +102,7 @@ impl Disk for LocalDisk {
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(Arc::new(fs::File::open(path)?))
+        Ok(Arc::new(files::open_touchable(path)?))
     }
 
     fn open_or_create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
@@ -119,7 +119,7 @@ impl Disk for LocalDisk {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        fs::rename(from, to)
+        files::rename(from, to)
     }
 
     fn remove_file(&self, path: &Path) -> io::Result<()> {
@@ -135,7 +135,7 @@ impl Disk for LocalDisk {
     }
 
     fn sync_folder(&self, path: &Path) -> io::Result<()> {
-        fs::File::open(path)?.sync_all()
+        files::sync_folder(path)
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<DiskEntry>> {
@@ -147,8 +147,7 @@ impl Disk for LocalDisk {
     }
 
     fn room(&self, folder: &Path) -> io::Result<u64> {
-        let disk = rustix::fs::statvfs(folder)?;
-        Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+        Ok(files::disk_space(folder)?.available)
     }
 }
 
@@ -163,12 +162,12 @@ impl DiskFile for fs::File {
 
     fn read(&self, offset: u64, most: u64) -> io::Result<Vec<u8>> {
         let mut data = vec![0; self.length()?.saturating_sub(offset).min(most) as usize];
-        self.read_exact_at(&mut data, offset)?;
+        files::read_exact_at(self, &mut data, offset)?;
         Ok(data)
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> io::Result<()> {
-        self.write_all_at(data, offset)
+        files::write_all_at(self, data, offset)
     }
 
     fn touch(&self) -> io::Result<()> {

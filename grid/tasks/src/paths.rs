@@ -1,10 +1,8 @@
 //! The paths of a job's files. They are bytes, and never leave the folder that they are relative to.
 
-use std::{
-    ffi::OsStr,
-    os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
-};
+use std::ops::Range;
+
+pub use covey_platform::names::join;
 
 const MAX_BYTES: usize = 1024;
 
@@ -50,8 +48,21 @@ pub fn overlap(first: &[u8], second: &[u8]) -> bool {
     is_within(first, second) || is_within(second, first)
 }
 
-pub fn join(folder: &Path, path: &[u8]) -> PathBuf {
-    folder.join(OsStr::from_bytes(path))
+/// Where a path's last name is, and where that ends without its extension. It is empty for a path such as `..`.
+/// Only `/` parts names, so that a placeholder gives the same text on every peer.
+pub(crate) fn last_name(path: &[u8]) -> (Range<usize>, usize) {
+    let mut end = path.len();
+    while matches!(&path[..end], [.., b'/'] | [.., b'/', b'.']) {
+        end -= 1;
+    }
+    let start = path[..end].iter().rposition(|byte| *byte == b'/').map_or(0, |slash| slash + 1);
+    match &path[start..end] {
+        b"." | b".." => (0..0, 0),
+        name => (
+            start..end,
+            name.iter().rposition(|byte| *byte == b'.').filter(|at| *at > 0).map_or(end, |at| start + at),
+        ),
+    }
 }
 
 /// For messages: quoted, and with no control characters.
@@ -79,5 +90,19 @@ mod tests {
         let stays = |target: &str| link_stays_inside(b"out/link", target.as_bytes());
         assert_eq!(["x", "../x", "../../x", "/x", "a/../x"].map(stays), [true, true, false, false, false]);
         assert!(natural_order(b"out/9.txt") < natural_order(b"out/10.txt"));
+    }
+
+    #[test]
+    fn the_last_name_and_its_stem_are_found() {
+        for (path, name, stem) in [
+            ("in/a.tar.gz", "a.tar.gz", "a.tar"),
+            ("in.d/a/./", "a", "a"),
+            (r"in/.a\b", r".a\b", r".a\b"),
+            ("in/..", "", ""),
+            ("/", "", ""),
+        ] {
+            let (place, stem_end) = last_name(path.as_bytes());
+            assert_eq!((&path[place.clone()], &path[place.start..stem_end]), (name, stem));
+        }
     }
 }

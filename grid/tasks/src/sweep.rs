@@ -1,6 +1,6 @@
 //! Works out a task's parameters from its number, and substitutes them for placeholders such as `{file}`.
 
-use std::{ffi::OsStr, ops::Range, os::unix::ffi::OsStrExt, path::Path};
+use std::ops::Range;
 
 use bytes::Bytes;
 use covey_proto::v1;
@@ -86,15 +86,16 @@ impl Point<'_> {
     pub fn expand(&self, template: &str) -> Vec<u8> {
         let (names, mut expanded, mut done) = (self.names(), Vec::new(), 0);
         let main = self.get(LINE).or(self.get(FILE)).or(self.values.last().map(|(_, value)| value));
-        let main = Path::new(OsStr::from_bytes(main.map_or(&[][..], |value| value)));
+        let main = main.map_or(&[][..], |value| value);
+        let (name_at, stem_end) = crate::paths::last_name(main);
         for (place, name) in placeholders(template, &names) {
             expanded.extend(template[done..place.start].bytes());
             match name {
                 INDEX => expanded.extend((self.task + 1).to_string().bytes()),
-                "" => expanded.extend(main.as_os_str().as_bytes()),
-                "." => expanded.extend(main.with_extension("").as_os_str().as_bytes()),
-                "/" => expanded.extend(main.file_name().unwrap_or_default().as_bytes()),
-                "/." => expanded.extend(main.file_stem().unwrap_or_default().as_bytes()),
+                "" => expanded.extend(main),
+                "." => expanded.extend(if name_at.is_empty() { main } else { &main[..stem_end] }),
+                "/" => expanded.extend(&main[name_at.clone()]),
+                "/." => expanded.extend(&main[name_at.start..stem_end]),
                 _ => expanded.extend(self.get(name).into_iter().flatten()),
             }
             done = place.end;

@@ -1,27 +1,18 @@
 //! One attempt of a task: stage its inputs, run its command, and gather what it wrote.
 
 use std::{
-    env,
-    ffi::{OsStr, OsString},
     fs::{self, File},
-    io::{self, Read, Write},
-    os::unix::{
-        ffi::{OsStrExt, OsStringExt},
-        fs::PermissionsExt,
-        process::CommandExt,
-    },
-    path::{Path, PathBuf},
-    process::{Command, Stdio},
+    io,
+    path::PathBuf,
     sync::Arc,
-    thread,
 };
 
 use covey_core::quantity::describe;
+use covey_platform::{attempts::Ending, names};
 use covey_proto::{
-    CALLS_VARIABLE, CHECKPOINT_VARIABLE, WRONG_RESULT_CODE,
-    v1::{self, Verdict, open::Operation},
+    WRONG_RESULT_CODE,
+    v1::{self, Verdict},
 };
-use covey_sdk::host::Launcher;
 
 use crate::{
     Reach, Step,
@@ -30,31 +21,34 @@ use crate::{
     gather::Gatherer,
     handle::{AttemptHandle, Stop},
     host::LostBlob,
-    inputs::Placing,
-    is_out_of_room, paths,
+    inputs::{Placing, Spellings, place_of},
+    invocation::Invocation,
+    is_machines_fault, paths,
     sweep::{FILE, Point},
-    watch::{self, Ended},
+    wasi,
+    watch::Ended,
 };
 
 /// The names of an attempt's own `HOME` and `TMPDIR`.
-const HOME: &str = "home";
-const TMP: &str = "tmp";
-const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+pub(crate) const HOME: &str = "home";
+pub(crate) const TMP: &str = "tmp";
+/// The name of the folder that it checkpoints.
+pub(crate) const CHECKPOINT: &str = "checkpoint";
 
 pub(crate) enum Outcome {
     Ended(Box<v1::Ending>),
     /// It was stopped through no fault of its own.
     Evicted,
     Declined,
-    /// The machine has no room for it.
+    /// The machine has no room for it, or cannot have its files.
     Unfit(String),
 }
 
 pub(crate) struct Attempt<'a> {
-    step: &'a Step,
-    point: Point<'a>,
+    pub step: &'a Step,
+    pub point: Point<'a>,
     /// Holds all that it has of its own.
-    root: PathBuf,
+    pub root: PathBuf,
     /// Where its command runs.
     pub folder: PathBuf,
 }
@@ -62,19 +56,19 @@ pub(crate) struct Attempt<'a> {
 pub(crate) fn run(
     step: &Step,
     assignment: &v1::TaskAssignment,
-    handle: &AttemptHandle,
+    handle: &Arc<AttemptHandle>,
     built_in: Option<&Arc<BuiltIn>>,
 ) -> Outcome {
     let attempt = Attempt::new(step, assignment);
     let mut ending = v1::Ending::default();
     let record = attempt.perform(assignment, handle, built_in, &mut ending).unwrap_or_else(|error| {
-        if is_out_of_room(&error) {
+        if is_machines_fault(&error) {
             return Err(Outcome::Unfit(error.to_string()));
         }
         ending.lacks_input = error.get_ref().is_some_and(|cause| cause.is::<LostBlob>());
         Ok(v1::Record { verdict: Verdict::Failed.into(), remark: error.to_string(), ..Default::default() })
     });
-    covey_store::folder::remove_all(&attempt.root).ok();
+    covey_platform::files::remove_all(&attempt.root).ok();
     match record {
         Ok(record) => {
             ending.is_wrong = built_in.is_some() && record.exit_code == Some(WRONG_RESULT_CODE);
@@ -90,7 +84,7 @@ impl<'a> Attempt<'a> {
         let (root, recipe) = (step.scratch.join(format!("{:x}", assignment.attempt)), &step.recipe);
         let folder = match &recipe.folder[..] {
             [] => root.join("task"),
-            given => OsStr::from_bytes(given).into(),
+            given => names::from_bytes(given).into(),
         };
         Self { step, point: step.sweep.point(assignment.task), root, folder }
     }
@@ -99,7 +93,7 @@ impl<'a> Attempt<'a> {
     fn perform(
         &self,
         assignment: &v1::TaskAssignment,
-        handle: &AttemptHandle,
+        handle: &Arc<AttemptHandle>,
         built_in: Option<&Arc<BuiltIn>>,
         ending: &mut v1::Ending,
     ) -> io::Result<Result<v1::Record, Outcome>> {
@@ -111,32 +105,33 @@ impl<'a> Attempt<'a> {
                 calls: 1,
                 ..Default::default()
             });
-            calls = Calls::begin(self.step, handle, v1::FencingToken { calls: 0, ..first }, &self.root)?;
+            calls = Calls::begin(
+                self.step,
+                handle,
+                v1::FencingToken { calls: 0, ..first },
+                self.root.join(CHECKPOINT),
+            )?;
             let Some(calls) = &calls else { return Ok(Err(Outcome::Declined)) };
             ending.token = Some(calls.token);
         }
         let reach = self.stage()?;
-        let mut command =
-            built_in.map_or_else(|| self.command(calls.as_ref()), |built_in| self.application(built_in))?;
-        command.args(assignment.args.iter().map(|arg| OsStr::from_bytes(arg)));
-        let program = PathBuf::from(command.get_program());
-        let run = || watch::run(self.step, command, &reach, handle);
-        let ended = match &mut calls {
-            None => run(),
-            Some(calls) => {
-                let mut waker = calls.waker()?;
-                let ended = thread::scope(|scope| {
-                    thread::Builder::new().spawn_scoped(scope, || calls.serve())?;
-                    let ended = run();
-                    waker.write_all(b"\n\n").and(ended)
-                });
-                ending.token = Some(calls.token);
-                ended
+        let ended = match &self.step.wasi {
+            Some(program) => {
+                let program = program.as_ref().map_err(|why| io::Error::other(why.clone()))?;
+                let setting = Invocation(self).wasi_setting(&assignment.args)?;
+                wasi::run_attempt(self.step, program, setting, handle, calls.as_mut())
+            }
+            None => {
+                let mut command = built_in
+                    .map_or_else(|| Invocation(self).command(), |it| Invocation(self).application(it))?;
+                command.args(assignment.args.iter().map(|arg| names::from_bytes(arg)));
+                Invocation(self).run(command, &reach, handle, calls.as_mut())
             }
         };
-        match ended {
-            Ok(Ended { stop: Some(Stop::Warned | Stop::Dropped), .. }) => Ok(Err(Outcome::Evicted)),
-            Ok(Ended { stop: Some(Stop::HandedOver), wall, cpu, .. }) => {
+        ending.token = calls.map(|calls| calls.token);
+        match ended? {
+            Ended { stop: Some(Stop::Warned | Stop::Dropped), .. } => Ok(Err(Outcome::Evicted)),
+            Ended { stop: Some(Stop::HandedOver), wall, ending: Ending { cpu, .. }, .. } => {
                 // Without its input at the hub, the task can only start again.
                 let Ok(input) = self.store_file() else { return Ok(Err(Outcome::Evicted)) };
                 ending.handover =
@@ -144,8 +139,7 @@ impl<'a> Attempt<'a> {
                 let [wall_micros, cpu_micros] = [wall, cpu].map(|time| time.as_micros() as u64);
                 Ok(Ok(v1::Record { wall_micros, cpu_micros, ..Default::default() }))
             }
-            Ok(ended) => self.record(ended).map(Ok),
-            Err(error) => Err(cannot_start(&program, &error)),
+            ended => self.record(ended).map(Ok),
         }
     }
 
@@ -154,7 +148,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// The path of an input, if something provides it. A sweep of no tasks provides an empty folder.
-    fn provided(&self, input: &str) -> io::Result<Vec<u8>> {
+    pub fn provided(&self, input: &str) -> io::Result<Vec<u8>> {
         let path = self.path(input)?;
         let mut outputs = self.step.recipe.origins.iter().flat_map(|origin| &origin.replaces);
         if self.step.inputs.under(&path).next().is_none() && !outputs.any(|output| output.as_bytes() == path)
@@ -187,18 +181,21 @@ impl<'a> Attempt<'a> {
         fs::create_dir_all(&self.folder)?;
         let outputs =
             recipe.outputs.iter().map(|output| self.path(output)).collect::<io::Result<Vec<_>>>()?;
+        let mut spellings = Spellings::default();
+        outputs.iter().try_for_each(|output| place_of(&self.folder, output).and(spellings.add(output)))?;
         let own = self.point.get(FILE).map(|_| "{file}");
         for input in own.into_iter().chain(recipe.inputs.iter().map(String::as_str)) {
             let (path, varies) = (self.provided(input)?, self.point.varies(input));
             let mut files = inputs.under(&path).peekable();
             if files.peek().is_none() {
-                fs::create_dir_all(paths::join(&self.folder, &path))?;
+                fs::create_dir_all(place_of(&self.folder, &path)?)?;
             }
             let is_rewritten =
                 |file: &v1::File| outputs.iter().any(|output| paths::is_within(&file.path, output));
             for file in files {
                 let placing =
                     if varies || is_rewritten(file) { Placing::Writable } else { Placing::read_only(file) };
+                spellings.add(&file.path)?;
                 inputs.place(file, &self.folder, placing)?;
                 reach
                     .shared
@@ -214,53 +211,12 @@ impl<'a> Attempt<'a> {
     }
 
     /// On the user's own machine, commands run as the user, and need the user's settings.
-    fn has_own_home(&self) -> bool {
+    pub fn has_own_home(&self) -> bool {
         self.step.recipe.application.is_empty() && self.step.recipe.inherited.is_empty()
     }
 
-    pub fn command(&self, calls: Option<&Calls>) -> io::Result<Command> {
-        let Step { recipe, inputs, .. } = self.step;
-        let expand = |template: &String| OsString::from_vec(self.point.expand(template));
-        let mut path =
-            recipe.env.get("PATH").map(expand).or_else(|| env::var_os("PATH")).unwrap_or(USUAL_PATH.into());
-        if calls.is_some() {
-            let tools = self.root.join("bin");
-            fs::create_dir_all(&tools)?;
-            std::os::unix::fs::symlink(env::current_exe()?, tools.join("covey")).ok();
-            path = env::join_paths([tools].into_iter().chain(env::split_paths(&path)))
-                .map_err(io::Error::other)?;
-        }
-        let mut words = recipe.command.iter().map(expand);
-        let mut command = if recipe.code.is_empty() {
-            let name = words.next().unwrap_or_default();
-            let mut command = Command::new(self.find(&name, &path)?);
-            command.arg0(name);
-            command
-        } else {
-            Command::new(inputs.program(&recipe.code)?)
-        };
-        let inherited = recipe.inherited.iter().filter_map(|entry| {
-            let (name, value) = entry.split_at(entry.iter().position(|byte| *byte == b'=')?);
-            Some((OsStr::from_bytes(name), OsStr::from_bytes(&value[1..])))
-        });
-        command.args(words).current_dir(&self.folder).envs(inherited).env("PWD", &self.folder);
-        command
-            .env("TMPDIR", self.root.join(TMP))
-            .envs(self.has_own_home().then(|| ("HOME", self.root.join(HOME))));
-        command.envs(recipe.env.iter().map(|(name, value)| (name, expand(value)))).env("PATH", path);
-        command.env("COVEY_INDEX", (self.point.task + 1).to_string());
-        if let Some(calls) = calls {
-            command.env(CHECKPOINT_VARIABLE, &calls.checkpoint).env(CALLS_VARIABLE, &calls.folder);
-        }
-        command.stdin(match recipe.stdin.as_str() {
-            "" => Stdio::null(),
-            stdin => inputs.concatenate(&self.provided(stdin)?)?.into(),
-        });
-        Ok(command)
-    }
-
     /// The file that the task is about.
-    fn file(&self) -> PathBuf {
+    pub fn file(&self) -> PathBuf {
         paths::join(&self.folder, &self.point.get(FILE).cloned().unwrap_or_default())
     }
 
@@ -269,51 +225,18 @@ impl<'a> Attempt<'a> {
         self.step.host.store(&file, file.metadata()?.len())
     }
 
-    fn application(&self, built_in: &Arc<BuiltIn>) -> io::Result<Command> {
-        let recipe = &self.step.recipe;
-        let operation = Some(Operation::Whole(self.file().into_os_string().into_vec().into()));
-        let socket =
-            built_in.connect(v1::Open { params: recipe.params.clone(), operation, ..Default::default() })?;
-        let mut command = Command::new(env::current_exe()?);
-        command.args(Launcher::args(&recipe.application)).stdin(socket);
-        Ok(command)
-    }
-
-    /// With a whole path, the standard library starts a program without copying this process.
-    fn find(&self, name: &OsStr, path: &OsStr) -> io::Result<PathBuf> {
-        if name.as_bytes().contains(&b'/') {
-            return Ok(self.folder.join(name));
-        }
-        let is_program = |file: &PathBuf| {
-            file.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
-        };
-        env::split_paths(path).map(|folder| self.folder.join(folder).join(name)).find(is_program).ok_or_else(
-            || {
-                let hint = if name.as_bytes().contains(&b' ') {
-                    "; no shell reads the command, so use sh -c"
-                } else {
-                    ""
-                };
-                io::Error::other(format!(
-                    "there is no program {} on the peer's PATH{hint}",
-                    paths::show(name.as_bytes())
-                ))
-            },
-        )
-    }
-
     fn record(
         &self,
-        Ended { code, signal, stop, wall, cpu, peak, streams }: Ended,
+        Ended { ending: Ending { code, killer, cpu, peak_memory: peak }, peak_floor, stop, wall, streams }: Ended,
     ) -> io::Result<v1::Record> {
         let (recipe, mut gatherer) = (&self.step.recipe, Gatherer::new(&self.step.host));
-        let passed = recipe.memory_limit.filter(|limit| peak > *limit && peak > crate::census::own_peak());
-        let (verdict, remark) = match (stop, passed, signal) {
+        let passed = recipe.memory_limit.filter(|limit| peak > *limit && peak > peak_floor);
+        let (verdict, remark) = match (stop, passed, killer) {
             (Some(Stop::Failed(why)), ..) => (Verdict::Failed, why),
             (Some(Stop::TimedOut), ..) => (Verdict::TimedOut, String::new()),
             (_, Some(limit), _) => (Verdict::OutOfMemory, format!("its limit is {}", describe(limit))),
             (Some(_), ..) => (Verdict::OutOfMemory, "the peer had no more to give: set needs.memory".into()),
-            (.., Some(signal)) => (Verdict::Failed, format!("signal {signal} killed it")),
+            (.., Some(killer)) => (Verdict::Failed, format!("{killer} killed it")),
             _ if recipe.stop_codes.contains(&code) => (Verdict::Stopped, String::new()),
             _ if recipe.success_codes.contains(&code) => (Verdict::Succeeded, String::new()),
             _ => (Verdict::Failed, String::new()),
@@ -332,7 +255,7 @@ impl<'a> Attempt<'a> {
         };
         // What a failed task wrote may be all that says why.
         match self.gather(&mut gatherer, &record) {
-            Err(error) if is_out_of_room(&error) => return Err(error),
+            Err(error) if is_machines_fault(&error) => return Err(error),
             _ if !verdict.is_success() => {}
             Err(error) => (record.verdict, record.remark) = (Verdict::Failed.into(), error.to_string()),
             Ok(()) => {
@@ -380,28 +303,4 @@ impl<'a> Attempt<'a> {
         }
         Ok(())
     }
-}
-
-fn cannot_start(program: &Path, error: &io::Error) -> io::Error {
-    let mut start = Vec::new();
-    File::open(program).and_then(|file| file.take(128).read_to_end(&mut start)).ok();
-    let interpreter = start.strip_prefix(b"#!").and_then(|rest| rest.split(|byte| *byte == b'\n').next());
-    let why = match interpreter {
-        Some([.., b'\r']) => "it has Windows line ends, so save it with LF".into(),
-        Some(line) if error.kind() == io::ErrorKind::NotFound => {
-            format!("its interpreter {} is missing", paths::show(line))
-        }
-        _ if error.kind() == io::ErrorKind::PermissionDenied => "it is not executable".into(),
-        _ if start.starts_with("\u{feff}#!".as_bytes()) => {
-            "it starts with a byte-order mark, so save it without".into()
-        }
-        None if error.raw_os_error() == Some(rustix::io::Errno::NOEXEC.raw_os_error()) => {
-            "it is no program for this machine, and a script must start with a line such as #!/bin/sh".into()
-        }
-        _ => error.to_string(),
-    };
-    io::Error::other(format!(
-        "cannot run {}: {why}",
-        paths::show(program.file_name().unwrap_or_default().as_bytes())
-    ))
 }

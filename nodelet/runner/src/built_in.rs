@@ -5,12 +5,13 @@
 
 use std::{
     io::{self, BufReader, Write},
-    os::{fd::OwnedFd, unix::net::UnixStream},
+    process::Stdio,
     sync::{Arc, Mutex},
     thread,
 };
 
 use covey_core::{Bank, Digest};
+use covey_platform::stream::{self, Stream};
 use covey_proto::v1::{self, from_worker::Body as Out, to_worker::Body as In};
 use covey_sdk::wire::{frame, read_frame};
 
@@ -26,7 +27,7 @@ pub(crate) struct BuiltIn {
 
 struct Orders {
     /// Set once the process is about to start.
-    socket: Option<UnixStream>,
+    socket: Option<Stream>,
     memory: u64,
 }
 
@@ -63,8 +64,8 @@ impl BuiltIn {
     }
 
     /// Returns the socket for the process's standard input.
-    pub fn connect(self: &Arc<Self>, open: v1::Open) -> io::Result<OwnedFd> {
-        let (ours, theirs) = UnixStream::pair()?;
+    pub fn connect(self: &Arc<Self>, open: v1::Open) -> io::Result<Stdio> {
+        let (ours, theirs) = stream::pair()?;
         let (mut reports, own) = (BufReader::new(ours.try_clone()?), self.clone());
         let mut orders = lock(&self.orders);
         orders.socket = Some(ours);
@@ -78,7 +79,7 @@ impl BuiltIn {
                 }
             }
         })?;
-        Ok(theirs.into())
+        Ok(theirs)
     }
 
     /// `None` if the process has reported nothing yet.

@@ -1,21 +1,10 @@
 //! Serving an attempt's checkpoints and operations on spaces, one at a time.
-//!
-//! A caller writes its request into a file, makes a named pipe for the reply, and writes the file's name as
-//! a line into the pipe `calls`.
 
-use std::{
-    fs::{self, File},
-    io::{self, BufRead, BufReader, Read, Write},
-    path::{Path, PathBuf},
-    time::Instant,
-};
+use std::{fs, io, path::PathBuf, time::Instant};
 
+use covey_platform::calls::Listener;
 use covey_proto::v1::{self, reply, task_call};
 use prost::Message;
-use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
-    fs::{CWD, Mode, OFlags},
-};
 
 use crate::{
     Step,
@@ -24,17 +13,18 @@ use crate::{
     inputs::Placing,
 };
 
-const MAX_CALL_BYTES: u64 = 3 << 20;
+pub(crate) const MAX_CALL_BYTES: u64 = 3 << 20;
 /// A query waits at the hub in slices, between which it is seen whether its caller still lives.
 const SLICE_MILLIS: u64 = 1000;
+
+/// Says whether a caller still waits for its reply.
+type IsWaiting<'a> = &'a dyn Fn() -> bool;
 
 pub(crate) struct Calls<'a> {
     step: &'a Step,
     handle: &'a AttemptHandle,
     pub token: v1::FencingToken,
-    pub folder: PathBuf,
     pub checkpoint: PathBuf,
-    pipe: File,
 }
 
 impl<'a> Calls<'a> {
@@ -43,13 +33,10 @@ impl<'a> Calls<'a> {
         step: &'a Step,
         handle: &'a AttemptHandle,
         token: v1::FencingToken,
-        home: &Path,
+        checkpoint: PathBuf,
     ) -> io::Result<Option<Self>> {
-        let (folder, checkpoint) = (home.join("calls"), home.join("checkpoint"));
-        [&folder, &checkpoint].into_iter().try_for_each(fs::create_dir_all)?;
-        rustix::fs::mkfifoat(CWD, folder.join("calls"), Mode::RUSR | Mode::WUSR)?;
-        let pipe = File::options().read(true).write(true).open(folder.join("calls"))?;
-        let mut calls = Self { step, handle, token, folder, checkpoint, pipe };
+        fs::create_dir_all(&checkpoint)?;
+        let mut calls = Self { step, handle, token, checkpoint };
         let reply::Body::Saving(saving) = calls.call(task_call::Body::Begin(true))? else { return Ok(None) };
         saving
             .files
@@ -58,56 +45,39 @@ impl<'a> Calls<'a> {
         Ok(Some(calls))
     }
 
-    /// An empty line written here ends [`Self::serve`].
-    pub fn waker(&self) -> io::Result<File> {
-        self.pipe.try_clone()
-    }
-
-    pub fn serve(&mut self) -> io::Result<()> {
-        for name in BufReader::new(self.pipe.try_clone()?).lines() {
-            match name? {
-                name if name.is_empty() => break,
-                name if name.bytes().all(|byte| byte.is_ascii_hexdigit()) => self.answer(&name),
-                _ => {}
+    /// Serves callers until the listener is woken.
+    pub fn serve(&mut self, mut listener: Listener) -> io::Result<()> {
+        while let Some(mut call) = listener.accept()? {
+            let reply = self.answer(call.request(MAX_CALL_BYTES), &|| call.is_waiting());
+            // A take that the task never heard of must not commit.
+            if call.reply(&reply.encode_to_vec()).is_err()
+                && matches!(reply.body, Some(reply::Body::Found(_)))
+            {
+                self.token.calls = u64::MAX;
+                self.handle.stop(Stop::Dropped);
             }
         }
         Ok(())
     }
 
-    fn answer(&mut self, name: &str) {
-        let (request, back) = (self.folder.join(name), self.folder.join(format!("{name}.reply")));
-        if let Ok(caller) =
-            rustix::fs::open(&back, OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
-        {
-            let mut caller = File::from(caller);
-            let body = self
-                .handle(&request, &caller)
-                .unwrap_or_else(|error| reply::Body::Refused(error.to_string()));
-            let (has_found, is_fenced) =
-                (matches!(body, reply::Body::Found(_)), matches!(body, reply::Body::Fenced(_)));
-            // Before the caller hears of it, or it could end with a failure of its own.
-            if is_fenced {
-                self.handle.stop(Stop::Dropped);
-            }
-            rustix::fs::fcntl_setfl(&caller, OFlags::empty()).ok();
-            // A take that the task never heard of must not commit.
-            if caller.write_all(&v1::Reply { body: Some(body) }.encode_to_vec()).is_err() && has_found {
-                self.token.calls = u64::MAX;
-                self.handle.stop(Stop::Dropped);
-            }
+    pub fn answer(&mut self, request: io::Result<Vec<u8>>, caller: IsWaiting) -> v1::Reply {
+        let body = request.and_then(|request| self.handle(&request, caller));
+        let body = body.unwrap_or_else(|error| reply::Body::Refused(error.to_string()));
+        // Before the caller hears of it, or it could end with a failure of its own.
+        if matches!(body, reply::Body::Fenced(_)) {
+            self.handle.stop(Stop::Dropped);
         }
-        _ = [request, back].map(fs::remove_file);
+        v1::Reply { body: Some(body) }
     }
 
-    fn handle(&mut self, request: &Path, caller: &File) -> io::Result<reply::Body> {
-        let mut bytes = Vec::new();
-        if File::open(request)?.take(MAX_CALL_BYTES).read_to_end(&mut bytes)? as u64 == MAX_CALL_BYTES {
+    fn handle(&mut self, request: &[u8], caller: IsWaiting) -> io::Result<reply::Body> {
+        if request.len() as u64 >= MAX_CALL_BYTES {
             return Err(io::Error::other(format!(
                 "the limit of one operation is {} MiB",
                 MAX_CALL_BYTES >> 20
             )));
         }
-        match v1::TaskCall::decode(&bytes[..])?.body {
+        match v1::TaskCall::decode(request)?.body {
             Some(task_call::Body::Operation(operation)) => self.operate(operation, caller),
             Some(task_call::Body::Checkpoint(_)) => {
                 let mut gatherer = Gatherer::new(&self.step.host);
@@ -129,7 +99,7 @@ impl<'a> Calls<'a> {
         }
     }
 
-    fn operate(&mut self, mut operation: v1::Operation, caller: &File) -> io::Result<reply::Body> {
+    fn operate(&mut self, mut operation: v1::Operation, caller: IsWaiting) -> io::Result<reply::Body> {
         let (start, timeout) =
             (Instant::now(), operation.query.as_ref().and_then(|query| query.timeout_millis));
         loop {
@@ -160,8 +130,6 @@ impl<'a> Calls<'a> {
     }
 }
 
-fn require_waiting(caller: &File) -> io::Result<()> {
-    let mut fds = [PollFd::new(caller, PollFlags::empty())];
-    poll(&mut fds, Some(&Timespec::default()))?;
-    if fds[0].revents().is_empty() { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
+fn require_waiting(caller: IsWaiting) -> io::Result<()> {
+    if caller() { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
 }

@@ -291,7 +291,7 @@ impl Executor {
                 handle.stop(Stop::Dropped);
             }
         }
-        let (groups, _) = self.step.descendants.scan();
+        let groups = self.step.trees.memory();
         let (mut oldest_first, mut total) = (Vec::from_iter(self.running.values()), 0);
         oldest_first.sort_by_key(|it| it.since);
         for Running { handle, .. } in oldest_first {

@@ -3,10 +3,13 @@
 use std::{
     fs::{self, File},
     io::{self, Read, Seek, Write},
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
+use covey_platform::{
+    files::{self, canonicalize},
+    names::path_bytes,
+};
 use covey_proto::{INLINE_BYTES, v1};
 
 use crate::{host::Host, paths};
@@ -37,8 +40,8 @@ impl<'a> Gatherer<'a> {
 
     /// Takes the file or the folder at the clean `path` in `root`, under another name. Both may be empty.
     pub fn take(&mut self, root: &Path, path: &[u8], name: Vec<u8>) -> io::Result<()> {
-        let root = root.canonicalize()?;
-        match paths::join(&root, path).canonicalize() {
+        let root = canonicalize(root)?;
+        match canonicalize(&paths::join(&root, path)) {
             Err(_) => Err(refusal(path, "was not written")),
             Ok(source) if !source.starts_with(&root) => {
                 Err(refusal(path, "is a link that leaves the task's folder"))
@@ -56,7 +59,7 @@ impl<'a> Gatherer<'a> {
         while let Some(folder) = folders.pop().filter(|_| found.len() < MAX_FILES) {
             for entry in fs::read_dir(root.join(&folder)).into_iter().flatten().flatten() {
                 let path = folder.join(entry.file_name());
-                match entry.metadata().ok().filter(|_| !known(path.as_os_str().as_bytes())) {
+                match entry.metadata().ok().filter(|_| !known(&path_bytes(&path))) {
                     Some(it) if it.is_dir() => folders.push(path),
                     Some(it) if it.is_file() => found.push((it.len(), path)),
                     _ => {}
@@ -67,8 +70,8 @@ impl<'a> Gatherer<'a> {
         let mut room = MAX_OTHER_BYTES;
         for (bytes, path) in found.into_iter().take(MAX_OTHER_FILES) {
             let Some(left) = room.checked_sub(bytes) else { break };
-            let name = path.as_os_str().as_bytes();
-            self.take(root, name, name.into())?;
+            let name = path_bytes(path);
+            self.take(root, &name, name.clone())?;
             room = left;
         }
         Ok(())
@@ -89,13 +92,14 @@ impl<'a> Gatherer<'a> {
                 let inner = |entry: &[u8]| {
                     if name.is_empty() { entry.into() } else { [&name, &b"/"[..], entry].concat() }
                 };
-                waiting
-                    .extend(entries.iter().rev().map(|entry| (source.join(entry), inner(entry.as_bytes()))));
+                waiting.extend(
+                    entries.iter().rev().map(|entry| (source.join(entry), inner(entry.as_encoded_bytes()))),
+                );
                 None
             } else if metadata.is_file() {
                 Some(self.pack(File::open(&source)?, metadata.len())?)
             } else {
-                let real = source.canonicalize().ok().filter(|real| real.starts_with(root) && real.is_file());
+                let real = canonicalize(&source).ok().filter(|real| real.starts_with(root) && real.is_file());
                 match (inner_link(output, &source), real) {
                     (Some(link), _) => {
                         self.add(v1::File { path: name.into(), link: link.into(), ..Default::default() })?
@@ -108,7 +112,7 @@ impl<'a> Gatherer<'a> {
             };
             if waiting.len() == before && !name.is_empty() {
                 self.add(v1::File {
-                    executable: data.is_some() && metadata.mode() & 0o100 != 0,
+                    executable: data.is_some() && files::is_executable(&source, &metadata),
                     data,
                     path: name.into(),
                     ..Default::default()
@@ -150,14 +154,14 @@ impl<'a> Gatherer<'a> {
 /// A relative target for a link that stays inside the output, as it was written where that is sound.
 fn inner_link(output: &Path, link: &Path) -> Option<Vec<u8>> {
     let (written, place) = (fs::read_link(link).ok()?, link.strip_prefix(output).ok()?);
-    let real = link.canonicalize();
+    let real = canonicalize(link);
     if real.as_ref().is_ok_and(|real| !real.starts_with(output)) {
         return None;
-    } else if paths::link_stays_inside(place.as_os_str().as_bytes(), written.as_os_str().as_bytes()) {
-        return Some(written.as_os_str().as_bytes().into());
+    } else if paths::link_stays_inside(&path_bytes(place), &path_bytes(&written)) && written.is_relative() {
+        return Some(path_bytes(written));
     }
     let up = PathBuf::from_iter(place.components().skip(1).map(|_| ".."));
-    Some(Path::new(".").join(up).join(real.ok()?.strip_prefix(output).ok()?).as_os_str().as_bytes().into())
+    Some(path_bytes(Path::new(".").join(up).join(real.ok()?.strip_prefix(output).ok()?)))
 }
 
 fn refusal(path: &[u8], why: &str) -> io::Error {

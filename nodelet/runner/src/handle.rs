@@ -2,8 +2,8 @@
 
 use std::sync::Mutex;
 
+use covey_platform::attempts::Killer;
 use covey_proto::v1;
-use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::lock;
 
@@ -29,8 +29,10 @@ pub(crate) struct AttemptHandle(Mutex<State>);
 #[derive(Default)]
 struct State {
     /// Set only while the process is not reaped, so that its id means no other.
-    group: Option<Pid>,
+    killer: Option<Killer>,
     stop: Option<Stop>,
+    /// The memory of an attempt that has no process, since it runs inside the worker.
+    own_memory: u64,
     peak: u64,
     unsent: [(u64, Vec<u8>); 2],
 }
@@ -40,8 +42,7 @@ impl AttemptHandle {
     pub fn stop(&self, stop: Stop) {
         let mut state = lock(&self.0);
         if stop != Stop::Warned || state.stop.is_none() {
-            let signal = if stop == Stop::Warned { Signal::TERM } else { Signal::KILL };
-            state.group.map(|group| kill_process_group(group, signal));
+            state.killer.iter().for_each(if stop == Stop::Warned { Killer::warn } else { Killer::kill });
         }
         state.stop.get_or_insert(stop);
     }
@@ -50,29 +51,35 @@ impl AttemptHandle {
         lock(&self.0).stop.clone()
     }
 
-    pub fn attach(&self, group: Pid) {
+    pub fn attach(&self, killer: Killer) {
         let mut state = lock(&self.0);
-        state.group = Some(group);
-        state.stop.as_ref().map(|_| kill_process_group(group, Signal::KILL));
+        if state.stop.is_some() {
+            killer.kill();
+        }
+        state.killer = Some(killer);
     }
 
     /// Kills what the task left behind. Returns why it was stopped before, and the most memory seen.
     pub fn detach(&self) -> (Option<Stop>, u64) {
         let mut state = lock(&self.0);
-        state.group.take().map(|group| kill_process_group(group, Signal::KILL));
+        state.killer.take().iter().for_each(Killer::kill);
         (state.stop.clone(), state.peak)
     }
 
     pub fn first_process(&self) -> Option<i32> {
-        lock(&self.0).group.map(Pid::as_raw_pid)
+        lock(&self.0).killer.as_ref().map(Killer::id)
     }
 
     /// Returns the attempt's memory. `memory` gives that of any attempt, by the id of its first process.
     pub fn measure(&self, memory: impl Fn(i32) -> u64) -> u64 {
         let mut state = lock(&self.0);
-        let now = state.group.map_or(0, |group| memory(group.as_raw_pid()));
+        let now = state.killer.as_ref().map_or(state.own_memory, |killer| memory(killer.id()));
         state.peak = state.peak.max(now);
         now
+    }
+
+    pub fn set_own_memory(&self, bytes: u64) {
+        lock(&self.0).own_memory = bytes;
     }
 
     pub fn print(&self, stream: usize, data: &[u8]) {

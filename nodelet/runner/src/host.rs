@@ -9,6 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use covey_core::Digest;
 use covey_proto::{
     CHUNK_BYTES,
     v1::{self, from_worker, reply, request, response, to_worker},
@@ -73,13 +74,20 @@ impl Host {
         if data.blob().is_none() {
             return output.write_all(&data.inline);
         }
-        let exchange = self.ask(request::Body::Fetch(data.clone()));
-        loop {
-            match exchange.next_piece()? {
-                piece if piece.is_empty() => return Ok(()),
-                piece => output.write_all(&piece)?,
-            }
-        }
+        self.ask(request::Body::Fetch(data.clone())).receive_pieces(output)
+    }
+
+    /// Fails if the nodelet has no code under this key.
+    pub fn load_compiled(&self, key: Digest) -> io::Result<Vec<u8>> {
+        let mut code = Vec::new();
+        self.ask(request::Body::LoadCompiled(Bytes::from_owner(key.0)))
+            .receive_pieces(&mut code)
+            .map(|()| code)
+    }
+
+    pub fn store_compiled(&self, key: Digest, code: &[u8]) -> io::Result<()> {
+        let name = v1::CompiledCode { key: Bytes::from_owner(key.0), bytes: code.len() as u64 };
+        self.ask(request::Body::StoreCompiled(name)).send_pieces(code).map(drop)
     }
 
     pub fn load(&self, data: &v1::Data) -> io::Result<Bytes> {
@@ -89,19 +97,9 @@ impl Host {
 
     /// Returns once the hub has the first `bytes` of the input on its disk.
     pub fn store(&self, input: impl Read, bytes: u64) -> io::Result<v1::Data> {
-        let (exchange, mut input) = (self.ask(request::Body::Store(bytes)), input.take(bytes));
-        loop {
-            let mut piece = Vec::new();
-            let read = input.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut piece);
-            exchange.send(request::Body::Piece(if read.is_ok() { piece.into() } else { Bytes::new() }));
-            if read? == 0 {
-                return Ok(v1::Data {
-                    digest: exchange.next_piece()?,
-                    bytes: bytes - input.limit(),
-                    inline: Bytes::new(),
-                });
-            }
-        }
+        let mut input = input.take(bytes);
+        let digest = self.ask(request::Body::Store(bytes)).send_pieces(&mut input)?;
+        Ok(v1::Data { digest, bytes: bytes - input.limit(), inline: Bytes::new() })
     }
 
     fn ask(&self, body: request::Body) -> Exchange<'_> {
@@ -116,6 +114,27 @@ impl Host {
 impl Exchange<'_> {
     fn send(&self, body: request::Body) {
         self.host.send(from_worker::Body::Request(v1::Request { id: self.id, body: Some(body) }));
+    }
+
+    /// Returns the digest that the nodelet answers with.
+    fn send_pieces(&self, mut input: impl Read) -> io::Result<Bytes> {
+        loop {
+            let mut piece = Vec::new();
+            let read = input.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut piece);
+            self.send(request::Body::Piece(if read.is_ok() { piece.into() } else { Bytes::new() }));
+            if read? == 0 {
+                return self.next_piece();
+            }
+        }
+    }
+
+    fn receive_pieces(&self, output: &mut impl Write) -> io::Result<()> {
+        loop {
+            match self.next_piece()? {
+                piece if piece.is_empty() => return Ok(()),
+                piece => output.write_all(&piece)?,
+            }
+        }
     }
 
     fn next(&self) -> io::Result<response::Body> {

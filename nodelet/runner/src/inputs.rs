@@ -2,31 +2,30 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::OsStr,
     fs::{self, File},
     io::{self, BufWriter, Seek},
-    os::unix::{
-        ffi::OsStrExt,
-        fs::{MetadataExt, OpenOptionsExt, symlink},
-    },
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
+    time::SystemTime,
 };
 
 use bytes::Bytes;
 use covey_core::Digest;
+use covey_platform::{
+    PLATFORM,
+    files::{self, Mode},
+    names,
+};
 use covey_proto::v1;
 use prost::Message;
 
 use crate::{host::Host, lock, paths};
 
-const PLATFORM: &str = if cfg!(target_arch = "aarch64") { "linux/arm64" } else { "linux/amd64" };
-
 /// A copy for each attempt would fill the disk, so attempts share one copy of a file from this size on.
 const LARGE_BYTES: u64 = 16 << 20;
 
 /// Tells whether a task has changed a copy that it was given a link to.
-type Stamp = (u64, u32, i64, i64);
+type Stamp = (u64, fs::Permissions, Option<SystemTime>);
 /// The copies of one file. The list is locked while a copy is fetched or linked.
 type Copies = Arc<Mutex<Vec<Option<Stamp>>>>;
 
@@ -110,14 +109,14 @@ impl Inputs {
 
     /// Puts a file into a folder.
     pub fn place(&self, file: &v1::File, folder: &Path, placing: Placing) -> io::Result<()> {
-        let target = paths::join(folder, &paths::clean(&file.path).map_err(io::Error::other)?);
+        let target = place_of(folder, &paths::clean(&file.path).map_err(io::Error::other)?)?;
         fs::create_dir_all(target.parent().unwrap_or(folder))?;
         match &file.data {
             _ if target.symlink_metadata().is_ok() || !paths::is_sound(file) => Ok(()),
             None if file.link.is_empty() => fs::create_dir(target),
-            None => symlink(OsStr::from_bytes(&file.link), target),
+            None => files::symlink(&file.link, &target),
             Some(data) if placing == Placing::Writable || data.blob().is_none() => {
-                self.write(data, &target, if file.executable { 0o755 } else { 0o644 })
+                self.write(data, &target, Mode { writable: true, executable: file.executable })
             }
             Some(data) => self.with_copy(data, file.executable, placing, |copy| fs::hard_link(copy, &target)),
         }
@@ -133,7 +132,7 @@ impl Inputs {
         Ok(all.into_inner()?)
     }
 
-    /// Where the module's code for this machine is.
+    /// Where the step's code for this machine is.
     pub fn program(&self, code: &BTreeMap<String, v1::Data>) -> io::Result<PathBuf> {
         let missing = || io::Error::other(format!("the module has no code for {PLATFORM}"));
         self.with_copy(code.get(PLATFORM).or(code.get("any")).ok_or_else(missing)?, true, Placing::Shared, Ok)
@@ -152,23 +151,52 @@ impl Inputs {
         let (mut copies, path) =
             (lock(&copies), |number| self.folder.join(format!("{}.{executable}.{number}", key.0.hex())));
         let is_free = |number: &usize| {
-            placing == Placing::Shared || !path(*number).metadata().is_ok_and(|it| it.nlink() > 1)
+            placing == Placing::Shared || !files::link_count(&path(*number)).is_ok_and(|count| count > 1)
         };
         let number = (0..copies.len()).find(is_free).unwrap_or(copies.len());
         if number == copies.len() {
             copies.push(None);
         }
         let (path, known) = (path(number), &mut copies[number]);
-        let stamp = || path.metadata().map(|it| (it.len(), it.mode(), it.mtime(), it.mtime_nsec()));
+        let stamp = || path.metadata().map(|it| (it.len(), it.permissions(), it.modified().ok()));
         if known.is_none() || *known != stamp().ok() {
             fs::remove_file(&path).ok();
-            self.write(data, &path, if executable { 0o555 } else { 0o444 })?;
+            self.write(data, &path, Mode { writable: false, executable })?;
             *known = Some(stamp()?);
         }
         take(path)
     }
 
-    fn write(&self, data: &v1::Data, path: &Path, mode: u32) -> io::Result<()> {
-        self.host.fetch(data, &mut File::options().write(true).create_new(true).mode(mode).open(path)?)
+    fn write(&self, data: &v1::Data, path: &Path, mode: Mode) -> io::Result<()> {
+        self.host.fetch(data, &mut files::create_new(path, mode)?)
+    }
+}
+
+/// Fails, as the machine's fault, for a path that cannot exist here.
+pub(crate) fn place_of(folder: &Path, path: &[u8]) -> io::Result<PathBuf> {
+    names::obstacle(path).map_or_else(|| Ok(paths::join(folder, path)), |why| Err(cannot_exist(path, why)))
+}
+
+fn cannot_exist(path: &[u8], why: &str) -> io::Error {
+    io::Error::new(
+        io::ErrorKind::Unsupported,
+        format!("the file {} cannot exist there: {why}", paths::show(path)),
+    )
+}
+
+/// The paths of one task's files. On some systems, two that differ only by case would be one file.
+#[derive(Default)]
+pub(crate) struct Spellings(BTreeMap<Vec<u8>, Vec<u8>>);
+
+impl Spellings {
+    pub fn add(&mut self, path: &[u8]) -> io::Result<()> {
+        paths::folders(path).chain([path]).try_for_each(|path| {
+            match self.0.entry(names::key(path)).or_insert(path.into()) {
+                first if first == path => Ok(()),
+                first => {
+                    Err(cannot_exist(path, &format!("it differs only by case from {}", paths::show(first))))
+                }
+            }
+        })
     }
 }

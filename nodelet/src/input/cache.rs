@@ -12,7 +12,7 @@ use std::{
 
 use bytes::Bytes;
 use covey_core::{Digest, JobId, PeerKey};
-use covey_store::Blobs;
+use covey_store::{BlobStream, Blobs};
 use tokio::{
     sync::watch,
     time::{Instant, timeout},
@@ -37,6 +37,9 @@ pub(crate) struct InputCache {
     permits: watch::Sender<BTreeMap<(PeerKey, JobId), (Digest, Instant)>>,
     /// How many chunks each running download has so far.
     downloads: watch::Sender<BTreeMap<Digest, u64>>,
+    /// The blob that holds each compiled WebAssembly program, by its worker's key. It is not stored, so that no file
+    /// can ever be taken for code that Covey has compiled.
+    compiled: watch::Sender<BTreeMap<Bytes, Digest>>,
 }
 
 /// The exclusive right to check or download one blob.
@@ -64,6 +67,7 @@ impl InputCache {
             untrimmed: Arc::new(u64::MAX.into()),
             permits: Default::default(),
             downloads: Default::default(),
+            compiled: Default::default(),
         }
     }
 
@@ -89,6 +93,21 @@ impl InputCache {
         }
         self.untrimmed.store(if untrimmed > slack { 0 } else { untrimmed }, Relaxed);
         Ok(())
+    }
+
+    pub fn read_compiled(&self, key: &[u8]) -> io::Result<BlobStream> {
+        let digest = self.compiled.borrow().get(key).copied().filter(|digest| self.blobs.touch(*digest));
+        self.blobs.read(digest.ok_or(io::ErrorKind::NotFound)?)
+    }
+
+    pub async fn put_compiled(&self, key: Bytes, bytes: u64, code: BlobStream) -> io::Result<Digest> {
+        self.make_room(bytes, 0)?;
+        let digest = self.blobs.put(code).await?;
+        self.compiled.send_modify(|compiled| {
+            compiled.retain(|_, digest| self.blobs.contains(*digest));
+            compiled.insert(key, digest);
+        });
+        Ok(digest)
     }
 
     /// The most that the cache may hold, and the name of the setting that this comes from.

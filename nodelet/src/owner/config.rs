@@ -12,10 +12,10 @@ use covey_core::{
     owner::{Hours, Terms},
     quantity,
 };
+use covey_host::{HAS_TERMINALS, MachineSettings, SandboxLevel};
+use covey_platform::{SYSTEM, System};
 use covey_store::folder::at;
 use serde::{Deserialize, Deserializer, de::Error};
-
-use crate::linux::SandboxLevel;
 
 pub(crate) const FILE: &str = "config.toml";
 const TEMPLATE: &str = include_str!("config.toml");
@@ -27,7 +27,8 @@ const MAX_CONSTRAINTS: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) enum Signal {
-    Logind,
+    #[serde(alias = "logind")]
+    Desktop,
     Terminals,
     Cpu,
 }
@@ -36,7 +37,8 @@ pub(super) enum Signal {
 impl fmt::Display for Signal {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
-            Self::Logind => "logind",
+            Self::Desktop if SYSTEM == System::Linux => "logind",
+            Self::Desktop => "desktop",
             Self::Terminals => "terminals",
             Self::Cpu => "cpu",
         })
@@ -54,7 +56,7 @@ enum Share {
 pub(crate) struct OwnerConfig {
     version: u32,
     only_when_idle: bool,
-    pub(super) signals: Vec<Signal>,
+    signals: Vec<Signal>,
     #[serde(deserialize_with = "duration")]
     pub(super) idle_after: Duration,
     pub(super) busy_cores: f64,
@@ -74,13 +76,14 @@ pub(crate) struct OwnerConfig {
     pub allow_network: bool,
     pub allow_folders: Vec<PathBuf>,
     pub sandbox: SandboxLevel,
-    pub machine: MachineConfig,
+    pub allow_unsandboxed: bool,
+    machine: MachineConfig,
     pub constraints: Vec<Rule>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
-pub(crate) struct MachineConfig {
+struct MachineConfig {
     pub enabled: bool,
     #[serde(deserialize_with = "bytes")]
     pub memory: u64,
@@ -101,7 +104,7 @@ impl Default for OwnerConfig {
         Self {
             version: VERSION,
             only_when_idle: true,
-            signals: vec![Signal::Logind, Signal::Terminals, Signal::Cpu],
+            signals: vec![Signal::Desktop, Signal::Terminals, Signal::Cpu],
             idle_after: Duration::from_secs(300),
             busy_cores: 0.5,
             release_after: Duration::from_secs(30),
@@ -115,6 +118,7 @@ impl Default for OwnerConfig {
             allow_network: false,
             allow_folders: Vec::new(),
             sandbox: SandboxLevel::Full,
+            allow_unsandboxed: false,
             machine: MachineConfig::default(),
             constraints: Vec::new(),
         }
@@ -188,6 +192,10 @@ impl OwnerConfig {
         })?;
         let checks = [
             ((1..=100).contains(&config.cpu_percent), "cpuPercent must be from 1 to 100".into()),
+            (
+                SYSTEM != System::Windows || config.allow_folders.is_empty(),
+                "allowFolders must be empty on Windows, where a sandbox cannot be lent a folder".into(),
+            ),
             (config.busy_cores >= 0.1, "busyCores must be at least 0.1".into()),
             (config.machine.memory >= 256 << 20, "a machine needs at least 256Mi of memory".into()),
             (
@@ -203,6 +211,16 @@ impl OwnerConfig {
             ),
         ];
         checks.into_iter().find(|(holds, _)| !holds).map_or(Ok(config), |(_, why)| Err(why))
+    }
+
+    /// The signals that are chosen, and that this system has.
+    pub(super) fn signals(&self) -> impl Iterator<Item = &Signal> {
+        self.signals.iter().filter(|signal| HAS_TERMINALS || **signal != Signal::Terminals)
+    }
+
+    pub fn machine(&self) -> MachineSettings {
+        let MachineConfig { enabled, memory, kvm, qemu, kernel, modules } = self.machine.clone();
+        MachineSettings { enabled, memory, kvm, qemu, kernel, modules }
     }
 
     pub(super) fn terms(&self, total_memory: u64) -> Terms {

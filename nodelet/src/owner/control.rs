@@ -7,15 +7,16 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use covey_platform::{
+    control::{Listener, connect},
+    stream::AsyncStream,
+};
 use covey_store::record::{self, Record};
 use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::{UnixListener, UnixStream},
     time::timeout,
 };
-
-use crate::linux::with_socket;
 
 pub(crate) const PAUSE: &str = "pause.json";
 pub(crate) const SOCKET: &str = "control.sock";
@@ -76,14 +77,8 @@ pub enum Request {
 
 /// Sends a request to the folder's nodelet, and returns its reply. `None` if no nodelet runs there.
 pub fn ask(folder: &Path, request: Request) -> io::Result<Option<String>> {
-    let mut socket = match with_socket(folder, SOCKET, std::os::unix::net::UnixStream::connect) {
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => {
-            return Ok(None);
-        }
-        socket => socket?,
-    };
+    let Some(mut socket) = connect(folder, SOCKET, REPLY_TIMEOUT)? else { return Ok(None) };
     let mut reply = String::new();
-    socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
     socket.write_all(&[request as u8])?;
     socket
         .read_to_string(&mut reply)
@@ -91,18 +86,15 @@ pub fn ask(folder: &Path, request: Request) -> io::Result<Option<String>> {
     Ok(Some(reply))
 }
 
-pub(super) fn listen(folder: &Path) -> io::Result<UnixListener> {
-    fs::remove_file(folder.join(SOCKET)).ok();
-    with_socket(folder, SOCKET, UnixListener::bind)
+pub(super) fn listen(folder: &Path) -> io::Result<Listener> {
+    Listener::bind(folder, SOCKET)
 }
 
-/// The folder may be open to others, so the caller must be its owner, or root.
-pub(super) async fn receive(caller: &mut UnixStream) -> Option<Request> {
-    caller.peer_cred().ok().filter(|it| [0, rustix::process::getuid().as_raw()].contains(&it.uid()))?;
+pub(super) async fn receive(caller: &mut AsyncStream) -> Option<Request> {
     let byte = timeout(Duration::from_secs(1), caller.read_u8()).await.ok()?.ok()?;
     [Request::Status, Request::Stop].into_iter().find(|request| *request as u8 == byte)
 }
 
-pub(super) fn reply(mut caller: UnixStream, text: String) {
+pub(super) fn reply(mut caller: AsyncStream, text: String) {
     tokio::spawn(timeout(REPLY_TIMEOUT, async move { caller.write_all(text.as_bytes()).await }));
 }

@@ -4,34 +4,24 @@
 
 pub(crate) mod config;
 pub(crate) mod control;
-mod desktops;
 mod meter;
 mod pause;
 mod presence;
-mod probe;
 mod report;
 
-use std::{fs, io, os::unix::fs::MetadataExt, path::PathBuf, time::Duration};
+use std::{io, path::PathBuf, time::Duration};
 
 use covey_core::owner::{Stance, Terms};
+use covey_host::{Memory, Probe, Supervisor, Usage};
+use covey_platform::{control::Listener, files};
 use covey_proto::v1;
-use tokio::{
-    net::UnixListener,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::{
-    config::{MachineConfig, OwnerConfig},
-    meter::Meter,
-};
-use self::{control::Request, presence::Presence, probe::Probe};
+pub(crate) use self::{config::OwnerConfig, meter::Meter};
+use self::{control::Request, presence::Presence};
 use crate::{
-    hub_connection::HubConnection,
-    input::InputCache,
-    links::Links,
-    linux::{self, Memory, Supervisor, Usage},
-    node_state::NodeState,
+    hub_connection::HubConnection, input::InputCache, links::Links, node_state::NodeState,
     placement::Placement,
 };
 
@@ -68,10 +58,10 @@ pub(crate) struct OwnerPolicy {
     host: Host,
     peer_name: String,
     parts: Parts,
-    control: UnixListener,
+    control: Listener,
     config: OwnerConfig,
-    /// The config file's inode, length and time of change, which show when it must be read again.
-    config_stamp: Option<[i64; 4]>,
+    /// It shows when the config file must be read again.
+    config_stamp: Option<files::Stamp>,
     config_error: Option<String>,
     /// The owner's and the cluster's terms together, as last applied.
     terms: Option<Terms>,
@@ -123,7 +113,7 @@ impl OwnerPolicy {
                 () = sleep(period) => None,
                 _ = cluster_terms.changed() => None,
                 _ = busy.changed() => None,
-                Ok((caller, _)) = self.control.accept() => Some(caller),
+                Ok(caller) = self.control.accept() => Some(caller),
             };
             let request = match &mut caller {
                 Some(caller) => control::receive(caller).await,
@@ -149,9 +139,7 @@ impl OwnerPolicy {
             self.apply_caps(&terms);
         }
         let battery_matters = terms.only_on_mains || self.config.keep_awake;
-        let on_battery = battery_matters
-            && self.battery.read(|| linux::is_on_battery("/sys/class/power_supply".as_ref())).await
-                == Some(true);
+        let on_battery = battery_matters && self.battery.read(covey_host::is_on_battery).await == Some(true);
         let is_low_on_memory =
             !self.host.dedicated && memory.is_some_and(|it| it.available < it.total / RESERVE_DIVISOR / 2);
         let conditions = pause::Conditions {
@@ -162,7 +150,7 @@ impl OwnerPolicy {
             sandbox: (!self.host.dedicated).then(|| self.parts.placement.sandbox_support()),
             is_low_on_memory,
             on_battery,
-            own_cpu_ticks: usage.cpu_ticks,
+            own_cpu: usage.cpu,
         };
         let pause = pause::decide(conditions, &mut self.presence).await;
 
@@ -196,9 +184,7 @@ impl OwnerPolicy {
 
     fn reload_config(&mut self) {
         let path = self.host.folder.join(config::FILE);
-        let stamp = fs::metadata(&path)
-            .ok()
-            .map(|it| [it.ino() as i64, it.len() as i64, it.ctime(), it.ctime_nsec()]);
+        let stamp = files::stamp(&path).ok();
         if std::mem::replace(&mut self.config_stamp, stamp) == stamp {
             return;
         }
@@ -220,11 +206,11 @@ impl OwnerPolicy {
         self.parts.links.meter().set_rate(terms.bandwidth);
     }
 
-    /// The processor cap in threads. It is rounded up only if a cgroup holds the threads to the exact share.
+    /// The processor cap in threads. It is rounded up only if the system holds the threads to the exact share.
     fn threads_for_jobs(&self, terms: &Terms) -> Option<u32> {
         let hundredths = self.cores as u32 * terms.cpu_percent.filter(|percent| *percent < 100)?;
-        let has_cgroup = self.parts.supervisor.enforcement().cpu.is_cgroup();
-        Some(if has_cgroup { hundredths.div_ceil(100) } else { hundredths / 100 }.max(1))
+        let is_exact = self.parts.supervisor.enforcement().cpu.is_kernels();
+        Some(if is_exact { hundredths.div_ceil(100) } else { hundredths / 100 }.max(1))
     }
 
     fn capabilities(
@@ -233,9 +219,12 @@ impl OwnerPolicy {
         total_memory: Option<u64>,
         keep_awake_error: Option<String>,
     ) -> v1::Capabilities {
-        let disk = terms.disk.map(|disk| disk / 2).or_else(|| linux::disk_size(&self.host.folder));
+        let disk = terms
+            .disk
+            .map(|disk| disk / 2)
+            .or_else(|| files::disk_space(&self.host.folder).ok().map(|disk| disk.total));
         v1::Capabilities {
-            platform: linux::PLATFORM.into(),
+            platform: covey_platform::PLATFORM.into(),
             sandbox: v1::SandboxLevel::from(self.parts.placement.sandbox_support().level).into(),
             machines: self.parts.placement.hypervisor().is_ok(),
             shortcomings: self.shortcomings(terms, keep_awake_error),

@@ -1,13 +1,13 @@
 //! Deciding whether work must pause, and explaining why.
 
+use std::time::Duration;
+
 use covey_core::owner::Terms;
+use covey_host::SandboxSupport;
 use covey_proto::v1::{Pause, PauseReason};
 
 use super::{OwnerConfig, config::Signal, presence::Presence};
-use crate::{
-    linux::{self, SandboxLevel, SandboxSupport},
-    node_state::clip,
-};
+use crate::node_state::clip;
 
 /// The facts that a pause is decided from, apart from the owner's presence.
 pub(super) struct Conditions<'a> {
@@ -21,7 +21,7 @@ pub(super) struct Conditions<'a> {
     pub is_low_on_memory: bool,
     pub on_battery: bool,
     /// The processor time of Covey's own processes so far.
-    pub own_cpu_ticks: u64,
+    pub own_cpu: Duration,
 }
 
 /// Returns the first reason to pause that applies.
@@ -31,27 +31,16 @@ pub(super) async fn decide(conditions: Conditions<'_>, presence: &mut Presence) 
         (PauseReason::PausedByOwner, message)
     } else if let Some(error) = conditions.config_error {
         (PauseReason::BadConfig, error.into())
-    } else if let Some(SandboxSupport { level, obstacle: Some(why) }) = conditions.sandbox
-        && level < config.sandbox
-    {
-        let fix = match level {
-            SandboxLevel::Landlock => {
-                r#"Allow user namespaces and restart the nodelet, or set sandbox = "Landlock""#
-            }
-            _ => "It needs Linux 5.12 with user namespaces, or Linux 6.2 with Landlock",
-        };
-        (
-            PauseReason::NoSandbox,
-            format!("Work cannot have the sandbox that the config asks for: {why}. {fix}."),
-        )
+    } else if let Some(message) = conditions.sandbox.and_then(|sandbox| sandbox.shortfall(config.sandbox)) {
+        (PauseReason::NoSandbox, message)
     } else if conditions.is_low_on_memory {
         (PauseReason::LowMemory, "The machine is nearly out of memory.".into())
     } else if conditions.on_battery && terms.only_on_mains {
         (PauseReason::OnBattery, "The machine runs on its battery.".into())
-    } else if let Some(hours) = terms.hours.iter().find(|hours| !hours.allow(linux::minute_of_week())) {
+    } else if let Some(hours) = terms.hours.iter().find(|hours| !hours.allow(covey_host::minute_of_week())) {
         (PauseReason::OutsideHours, format!("Work runs only at these times: {}.", hours.texts.join(", ")))
     } else if terms.only_when_idle {
-        for_presence(config, presence, conditions.own_cpu_ticks).await?
+        for_presence(config, presence, conditions.own_cpu).await?
     } else {
         return None;
     };
@@ -62,17 +51,17 @@ pub(super) async fn decide(conditions: Conditions<'_>, presence: &mut Presence) 
 async fn for_presence(
     config: &OwnerConfig,
     presence: &mut Presence,
-    own_cpu_ticks: u64,
+    own_cpu: Duration,
 ) -> Option<(PauseReason, String)> {
-    if let Some(signal) = presence.detect(config, own_cpu_ticks).await {
+    if let Some(signal) = presence.detect(config, own_cpu).await {
         let message = match signal {
-            Signal::Logind => "Somebody is using the desktop.",
+            Signal::Desktop => "Somebody is using the desktop.",
             Signal::Terminals => "Somebody has typed on a terminal.",
             Signal::Cpu => "Other programs are using the processor.",
         };
         return Some((PauseReason::OwnerActive, message.into()));
     }
-    if config.signals.iter().any(|signal| !presence.failures.contains_key(signal)) {
+    if config.signals().any(|signal| !presence.failures.contains_key(signal)) {
         return None;
     }
     let why = String::from_iter(presence.failures.iter().map(|(signal, why)| format!(" {signal}: {why}.")));

@@ -2,16 +2,12 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use covey_host::{Desktops, Probe};
 use tokio::time::Instant;
 
-use super::{
-    config::{OwnerConfig, Signal},
-    desktops::Desktops,
-    probe::Probe,
-};
-use crate::linux;
+use super::config::{OwnerConfig, Signal};
 
-/// Ticks are hundredths of a second, so shorter samples say little.
+/// Systems count processor time in hundredths of a second, so shorter samples say little.
 const SHORTEST_SAMPLE: Duration = Duration::from_millis(400);
 /// How long other programs must be quiet before work resumes. It is shorter than the default `releaseAfter`,
 /// so that a short burst of load only freezes work, and does not send it away.
@@ -20,23 +16,22 @@ const QUIET: Duration = Duration::from_secs(20);
 /// The processor load from programs other than Covey's.
 #[derive(Default)]
 struct Load {
-    /// When the last sample was taken, and those programs' ticks until then.
-    sample: Option<(Instant, i64)>,
+    /// When the last sample was taken, and those programs' seconds of processor time until then.
+    sample: Option<(Instant, f64)>,
     high_samples: u32,
     last_busy: Option<Instant>,
 }
 
 impl Load {
-    /// Busy means two high samples in a row. One is not enough, since the last ticks of a program of Covey's
+    /// Busy means two high samples in a row. One is not enough, since the last moments of a program of Covey's
     /// that has just ended look like another program's.
-    fn is_busy(&mut self, now: Instant, ticks: i64, busy_cores: f64, quiet: Duration) -> bool {
-        let (then, before) = *self.sample.get_or_insert((now, ticks));
+    fn is_busy(&mut self, now: Instant, seconds: f64, busy_cores: f64, quiet: Duration) -> bool {
+        let (then, before) = *self.sample.get_or_insert((now, seconds));
         if now - then >= SHORTEST_SAMPLE {
-            let cores =
-                (ticks - before) as f64 / linux::ticks_per_second() as f64 / (now - then).as_secs_f64();
+            let cores = (seconds - before) / (now - then).as_secs_f64();
             self.high_samples = if cores >= busy_cores { self.high_samples.saturating_add(1) } else { 0 };
             self.last_busy = (self.high_samples >= 2).then_some(now).or(self.last_busy);
-            self.sample = Some((now, ticks));
+            self.sample = Some((now, seconds));
         }
         self.high_samples >= 2 || self.last_busy.is_some_and(|busy| now - busy < quiet)
     }
@@ -54,12 +49,12 @@ pub(super) struct Presence {
 }
 
 impl Presence {
-    /// The first signal that shows the owner. `own_ticks` is the processor time of Covey's programs.
-    pub async fn detect(&mut self, config: &OwnerConfig, own_ticks: u64) -> Option<Signal> {
+    /// The first signal that shows the owner. `own_cpu` is the processor time of Covey's programs.
+    pub async fn detect(&mut self, config: &OwnerConfig, own_cpu: Duration) -> Option<Signal> {
         let mut found = None;
         (self.failures, self.desktop_trouble) = Default::default();
-        for signal in &config.signals {
-            match self.probe(*signal, config, own_ticks).await {
+        for signal in config.signals() {
+            match self.probe(*signal, config, own_cpu).await {
                 Ok(shows) => found = found.or(shows.then_some(*signal)),
                 Err(why) => _ = self.failures.insert(*signal, why),
             }
@@ -67,24 +62,31 @@ impl Presence {
         found
     }
 
-    async fn probe(&mut self, signal: Signal, config: &OwnerConfig, own_ticks: u64) -> Result<bool, String> {
+    async fn probe(
+        &mut self,
+        signal: Signal,
+        config: &OwnerConfig,
+        own_cpu: Duration,
+    ) -> Result<bool, String> {
+        if let Some(why) = covey_host::why_owner_is_unseen() {
+            return Err(why.into());
+        }
         match signal {
-            _ if linux::is_wsl() => Err("WSL cannot see who uses Windows".into()),
-            Signal::Logind => {
+            Signal::Desktop => {
                 let verdict = self.desktops.judge(config.idle_after).await?;
                 self.desktop_trouble = verdict.trouble;
                 Ok(verdict.is_in_use)
             }
             Signal::Terminals => {
-                let since = self.terminals.read(|| linux::since_last_keystroke("/dev".as_ref())).await;
+                let since = self.terminals.read(covey_host::since_last_keystroke).await;
                 Ok(since
                     .ok_or("it does not answer")?
                     .map_err(|error| error.to_string())?
                     .is_some_and(|it| it < config.idle_after))
             }
             Signal::Cpu => {
-                let others =
-                    linux::busy_ticks().map_err(|error| error.to_string())? as i64 - own_ticks as i64;
+                let others = covey_host::busy_time().map_err(|error| error.to_string())?.as_secs_f64()
+                    - own_cpu.as_secs_f64();
                 Ok(self.load.is_busy(Instant::now(), others, config.busy_cores, QUIET.min(config.idle_after)))
             }
         }
@@ -97,10 +99,10 @@ mod tests {
 
     #[test]
     fn a_single_spike_is_ignored_and_a_load_counts_until_it_has_been_quiet() {
-        let (mut load, start, mut ticks) = (Load::default(), Instant::now(), 0);
+        let (mut load, start, mut seconds) = (Load::default(), Instant::now(), 0.0);
         let samples = (0..).zip([0, 1, 0, 1, 1, 0, 0, 0]).map(|(second, cores)| {
-            ticks += cores * linux::ticks_per_second() as i64;
-            load.is_busy(start + Duration::from_secs(second), ticks, 0.5, Duration::from_secs(3))
+            seconds += f64::from(cores);
+            load.is_busy(start + Duration::from_secs(second), seconds, 0.5, Duration::from_secs(3))
         });
         assert_eq!(Vec::from_iter(samples), [false, false, false, false, true, true, true, false]);
     }

@@ -4,9 +4,10 @@ use covey_core::{
     owner::{Stance, Terms},
     quantity::describe,
 };
+use covey_host::SandboxLevel;
 
 use super::{OwnerPolicy, Parts, config, config::Signal};
-use crate::{linux::SandboxLevel, node_state::clip};
+use crate::node_state::clip;
 
 fn section(title: &str, lines: Vec<String>) -> String {
     let lines = if lines.is_empty() { vec!["none".into()] } else { lines };
@@ -28,13 +29,14 @@ impl OwnerPolicy {
             (terms.memory.map(|bytes| format!("memory cap of {}", describe(bytes))), enforcement.memory),
             (Some("modules' caps on processes".into()), enforcement.processes),
         ] {
-            if let Some(cap) = cap.filter(|_| !mechanism.is_cgroup()) {
+            if let Some(cap) = cap.filter(|_| !mechanism.is_kernels()) {
                 sentences.push(format!("For the {cap} there is {mechanism}."));
             }
         }
         sentences.extend(self.cap_error.iter().map(|why| format!("A cap could not be set: {why}.")));
         sentences.extend(sandbox.obstacle.map(|why| match sandbox.level {
             SandboxLevel::None => format!("There are no sandboxes: {why}."),
+            SandboxLevel::Unsandboxed => format!("Commands and modules run with no sandbox, as the owner allows, so nothing keeps namespaces apart: {why}."),
             _ => format!("Sandboxes have only Landlock and seccomp: {why}."),
         }));
         sentences
@@ -43,7 +45,8 @@ impl OwnerPolicy {
             sentences.push(format!("The signal {signal} does not work: {why}."));
         }
         let trouble = self.presence.desktop_trouble.as_ref().filter(|_| terms.only_when_idle);
-        sentences.extend(trouble.map(|why| format!("The signal logind works only in part: {why}.")));
+        sentences
+            .extend(trouble.map(|why| format!("The signal {} works only in part: {why}.", Signal::Desktop)));
         sentences.extend(keep_awake_error.map(|why| format!("The machine cannot be kept awake: {why}.")));
         sentences.into_iter().map(clip).collect()
     }
@@ -81,10 +84,7 @@ impl OwnerPolicy {
             section("Peer:", vec![format!("{}{dedicated}, {link}", self.peer_name)]),
             section("State:", vec![state]),
             section("Work:", placement.describe(&status)),
-            section(
-                "Signals:",
-                self.config.signals.iter().filter(|_| terms.only_when_idle).map(signal).collect(),
-            ),
+            section("Signals:", self.config.signals().filter(|_| terms.only_when_idle).map(signal).collect()),
             section("Limits:", limits.into_iter().flatten().collect()),
             section(
                 "Isolation:",

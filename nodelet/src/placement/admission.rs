@@ -6,12 +6,10 @@ use std::{
 };
 
 use covey_core::isolation::Rule;
+use covey_host::{Hypervisor, MachineSettings, SandboxLevel, SandboxSupport};
 use covey_proto::v1::Needs;
 
-use crate::{
-    linux::{Hypervisor, SandboxLevel, SandboxSupport},
-    owner::{MachineConfig, OwnerConfig},
-};
+use crate::owner::OwnerConfig;
 
 pub(super) struct Admission {
     pub sandbox: SandboxSupport,
@@ -22,27 +20,28 @@ pub(super) struct Admission {
     pub away: bool,
     allow_network: bool,
     allow_folders: Vec<PathBuf>,
-    machine: MachineConfig,
+    machine: MachineSettings,
 }
 
 impl Admission {
     pub fn new(sandbox: SandboxSupport, config: &OwnerConfig) -> Self {
         Self {
-            sandbox,
-            hypervisor: Hypervisor::find(&config.machine).map(Arc::new),
+            sandbox: sandbox.with_consent(config.allow_unsandboxed),
+            hypervisor: Hypervisor::find(&config.machine()).map(Arc::new),
             rules: config.constraints.clone(),
             away: false,
             allow_network: config.allow_network,
             allow_folders: config.allow_folders.clone(),
-            machine: config.machine.clone(),
+            machine: config.machine(),
         }
     }
 
     pub fn set_config(&mut self, config: &OwnerConfig) {
-        if self.machine != config.machine || self.hypervisor.is_err() {
-            self.machine = config.machine.clone();
-            self.hypervisor = Hypervisor::find(&config.machine).map(Arc::new);
+        if self.machine != config.machine() || self.hypervisor.is_err() {
+            self.machine = config.machine();
+            self.hypervisor = Hypervisor::find(&config.machine()).map(Arc::new);
         }
+        self.sandbox = self.sandbox.clone().with_consent(config.allow_unsandboxed);
         self.rules.clone_from(&config.constraints);
         self.allow_network = config.allow_network;
         self.allow_folders.clone_from(&config.allow_folders);
@@ -59,17 +58,17 @@ impl Admission {
         if let Some(why) = self.owners_refusal(needs) {
             return Some(why);
         }
-        if is_virtual && (needs.network || !needs.folders.is_empty()) {
+        (is_virtual && (needs.network || !needs.folders.is_empty())).then(|| {
             let what = if needs.network { "the network" } else { "folders of the peer's" };
-            return Some(format!("it asks for {what}, which a virtual machine does not have"));
-        }
-        let obstacle = self.sandbox.obstacle.as_ref().filter(|_| self.sandbox.level == SandboxLevel::None);
-        obstacle.map(|why| format!("it needs a sandbox, and there are none: {why}"))
+            format!("it asks for {what}, which a virtual machine does not have")
+        })
     }
 
-    /// Names the network or a folder that the program asks for, if the owner does not allow it.
+    /// Why the owner does not allow a user's program: it would have no sandbox, or asks for the network or a folder.
     pub fn owners_refusal(&self, needs: &Needs) -> Option<String> {
-        if needs.network && !self.allow_network {
+        if let SandboxSupport { level: SandboxLevel::None, obstacle: Some(why) } = &self.sandbox {
+            return Some(format!("it needs a sandbox, and there are none: {why}"));
+        } else if needs.network && !self.allow_network {
             return Some("it asks for the network, and the owner has not set allowNetwork".into());
         }
         let folder = needs.folders.iter().find(|folder| !self.allows_folder(folder.as_ref()))?;

@@ -38,7 +38,11 @@ pub(super) fn lay_out(plan: &v1::Plan, admission: &Admission) -> (String, Places
     let checked = check(plan, &admission.rules)
         .inspect_err(|why| tracing::warn!("refused the plan {}: {why}", plan.name));
     let place = |(index, placed): (usize, &v1::Placed)| {
-        let needs = placed.module.as_ref().map(|module| module.needs.clone().unwrap_or_default());
+        let needs = placed
+            .module
+            .as_ref()
+            .filter(|module| !module.wasi)
+            .map(|module| module.needs.clone().unwrap_or_default());
         let (location, refusal) = match &checked {
             Ok(locations) => (locations[index], admission.refusal(needs.as_ref(), locations[index][0])),
             Err(why) if placed.module.is_some() => ([0; 3], Some(format!("the plan is unsound: {why}"))),

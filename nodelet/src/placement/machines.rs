@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use crate::linux::Machine;
+use covey_host::Machine;
 
 /// Its lock is held during a boot, so that programs that start together share one machine.
 type Entry = Arc<tokio::sync::Mutex<Option<Arc<Machine>>>>;

@@ -10,6 +10,7 @@ mod starter;
 
 use std::{collections::BTreeMap, io, sync::Arc};
 
+use covey_host::{Hypervisor, SandboxSupport, Supervisor};
 use covey_proto::v1::{self, module_state::Phase};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -22,7 +23,6 @@ use self::{
     starter::Starter,
 };
 use crate::{
-    linux::{Hypervisor, SandboxSupport, Supervisor},
     node_state::NodeState,
     owner::OwnerConfig,
     worker::{WorkerProcess, WorkerSpec},

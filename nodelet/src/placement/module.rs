@@ -1,17 +1,13 @@
 //! Running modules: fetching their code, starting them, restarting them with back-off, and upgrading them.
 
-use std::{
-    convert::Infallible,
-    fs::{self, Permissions},
-    future::pending,
-    io,
-    os::unix::fs::PermissionsExt,
-    sync::Arc,
-    time::Duration,
-};
+use std::{convert::Infallible, future::pending, io, sync::Arc, time::Duration};
 
+use covey_host::ProcessHandle;
+use covey_proto::WASI_MODULE;
 use covey_proto::v1::{self, module_state::Phase};
 use covey_sdk::exit::{Exit, ExitCause};
+use covey_sdk::host::{Launcher, Orders};
+use prost::Message;
 use tempfile::TempPath;
 use tokio::time::{Instant, sleep};
 
@@ -24,7 +20,6 @@ use super::{
 };
 use crate::{
     input::{Fetcher, Input},
-    linux::ProcessHandle,
     node_state::{NodeState, clip},
 };
 
@@ -75,8 +70,8 @@ impl ModuleRunner {
         let needs =
             v1::Needs { args: script.args, uses: Vec::new(), ..module.needs.clone().unwrap_or_default() };
         let run = async {
-            let program = self.fetch_executable(&code_of(&module)?).await?;
-            let exit = self.starter.start(&place, &program, needs).await?.exit.await;
+            let (handle, _program) = self.start(&place, &module, needs).await?;
+            let exit = handle.exit.await;
             match exit.cause {
                 ExitCause::Success => Ok(exit.output_tail),
                 _ => Err(io::Error::other(format!("It {exit}"))),
@@ -90,13 +85,36 @@ impl ModuleRunner {
         }
     }
 
+    /// Also returns the program's file, which must be kept while it runs.
+    async fn start(
+        &self,
+        place: &Place,
+        module: &v1::Module,
+        needs: v1::Needs,
+    ) -> io::Result<(ProcessHandle, Option<TempPath>)> {
+        let code = code_of(module)?;
+        if !module.wasi {
+            let program = self.fetch_executable(&code).await?;
+            return Ok((self.starter.start(place, &program, needs).await?, Some(program)));
+        }
+        // WebAssembly goes to a worker of Covey's own, over its stream.
+        let (pieces, open) = (
+            self.fetcher.read(&code).await?,
+            v1::Open { params: needs.encode_to_vec().into(), ..Default::default() },
+        );
+        let needs = v1::Needs { args: Launcher::args(WASI_MODULE), env: Default::default(), ..needs };
+        let mut handle = self.starter.start(place, self.starter.supervisor.executable(), needs).await?;
+        Orders::new(handle.stdio.take().ok_or(io::ErrorKind::BrokenPipe)?).open(open, pieces).await?;
+        Ok((handle, None))
+    }
+
     /// Returns a hard link of its own to the code, since the cache may drop the blob while the module runs.
     async fn fetch_executable(&self, code: &Input) -> io::Result<TempPath> {
         self.fetcher.ensure_cached(code).await?;
         let name = format!("code.{:x}", fastrand::u64(..));
         let path = TempPath::try_from_path(self.starter.supervisor.scratch().join(name))?;
         self.fetcher.cache.blobs.link(code.digest, &path)?;
-        fs::set_permissions(&path, Permissions::from_mode(0o755))?;
+        covey_platform::files::make_executable(&path)?;
         Ok(path)
     }
 }
@@ -172,12 +190,11 @@ impl Deployment<'_> {
     }
 
     async fn run_once(&self, restarts: u32) -> io::Result<Exit> {
-        let ModuleRunner { starter, services, fetcher, .. } = self.runner;
+        let ModuleRunner { services, fetcher, .. } = self.runner;
         let code = code_of(&self.module)?;
-        let program = self.runner.fetch_executable(&code).await?;
         let needs = self.module.needs.clone().unwrap_or_default();
-        let ProcessHandle { calls, connector, exit, .. } =
-            starter.start(&self.place, &program, needs).await?;
+        let (ProcessHandle { calls, connector, exit, .. }, _program) =
+            self.runner.start(&self.place, &self.module, needs).await?;
         let _registration = services.register(&self.place.placed, connector);
         let report_running = async {
             // After a restart this waits, so that a module that keeps dying at once is never shown as running.

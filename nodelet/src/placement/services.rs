@@ -7,16 +7,16 @@ use std::{
 };
 
 use covey_core::isolation::NAMESPACE_LABEL;
+use covey_host::ServiceConnector;
+use covey_platform::stream::AsyncStream;
 use covey_proto::v1::Placed;
 use futures::{StreamExt, stream::BoxStream};
 use tokio::{
     io::copy_bidirectional,
-    net::UnixStream,
     time::{sleep, timeout},
 };
 
 use super::check::label;
-use crate::linux::ServiceConnector;
 
 /// How long a call waits for its service, which may be starting or moving.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -57,8 +57,8 @@ impl ServiceRouter {
     }
 
     /// Connects each of a module's calls to the service that it names. A call that finds no service is closed.
-    pub async fn route_calls(&self, caller: &Placed, calls: BoxStream<'static, (String, UnixStream)>) {
-        let route = |(name, mut socket): (String, UnixStream)| async move {
+    pub async fn route_calls(&self, caller: &Placed, calls: BoxStream<'static, (String, AsyncStream)>) {
+        let route = |(name, mut socket): (String, AsyncStream)| async move {
             let connecting = self.connect(label(caller, NAMESPACE_LABEL), &name);
             if let Ok(mut service) = timeout(CONNECT_TIMEOUT, connecting).await {
                 copy_bidirectional(&mut socket, &mut service).await.ok();
@@ -68,7 +68,7 @@ impl ServiceRouter {
     }
 
     /// Keeps trying until a provider answers. `name` is `SERVICE` or `SERVICE.NAMESPACE`.
-    async fn connect(&self, callers_namespace: &str, name: &str) -> UnixStream {
+    async fn connect(&self, callers_namespace: &str, name: &str) -> AsyncStream {
         let (service, namespace) = name.split_once('.').unwrap_or((name, callers_namespace));
         let serves = |it: &&Provider| {
             it.namespace == namespace

@@ -1,10 +1,12 @@
 //! Starting a program at its place in the plan.
 
-use std::{collections::BTreeMap, io, os::unix::ffi::OsStrExt, path::Path};
+use std::{collections::BTreeMap, io, path::Path};
 
 use covey_core::isolation::{Location, NAME_LABEL, NAMESPACE_LABEL};
+use covey_host::{ProcessHandle, SandboxLevel, Supervisor, installed_programs_files};
+use covey_platform::{PLATFORM, names, stream};
 use covey_proto::{
-    RUNNER,
+    BATCHER, RUNNER, WASI,
     v1::{self, Launch, Needs},
 };
 use covey_sdk::{
@@ -20,10 +22,7 @@ use super::{
     layout::{Layout, Place},
     machines::MachinePool,
 };
-use crate::{
-    linux::{ProcessHandle, Supervisor, installed_programs_files},
-    worker::{WorkerProcess, WorkerSpec},
-};
+use crate::worker::{WorkerProcess, WorkerSpec};
 
 /// The id and the location of each running program, under a random key.
 type Running = watch::Sender<BTreeMap<u64, (String, Location)>>;
@@ -69,17 +68,24 @@ impl Starter {
     pub async fn start_worker(&self, spec: &WorkerSpec) -> io::Result<WorkerProcess> {
         // The plan places a step by the id of its flow, and any other job by its own.
         let whole_job = || v1::SandboxSpec { flow: spec.job.to_string(), ..Default::default() };
-        let v1::SandboxSpec { flow: id, network, folders } = spec.sandbox.clone().unwrap_or_else(whole_job);
-        let needs = Needs { args: Launcher::args(&spec.application), network, folders, ..Needs::default() };
+        let v1::SandboxSpec { flow: id, network, folders, platforms } =
+            spec.sandbox.clone().unwrap_or_else(whole_job);
+        // A step with several builds runs as WebAssembly where its native code cannot.
+        let has = |platform: &str| platforms.iter().any(|it| it == platform);
+        let is_wasi =
+            has(WASI) && (!has(PLATFORM) || self.admission.borrow().sandbox.level == SandboxLevel::None);
+        let application = if is_wasi { BATCHER } else { &spec.application };
+        let runs_commands = application == RUNNER;
+        let needs = Needs { args: Launcher::args(application), network, folders, ..Needs::default() };
         // The worker for commands runs users' code, so it is admitted by the same rules as a module.
-        let users_needs = Some(&needs).filter(|_| spec.application == RUNNER);
+        let users_needs = Some(&needs).filter(|_| runs_commands);
         loop {
             let place = self.layout.wait_for_place(&id).await;
             let refusal = || self.admission.borrow().refusal(users_needs, place.machine());
             if let Some(why) = place.refusal.clone().or_else(refusal) {
                 return Err(io::Error::other(why));
             }
-            let mut moved = self.loss_of_place(place.clone(), needs.clone());
+            let mut moved = self.loss_of_place(place.clone(), users_needs.cloned());
             let ProcessHandle { stdio, exit, first_process, .. } = tokio::select! {
                 handle = self.start(&place, self.supervisor.executable(), needs.clone()) => handle?,
                 () = &mut moved => continue,
@@ -87,22 +93,24 @@ impl Starter {
             let supervisor = self.supervisor.clone();
             let watchdog = Watchdog::new(first_process, move || supervisor.is_frozen());
             let (orders, process) =
-                attach(stdio.ok_or(io::ErrorKind::BrokenPipe)?.into_split(), exit, watchdog);
+                attach(stream::split(stdio.ok_or(io::ErrorKind::BrokenPipe)?), exit, watchdog);
             let max_memory = match &self.admission.borrow().hypervisor {
                 // The guest's kernel and its copy of Covey take the other half.
                 Ok(hypervisor) if place.machine() > 0 => hypervisor.memory / 2,
                 _ => u64::MAX,
             };
-            return Ok(WorkerProcess { orders, process, max_memory, moved });
+            return Ok(WorkerProcess { orders, process, runs_commands, max_memory, moved });
         }
     }
 
     /// Resolves when the plan moves a worker, or when the owner no longer allows what it needs.
-    fn loss_of_place(&self, place: Place, needs: Needs) -> BoxFuture<'static, ()> {
+    fn loss_of_place(&self, place: Place, users_needs: Option<Needs>) -> BoxFuture<'static, ()> {
         let (layout, mut admission) = (self.layout.clone(), self.admission.clone());
         Box::pin(async move {
-            let disallowed =
-                admission.wait_for(|admission| admission.owners_refusal(&needs).is_some()).map(drop);
+            let is_disallowed = |admission: &Admission| {
+                users_needs.iter().any(|needs| admission.owners_refusal(needs).is_some())
+            };
+            let disallowed = admission.wait_for(is_disallowed).map(drop);
             tokio::select! {
                 () = layout.wait_for_move(&place) => {}
                 () = disallowed => {}
@@ -113,7 +121,8 @@ impl Starter {
     /// Starts a program on the peer itself or in a virtual machine, as its place says.
     pub async fn start(&self, place: &Place, program: &Path, mut needs: Needs) -> io::Result<ProcessHandle> {
         let Place { placed, location: [machine, sandbox, cgroup], .. } = place;
-        let is_users_code = place.is_module() || needs.args == Launcher::args(RUNNER);
+        let is_native_module = placed.module.as_ref().is_some_and(|module| !module.wasi);
+        let is_users_code = is_native_module || needs.args == Launcher::args(RUNNER);
         if is_users_code && *machine == 0 {
             let files = tokio::task::spawn_blocking(installed_programs_files).await?;
             needs
@@ -127,10 +136,10 @@ impl Starter {
             name: label(placed, NAME_LABEL).into(),
             sandbox: *sandbox,
             cgroup: *cgroup,
-            program: program.as_os_str().as_bytes().to_vec().into(),
+            program: names::path_bytes(program).into(),
             needs: Some(needs),
             serves: placed.module.as_ref().is_some_and(|module| !module.provides.is_empty()),
-            worker: !place.is_module(),
+            worker: !is_native_module,
         };
         let handle = if *machine == 0 {
             let level = self.admission.borrow().sandbox.level;

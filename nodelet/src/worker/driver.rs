@@ -3,6 +3,7 @@
 use std::{convert::Infallible, future::pending, io, time::Duration};
 
 use bytes::Bytes;
+use covey_host::LocalBudget;
 use covey_proto::{
     RUNNER,
     v1::{self, from_worker, open::Operation, to_worker},
@@ -22,7 +23,7 @@ use tonic::Code;
 use super::{
     Inbox, WorkerContext, WorkerEvent, WorkerProcess, WorkerSpec, derived, proof_log, requests::Requests,
 };
-use crate::{dispatch::Event, linux::LocalBudget};
+use crate::dispatch::Event;
 
 const RETRY: Duration = Duration::from_millis(500);
 
@@ -56,14 +57,23 @@ impl Driver {
 
     /// An error is this machine's fault, and not the job's.
     async fn run_process(&self, inbox: Inbox, gossip: mpsc::Sender<v1::Items>) -> io::Result<End> {
-        let (requests, responses) = Requests::new(self.context.clone(), self.spec.job.clone());
-        let WorkerProcess { orders, process, max_memory, moved } = match &self.context.placement {
-            Some(placement) => placement.start_worker(&self.spec).await?,
-            None => {
-                let (orders, process) = self.context.launcher.spawn(&self.spec.application)?;
-                WorkerProcess { orders, process, max_memory: u64::MAX, moved: Box::pin(pending()) }
-            }
-        };
+        let WorkerProcess { orders, process, runs_commands, max_memory, moved } =
+            match &self.context.placement {
+                Some(placement) => placement.start_worker(&self.spec).await?,
+                None => {
+                    let (orders, process) = self.context.launcher.spawn(&self.spec.application)?;
+                    let runs_commands = self.spec.application == RUNNER;
+                    WorkerProcess {
+                        orders,
+                        process,
+                        runs_commands,
+                        max_memory: u64::MAX,
+                        moved: Box::pin(pending()),
+                    }
+                }
+            };
+        let (requests, responses) =
+            Requests::new(self.context.clone(), self.spec.job.clone(), !runs_commands);
         let (reports, waiting) = mpsc::channel(proof_log::MAX_WAITING_REPORTS);
         let (unsent, named, (downloads, downloaded)) =
             (derived::Unsent::default(), inbox.derived.clone(), mpsc::channel(1));

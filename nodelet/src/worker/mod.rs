@@ -64,6 +64,8 @@ impl WorkerContext {
 pub(crate) struct WorkerProcess {
     pub orders: Orders,
     pub process: Process,
+    /// Whether it may run native code of users.
+    pub runs_commands: bool,
     /// The most memory that its place can give it, in bytes.
     pub max_memory: u64,
     /// Resolves when the plan moves the worker, or the owner no longer allows what it needs.

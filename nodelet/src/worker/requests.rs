@@ -39,15 +39,21 @@ pub(super) struct Requests {
 struct Handler {
     context: WorkerContext,
     job: JobId,
+    /// Compiled code is run as it is, so no worker that runs users' native code may touch the cache of it.
+    may_cache_code: bool,
     responses: mpsc::Sender<v1::Response>,
 }
 
 impl Requests {
-    pub fn new(context: WorkerContext, job: JobId) -> (Self, mpsc::Receiver<v1::Response>) {
+    pub fn new(
+        context: WorkerContext,
+        job: JobId,
+        may_cache_code: bool,
+    ) -> (Self, mpsc::Receiver<v1::Response>) {
         let (responses, receiver) = mpsc::channel(PIECES);
         (
             Self {
-                handler: Handler { context, job, responses },
+                handler: Handler { context, job, may_cache_code, responses },
                 stores: BTreeMap::new(),
                 open: JoinSet::new(),
             },
@@ -66,6 +72,22 @@ impl Requests {
             Some(request::Body::Piece(_)) | None => {}
             _ if self.open.len().max(self.stores.len()) >= MAX_OPEN => {
                 handler.respond(id, Err(io::Error::other("the worker has too many requests open"))).await
+            }
+            Some(request::Body::LoadCompiled(_) | request::Body::StoreCompiled(_))
+                if !handler.may_cache_code =>
+            {
+                handler.respond(id, Err(io::ErrorKind::PermissionDenied.into())).await
+            }
+            Some(request::Body::LoadCompiled(key)) => {
+                self.open
+                    .spawn(async move { handler.respond(id, handler.load_compiled(id, key).await).await });
+            }
+            Some(request::Body::StoreCompiled(code)) => {
+                let (sender, pieces) = mpsc::channel(PIECES);
+                self.stores.insert(id, sender);
+                self.open.spawn(async move {
+                    handler.respond(id, handler.store_compiled(code, pieces).await).await
+                });
             }
             Some(request::Body::Call(call)) => {
                 self.open.spawn(async move { handler.respond(id, handler.call(call).await).await });
@@ -112,16 +134,39 @@ impl Handler {
         // The cache also holds other jobs' blobs, so the hub must say that this one is the flow's.
         let claim = v1::BlobClaim { job: self.job.to_string(), blob: Some(data) };
         self.claim(&claim).await?;
-        let mut pieces = tokio::select! {
+        let pieces = tokio::select! {
             biased;
             pieces = self.context.fetcher.read(&input) => pieces?,
             error = self.claim_until_refused(&claim) => return Err(error),
         };
         self.seed(&input).await;
+        self.send_pieces(id, pieces).await
+    }
+
+    /// Returns the last response, which is an empty piece.
+    async fn send_pieces(&self, id: u64, mut pieces: BlobStream) -> io::Result<Body> {
         while let Some(piece) = pieces.try_next().await? {
             self.respond(id, Ok(Body::Piece(piece))).await;
         }
         Ok(Body::Piece(Bytes::new()))
+    }
+
+    async fn load_compiled(&self, id: u64, key: Bytes) -> io::Result<Body> {
+        self.send_pieces(id, self.context.fetcher.cache.read_compiled(&key)?).await
+    }
+
+    async fn store_compiled(
+        &self,
+        code: v1::CompiledCode,
+        pieces: mpsc::Receiver<Bytes>,
+    ) -> io::Result<Body> {
+        let digest = self
+            .context
+            .fetcher
+            .cache
+            .put_compiled(code.key, code.bytes, at_most(code.bytes, pieces))
+            .await?;
+        Ok(Body::Piece(Bytes::from_owner(digest.0)))
     }
 
     async fn claim(&self, claim: &v1::BlobClaim) -> io::Result<()> {
@@ -143,11 +188,7 @@ impl Handler {
 
     /// A large blob also stays in the cache, from which other peers then fetch it.
     async fn store(&self, bytes: u64, pieces: mpsc::Receiver<Bytes>) -> io::Result<Body> {
-        let (cache, mut left) = (&self.context.fetcher.cache.blobs, bytes);
-        let pieces = ReceiverStream::new(pieces).map(move |piece| {
-            left = left.checked_sub(piece.len() as u64).ok_or(io::ErrorKind::FileTooLarge)?;
-            Ok(piece)
-        });
+        let (cache, pieces) = (&self.context.fetcher.cache.blobs, at_most(bytes, pieces));
         let (digest, small) = if bytes > swarm::CHUNK_BYTES {
             // The error loses its kind, so that the task fails. It has run by now, and would write as much again.
             self.context
@@ -155,7 +196,7 @@ impl Handler {
                 .cache
                 .make_room(bytes, 0)
                 .map_err(|error| io::Error::other(error.to_string()))?;
-            (cache.put(pieces.boxed()).await?, None)
+            (cache.put(pieces).await?, None)
         } else {
             let content = Bytes::from(pieces.try_collect::<Vec<_>>().await?.concat());
             (Digest::of(&content), Some(content))
@@ -196,6 +237,14 @@ impl Handler {
     async fn seed(&self, input: &Input) {
         timeout(RETRY * 5, self.context.fetcher.seed(input)).await.ok();
     }
+}
+
+fn at_most(mut bytes: u64, pieces: mpsc::Receiver<Bytes>) -> BlobStream {
+    let count = move |piece: Bytes| {
+        bytes = bytes.checked_sub(piece.len() as u64).ok_or(io::ErrorKind::FileTooLarge)?;
+        Ok(piece)
+    };
+    ReceiverStream::new(pieces).map(count).boxed()
 }
 
 /// Waits before a failed call is repeated. It fails if the hub has refused the call for good.

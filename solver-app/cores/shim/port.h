@@ -3,9 +3,11 @@
 #ifndef COVEY_PORT_H
 #define COVEY_PORT_H
 
-#include <malloc.h>
 #include <stdbool.h>
 #include <stdint.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 enum { COVEY_MAX_LEMMA = 64 };
 enum { COVEY_CONTINUE = 0, COVEY_IMPORT = 1, COVEY_STOP = 2, COVEY_REDUCE = 3, COVEY_PURGE = 4 };
@@ -16,6 +18,9 @@ static inline void covey_return_memory(void) {
   malloc_trim(0);
 #endif
 }
+
+// A stack that shrank keeps the pages beyond its end. This gives them back, and is written in Rust.
+void covey_release_pages(void *end, void *allocated);
 
 // Mirrors `Progress` in src/port.rs.
 typedef struct covey_progress {

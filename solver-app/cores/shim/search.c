@@ -16,18 +16,7 @@
 #include "restart.h"
 #include "session.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 enum { GO_ON = 0, STOPPED = 1, SATISFIABLE = 10, UNSATISFIABLE = 20 };
-
-// A stack that shrank keeps the pages beyond its end.
-static void release_pages(void *end, void *allocated) {
-  const uintptr_t page = sysconf(_SC_PAGESIZE);
-  const uintptr_t first = ((uintptr_t)end + page - 1) / page * page, last = (uintptr_t)allocated / page * page;
-  if (first < last)
-    madvise((void *)first, last - first, MADV_DONTNEED);
-}
 
 static int reduce(kissat *solver) {
   covey_count_used_imports(solver);
@@ -47,8 +36,8 @@ static int relieve(kissat *solver, bool purge) {
   solver->options.reducelow = low;
   if (!status) {
     kissat_defrag_watches(solver);
-    release_pages(solver->arena.end, solver->arena.allocated);
-    release_pages(solver->vectors.stack.end, solver->vectors.stack.allocated);
+    covey_release_pages(solver->arena.end, solver->arena.allocated);
+    covey_release_pages(solver->vectors.stack.end, solver->vectors.stack.allocated);
     covey_return_memory();
   }
   return status;

@@ -8,6 +8,16 @@ use std::{
 /// The longest lemma that a core exports.
 pub const MAX_LEMMA: usize = 64;
 
+/// Declared in `shim/port.h`.
+///
+/// # Safety
+/// The bytes from `end` to `allocated` must belong to one allocation, and hold nothing of use.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn covey_release_pages(end: *mut c_void, allocated: *mut c_void) {
+    // SAFETY: the caller vouches for the bytes.
+    unsafe { covey_platform::process::release_pages(end.cast()..allocated.cast()) }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
     Continue = 0,

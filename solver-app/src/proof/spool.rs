@@ -3,7 +3,6 @@
 use std::{
     fs::File,
     io::{self, Write},
-    os::unix::fs::FileExt,
 };
 
 const BLOCK_BYTES: usize = 1 << 20;
@@ -52,7 +51,7 @@ impl Spool {
             let start = self.ends.last().copied().unwrap_or(0);
             self.length = (end - start) as usize;
             self.block.resize(self.length, 0);
-            file.read_exact_at(&mut self.block, start)?;
+            covey_platform::files::read_exact_at(file, &mut self.block, start)?;
             // Shrinking the file makes room on the disk for the checked proof, which grows meanwhile.
             file.set_len(start)?;
         }

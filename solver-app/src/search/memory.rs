@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use covey_cores::Signal;
-use procfs::process::{LimitValue, Process};
 
 use crate::Strategy;
 
@@ -24,35 +23,8 @@ pub(crate) fn footprint(variables: u64, literals: u64, strategy: Strategy) -> (u
     ((4 << 20) + 4 * variables + 2 * literals, (2 << 20) + core)
 }
 
-/// This process's memory, less what the system can read from files again.
-pub(super) fn used() -> Option<u64> {
-    Some(Process::myself().ok()?.status().ok()?.rssanon? << 10)
-}
-
-/// The tighter of the caps that `ulimit -v` and `ulimit -d` set. They count what is reserved, and not only what is used.
-#[derive(Clone, Copy)]
-pub(super) struct Ulimit {
-    pub cap: u64,
-    pub reserved: u64,
-}
-
-impl Ulimit {
-    /// What a thread reserves beside its core: its stack, and an arena of the allocator.
-    pub const PER_THREAD: u64 = 80 << 20;
-
-    pub fn read() -> Option<Self> {
-        let own = Process::myself().ok()?;
-        let limits = own.limits().ok()?;
-        let caps = [limits.max_address_space, limits.max_data_size].map(|limit| match limit.soft_limit {
-            LimitValue::Value(cap) => Some(cap),
-            LimitValue::Unlimited => None,
-        });
-        let status = caps.iter().any(Option::is_some).then(|| own.status().ok())??;
-        let both = caps.into_iter().zip([status.vmsize, status.vmdata]);
-        both.filter_map(|(cap, kibibytes)| Some(Self { cap: cap?, reserved: kibibytes? << 10 }))
-            .min_by_key(|it| it.cap.saturating_sub(it.reserved))
-    }
-}
+/// What a thread reserves beside its core, against `ulimit -v`: its stack, and an arena of the allocator.
+pub(super) const RESERVED_PER_THREAD: u64 = 80 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum MemoryAction {

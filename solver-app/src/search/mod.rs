@@ -116,7 +116,7 @@ impl Default for Tuning {
             warmup,
             breaker: Default::default(),
             kissat: &[],
-            memory: memory::used,
+            memory: covey_platform::process::private_memory,
         }
     }
 }

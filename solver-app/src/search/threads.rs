@@ -10,6 +10,7 @@ use std::{
 };
 
 use covey_cores::{Formula, Outcome, Setting};
+use covey_platform::process::{Ulimit, ulimit};
 use covey_sdk::{Error, Progress, Report, pacing::spawn};
 
 use super::{
@@ -17,7 +18,7 @@ use super::{
     balance::Balance,
     breaker, counters,
     cubes::CubeThread,
-    memory::{Governor, MemoryAction, Ulimit, footprint},
+    memory::{Governor, MemoryAction, RESERVED_PER_THREAD, footprint},
     port::ThreadPort,
     roles::{self, Role, Symmetry},
     scouts::ScoutChoice,
@@ -83,7 +84,7 @@ impl Threads {
             running: BTreeMap::new(),
             leaving: Vec::new(),
             budget: None,
-            ulimit: Ulimit::read(),
+            ulimit: ulimit(),
             governor: Governor::default(),
             balance: Balance::default(),
             shed: None,
@@ -145,7 +146,7 @@ impl Threads {
             return Ok(());
         };
         // Nearing the ulimit counts as nearing the budget. The last thread may go on until it meets the limit itself.
-        let ulimit = self.ulimit.filter(|_| self.running.len() > 1).and_then(|_| Ulimit::read());
+        let ulimit = self.ulimit.filter(|_| self.running.len() > 1).and_then(|_| ulimit());
         let reserved = ulimit
             .map(|it| (u128::from(it.reserved) * u128::from(budget) / u128::from(it.cap.max(1))) as u64);
         match used().max(reserved).and_then(|used| self.governor.review(used, budget)) {
@@ -209,7 +210,7 @@ impl Threads {
         // The cores' arrays grow by doubling, so they reserve up to twice what they use.
         let by_ulimit = self
             .ulimit
-            .map(|it| (it.cap / 10 * 8).saturating_sub(it.reserved) / (2 * per_thread + Ulimit::PER_THREAD));
+            .map(|it| (it.cap / 10 * 8).saturating_sub(it.reserved) / (2 * per_thread + RESERVED_PER_THREAD));
         by_budget.into_iter().chain(by_ulimit).min().map_or(usize::MAX, |threads| threads.max(1) as usize)
     }
 
@@ -256,7 +257,7 @@ impl Threads {
         let (base, per_thread) =
             footprint(formula.variables().into(), formula.length() as u64, Strategy::Auto);
         let need = base + threads * per_thread + breaker::BYTES_PER_LITERAL * formula.length() as u64;
-        let reserved = 2 * need + threads * Ulimit::PER_THREAD;
+        let reserved = 2 * need + threads * RESERVED_PER_THREAD;
         self.budget.is_none_or(|budget| need <= budget / 2)
             && self.ulimit.is_none_or(|it| it.reserved + reserved <= it.cap)
     }

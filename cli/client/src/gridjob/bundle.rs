@@ -4,7 +4,6 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io::Read,
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -24,7 +23,12 @@ const MAX_INLINE_BYTES: usize = 8 << 20;
 
 /// Where a file of the user's is in a task's folder: at the same path, without a leading `/`, and with `__` for `..`.
 pub fn inside(path: &[u8]) -> Vec<u8> {
-    let parts = path.split(|byte| *byte == b'/').filter(|part| !matches!(part, [] | [b'.']));
+    // A drive of Windows, such as C:, is left out as the first / is.
+    let has_drive =
+        covey_platform::SYSTEM == covey_platform::System::Windows && matches!(path, [_, b':', ..]);
+    let parts = path[if has_drive { 2 } else { 0 }..]
+        .split(|byte| *byte == b'/')
+        .filter(|part| !matches!(part, [] | [b'.']));
     Vec::from_iter(parts.map(|part| if part == b".." { b"__" } else { part })).join(&b'/')
 }
 
@@ -65,7 +69,11 @@ impl Bundle {
         let metadata = path.metadata().with_context(|| path.display().to_string())?;
         if metadata.is_file() {
             let data = self.hash(path)?;
-            return self.add(name, Some(data), executable || metadata.mode() & 0o100 != 0);
+            return self.add(
+                name,
+                Some(data),
+                executable || covey_platform::files::is_executable(path, &metadata),
+            );
         }
         ensure!(metadata.is_dir(), "{} is neither a file nor a folder", path.display());
         let entries = fs::read_dir(path)
@@ -74,7 +82,7 @@ impl Bundle {
         if entries.is_empty() {
             self.add(name, None, false)?;
         }
-        let inner = |entry: &fs::DirEntry| [name, b"/", entry.file_name().as_bytes()].concat();
+        let inner = |entry: &fs::DirEntry| [name, b"/", entry.file_name().as_encoded_bytes()].concat();
         entries.iter().try_for_each(|entry| self.add_path(&inner(entry), &entry.path(), executable))
     }
 

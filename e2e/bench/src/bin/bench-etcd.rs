@@ -107,7 +107,7 @@ fn growth(table: &mut Table) {
         thread::sleep(Duration::from_secs(60));
         progress = conflicts(&grid.await_job("long", |status| conflicts(status) > progress));
         let mut disk = 0;
-        covey_store::folder::walk(&grid.folder().join("etcd"), |file| disk += file.len());
+        covey_platform::files::walk(&grid.folder().join("etcd"), |_, file| disk += file.len());
         let [memory, disk] = [own_memory(grid.pid("etcd")), disk].map(|bytes| bytes as f64 / 1e6);
         println!(
             "Minute {minute}: {memory:.1} MB of memory, {disk:.1} MB of disk, with a formula of {} bytes",

@@ -44,14 +44,14 @@ pub struct Needs {
     pub amounts: Amounts,
     /// Of "cores", "memory", "disk" and counted resources: those of which a peer must have no more either.
     pub exact: BTreeSet<String>,
-    /// Any of them. Empty for all.
+    /// Any of them, where every peer has `wasi`. Empty for all of Linux, or for all if the code is built in.
     pub platforms: Vec<String>,
     pub labels: BTreeMap<String, String>,
     pub network: bool,
     pub folders: Vec<PathBuf>,
     /// Counted across the group.
     pub licences: BTreeMap<String, u64>,
-    /// Covey's own code needs no sandbox.
+    /// Covey's own code and WebAssembly need no sandbox.
     pub is_built_in: bool,
 }
 
@@ -92,11 +92,15 @@ impl Needs {
         None
     }
 
+    fn has_wasi(&self) -> bool {
+        self.platforms.iter().any(|platform| platform == "wasi")
+    }
+
     fn checks(&self) -> impl Iterator<Item = Check<'_>> {
         let Amounts { cores, memory, disk, counted } = &self.amounts;
         let counted = counted.iter().map(|(name, count)| (name.as_str(), count));
         let amounts = [("cores", cores), ("memory", memory), ("disk", disk)].into_iter().chain(counted);
-        [Check::Sandbox, Check::Platform, Check::Network]
+        [Check::Platform, Check::Sandbox, Check::Network]
             .into_iter()
             .chain(self.labels.iter().map(|(name, value)| Check::Label(name, value)))
             .chain(self.folders.iter().map(|folder| Check::Folder(folder)))
@@ -105,8 +109,12 @@ impl Needs {
 
     fn passes(&self, check: Check, offer: &Offer) -> bool {
         match check {
-            Check::Sandbox => offer.runs_commands || self.is_built_in,
-            Check::Platform => self.platforms.is_empty() || self.platforms.contains(&offer.platform),
+            Check::Sandbox => offer.runs_commands || self.is_built_in || self.has_wasi(),
+            // An offer without a platform is that of the user's own machine.
+            Check::Platform if self.platforms.is_empty() => {
+                self.is_built_in || offer.platform.is_empty() || offer.platform.starts_with("linux/")
+            }
+            Check::Platform => self.has_wasi() || self.platforms.contains(&offer.platform),
             Check::Label(name, value) => offer.labels.get(name).is_some_and(|it| it == value),
             Check::Network => offer.network || !self.network,
             Check::Folder(folder) => offer.folders.iter().any(|lent| folder.starts_with(lent)),
@@ -120,7 +128,10 @@ impl Needs {
     fn explain(&self, check: Check, offers: &[&Offer], narrowed: bool) -> String {
         let peer = if narrowed { "peer that meets its other needs" } else { "peer" };
         match check {
-            Check::Sandbox => "needs a sandbox, and no peer has one".into(),
+            Check::Sandbox => format!("needs a sandbox, and no {peer} has one"),
+            Check::Platform if self.platforms.is_empty() => {
+                format!("needs Linux, since it names no other platform, and no {peer} has it")
+            }
             Check::Platform => {
                 format!("needs the platform {}, and no {peer} has it", self.platforms.join(" or "))
             }
@@ -146,5 +157,50 @@ impl Needs {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_matches_only_the_peers_that_can_run_its_program() {
+        let peers = [
+            ("linux/arm64", true),
+            ("windows/amd64", true),
+            ("windows/amd64", false),
+            ("darwin/arm64", true),
+        ]
+        .map(|(platform, runs_commands)| Offer {
+            platform: platform.into(),
+            runs_commands,
+            ..Offer::default()
+        });
+        let needs = |platforms: &str, is_built_in| Needs {
+            platforms: platforms.split_whitespace().map(Into::into).collect(),
+            is_built_in,
+            ..Needs::default()
+        };
+        for (platforms, is_built_in, expected) in [
+            ("", false, [true, false, false, false]),
+            ("", true, [true; 4]),
+            ("windows/amd64", false, [false, true, false, false]),
+            ("windows/amd64", true, [false, true, true, false]),
+            ("linux/amd64 darwin/arm64", false, [false, false, false, true]),
+            ("linux/amd64 wasi", false, [true; 4]),
+        ] {
+            assert_eq!(
+                peers.each_ref().map(|it| needs(platforms, is_built_in).are_met_by(it)),
+                expected,
+                "{platforms}"
+            );
+        }
+        let why = |platforms, peers| needs(platforms, false).mismatch(peers).unwrap();
+        assert!(why("", vec![&peers[1]]).starts_with("needs Linux"));
+        assert!(
+            why("windows/amd64", vec![&peers[0], &peers[2]])
+                .starts_with("needs a sandbox, and no peer that meets")
+        );
     }
 }

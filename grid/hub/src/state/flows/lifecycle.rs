@@ -29,8 +29,12 @@ fn step_id(flow: &JobId, step: usize) -> JobId {
 
 fn flow_step(flow: &Flow, index: usize) -> FlowStep {
     let needs = flow.log.steps[index].requirements.clone().unwrap_or_default();
-    let sandbox =
-        v1::SandboxSpec { flow: flow.id.to_string(), network: needs.network, folders: needs.folders.clone() };
+    let sandbox = v1::SandboxSpec {
+        flow: flow.id.to_string(),
+        network: needs.network,
+        folders: needs.folders.clone(),
+        platforms: needs.platforms.clone(),
+    };
     FlowStep { flow: flow.id.clone(), index, needs: needs.into(), sandbox }
 }
 

@@ -1,0 +1,52 @@
+//! Linux: cgroups, sandboxes, virtual machines, systemd, and the signs that an owner is present.
+
+mod cgroups;
+mod confine;
+mod desktop;
+mod enforcer;
+mod folders;
+mod helper;
+mod installed;
+mod machine;
+mod memory;
+pub(crate) mod service;
+mod services;
+mod syscalls;
+mod system;
+
+use std::{os::fd::AsRawFd, os::unix::process::ExitStatusExt, path::PathBuf, process::ExitStatus};
+
+pub(crate) use self::{
+    confine::SYSTEM as SHOWN_FOLDERS,
+    enforcer::{Enforcer, Sandbox},
+    folders::disk_usage,
+    memory::{machine_memory, within_own_caps},
+    services::{connector, listen_for_calls},
+};
+pub use self::{
+    confine::{attempts_confinement, confine},
+    desktop::Desktops,
+    installed::installed_programs_files,
+    machine::{Hypervisor, Machine, guest},
+    system::{busy_time, is_on_battery, load_average, since_last_keystroke, why_owner_is_unseen},
+};
+use crate::SandboxLevel;
+pub(crate) use crate::unix::{DescendantsMemory, NAME_LETTERS, passed_cap};
+pub use crate::unix::{HAS_TERMINALS, host_name, minute_of_week, report_presence};
+
+/// The strongest first.
+pub(crate) const SANDBOX_LEVELS: &[SandboxLevel] = &[SandboxLevel::Full, SandboxLevel::Landlock];
+
+/// The program's own status, from that of its root. The helper reports a fatal signal as a shell does, with the exit
+/// code 128 plus the signal's number.
+pub(crate) fn program_status(root: ExitStatus) -> ExitStatus {
+    match root.code() {
+        Some(code @ 129..160) => ExitStatus::from_raw(code - 128),
+        _ => root,
+    }
+}
+
+/// A short name for an open file or folder, since a socket's path may have only 107 bytes.
+fn short_path(file: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
