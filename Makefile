@@ -9,7 +9,7 @@ ARM = aarch64-unknown-linux-gnu
 # Cargo would look in these for a share of make's jobs, and find none.
 unexport MAKEFLAGS MFLAGS
 
-.PHONY: demo build image dist test test-programs test-cluster test-windows test-arm check-windows check-macos wasi-programs test-cbmc test-cores test-upgrade lint style crds sim bench-sat bench-scaling bench-pool bench-overlay bench-isolation bench-jobs bench-batch bench-proof bench-etcd
+.PHONY: demo build image image-arm dist test test-programs test-cluster test-windows test-arm check-windows check-macos wasi-programs test-cbmc test-cores test-upgrade lint style crds sim bench-sat bench-scaling bench-pool bench-overlay bench-isolation bench-jobs bench-batch bench-proof bench-etcd
 
 demo: build
 	target/release/covey solve examples/queens.cnf; test $$? -eq 10
@@ -23,9 +23,15 @@ image: build
 	scripts/setup image
 	scripts/image target/release/covey
 
+# For a machine that is not Arm itself.
+image-arm:
+	scripts/setup image
+	scripts/cross arm $(CARGO) build --locked --release --target $(ARM) --package covey
+	scripts/cross arm scripts/image target/$(ARM)/release/covey
+
 dist:
 	scripts/setup build
-	scripts/dist
+	scripts/dist $(PLATFORMS)
 
 test-cluster: image
 	scripts/setup cluster
@@ -39,7 +45,7 @@ test-windows: wasi-programs
 	scripts/setup test
 	scripts/cross windows $(CARGO) build --locked --target $(WINDOWS) --package covey --package covey-test-task
 	scripts/cross windows $(CARGO) test --locked --target $(WINDOWS) --package covey --package covey-test-task \
-		--package covey-platform --package covey-host --package covey-wasi --lib
+		--package covey-platform --package covey-host --package covey-wasi --package covey-tasks --lib
 	$(CARGO) test --locked --workspace --no-run
 	scripts/cross windows $(CARGO) test --locked --workspace --test e2e -- --ignored windows::
 
@@ -120,7 +126,7 @@ bench-overlay: build
 bench-isolation: build
 	target/release/bench-isolation $(PARTS)
 
-bench-jobs: build
+bench-jobs: build wasi-programs
 	scripts/setup test
 	target/release/bench-jobs $(PARTS)
 

@@ -3,6 +3,7 @@
 use std::{
     env,
     fs::{self, File},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -122,6 +123,27 @@ impl<'a> Desk<'a> {
     }
 }
 
+/// Keeps a Wine running, with its services. Dropping it ends all that runs there.
+struct WineServer(Command, #[expect(dead_code, reason = "it is only kept")] Running);
+
+impl WineServer {
+    fn start(prefix: &Path) -> Self {
+        let server = |flags: &[&str]| {
+            let mut server =
+                Command::new(Path::new(&env::var_os("WINE").unwrap()).with_file_name("wineserver"));
+            server.args(flags).env("WINEPREFIX", prefix);
+            server
+        };
+        Self(server(&["--kill"]), Running::start(&mut server(&["--foreground", "--persistent"])))
+    }
+}
+
+impl Drop for WineServer {
+    fn drop(&mut self) {
+        self.0.status().ok();
+    }
+}
+
 fn join_linux(grid: &Grid) -> Running {
     let nodelet = Running::start(grid.join_command(&grid.token(&[]), "linux").env("COVEY_LOG", LOG));
     grid.await_status("peer linux", |status| status["state"] == "Ready");
@@ -135,7 +157,7 @@ fn has_logged(nodelet: &Running, text: &str) -> bool {
 #[test]
 #[ignore = "`make test-windows` builds what it needs"]
 fn the_programs_need_only_the_systems_libraries() {
-    let system = "advapi32 bcrypt bcryptprimitives combase crypt32 iphlpapi kernel32 msvcrt ntdll ole32 shell32 user32 \
+    let system = "advapi32 bcrypt bcryptprimitives crypt32 iphlpapi kernel32 msvcrt ncrypt ntdll psapi secur32 user32 \
                   userenv ws2_32 wtsapi32";
     for program in ["covey", "covey-sat"] {
         let listing = run(Command::new("x86_64-w64-mingw32-objdump").arg("-p").arg(exe(program)))
@@ -179,8 +201,9 @@ fn formulas_are_solved_proved_and_verified_without_a_grid() {
     planted.assert_model(&covey_exe(folder, r"solve all\sat.cnf --peers 2 --threads 1"));
     planted.assert_model(&feed(&mut wine("covey-sat", folder, &[]), planted.text()));
     covey_exe(folder, r"solve all\unsat.cnf --proof p.lrat").expect_proved();
-    covey_exe(folder, r"verify all\unsat.cnf p.lrat").expect(0);
-    covey_exe(folder, r"solve all\sat.cnf --proof ALL\SAT.CNF").expect_error("is an input");
+    covey_exe(folder, r"verify all\unsat.cnf --proof p.lrat").expect(0);
+    fs::copy(folder.join("all/sat.cnf"), folder.join("input")).unwrap();
+    covey_exe(folder, r"solve input --proof .\INPUT").expect_error("is an input");
     let batch = covey_exe(folder, "solve all");
     assert!(batch.out.contains("UNSAT") && batch.out.contains("sat.cnf"), "{batch:?}");
     for command in ["up", "down"] {
@@ -232,6 +255,8 @@ fn a_windows_and_a_linux_peer_share_a_formula_and_a_wasi_search() {
     let grid = Grid::up(&["--peers", "0"]);
     let (mut desk, linux) = (Desk::join(&grid, Desk::ALWAYS), join_linux(&grid));
     let peer = desk.await_peer(|status| status["state"] == "Ready");
+    // Wine keeps an access list as a mode.
+    assert_eq!(desk.folder().metadata().unwrap().mode() & 0o007, 0);
     assert!(peer["sandbox"] == "None" && peer["shortcomings"].to_string().contains("AppContainer"), "{peer}");
 
     // Who steals from whom is up to chance, so formulas are solved until both have.
@@ -243,7 +268,7 @@ fn a_windows_and_a_linux_peer_share_a_formula_and_a_wasi_search() {
         [&desk.nodelet, &linux].iter().all(has_shared).then_some(())
     });
 
-    grid.submit("long", &Formula::factoring(24, false), json!({"strategy": "Split"}));
+    grid.submit("long", &Formula::factoring(22, false), json!({"strategy": "Split"}));
     grid.await_job("long", |status| {
         status["peers"] == 2 && status["statistics"]["steals"].as_i64() > Some(0)
     });
@@ -351,4 +376,33 @@ fn a_session_counts_as_in_use_until_it_has_been_idle() {
     covey_store::folder::write_private(&desk.folder().join("config.toml"), config.as_bytes()).unwrap();
     desk.await_peer(|status| status["state"] == "Ready");
     assert!(desk.command("status").contains("desktop: works"));
+}
+
+#[test]
+#[ignore = "`make test-windows` builds what it needs"]
+fn a_service_runs_the_nodelet_until_the_machine_leaves() {
+    let grid = Grid::up(&["--peers", "0"]);
+    // A Wine of its own, since the service is installed into it.
+    let (prefix, shared) = (grid.scratch().join("wine"), PathBuf::from(env::var_os("WINEPREFIX").unwrap()));
+    fs::create_dir(&prefix).unwrap();
+    let parts = ["dosdevices", "drive_c", "system.reg", "user.reg", "userdef.reg", ".update-timestamp"];
+    run(Command::new("cp").arg("-a").args(parts.map(|name| shared.join(name))).arg(&prefix)).expect(0);
+    let _server = WineServer::start(&prefix);
+    let covey = |args: &[&str]| {
+        run(wine("covey", grid.scratch(), args).args(["--dir", "desk"]).env("WINEPREFIX", &prefix))
+    };
+    fs::create_dir(grid.scratch().join("desk")).unwrap();
+    fs::write(grid.scratch().join("desk/config.toml"), "signals = [\"desktop\"]\nidleAfter = \"1s\"")
+        .unwrap();
+
+    let joined = covey(&["join", &grid.token(&[]), "--name", "desk", "--install-service"]);
+    assert!(joined.expect(0).err.contains("runs the nodelet"), "{joined:?}");
+    grid.await_status("peer desk", |status| status["state"] == "Ready");
+    Formula::planted(60, 240, 1).save(grid.scratch(), "f.cnf");
+    run(grid.covey(&["solve", "--grid", "f.cnf"]).current_dir(grid.scratch())).expect(10);
+
+    assert_eq!(processes(&prefix, "presence").len(), 1, "{joined:?}");
+
+    covey(&["leave"]).expect(0);
+    eventually("the service to end", || processes(&prefix, "nodelet").is_empty().then_some(()));
 }

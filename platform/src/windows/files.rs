@@ -21,7 +21,11 @@ use windows_sys::Win32::{
     },
 };
 
-use super::{check, security::make_private, wide};
+use super::{
+    check, long_form,
+    security::{is_private, make_private},
+    wide,
+};
 use crate::{
     files::{DiskSpace, Home, Identity, Mode, Stamp},
     names,
@@ -39,7 +43,9 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
 
 /// A new file gets its folder's access list.
 pub fn protect_new_files(folder: &Path) -> io::Result<()> {
-    make_private(folder)
+    make_private(folder)?;
+    let why = "its drive cannot close a folder to other users: choose a folder on an NTFS drive";
+    is_private(folder)?.then_some(()).ok_or_else(|| io::Error::other(why))
 }
 
 pub fn private_temporary_folder() -> io::Result<TempDir> {
@@ -51,8 +57,7 @@ pub fn private_temporary_folder() -> io::Result<TempDir> {
 }
 
 pub fn temporary_in(folder: &Path, _executable: bool) -> io::Result<NamedTempFile> {
-    // `tempfile` passes the path on as it is, and only a canonical one may be longer than 260 characters.
-    NamedTempFile::new_in(folder.canonicalize()?)
+    NamedTempFile::new_in(long_form(folder)?)
 }
 
 pub fn create_new(path: &Path, mode: Mode) -> io::Result<File> {
@@ -134,14 +139,18 @@ pub fn symlink(target: &[u8], path: &Path) -> io::Result<()> {
     Err(io::Error::new(io::ErrorKind::Unsupported, format!("{}: {why}", path.display())))
 }
 
+/// The prefix `\\?\` is left out whatever the length, so that paths can be compared. Rust adds it where it is needed.
 pub fn canonicalize(path: &Path) -> io::Result<PathBuf> {
-    match dunce::canonicalize(path) {
-        // An AppContainer may not ask for a drive's letter. No link leads out of what it can read anyway.
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && path.exists() => {
-            std::path::absolute(path)
-        }
-        canonical => canonical,
-    }
+    let whole = match path.canonicalize() {
+        // An AppContainer may not ask for a drive's letter.
+        Err(_) if path.exists() && !path.ancestors().any(Path::is_symlink) => std::path::absolute(path)?,
+        whole => whole?,
+    };
+    Ok(match whole.to_str().and_then(|text| text.strip_prefix(r"\\?\")) {
+        Some(share) if share.starts_with(r"UNC\") => share.replacen("UNC", r"\", 1).into(),
+        Some(drive) if drive.get(1..2) == Some(":") => drive.into(),
+        _ => whole,
+    })
 }
 
 /// It fails after two seconds if another program has the file open, and does not share it.

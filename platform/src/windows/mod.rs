@@ -20,6 +20,7 @@ use std::{
         ffi::OsStrExt,
         io::{FromRawHandle, OwnedHandle},
     },
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -28,6 +29,18 @@ use windows_sys::Win32::Foundation::{FILETIME, HANDLE, INVALID_HANDLE_VALUE};
 /// Text as Windows takes it: UTF-16, with a zero at the end.
 pub fn wide(text: impl AsRef<OsStr>) -> Vec<u16> {
     text.as_ref().encode_wide().chain([0]).collect()
+}
+
+/// A path in the form that may be longer than 260 characters. Rust's own calls do this themselves.
+fn long_form(path: &Path) -> io::Result<PathBuf> {
+    let whole = std::path::absolute(path)?;
+    Ok(match whole.to_str() {
+        Some(drive) if drive.get(1..2) == Some(":") => format!(r"\\?\{drive}").into(),
+        Some(share) if !matches!(share.get(2..3), Some("?" | ".")) => {
+            share.replacen('\\', r"\\?\UNC", 1).into()
+        }
+        _ => whole,
+    })
 }
 
 /// For the calls that return false when they fail.

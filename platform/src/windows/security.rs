@@ -7,13 +7,13 @@ use windows_sys::Win32::{
     Security::{
         ACL, Authorization::*, DACL_SECURITY_INFORMATION, GetSecurityDescriptorDacl, GetTokenInformation,
         OWNER_SECURITY_INFORMATION, PROTECTED_DACL_SECURITY_INFORMATION, PSID, SECURITY_ATTRIBUTES,
-        SUB_CONTAINERS_AND_OBJECTS_INHERIT, TOKEN_QUERY, TOKEN_USER, TokenUser,
+        SUB_CONTAINERS_AND_OBJECTS_INHERIT, SetFileSecurityW, TOKEN_QUERY, TOKEN_USER, TokenUser,
     },
     Storage::FileSystem::{FILE_ALL_ACCESS, FILE_GENERIC_EXECUTE, FILE_GENERIC_READ},
     System::Threading::OpenProcessToken,
 };
 
-use super::{check, check_code, job::current_process, own, wide};
+use super::{check, check_code, job::current_process, long_form, own, wide};
 use crate::access_list;
 
 /// Memory that a call has allocated for its result.
@@ -64,7 +64,7 @@ impl Descriptor {
     }
 
     pub fn of(path: &Path) -> io::Result<Self> {
-        let (path, mut made) = (wide(path), Local::default());
+        let (path, mut made) = (wide(long_form(path)?), Local::default());
         let (parts, no_id, no_list) =
             (OWNER_SECURITY_INFORMATION | DACL_SECURITY_INFORMATION, ptr::null_mut(), ptr::null_mut());
         // SAFETY: the pointers are null, or outlive the call.
@@ -139,7 +139,7 @@ fn current_user() -> io::Result<String> {
 /// # Safety
 /// The list must be valid.
 unsafe fn set_list(path: &Path, list: *const ACL, flags: u32) -> io::Result<()> {
-    let (path, no_id) = (wide(path), ptr::null_mut());
+    let (path, no_id) = (wide(long_form(path)?), ptr::null_mut());
     let parts = DACL_SECURITY_INFORMATION | flags;
     // SAFETY: the pointers are null, or outlive the call.
     check_code(unsafe {
@@ -147,16 +147,27 @@ unsafe fn set_list(path: &Path, list: *const ACL, flags: u32) -> io::Result<()> 
     })
 }
 
+/// Whether no person but this user and administrators can open a folder.
+pub fn is_private(folder: &Path) -> io::Result<bool> {
+    let text = Descriptor::of(folder)?.text(OWNER_SECURITY_INFORMATION | DACL_SECURITY_INFORMATION)?;
+    Ok(access_list::is_private(&text, &current_user()?))
+}
+
 /// Closes a folder, and all inside it, to other users. One that is closed already keeps the services that it lets in.
+/// On a drive without access lists, this does nothing.
 pub fn make_private(folder: &Path) -> io::Result<()> {
-    let user = current_user()?;
-    let now = Descriptor::of(folder)?.text(OWNER_SECURITY_INFORMATION | DACL_SECURITY_INFORMATION)?;
-    if access_list::is_private(&now, &user) {
+    if is_private(folder)? {
         return Ok(());
     }
-    let private = Descriptor::parse(&access_list::private(&user))?;
-    // SAFETY: the list lives as long as its descriptor.
-    unsafe { set_list(folder, private.list()?, PROTECTED_DACL_SECURITY_INFORMATION) }
+    let (private, name) =
+        (Descriptor::parse(&access_list::private(&current_user()?))?, wide(long_form(folder)?));
+    // SAFETY: the list lives as long as its descriptor, and the name outlives the call.
+    unsafe {
+        set_list(folder, private.list()?, PROTECTED_DACL_SECURITY_INFORMATION)?;
+        // The first call reaches what is inside. Under Wine, only this one drops what the folder has inherited.
+        SetFileSecurityW(name.as_ptr(), DACL_SECURITY_INFORMATION, private.0.0);
+    }
+    Ok(())
 }
 
 #[derive(Clone, Copy)]

@@ -1,4 +1,4 @@
-//! `make bench-jobs`: the cost of a task beside GNU parallel and HyperQueue, a huge sweep, and matchmaking.
+//! `make bench-jobs`: the cost of a task beside GNU parallel and HyperQueue, a huge sweep, matchmaking, and WASI.
 //!
 //! Arguments choose some of the parts. With none, all run. A rival that is not on PATH counts as a miss.
 
@@ -12,14 +12,15 @@ use std::{
 use anyhow::{Result, ensure};
 use covey_bench::{Table, median};
 use covey_e2e::{
-    covey, eventually,
+    built, covey, eventually,
     grid::Grid,
-    process::{Running, own_memory, run},
+    process::{Running, own_memory, resident_memory, run},
 };
 use covey_sim::matching::Workload;
+use serde_json::json;
 use tempfile::TempDir;
 
-const PARTS: [&str; 3] = ["rate", "million", "matching"];
+const PARTS: [&str; 4] = ["rate", "million", "matching", "wasi"];
 const TASKS: &str = "10000";
 const RUNS: usize = 5;
 const SEEDS: u64 = 4;
@@ -27,7 +28,7 @@ const SEEDS: u64 = 4;
 fn main() -> Result<ExitCode> {
     let (chosen, table): (Vec<_>, _) = (env::args().skip(1).collect(), &mut Table::default());
     ensure!(chosen.iter().all(|part| PARTS.contains(&&**part)), "the parts are {PARTS:?}");
-    for (part, measure) in PARTS.into_iter().zip([rate, million, matching]) {
+    for (part, measure) in PARTS.into_iter().zip([rate, million, matching, wasi]) {
         if chosen.is_empty() || chosen.iter().any(|it| it == part) {
             measure(table);
         }
@@ -147,4 +148,51 @@ fn matching(table: &mut Table) {
     }
     let percent = 100.0 * (ours / central - 1.0);
     table.row("Simulated: the mean wait is longer by", format!("{percent:.1}%"), "10%", percent <= 10.0);
+}
+
+/// The same programs, built natively and for WASI, on one peer with two threads and sandboxes.
+fn wasi(table: &mut Table) {
+    let grid = Grid::up(&["--peers", "0"]);
+    let mut join =
+        covey(&["join", &grid.token(&[]), "--name", "a", "--threads", "2", "--dedicated", "--dir"]);
+    let nodelet = Running::start(join.arg(grid.scratch().join("a")));
+    grid.await_status("peer a", |status| status["state"] == "Ready");
+    let idle = resident_memory(nodelet.pid()) as f64 / 1e6;
+    table.row("The idle nodelet's resident MB", format!("{idle:.1}"), "25", idle <= 25.0);
+    let builds = |name: &str| {
+        let folder = built("covey").ancestors().nth(2).unwrap().join("wasm32-wasip1/release");
+        [built(name), folder.join(format!("{name}.wasm"))]
+    };
+    let modules = ["native", "wasi"];
+    for (module, file) in modules.into_iter().zip(builds("examples/queens")) {
+        grid.create("Module", module, json!({"application": true})).expect(0);
+        run(grid.covey(&["module", "upload", module]).arg(file)).expect(0);
+    }
+    let queens = |build: usize, size: &str| {
+        let (file, step) =
+            (grid.scratch().join("job.json"), json!({"module": modules[build], "args": [size]}));
+        let metadata = json!({"name": format!("queens-{}", fastrand::u32(..))});
+        let job = json!({"apiVersion": "covey.grid/v1", "kind": "GridJob", "metadata": metadata, "spec": {"steps": [step]}});
+        std::fs::write(&file, job.to_string()).unwrap();
+        seconds(grid.covey(&["run", "--grid", "-f"]).arg(file))
+    };
+    let short = |build: usize| {
+        seconds(
+            grid.covey(&["run", "--grid", "--array", TASKS]).arg(&builds("test-task")[build]).arg("nothing"),
+        )
+    };
+    let first = [0, 1].map(|build| queens(build, "1"));
+    table.note(
+        "Seconds of a first job that does nothing: native, WASI",
+        format!("{:.2}, {:.2}", first[0], first[1]),
+    );
+    let mut compare = |name: &str, most: f64, time: &dyn Fn(usize) -> f64| {
+        let rounds = Vec::from_iter((0..RUNS).map(|_| [0, 1].map(time)));
+        let [native, wasi] = [0, 1].map(|build| median(&Vec::from_iter(rounds.iter().map(|it| it[build]))));
+        let figure = format!("{:.2} ({wasi:.2} s, {native:.2} s)", wasi / native);
+        table.row(&format!("{name}: WASI against native"), figure, &most.to_string(), wasi / native <= most);
+    };
+    compare("14 queens", 1.5, &|build| queens(build, "14"));
+    compare("15 queens", 1.5, &|build| queens(build, "15"));
+    compare("10,000 short tasks", 2.0, &short);
 }

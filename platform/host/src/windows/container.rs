@@ -29,8 +29,12 @@ use windows_sys::Win32::{
         Isolation::{CreateAppContainerProfile, DeriveAppContainerSidFromAppContainerName},
         PSID, SECURITY_CAPABILITIES, SID_AND_ATTRIBUTES, TOKEN_QUERY, TokenIsAppContainer,
     },
-    System::Threading::*,
+    System::{
+        LibraryLoader::{GetModuleHandleA, GetProcAddress},
+        Threading::*,
+    },
 };
+use windows_sys::s;
 
 use crate::{supervisor::Start, windows_rules::command_line};
 
@@ -106,6 +110,12 @@ fn run(order: &Order) -> io::Result<Infallible> {
 
 /// Returns the container's security id, which lives as long as this process.
 fn open_container(name: &str) -> io::Result<PSID> {
+    // SAFETY: the names end with a zero, and a library that is not loaded has no functions.
+    if unsafe { GetProcAddress(GetModuleHandleA(s!("userenv.dll")), s!("CreateAppContainerProfile")) }
+        .is_none()
+    {
+        return Err(io::Error::other("this system has no AppContainers"));
+    }
     let (name, mut id) = (wide(name), ptr::null_mut());
     let name = name.as_ptr();
     // SAFETY: the pointers outlive the calls.

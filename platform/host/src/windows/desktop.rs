@@ -97,7 +97,8 @@ fn sessions() -> io::Result<Vec<Session>> {
         let all = if count == 0 { &[] } else { slice::from_raw_parts(list, count as usize) };
         let active = Vec::from_iter(all.iter().filter(|it| it.State == WTSActive).map(|it| it.SessionId));
         WTSFreeMemory(list.cast());
-        active
+        // Windows always lists the services' session. Wine lists none, which must not count as an empty machine.
+        if count == 0 { vec![WTSGetActiveConsoleSessionId()] } else { active }
     };
     let own = own_session()?;
     let describe = |id| {
@@ -165,5 +166,24 @@ pub async fn report_presence() -> io::Result<()> {
         if let (Ok(mut caller), Ok(idle)) = (listener.accept().await, own_idle_time()) {
             caller.write_all(&(idle.as_millis() as u64).to_be_bytes()).await.ok();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_sessions_helper_tells_its_idle_time_while_it_runs() {
+        let ask = || tokio::task::spawn_blocking(|| ask_idle_time(own_session()?));
+        assert!(ask().await.unwrap().is_err());
+        let (before, _helper) = (own_idle_time().unwrap(), tokio::spawn(report_presence()));
+        // On a busy machine, an answer can come too late.
+        let idle = loop {
+            if let Ok(idle) = ask().await.unwrap() {
+                break idle;
+            }
+        };
+        assert!((before..=own_idle_time().unwrap()).contains(&idle));
     }
 }
