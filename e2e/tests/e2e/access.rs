@@ -176,7 +176,7 @@ async fn strangers_get_nothing_and_a_wrong_model_is_never_shown() {
     hub.enrol(enrolment).await.unwrap();
     assert!(hub.session(session(98)).await.unwrap_err().message().ends_with("upgrade the control plane"));
     let (headers, mut orders, _) = hub.session(session(2)).await.unwrap().into_parts();
-    assert_eq!(headers.get(covey_proto::PROTOCOL_HEADER).unwrap(), "3");
+    assert_eq!(headers.get(covey_proto::PROTOCOL_HEADER).unwrap(), &covey_proto::PROTOCOLS.end().to_string());
     grid.submit("long", &Formula::endless(), json!({}));
     let (job, assignment) = loop {
         let v1::ToPeer { job, body, .. } = orders.message().await.unwrap().unwrap();
