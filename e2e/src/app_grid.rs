@@ -23,8 +23,8 @@ use crate::{built, covey, patience, process::Running};
 
 /// The `sdk` example, whose work only waits.
 pub const WAIT: &str = "examples/wait";
-/// The application of `src/bin/echo.rs`.
-pub const ECHO: &str = "echo";
+/// The application of `src/bin/test-echo.rs`.
+pub const ECHO: &str = "test-echo";
 
 struct Closed;
 

@@ -1,6 +1,12 @@
 //! The process trees of a worker's attempts. Each is a program with all that it starts, and none outlives the worker.
 
-use std::{io, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    io,
+    path::PathBuf,
+    process::{Command, Stdio},
+    sync::Arc,
+    time::Duration,
+};
 
 pub use crate::system::attempts::{Killer, Tree, Trees, clean_up};
 
@@ -39,4 +45,18 @@ pub struct Ending {
     pub killer: Option<String>,
     pub cpu: Duration,
     pub peak_memory: u64,
+}
+
+/// Does what a worker needs of its sandbox in order to run a command: this program, with the argument `--version`.
+pub fn try_out() -> io::Result<()> {
+    let (trees, scratch) = Trees::open()?;
+    let _calls = (crate::calls::Listener::bind(&scratch)?, crate::stream::pair()?);
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg("--version").current_dir(crate::files::canonicalize(&scratch)?);
+    command.stdin(crate::programs::no_input()?).stdout(Stdio::piped());
+    let reach = Reach { own: scratch.clone(), tmp: scratch.clone(), readable: scratch, shared: Vec::new() };
+    match trees.finish(trees.start(command, &reach, None)?)?.code {
+        0 => Ok(()),
+        code => Err(io::Error::other(format!("a command in it ends with the code {code}"))),
+    }
 }

@@ -29,6 +29,11 @@ pub fn obstacle(path: &[u8]) -> Option<&'static str> {
     path.split(|byte| *byte == b'/').find_map(|name| obstacle_on(SYSTEM, name))
 }
 
+/// As [`obstacle`] on a Windows machine, whichever this one is.
+pub fn obstacle_on_windows(path: &[u8]) -> Option<&'static str> {
+    path.split(|byte| *byte == b'/').find_map(|name| obstacle_on(System::Windows, name))
+}
+
 /// The place of a relative path in a folder. A name that cannot exist here is percent-encoded, so `C:` or `a\..`
 /// never leads out of the folder.
 pub fn join(folder: &Path, path: &[u8]) -> PathBuf {

@@ -4,7 +4,7 @@ use std::{env, ffi::OsString};
 
 pub use crate::system::programs::{
     HOME_VARIABLES, TEMP_VARIABLES, command, default_path, file_name, folder_with_covey, is_program,
-    is_wrong_format,
+    is_wrong_format, no_input, no_output,
 };
 
 /// The variables of this process without which a child could not start. No secret is among them.

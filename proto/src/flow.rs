@@ -119,6 +119,7 @@ impl From<v1::Requirements> for Needs {
             folders: it.folders.into_iter().map(Into::into).collect(),
             licences: it.licences,
             is_built_in: it.built_in,
+            not_for_windows: it.not_for_windows,
         }
     }
 }

@@ -29,7 +29,7 @@ pub struct Args {
     /// The name of a new Peer. A machine that joins again keeps its own [default: the host name]
     #[arg(long)]
     name: Option<String>,
-    /// Have systemd run the nodelet from now on, and return
+    /// Have the system run the nodelet as a service from now on, and return
     #[arg(long)]
     install_service: bool,
     /// Leave the grid when stopped, as a spot instance or a pod should

@@ -108,6 +108,8 @@ pub enum Command {
     Guest,
     #[command(hide = true)]
     Presence,
+    #[command(hide = true)]
+    TrySandbox,
 }
 
 /// Linked as `kubectl-covey`, the program is a plugin of kubectl.
@@ -157,6 +159,7 @@ pub fn run(command: Command) -> ExitCode {
         Command::Module(command) => process::block_on(module::run(command)).map(done),
         Command::Isolation(command) => isolation::run(&command).map(done),
         Command::Confine => covey_host::confine(),
+        Command::TrySandbox => covey_platform::attempts::try_out().map(done).map_err(Into::into),
         Command::Guest => covey_host::guest().map(done).map_err(Into::into),
         Command::Presence => process::block_on(async { Ok(covey_host::report_presence().await?) }).map(done),
         Command::ControlPlane(args) => {

@@ -144,9 +144,15 @@ impl Compiler<'_> {
             recipe.inputs.extend(programs::names(step).iter().filter(|it| programs::is_brought(it)).cloned());
         }
         choice.code.values().for_each(|data| self.name(data));
-        let after = self.connect(&mut recipe, &swept)?;
+        let (after, not_for_windows) = self.connect(&mut recipe, &swept)?;
 
         let mut outline = rules::outline(step, &choice, local)?;
+        // The solver gives a formula's file any name that it can have, and the user's own machine has its own names.
+        if let Some(requirements) =
+            outline.requirements.as_mut().filter(|_| step.solve.is_none() && local.is_none())
+        {
+            requirements.not_for_windows = not_for_windows;
+        }
         recipe.code = choice.code;
         (outline.name, outline.tasks, outline.after) =
             (name.into(), if step.spawned { 0 } else { tasks }, after);
@@ -163,7 +169,8 @@ impl Compiler<'_> {
     }
 
     /// Finds what provides each input, and returns the steps that this one must wait for.
-    fn connect(&mut self, recipe: &mut v1::Recipe, swept: &[&Bytes]) -> Result<Vec<u32>, String> {
+    /// Also names one of the step's files that cannot exist on Windows, if there is one.
+    fn connect(&mut self, recipe: &mut v1::Recipe, swept: &[&Bytes]) -> Result<(Vec<u32>, String), String> {
         let names = Vec::from_iter(recipe.dimensions.iter().map(|dimension| dimension.name.as_str()));
         let (mut after, mut own) = (BTreeSet::new(), BTreeMap::new());
         for path in swept.iter().filter(|_| recipe.folder.is_empty()) {
@@ -186,6 +193,11 @@ impl Compiler<'_> {
             own.extend(files);
         }
         let outputs = recipe.outputs.iter().chain(Some(&recipe.stdout).filter(|it| !it.is_empty()));
+        let known = own.keys().map(|path| &path[..]).chain(outputs.clone().map(String::as_bytes));
+        let flaw = |path| {
+            Some(format!("{} cannot exist there: {}", paths::show(path), paths::obstacle_on_windows(path)?))
+        };
+        let not_for_windows = known.into_iter().find_map(flaw).unwrap_or_default();
         self.graph.add(outputs.map(|output| Place::new(output, &names)).collect::<Result<_, _>>()?);
         own.values().flat_map(|file| &file.data).for_each(|data| self.name(data));
         recipe.files = Some(self.store(
@@ -195,7 +207,7 @@ impl Compiler<'_> {
             .iter()
             .map(|step| v1::Origin { step: *step, replaces: self.replaces[*step as usize].clone() })
             .collect();
-        Ok(after.into_iter().collect())
+        Ok((after.into_iter().collect(), not_for_windows))
     }
 
     fn store(&mut self, content: Vec<u8>) -> v1::Data {

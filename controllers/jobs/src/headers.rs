@@ -50,10 +50,9 @@ pub(crate) async fn read(
     spec: &GridJobSpec,
     materials: &Materials,
 ) -> Result<BTreeMap<Digest, &'static str>, SubmitError> {
-    let names = spec.steps.iter().flat_map(|step| {
-        programs::names(step).iter().filter(|name| programs::is_brought(name)).chain(&step.builds)
-    });
-    let own = names.filter_map(|name| Some((name, programs::data(materials, name)?)));
+    let brought = |step| programs::expanded_names(step).into_iter().filter(|name| programs::is_brought(name));
+    let names = Vec::from_iter(spec.steps.iter().flat_map(|step| brought(step).chain(step.builds.clone())));
+    let own = names.iter().filter_map(|name| Some((name, programs::data(materials, name)?)));
     let modules =
         materials.modules.iter().flat_map(|(name, code)| code.values().map(move |data| (name, data)));
     let distinct =

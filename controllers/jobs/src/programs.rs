@@ -6,7 +6,7 @@ use covey_api::{Platform, Step};
 use covey_proto::{WASI, v1};
 use covey_tasks::paths;
 
-use crate::materials::Materials;
+use crate::materials::{MAX_FILES, Materials};
 
 /// A script runs wherever its interpreter does, which is taken to be Linux unless the step names a platform.
 const SCRIPT: &str = "any";
@@ -16,6 +16,18 @@ const WINDOWS: &str = "windows/amd64";
 pub(crate) fn names(step: &Step) -> &[String] {
     let Some(first) = step.command.get(..1) else { return &[] };
     step.params.iter().find(|it| first[0] == format!("{{{}}}", it.name)).map_or(first, |it| &it.values)
+}
+
+/// As [`names`], with each value in the place of a parameter that is only a part of the name, as in `./bin/{version}`.
+pub(crate) fn expanded_names(step: &Step) -> Vec<String> {
+    step.params.iter().fold(names(step).into(), |names: Vec<String>, parameter| {
+        let placeholder = format!("{{{}}}", parameter.name);
+        let expand = |name: &String| match name.contains(&placeholder) {
+            true => Vec::from_iter(parameter.values.iter().map(|value| name.replace(&placeholder, value))),
+            false => vec![name.clone()],
+        };
+        names.iter().flat_map(expand).take(MAX_FILES).collect()
+    })
 }
 
 /// Whether a program's name is a path in the task's folder, and not one of the peer's own programs.
@@ -60,10 +72,12 @@ pub(crate) fn choose(
         let data = data(materials, name).filter(|_| !is_rewritten(name))?;
         Some((*headers.get(&data.fingerprint())?, data))
     };
-    let (programs, mut code) = (names(step), module);
-    let platform_of = |name: &String| match built(name).filter(|_| is_brought(name)) {
-        Some((platform, _)) => Some(platform),
-        None => name.to_ascii_lowercase().ends_with(".exe").then_some(WINDOWS),
+    let (programs, mut code) = (&expanded_names(step), module);
+    let platform_of = |name: &String| match is_brought(name) {
+        true => built(name).map(|(platform, _)| platform),
+        // Programs for Linux can have such names too.
+        false => (asked.is_none() && !name.starts_with('/') && name.to_ascii_lowercase().ends_with(".exe"))
+            .then_some(WINDOWS),
     };
     if step.module.is_some() {
         // In the embedded mode, nobody has said what the program that stands in for a module is built for.
@@ -92,7 +106,7 @@ pub(crate) fn choose(
                     ..Choice::default()
                 }),
             };
-        } else if programs != &step.command[..1] {
+        } else if programs[..] != step.command[..1] {
             return Err("a sweep over programs takes no builds and no WebAssembly: give each a step".into());
         }
         for name in programs.iter().chain(&step.builds) {

@@ -117,6 +117,12 @@ fn a_steps_programs_decide_its_platforms() {
         (json!({"command": ["./script"]}), "[] false [] 1"),
         (json!({"command": ["sh"], "needs": on("darwin/arm64")}), "[darwin/arm64] false [] 1"),
         (json!({"command": ["Sort.EXE"]}), "[windows/amd64] false [] 1"),
+        (json!({"command": ["sort.exe"], "needs": on("linux/amd64")}), "[linux/amd64] false [] 1"),
+        (json!({"command": ["/opt/wrf.exe"]}), "[] false [] 1"),
+        (
+            json!({"command": ["./a{p}"], "params": [{"name": "p", "values": ["rm"]}]}),
+            "[linux/arm64] false [] 1",
+        ),
         (json!({"command": ["./arm"]}), "[linux/arm64] false [] 1"),
         (json!({"command": ["./x.wasm", "1"]}), "[wasi] true [wasi] 1"),
         (json!({"command": ["./x.wasm"], "needs": on("windows/amd64")}), "[windows/amd64] true [wasi] 0"),
@@ -151,4 +157,13 @@ fn a_steps_programs_decide_its_platforms() {
         let why = choose(step).unwrap_err();
         assert!(why.contains(cause), "{why}");
     }
+}
+
+#[test]
+fn a_step_with_a_name_that_windows_lacks_says_so() {
+    let flaw = |output| {
+        steps(json!([{"outputs": [output]}]), b"").unwrap()[0].requirements.clone().unwrap().not_for_windows
+    };
+    assert_eq!(flaw("out/{index}.txt"), "");
+    assert!(flaw("12:00/log").starts_with("\"12:00/log\" cannot exist there"));
 }

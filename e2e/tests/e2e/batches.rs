@@ -45,6 +45,9 @@ fn a_bad_file_fails_only_its_row_and_a_second_run_skips_what_is_decided() {
     let verify = ["verify", "night/deeper/0002.cnf", "--model", "models/night/deeper/0002.cnf.model"];
     run(covey(&verify).current_dir(folder)).expect(0);
 
+    let whole_paths = ["0001.cnf", "0002.cnf"].map(|name| night.join("deeper").join(name));
+    assert_eq!(rows(run(solve(folder, "--fresh").args(whole_paths)).expect(0)).len(), 2);
+
     Formula::pigeonhole(3).save(night, "deeper/0000.cnf");
     let (count, ran) =
         earlier("night/deeper/0000.cnf night/deeper/0001.cnf night/deeper/0003.cnf --expect unsat");

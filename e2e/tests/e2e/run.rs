@@ -220,3 +220,10 @@ fn ctrl_c_keeps_the_files_of_finished_tasks() {
     running.wait().expect(130);
     assert_eq!(fs::read_to_string(folder.path().join("out1")).unwrap(), "done\n");
 }
+
+#[test]
+fn without_a_grid_a_program_is_found_on_the_users_own_path() {
+    let folder = covey_e2e::built("test-task").parent().unwrap().to_owned();
+    let ran = run(covey_e2e::covey(&["run", "test-task", "print"]).env("PATH", folder));
+    assert_eq!(ran.expect(0).out, "[] None\n");
+}

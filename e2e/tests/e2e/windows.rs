@@ -206,6 +206,7 @@ fn formulas_are_solved_proved_and_verified_without_a_grid() {
     covey_exe(folder, r"solve input --proof .\INPUT").expect_error("is an input");
     let batch = covey_exe(folder, "solve all");
     assert!(batch.out.contains("UNSAT") && batch.out.contains("sat.cnf"), "{batch:?}");
+    covey_exe(folder, "try-sandbox").expect(0);
     for command in ["up", "down"] {
         covey_exe(folder, command).expect_error("runs only on Linux");
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-pub use covey_platform::names::join;
+pub use covey_platform::names::{join, obstacle_on_windows};
 
 const MAX_BYTES: usize = 1024;
 

@@ -1,7 +1,7 @@
 //! What a program's file says about where it can run, and whether a WebAssembly file may run at all.
 
 use covey_proto::WASI;
-use wasmparser::{ExternalKind, Parser, Payload, TypeRef, Validator, WasmFeatures};
+use wasmparser::{FuncType, Parser, Payload, ValType, Validator, WasmFeatures, types::EntityType};
 
 /// How much of a file's start [`platform`] needs.
 pub const HEAD_BYTES: usize = 4096;
@@ -9,13 +9,25 @@ pub const HEAD_BYTES: usize = 4096;
 pub const MAX_WASI_BYTES: u64 = 128 << 20;
 
 const WASI_MODULE: &str = "wasi_snapshot_preview1";
-const WASI_FUNCTIONS: &str = "args_get args_sizes_get clock_res_get clock_time_get environ_get environ_sizes_get \
-    fd_advise fd_allocate fd_close fd_datasync fd_fdstat_get fd_fdstat_set_flags fd_fdstat_set_rights fd_filestat_get \
-    fd_filestat_set_size fd_filestat_set_times fd_pread fd_prestat_dir_name fd_prestat_get fd_pwrite fd_read \
-    fd_readdir fd_renumber fd_seek fd_sync fd_tell fd_write path_create_directory path_filestat_get \
-    path_filestat_set_times path_link path_open path_readlink path_remove_directory path_rename path_symlink \
-    path_unlink_file poll_oneoff proc_exit proc_raise random_get sched_yield sock_accept sock_recv sock_send \
-    sock_shutdown";
+/// Each function's parameters, as `i` for an `i32` and `I` for an `i64`. All but `proc_exit` return an `i32`.
+#[rustfmt::skip]
+pub const WASI_FUNCTIONS: [(&str, &str); 46] = [
+    ("args_get", "ii"), ("args_sizes_get", "ii"), ("clock_res_get", "ii"), ("clock_time_get", "iIi"),
+    ("environ_get", "ii"), ("environ_sizes_get", "ii"), ("fd_advise", "iIIi"), ("fd_allocate", "iII"),
+    ("fd_close", "i"), ("fd_datasync", "i"), ("fd_fdstat_get", "ii"), ("fd_fdstat_set_flags", "ii"),
+    ("fd_fdstat_set_rights", "iII"), ("fd_filestat_get", "ii"), ("fd_filestat_set_size", "iI"),
+    ("fd_filestat_set_times", "iIIi"), ("fd_pread", "iiiIi"), ("fd_prestat_dir_name", "iii"),
+    ("fd_prestat_get", "ii"), ("fd_pwrite", "iiiIi"), ("fd_read", "iiii"), ("fd_readdir", "iiiIi"),
+    ("fd_renumber", "ii"), ("fd_seek", "iIii"), ("fd_sync", "i"), ("fd_tell", "ii"), ("fd_write", "iiii"),
+    ("path_create_directory", "iii"), ("path_filestat_get", "iiiii"), ("path_filestat_set_times", "iiiiIIi"),
+    ("path_link", "iiiiiii"), ("path_open", "iiiiiIIii"), ("path_readlink", "iiiiii"),
+    ("path_remove_directory", "iii"), ("path_rename", "iiiiii"), ("path_symlink", "iiiii"),
+    ("path_unlink_file", "iii"), ("poll_oneoff", "iiii"), ("proc_exit", "i"), ("proc_raise", "i"),
+    ("random_get", "ii"), ("sched_yield", ""), ("sock_accept", "iii"), ("sock_recv", "iiiiii"),
+    ("sock_send", "iiiii"), ("sock_shutdown", "ii"),
+];
+/// The validator, which runs in the hub, keeps every result that a function has not used. This bounds its memory.
+const MAX_RESULTS: usize = 8;
 
 /// Tells a program's platform from its first bytes. `None` for a script, and for any other file.
 pub fn platform(start: &[u8]) -> Option<&'static str> {
@@ -29,6 +41,8 @@ pub fn platform(start: &[u8]) -> Option<&'static str> {
         },
         [0xcf, 0xfa, 0xed, 0xfe, 7, 0, 0, 1, ..] => "darwin/amd64",
         [0xcf, 0xfa, 0xed, 0xfe, 12, 0, 0, 1, ..] => "darwin/arm64",
+        // A universal program, with a few architectures. A class of Java starts alike, with a higher number.
+        [0xca, 0xfe, 0xba, 0xbe, 0, 0, 0, 1..20, ..] => "darwin/arm64",
         // The number at 60 leads to the real header. 64-bit Windows also runs the programs of 32-bit x86.
         [b'M', b'Z', ..] => match start.get(number(60)?.into()..)? {
             [b'P', b'E', 0, 0, 0x64, 0x86, ..] | [b'P', b'E', 0, 0, 0x4c, 0x01, ..] => "windows/amd64",
@@ -40,12 +54,18 @@ pub fn platform(start: &[u8]) -> Option<&'static str> {
 
 /// Whether a function can be imported, and so be named in the operator's list of forbidden imports.
 pub fn is_import(function: &str) -> bool {
-    [WASI_MODULE, "covey"].iter().any(|module| is_provided(module, function))
+    [WASI_MODULE, "covey"].iter().any(|module| provided(module, function).is_some())
 }
 
-fn is_provided(module: &str, function: &str) -> bool {
-    (module, function) == ("covey", "checkpoint")
-        || module == WASI_MODULE && WASI_FUNCTIONS.split(' ').any(|it| it == function)
+/// The type of a function that every peer provides.
+fn provided(module: &str, function: &str) -> Option<FuncType> {
+    let parameters = match module {
+        "covey" => (function == "checkpoint").then_some("")?,
+        WASI_MODULE => WASI_FUNCTIONS.iter().find(|(name, _)| *name == function)?.1,
+        _ => return None,
+    };
+    let parameters = parameters.chars().map(|kind| if kind == 'I' { ValType::I64 } else { ValType::I32 });
+    Some(FuncType::new(parameters, (function != "proc_exit").then_some(ValType::I32)))
 }
 
 /// Says why a WebAssembly file may not run, as the rest of a sentence that names it.
@@ -55,32 +75,39 @@ pub fn check_wasi(file: &[u8], forbidden: &[String]) -> Result<(), String> {
     }
     let features = WasmFeatures::WASM2 | WasmFeatures::TAIL_CALL | WasmFeatures::EXTENDED_CONST;
     let malformed = |error| format!("is not valid WebAssembly: {error}");
-    Validator::new_with_features(features).validate_all(file).map_err(malformed)?;
-    let mut has_entry_point = false;
     for payload in Parser::new(0).parse_all(file) {
-        match payload.map_err(malformed)? {
-            Payload::ImportSection(imports) => {
-                for import in imports.into_imports() {
-                    let import = import.map_err(malformed)?;
-                    let name = format!("{:?}", format!("{:.100}.{:.100}", import.module, import.name));
-                    if !matches!(import.ty, TypeRef::Func(_)) || !is_provided(import.module, import.name) {
-                        return Err(format!(
-                            "imports {name}, which no peer provides: build it for wasm32-wasip1"
-                        ));
-                    } else if forbidden.iter().any(|function| function == import.name) {
-                        return Err(format!("imports {name}, which the grid's operator does not allow"));
-                    }
-                }
-            }
-            Payload::ExportSection(exports) => {
-                let mut exports = exports.into_iter().flatten();
-                has_entry_point |= exports.any(|it| it.name == "_start" && it.kind == ExternalKind::Func);
-            }
-            _ => {}
+        if let Payload::TypeSection(types) = payload.map_err(malformed)?
+            && types
+                .into_iter_err_on_gc_types()
+                .map_while(Result::ok)
+                .any(|it| it.results().len() > MAX_RESULTS)
+        {
+            return Err(format!("has a function with more than the limit of {MAX_RESULTS} results"));
         }
     }
-    let why = "has no entry point _start: build it as a program with a main function, and not as a library";
-    has_entry_point.then_some(()).ok_or(why.into())
+    let types = Validator::new_with_features(features).validate_all(file).map_err(malformed)?;
+    let types = types.as_ref();
+    let function =
+        |entity| if let EntityType::Func(id) = entity { Some(types[id].unwrap_func()) } else { None };
+    for (module, field, entity) in types.core_imports().into_iter().flatten() {
+        let name = format!("{:?}", format!("{module:.100}.{field:.100}"));
+        match provided(module, field).zip(function(entity)) {
+            None => {
+                return Err(format!("imports {name}, which no peer provides: build it for wasm32-wasip1"));
+            }
+            Some(_) if forbidden.iter().any(|it| it == field) => {
+                return Err(format!("imports {name}, which the grid's operator does not allow"));
+            }
+            Some((ours, theirs)) if ours != *theirs => {
+                return Err(format!("imports {name} as {theirs}, and it is {ours}"));
+            }
+            Some(_) => {}
+        }
+    }
+    let entry_point = types.core_exports().into_iter().flatten().find(|(name, _)| *name == "_start");
+    let why = "has no entry point _start, without parameters or results: build it as a program, and not as a library";
+    let is_callable = entry_point.and_then(|(_, entity)| function(entity)) == Some(&FuncType::new([], []));
+    is_callable.then_some(()).ok_or(why.into())
 }
 
 #[cfg(test)]
@@ -118,6 +145,9 @@ mod tests {
             (good[..good.len() - 2].to_vec(), "not valid WebAssembly"),
             (module(r#"(func (export "_start") i32.add)"#), "not valid WebAssembly"),
             (module(r#"(func (export "main"))"#), "no entry point _start"),
+            (module(r#"(func (export "_start") (param i32))"#), "no entry point _start"),
+            (module(&format!("(type (func (result {})))", "i32 ".repeat(9))), "limit of 8 results"),
+            (importing(r#""wasi_snapshot_preview1" "fd_close" (func)"#), "fd_close\" as (func), and"),
             (importing(r#""env" "system" (func)"#), r#""env.system", which no peer"#),
             (importing(r#""covey" "checkpoint" (memory 1)"#), r#""covey.checkpoint", which no peer"#),
             (

@@ -217,7 +217,12 @@ impl<'a> Attempt<'a> {
 
     /// The file that the task is about.
     pub fn file(&self) -> PathBuf {
-        paths::join(&self.folder, &self.point.get(FILE).cloned().unwrap_or_default())
+        let path = self.point.get(FILE).cloned().unwrap_or_default();
+        match self.step.recipe.folder.is_empty() {
+            true => paths::join(&self.folder, &path),
+            // It is the user's own path, which may be a whole one.
+            false => self.folder.join(names::from_bytes(&path)),
+        }
     }
 
     fn store_file(&self) -> io::Result<v1::Data> {
@@ -229,7 +234,7 @@ impl<'a> Attempt<'a> {
         &self,
         Ended { ending: Ending { code, killer, cpu, peak_memory: peak }, peak_floor, stop, wall, streams }: Ended,
     ) -> io::Result<v1::Record> {
-        let (recipe, mut gatherer) = (&self.step.recipe, Gatherer::new(&self.step.host));
+        let (recipe, mut gatherer) = (&self.step.recipe, Gatherer::new(self.step));
         let passed = recipe.memory_limit.filter(|limit| peak > *limit && peak > peak_floor);
         let (verdict, remark) = match (stop, passed, killer) {
             (Some(Stop::Failed(why)), ..) => (Verdict::Failed, why),

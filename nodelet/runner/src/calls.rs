@@ -10,7 +10,7 @@ use crate::{
     Step,
     gather::Gatherer,
     handle::{AttemptHandle, Stop},
-    inputs::Placing,
+    inputs::{Placing, Spellings},
 };
 
 pub(crate) const MAX_CALL_BYTES: u64 = 3 << 20;
@@ -38,10 +38,11 @@ impl<'a> Calls<'a> {
         fs::create_dir_all(&checkpoint)?;
         let mut calls = Self { step, handle, token, checkpoint };
         let reply::Body::Saving(saving) = calls.call(task_call::Body::Begin(true))? else { return Ok(None) };
-        saving
-            .files
-            .iter()
-            .try_for_each(|file| step.inputs.place(file, &calls.checkpoint, Placing::Writable))?;
+        let mut spellings = Spellings::default();
+        for file in &saving.files {
+            spellings.add(&file.path)?;
+            step.inputs.place(file, &calls.checkpoint, Placing::Writable)?;
+        }
         Ok(Some(calls))
     }
 
@@ -80,7 +81,7 @@ impl<'a> Calls<'a> {
         match v1::TaskCall::decode(request)?.body {
             Some(task_call::Body::Operation(operation)) => self.operate(operation, caller),
             Some(task_call::Body::Checkpoint(_)) => {
-                let mut gatherer = Gatherer::new(&self.step.host);
+                let mut gatherer = Gatherer::new(self.step);
                 gatherer.take(&self.checkpoint, b"", Vec::new())?;
                 if let Some(path) = gatherer.left_out.first() {
                     return Err(io::Error::other(format!(

@@ -12,7 +12,7 @@ use covey_platform::{
 };
 use covey_proto::{INLINE_BYTES, v1};
 
-use crate::{host::Host, paths};
+use crate::{Step, host::Host, paths};
 
 const MAX_FILES: usize = 10_000;
 /// What one task's files may have in paths, and in content that is in place.
@@ -26,6 +26,8 @@ const STREAM_MEMORY: usize = 256 << 10;
 
 pub(crate) struct Gatherer<'a> {
     host: &'a Host,
+    /// WebAssembly cannot make a file executable, and its runs must agree on every system.
+    keeps_modes: bool,
     pub files: Vec<v1::File>,
     /// What could not be taken, such as links that lead out of the task's folder.
     pub left_out: Vec<Vec<u8>>,
@@ -34,8 +36,15 @@ pub(crate) struct Gatherer<'a> {
 }
 
 impl<'a> Gatherer<'a> {
-    pub fn new(host: &'a Host) -> Self {
-        Self { host, files: Vec::new(), left_out: Vec::new(), path_bytes: 0, inline_bytes: 0 }
+    pub fn new(step: &'a Step) -> Self {
+        Self {
+            host: &step.host,
+            keeps_modes: step.wasi.is_none(),
+            files: Vec::new(),
+            left_out: Vec::new(),
+            path_bytes: 0,
+            inline_bytes: 0,
+        }
     }
 
     /// Takes the file or the folder at the clean `path` in `root`, under another name. Both may be empty.
@@ -112,7 +121,9 @@ impl<'a> Gatherer<'a> {
             };
             if waiting.len() == before && !name.is_empty() {
                 self.add(v1::File {
-                    executable: data.is_some() && files::is_executable(&source, &metadata),
+                    executable: self.keeps_modes
+                        && data.is_some()
+                        && files::is_executable(&source, &metadata),
                     data,
                     path: name.into(),
                     ..Default::default()

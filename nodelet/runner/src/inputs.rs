@@ -52,6 +52,8 @@ pub(crate) struct Inputs {
     files: BTreeMap<Bytes, v1::File>,
     /// The paths at which tasks of one earlier step wrote different things.
     clashes: Vec<Bytes>,
+    /// Covey's own applications take a file under any name.
+    may_rename: bool,
     /// By content, and whether it is executable.
     shared: Mutex<BTreeMap<(Digest, bool), Copies>>,
 }
@@ -66,8 +68,14 @@ impl Inputs {
     ) -> io::Result<Self> {
         fs::create_dir(&folder)?;
         let own = v1::Files::decode(host.load(&recipe.files.clone().unwrap_or_default())?)?;
-        let mut inputs =
-            Self { host, folder, files: BTreeMap::new(), clashes: Vec::new(), shared: Mutex::default() };
+        let mut inputs = Self {
+            host,
+            folder,
+            files: BTreeMap::new(),
+            clashes: Vec::new(),
+            may_rename: !recipe.application.is_empty(),
+            shared: Mutex::default(),
+        };
         inputs.add(own.files);
         sources.sort_by_key(|record| record.task);
         for origin in &recipe.origins {
@@ -109,7 +117,8 @@ impl Inputs {
 
     /// Puts a file into a folder.
     pub fn place(&self, file: &v1::File, folder: &Path, placing: Placing) -> io::Result<()> {
-        let target = place_of(folder, &paths::clean(&file.path).map_err(io::Error::other)?)?;
+        let path = paths::clean(&file.path).map_err(io::Error::other)?;
+        let target = if self.may_rename { paths::join(folder, &path) } else { place_of(folder, &path)? };
         fs::create_dir_all(target.parent().unwrap_or(folder))?;
         match &file.data {
             _ if target.symlink_metadata().is_ok() || !paths::is_sound(file) => Ok(()),

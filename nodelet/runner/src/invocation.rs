@@ -7,7 +7,7 @@ use std::{
     fs::{self, File},
     io::{self, Read},
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::Command,
     sync::Arc,
     thread,
 };
@@ -95,7 +95,7 @@ impl Invocation<'_> {
         if recipe.stateful {
             command.env(CHECKPOINT_VARIABLE, root.join(CHECKPOINT)).env(CALLS_VARIABLE, root.join(CALLS));
         }
-        command.stdin(self.stdin()?.map_or_else(Stdio::null, Into::into));
+        command.stdin(self.stdin()?.map_or_else(programs::no_input, |file| Ok(file.into()))?);
         Ok(command)
     }
 

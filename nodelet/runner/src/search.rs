@@ -4,7 +4,7 @@ use std::{
     convert::Infallible,
     fmt::Display,
     io::{self, BufReader, Read, Write},
-    process::{self, Stdio},
+    process,
     sync::{Arc, mpsc},
     thread,
 };
@@ -64,7 +64,7 @@ fn fail(why: impl Display) -> ! {
 
 fn start_process(attempt: &Attempt, reach: &Reach) -> io::Result<(Connection, Tree)> {
     let (mut command, (ours, theirs)) = (Invocation(attempt).command()?, stream::pair()?);
-    command.env(CONCLUDE_VARIABLE, "later").stdin(theirs).stdout(Stdio::null());
+    command.env(CONCLUDE_VARIABLE, "later").stdin(theirs).stdout(covey_platform::programs::no_output()?);
     let tree = attempt.step.start(command, reach)?;
     let pid = tree.killer().id();
     thread::spawn(move || {

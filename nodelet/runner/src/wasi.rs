@@ -3,10 +3,16 @@
 use std::{
     io::{self, Read, Write},
     process,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, mpsc},
+    thread,
+    time::Duration,
 };
 
-use covey_platform::{attempts::Ending, process::thread_cpu_time};
+use bytes::Bytes;
+use covey_platform::{
+    attempts::Ending,
+    process::{fail_oversized_writes, raise_file_limit, thread_cpu_time},
+};
 use covey_proto::v1::{self, reply, task_call, to_worker};
 use covey_sdk::{split::instances::Answerer, wire};
 use covey_wasi::{Compiler, Exit, Printer, Program, Setting};
@@ -22,6 +28,7 @@ use crate::{
     watch::{Clock, Ended},
 };
 
+const MAX_COMPILE_SECONDS: u32 = 900;
 /// The exit codes of a native program that was aborted, and of one that was killed.
 const TRAPPED: i32 = 134;
 const KILLED: i32 = 137;
@@ -29,15 +36,32 @@ const KILLED: i32 = 137;
 /// Takes the compiled code from the nodelet's cache, or compiles it and puts it there.
 /// The inner error is the program's own fault, and so fails each task.
 pub(crate) fn load(host: &Host, code: &v1::Data) -> io::Result<Result<Program, String>> {
+    // One task must not end the others, which share this process.
+    raise_file_limit();
+    fail_oversized_writes();
     let compiler = Compiler::new()?;
     let key = compiler.cache_key(code.fingerprint());
     if let Ok(program) = host.load_compiled(key).and_then(|compiled| compiler.load(&compiled)) {
         return Ok(Ok(program));
     }
-    let compiled =
-        compiler.compile(&host.load(code)?).map_err(|error| format!("cannot run the program: {error}"));
+    let compiled = compile_in_time(compiler, host.load(code)?)
+        .map_err(|error| format!("cannot run the program: {error}"));
     // Without room in the cache, it is only compiled again the next time.
     Ok(compiled.map(|(program, compiled)| (host.store_compiled(key, &compiled).ok(), program).1))
+}
+
+/// A compilation that is given up goes on until the worker ends, which it does once its tasks have failed.
+fn compile_in_time(compiler: Compiler, file: Bytes) -> io::Result<(Program, Vec<u8>)> {
+    let (sender, compiled) = mpsc::channel();
+    thread::Builder::new().stack_size(8 << 20).spawn(move || sender.send(compiler.compile(&file)).ok())?;
+    // Counting the waits leaves out the time for which the owner has frozen the worker.
+    (0..MAX_COMPILE_SECONDS).find_map(|_| compiled.recv_timeout(Duration::from_secs(1)).ok()).unwrap_or_else(
+        || {
+            Err(io::Error::other(format!(
+                "compiling it takes longer than the limit of {MAX_COMPILE_SECONDS} s"
+            )))
+        },
+    )
 }
 
 struct AttemptHost<'a, 'b> {

@@ -25,7 +25,7 @@ use tokio::{
     time::{MissedTickBehavior, interval, sleep},
 };
 use wasmtime::{Config, Engine, InstancePre, Module, Store, Trap};
-use wasmtime_wasi::{FsPerms, I32Exit, WasiCtxBuilder, cli::InputFile};
+use wasmtime_wasi::{FsPerms, I32Exit, WasiCtxBuilder, WasiView, cli::InputFile};
 
 use self::{
     output::Output,
@@ -36,6 +36,9 @@ use self::{
 const TICK: Duration = Duration::from_millis(20);
 /// As much as a native program's first thread has. The second figure adds room for Wasmtime's own calls.
 const STACK_BYTES: (usize, usize) = (8 << 20, 9 << 20);
+
+/// All programs in a process share its own limit.
+const MAX_OPEN_FILES: usize = 1024;
 
 /// What a program is started with.
 #[derive(Default)]
@@ -153,7 +156,9 @@ impl Program {
             wasi.preopened_dir(folder, seen_as, FsPerms::ReadWrite).map_err(failure)?;
         }
         let (sender, requests) = mpsc::channel(1);
-        let state = State::new(wasi.build_p1(), setting.memory_limit, sender);
+        let mut wasi = wasi.build_p1();
+        wasi.ctx().table.set_max_capacity(MAX_OPEN_FILES);
+        let state = State::new(wasi, setting.memory_limit, sender);
         let (memory, mut store) = (state.memory.clone(), Store::new(self.linked.module().engine(), state));
         store.limiter(|state| state);
         store.set_epoch_deadline(1);

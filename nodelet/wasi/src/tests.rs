@@ -118,3 +118,16 @@ fn compiled_code_runs_again_and_its_calls_are_answered() {
     assert!(compiler.load(b"no code").is_err());
     assert_ne!(compiler.cache_key(Digest::of(b"a")), compiler.cache_key(Digest::of(b"b")));
 }
+
+#[test]
+fn all_that_passes_the_check_at_submission_can_be_linked() {
+    let import = |(name, parameters): (&str, &str)| {
+        let parameters = parameters.replace('i', "i32 ").replace('I', "i64 ");
+        let result = if name == "proc_exit" { "" } else { "i32" };
+        format!(r#"(import "wasi_snapshot_preview1" "{name}" (func (param {parameters}) (result {result})))"#)
+    };
+    let imports = covey_tasks::programs::WASI_FUNCTIONS.map(import).concat();
+    let file = wat::parse_str(format!(r#"(module {imports} (func (export "_start")))"#)).unwrap();
+    assert_eq!(covey_tasks::programs::check_wasi(&file, &[]), Ok(()));
+    Compiler::new().unwrap().compile(&file).unwrap();
+}

@@ -86,15 +86,17 @@ impl SandboxSupport {
     }
 }
 
-/// Runs `covey --version` in a sandbox of this level. The error says why that failed.
+/// Runs `covey` in a sandbox of this level. The error says why that failed.
 async fn try_level(supervisor: &Supervisor, level: SandboxLevel) -> Result<(), String> {
     if let Some(shown) = system::SHOWN_FOLDERS.iter().find(|shown| supervisor.scratch().starts_with(shown)) {
         return Err(format!("the nodelet's folder is inside {shown}, which sandboxes can read"));
     }
+    // Outside Linux, a sandbox that lets a program start may still deny it what a worker needs.
+    let trial = if SYSTEM == System::Linux { "--version" } else { "try-sandbox" };
     let launch = Launch {
         namespace: "probe".into(),
         program: names::path_bytes(supervisor.executable()).into(),
-        needs: Some(Needs { args: vec!["--version".into()], ..Needs::default() }),
+        needs: Some(Needs { args: vec![trial.into()], ..Needs::default() }),
         worker: true,
         ..Launch::default()
     };

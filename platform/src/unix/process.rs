@@ -63,6 +63,12 @@ pub fn raise_file_limit() {
     setrlimit(Resource::Nofile, Rlimit { current: maximum.or(kernel::MOST_OPEN_FILES), maximum }).ok();
 }
 
+/// Makes a write past the limit on a file's size fail, where it would end this process. Its children inherit that.
+pub fn fail_oversized_writes() {
+    // SAFETY: ignoring a signal runs no code.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+}
+
 /// The processor time of the calling thread.
 pub fn thread_cpu_time() -> Duration {
     let time = clock_gettime(ClockId::ThreadCPUTime);

@@ -4,7 +4,7 @@ use std::{
     fs, io,
     os::unix::{fs::PermissionsExt, process::CommandExt},
     path::{Path, PathBuf},
-    process::Command,
+    process::{Command, Stdio},
 };
 
 pub(crate) const ESSENTIAL_VARIABLES: &[&str] = &["LD_LIBRARY_PATH"];
@@ -32,6 +32,16 @@ pub fn command(file: &Path, name: &OsStr) -> io::Result<Command> {
     let mut command = Command::new(file);
     command.arg0(name);
     Ok(command)
+}
+
+/// A standard input that is empty.
+pub fn no_input() -> io::Result<Stdio> {
+    Ok(Stdio::null())
+}
+
+/// A stream whose data is thrown away.
+pub fn no_output() -> io::Result<Stdio> {
+    Ok(Stdio::null())
 }
 
 /// Whether a start has failed because the file is no program for this machine.

@@ -12,7 +12,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::job::{self, Job, Limits, Process};
+use super::{
+    job::{self, Job, Limits, Process},
+    programs::no_output,
+};
 use crate::{
     attempts::{Confine, Ending, Reach, Ready, Sink},
     files,
@@ -34,7 +37,7 @@ impl Trees {
         let scratch = files::private_temporary_folder()?.keep();
         let mut command = Command::new(env::current_exe()?);
         command.args(["reaper", &process::id().to_string()]).arg(&scratch);
-        let reaper = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let reaper = command.stdin(Stdio::piped()).stdout(no_output()?).stderr(no_output()?).spawn()?;
         Ok((Self { jobs: Mutex::default(), _reaper: reaper }, scratch))
     }
 

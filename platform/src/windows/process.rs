@@ -71,6 +71,8 @@ pub fn lower_priority() {
 
 pub fn raise_file_limit() {}
 
+pub fn fail_oversized_writes() {}
+
 pub fn thread_cpu_time() -> Duration {
     let [mut start, mut end, mut kernel, mut user] = [FILETIME::default(); 4];
     // SAFETY: the pointers outlive the call.

@@ -3,7 +3,8 @@ use std::{
     ffi::{OsStr, OsString},
     io,
     path::{Path, PathBuf},
-    process::Command,
+    process::{Command, Stdio},
+    thread,
 };
 
 use windows_sys::Win32::Foundation::{
@@ -43,6 +44,17 @@ pub fn command(file: &Path, _name: &OsStr) -> io::Result<Command> {
         ));
     }
     Ok(Command::new(file))
+}
+
+/// An AppContainer may not open the device NUL, so this and [`no_output`] are pipes.
+pub fn no_input() -> io::Result<Stdio> {
+    Ok(io::pipe()?.0.into())
+}
+
+pub fn no_output() -> io::Result<Stdio> {
+    let (mut reader, writer) = io::pipe()?;
+    thread::Builder::new().spawn(move || io::copy(&mut reader, &mut io::sink()))?;
+    Ok(writer.into())
 }
 
 pub fn is_wrong_format(error: &io::Error) -> bool {

@@ -53,12 +53,15 @@ pub struct Needs {
     pub licences: BTreeMap<String, u64>,
     /// Covey's own code and WebAssembly need no sandbox.
     pub is_built_in: bool,
+    /// Why no Windows peer can have its files, or empty.
+    pub not_for_windows: String,
 }
 
 #[derive(Clone, Copy)]
 enum Check<'a> {
     Sandbox,
     Platform,
+    Names,
     Label(&'a str, &'a str),
     Network,
     Folder(&'a Path),
@@ -100,7 +103,7 @@ impl Needs {
         let Amounts { cores, memory, disk, counted } = &self.amounts;
         let counted = counted.iter().map(|(name, count)| (name.as_str(), count));
         let amounts = [("cores", cores), ("memory", memory), ("disk", disk)].into_iter().chain(counted);
-        [Check::Platform, Check::Sandbox, Check::Network]
+        [Check::Platform, Check::Names, Check::Sandbox, Check::Network]
             .into_iter()
             .chain(self.labels.iter().map(|(name, value)| Check::Label(name, value)))
             .chain(self.folders.iter().map(|folder| Check::Folder(folder)))
@@ -115,6 +118,7 @@ impl Needs {
                 self.is_built_in || offer.platform.is_empty() || offer.platform.starts_with("linux/")
             }
             Check::Platform => self.has_wasi() || self.platforms.contains(&offer.platform),
+            Check::Names => self.not_for_windows.is_empty() || !offer.platform.starts_with("windows/"),
             Check::Label(name, value) => offer.labels.get(name).is_some_and(|it| it == value),
             Check::Network => offer.network || !self.network,
             Check::Folder(folder) => offer.folders.iter().any(|lent| folder.starts_with(lent)),
@@ -135,6 +139,7 @@ impl Needs {
             Check::Platform => {
                 format!("needs the platform {}, and no {peer} has it", self.platforms.join(" or "))
             }
+            Check::Names => format!("needs a peer that is not Windows, since {}", self.not_for_windows),
             Check::Label(name, value) => format!("needs the label {name}={value}, and no {peer} has it"),
             Check::Network => format!("needs the network, and no {peer} has allowNetwork in its config"),
             Check::Folder(folder) => {

@@ -1,8 +1,8 @@
-//! The nodelet as a job of launchd: a daemon for root, and for any other user an agent.
+//! The nodelet as an agent of launchd, in its user's session.
 
 use std::{env, fs, path::PathBuf, process::Command};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 pub use crate::unix::Supervision;
 use crate::{
@@ -13,13 +13,9 @@ use crate::{
 
 /// The job's file, and its domain in launchd.
 fn place(service: &Service) -> Result<(PathBuf, String)> {
-    let (folder, domain) = if is_root() {
-        ("/Library/LaunchDaemons".into(), "system".into())
-    } else {
-        let home = env::home_dir().context("this user has no home folder")?;
-        (home.join("Library/LaunchAgents"), format!("gui/{}", rustix::process::getuid().as_raw()))
-    };
-    Ok((PathBuf::join(&folder, format!("{}.plist", service.name)), domain))
+    let home = env::home_dir().context("this user has no home folder")?;
+    let file = home.join("Library/LaunchAgents").join(format!("{}.plist", service.name));
+    Ok((file, format!("gui/{}", rustix::process::getuid().as_raw())))
 }
 
 pub fn advise(_: &Service) -> Result<()> {
@@ -27,6 +23,7 @@ pub fn advise(_: &Service) -> Result<()> {
 }
 
 pub fn install(service: &Service, _dedicated: bool) -> Result<()> {
+    ensure!(!is_root(), "jobs would run as root: join without sudo");
     remove(service)?;
     let (file, domain) = place(service)?;
     let command = [text(&service.program)?, "nodelet", "--dir", text(&service.folder)?];
@@ -34,11 +31,7 @@ pub fn install(service: &Service, _dedicated: bool) -> Result<()> {
     fs::write(&file, launchd_job(&service.name, &command))?;
     run(Command::new("/bin/launchctl").args(["bootstrap", &domain]).arg(&file))
         .inspect_err(|_| _ = fs::remove_file(&file))?;
-    if !is_root() {
-        (service.note)(
-            "The service runs only while you are logged in. Installed with sudo, it starts at boot.",
-        );
-    }
+    (service.note)("The service runs while you are logged in.");
     Ok(())
 }
 

@@ -26,7 +26,9 @@ use windows_sys::Win32::{
     Security::{
         Authorization::ConvertStringSidToSidW,
         GetTokenInformation,
-        Isolation::{CreateAppContainerProfile, DeriveAppContainerSidFromAppContainerName},
+        Isolation::{
+            CreateAppContainerProfile, DeleteAppContainerProfile, DeriveAppContainerSidFromAppContainerName,
+        },
         PSID, SECURITY_CAPABILITIES, SID_AND_ATTRIBUTES, TOKEN_QUERY, TokenIsAppContainer,
     },
     System::{
@@ -56,11 +58,29 @@ struct Order {
     network: bool,
 }
 
+/// The programs of one sandbox share a container.
+pub(super) fn name(start: &Start) -> String {
+    let sandbox = format!("{:?} {} {}", start.folder.parent(), start.launch.namespace, start.launch.sandbox);
+    format!("covey.{}", &Digest::of(sandbox.as_bytes()).hex()[..32])
+}
+
+/// Wine lacks the functions, and ends a process that calls one.
+fn has_containers() -> bool {
+    // SAFETY: the names end with a zero, and a library that is not loaded has no functions.
+    unsafe { GetProcAddress(GetModuleHandleA(s!("userenv.dll")), s!("CreateAppContainerProfile")) }.is_some()
+}
+
+/// Removes the folder and the registry keys that Windows keeps for a container, and that its programs can write.
+pub(super) fn delete(name: &str) {
+    let name = wide(name);
+    // SAFETY: the name outlives the call.
+    has_containers().then(|| unsafe { DeleteAppContainerProfile(name.as_ptr()) });
+}
+
 /// What the helper's environment has beside the program's.
 pub(super) fn variables(start: &Start) -> io::Result<Vec<(&'static str, OsString)>> {
-    let sandbox = format!("{:?} {} {}", start.folder.parent(), start.launch.namespace, start.launch.sandbox);
     let order = Order {
-        container: format!("covey.{}", &Digest::of(sandbox.as_bytes()).hex()[..32]),
+        container: name(start),
         program: start.program.clone(),
         args: start.needs.args.clone(),
         folder: start.folder.into(),
@@ -110,10 +130,7 @@ fn run(order: &Order) -> io::Result<Infallible> {
 
 /// Returns the container's security id, which lives as long as this process.
 fn open_container(name: &str) -> io::Result<PSID> {
-    // SAFETY: the names end with a zero, and a library that is not loaded has no functions.
-    if unsafe { GetProcAddress(GetModuleHandleA(s!("userenv.dll")), s!("CreateAppContainerProfile")) }
-        .is_none()
-    {
+    if !has_containers() {
         return Err(io::Error::other("this system has no AppContainers"));
     }
     let (name, mut id) = (wide(name), ptr::null_mut());

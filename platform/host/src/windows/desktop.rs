@@ -96,9 +96,11 @@ fn sessions() -> io::Result<Vec<Session>> {
         check(WTSEnumerateSessionsW(WTS_CURRENT_SERVER_HANDLE, 0, 1, &mut list, &mut count))?;
         let all = if count == 0 { &[] } else { slice::from_raw_parts(list, count as usize) };
         let active = Vec::from_iter(all.iter().filter(|it| it.State == WTSActive).map(|it| it.SessionId));
+        // A session that this account may not ask about is not listed, which must not count as an empty machine.
+        let console = Some(WTSGetActiveConsoleSessionId()).filter(|id| *id != u32::MAX);
+        let unlisted = console.filter(|id| all.iter().all(|it| it.SessionId != *id));
         WTSFreeMemory(list.cast());
-        // Windows always lists the services' session. Wine lists none, which must not count as an empty machine.
-        if count == 0 { vec![WTSGetActiveConsoleSessionId()] } else { active }
+        Vec::from_iter(active.into_iter().chain(unlisted))
     };
     let own = own_session()?;
     let describe = |id| {

@@ -39,6 +39,8 @@ pub(crate) struct Enforcer {
     keeps_cpu_cap: AtomicBool,
     /// By the id of each program's root.
     jobs: Mutex<BTreeMap<i32, Job>>,
+    /// The name of the AppContainer of each root that has one.
+    containers: Mutex<BTreeMap<i32, String>>,
     suspended: Mutex<BTreeMap<u32, Suspended>>,
 }
 
@@ -59,6 +61,7 @@ impl Enforcer {
             keeps_limits: trial.has_memory_limit(),
             keeps_cpu_cap: trial.cap_cpu(0.5).is_ok().into(),
             jobs: Mutex::default(),
+            containers: Mutex::default(),
             suspended: Mutex::default(),
         })
     }
@@ -100,6 +103,7 @@ impl Enforcer {
     pub fn spawn(&self, start: Start) -> io::Result<Child> {
         let processes = start.needs.processes.map(|cap| cap + HELPER_PROCESSES);
         let own = Job::new(Limits { memory: start.needs.memory, processes, idle_priority: false })?;
+        let container = start.sandbox.is_container.then(|| container::name(&start));
         let order = start.sandbox.is_container.then(|| container::variables(&start)).transpose()?;
         let mut command = Command::from(programs::command(&start.program, start.program.as_os_str())?);
         command.args(&start.needs.args);
@@ -123,6 +127,7 @@ impl Enforcer {
         }
         job::resume(process)?;
         lock(&self.jobs).insert(pid as i32, own);
+        lock(&self.containers).extend(container.map(|name| (pid as i32, name)));
         Ok(child)
     }
 
@@ -157,6 +162,11 @@ impl Enforcer {
 
     pub fn release(&self, root: i32) {
         lock(&self.jobs).remove(&root).iter().for_each(Job::kill);
+        let mut containers = lock(&self.containers);
+        if let Some(name) = containers.remove(&root).filter(|name| !containers.values().any(|it| it == name))
+        {
+            container::delete(&name);
+        }
     }
 
     pub fn kill_all(&self) {
@@ -164,6 +174,8 @@ impl Enforcer {
     }
 
     pub fn close(&self) -> bool {
-        self.all.pids().is_empty()
+        let is_empty = self.all.pids().is_empty();
+        lock(&self.containers).values().filter(|_| is_empty).for_each(|name| container::delete(name));
+        is_empty
     }
 }
