@@ -106,7 +106,10 @@ mod tests {
             ",PausedByOwner,OwnerActive,OnBattery,OutsideHours,LowMemory,NoSignal,BadConfig,NoSandbox"
         );
         let levels = (0..).map_while(|number| v1::SandboxLevel::try_from(number).ok());
-        assert_eq!(Vec::from_iter(levels.map(|level| level.to_string())), ["", "None", "Landlock", "Full"]);
+        assert_eq!(
+            Vec::from_iter(levels.map(|level| level.to_string())),
+            ["", "None", "Landlock", "Full", "AppContainer", "Seatbelt", "Unsandboxed"]
+        );
     }
 
     #[test]
