@@ -46,6 +46,7 @@ test-windows: wasi-programs
 	scripts/cross windows $(CARGO) build --locked --target $(WINDOWS) --package covey --package covey-test-task
 	scripts/cross windows $(CARGO) test --locked --target $(WINDOWS) --package covey --package covey-test-task \
 		--package covey-platform --package covey-host --package covey-wasi --package covey-tasks --lib
+	$(CARGO) build --locked --package covey-test-task
 	$(CARGO) test --locked --workspace --no-run
 	scripts/cross windows $(CARGO) test --locked --workspace --test e2e -- --ignored windows::
 

@@ -223,7 +223,8 @@ fn ctrl_c_keeps_the_files_of_finished_tasks() {
 
 #[test]
 fn without_a_grid_a_program_is_found_on_the_users_own_path() {
-    let folder = covey_e2e::built("test-task").parent().unwrap().to_owned();
-    let ran = run(covey_e2e::covey(&["run", "test-task", "print"]).env("PATH", folder));
-    assert_eq!(ran.expect(0).out, "[] None\n");
+    let folder = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink("/bin/echo", folder.path().join("greet")).unwrap();
+    let ran = run(covey_e2e::covey(&["run", "greet", "hello"]).env("PATH", folder.path()));
+    assert_eq!(ran.expect(0).out, "hello\n");
 }
