@@ -61,8 +61,11 @@ CHECK = clippy --locked --package covey --config profile.dev.package.covey-cores
 check-windows:
 	scripts/cross windows $(CARGO) $(CHECK) --target $(WINDOWS) -- -D warnings
 
+# Only the platform layer differs between the two kinds of Mac.
 check-macos:
 	scripts/cross macos $(CARGO) $(CHECK) --target aarch64-apple-darwin -- -D warnings
+	scripts/cross macos-x86 $(CARGO) clippy --locked --package covey-platform --package covey-host \
+		--target x86_64-apple-darwin -- -D warnings
 
 test-cbmc:
 	scripts/setup cbmc

@@ -22,7 +22,7 @@ fn with_process<T>(
     kind: ProcessRefreshKind,
     act: impl FnOnce(&sysinfo::Process) -> T,
 ) -> Option<T> {
-    let (mut system, pid) = (System::new(), sysinfo::Pid::from_u32(pid as u32));
+    let (mut system, pid) = (System::new().ok()?, sysinfo::Pid::from_u32(pid as u32));
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, kind);
     system.process(pid).map(act)
 }
@@ -47,7 +47,7 @@ pub(crate) fn read_process(pid: i32) -> Option<Process> {
 }
 
 pub(crate) fn read_processes(mut is_wanted: impl FnMut(i32) -> bool) -> ProcessTree {
-    let mut system = System::new();
+    let Ok(mut system) = System::new() else { return ProcessTree::from_iter([]) };
     system.refresh_processes_specifics(ProcessesToUpdate::All, false, usage());
     system.processes().values().map(convert).filter(|it| it.pid != 0 && is_wanted(it.pid)).collect()
 }

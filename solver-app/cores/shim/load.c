@@ -7,6 +7,7 @@
 #include "propsearch.h"
 #include "session.h"
 
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 

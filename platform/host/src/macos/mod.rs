@@ -6,7 +6,7 @@ pub(crate) mod service;
 use std::{
     fs, io,
     process::{Command, Stdio},
-    sync::{LazyLock, Mutex, PoisonError},
+    sync::{Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
@@ -40,24 +40,27 @@ pub fn confine() -> ! {
 }
 
 pub(crate) fn machine_memory() -> Option<Memory> {
-    let mut system = System::new();
+    let mut system = System::new().ok()?;
     system.refresh_memory();
     Some(Memory { total: system.total_memory(), available: system.available_memory() })
 }
 
 /// `sysinfo` gives only the share since its last reading, so this adds those up.
 pub fn busy_time() -> io::Result<Duration> {
-    static SO_FAR: LazyLock<Mutex<(System, Instant, Duration)>> =
-        LazyLock::new(|| Mutex::new((System::new(), Instant::now(), Duration::ZERO)));
-    let (system, read, busy) = &mut *SO_FAR.lock().unwrap_or_else(PoisonError::into_inner);
+    static SO_FAR: Mutex<Option<(System, Instant, Duration)>> = Mutex::new(None);
+    let so_far = &mut *SO_FAR.lock().unwrap_or_else(PoisonError::into_inner);
+    let (system, read, busy) = match so_far {
+        Some(so_far) => so_far,
+        None => so_far.insert((System::new().map_err(io::Error::other)?, Instant::now(), Duration::ZERO)),
+    };
     system.refresh_cpu_usage();
-    let cores = system.cpus().iter().map(|core| core.cpu_usage().max(0.0) / 100.0).sum();
+    let cores = system.cpus().iter().map(|core| core.usage().max(0.0) / 100.0).sum();
     *busy += std::mem::replace(read, Instant::now()).elapsed().mul_f32(cores);
     Ok(*busy)
 }
 
 pub fn load_average() -> Option<f64> {
-    Some((System::load_average().one * 100.0).round() / 100.0)
+    Some((System::load_average().ok()?.one * 100.0).round() / 100.0)
 }
 
 pub fn is_on_battery() -> bool {
