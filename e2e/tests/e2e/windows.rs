@@ -6,15 +6,18 @@ use std::{
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    thread,
+    time::Duration,
 };
 
 use covey_e2e::{
     built, corpus, eventually,
     formula::Formula,
     grid::Grid,
-    process::{Ran, Running, feed, run},
+    process::{Ran, Running, descendants, feed, is_alive, run, signal},
     repository,
 };
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -276,24 +279,42 @@ fn a_windows_and_a_linux_peer_share_a_formula_and_a_wasi_search() {
     desk.kill_and_restart();
     assert_eq!(grid.await_job("long", |status| status["phase"] == "Succeeded")["result"], "UNSAT");
 
-    // The Linux peer waits until the other has the search, and must then steal its share.
-    grid.patch("peer linux", json!({"cordoned": true}));
-    grid.await_status("peer linux", |status| status["state"] == "Cordoned");
     grid.ask("apply -f examples/queens.yaml");
     client(&grid, &["module", "upload", "queens", &on_drive(&wasm("examples/queens"))]).expect(0);
     grid.await_status("gridjob queens", |status| status["phase"] == "Succeeded");
     assert_eq!(client(&grid, &["results", "queens"]).expect(0).out, "365596\n");
-    grid.patch("peer linux", json!({"cordoned": false}));
-    let mut names = (0..).map(|number| format!("together-{number}"));
+    let count = |name: &str| {
+        grid.create("GridJob", name, json!({"steps": [{"module": "queens", "args": ["14"]}]})).expect(0);
+        Running::start(&mut grid.covey(&["results", name, "--wait"]))
+    };
+    // Each first counts alone, since it takes longer to compile the file than the other takes to count.
+    for idle in ["desk", "linux"] {
+        let peer = format!("peer {idle}");
+        grid.patch(&peer, json!({"cordoned": true}));
+        grid.await_status(&peer, |status| status["state"] == "Cordoned");
+        assert_eq!(count(&format!("without-{idle}")).wait().expect(0).out, "365596\n");
+        grid.patch(&peer, json!({"cordoned": false}));
+    }
+    let steals = || [&desk.nodelet, &linux].map(|it| it.said()[1].matches("stole a task").count());
+    let mut numbers = 0..;
     eventually("both peers to work on one search", || {
-        let (name, steals) = (names.next()?, || {
-            [&desk.nodelet, &linux].map(|it| it.said()[1].matches("stole a task").count())
-        });
-        let before = steals();
-        grid.create("GridJob", &name, json!({"steps": [{"module": "queens", "args": ["14"]}]})).expect(0);
-        assert_eq!(client(&grid, &["results", &name, "--wait"]).expect(0).out, "365596\n");
+        let (before, counting) = (steals(), count(&format!("together-{}", numbers.next()?)));
+        // At full speed the Linux peer is done before Wine has started a worker.
+        while is_alive(counting.pid()) && steals() == before {
+            hold_up_workers(&linux);
+        }
+        assert_eq!(counting.wait().expect(0).out, "365596\n");
         (steals() != before).then_some(())
     });
+}
+
+/// Lets a nodelet's workers run for a twentieth of a short time.
+fn hold_up_workers(nodelet: &Running) {
+    let workers = descendants(nodelet.pid());
+    for (order, millis) in [(Signal::STOP, 95), (Signal::CONT, 5)] {
+        workers.iter().for_each(|worker| signal(*worker, order));
+        thread::sleep(Duration::from_millis(millis));
+    }
 }
 
 #[test]
