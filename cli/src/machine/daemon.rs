@@ -1,6 +1,6 @@
 //! Running the nodelet of a machine that has joined a grid.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use covey_nodelet::{Folder, Host, Membership};
@@ -14,6 +14,8 @@ use super::{
 use crate::process;
 
 const DEFAULT_MAX_CACHE: u64 = 4 << 30;
+/// How long a nodelet runs before it gives up the code that only its start needed.
+const START_UP: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct NodeletArgs {
@@ -72,5 +74,9 @@ pub async fn serve(
             }
         }
     };
+    tokio::spawn(async {
+        tokio::time::sleep(START_UP).await;
+        covey_host::release_code_pages();
+    });
     Ok(tokio::join!(covey_nodelet::run(config, stop), remember).0?)
 }

@@ -43,8 +43,8 @@ pub use self::{
     supervisor::{Enforcement, Mechanism, ProcessHandle, ServiceConnector, Supervisor, Usage},
     system::{
         Desktops, HAS_TERMINALS, Hypervisor, Machine, attempts_confinement, busy_time, confine, guest,
-        host_name, installed_programs_files, is_on_battery, load_average, minute_of_week, report_presence,
-        since_last_keystroke, why_owner_is_unseen,
+        host_name, installed_programs_files, is_on_battery, load_average, minute_of_week, release_code_pages,
+        report_presence, since_last_keystroke, why_owner_is_unseen,
     },
 };
 

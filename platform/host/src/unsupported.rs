@@ -60,6 +60,8 @@ pub fn installed_programs_files() -> Vec<PathBuf> {
     Vec::new()
 }
 
+pub fn release_code_pages() {}
+
 pub fn why_owner_is_unseen() -> Option<&'static str> {
     None
 }

@@ -1,6 +1,7 @@
 //! Linux: cgroups, sandboxes, virtual machines, systemd, and the signs that an owner is present.
 
 mod cgroups;
+mod code_pages;
 mod confine;
 mod desktop;
 mod enforcer;
@@ -16,19 +17,20 @@ mod system;
 
 use std::{os::fd::AsRawFd, os::unix::process::ExitStatusExt, path::PathBuf, process::ExitStatus};
 
+pub use self::{
+    code_pages::release_code_pages,
+    confine::{attempts_confinement, confine},
+    desktop::Desktops,
+    installed::installed_programs_files,
+    machine::{Hypervisor, Machine, guest},
+    system::{busy_time, is_on_battery, load_average, since_last_keystroke, why_owner_is_unseen},
+};
 pub(crate) use self::{
     confine::SYSTEM as SHOWN_FOLDERS,
     enforcer::{Enforcer, Sandbox},
     folders::disk_usage,
     memory::{machine_memory, within_own_caps},
     services::{connector, listen_for_calls},
-};
-pub use self::{
-    confine::{attempts_confinement, confine},
-    desktop::Desktops,
-    installed::installed_programs_files,
-    machine::{Hypervisor, Machine, guest},
-    system::{busy_time, is_on_battery, load_average, since_last_keystroke, why_owner_is_unseen},
 };
 use crate::SandboxLevel;
 pub(crate) use crate::unix::{DescendantsMemory, NAME_LETTERS, passed_cap};

@@ -22,7 +22,8 @@ pub(crate) use crate::{
 pub use crate::{
     unix::{HAS_TERMINALS, host_name, minute_of_week, report_presence},
     unsupported::{
-        Hypervisor, Machine, attempts_confinement, guest, installed_programs_files, why_owner_is_unseen,
+        Hypervisor, Machine, attempts_confinement, guest, installed_programs_files, release_code_pages,
+        why_owner_is_unseen,
     },
 };
 
