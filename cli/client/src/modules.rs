@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use covey_api::{
     Code, Module, Platform,
     access::{UPLOAD_ANNOTATION, UPLOADER_ANNOTATION},
@@ -10,6 +10,7 @@ use covey_api::{
 use covey_core::Digest;
 use covey_link::Identity;
 use covey_store::{Blobs, Durability};
+use covey_tasks::programs::{MAX_WASI_BYTES, check_wasi};
 use futures::StreamExt;
 use kube::{
     Api,
@@ -47,10 +48,12 @@ pub async fn upload(
         let mut pieces =
             tokio_util::io::ReaderStream::with_capacity(tokio::fs::File::open(file).await?, 1 << 20);
         let first = pieces.next().await.transpose()?.unwrap_or_default();
-        anyhow::Ok((
-            platform(&first)?,
-            blobs.put(futures::stream::iter([Ok(first)]).chain(pieces).boxed()).await?,
-        ))
+        let platform = platform(&first)?;
+        // The control plane checks it again, also for its size and the operator's rules, but only after the upload.
+        if platform == Platform::Wasi && tokio::fs::metadata(file).await?.len() <= MAX_WASI_BYTES {
+            check_wasi(&tokio::fs::read(file).await?, &[]).map_err(|why| anyhow!("it {why}"))?;
+        }
+        anyhow::Ok((platform, blobs.put(futures::stream::iter([Ok(first)]).chain(pieces).boxed()).await?))
     };
     let (platform, digest) = read.await.with_context(|| file.display().to_string())?;
     let (client, identity) = (access.client().await?, Identity::generate()?);

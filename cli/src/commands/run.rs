@@ -16,7 +16,7 @@ use crate::{
 #[command(mut_group("cluster", |group| group.requires("grid")))]
 pub struct Args {
     /// Run the GridJob in this manifest. - is standard input
-    #[arg(long, short, value_name = "FILE", conflicts_with = "flags", required_unless_present = "command")]
+    #[arg(long, short, value_name = "FILE", conflicts_with = "flags", required_unless_present_any = ["command", "each"])]
     file: Option<PathBuf>,
     /// The program that stands in for one of the manifest's Modules, when there is no grid
     #[arg(long, value_name = "NAME=FILE", value_parser = pair, requires = "file", conflicts_with = "grid")]

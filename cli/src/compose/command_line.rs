@@ -2,7 +2,7 @@
 
 use std::{
     io::Read,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
     time::Duration,
 };
 
@@ -116,6 +116,7 @@ fn is_webassembly(path: &Path) -> bool {
     let mut start = Vec::new();
     path.is_file().then(|| std::fs::File::open(path).and_then(|file| file.take(8).read_to_end(&mut start)));
     covey_tasks::programs::platform(&start) == Some(covey_proto::WASI)
+        || path.is_file() && path.extension().is_some_and(|it| it == "wasm")
 }
 
 /// A path of this machine's, as a job spells it.
@@ -146,6 +147,11 @@ impl TaskFlags {
             bundle.add_bytes(LINES.as_bytes(), lines, false)?;
             step.each_line = Some(LINES.into());
         }
+        let program = Path::new(&self.command[0]);
+        // The hub must check WebAssembly, and choose between builds.
+        if in_place && (is_webassembly(program) || !self.build.is_empty()) {
+            self.add_programs(&mut step, &mut bundle)?;
+        }
         step.each_file = self.add_swept_files(&mut bundle, in_place)?;
         for input in &self.input {
             ensure!(
@@ -161,9 +167,7 @@ impl TaskFlags {
                     .for_each(|word| *word = inside_text(input));
             }
         }
-        let program = Path::new(&self.command[0]);
-        // The hub must check WebAssembly, and choose between builds.
-        if !in_place || is_webassembly(program) || !self.build.is_empty() {
+        if !in_place {
             self.add_programs(&mut step, &mut bundle)?;
         }
         // As in GNU parallel, a line or a file that the command does not name is its last argument.
@@ -195,6 +199,7 @@ impl TaskFlags {
 
     /// Catches commands that would run, but not as the user meant.
     fn check_common_mistakes(&self) -> Result<()> {
+        ensure!(!self.command.is_empty(), "--each takes all the words after it: write -- before the command");
         let has = |word: &str| self.command.iter().any(|it| it == word);
         ensure!(
             !has(":::") && !has("::::"),
@@ -285,12 +290,9 @@ impl TaskFlags {
                 Vec::<PathBuf>::from_iter(matched.into_iter().filter(|path| in_place || !path.is_dir()));
             ensure!(!matched.is_empty(), "no file matches {pattern:?}");
             for path in matched {
-                let name = bytes::Bytes::from(path_bytes(&path));
                 match in_place {
-                    true => {
-                        _ = bundle.files.insert(name.clone(), v1::File { path: name, ..Default::default() })
-                    }
-                    false => bundle.add_path(&inside(&name), &path, false)?,
+                    true => self.list_in_place(&path, bundle)?,
+                    false => bundle.add_path(&inside(&path_bytes(&path)), &path, false)?,
                 }
             }
             patterns.push(if is_literal {
@@ -301,5 +303,22 @@ impl TaskFlags {
         }
         patterns.truncate(if in_place { 1 } else { usize::MAX });
         Ok(patterns)
+    }
+
+    /// Lists a swept file without its content, which tells it from the job's programs.
+    fn list_in_place(&self, path: &Path, bundle: &mut Bundle) -> Result<()> {
+        let is_outside = path.has_root() || path.components().any(|part| part == Component::ParentDir);
+        ensure!(
+            !is_outside || !is_webassembly(self.command[0].as_ref()),
+            "a WebAssembly program sees only the current folder: give {} by a path below that, or add --input {0}",
+            path.display()
+        );
+        let mut name = path_bytes(path);
+        if bundle.files.get(&name[..]).is_some_and(|program| program.data.is_some()) {
+            name.splice(..0, *b"./");
+        }
+        let name = bytes::Bytes::from(name);
+        bundle.files.insert(name.clone(), v1::File { path: name, ..Default::default() });
+        Ok(())
     }
 }

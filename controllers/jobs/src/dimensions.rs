@@ -75,11 +75,11 @@ pub(crate) fn dimensions<'a>(
     let in_place = materials.local.as_ref().is_some_and(|local| !local.folder.is_empty());
     for pattern in &step.each_file {
         let (before, matches) = (files.len(), matches(pattern.trim_start_matches("./")));
-        // In place, the job's files are just those that the command line matched.
+        // In place, the files without content are just those that the command line matched. The others are programs.
         let own = materials.files.iter().filter(|(path, _)| !paths::is_within(path, PRIVATE.as_bytes()));
-        files.extend(
-            own.filter(|(path, file)| in_place || file.data.is_some() && matches(path)).map(|(path, _)| path),
-        );
+        let swept = own
+            .filter(|(path, file)| if file.data.is_none() { in_place } else { !in_place && matches(path) });
+        files.extend(swept.map(|(path, _)| path));
         if files.len() == before {
             return Err(format!("eachFile has {pattern:?}, which matches none of the job's files"));
         }

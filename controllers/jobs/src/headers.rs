@@ -60,6 +60,12 @@ pub(crate) async fn read(
     let mut platforms = BTreeMap::new();
     for (content, (name, data)) in distinct {
         let found = inspect(hub, data, &materials.forbidden_imports).await.map_err(HubError::from)?;
+        let found = match found {
+            Ok(None) if name.ends_with(".wasm") => {
+                Err("is not WebAssembly: build it for wasm32-wasip1".into())
+            }
+            found => found,
+        };
         let found = found.map_err(|why| SubmitError::BadSpec(format!("the program {name:?} {why}")))?;
         platforms.extend(found.map(|platform| (content, platform)));
     }

@@ -41,7 +41,12 @@ fn a_program_gets_its_own_files_only_and_stops_at_its_limits() {
     let root = TempDir::new().unwrap();
     let folder = root.path().join("work");
     fs::create_dir(&folder).unwrap();
-    for (path, text) in [("work/mine", "mine\n"), ("work/other", "other\n"), ("secret", "secret\n")] {
+    for (path, text) in [
+        ("work/mine", "mine\n"),
+        ("work/other", "other\n"),
+        ("work/text.wasm", "text\n"),
+        ("secret", "secret\n"),
+    ] {
         fs::write(root.path().join(path), text).unwrap();
     }
     save(&folder, "cat.wasm", "", CAT);
@@ -51,13 +56,21 @@ fn a_program_gets_its_own_files_only_and_stops_at_its_limits() {
     let covey = |line: &str| run(covey(&["run"]).args(line.split(' ')).current_dir(&folder));
     assert_eq!(covey("cat.wasm other").expect(0).out, "other\n");
     assert_eq!(covey("--input mine ./cat.wasm mine").expect(0).out, "mine\n");
+    // A program is swept only if the pattern matches it.
+    assert_eq!(covey("--each mine -- cat.wasm").expect(0).out, "mine\n");
+    fs::copy("/bin/echo", folder.join("echo")).unwrap();
+    assert_eq!(covey("--each mine --build cat.wasm ./echo").expect(0).out, "mine\n");
+    assert_eq!(covey("--each c* --build cat.wasm ./echo").expect(0).out, "./cat.wasm\n");
     for (line, cause) in [
         ("--input mine ./cat.wasm other", "code 3"),
         ("./cat.wasm ../secret", "code 3"),
         ("./cat.wasm /etc/passwd", "code 3"),
         ("--timeout 300ms ./spin.wasm", "time"),
         ("--memory-limit 16Mi ./eat.wasm", "its limit is 16"),
-        ("./trap.wasm", "unreachable"),
+        ("./trap.wasm", "a trap (wasm `unreachable` instruction executed) killed it"),
+        ("--each ../secret -- ./cat.wasm", "add --input ../secret"),
+        ("--each mine cat.wasm", "write -- before the command"),
+        ("text.wasm", "is not WebAssembly"),
     ] {
         let ran = covey(line);
         assert!(ran.code != Some(0) && ran.out.is_empty() && ran.err.contains(cause), "{line}: {ran:?}");
@@ -96,6 +109,7 @@ fn on_a_grid_programs_are_checked_and_go_where_they_can_run() {
     });
 
     grid.create("Module", "cat", json!({"args": ["missing"]})).expect(0);
+    covey("module upload cat cut.wasm").expect_error("not valid WebAssembly");
     for (file, outcome) in [("yields", "sched_yield"), ("cat", "exit status: 3")] {
         covey(&format!("module upload cat {file}.wasm")).expect(0);
         grid.await_status("module cat", |status| {

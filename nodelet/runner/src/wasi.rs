@@ -123,7 +123,7 @@ pub(crate) fn run_attempt(
     let covey_wasi::Ending { exit, peak_memory } = program.run(setting, printer, &mut host)?;
     let (code, killer) = match exit {
         Exit::Code(code) => (code, None),
-        Exit::Trap(why) => (TRAPPED, Some(why)),
+        Exit::Trap(why) => (TRAPPED, Some(format!("a trap ({})", why.trim_start_matches("wasm trap: ")))),
         Exit::OverMemoryLimit | Exit::Stopped => (KILLED, None),
     };
     let (mut clock, streams) = (lock(&host.clock), std::mem::take(&mut *lock(&streams)));
