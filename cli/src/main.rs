@@ -15,6 +15,7 @@ mod local_cluster;
 mod logging;
 mod machine;
 mod manifest;
+mod matching;
 mod output;
 mod process;
 mod progress;

@@ -16,7 +16,7 @@ use crate::{
     flags::{count, duration},
     gridjob::Destination,
     input::is_stdin,
-    output,
+    matching, output,
     solve::{self, Limits},
 };
 
@@ -252,7 +252,8 @@ impl Args {
     }
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    args.files = matching::expand(args.files)?;
     if let Some(why) = args.conflict() {
         output::misuse(why);
     }

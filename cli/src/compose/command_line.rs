@@ -14,8 +14,7 @@ use covey_platform::names::path_bytes;
 use covey_proto::v1;
 use covey_tasks::sweep::{FILE, LINE, placeholders};
 
-use super::matching;
-use crate::{flags::pair, gridjob::Draft, input, output};
+use crate::{flags::pair, gridjob::Draft, input, matching, output};
 
 const LINES: &str = ".covey/lines";
 const COLLECTED: &str = ".covey/stdout";

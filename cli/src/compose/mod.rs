@@ -2,6 +2,5 @@
 
 mod command_line;
 mod manifest;
-mod matching;
 
 pub use self::{command_line::TaskFlags, manifest::from_manifest};

@@ -74,6 +74,14 @@ fn a_bad_file_fails_only_its_row_and_a_second_run_skips_what_is_decided() {
 }
 
 #[test]
+fn a_pattern_that_no_shell_has_expanded_is_a_batch() {
+    let scratch = TempDir::new().unwrap();
+    let all = save_small_formulas(&scratch.path().join("night"), 3);
+    assert_eq!(results(&run(&mut solve(scratch.path(), "n*/000?.cnf"))), all);
+    run(&mut solve(scratch.path(), "*.gone")).expect_error("*.gone");
+}
+
+#[test]
 fn free_cores_join_the_formula_that_is_left_and_ctrl_c_still_writes_the_report() {
     let scratch = TempDir::new().unwrap();
     save_small_formulas(scratch.path(), 6);

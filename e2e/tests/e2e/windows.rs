@@ -207,7 +207,7 @@ fn formulas_are_solved_proved_and_verified_without_a_grid() {
     covey_exe(folder, r"verify all\unsat.cnf --proof p.lrat").expect(0);
     fs::copy(folder.join("all/sat.cnf"), folder.join("input")).unwrap();
     covey_exe(folder, r"solve input --proof .\INPUT").expect_error("is an input");
-    let batch = covey_exe(folder, "solve all");
+    let batch = covey_exe(folder, r"solve all\*.cnf");
     assert!(batch.out.contains("UNSAT") && batch.out.contains("sat.cnf"), "{batch:?}");
     covey_exe(folder, "try-sandbox").expect(0);
     for command in ["up", "down"] {

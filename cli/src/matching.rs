@@ -5,7 +5,20 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result};
 use glob::{MatchOptions, Pattern};
 
-pub(super) fn find(pattern: &str) -> Result<Vec<PathBuf>> {
+/// Does what a Unix shell does and those of Windows do not: replaces each pattern with the files that it matches.
+/// A file's own name stays, and so does a pattern that matches nothing.
+pub fn expand(paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    let mut expanded = Vec::new();
+    for path in paths {
+        let pattern = path.to_str().filter(|text| text.contains(['*', '?']) && !path.exists());
+        let mut found = pattern.map_or(Ok(Vec::new()), |it| find(it).with_context(|| it.to_owned()))?;
+        found.sort();
+        expanded.extend(if found.is_empty() { vec![path] } else { found });
+    }
+    Ok(expanded)
+}
+
+pub fn find(pattern: &str) -> Result<Vec<PathBuf>> {
     let mut found = vec![PathBuf::new()];
     for part in Path::new(pattern).components().filter(|part| *part != Component::CurDir) {
         let text = part.as_os_str().to_string_lossy();
