@@ -21,7 +21,6 @@ use covey_client::gridjob::{
     bundle::{Bundle, inside},
 };
 use covey_platform::names::path_bytes;
-use covey_proto::v1;
 use kube::ResourceExt;
 use tokio_util::sync::CancellationToken;
 
@@ -131,7 +130,7 @@ fn add_formula(
     let name = Bytes::from(if in_place { path_bytes(path) } else { inside(&path_bytes(path)) });
     ensure!(!bundle.files.contains_key(&name), "another file would have the same path on the grid");
     if in_place {
-        bundle.files.insert(name.clone(), v1::File { path: name.clone(), ..Default::default() });
+        bundle.add_in_place(name.clone());
     } else {
         bundle.add(&name, Some(data), false)?;
     }

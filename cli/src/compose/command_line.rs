@@ -11,7 +11,6 @@ use covey_api::{GridJob, GridJobSpec, Parameter, Platform, Redundancy, Step, acc
 use covey_client::gridjob::bundle::{Bundle, inside};
 use covey_jobs::MAX_LINES_BYTES;
 use covey_platform::names::path_bytes;
-use covey_proto::v1;
 use covey_tasks::sweep::{FILE, LINE, placeholders};
 
 use crate::{flags::pair, gridjob::Draft, input, matching, output};
@@ -313,11 +312,11 @@ impl TaskFlags {
             path.display()
         );
         let mut name = path_bytes(path);
+        // A program that the pattern matches needs a second entry, under another spelling.
         if bundle.files.get(&name[..]).is_some_and(|program| program.data.is_some()) {
             name.splice(..0, *b"./");
         }
-        let name = bytes::Bytes::from(name);
-        bundle.files.insert(name.clone(), v1::File { path: name, ..Default::default() });
+        bundle.add_in_place(name.into());
         Ok(())
     }
 }

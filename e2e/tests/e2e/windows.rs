@@ -207,8 +207,10 @@ fn formulas_are_solved_proved_and_verified_without_a_grid() {
     covey_exe(folder, r"verify all\unsat.cnf --proof p.lrat").expect(0);
     fs::copy(folder.join("all/sat.cnf"), folder.join("input")).unwrap();
     covey_exe(folder, r"solve input --proof .\INPUT").expect_error("is an input");
-    let batch = covey_exe(folder, r"solve all\*.cnf");
-    assert!(batch.out.contains("UNSAT") && batch.out.contains("sat.cnf"), "{batch:?}");
+    for line in ["solve all", r"solve all\*.cnf"] {
+        let batch = covey_exe(folder, line);
+        assert!(batch.out.contains("UNSAT") && batch.out.contains("sat.cnf"), "{batch:?}");
+    }
     covey_exe(folder, "try-sandbox").expect(0);
     for command in ["up", "down"] {
         covey_exe(folder, command).expect_error("runs only on Linux");

@@ -64,6 +64,11 @@ impl Bundle {
         self.add(name, Some(data), executable)
     }
 
+    /// Lists a file that tasks read where it is, by the user's own path and without its content.
+    pub fn add_in_place(&mut self, path: Bytes) {
+        self.files.insert(path.clone(), v1::File { path, ..Default::default() });
+    }
+
     /// Adds a file, or a folder with all in it. Links are followed.
     pub fn add_path(&mut self, name: &[u8], path: &Path, executable: bool) -> Result<()> {
         let metadata = path.metadata().with_context(|| path.display().to_string())?;
