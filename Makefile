@@ -26,8 +26,8 @@ image: build
 # For a machine that is not Arm itself.
 image-arm:
 	scripts/setup image
-	scripts/cross arm $(CARGO) build --locked --release --target $(ARM) --package covey
-	scripts/cross arm scripts/image target/$(ARM)/release/covey
+	scripts/dist aarch64
+	scripts/cross arm scripts/image target/dist/covey-*-linux-aarch64/covey
 
 dist:
 	scripts/setup build

@@ -164,21 +164,6 @@ impl Platform {
     }
 }
 
-impl ModuleSpec {
-    /// The place in `code` of the entry that a peer runs: its own, else a script, else WebAssembly.
-    /// A peer without a sandbox takes WebAssembly first, since that needs none.
-    #[doc(hidden)]
-    pub fn code_for(&self, platform: &str, has_sandbox: bool) -> Option<usize> {
-        let own = Platform::named(platform);
-        let script = (own != Platform::WindowsAmd64).then_some(Platform::Any);
-        let wanted = [(!has_sandbox).then_some(Platform::Wasi), Some(own), script, Some(Platform::Wasi)];
-        wanted
-            .into_iter()
-            .flatten()
-            .find_map(|wanted| self.code.iter().position(|code| code.platform == wanted))
-    }
-}
-
 #[derive(Clone, Debug, Default, JsonSchema, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Service {

@@ -11,7 +11,7 @@ use covey_core::Digest;
 use covey_link::Identity;
 use covey_store::{Blobs, Durability};
 use covey_tasks::programs::{MAX_WASI_BYTES, check_wasi};
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use kube::{
     Api,
     api::{Patch, PatchParams},
@@ -49,11 +49,13 @@ pub async fn upload(
             tokio_util::io::ReaderStream::with_capacity(tokio::fs::File::open(file).await?, 1 << 20);
         let first = pieces.next().await.transpose()?.unwrap_or_default();
         let platform = platform(&first)?;
+        let digest = blobs.put(futures::stream::iter([Ok(first)]).chain(pieces).boxed()).await?;
         // The control plane checks it again, also for its size and the operator's rules, but only after the upload.
-        if platform == Platform::Wasi && tokio::fs::metadata(file).await?.len() <= MAX_WASI_BYTES {
-            check_wasi(&tokio::fs::read(file).await?, &[]).map_err(|why| anyhow!("it {why}"))?;
+        if platform == Platform::Wasi && blobs.size(digest)? <= MAX_WASI_BYTES {
+            let copy = blobs.read(digest)?.map_ok(Vec::from).try_concat().await?;
+            check_wasi(&copy, &[]).map_err(|why| anyhow!("it {why}"))?;
         }
-        anyhow::Ok((platform, blobs.put(futures::stream::iter([Ok(first)]).chain(pieces).boxed()).await?))
+        anyhow::Ok((platform, digest))
     };
     let (platform, digest) = read.await.with_context(|| file.display().to_string())?;
     let (client, identity) = (access.client().await?, Identity::generate()?);

@@ -11,7 +11,10 @@ use covey_api::{GridJob, GridJobSpec, Parameter, Platform, Redundancy, Step, acc
 use covey_client::gridjob::bundle::{Bundle, inside};
 use covey_jobs::MAX_LINES_BYTES;
 use covey_platform::names::path_bytes;
-use covey_tasks::sweep::{FILE, LINE, placeholders};
+use covey_tasks::{
+    programs::WINDOWS,
+    sweep::{FILE, LINE, placeholders},
+};
 
 use crate::{flags::pair, gridjob::Draft, input, matching, output};
 
@@ -131,6 +134,10 @@ impl TaskFlags {
         let (in_place, mut bundle) =
             (!on_grid && self.input.is_empty() && self.output.is_empty(), Bundle::default());
         self.check_common_mistakes()?;
+        ensure!(
+            on_grid || self.collect.is_none() || covey_platform::PLATFORM != WINDOWS,
+            "--collect needs sh, which Windows lacks: add --keep-order, and pipe the output to your program"
+        );
         let mut step = self.step();
         if let Some(file) = &self.each_line {
             let mut lines = Vec::new();
@@ -147,7 +154,7 @@ impl TaskFlags {
         }
         let program = Path::new(&self.command[0]);
         // The hub must check WebAssembly, and choose between builds.
-        if in_place && (is_webassembly(program) || !self.build.is_empty()) {
+        if !in_place || is_webassembly(program) || !self.build.is_empty() {
             self.add_programs(&mut step, &mut bundle)?;
         }
         step.each_file = self.add_swept_files(&mut bundle, in_place)?;
@@ -164,9 +171,6 @@ impl TaskFlags {
                     .filter(|word| *word == input)
                     .for_each(|word| *word = inside_text(input));
             }
-        }
-        if !in_place {
-            self.add_programs(&mut step, &mut bundle)?;
         }
         // As in GNU parallel, a line or a file that the command does not name is its last argument.
         for name in [(LINE, self.each_line.is_some()), (FILE, !self.each.is_empty())]

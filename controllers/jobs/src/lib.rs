@@ -28,6 +28,7 @@ pub use self::{
     graph::replaced_paths,
     headers::inspect,
     materials::{Local, MAX_FILES, Materials, PRIVATE, Solver},
+    programs::code_for,
 };
 
 #[derive(Debug, thiserror::Error)]

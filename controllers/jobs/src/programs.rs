@@ -2,15 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use covey_api::{Platform, Step};
+use covey_api::{ModuleSpec, Platform, Step};
 use covey_proto::{WASI, v1};
-use covey_tasks::paths;
+use covey_tasks::{
+    paths,
+    programs::{SCRIPT, WINDOWS, usable_builds},
+};
 
 use crate::materials::{MAX_FILES, Materials};
 
-/// A script runs wherever its interpreter does, which is taken to be Linux unless the step names a platform.
-const SCRIPT: &str = "any";
-const WINDOWS: &str = "windows/amd64";
+/// The place in a module's `code` of the entry that a peer runs.
+pub fn code_for(module: &ModuleSpec, platform: &str, has_sandbox: bool) -> Option<usize> {
+    usable_builds(platform, has_sandbox)
+        .find_map(|wanted| module.code.iter().position(|code| code.platform.name() == wanted))
+}
 
 /// What a step's tasks may run as their program: its first word, or each value of the parameter that stands there.
 pub(crate) fn names(step: &Step) -> &[String] {
@@ -110,8 +115,14 @@ pub(crate) fn choose(
             return Err("a sweep over programs takes no builds and no WebAssembly: give each a step".into());
         }
         for name in programs.iter().chain(&step.builds) {
-            let unknown = || {
-                format!("{name:?} is none of the job's files, or no program for a platform that Covey knows")
+            let unknown = || match data(materials, name) {
+                Some(_) if is_rewritten(name) => {
+                    format!("{name:?} is written by an earlier step, so it takes no builds")
+                }
+                Some(_) => {
+                    format!("{name:?} is no program for a platform that Covey knows, as each build must be")
+                }
+                None => format!("{name:?} is none of the job's files, as a program with builds must be"),
             };
             let (platform, data) = built(name).ok_or_else(unknown)?;
             if code.insert(platform.into(), data.clone()).is_some_and(|earlier| earlier != *data) {
@@ -134,15 +145,13 @@ fn narrow(
         return Err("a WebAssembly program can have no network and no hostFolders".into());
     }
     if let Some(wanted) = asked.filter(|it| here.is_none() || *it == WASI).or(here) {
-        let usable = [wanted, SCRIPT, WASI]
-            .into_iter()
-            .filter(|it| *it != SCRIPT || ![WINDOWS, WASI].contains(&wanted));
-        let entry = usable.flat_map(|platform| code.get_key_value(platform)).next();
+        let entry = usable_builds(wanted, true).find_map(|platform| code.get_key_value(platform));
         let entry = entry.ok_or_else(|| format!("the program has no build for {wanted}"))?;
         let platforms = Vec::from_iter((wanted != WASI).then(|| wanted.into()));
         return Ok(Choice { code: [(entry.0.clone(), entry.1.clone())].into(), platforms });
     }
     let platforms = code.keys().flat_map(|platform| match platform.as_str() {
+        // Unless the step names a platform, a script's interpreter is taken to be on Linux.
         SCRIPT => vec!["linux/amd64", "linux/arm64"],
         platform => vec![platform],
     });

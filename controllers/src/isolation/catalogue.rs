@@ -42,7 +42,8 @@ pub(super) struct StoredModule {
 impl StoredModule {
     /// The module as a peer of this platform gets it. `None` if it has no code for the platform.
     pub fn for_platform(&self, platform: &str, has_sandbox: bool) -> Option<v1::Module> {
-        let (spec, entry) = (&self.module.spec, self.module.spec.code_for(platform, has_sandbox)?);
+        let (spec, entry) =
+            (&self.module.spec, covey_jobs::code_for(&self.module.spec, platform, has_sandbox)?);
         let (digest, code_bytes) = self.digests[entry];
         let needs = v1::Needs {
             args: spec.args.clone(),

@@ -245,7 +245,7 @@ impl Round<'_> {
         let groups = known.groups.as_ref().ok_or_else(|| pending(""))?;
         let failed = |why: String| Err((OperationState::Failed, why));
         let platform = peer.status.as_ref().map_or("", |status| &status.platform);
-        let has_code = module.spec.code_for(platform, true).is_some();
+        let has_code = covey_jobs::code_for(&module.spec, platform, true).is_some();
         if !groups.admission(peer).is_some_and(|it| it.groups.contains(group)) {
             failed(format!("It is not in the module's peer group {group:?}."))
         } else if !groups.admits(group, &module.namespace().unwrap_or_default()) {

@@ -8,6 +8,10 @@ pub const HEAD_BYTES: usize = 4096;
 /// The hub and each peer hold the whole file in memory.
 pub const MAX_WASI_BYTES: u64 = 128 << 20;
 
+/// Stands for a platform where the code is a script, which runs wherever its interpreter does.
+pub const SCRIPT: &str = "any";
+pub const WINDOWS: &str = "windows/amd64";
+
 const WASI_MODULE: &str = "wasi_snapshot_preview1";
 /// Each function's parameters, as `i` for an `i32` and `I` for an `i64`. All but `proc_exit` return an `i32`.
 #[rustfmt::skip]
@@ -45,11 +49,18 @@ pub fn platform(start: &[u8]) -> Option<&'static str> {
         [0xca, 0xfe, 0xba, 0xbe, 0, 0, 0, 1..20, ..] => "darwin/arm64",
         // The number at 60 leads to the real header. 64-bit Windows also runs the programs of 32-bit x86.
         [b'M', b'Z', ..] => match start.get(number(60)?.into()..)? {
-            [b'P', b'E', 0, 0, 0x64, 0x86, ..] | [b'P', b'E', 0, 0, 0x4c, 0x01, ..] => "windows/amd64",
+            [b'P', b'E', 0, 0, 0x64, 0x86, ..] | [b'P', b'E', 0, 0, 0x4c, 0x01, ..] => WINDOWS,
             _ => return None,
         },
         _ => return None,
     })
+}
+
+/// The builds that a peer can run, best first: its own, a script, and WebAssembly.
+/// A peer without a sandbox takes WebAssembly first, since that needs none.
+pub fn usable_builds(platform: &str, has_sandbox: bool) -> impl Iterator<Item = &str> {
+    let script = (![WINDOWS, WASI].contains(&platform)).then_some(SCRIPT);
+    [(!has_sandbox).then_some(WASI), Some(platform), script, Some(WASI)].into_iter().flatten()
 }
 
 /// Whether a function can be imported, and so be named in the operator's list of forbidden imports.
@@ -132,6 +143,18 @@ mod tests {
         ] {
             assert_eq!(platform(start), expected, "{start:?}");
         }
+    }
+
+    #[test]
+    fn a_peer_prefers_its_own_build_unless_it_has_no_sandbox() {
+        let best = |platform, has_sandbox, builds: &[&str]| {
+            usable_builds(platform, has_sandbox).find(|it| builds.contains(it))
+        };
+        assert_eq!(best("linux/arm64", true, &[WASI, SCRIPT, "linux/arm64"]), Some("linux/arm64"));
+        assert_eq!(best("linux/arm64", false, &[WASI, SCRIPT, "linux/arm64"]), Some(WASI));
+        assert_eq!(best("linux/arm64", true, &[WASI, SCRIPT, "linux/amd64"]), Some(SCRIPT));
+        assert_eq!(best(WINDOWS, true, &[WASI, SCRIPT]), Some(WASI));
+        assert_eq!(best(WINDOWS, true, &[SCRIPT]), None);
     }
 
     #[test]

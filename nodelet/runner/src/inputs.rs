@@ -17,6 +17,7 @@ use covey_platform::{
     names,
 };
 use covey_proto::v1;
+use covey_tasks::programs::usable_builds;
 use prost::Message;
 
 use crate::{host::Host, lock, paths};
@@ -144,7 +145,13 @@ impl Inputs {
     /// Where the step's code for this machine is.
     pub fn program(&self, code: &BTreeMap<String, v1::Data>) -> io::Result<PathBuf> {
         let missing = || io::Error::other(format!("the module has no code for {PLATFORM}"));
-        self.with_copy(code.get(PLATFORM).or(code.get("any")).ok_or_else(missing)?, true, Placing::Shared, Ok)
+        let mut native = usable_builds(PLATFORM, true).filter(|build| *build != covey_proto::WASI);
+        self.with_copy(
+            native.find_map(|build| code.get(build)).ok_or_else(missing)?,
+            true,
+            Placing::Shared,
+            Ok,
+        )
     }
 
     /// Calls `take` on an unchanged copy. Unless that is shared, it is one that no attempt has a link to.

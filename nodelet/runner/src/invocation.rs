@@ -13,12 +13,13 @@ use std::{
 };
 
 use bytes::Bytes;
-use covey_platform::{calls::Listener, names, programs};
+use covey_platform::{PLATFORM, calls::Listener, names, programs};
 use covey_proto::{
     CALLS_VARIABLE, CHECKPOINT_VARIABLE,
     v1::{self, open::Operation},
 };
 use covey_sdk::host::Launcher;
+use covey_tasks::programs::{HEAD_BYTES, platform};
 use covey_wasi::Setting;
 
 use crate::{
@@ -191,7 +192,7 @@ impl Invocation<'_> {
 
 fn cannot_start(program: &Path, error: &io::Error) -> io::Error {
     let mut start = Vec::new();
-    File::open(program).and_then(|file| file.take(128).read_to_end(&mut start)).ok();
+    File::open(program).and_then(|file| file.take(HEAD_BYTES as u64).read_to_end(&mut start)).ok();
     let interpreter = start.strip_prefix(b"#!").and_then(|rest| rest.split(|byte| *byte == b'\n').next());
     let why = match interpreter {
         Some([.., b'\r']) => "it has Windows line ends, so save it with LF".into(),
@@ -202,9 +203,13 @@ fn cannot_start(program: &Path, error: &io::Error) -> io::Error {
         _ if start.starts_with("\u{feff}#!".as_bytes()) => {
             "it starts with a byte-order mark, so save it without".into()
         }
-        None if programs::is_wrong_format(error) => {
-            "it is no program for this machine, and a script must start with a line such as #!/bin/sh".into()
-        }
+        None if programs::is_wrong_format(error) => match platform(&start) {
+            Some(other) if other != PLATFORM => {
+                format!("it is built for {other}, and this machine is {PLATFORM}")
+            }
+            _ => "it is no program for this machine, and a script must start with a line such as #!/bin/sh"
+                .into(),
+        },
         _ => error.to_string(),
     };
     io::Error::other(format!(
