@@ -145,7 +145,8 @@ fn a_steps_programs_decide_its_platforms() {
             "built for linux/arm64, and not linux/amd64",
         ),
         (json!({"command": ["sh"], "needs": on("wasi")}), "must be a WebAssembly file"),
-        (json!({"command": ["./x86"], "builds": ["script"]}), "\"script\" is none"),
+        (json!({"command": ["./x86"], "builds": ["script"]}), "\"script\" is no program"),
+        (json!({"command": ["true"], "builds": ["arm"]}), "\"true\" is none of the job's files"),
         (
             json!({"command": ["./x86"], "builds": ["arm"], "needs": on("windows/amd64")}),
             "no build for windows",
