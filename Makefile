@@ -9,14 +9,18 @@ ARM = aarch64-unknown-linux-gnu
 # Cargo would look in these for a share of make's jobs, and find none.
 unexport MAKEFLAGS MFLAGS
 
-.PHONY: demo build image image-arm dist test test-programs test-cluster test-windows test-arm check-windows check-macos wasi-programs test-cbmc test-cores test-upgrade lint style crds sim bench-sat bench-scaling bench-pool bench-overlay bench-isolation bench-jobs bench-batch bench-proof bench-etcd
+.PHONY: demo library build image image-arm dist test test-programs test-cluster test-windows test-arm check-windows check-macos wasi-programs test-cbmc test-cores test-upgrade lint style crds sim bench-sat bench-scaling bench-pool bench-overlay bench-isolation bench-jobs bench-batch bench-proof bench-etcd bench-incremental
 
 demo: build
 	target/release/covey solve examples/queens.cnf; test $$? -eq 10
 	@echo "Solved. The program is target/release/covey."
 
-build:
+library:
 	scripts/setup build
+	$(CARGO) build --locked --profile library --package covey-ipasir
+	scripts/library target/library target/release
+
+build: library
 	$(CARGO) build --locked --release --bins --examples
 
 image: build
@@ -142,6 +146,9 @@ bench-proof: build
 
 bench-etcd: build
 	target/release/bench-etcd $(PARTS)
+
+bench-incremental: build
+	target/release/bench-incremental $(PARTS)
 
 sim: build
 	target/release/sim $(SEEDS) $(SEED)

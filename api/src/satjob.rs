@@ -30,6 +30,8 @@ use serde::{Deserialize, Serialize};
     validation = Rule::new("has(self.sample) == has(oldSelf.sample)").message("sample cannot be changed"),
     validation = Rule::new("(!has(self.sharing) || self.sharing) == (!has(oldSelf.sharing) || oldSelf.sharing)")
         .message("sharing cannot be changed"),
+    validation = Rule::new("(has(self.incremental) && self.incremental) == (has(oldSelf.incremental) && oldSelf.incremental)")
+        .message("incremental cannot be changed"),
     validation = Rule::new("self.proof || !self.proofByCubes").message("proofByCubes needs proof"),
     validation = Rule::new("!self.proof || !has(self.sample) && size(self.assumptions) == 0")
         .message("a proof is of the whole formula, so it goes with no assumptions and no sample"),
@@ -88,6 +90,11 @@ pub struct SatJobSpec {
     #[serde(default)]
     #[x_kube(validation = Rule::new("self == oldSelf").message("proofByCubes cannot be changed"))]
     pub proof_by_cubes: bool,
+
+    /// Set by Covey's library, which then sends the job its clauses and its calls. Such a job has an empty formula and no
+    /// result, and the library deletes it. It cannot be changed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub incremental: bool,
 
     /// The PeerGroup whose peers run the job. It cannot be changed.
     #[serde(default = "default_group")]

@@ -99,8 +99,10 @@ fn name(index: usize) -> String {
 }
 
 fn roster(keys: &[PeerKey], cordoned: bool) -> Roster {
-    let (mut roster, machine) =
-        (Roster::flat(keys.iter().copied(), &[Shape::Complete], cordoned), covey_host::Memory::of_machine());
+    let (mut roster, machine) = (
+        Roster::flat(keys.iter().copied(), &[Shape::Complete], cordoned),
+        covey_platform::memory::Memory::of_machine(),
+    );
     let memory = machine.map_or(0, |memory| memory.total) / keys.len() as u64;
     for (index, key) in keys.iter().enumerate() {
         roster

@@ -31,7 +31,7 @@ pub fn params(spec: &SatJobSpec) -> Params {
     let mut params = Params::new(strategy, spec.seed.unsigned_abs(), spec.relaxed);
     (params.assumptions, params.sample) =
         (spec.assumptions.clone(), spec.sample.map_or(0, i32::unsigned_abs));
-    params.no_sharing = spec.sharing == Some(false);
+    (params.no_sharing, params.incremental) = (spec.sharing == Some(false), spec.incremental);
     params.set_scope(match () {
         () if spec.only_cubes => Scope::OnlyCubes,
         // Cubes from a separate file only divide the search, so a model outside them counts too.

@@ -170,6 +170,14 @@ impl Authorizer for ClusterAuthorizer {
         .map(Some)
     }
 
+    async fn allow_increments(&self, caller: PeerKey, job: &JobName) -> Result<JobId, Denied> {
+        self.find(job, |job: &SatJob| {
+            let named = job.annotations().get(UPLOADER_ANNOTATION) == Some(&caller.0.to_string());
+            (named && job.spec.incremental).then(|| job_id(job))
+        })
+        .await
+    }
+
     async fn allow_survey(&self, group: &str, survey_key: &str) -> Result<(), Denied> {
         let refused = || Denied::Refused("there is no such group, or it gives you no such right".into());
         let group = Some(group).filter(|group| is_name(group)).ok_or_else(refused)?;

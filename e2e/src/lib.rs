@@ -10,6 +10,7 @@ pub mod formula;
 pub mod forwarder;
 pub mod grid;
 pub mod http;
+pub mod incremental;
 pub mod load;
 pub mod process;
 pub mod proof;

@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use covey_core::Moment;
-use covey_host::{Memory, load_average};
+use covey_host::load_average;
+use covey_platform::memory::Memory;
 
 /// A measurement is shared by all the groups and trees that ask within this time.
 const FRESH: Duration = Duration::from_millis(900);

@@ -5,7 +5,7 @@
 //! WASI has only what the SDK needs. What only a nodelet needs is in the crate `covey-host`, beside this one.
 
 #[cfg(target_os = "linux")]
-mod linux;
+pub mod linux;
 #[cfg(target_os = "macos")]
 mod macos;
 #[cfg(unix)]
@@ -28,6 +28,8 @@ mod access_list;
 pub mod attempts;
 #[cfg(not(target_os = "wasi"))]
 pub mod files;
+#[cfg(not(target_os = "wasi"))]
+pub mod memory;
 pub mod names;
 #[cfg(not(target_os = "wasi"))]
 pub mod programs;
@@ -99,7 +101,7 @@ pub mod process {
 /// Requests to stop, from the user or from another program.
 #[cfg(not(target_os = "wasi"))]
 pub mod signals {
-    pub use crate::system::signals::{interrupted, limit_reached};
+    pub use crate::system::signals::{block_in_this_thread, interrupted, limit_reached};
 }
 
 /// The byte stream between a worker and its host. It carries data both ways, and is the worker's standard input.

@@ -35,7 +35,7 @@ pub mod counters {
 }
 
 /// The protocols that this release speaks. The newest rises only for a change that older peers cannot ignore.
-pub const PROTOCOLS: RangeInclusive<u32> = 4..=4;
+pub const PROTOCOLS: RangeInclusive<u32> = 5..=5;
 /// The header in which the hub names a session's protocol.
 pub const PROTOCOL_HEADER: &str = "covey-protocol";
 /// The most that a peer says of an operation.
@@ -46,6 +46,8 @@ pub const CHUNK_BYTES: usize = 256 << 10;
 pub const MAX_ANSWER_BYTES: usize = 256 << 20;
 /// A job has at most one derived input of each kind, and the kinds are the numbers below this.
 pub const DERIVED_KINDS: u32 = 4;
+/// The increments of a job whose input grows are stored as derived inputs too, with the kinds that follow.
+pub const MAX_INCREMENTS: u32 = 1024;
 /// The most that one frame of a tunnel carries.
 pub const MAX_RELAY_BYTES: usize = 16 << 10;
 /// The longest name of a sensor.

@@ -1,9 +1,10 @@
-"""Covey's SAT solver, with the methods that PySAT users know.
+"""Covey's incremental SAT solver, with the methods that PySAT users know.
 
-Calls are not incremental. Each `solve` starts the program `covey` on all the clauses, and nothing that it
-learns is kept for the next. So it suits a few hard calls, and not thousands of easy ones.
+An easy call runs in the calling thread. A call that lasts gains the other cores, and on request the grid.
 """
 
-from ._solver import CoveyError, Solver
+from ._library import CoveyError
+from ._pysat import register_with_pysat
+from ._solver import Solver
 
-__all__ = ["CoveyError", "Solver"]
+__all__ = ["CoveyError", "Solver", "register_with_pysat"]

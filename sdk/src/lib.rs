@@ -210,6 +210,8 @@ pub enum Order {
     Multicast(Vec<u8>),
     /// The job's latest derived input of this kind, which some worker, perhaps this one, reported.
     Derived(u8, Vec<u8>),
+    /// The next addition to the input of a job whose caller extends it. A worker gets each once, in their order.
+    Increment(Vec<u8>),
     /// How the job's tasks stand. It comes each second at first, and later after each eighth of the running time.
     Progress(Progress),
 }

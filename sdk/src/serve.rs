@@ -179,6 +179,9 @@ pub(crate) fn decode(message: Option<In>, generation: Digest) -> Option<Order> {
         }
         In::Groupcast(body) => Order::Groupcast(body.into()),
         In::Multicast(body) => Order::Multicast(body.into()),
+        In::Derived(derived) if derived.kind >= covey_proto::DERIVED_KINDS => {
+            Order::Increment(derived.body.into())
+        }
         In::Derived(derived) => Order::Derived(derived.kind.try_into().ok()?, derived.body.into()),
         In::Progress(v1::JobProgress { closed, per_second, running_millis }) => {
             Order::Progress(Progress { closed, per_second, running: Duration::from_millis(running_millis) })

@@ -21,6 +21,8 @@ const KISSAT_HOOKS: [(&str, &[&str]); 5] = [
 const KISSAT_PROGRAM: [&str; 5] = ["application.c", "handle.c", "main.c", "parse.c", "witness.c"];
 /// The shims stand in for these.
 const KISSAT_REPLACED: [&str; 3] = ["eliminate.c", "proprobe.c", "propsearch.c"];
+/// Its programs, and its interfaces for C, whose names the library has too.
+const CADICAL_UNUSED: [&str; 4] = ["cadical.cpp", "ccadical.cpp", "ipasir.cpp", "mobical.cpp"];
 /// These define names that other files have too.
 const CADICAL_CLASHES: [&str; 3] = ["internal.cpp", "probe.cpp", "walk_full_occs.cpp"];
 
@@ -140,14 +142,15 @@ fn build_cadical(root: &Path) -> Result<()> {
         build.cpp_link_stdlib(None);
         println!("cargo:rustc-link-lib=static:-bundle=stdc++");
     }
-    let units = files(&sources, "cpp", &["cadical.cpp", "mobical.cpp"])?;
+    let units = files(&sources, "cpp", &CADICAL_UNUSED)?;
     build
         .cpp(true)
         .std("c++17")
+        .flags(["-include", "shim/no_environment.hpp"])
         .define("VERSION", format!("{:?}", fs::read_to_string(root.join("VERSION"))?.trim()).as_str())
         .objects(kitten)
         .files(if env::var("PROFILE")? == "release" { units } else { join(units)? })
-        .file("shim/cadical.cpp")
+        .files(["shim/cadical.cpp", "shim/incremental.cpp"])
         .compile("cadical");
     Ok(())
 }

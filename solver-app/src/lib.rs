@@ -6,6 +6,7 @@ mod derived;
 mod estimate;
 mod formula;
 mod guide;
+pub mod incremental;
 mod input;
 mod model;
 mod params;
@@ -86,6 +87,11 @@ impl Application for Solver {
                     .then(|| format!("the {what} had variable {found} and the formula only {variables}")),
             );
         }
+        if params.incremental && literals > 0 {
+            return Err(refused(
+                "an incremental job gets its clauses from its caller, so its formula must be empty",
+            ));
+        }
         let is_partial =
             params.sample > 0 || !params.assumptions.is_empty() || params.scope() == Scope::OnlyCubes;
         if params.proof().has_proof_log() && is_partial {
@@ -108,6 +114,9 @@ impl Application for Solver {
     fn run(&self, job: Job, prepared: &mut dyn Read, reporter: Reporter) -> Result<Box<dyn Worker>, Error> {
         covey_cores::map_large_blocks();
         let (params, mut problem) = (Params::from_bytes(job.params)?, Guide::load(prepared)?);
+        if params.incremental {
+            return Ok(Box::new(incremental::worker::IncrementalWorker::new(reporter)?));
+        }
         problem.1.scope = params.scope();
         Ok(Box::new(search::Search::new(problem, job.prepared, &params, Default::default(), reporter)?))
     }

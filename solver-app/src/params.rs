@@ -62,6 +62,9 @@ pub struct Params {
     /// Threads and peers then pass on neither lemmas nor simplified formulas.
     #[prost(bool, tag = "8")]
     pub no_sharing: bool,
+    /// The job only helps with the calls of an [incremental solver](crate::incremental).
+    #[prost(bool, tag = "9")]
+    pub incremental: bool,
 }
 
 impl Params {

@@ -167,6 +167,11 @@ spec:
                   rule: has(self.url) == has(self.sha256)
                 - message: 'the formula cannot be changed: create another job'
                   rule: self == oldSelf
+              incremental:
+                description: |-
+                  Set by Covey's library, which then sends the job its clauses and its calls. Such a job has an empty formula and no
+                  result, and the library deletes it. It cannot be changed.
+                type: boolean
               maxPeers:
                 description: 'The most peers that work on the job at once. Unset: no cap.'
                 format: int32
@@ -295,6 +300,8 @@ spec:
               rule: has(self.sample) == has(oldSelf.sample)
             - message: sharing cannot be changed
               rule: (!has(self.sharing) || self.sharing) == (!has(oldSelf.sharing) || oldSelf.sharing)
+            - message: incremental cannot be changed
+              rule: (has(self.incremental) && self.incremental) == (has(oldSelf.incremental) && oldSelf.incremental)
             - message: proofByCubes needs proof
               rule: self.proof || !self.proofByCubes
             - message: a proof is of the whole formula, so it goes with no assumptions and no sample

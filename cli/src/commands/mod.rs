@@ -9,6 +9,7 @@ mod dashboard;
 mod doctor;
 mod down;
 mod etcd_member;
+mod incremental;
 mod isolation;
 mod join;
 mod logs;
@@ -101,6 +102,8 @@ pub enum Command {
     #[command(hide = true)]
     Worker { application: String },
     #[command(hide = true)]
+    Incremental(incremental::Args),
+    #[command(hide = true)]
     Reaper { session: i32, scratch: std::path::PathBuf },
     #[command(hide = true)]
     Confine,
@@ -165,6 +168,7 @@ pub fn run(command: Command) -> ExitCode {
         Command::ControlPlane(args) => {
             process::require_linux("control-plane").and_then(|()| control_plane::run(&args)).map(done)
         }
+        Command::Incremental(args) => process::block_on(incremental::run(args)).map(done),
         Command::Worker { application } => worker::run(&application),
     };
     outcome.unwrap_or_else(|error| {

@@ -80,7 +80,7 @@ pub struct Args {
     /// Have the job deleted this long after its end [default: it is kept]
     #[arg(long, value_name = "DURATION", value_parser = duration, requires = "grid")]
     ttl: Option<Duration>,
-    /// For covey-sat and the Python package: the job is deleted when this command ends without its answer.
+    /// For covey-sat: the job is deleted when this command ends without its answer.
     #[arg(long, hide = true, requires = "grid", conflicts_with = "detach")]
     attached: bool,
     #[command(flatten)]

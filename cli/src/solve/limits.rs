@@ -17,9 +17,6 @@ pub struct Limits {
     /// For covey-sat: stop after about so many conflicts.
     #[arg(long, hide = true)]
     conflicts: Option<i64>,
-    /// For the Python package: stop when this process, which started the command, has ended.
-    #[arg(long, hide = true)]
-    parent: Option<i32>,
 }
 
 impl Limits {
@@ -28,7 +25,7 @@ impl Limits {
         &self,
         mut statistics: watch::Receiver<Statistics>,
     ) -> io::Result<impl Future<Output = ()>> {
-        let signalled = limit_reached(self.parent)?;
+        let signalled = limit_reached(None)?;
         let conflicts = self.conflicts.unwrap_or(i64::MAX);
         Ok(async move {
             tokio::select! {

@@ -170,3 +170,8 @@ pub(crate) fn unpadded(bytes: &[u8]) -> Vec<u64> {
     let Some((count, rest)) = bytes.split_first_chunk() else { return Vec::new() };
     unpack(&rest[..rest.len().min((u64::from_be_bytes(*count) as usize).saturating_mul(8))])
 }
+
+/// What a caller adds to the input of a job that gossips.
+pub(crate) fn increment(job: usize, index: u32) -> Bytes {
+    pack(&[job as u64, index.into()])
+}

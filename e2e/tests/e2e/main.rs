@@ -16,6 +16,7 @@ mod idleness;
 mod jobs;
 mod kubernetes;
 mod ledger;
+mod library;
 mod manual;
 mod modules;
 mod operations;

@@ -1,11 +1,19 @@
 //! The gRPC service that users call, for what is too large to pass through Kubernetes.
 
+use std::time::Duration;
+
+use covey_core::JobId;
 use covey_link::caller;
 use covey_proto::{Malformed, PROTOCOLS, digest, v1};
 use futures::{StreamExt, TryStreamExt};
+use tokio::time::{Instant, sleep};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::{Authorizer, Hub, driver::is_lost, service::Replies, upload};
+
+/// How long a caller's question for a new derived input waits, and how often the hub looks meanwhile.
+const DERIVED_WAIT: Duration = Duration::from_secs(2);
+const DERIVED_POLL: Duration = Duration::from_millis(10);
 
 pub(crate) struct PortalService(pub Hub);
 
@@ -13,11 +21,18 @@ impl PortalService {
     fn authorizer(&self) -> &dyn Authorizer {
         &*self.0.0.authorizer
     }
+
+    /// The incremental job that the request is about, if the caller's key may extend it.
+    async fn own_job(&self, request: &Request<v1::DerivedRequest>) -> Result<JobId, Status> {
+        let job = request.get_ref().job.as_ref().ok_or(Malformed("job"))?;
+        Ok(self.authorizer().allow_increments(caller(request)?, job).await?)
+    }
 }
 
 #[tonic::async_trait]
 impl v1::portal_server::Portal for PortalService {
     type DownloadStream = Replies<v1::Chunk>;
+    type ReadDerivedStream = Replies<v1::Chunk>;
     type ReadResultLogStream = Replies<v1::Page>;
 
     async fn upload(
@@ -59,6 +74,46 @@ impl v1::portal_server::Portal for PortalService {
         let job = self.authorizer().allow_download(&job.ok_or(Malformed("job"))?, &result_key).await?;
         let pages = self.0.pages(&job, offset, task.map(|task| (step as usize, task)))?;
         Ok(Response::new(pages.map_err(unreadable).boxed()))
+    }
+
+    async fn put_derived(
+        &self,
+        request: Request<Streaming<v1::DerivedPart>>,
+    ) -> Result<Response<v1::DerivedBlobs>, Status> {
+        let (uploader, mut parts) = (caller(&request)?, request.into_inner());
+        let first = parts.message().await?.ok_or(Malformed("upload"))?;
+        let job = self.authorizer().allow_increments(uploader, &first.job.ok_or(Malformed("job"))?).await?;
+        let (rest, expected) = (parts.map_ok(|part| part.data), digest(&first.digest)?);
+        let (writer, bytes) = upload::receive(&self.0.0, first.data, rest, expected).await?;
+        self.0.put_derived(&job, first.kind, writer, bytes).await?;
+        Ok(Response::new(v1::DerivedBlobs { blobs: self.0.derived(&job)? }))
+    }
+
+    async fn list_derived(
+        &self,
+        request: Request<v1::DerivedRequest>,
+    ) -> Result<Response<v1::DerivedBlobs>, Status> {
+        let (job, end) = (self.own_job(&request).await?, Instant::now() + DERIVED_WAIT);
+        let v1::DerivedRequest { kind, waits, known, .. } = request.into_inner();
+        loop {
+            let blobs = self.0.derived(&job)?;
+            let present = blobs.iter().find(|blob| blob.kind == kind).map_or(&[][..], |blob| &blob.digest);
+            if !waits || known != present || Instant::now() >= end {
+                return Ok(Response::new(v1::DerivedBlobs { blobs }));
+            }
+            sleep(DERIVED_POLL).await;
+        }
+    }
+
+    async fn read_derived(
+        &self,
+        request: Request<v1::DerivedRequest>,
+    ) -> Result<Response<Self::ReadDerivedStream>, Status> {
+        let blobs = self.0.derived(&self.own_job(&request).await?)?;
+        let blob = blobs.iter().find(|blob| blob.kind == request.get_ref().kind);
+        let blob = digest(&blob.ok_or_else(|| Status::not_found("the job has no such input"))?.digest)?;
+        let content = self.0.0.store.read_verified(blob).await.map_err(unreadable)?;
+        Ok(Response::new(content.map_ok(|data| v1::Chunk { data }).map_err(unreadable).boxed()))
     }
 
     async fn describe(&self, _: Request<v1::Empty>) -> Result<Response<v1::Description>, Status> {

@@ -12,7 +12,8 @@ mod report;
 use std::{io, path::PathBuf, time::Duration};
 
 use covey_core::owner::{Stance, Terms};
-use covey_host::{Memory, Probe, Supervisor, Usage};
+use covey_host::{Probe, Supervisor, Usage};
+use covey_platform::memory::Memory;
 use covey_platform::{control::Listener, files};
 use covey_proto::v1;
 use tokio::time::{Instant, sleep};

@@ -1,6 +1,7 @@
 //! Carrying a job's derived inputs from the worker that made them to the hub, and from there to every worker.
 //!
 //! They only save work. So one that cannot be carried is given up, and a newer one of its kind always takes its place.
+//! The increments of a job whose input grows travel the same way, but the worker gets all of them, in their order.
 
 use std::{collections::BTreeMap, convert::Infallible, future::pending, io, time::Duration};
 
@@ -63,8 +64,26 @@ pub(super) async fn download_all(
     named: &watch::Receiver<Vec<v1::DerivedBlob>>,
     worker: mpsc::Sender<v1::Derived>,
 ) -> Infallible {
-    join_all((0..DERIVED_KINDS).map(|kind| follow(context, kind, named.clone(), &worker))).await;
+    let latest = join_all((0..DERIVED_KINDS).map(|kind| follow(context, kind, named.clone(), &worker)));
+    tokio::join!(latest, follow_increments(context, named.clone(), &worker));
     pending().await
+}
+
+async fn follow_increments(
+    context: &WorkerContext,
+    mut named: watch::Receiver<Vec<v1::DerivedBlob>>,
+    worker: &mpsc::Sender<v1::Derived>,
+) -> Option<Infallible> {
+    let mut kind = DERIVED_KINDS;
+    loop {
+        let next = |all: &Vec<v1::DerivedBlob>| all.iter().find(|blob| blob.kind == kind).cloned();
+        let blob = next(&*named.wait_for(|all| next(all).is_some()).await.ok()?)?;
+        match deliver(context, &blob, worker).await {
+            Ok(()) => kind += 1,
+            // The hub drops one that is lost, and the job's caller then sends it again.
+            Err(_) => sleep(RETRY).await,
+        }
+    }
 }
 
 async fn follow(

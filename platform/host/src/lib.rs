@@ -37,7 +37,7 @@ mod supervisor;
 use std::path::PathBuf;
 
 pub use self::{
-    memory::{LocalBudget, Memory},
+    memory::LocalBudget,
     probe::Probe,
     sandbox::{SandboxLevel, SandboxSupport},
     supervisor::{Enforcement, Mechanism, ProcessHandle, ServiceConnector, Supervisor, Usage},

@@ -1,28 +1,11 @@
 //! How much memory the nodelet's programs can have.
 
-use crate::system::{self, DescendantsMemory};
+use covey_platform::memory::Memory;
+
+use crate::system::DescendantsMemory;
 
 /// A machine that reports less than this free still has a little to give, from its caches or its swap.
 const LEAST_BUDGET: u64 = 256 << 20;
-
-/// In bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Memory {
-    pub total: u64,
-    pub available: u64,
-}
-
-impl Memory {
-    /// The whole machine's memory.
-    pub fn of_machine() -> Option<Self> {
-        system::machine_memory()
-    }
-
-    /// The machine's memory, limited by the cgroups that this process is in.
-    pub fn read() -> Option<Self> {
-        Self::of_machine().map(system::within_own_caps)
-    }
-}
 
 /// The memory that workers may use where no owner's terms apply: what they hold, plus their share of what is free.
 pub struct LocalBudget {

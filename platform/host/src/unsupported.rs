@@ -15,7 +15,7 @@ use futures::{FutureExt, StreamExt};
 use tokio::process::Command;
 
 use crate::{
-    MachineSettings, Memory, ProcessHandle, ServiceConnector, Supervisor,
+    MachineSettings, ProcessHandle, ServiceConnector, Supervisor,
     supervisor::{Calls, Start},
 };
 
@@ -72,10 +72,6 @@ pub(crate) fn listen_for_calls(_: &Path, _: &[String]) -> io::Result<Calls> {
 
 pub(crate) fn connector(_: PathBuf) -> ServiceConnector {
     Arc::new(|_| async { Err(io::ErrorKind::Unsupported.into()) }.boxed())
-}
-
-pub(crate) fn within_own_caps(machine: Memory) -> Memory {
-    machine
 }
 
 pub(crate) fn program_status(root: ExitStatus) -> ExitStatus {

@@ -1,6 +1,7 @@
 //! What Linux adds to `unix/`.
 
 pub(crate) mod daemons;
+mod memory;
 mod processes;
 
 use std::{
@@ -17,6 +18,7 @@ use rustix::{
     process::{self, Pid, PidfdFlags, Signal},
 };
 
+pub(crate) use self::memory::{machine_memory, within_own_caps};
 pub(crate) use self::processes::{
     adopted, now, read_process, read_processes, unreclaimable_memory, variable,
 };
@@ -82,4 +84,10 @@ pub fn ulimit() -> Option<Ulimit> {
     let both = caps.into_iter().zip([status.vmsize, status.vmdata]);
     both.filter_map(|(cap, kibibytes)| Some(Ulimit { cap: cap?, reserved: kibibytes? << 10 }))
         .min_by_key(|it| it.cap.saturating_sub(it.reserved))
+}
+
+/// Reads the number that follows `label` at the start of a line, in a file of a cgroup or a kernel setting.
+pub fn number(file: impl AsRef<Path>, label: &str) -> Option<f64> {
+    let text = std::fs::read_to_string(file).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
 }

@@ -21,7 +21,7 @@ pub(crate) use self::processes::{
     adopted, now, read_process, read_processes, unreclaimable_memory, variable,
 };
 pub use self::processes::{is_stopped, may_want_to_run, private_memory};
-use crate::process::Ulimit;
+use crate::{memory::Memory, process::Ulimit};
 
 pub(crate) const MAX_RSS_UNIT: u64 = 1;
 /// `OPEN_MAX`. macOS refuses an unlimited soft limit.
@@ -88,4 +88,14 @@ pub fn peak_memory_floor() -> u64 {
 /// macOS does not enforce these limits.
 pub fn ulimit() -> Option<Ulimit> {
     None
+}
+
+pub(crate) fn machine_memory() -> Option<Memory> {
+    let mut system = sysinfo::System::new().ok()?;
+    system.refresh_memory();
+    Some(Memory { total: system.total_memory(), available: system.available_memory() })
+}
+
+pub(crate) fn within_own_caps(machine: Memory) -> Memory {
+    machine
 }

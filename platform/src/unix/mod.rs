@@ -20,3 +20,4 @@ use crate::linux as kernel;
 use crate::macos as kernel;
 
 pub use self::kernel::with_socket;
+pub(crate) use self::kernel::{machine_memory, within_own_caps};

@@ -39,3 +39,13 @@ pub fn limit_reached(parent: Option<i32>) -> io::Result<impl Future<Output = ()>
     }
     Ok(reached)
 }
+
+/// For a library's own threads: the signals that are sent to the process then go to the host's threads.
+pub fn block_in_this_thread() {
+    // SAFETY: zeros are a valid `sigset_t`, and both calls only use it while they run.
+    unsafe {
+        let mut all: libc::sigset_t = mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &all, ptr::null_mut());
+    }
+}

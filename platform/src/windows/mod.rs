@@ -5,6 +5,7 @@ pub(crate) mod calls;
 pub(crate) mod control;
 pub(crate) mod files;
 pub mod job;
+mod memory;
 pub mod pipe;
 pub mod process;
 pub(crate) mod programs;
@@ -13,6 +14,7 @@ pub(crate) mod signals;
 pub(crate) mod stream;
 pub(crate) mod terminal;
 
+pub(crate) use self::memory::{machine_memory, within_own_caps};
 use std::{
     ffi::OsStr,
     io,

@@ -29,3 +29,6 @@ pub fn limit_reached(parent: Option<i32>) -> io::Result<impl Future<Output = ()>
     }
     Ok(async move { if parent.is_some() { _ = ended.await } else { pending().await } })
 }
+
+/// Windows starts a thread of its own for each such event.
+pub fn block_in_this_thread() {}

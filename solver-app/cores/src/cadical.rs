@@ -10,9 +10,9 @@ use crate::{
 
 unsafe extern "C" {
     safe fn covey_cadical_new() -> *mut c_void;
-    fn covey_cadical_delete(core: *mut c_void);
-    fn covey_cadical_set(core: *mut c_void, option: *const c_char, value: c_int) -> bool;
-    fn covey_cadical_trace(core: *mut c_void, trace: RawTrace, clauses: i64);
+    pub(crate) fn covey_cadical_delete(core: *mut c_void);
+    pub(crate) fn covey_cadical_set(core: *mut c_void, option: *const c_char, value: c_int) -> bool;
+    pub(crate) fn covey_cadical_trace(core: *mut c_void, trace: RawTrace, clauses: i64);
     fn covey_cadical_reserve(core: *mut c_void, variables: c_int);
     fn covey_cadical_add(core: *mut c_void, literals: *const c_int, count: usize);
     fn covey_cadical_connect(core: *mut c_void);

@@ -5,6 +5,7 @@
 //! [`Kissat::sharing_added_variables`].
 
 mod cadical;
+mod incremental;
 mod kissat;
 mod nauty;
 mod port;
@@ -13,6 +14,7 @@ mod trace;
 use std::ffi::CStr;
 
 pub use cadical::Cadical;
+pub use incremental::{Effort, IncrementalCadical, Listener, OutOfMemory};
 pub use kissat::{Experience, Kissat, is_kissat_option};
 pub use nauty::{AutomorphismSearch, find_automorphisms};
 pub use port::{MAX_LEMMA, Port, Progress, Signal};

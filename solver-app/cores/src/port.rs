@@ -31,7 +31,7 @@ pub enum Signal {
     Purge = 4,
 }
 
-/// How a core stands. The first three are totals. CaDiCaL sets only the first two.
+/// How a core stands. The first three are totals. CaDiCaL sets only the first two, and the last.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Progress {
@@ -43,6 +43,8 @@ pub struct Progress {
     /// What is left of the formula.
     pub variables: u64,
     pub clauses: u64,
+    /// A total too. Only CaDiCaL sets it.
+    pub propagations: u64,
 }
 
 pub trait Port {
@@ -59,10 +61,10 @@ pub trait Port {
 #[repr(C)]
 pub(crate) struct RawPort {
     context: *mut c_void,
-    wants: unsafe extern "C" fn(*mut c_void, c_uint) -> bool,
-    learnt: unsafe extern "C" fn(*mut c_void, *const c_int, c_uint),
-    poll: unsafe extern "C" fn(*mut c_void, &Progress) -> c_int,
-    next: unsafe extern "C" fn(*mut c_void, *mut c_uint) -> *const c_int,
+    wants: unsafe extern "C-unwind" fn(*mut c_void, c_uint) -> bool,
+    learnt: unsafe extern "C-unwind" fn(*mut c_void, *const c_int, c_uint),
+    poll: unsafe extern "C-unwind" fn(*mut c_void, &Progress) -> c_int,
+    next: unsafe extern "C-unwind" fn(*mut c_void, *mut c_uint) -> *const c_int,
 }
 
 /// Lends `port` to C for the length of `call`.
@@ -71,24 +73,24 @@ pub(crate) fn lend<P: Port, T>(port: &mut P, call: impl FnOnce(&RawPort) -> T) -
     call(&RawPort { context, wants: wants::<P>, learnt: learnt::<P>, poll: poll::<P>, next: next::<P> })
 }
 
-unsafe extern "C" fn wants<P: Port>(context: *mut c_void, size: c_uint) -> bool {
+unsafe extern "C-unwind" fn wants<P: Port>(context: *mut c_void, size: c_uint) -> bool {
     // SAFETY: `context` is the port that `lend` holds borrowed, and the shims never nest calls.
     unsafe { &mut *context.cast::<P>() }.wants(size as usize)
 }
 
-unsafe extern "C" fn learnt<P: Port>(context: *mut c_void, literals: *const c_int, size: c_uint) {
+unsafe extern "C-unwind" fn learnt<P: Port>(context: *mut c_void, literals: *const c_int, size: c_uint) {
     // SAFETY: as in `wants`, and the shims pass `size` literals that outlive this call.
     let (port, literals) =
         unsafe { (&mut *context.cast::<P>(), slice::from_raw_parts(literals, size as usize)) };
     port.export(literals);
 }
 
-unsafe extern "C" fn poll<P: Port>(context: *mut c_void, progress: &Progress) -> c_int {
+unsafe extern "C-unwind" fn poll<P: Port>(context: *mut c_void, progress: &Progress) -> c_int {
     // SAFETY: as in `wants`.
     unsafe { &mut *context.cast::<P>() }.poll(progress) as c_int
 }
 
-unsafe extern "C" fn next<P: Port>(context: *mut c_void, size: *mut c_uint) -> *const c_int {
+unsafe extern "C-unwind" fn next<P: Port>(context: *mut c_void, size: *mut c_uint) -> *const c_int {
     // SAFETY: as in `wants`.
     let port = unsafe { &mut *context.cast::<P>() };
     while let Some(lemma) = port.next_import() {

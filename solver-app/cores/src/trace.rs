@@ -28,7 +28,7 @@ pub trait Trace {
 #[repr(C)]
 pub(crate) struct RawTrace {
     context: *mut c_void,
-    step: unsafe extern "C" fn(*mut c_void, c_int, i64, *const c_int, usize, *const i64, usize),
+    step: unsafe extern "C-unwind" fn(*mut c_void, c_int, i64, *const c_int, usize, *const i64, usize),
 }
 
 /// Keeps a trace at one address, for as long as its core lives.
@@ -48,7 +48,7 @@ impl Drop for Lent<'_> {
     }
 }
 
-unsafe extern "C" fn step(
+unsafe extern "C-unwind" fn step(
     context: *mut c_void,
     event: c_int,
     id: i64,

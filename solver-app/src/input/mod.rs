@@ -17,7 +17,7 @@ pub(crate) use scanner::{Scanner, Token};
 pub use unpack::unpack_proof;
 
 /// The most literals that a formula may have, counting the 0 that ends each clause.
-const MAX_LITERALS: u64 = 4_000_000_000;
+pub(crate) const MAX_LITERALS: u64 = 4_000_000_000;
 const MAX_CUBES: u64 = 10_000_000;
 /// Counting the 0 that ends each cube.
 pub(crate) const MAX_CUBE_LITERALS: u64 = 250_000_000;

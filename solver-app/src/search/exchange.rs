@@ -34,7 +34,7 @@ const BANK_VOLUME: usize = 10_000;
 /// How many of the latest derived formulas lemmas from other peers may be about.
 const RECENT_FORMULAS: usize = 4;
 
-pub(super) struct Exchange {
+pub(crate) struct Exchange {
     variables: u32,
     /// With a proof, each item ends with its worker's mark in four bytes, so that a false one can be traced.
     mark: Option<u32>,

@@ -10,11 +10,11 @@ const WORDS_PER_HALF: usize = 1 << 20;
 const FILTER_SIZE: usize = 1 << 18;
 
 /// Says for which formula a lemma holds: 0 for the job's own, and else the worker's number for a derived one.
-pub(super) type Tag = i32;
+pub(crate) type Tag = i32;
 pub(super) const ORIGINAL: Tag = 0;
 
 /// A slot of this worker, or the bitwise complement of the exporting worker's mark.
-pub(super) type Author = i32;
+pub(crate) type Author = i32;
 
 pub(super) struct Log {
     /// The older and the newer half. A record is its author, tag, size and literals.
@@ -29,7 +29,7 @@ pub(super) struct Log {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Cursor {
+pub(crate) struct Cursor {
     lemmas: usize,
     units: usize,
 }
@@ -81,7 +81,7 @@ impl Log {
 
 /// A thread's place in the log, and the records that it has fetched but not yet imported.
 #[derive(Default)]
-pub(super) struct Inbox {
+pub(crate) struct Inbox {
     pub slot: Author,
     /// The derived formula whose lemmas it takes beside those of the job's own.
     pub tag: Tag,

@@ -24,7 +24,7 @@ pub(crate) fn footprint(variables: u64, literals: u64, strategy: Strategy) -> (u
 }
 
 /// What a thread reserves beside its core, against `ulimit -v`: its stack, and an arena of the allocator.
-pub(super) const RESERVED_PER_THREAD: u64 = 80 << 20;
+pub(crate) const RESERVED_PER_THREAD: u64 = 80 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum MemoryAction {

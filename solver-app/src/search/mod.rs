@@ -7,22 +7,22 @@
 mod balance;
 mod breaker;
 mod cubes;
-mod exchange;
+pub(crate) mod exchange;
 mod latest;
 mod limit;
-mod log;
+pub(crate) mod log;
 mod memory;
 mod port;
 mod proof_log;
 mod remainder;
-mod roles;
+pub(crate) mod roles;
 mod scouts;
 mod searcher;
 mod simplifier;
 #[cfg(test)]
 mod tests;
 mod threads;
-mod totals;
+pub(crate) mod totals;
 pub(crate) mod wire;
 
 use std::{
@@ -48,7 +48,11 @@ use self::{
     threads::Threads,
     totals::Total,
 };
-pub(crate) use self::{memory::footprint, wire::ROOT_CUBE};
+pub(crate) use self::{
+    memory::{RESERVED_PER_THREAD, footprint},
+    threads::STACK_BYTES,
+    wire::ROOT_CUBE,
+};
 use crate::{
     Answer, Params, Proof, Strategy,
     answer::FoundAt,

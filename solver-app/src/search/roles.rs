@@ -92,6 +92,12 @@ const CADICAL: [&[Setting]; 4] = [
     &[(c"target", 2), (c"restartint", 50)],
 ];
 
+/// The settings of a helper of an incremental solver, whose own core has CaDiCaL's defaults.
+pub(crate) fn helper_settings(slot: u32) -> Vec<Setting> {
+    let turn = slot as usize + 1;
+    [CADICAL[turn % CADICAL.len()], &[(c"seed", (turn % 2_000_000_000) as i32)]].concat()
+}
+
 /// Under `Auto` with a proof, one slot in this many works on cubes.
 const CUBE_STRIDE: u32 = 4;
 const FIRST_CUBE_SLOT: u32 = 2;

@@ -7,7 +7,7 @@ use covey_sdk::Report;
 use super::counters;
 
 #[derive(Clone, Copy)]
-pub(super) enum Total {
+pub(crate) enum Total {
     Conflicts,
     Shared,
     Filtered,
@@ -26,7 +26,7 @@ const NAMES: [&str; 6] = [
 ];
 
 #[derive(Default)]
-pub(super) struct Totals {
+pub(crate) struct Totals {
     counted: [AtomicU64; NAMES.len()],
     reported: [AtomicU64; NAMES.len()],
 }

@@ -3,6 +3,7 @@
 use std::{
     cell::Cell,
     convert::Infallible,
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
@@ -35,9 +36,9 @@ const UPKEEP_PERIOD: Duration = Duration::from_secs(4);
 #[derive(Clone)]
 pub struct Connection {
     pub client: Client,
-    /// The digest of this connection's key, which a job must name to let it upload.
-    key: Digest,
-    portal: Portal,
+    /// A job must name this key to let the connection upload.
+    identity: Arc<Identity>,
+    pub(super) portal: Portal,
 }
 
 impl Connection {
@@ -51,7 +52,12 @@ impl Connection {
         let portal = tokio::time::timeout(timeout, portal::dial(&info, &identity)).await.ok();
         let portal =
             portal.context("the hub is out of reach, so no job was made; `covey doctor` says why")??;
-        Ok(Self { client, key: identity.key().0, portal })
+        Ok(Self { client, identity: identity.into(), portal })
+    }
+
+    /// Finds the hub again, which may have another leader by now.
+    pub(super) async fn redial(&self) -> Result<Portal> {
+        portal::dial(&portal::hub_info(&self.client).await?, &self.identity).await
     }
 }
 
@@ -87,7 +93,7 @@ impl Submitted {
             source
         };
         (job.spec.formula, job.spec.cubes) = (source(inputs.formula), inputs.cubes.map(source));
-        job.annotations_mut().insert(UPLOADER_ANNOTATION.into(), connection.key.to_string());
+        job.annotations_mut().insert(UPLOADER_ANNOTATION.into(), connection.identity.key().0.to_string());
         job.annotations_mut().extend(attached.then(|| (LEASE_ANNOTATION.into(), "0".into())));
         let (jobs, renewed) = (Api::default_namespaced(connection.client.clone()), SystemTime::now().into());
         let job = jobs.create(&PostParams::default(), &job).await.map_err(explain)?;
@@ -157,7 +163,7 @@ impl Submitted {
 
     /// Leaves the job to the grid, and returns a sentence that says what becomes of it. An attached job is
     /// deleted, and so is one whose formula never arrived, which would wait for ever.
-    pub async fn abandon(self) -> String {
+    pub async fn abandon(&self) -> String {
         let name = self.job.name_any();
         if !self.is_uploaded() {
             return withdraw(&self.jobs, &self.job, "its formula did not arrive").await;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use covey_core::Digest;
-use covey_hub::{DEFAULT_GROUP, Ending, JobSpec, Phase, Wait};
+use covey_hub::{DEFAULT_GROUP, Ending, Hub, JobSpec, Phase, Wait};
+use covey_proto::DERIVED_KINDS;
 
 use super::{Leader, Submission};
 use crate::{
@@ -11,6 +12,8 @@ use crate::{
     workers::SEARCH_APPLICATION,
     workload::{self, Search, pack, unpack},
 };
+
+const INCREMENTS: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct SearchController {
@@ -68,8 +71,20 @@ impl SearchController {
         if job.is_current(leader) {
             hub.submit(&job.id, spec, job.policy());
         }
+        if search.gossips && job.is_current(leader) {
+            extend(job, hub).await;
+        }
         false
     }
+}
+
+/// Sends the first increment that the hub lacks, as the caller of an incremental job does.
+async fn extend(job: &Submission<'_>, hub: &Hub) -> Option<()> {
+    let stored = hub.derived(&job.id).ok()?;
+    let index = (0..INCREMENTS).find(|index| stored.iter().all(|blob| blob.kind != DERIVED_KINDS + index))?;
+    let (body, mut writer) = (workload::increment(job.index, index), hub.blobs().writer().ok()?);
+    writer.write(&body).await.ok()?;
+    hub.put_derived(&job.id, DERIVED_KINDS + index, writer, body.len() as u64).await.ok()
 }
 
 async fn judge(job: &Submission<'_>, leader: &Leader, ending: Ending) {

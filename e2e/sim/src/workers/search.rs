@@ -112,6 +112,8 @@ pub(super) struct Searcher<'a> {
     fragment: Fragment,
     worked_until: Moment,
     next_round: Moment,
+    /// How many of the job's increments it has been given.
+    increments: u32,
 }
 
 impl<'a> Searcher<'a> {
@@ -122,6 +124,7 @@ impl<'a> Searcher<'a> {
             search: world.scenario.jobs[job].search().expect("only a job with a search has such workers"),
             peer,
             generation,
+            increments: 0,
             lies,
             slots: 0,
             tasks: BTreeMap::new(),
@@ -287,6 +290,12 @@ impl<'a> Searcher<'a> {
                     ));
                     self.fragment.cites = Some(fragment);
                 }
+            }
+            In::Derived(v1::Derived { kind, body }) if kind >= covey_proto::DERIVED_KINDS => {
+                let is_next = kind - covey_proto::DERIVED_KINDS == self.increments
+                    && body == crate::workload::increment(self.job, self.increments);
+                self.world.require(check::blobs::worker_input(self.job, is_next));
+                self.increments += 1;
             }
             In::Derived(v1::Derived { kind, body }) => {
                 let numbers = unpadded(&body);

@@ -16,7 +16,7 @@ use cgroups_rs::fs::{
 use covey_store::folder::at;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::system::number;
+use covey_platform::linux::number;
 
 const PREFIX: &str = "covey-work-";
 const PERIOD_MICROS: u64 = 100_000;

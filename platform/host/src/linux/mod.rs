@@ -9,7 +9,6 @@ mod folders;
 mod helper;
 mod installed;
 mod machine;
-mod memory;
 pub(crate) mod service;
 mod services;
 mod syscalls;
@@ -29,7 +28,6 @@ pub(crate) use self::{
     confine::SYSTEM as SHOWN_FOLDERS,
     enforcer::{Enforcer, Sandbox},
     folders::disk_usage,
-    memory::{machine_memory, within_own_caps},
     services::{connector, listen_for_calls},
 };
 use crate::SandboxLevel;

@@ -2,13 +2,8 @@
 
 use std::{fs, io, path::Path, time::Duration};
 
+use covey_platform::linux::number;
 use procfs::{Current, CurrentSI, KernelStats, LoadAverage};
-
-/// Reads the number that follows `label` at the start of a line, in a file of a cgroup or a kernel setting.
-pub(super) fn number(file: impl AsRef<Path>, label: &str) -> Option<f64> {
-    let text = fs::read_to_string(file).ok()?;
-    text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
-}
 
 /// The processor time that all of the machine's programs have used so far.
 pub fn busy_time() -> io::Result<Duration> {

@@ -13,11 +13,11 @@ use std::{
 use sysinfo::System;
 
 pub(crate) use self::enforcer::{Enforcer, Sandbox};
-use crate::{Memory, Probe, SandboxLevel, Verdict, macos_texts};
+use crate::{Probe, SandboxLevel, Verdict, macos_texts};
 pub(crate) use crate::{
     macos_texts::SHOWN_FOLDERS,
     unix::{DescendantsMemory, NAME_LETTERS, passed_cap},
-    unsupported::{connector, disk_usage, listen_for_calls, program_status, within_own_caps},
+    unsupported::{connector, disk_usage, listen_for_calls, program_status},
 };
 pub use crate::{
     unix::{HAS_TERMINALS, host_name, minute_of_week, report_presence},
@@ -38,12 +38,6 @@ fn output_of(program: &str, args: &[&str]) -> String {
 pub fn confine() -> ! {
     eprintln!("on macOS, sandbox-exec confines programs");
     std::process::exit(1)
-}
-
-pub(crate) fn machine_memory() -> Option<Memory> {
-    let mut system = System::new().ok()?;
-    system.refresh_memory();
-    Some(Memory { total: system.total_memory(), available: system.available_memory() })
 }
 
 /// `sysinfo` gives only the share since its last reading, so this adds those up.

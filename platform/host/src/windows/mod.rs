@@ -12,9 +12,7 @@ use windows_sys::Win32::{
     Foundation::{FILETIME, SYSTEMTIME},
     System::{
         Power::{GetSystemPowerStatus, SYSTEM_POWER_STATUS},
-        SystemInformation::{
-            ComputerNameDnsHostname, GetComputerNameExW, GetLocalTime, GlobalMemoryStatusEx, MEMORYSTATUSEX,
-        },
+        SystemInformation::{ComputerNameDnsHostname, GetComputerNameExW, GetLocalTime},
         Threading::GetSystemTimes,
     },
 };
@@ -28,10 +26,8 @@ pub use crate::unsupported::{
     Hypervisor, Machine, attempts_confinement, guest, installed_programs_files, release_code_pages,
     why_owner_is_unseen,
 };
-pub(crate) use crate::unsupported::{
-    connector, disk_usage, listen_for_calls, program_status, within_own_caps,
-};
-use crate::{Memory, SandboxLevel, supervisor::Cap};
+pub(crate) use crate::unsupported::{connector, disk_usage, listen_for_calls, program_status};
+use crate::{SandboxLevel, supervisor::Cap};
 
 /// A console is a window of the desktop.
 pub const HAS_TERMINALS: bool = false;
@@ -53,14 +49,6 @@ impl DescendantsMemory {
 /// At a Job Object's limit an allocation fails, and no process is killed.
 pub(crate) fn passed_cap(_: ExitStatus) -> Option<Cap> {
     None
-}
-
-pub(crate) fn machine_memory() -> Option<Memory> {
-    let mut status = MEMORYSTATUSEX { dwLength: size_of::<MEMORYSTATUSEX>() as u32, ..Default::default() };
-    // SAFETY: the pointer outlives the call.
-    check(unsafe { GlobalMemoryStatusEx(&mut status) }).ok()?;
-    // Windows refuses to promise more than its memory and its page file can hold.
-    Some(Memory { total: status.ullTotalPhys, available: status.ullAvailPhys.min(status.ullAvailPageFile) })
 }
 
 pub fn host_name() -> String {

@@ -211,9 +211,23 @@ impl Jobs {
         input: (u32, Digest, u64),
     ) -> Result<(), Refusal> {
         self.require_participant(author, id, generation)?;
+        self.put_derived(cx, id, input)
+    }
+
+    /// The same for one from the job's caller.
+    pub fn put_derived(
+        &mut self,
+        cx: &mut Context,
+        id: &JobId,
+        input: (u32, Digest, u64),
+    ) -> Result<(), Refusal> {
         let (job, work) = self.prepared_mut(id).ok_or(Refusal::NoSuchJob)?;
         work.splittable_mut().ok_or(Refusal::NoSuchJob)?.derived.replace(cx, job, input);
         Ok(())
+    }
+
+    pub fn list_derived(&self, id: &JobId) -> Option<Vec<covey_proto::v1::DerivedBlob>> {
+        Some(self.lives.get(id)?.prepared()?.1.splittable()?.derived.list())
     }
 
     /// The derived input with this digest, if it belongs to a job that the peer is in.

@@ -20,7 +20,8 @@ use rustix::{
 
 use super::{agent::Agent, image};
 use crate::linux::syscalls;
-use crate::{Enforcement, Mechanism, Memory, Supervisor};
+use crate::{Enforcement, Mechanism, Supervisor};
+use covey_platform::memory::Memory;
 
 const USER: u32 = 1000;
 const PORT: &str = "/dev/vport0p1";

@@ -1,11 +1,11 @@
-//! How much memory the nodelet's programs can have: the machine's, limited by the cgroups that the nodelet runs in.
+//! How much memory a process can have: the machine's, limited by the cgroups that it runs in.
 
 use std::path::Path;
 
 use procfs::Current;
 
-use super::system::number;
-use crate::Memory;
+use super::number;
+use crate::memory::Memory;
 
 pub(crate) fn machine_memory() -> Option<Memory> {
     let info = procfs::Meminfo::current().ok()?;
