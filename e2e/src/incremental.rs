@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use covey_cores::{Cadical, Outcome, Port, Progress, Signal};
+use covey_cores::{Cadical, NoSharing, Outcome};
 use covey_solver::incremental::{Help, Incremental, Limits, Listener};
 
 use crate::{built, grid::Grid, process::run, repository};
@@ -22,24 +22,6 @@ pub struct Tally {
     pub stopped: u64,
     /// Calls that a helper answered.
     pub helped: u64,
-}
-
-struct Alone;
-
-impl Port for Alone {
-    fn wants(&mut self, _: usize) -> bool {
-        false
-    }
-
-    fn export(&mut self, _: &[i32]) {}
-
-    fn poll(&mut self, _: &Progress) -> Signal {
-        Signal::Continue
-    }
-
-    fn next_import(&mut self) -> Option<&[i32]> {
-        None
-    }
 }
 
 /// One solver, and the clauses that it has been given.
@@ -90,7 +72,7 @@ impl Sequence {
 
     fn has_model(&self, assumptions: &[i32]) -> bool {
         let formula = (self.variables as u32, self.literals.clone());
-        matches!(Cadical::new(&formula, &[]).solve(assumptions, &mut Alone), Outcome::Model(_))
+        matches!(Cadical::new(&formula, &[]).solve(assumptions, &mut NoSharing), Outcome::Model(_))
     }
 
     /// Adds clauses, makes a call, and panics if its answer is wrong. Returns false once the formula has no model.
@@ -130,9 +112,7 @@ impl Sequence {
             self.tally.models += 1;
             return true;
         }
-        let core = Vec::from_iter(
-            assumptions.into_iter().filter(|it| self.solver.has_failed(*it) == Ok(Some(true))),
-        );
+        let core = self.solver.core(&assumptions).unwrap();
         assert!(!self.has_model(&core), "a core has a model");
         self.tally.cores += 1;
         !core.is_empty()

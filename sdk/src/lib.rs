@@ -122,6 +122,11 @@ impl Prepared {
         Self { remark, ..self }
     }
 
+    #[doc(hidden)]
+    pub fn remark(&self) -> &str {
+        &self.remark
+    }
+
     /// Says whether the job has a [`Trail`].
     pub fn with_trail(self, keeps_proof_log: bool) -> Self {
         Self { keeps_proof_log, ..self }

@@ -33,12 +33,19 @@ pub fn spawn_with(
     builder: thread::Builder,
     body: impl FnOnce() + Send + 'static,
 ) -> io::Result<JoinHandle<()>> {
-    builder.spawn(move || {
-        PACER.set(pacer);
-        pace();
-        body();
-        PACER.take();
+    builder.spawn(move || match pacer {
+        Some(pacer) => run_with(pacer, body),
+        None => body(),
     })
+}
+
+/// Runs `body` on this thread, under a pacer.
+#[doc(hidden)]
+pub fn run_with(pacer: Box<dyn Pacer>, body: impl FnOnce()) {
+    PACER.set(Some(pacer));
+    pace();
+    body();
+    PACER.take();
 }
 
 pub fn spawn(builder: thread::Builder, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {

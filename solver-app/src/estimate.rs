@@ -1,14 +1,12 @@
-//! Estimating the time for all cubes from a sample of them.
+//! What a sample of cubes says of the others.
 //!
-//! A few cubes take far longer than the rest, so a confidence interval from the normal distribution would be too
-//! low. This one comes from a bootstrap of Student's t statistic, which follows the skew of the sample.
+//! It bounds no total. One cube that was not drawn can take longer than all others together, and the lemmas of a
+//! whole run can make most cubes trivial. Whatever the times are, it does bound how many cubes are slower than its slowest.
 
 use crate::{Snapshot, Verdict};
 
-/// About how many values all resamples together draw. The number of resamples is kept between 200 and 2,000.
-const DRAWS: usize = 20_000_000;
-/// The probability that lies beyond each end of the interval.
-const TAIL: f64 = 0.025;
+/// The chance that more cubes are slower than [`Estimate::slower`] says.
+const RISK: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
@@ -16,10 +14,11 @@ pub struct Estimate {
     pub sampled: usize,
     /// Sampled cubes that are still open. With any, all the times are too low.
     pub unfinished: usize,
-    pub cpu_seconds: f64,
-    /// The ends of the 95% interval. There is no upper one if the sample is too small or unfinished.
-    pub low: f64,
-    pub high: Option<f64>,
+    /// The CPU time of the sample, and of its slowest cube.
+    pub spent_seconds: f64,
+    pub slowest_seconds: f64,
+    /// At most so many cubes take longer than that one. `None` if the sample is unfinished.
+    pub slower: Option<u32>,
 }
 
 impl Estimate {
@@ -27,40 +26,22 @@ impl Estimate {
     pub fn of(snapshot: &Snapshot) -> Option<Self> {
         let times = Vec::from_iter(snapshot.is_sample().then(|| snapshot.rows())?.map(|row| row.cpu_seconds));
         let unfinished = snapshot.rows().filter(|row| row.verdict == Verdict::Open).count();
-        let estimate = Self::from_times(&times, snapshot.listed);
-        Some(Self { unfinished, high: estimate.high.filter(|_| unfinished == 0), ..estimate })
+        Some(Self::from_times(&times, snapshot.listed, unfinished))
     }
 
-    fn from_times(times: &[f64], cubes: u32) -> Self {
-        let (sampled, (mean, error), mut rng) =
-            (times.len(), mean_and_error(times), fastrand::Rng::with_seed(0));
-        let resample = |_| {
-            let (other, error) =
-                mean_and_error(&Vec::from_iter(times.iter().map(|_| times[rng.usize(..sampled)])));
-            if other == mean { 0.0 } else { (other - mean) / error }
-        };
-        let mut scores = Vec::from_iter((0..(DRAWS / sampled.max(1)).clamp(200, 2000)).map(resample));
-        scores.sort_by(f64::total_cmp);
-        // What was sampled is known, so the error shrinks to nothing as the sample grows to the whole.
-        let error = error * (1.0 - sampled as f64 / f64::from(cubes)).sqrt();
-        let bound = |share: f64| {
-            let score = if error > 0.0 { scores[(scores.len() as f64 * share) as usize] } else { 0.0 };
-            (mean - score * error) * f64::from(cubes)
-        };
-        let (low, high) =
-            (bound(1.0 - TAIL).max(mean * sampled as f64), Some(bound(TAIL)).filter(|it| it.is_finite()));
-        Self { cubes, sampled, unfinished: 0, cpu_seconds: mean * f64::from(cubes), low, high }
+    fn from_times(times: &[f64], cubes: u32, unfinished: usize) -> Self {
+        let (sampled, slowest_seconds) = (times.len(), times.iter().copied().fold(0.0, f64::max));
+        // A sample misses all of the slowest cubes of this share with at most that risk.
+        let share = 1.0 - RISK.powf(1.0 / sampled as f64);
+        let slower =
+            (unfinished == 0).then(|| ((share * f64::from(cubes)) as u32).min(cubes - sampled as u32));
+        Self { cubes, sampled, unfinished, spent_seconds: times.iter().sum(), slowest_seconds, slower }
     }
-}
 
-/// The mean, and its standard error.
-fn mean_and_error(values: &[f64]) -> (f64, f64) {
-    let count = values.len() as f64;
-    let mean = values.iter().sum::<f64>() / count;
-    let squares = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>();
-    // Rounding leaves a trace of spread among equal values.
-    let is_flat = values.iter().all(|value| *value == values[0]);
-    (mean, if is_flat { 0.0 } else { (squares / (count - 1.0) / count).sqrt() })
+    /// The CPU time of all cubes, if they are like those of the sample.
+    pub fn cpu_seconds(&self) -> f64 {
+        self.spent_seconds / self.sampled as f64 * f64::from(self.cubes)
+    }
 }
 
 #[cfg(test)]
@@ -68,22 +49,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_interval_mostly_holds_the_total_of_skewed_times() {
+    fn the_bound_holds_95_times_in_100_however_skewed_the_times_are() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let all = Vec::from_iter((0..10_000).map(|_| (0..6).map(|_| rng.f64() * 1.5).sum::<f64>().exp()));
-        let total: f64 = all.iter().sum();
-        let holds = |_: &u32| {
-            let estimate = Estimate::from_times(&rng.choose_multiple(all.iter().copied(), 50), 10_000);
-            (estimate.low..estimate.high.unwrap()).contains(&total)
-        };
-        assert!((180..200).contains(&(0..200).filter(holds).count()));
+        for (power, size) in [(1, 2), (-1, 30), (-3, 200)] {
+            let all = Vec::from_iter((0..1000).map(|_| rng.f64().powi(power)));
+            let holds = |_: &u32| {
+                let estimate = Estimate::from_times(&rng.choose_multiple(all.iter().copied(), size), 1000, 0);
+                Some(all.iter().filter(|time| **time > estimate.slowest_seconds).count() as u32)
+                    <= estimate.slower
+            };
+            let held = (0..2000).filter(holds).count();
+            assert!((1875..1980).contains(&held), "{size}: {held}");
+        }
     }
 
     #[test]
-    fn a_whole_sample_is_exact_and_a_tiny_one_has_no_upper_end() {
-        let whole = Estimate::from_times(&[1.0, 2.0, 6.0], 3);
-        assert_eq!((whole.low, whole.cpu_seconds, whole.high), (9.0, 9.0, Some(9.0)));
-        let tiny = Estimate::from_times(&[1.0, 3.0], 100);
-        assert_eq!((tiny.low, tiny.cpu_seconds, tiny.high), (4.0, 200.0, None));
+    fn a_whole_sample_is_exact_and_an_unfinished_one_bounds_nothing() {
+        let whole = Estimate::from_times(&[1.0, 2.0, 6.0], 3, 0);
+        assert_eq!((whole.cpu_seconds(), whole.slowest_seconds, whole.slower), (9.0, 6.0, Some(0)));
+        assert_eq!(Estimate::from_times(&[1.0, 3.0], 100, 1).slower, None);
     }
 }

@@ -8,6 +8,7 @@ use covey_sdk::Error;
 
 use crate::{Model, binary, refused};
 
+#[derive(Clone)]
 pub(crate) struct Packed {
     bytes: Vec<u8>,
     /// The number of literals, with the 0 after each clause.
@@ -83,7 +84,7 @@ impl Packed {
         literal.signum() * self.names[literal.unsigned_abs() as usize - 1] as i32
     }
 
-    fn largest_name(&self) -> u32 {
+    pub fn largest_name(&self) -> u32 {
         self.names.last().copied().unwrap_or(0)
     }
 

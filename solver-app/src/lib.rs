@@ -2,7 +2,9 @@
 
 mod answer;
 mod binary;
+mod compress;
 mod derived;
+mod direct;
 mod estimate;
 mod formula;
 mod guide;
@@ -24,11 +26,13 @@ use std::{
 };
 
 pub use answer::{Answer, JobVerdict};
+pub use compress::compress;
 use covey_cores::MAX_VARIABLES;
 pub use covey_cores::is_kissat_option;
 use covey_sdk::{Application, Ending, Error, Job, Prepared, Reporter, State, Trail, Worker};
+pub use direct::{Direct, Searched, Stop};
 pub use estimate::Estimate;
-pub use input::{InputError, MAX_TEXT_BYTES, Shape, check_start, read_clauses, unpack_proof};
+pub use input::{InputError, MAX_TEXT_BYTES, Shape, check_start, is_interleaved, read_clauses, unpack_proof};
 pub use model::{Flaw, Model, Printed};
 pub use params::{Params, Proof, Scope, Strategy};
 pub use proof::Evidence;
@@ -77,15 +81,7 @@ impl Application for Solver {
             )));
         }
         for (what, found) in [("cubes", largest.unwrap_or(0)), ("assumptions", largest_assumed(&params))] {
-            if found > variables && !params.relaxed {
-                return Err(refused(format!(
-                    "the {what} have variable {found}, but the formula has only {variables}; if they belong to it, --relaxed (spec.relaxed on a SatJob) accepts them"
-                )));
-            }
-            shape.mended.extend(
-                (found > variables)
-                    .then(|| format!("the {what} had variable {found} and the formula only {variables}")),
-            );
+            shape.admit(what, found, params.relaxed)?;
         }
         if params.incremental && literals > 0 {
             return Err(refused(

@@ -61,6 +61,8 @@ pub struct Conclusion {
     pub answer: Option<Answer>,
     pub statistics: Statistics,
     pub estimate: Option<Estimate>,
+    /// The number of the cube that the answer is about, where cubes are solved in order.
+    pub cube: Option<u32>,
 }
 
 impl Conclusion {
@@ -73,11 +75,18 @@ impl Conclusion {
         if self.answer == Some(Answer::OutsideCubes) {
             output::note(&format!("{}.", covey_controllers::MODEL_OUTSIDE_CUBES));
         }
+        self.show(style).map(|()| self.exit_code(style))
+    }
+
+    pub fn show(&self, style: &Style) -> Result<()> {
         output::print(|output| match style.json {
             true => self.write_json(output),
             false => self.write_text(output, style),
-        })?;
-        Ok(match (style.expect.map(Expected::result), self.verdict()) {
+        })
+    }
+
+    pub fn exit_code(&self, style: &Style) -> ExitCode {
+        match (style.expect.map(Expected::result), self.verdict()) {
             (Some(expected), verdict) if expected != verdict => {
                 output::note(&format!("error: expected {expected}, and the answer is {verdict}"));
                 ExitCode::FAILURE
@@ -85,12 +94,13 @@ impl Conclusion {
             (None, SatResult::Sat) => 10.into(),
             (None, SatResult::Unsat) => 20.into(),
             _ => ExitCode::SUCCESS,
-        })
+        }
     }
 
     pub fn write_text(&self, output: &mut dyn Write, style: &Style) -> io::Result<()> {
         let backing = self.answer.as_ref().and_then(Answer::backing).filter(|_| !style.quiet);
         backing.map_or(Ok(()), |backing| writeln!(output, "c {backing}"))?;
+        self.cube.map_or(Ok(()), |number| writeln!(output, "c cube {number}"))?;
         self.estimate.map_or(Ok(()), |estimate| write_estimate(estimate, output))?;
         let line = match self.verdict() {
             SatResult::Sat => "SATISFIABLE",
@@ -117,15 +127,26 @@ impl Conclusion {
     fn write_json(&self, output: &mut dyn Write) -> io::Result<()> {
         let (result, backing) = (self.verdict(), json!(self.answer.as_ref().and_then(Answer::backing)));
         let core = if let Some(Answer::Core(core)) = &self.answer { json!(core) } else { json!(null) };
-        let estimate = json!(self.estimate.map(|Estimate { cubes, sampled, unfinished, cpu_seconds, low, high }| {
-            json!({"cubes": cubes, "sampled": sampled, "unfinished": unfinished, "cpuSeconds": cpu_seconds, "low": low, "high": high})
-        }));
+        let estimate = json!(self.estimate.map(|it| json!({
+            "cubes": it.cubes,
+            "sampled": it.sampled,
+            "unfinished": it.unfinished,
+            "cpuSeconds": it.cpu_seconds(),
+            "low": it.spent_seconds,
+            "high": (it.sampled as u32 == it.cubes && it.unfinished == 0).then_some(it.spent_seconds),
+            "slowestSeconds": it.slowest_seconds,
+            "slowerCubes": it.slower,
+        })));
         let statistics = serde_json::to_string(&self.statistics)?;
         write!(
             output,
             r#"{{"version":{JSON_VERSION},"result":"{result}","backing":{backing},"core":{core},"#
         )?;
-        write!(output, r#""estimate":{estimate},"statistics":{statistics},"model":"#)?;
+        write!(
+            output,
+            r#""cube":{},"estimate":{estimate},"statistics":{statistics},"model":"#,
+            json!(self.cube)
+        )?;
         match self.model() {
             Some(model) => serde::Serializer::collect_seq(
                 &mut serde_json::Serializer::new(&mut *output),
@@ -139,15 +160,23 @@ impl Conclusion {
 
 fn write_estimate(estimate: Estimate, output: &mut dyn Write) -> io::Result<()> {
     let Estimate { cubes, sampled, unfinished, .. } = estimate;
-    let [all, low] = [estimate.cpu_seconds, estimate.low].map(roughly);
-    write!(output, "c by a sample of {sampled}, all {cubes} cubes take ")?;
-    match estimate.high.map(roughly) {
-        _ if unfinished > 0 => {
-            writeln!(output, "more than {all} of CPU time: {unfinished} of the sample did not end")
-        }
-        Some(high) => writeln!(output, "about {all} of CPU time (95% interval: {low} to {high})"),
-        None => writeln!(output, "about {all} of CPU time (an interval needs a larger sample)"),
+    let [all, slowest] = [estimate.cpu_seconds(), estimate.slowest_seconds].map(roughly);
+    write!(output, "c if they are like a sample of {sampled}, all {cubes} cubes take ")?;
+    let Some(slower) = estimate.slower else {
+        return writeln!(output, "more than {all} of CPU time: {unfinished} of the sample did not end");
+    };
+    writeln!(output, "{all} of CPU time")?;
+    if sampled as u32 == cubes {
+        return Ok(());
     }
+    writeln!(
+        output,
+        "c with 95% confidence, at most {slower} of them take longer than the sample's slowest, {slowest}"
+    )?;
+    writeln!(
+        output,
+        "c this bounds no whole run: one such cube can outlast all others, and lemmas can make most trivial"
+    )
 }
 
 fn roughly(seconds: f64) -> String {

@@ -10,7 +10,7 @@ pub mod verify;
 pub use self::{
     conclusion::{Conclusion, Expected, Style, result_of},
     cubes::CubeFiles,
-    proof::{ProofFile, ProofFormat},
+    proof::{NO_PIPE, ProofFile, ProofFormat},
     remote::fetch,
     sync_read::SyncRead,
 };

@@ -13,6 +13,7 @@ use covey_store::BlobStream;
 use super::sync_read::SyncRead;
 use crate::{
     input::{is_named_as_formula, is_stdin},
+    output,
     user_file::{self, Guard},
 };
 
@@ -38,13 +39,15 @@ impl From<ProofFormat> for Format {
 #[derive(Clone, clap::Args)]
 #[group(id = "proof_file")]
 pub struct ProofFile {
-    /// Write the proof of UNSAT to this file, once it has been checked
+    /// Write the proof of UNSAT to this file, once it has been checked. An ending such as .xz compresses it, and - is standard output
     #[arg(long, value_name = "FILE")]
     proof: Option<PathBuf>,
     /// The proof's format [default: drat]
     #[arg(long, value_enum, ignore_case = true, value_name = "FORMAT", requires = "proof")]
     proof_format: Option<ProofFormat>,
 }
+
+pub const NO_PIPE: &str = "a proof by cubes is two files, so give --proof a name, and not -";
 
 /// The file beside a proof by cubes that holds the formula which it refutes: the cubes' negations.
 pub fn cover_of(proof: &Path) -> PathBuf {
@@ -56,10 +59,17 @@ impl ProofFile {
         self.proof.is_some()
     }
 
+    pub fn is_piped(&self) -> bool {
+        self.proof.as_deref().is_some_and(is_stdin)
+    }
+
     /// Fails before the search if the proof could not be saved, or would replace a formula.
     pub fn check(&self, guard: &mut Guard) -> Result<()> {
         let Some(path) = &self.proof else { return Ok(()) };
-        ensure!(!is_stdin(path), "--proof takes a file, since standard output is for the answer");
+        if is_stdin(path) {
+            output::reserve_stdout();
+            return Ok(());
+        }
         ensure!(
             !is_named_as_formula(path),
             "{} is named as a formula: choose another name for the proof",
@@ -76,12 +86,13 @@ impl ProofFile {
         tokio::task::spawn_blocking(move || {
             let answer = Answer::read(&mut result).context("cannot read the job's result")?;
             let (Answer::Proved { by_cubes }, Some(path)) = (&answer, proof) else { return Ok(answer) };
+            ensure!(!(*by_cubes && is_stdin(&path)), "{NO_PIPE}");
             let mut evidence = Evidence::open(result)?;
             match by_cubes {
                 true => user_file::save(&cover_of(&path), |output| evidence.copy_cover(output))?,
                 false => evidence.copy_cover(&mut io::sink())?,
             }
-            user_file::save(&path, |output| {
+            user_file::save_compressed(&path, |output| {
                 evidence.copy_proof(proof_format.unwrap_or_default().into(), output)
             })?;
             Ok(answer)

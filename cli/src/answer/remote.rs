@@ -51,5 +51,5 @@ pub async fn fetch(
             None => cube_files.save(snapshot?).await?,
         };
     }
-    Ok(Conclusion { answer, statistics: status.statistics, estimate })
+    Ok(Conclusion { answer, statistics: status.statistics, estimate, cube: None })
 }

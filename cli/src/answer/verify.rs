@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use covey_checker::{Checker, Flaw, Format, Reader};
 use covey_solver::{Printed, Scope, Shape, read_clauses, unpack_proof};
 
@@ -46,6 +46,16 @@ pub fn proof(
     let mut head = Vec::new();
     let mut proof = open(path).and_then(|file| Ok(unpack_proof(file)?)).with_context(|| name(path))?;
     proof.by_ref().take(HEAD_BYTES).read_to_end(&mut head).with_context(|| name(path))?;
+    // FRAT starts with the formula's own clauses, each after an "o". Binary LRAT and DRAT start with "a" or "d".
+    let first = head
+        .split(|byte| *byte == b'\n')
+        .map(<[u8]>::trim_ascii)
+        .find(|line| !matches!(line, [] | [b'c', ..]));
+    ensure!(
+        !matches!(first, Some([b'o', ..])),
+        "{} is in the format FRAT, which Covey does not check: `frat-rs elab` turns it into LRAT",
+        name(path)
+    );
     let format = format.map_or_else(|| Format::of(&head), Into::into);
     let mut checker = Checker::new(format);
     let read =

@@ -9,7 +9,7 @@ use std::{
     process::{Command, ExitCode},
 };
 
-use clap::{ArgAction, CommandFactory, Parser};
+use clap::{ArgAction, Parser};
 
 /// Jobs on the grid are deleted soon after their end, since tools call their solver thousands of times and never ask
 /// for an answer again.
@@ -49,6 +49,9 @@ struct Args {
     file: Option<PathBuf>,
     /// Where to write the proof of UNSAT, in binary DRAT
     proof: Option<PathBuf>,
+    /// Search on one thread, and write what is left of the formula to this file
+    #[arg(short = 'o', value_name = "FILE", conflicts_with = "proof")]
+    simplified: Option<PathBuf>,
     /// Write the proof as text
     #[arg(long)]
     no_binary: bool,
@@ -106,13 +109,10 @@ fn fail(why: &str) -> ExitCode {
 fn main() -> ExitCode {
     let mut words = env::args_os();
     let options = Vec::from_iter(words.by_ref().take_while(|word| word != "--").filter_map(translate));
-    if options.iter().any(|word| word == "-o") {
-        let why = "-o asks for Kissat's simplified formula, which Covey does not write";
-        Args::command().error(clap::error::ErrorKind::UnknownArgument, why).exit();
-    }
     let Args {
         file,
         proof,
+        simplified,
         no_binary,
         quiet,
         no_model,
@@ -130,6 +130,7 @@ fn main() -> ExitCode {
         "" | "0" | "false" | "no" => false,
         _ => return fail("COVEY_GRID must be 1 or 0"),
     };
+    let (on_grid, threads) = if simplified.is_some() { (false, None) } else { (on_grid, threads) };
     if file.as_ref().is_some_and(|it| it.is_dir()) {
         return fail("that is a folder, which `covey solve` takes as a batch");
     }
@@ -153,6 +154,7 @@ fn main() -> ExitCode {
     covey.args(conflicts.map(|count| format!("--conflicts={count}")));
     covey.args(seed.map(|seed| format!("--seed={seed}")));
     covey.args(threads.filter(|it| !on_grid && !it.is_empty()).map(|threads| format!("--threads={threads}")));
+    covey.args(simplified.map(|path| OsString::from_iter(["--simplified=".as_ref(), path.as_os_str()])));
     if let Some(proof) = proof {
         let mut flag = OsString::from("--proof=");
         flag.push(proof);

@@ -11,7 +11,7 @@ use covey_api::{Formula, SatJobSpec};
 use covey_client::Access;
 
 use crate::{
-    answer::{CubeFiles, ProofFile, Style},
+    answer::{CubeFiles, NO_PIPE, ProofFile, Style},
     batch::{self, Reports},
     flags::{count, duration},
     gridjob::Destination,
@@ -60,6 +60,13 @@ pub struct Args {
     /// Accept a missing or wrong header, and a last clause without its 0
     #[arg(long)]
     relaxed: bool,
+    /// Print the same for the same formula, seed and threads, however busy the machine is
+    #[arg(long, group = "method", conflicts_with_all = ["grid", "strategy", "cubes", "only_cubes", "assume"])]
+    deterministic: bool,
+    /// Search on one thread, and write what is left of the formula to this file. An ending such as .xz compresses it
+    #[arg(short = 'o', long, value_name = "FILE", group = "method")]
+    #[arg(conflicts_with_all = ["grid", "threads", "strategy", "cubes", "only_cubes", "assume"])]
+    simplified: Option<PathBuf>,
     #[command(flatten)]
     style: Style,
     /// Keep the search, or a batch's answers, in this folder. The same command then continues after a kill or a timeout
@@ -94,6 +101,12 @@ pub struct Args {
     /// An iCNF file's cubes only divide the search: a model outside them counts too
     #[arg(long, help_heading = "Cubes")]
     whole_formula: bool,
+    /// Solve the cubes in the file's order, up to the first that has a model
+    #[arg(long, group = "method", help_heading = "Cubes")]
+    first_cube: bool,
+    /// Solve the cubes in the file's order, and print an answer for each
+    #[arg(long, group = "method", help_heading = "Cubes")]
+    all_cubes: bool,
     /// Solve only N random cubes, and estimate the time for all
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(2..=10_000_000), help_heading = "Cubes")]
     sample: Option<i32>,
@@ -156,6 +169,15 @@ impl Args {
         spec
     }
 
+    fn method(&self) -> solve::Method<'_> {
+        match &self.simplified {
+            Some(path) => solve::Method::Simplify(path),
+            None if self.deterministic => solve::Method::Deterministic,
+            None if self.first_cube || self.all_cubes => solve::Method::CubesInOrder { all: self.all_cubes },
+            None => solve::Method::Job,
+        }
+    }
+
     fn one_formula(&self) -> solve::Request<'_> {
         let place = match self.grid {
             true => solve::Place::Grid(solve::OnGrid {
@@ -181,6 +203,7 @@ impl Args {
             cube_files: &self.cube_files,
             proof_file: &self.proof_file,
             place,
+            method: self.method(),
         }
     }
 
@@ -221,7 +244,29 @@ impl Args {
             || self.cube_files.are_wanted()
             || self.sample.is_some()
             || !self.assume.is_empty();
+        let needs_job = self.is_batch()
+            || self.peers.is_some()
+            || self.state.is_some()
+            || self.detach
+            || self.proof_file.is_wanted()
+            || self.sample.is_some()
+            || self.cube_files.are_wanted();
+        let is_in_order = self.first_cube || self.all_cubes;
+        let names_job = self.name.is_some() || self.peer_group.is_some();
         let conflicts = [
+            (
+                is_in_order && (needs_job || names_job || self.whole_formula),
+                "cubes that are solved one after the other go with no batch, proof, sample or cube files, and with none of --peers, --state, --detach, --name, --peer-group and --whole-formula",
+            ),
+            (
+                (self.deterministic || self.simplified.is_some()) && needs_job,
+                "--deterministic and -o are for one formula, and go with no proof, sample, cube files, --peers or --state",
+            ),
+            (
+                self.limits.conflicts().is_some() && (self.is_batch() || self.detach),
+                "--conflicts is for one formula that the command waits for; --timeout limits the others",
+            ),
+            (self.proof_by_cubes && self.proof_file.is_piped(), NO_PIPE),
             (
                 self.is_batch() && self.files.iter().any(|it| is_stdin(it)),
                 "a batch takes files and folders, and no standard input",
@@ -254,6 +299,8 @@ impl Args {
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
     args.files = matching::expand(args.files)?;
+    args.first_cube |=
+        matches!(args.method(), solve::Method::Job) && !args.is_batch() && solve::is_interleaved(args.file());
     if let Some(why) = args.conflict() {
         output::misuse(why);
     }

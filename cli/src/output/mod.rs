@@ -4,6 +4,7 @@ pub mod csv;
 pub mod table;
 
 use std::io::{self, BufWriter, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
 pub use covey_client::describe;
@@ -23,7 +24,19 @@ pub fn and_more(count: usize) -> String {
 
 /// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
 pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let mut output = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let is_reserved = IS_STDOUT_RESERVED.load(Relaxed);
+    print_to(if is_reserved { Box::new(io::stderr().lock()) } else { Box::new(io::stdout().lock()) }, write)
+}
+
+/// Leaves standard output to a file that the user has named `-`. Whatever is printed then goes to standard error.
+pub fn reserve_stdout() {
+    IS_STDOUT_RESERVED.store(true, Relaxed);
+}
+
+static IS_STDOUT_RESERVED: AtomicBool = AtomicBool::new(false);
+
+pub fn print_to(stream: Box<dyn Write>, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut output = BufWriter::with_capacity(1 << 16, stream);
     match write(&mut output).and_then(|()| output.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),

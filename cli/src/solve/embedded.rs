@@ -225,7 +225,7 @@ async fn conclude(
     if let Answer::Proved { .. } = answer {
         statistics.proof_milliseconds += start.elapsed().as_millis() as i64;
     }
-    Ok(Conclusion { answer: Some(answer), statistics, estimate: None })
+    Ok(Conclusion { answer: Some(answer), statistics, ..Conclusion::default() })
 }
 
 fn percent(share: f64) -> String {

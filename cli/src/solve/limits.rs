@@ -14,12 +14,16 @@ const CPU_POLL: Duration = Duration::from_millis(100);
 #[derive(clap::Args)]
 #[group(id = "limits")]
 pub struct Limits {
-    /// For covey-sat: stop after about so many conflicts.
-    #[arg(long, hide = true)]
+    /// Answer UNKNOWN after about so many conflicts, in all threads together
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..))]
     conflicts: Option<i64>,
 }
 
 impl Limits {
+    pub fn conflicts(&self) -> Option<u64> {
+        self.conflicts.map(i64::unsigned_abs)
+    }
+
     /// Catches the signals that benchmark harnesses send at a limit, from the moment of the call.
     pub fn reached(
         &self,

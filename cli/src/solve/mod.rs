@@ -1,5 +1,7 @@
 //! Solving one formula, inside the command or on the grid, until it is decided or a limit is reached.
 
+mod calls;
+mod direct;
 mod embedded;
 mod grid;
 mod limits;
@@ -16,12 +18,22 @@ use covey_client::satjob::Connection;
 use futures::{TryFutureExt, future::Either};
 
 pub use self::{
+    calls::is_interleaved,
     limits::Limits,
-    request::{Here, OnGrid, Place, Request},
+    request::{Here, Method, OnGrid, Place, Request},
 };
 use crate::{answer::Conclusion, input::is_stdin, output, process, progress::ProgressLine, user_file::Guard};
 
 pub fn run(request: &Request) -> Result<ExitCode> {
+    match request.method {
+        Method::Job => run_job(request),
+        Method::CubesInOrder { all } => calls::run(request, all),
+        Method::Deterministic => direct::deterministically(request),
+        Method::Simplify(path) => direct::simplify(request, path),
+    }
+}
+
+fn run_job(request: &Request) -> Result<ExitCode> {
     let detach = matches!(request.place, Place::Grid(OnGrid { detach: true, .. }));
     let mut guard = Guard::new(request.cubes.into_iter().chain([request.formula]));
     if let Place::Here(Here { state: Some(folder), .. }) = request.place {
@@ -91,7 +103,7 @@ pub fn run(request: &Request) -> Result<ExitCode> {
             Some(snapshot) => request.cube_files.save_or_warn(snapshot).await?,
             None => None,
         };
-        Ok(Some(Conclusion { answer: None, statistics: *progress.statistics.borrow(), estimate }))
+        Ok(Some(Conclusion { answer: None, statistics: *progress.statistics.borrow(), estimate, cube: None }))
     });
     drop((progress, scratch));
     let printed = concluded

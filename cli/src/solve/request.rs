@@ -19,6 +19,20 @@ pub struct Request<'a> {
     pub cube_files: &'a CubeFiles,
     pub proof_file: &'a ProofFile,
     pub place: Place<'a>,
+    pub method: Method<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Method<'a> {
+    /// A job of a hub's, inside the command or on the grid.
+    Job,
+    /// An incremental call for each cube, up to the first with a model unless `all` are wanted.
+    CubesInOrder {
+        all: bool,
+    },
+    Deterministic,
+    /// One thread, whose simplified formula goes to this file.
+    Simplify(&'a Path),
 }
 
 pub enum Place<'a> {

@@ -27,6 +27,16 @@ pub fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -
     saved.with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// As [`save`], with the compression that the name's ending asks for. `-` is standard output.
+pub fn save_compressed(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    if crate::input::is_stdin(path) {
+        return crate::output::print_to(Box::new(io::stdout().lock()), write);
+    }
+    save(path, |output| {
+        covey_solver::compress(&path.extension().unwrap_or_default().to_string_lossy(), output, write)
+    })
+}
+
 /// Checks that [`save`] will work, so that a bad path fails before hours of work and not after them.
 pub fn check_writable(path: &Path) -> Result<()> {
     temporary(path).map(drop).with_context(|| format!("cannot write {}", path.display()))

@@ -8,6 +8,7 @@ mod cubes;
 mod dashboard;
 mod drop_in;
 mod etcd;
+mod experiments;
 mod faults;
 mod graphs;
 mod gridjobs;

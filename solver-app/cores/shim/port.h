@@ -24,7 +24,7 @@ void covey_release_pages(void *end, void *allocated);
 
 // Mirrors `Progress` in src/port.rs.
 typedef struct covey_progress {
-  uint64_t conflicts, dropped, used, variables, clauses, propagations;
+  uint64_t conflicts, dropped, used, variables, clauses, propagations, ticks;
 } covey_progress;
 
 typedef struct covey_port {

@@ -48,6 +48,10 @@ static int poll_port(kissat *solver, session *s) {
   s->progress.conflicts = CONFLICTS;
   s->progress.variables = solver->active;
   s->progress.clauses = BINIRR_CLAUSES;
+  const statistics *const counted = &solver->statistics;
+  // Kissat counts no ticks for a conflict's analysis, or for elimination.
+  s->progress.ticks = counted->search_ticks + counted->probing_ticks + counted->kitten_ticks + counted->factor_ticks +
+                      counted->walk_steps + counted->forward_steps + 10 * counted->eliminate_resolutions + 1000 * CONFLICTS;
   const int signal = s->port->poll(s->port->context, &s->progress);
   covey_export_units(solver);
   switch (signal) {

@@ -17,7 +17,7 @@ pub use cadical::Cadical;
 pub use incremental::{Effort, IncrementalCadical, Listener, OutOfMemory};
 pub use kissat::{Experience, Kissat, is_kissat_option};
 pub use nauty::{AutomorphismSearch, find_automorphisms};
-pub use port::{MAX_LEMMA, Port, Progress, Signal};
+pub use port::{MAX_LEMMA, NoSharing, Port, Progress, Signal};
 pub use trace::{Event, Trace};
 
 /// Gives the system back the memory of cores that were dropped.

@@ -31,7 +31,7 @@ pub enum Signal {
     Purge = 4,
 }
 
-/// How a core stands. The first three are totals. CaDiCaL sets only the first two, and the last.
+/// How a core stands. The first three are totals. Of the first five, CaDiCaL sets only two.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Progress {
@@ -45,17 +45,34 @@ pub struct Progress {
     pub clauses: u64,
     /// A total too. Only CaDiCaL sets it.
     pub propagations: u64,
+    /// A total of all work, which is the same in every run. Only Kissat sets it.
+    pub ticks: u64,
 }
 
+/// By default a core shares nothing, and is never stopped.
 pub trait Port {
     /// Asked before a lemma is translated for export. Units are exported without asking.
-    fn wants(&mut self, size: usize) -> bool;
-    fn export(&mut self, lemma: &[i32]);
+    fn wants(&mut self, _size: usize) -> bool {
+        false
+    }
+
+    fn export(&mut self, _lemma: &[i32]) {}
+
     /// Called when search starts and then about once for each conflict.
-    fn poll(&mut self, progress: &Progress) -> Signal;
+    fn poll(&mut self, _progress: &Progress) -> Signal {
+        Signal::Continue
+    }
+
     /// The literals must be in strictly rising order of variable, or the lemma is skipped.
-    fn next_import(&mut self) -> Option<&[i32]>;
+    fn next_import(&mut self) -> Option<&[i32]> {
+        None
+    }
 }
+
+/// The port of a core that searches alone, to its end.
+pub struct NoSharing;
+
+impl Port for NoSharing {}
 
 /// Mirrors `covey_port` in shim/port.h.
 #[repr(C)]

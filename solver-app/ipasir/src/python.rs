@@ -3,7 +3,6 @@
 //! One that gives literals returns their number, or -1 if there are none to give. [`covey_literals`] then points to them.
 
 use std::{
-    collections::HashSet,
     ffi::{CStr, c_char, c_int},
     ptr, slice,
     sync::atomic::Ordering::Relaxed,
@@ -145,17 +144,8 @@ extern "C" fn covey_model(solver: Option<&Handle>) -> isize {
 /// As for [`array`].
 #[unsafe(no_mangle)]
 unsafe extern "C" fn covey_core(solver: Option<&Handle>, assumptions: *const i32, count: usize) -> isize {
-    give(solver, |session| {
-        let (mut core, mut seen) = (Vec::new(), HashSet::new());
-        // SAFETY: the caller vouches for the literals.
-        for &literal in unsafe { array(assumptions, count) } {
-            core.extend(
-                (session.solver.has_failed(literal)? == Some(true) && seen.insert(literal))
-                    .then_some(literal),
-            );
-        }
-        Ok(Some(core))
-    })
+    // SAFETY: the caller vouches for the literals.
+    give(solver, |session| session.solver.core(unsafe { array(assumptions, count) }).map(Some))
 }
 
 /// Gives the implied literals, or only a 0 after a conflict.

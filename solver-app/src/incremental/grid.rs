@@ -4,7 +4,6 @@
 //! when the link closes, however the host ends. The caller's thread never waits for the child.
 
 use std::{
-    ffi::OsString,
     io::{self, BufReader, Write},
     net::Shutdown,
     process::{self, Command, Stdio},
@@ -20,6 +19,7 @@ use covey_sdk::wire::{frame, read_frame};
 use prost::Message;
 
 use super::{
+    Help,
     call::Call,
     messages::{self, Notice, Question, Request, VERSION},
 };
@@ -60,14 +60,14 @@ pub(super) struct GridLink {
 }
 
 impl GridLink {
-    pub fn start(program: OsString) -> Self {
+    pub fn start(help: Help) -> Self {
         let ((requests, queue), shared) = (mpsc::channel(), Shared::default());
         let own = shared.clone();
         let started = thread::Builder::new().name("covey-grid".into()).spawn(move || {
-            if let Err(error) = converse(&program, queue, &own) {
+            if let Err(error) = converse(&help, queue, &own) {
                 own.end(format!(
                     "cannot run {}, which the grid needs: {error}; COVEY_PROGRAM names it",
-                    program.display()
+                    help.program.display()
                 ));
             }
         });
@@ -98,17 +98,14 @@ impl GridLink {
     }
 }
 
-fn converse(
-    program: &OsString,
-    queue: mpsc::Receiver<(Vec<i32>, Question)>,
-    shared: &Shared,
-) -> io::Result<()> {
+fn converse(help: &Help, queue: mpsc::Receiver<(Vec<i32>, Question)>, shared: &Shared) -> io::Result<()> {
     let (mut ours, theirs) = stream::pair()?;
     let (notices, own) = (ours.try_clone()?, shared.clone());
     let flags = [format!("--protocol={VERSION}"), format!("--parent={}", process::id())];
-    let mut child = Command::new(program)
+    let mut child = Command::new(&help.program)
         .arg("incremental")
         .args(flags)
+        .args(&help.flags)
         .stdin(theirs)
         .stdout(Stdio::null())
         .stderr(Stdio::null())

@@ -32,13 +32,20 @@ pub struct Help {
     pub grid: bool,
     /// The program `covey`, which talks to the grid.
     pub program: OsString,
+    /// Its flags that choose the cluster.
+    pub flags: Vec<OsString>,
     /// How long a call runs before anything is started for it.
     pub after: Duration,
 }
 
 impl Help {
-    pub const NONE: Self =
-        Self { threads: Some(1), grid: false, program: OsString::new(), after: Duration::ZERO };
+    pub const NONE: Self = Self {
+        threads: Some(1),
+        grid: false,
+        program: OsString::new(),
+        flags: Vec::new(),
+        after: Duration::ZERO,
+    };
 
     /// Follows `COVEY_THREADS`, `COVEY_GRID`, `COVEY_PROGRAM` and `COVEY_HELP_AFTER`. A value that makes no sense counts as unset.
     pub fn from_environment() -> Self {
@@ -50,6 +57,7 @@ impl Help {
             threads: env::var("COVEY_THREADS").ok().and_then(|it| it.parse().ok()).filter(|it| *it > 0),
             grid: ["1", "true", "yes"].contains(&grid.as_str()),
             program: env::var_os("COVEY_PROGRAM").filter(|it| !it.is_empty()).unwrap_or("covey".into()),
+            flags: Vec::new(),
             after: after.unwrap_or(Duration::from_millis(500)),
         }
     }
@@ -110,7 +118,7 @@ impl Helping {
             }
             if grid {
                 self.trouble = started.grid.take_if(|link| link.has_ended()).and_then(|it| it.take_trouble());
-                let link = started.grid.get_or_insert_with(|| GridLink::start(self.help.program.clone()));
+                let link = started.grid.get_or_insert_with(|| GridLink::start(self.help.clone()));
                 link.begin_call(call, literals);
             }
         }

@@ -14,13 +14,14 @@ mod helping;
 pub mod messages;
 mod numbering;
 mod proof;
+mod script;
 pub(crate) mod worker;
 
 pub use covey_cores::{Effort, Listener};
 use covey_cores::{IncrementalCadical, MAX_VARIABLES, OutOfMemory, Outcome};
 
 use self::{caller::CallerPort, clauses::Clauses, helping::Helping, numbering::Numbering, proof::ProofSteps};
-pub use self::{caller::Limits, helping::Help};
+pub use self::{caller::Limits, helping::Help, script::Script};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
@@ -190,6 +191,15 @@ impl Incremental {
         }
         let number = self.numbering.find(literal.unsigned_abs()).map_or(0, |it| it * literal.signum());
         Ok(failed.as_ref().map(|failed| failed.binary_search(&number).is_ok()))
+    }
+
+    /// Those of these assumptions that the last call's refutation needed, each once.
+    pub fn core(&mut self, assumptions: &[i32]) -> Result<Vec<i32>, Failure> {
+        let (mut core, mut seen) = (Vec::new(), rustc_hash::FxHashSet::default());
+        for &literal in assumptions {
+            core.extend((self.has_failed(literal)? == Some(true) && seen.insert(literal)).then_some(literal));
+        }
+        Ok(core)
     }
 
     /// The literals that unit propagation sets under these assumptions and not without. `None` for a conflict.

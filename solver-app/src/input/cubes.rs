@@ -21,9 +21,17 @@ pub(crate) fn read_cubes(
     }
     let outcome = match first {
         Token::Number(_) if has_header => Err(InputError::NotCubes { line: scanner.line() }),
-        _ => parse(&mut scanner, first, mended, sink),
+        _ => parse(&mut scanner, first, mended, Sinks { cube: sink, clause: None }),
     };
     scanner.finish(outcome)
+}
+
+type Sink<'a> = &'a mut dyn FnMut(&[i32]);
+
+pub(super) struct Sinks<'a> {
+    pub cube: Sink<'a>,
+    /// Without it, a clause among the cubes is an error.
+    pub clause: Option<Sink<'a>>,
 }
 
 /// Reads from `token`, which the scanner has just given, to the end of the text.
@@ -31,7 +39,7 @@ pub(super) fn parse(
     scanner: &mut Scanner,
     mut token: Token,
     mended: Option<&mut Vec<String>>,
-    sink: &mut dyn FnMut(&[i32]),
+    Sinks { cube: sink, clause: mut clause_sink }: Sinks,
 ) -> Result<u32, InputError> {
     let are_marked = token == Token::Word;
     let (mut cube, mut is_open, mut cubes, mut literals, mut largest) = (Vec::new(), false, 0, 0, 0);
@@ -43,7 +51,21 @@ pub(super) fn parse(
             Token::Number(literal) if literal != 0 && is_open && !are_marked && line != last_line => {
                 return Err(InputError::UnterminatedCube { line: last_line });
             }
-            Token::Number(_) if are_marked && !is_open => return Err(InputError::ClauseAmongCubes { line }),
+            Token::Number(_) if are_marked && !is_open => {
+                let clause_sink = clause_sink.as_mut().ok_or(InputError::ClauseAmongCubes { line })?;
+                while token != Token::Number(0) {
+                    let Token::Number(literal) = token else {
+                        return Err(scanner.unexpected(token, "a literal, or the 0 that ends the clause"));
+                    };
+                    (largest, literals) =
+                        (variable(literal.unsigned_abs(), line)?.max(largest), literals + 1);
+                    cube.push(literal as i32);
+                    token = scanner.next();
+                }
+                clause_sink(&cube);
+                cube.clear();
+                scanner.reset_gap();
+            }
             Token::Number(0) => {
                 sink(&cube);
                 cube.clear();

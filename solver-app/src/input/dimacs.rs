@@ -16,6 +16,16 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// Refuses cubes or assumptions whose largest variable the formula lacks, unless `relaxed` accepts them.
+    pub(crate) fn admit(&mut self, what: &'static str, found: u32, relaxed: bool) -> Result<(), InputError> {
+        let declared = self.variables;
+        if found > declared {
+            relaxed.then_some(()).ok_or(InputError::StrayVariable { what, found, declared })?;
+            self.mended.push(format!("the {what} had variable {found} and the formula only {declared}"));
+        }
+        Ok(())
+    }
+
     /// One line for the user, or an empty one if nothing was mended.
     pub fn remark(&self) -> String {
         if self.mended.is_empty() {
@@ -55,6 +65,32 @@ pub(crate) fn read_clauses_and_cubes(
     scanner.finish(outcome)
 }
 
+/// The same for iCNF in which clauses may follow cubes.
+pub(crate) fn read_interleaved(
+    input: impl Read,
+    relaxed: bool,
+    sink: impl FnMut(&[i32], u64),
+    cube_sink: &mut dyn FnMut(&[i32]),
+) -> Result<Shape, InputError> {
+    let (mut scanner, parser) = (Scanner::open(input)?, Parser { is_interleaved: true, ..Parser::default() });
+    let outcome = parser.parse(&mut scanner, relaxed, sink, cube_sink);
+    scanner.finish(outcome)
+}
+
+/// Whether this is iCNF with a clause after a cube. Of any other format it reads only the header.
+pub fn is_interleaved(input: impl Read) -> bool {
+    let Ok(mut scanner) = Scanner::open(input) else { return false };
+    let mut parser = Parser::default();
+    let has_header =
+        scanner.next() == Token::Word && scanner.word() == b"p" && parser.read_header(&mut scanner).is_ok();
+    has_header
+        && parser.is_icnf
+        && matches!(
+            parser.parse(&mut scanner, true, |_, _| {}, &mut |_| {}),
+            Err(InputError::ClauseAmongCubes { .. })
+        )
+}
+
 /// Refuses a formula or a file of cubes by its first bytes, if nothing that follows could mend them.
 pub fn check_start(start: &[u8]) -> Result<(), InputError> {
     struct Unread;
@@ -75,6 +111,8 @@ struct Parser {
     header: Option<(Counts, u64)>,
     /// In iCNF the header has no counts, and cubes follow the clauses.
     is_icnf: bool,
+    /// Whether clauses may also follow cubes.
+    is_interleaved: bool,
     found: Counts,
     /// The first line after which a clause goes on, and that of the first empty clause.
     wrapped_line: Option<u64>,
@@ -118,14 +156,22 @@ impl Parser {
                 // SATLIB's trailer, and the end-of-file mark of DOS.
                 Token::Word if matches!(scanner.word(), b"%" | b"\x1a") => break skip_trailer(scanner)?,
                 Token::Word if scanner.word() == b"a" && self.is_icnf && self.clause.is_empty() => {
-                    if self.found.clauses == 0 && !relaxed {
+                    let (mut mended, mut clauses) = (Vec::new(), self.found.clauses);
+                    let mut later = |clause: &[i32]| (clauses += 1, sink(clause, 0)).1;
+                    let sinks = cubes::Sinks {
+                        cube: cube_sink,
+                        clause: self.is_interleaved.then_some(&mut later as _),
+                    };
+                    if self.found.clauses == 0 && !relaxed && !self.is_interleaved {
                         return Err(InputError::OnlyCubes { line });
                     }
-                    let mut mended =
-                        Vec::from_iter((self.found.clauses == 0).then(|| "there were no clauses".into()));
-                    let variables = cubes::parse(scanner, token, relaxed.then_some(&mut mended), cube_sink)?
+                    let variables = cubes::parse(scanner, token, relaxed.then_some(&mut mended), sinks)?
                         .max(self.found.variables);
-                    return Ok(Shape { variables, clauses: self.found.clauses, mended });
+                    if clauses == 0 {
+                        relaxed.then_some(()).ok_or(InputError::OnlyCubes { line })?;
+                        mended.insert(0, "there were no clauses".into());
+                    }
+                    return Ok(Shape { variables, clauses, mended });
                 }
                 Token::Word => return Err(self.refuse_word(scanner)),
                 Token::End => break,

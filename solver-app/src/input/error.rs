@@ -67,9 +67,15 @@ pub enum InputError {
     #[error("line {line}: this is a formula, and not only its cubes, each a line such as \"a 1 -2 0\"")]
     NotCubes { line: u64 },
     #[error(
-        "line {line}: a clause is among the cubes; Covey is not incremental, so all clauses must come first"
+        "line {line}: a clause is among the cubes, so they must be solved one after the other, as `covey solve --first-cube` does for one formula"
     )]
     ClauseAmongCubes { line: u64 },
+    #[error("there are clauses after the last cube, which no cube is about, so the file may be cut short")]
+    ClauseAfterCalls,
+    #[error(
+        "the {what} have variable {found}, but the formula has only {declared}; if they belong to it, --relaxed (spec.relaxed on a SatJob) accepts them"
+    )]
+    StrayVariable { what: &'static str, found: u32, declared: u32 },
     #[error("there are no cubes, such as \"a 1 -2 0\", so the file may be cut short")]
     NoCubes,
     #[error("line {line}: a cube does not end in 0, so the file may be cut short; cubes end in 0")]

@@ -10,8 +10,8 @@ mod tests;
 mod unpack;
 
 pub(crate) use cubes::read_cubes;
-pub(crate) use dimacs::read_clauses_and_cubes;
-pub use dimacs::{Shape, check_start, read_clauses};
+pub use dimacs::{Shape, check_start, is_interleaved, read_clauses};
+pub(crate) use dimacs::{read_clauses_and_cubes, read_interleaved};
 pub use error::InputError;
 pub(crate) use scanner::{Scanner, Token};
 pub use unpack::unpack_proof;

@@ -283,7 +283,7 @@ fn cubes(text: &str, relaxed: bool) -> Result<Vec<Vec<i32>>, String> {
 fn the_cubes_of_icnf_are_no_clauses() {
     let icnf = CLEAN.replace("cnf 3 3", "inccnf");
     assert_clean(format!("{icnf}a 1 0\nc note\na -1 2 0\n").as_bytes(), false);
-    assert_refused(format!("{icnf}a 1 0\n2 0\na -1 0\n"), true, &["line 6", "not incremental"]);
+    assert_refused(format!("{icnf}a 1 0\n2 0\na -1 0\n"), true, &["line 6", "--first-cube"]);
     assert_refused(&icnf, false, &["no cubes", "cut short"]);
     assert_clean(icnf.as_bytes(), true);
     assert_refused("a 1 0\na -1 0\n", true, &["--cubes"]);

@@ -73,7 +73,7 @@ pub fn unpack_proof<'a>(input: impl Read + 'a) -> Result<Box<dyn Read + 'a>, Inp
             self.0.read(buffer).map_err(|error| io::Error::other(error.to_string()))
         }
     }
-    Ok(Box::new(Proof(Text::unpack(input, |head| matches!(head, [b'a' | b'd', ..]))?)))
+    Ok(Box::new(Proof(Text::unpack(input, |head| matches!(head, [b'a' | b'd' | b'o', ..]))?)))
 }
 
 fn blame(archive: Option<&'static str>, error: io::Error) -> InputError {

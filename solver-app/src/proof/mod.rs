@@ -13,8 +13,6 @@ mod spool;
 mod tests;
 mod trim;
 
-#[cfg(test)]
-pub(crate) use replay::NoSharing;
 use std::io::{BufWriter, Read, Write};
 
 use covey_checker::Lrat;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use covey_checker::{Format, Lrat, Step, Writer};
-use covey_cores::{Cadical, Event, Outcome, Port, Progress, Signal, Trace};
+use covey_cores::{Cadical, Event, NoSharing, Outcome, Trace};
 use covey_sdk::Error;
 use rustc_hash::FxHashMap;
 
@@ -136,24 +136,5 @@ impl<W: Write> Trace for FinalTrace<'_, W> {
             }),
         };
         *self.failure = taken.err();
-    }
-}
-
-/// The port of a core that shares no lemmas.
-pub(crate) struct NoSharing;
-
-impl Port for NoSharing {
-    fn wants(&mut self, _: usize) -> bool {
-        false
-    }
-
-    fn export(&mut self, _: &[i32]) {}
-
-    fn poll(&mut self, _: &Progress) -> Signal {
-        Signal::Continue
-    }
-
-    fn next_import(&mut self) -> Option<&[i32]> {
-        None
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use covey_cores::Formula;
 use covey_sdk::{Report, pacing};
 
-use super::{Shared, counters};
+use super::{Shared, clock, counters};
 use crate::{
     derived::{Derived, Kind, Name},
     symmetry::break_symmetries,
@@ -16,6 +16,8 @@ use crate::{
 
 /// A larger formula would need too much memory for its graph, and too long for a single round.
 const MAX_LITERALS: usize = 1_500_000;
+/// About what a node of the search for symmetries takes.
+const NODE_NANOS_PER_LITERAL: u64 = 3;
 /// About what it needs for a moment.
 pub(super) const BYTES_PER_LITERAL: u64 = 150;
 
@@ -47,10 +49,11 @@ impl BreakerTuning {
 /// Publishes the formula with its symmetries broken, if that is worth a thread. `goes_on` can end the attempt.
 pub(super) fn run(shared: &Shared, goes_on: impl Fn() -> bool) {
     let (formula, tuning) = (&shared.formula, shared.tuning.breaker);
-    let end = pacing::cpu_time() + tuning.limit;
+    let end = clock::cpu_time() + tuning.limit;
     let breaking = break_symmetries(formula.variables(), &formula.literals(), tuning.reach, &mut || {
+        clock::count(NODE_NANOS_PER_LITERAL * formula.length() as u64);
         pacing::pace();
-        pacing::cpu_time() < end && goes_on()
+        clock::cpu_time() < end && goes_on()
     });
     if breaking.bits >= tuning.bits {
         let name = Name {

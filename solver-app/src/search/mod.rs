@@ -6,7 +6,9 @@
 
 mod balance;
 mod breaker;
+mod clock;
 mod cubes;
+pub(crate) mod deterministic;
 pub(crate) mod exchange;
 mod latest;
 mod limit;
@@ -153,6 +155,43 @@ struct Shared {
 }
 
 impl Shared {
+    fn new(
+        (formula, guide): (Packed, Guide),
+        digest: Digest,
+        params: &Params,
+        tuning: Tuning,
+        reporter: Reporter,
+    ) -> (Arc<Self>, Plan) {
+        let (proof, reductions) = (params.proof(), ReductionRequests::default());
+        let (recorder, recording) = proof.has_proof_log().then(|| Recorder::new(reporter.clone())).unzip();
+        let exchange = Exchange::new(formula.variables(), recorder.as_deref().map(Recorder::mark));
+        let (plan, reporter) = (
+            Plan {
+                strategy: guide.strategy(params),
+                seed: params.seed,
+                proof,
+                is_sharing: !params.no_sharing,
+                is_plain: guide.is_plain(),
+            },
+            recording.unwrap_or(reporter),
+        );
+        let shared = Arc::new(Self {
+            formula,
+            guide,
+            digest,
+            tuning,
+            exchange,
+            is_sharing: plan.is_sharing,
+            derived: LatestDerived::default(),
+            reductions,
+            reporter,
+            proof,
+            recorder,
+            has_model_outside: false.into(),
+        });
+        (shared, plan)
+    }
+
     /// A core on the formula that will search through `port`, and record its proof if the job has one.
     fn cadical(&self, settings: &[Setting], port: &ThreadPort) -> Cadical<'_> {
         let tracer =
@@ -180,16 +219,20 @@ impl Shared {
 
     /// Takes a derived formula from the hub.
     fn receive(&self, kind: u8, bytes: Vec<u8>) {
-        // Each variable that a simplifier adds saves it a clause.
-        let (own, added) = (self.formula.variables(), self.formula.length().try_into().unwrap_or(u32::MAX));
-        if let Some(&kind) = Kind::ALL.get(usize::from(kind))
-            && let Some(formula) = Derived::from_bytes(bytes, self.digest, own..=own.saturating_add(added))
-        {
-            // From now on the exchange accepts the formula's lemmas.
-            self.exchange.tag(formula.id());
+        if let Some((kind, formula)) = self.read_derived(kind, bytes) {
             pacing::pace();
             self.derived.offer(kind, formula.into());
         }
+    }
+
+    /// From now on the exchange accepts the formula's lemmas.
+    fn read_derived(&self, kind: u8, bytes: Vec<u8>) -> Option<(Kind, Derived)> {
+        // Each variable that a simplifier adds saves it a clause.
+        let (own, added) = (self.formula.variables(), self.formula.length().try_into().unwrap_or(u32::MAX));
+        let kind = *Kind::ALL.get(usize::from(kind))?;
+        let formula = Derived::from_bytes(bytes, self.digest, own..=own.saturating_add(added))?;
+        self.exchange.tag(formula.id());
+        Some((kind, formula))
     }
 
     /// Claims the job's answer: SAT with this model, or UNSAT for `None`.
@@ -215,39 +258,13 @@ fn lock(threads: &Mutex<Threads>) -> MutexGuard<'_, Threads> {
 
 impl Search {
     pub fn new(
-        (formula, guide): (Packed, Guide),
+        problem: (Packed, Guide),
         digest: Digest,
         params: &Params,
         tuning: Tuning,
         reporter: Reporter,
     ) -> Result<Self, Error> {
-        let (proof, reductions) = (params.proof(), ReductionRequests::default());
-        let (recorder, recording) = proof.has_proof_log().then(|| Recorder::new(reporter.clone())).unzip();
-        let exchange = Exchange::new(formula.variables(), recorder.as_deref().map(Recorder::mark));
-        let (plan, reporter) = (
-            Plan {
-                strategy: guide.strategy(params),
-                seed: params.seed,
-                proof,
-                is_sharing: !params.no_sharing,
-                is_plain: guide.is_plain(),
-            },
-            recording.unwrap_or(reporter),
-        );
-        let shared = Arc::new(Shared {
-            formula,
-            guide,
-            digest,
-            tuning,
-            exchange,
-            is_sharing: plan.is_sharing,
-            derived: LatestDerived::default(),
-            reductions,
-            reporter,
-            proof,
-            recorder,
-            has_model_outside: false.into(),
-        });
+        let (shared, plan) = Shared::new(problem, digest, params, tuning, reporter);
         let threads = Arc::new(Mutex::new(Threads::new(shared.clone(), plan)));
         let weak = (Arc::downgrade(&shared), Arc::downgrade(&threads));
         pacing::spawn(thread::Builder::new().name("rounds".into()), move || run_rounds(&weak.0, &weak.1))?;

@@ -4,14 +4,14 @@ use std::{
     cell::Cell,
     rc::Rc,
     sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use covey_cores::{Formula, Port, Progress, Signal};
 use covey_sdk::pacing;
 
 use super::{
-    Shared,
+    Shared, clock,
     log::{Inbox, ORIGINAL},
     scouts::{ScoutChoice, Scouts, Verdict},
     totals::Total,
@@ -23,7 +23,7 @@ const SAMPLE: Duration = Duration::from_millis(1);
 
 /// The CPU time of this thread.
 pub(super) fn cpu_ticks() -> u64 {
-    pacing::cpu_time().as_micros() as u64 / TICK_MICROS
+    clock::cpu_time().as_micros() as u64 / TICK_MICROS
 }
 
 pub(super) struct ThreadPort<'a> {
@@ -42,7 +42,7 @@ pub(super) struct ThreadPort<'a> {
     /// How the present core stands.
     pub progress: Progress,
     /// How it stood at the last sample, with the time and the CPU time of that.
-    sampled: (Progress, Instant, Duration),
+    sampled: (Progress, Duration, Duration),
     /// The imports since then.
     imported: u64,
     /// If set, the port keeps it at the thread's CPU time.
@@ -68,7 +68,7 @@ impl<'a> ThreadPort<'a> {
             stop_at: u64::MAX,
             conflicts: 0,
             progress: Progress::default(),
-            sampled: (Progress::default(), Instant::now(), pacing::cpu_time()),
+            sampled: (Progress::default(), clock::now(), clock::cpu_time()),
             imported: 0,
             cpu_time: None,
             never_exports: is_isolated,
@@ -103,8 +103,8 @@ impl<'a> ThreadPort<'a> {
 
     fn sample(&mut self) {
         pacing::pace();
-        let (exchange, now, cpu_time) = (&self.shared.exchange, self.progress, pacing::cpu_time());
-        let (before, _, cpu_before) = std::mem::replace(&mut self.sampled, (now, Instant::now(), cpu_time));
+        let (exchange, now, cpu_time) = (&self.shared.exchange, self.progress, clock::cpu_time());
+        let (before, _, cpu_before) = std::mem::replace(&mut self.sampled, (now, clock::now(), cpu_time));
         exchange.add_work(cpu_time - cpu_before);
         exchange.totals.add(Total::Conflicts, now.conflicts - before.conflicts);
         exchange.totals.add(Total::Imported, std::mem::take(&mut self.imported));
@@ -117,7 +117,7 @@ impl<'a> ThreadPort<'a> {
 impl Port for ThreadPort<'_> {
     fn wants(&mut self, size: usize) -> bool {
         // A clause may come at the end of a long simplification.
-        if self.sampled.1.elapsed() >= SAMPLE {
+        if clock::now() - self.sampled.1 >= SAMPLE {
             self.sample();
         }
         !self.never_exports && self.shared.exchange.wants(size)
@@ -134,9 +134,10 @@ impl Port for ThreadPort<'_> {
 
     fn poll(&mut self, progress: &Progress) -> Signal {
         self.conflicts += progress.conflicts - self.progress.conflicts;
+        clock::count((progress.ticks - self.progress.ticks) * clock::TICK_NANOS);
         self.progress = *progress;
         self.verdict = self.verdict.take().or_else(|| self.scouts.poll(self.conflicts));
-        if self.sampled.1.elapsed() >= SAMPLE {
+        if clock::now() - self.sampled.1 >= SAMPLE {
             self.sample();
         }
         if self.is_paused()

@@ -10,7 +10,7 @@ use covey_cores::{Experience, Formula, Kissat, Outcome, Setting};
 use covey_sdk::{Report, pacing};
 
 use super::{
-    Shared, breaker, counters,
+    Shared, breaker, clock, counters,
     cubes::{CubeThread, export_negation},
     port::ThreadPort,
     roles::{Duty, KissatRole, Symmetry},
@@ -134,7 +134,7 @@ impl<'a> Searcher<'a> {
 
     fn search(&mut self, core: &mut Kissat) -> End {
         let Shared { formula, tuning, derived, exchange, .. } = self.shared;
-        let (mut searched, loaded) = (None, pacing::cpu_time());
+        let (mut searched, loaded) = (None, clock::cpu_time());
         while let Some(held) = self.cubes.poll_cube() {
             let cube = held.as_ref().map_or(&[][..], |(_, cube)| cube);
             if held != searched {
@@ -143,7 +143,7 @@ impl<'a> Searcher<'a> {
             }
             if self.simplifier.is_some() {
                 let is_free = |(name, _): &Setting| tuning.kissat.iter().all(|(fixed, _)| fixed != name);
-                let effort = simplifier::effort(exchange.job_threads(), pacing::cpu_time() - loaded);
+                let effort = simplifier::effort(exchange.job_threads(), clock::cpu_time() - loaded);
                 core.set(&Vec::from_iter(effort.into_iter().filter(is_free)));
             }
             self.port.stop_at = self.port.conflicts + tuning.review_after;
@@ -165,7 +165,7 @@ impl<'a> Searcher<'a> {
                 }
             }
             self.publish_if_due(core);
-            if self.breaker_due.take_if(|due| *due <= pacing::cpu_time()).is_some()
+            if self.breaker_due.take_if(|due| *due <= clock::cpu_time()).is_some()
                 && derived.latest(Kind::Broken).is_none()
             {
                 breaker::run(self.shared, || !self.cubes.is_retired());
@@ -197,7 +197,7 @@ impl<'a> Searcher<'a> {
     }
 
     fn publish_if_due(&mut self, core: &Kissat) {
-        let (shared, before) = (self.shared, pacing::cpu_time());
+        let (shared, before) = (self.shared, clock::cpu_time());
         let latest = shared.derived.latest(Kind::Simplified).map(|latest| latest.size);
         let is_due = |it: &&mut Simplifier| {
             it.is_due(&self.port.progress, before, latest, shared.exchange.job_threads() == 1)
@@ -207,7 +207,7 @@ impl<'a> Searcher<'a> {
             let name = Name { source: shared.digest, id: simplifier.id, serial };
             let simplified = Derived::simplified(name, core, self.base.simplified());
             shared.publish(Kind::Simplified, simplified);
-            simplifier.handle_published(before, pacing::cpu_time());
+            simplifier.handle_published(before, clock::cpu_time());
         }
     }
 

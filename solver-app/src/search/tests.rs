@@ -13,7 +13,8 @@ use covey_cores::{Kissat, Outcome};
 use covey_sdk::{Application, Ending, Job, Trail, pacing::Pacer};
 
 use super::*;
-use crate::{Evidence, Solver, Strategy, derived::Name, proof::NoSharing, read_clauses, testing::*};
+use crate::{Evidence, Solver, Strategy, derived::Name, read_clauses, testing::*};
+use covey_cores::NoSharing;
 
 const DIGEST: Digest = [3; 32];
 /// No formula of these tests has more.

@@ -191,8 +191,9 @@ fn million_cubes(table: &mut Table) -> Result<()> {
         "Its seconds, and the CPU seconds in its rows",
         format!("{seconds:.1}, {:.1}", times.iter().sum::<f64>()),
     );
-    let [guess, low, high] =
-        ["cpuSeconds", "low", "high"].map(|name| estimate[name].as_f64().unwrap_or(f64::NAN));
-    table.note("The CPU seconds by a sample of 1,000", format!("{guess:.0} ({low:.0} to {high:.0})"));
+    table.note(
+        "The CPU seconds by a sample of 1,000",
+        format!("{:.0}", estimate["cpuSeconds"].as_f64().unwrap_or(f64::NAN)),
+    );
     Ok(())
 }

@@ -22,6 +22,7 @@ const MAX_LITERALS: usize = 400_000;
 const TURN: u64 = 1000;
 /// The steps that take about as long as a conflict on a small formula.
 const CONFLICT_STEPS: u64 = 3000;
+const STEP_NANOS: u64 = 4;
 /// The steps of one trial of local search.
 const WALK_TRIAL: u64 = 2_000_000;
 /// A walk goes on if it has left so few clauses false after eight trials, twice as many after four, and so on.
@@ -74,7 +75,7 @@ impl<'a> Scouts<'a> {
         }
         self.next_turn = conflicts + TURN;
         let verdict = if self.running.is_none() { self.start() } else { None }
-            .or_else(|| self.running.as_mut()?.advance(conflicts));
+            .or_else(|| self.running.as_mut()?.take_turn(conflicts));
         self.running.take_if(|running| running.walk.is_none() && running.lookahead.is_none());
         if self.running.is_none() || verdict.is_some() {
             self.next_turn = u64::MAX;
@@ -96,6 +97,15 @@ impl<'a> Scouts<'a> {
 }
 
 impl Running {
+    fn take_turn(&mut self, conflicts: u64) -> Option<Verdict> {
+        let steps = |it: &Self| {
+            it.walk.as_ref().map_or(0, |it| it.steps) + it.lookahead.as_ref().map_or(0, |it| it.steps)
+        };
+        let (before, verdict) = (steps(self), self.advance(conflicts));
+        super::clock::count(steps(self).saturating_sub(before) * STEP_NANOS);
+        verdict
+    }
+
     fn advance(&mut self, conflicts: u64) -> Option<Verdict> {
         let effort = conflicts.saturating_mul(CONFLICT_STEPS);
         if let Some(walk) = &mut self.walk {

@@ -3,7 +3,7 @@
 use covey_cores::{Kissat, Outcome};
 
 use super::*;
-use crate::proof::NoSharing;
+use covey_cores::NoSharing;
 
 /// Returns how many formulas the scout found satisfiable, how many it refuted, and how many it left.
 fn compare(
