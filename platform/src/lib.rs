@@ -84,9 +84,9 @@ pub mod daemons;
 pub mod process {
     #[cfg(not(target_os = "wasi"))]
     pub use crate::system::process::{
-        adopt_orphans, cpu_limit, cpu_time_with_descendants, die_with_parent, exec, fail_oversized_writes,
-        is_stopped, may_want_to_run, peak_memory_floor, private_memory, raise_file_limit, reap_children,
-        release_pages, ulimit,
+        adopt_orphans, cpu_limit, cpu_time_with_descendants, detach_from_host, die_with_parent, exec,
+        fail_oversized_writes, is_stopped, may_want_to_run, peak_memory_floor, private_memory,
+        raise_file_limit, reap_children, release_pages, ulimit,
     };
     pub use crate::system::process::{become_worker, limit_memory, lower_priority, thread_cpu_time};
 

@@ -65,13 +65,12 @@ def models(name: str) -> Callable[[], int]:
     return run
 
 
-def maxsat(name: str, file: str) -> Callable[[], int]:
+def maxsat(name: str, file: str) -> Callable[[], int | None]:
     formula = WCNF(from_file=file)
 
-    def run() -> int:
+    def run() -> int | None:
         with RC2(formula, solver=name) as rc2:
-            rc2.compute()
-            return int(rc2.cost)
+            return None if rc2.compute() is None else int(rc2.cost)
 
     return run
 

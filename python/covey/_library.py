@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-from array import array
 from collections.abc import Iterator
 from ctypes import (
     POINTER,
@@ -14,7 +13,6 @@ from ctypes import (
     c_int,
     c_int64,
     c_size_t,
-    c_ssize_t,
     c_uint64,
     c_void_p,
 )
@@ -43,6 +41,7 @@ class CallLimits(ctypes.Structure):
 
 Effort = c_uint64 * len(EFFORT)
 _ARRAY = (c_void_p, c_size_t)
+_LITERALS = POINTER(c_int64)
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "covey_open": (c_void_p, c_size_t, c_int, c_bool, c_char_p),
     "ipasir_release": (None, c_void_p),
@@ -50,12 +49,11 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "covey_prefer": (c_bool, c_void_p, *_ARRAY),
     "covey_solve": (c_int, c_void_p, *_ARRAY, POINTER(CallLimits)),
     "covey_interrupt": (None, c_void_p, c_bool),
-    "covey_model": (c_ssize_t, c_void_p),
-    "covey_core": (c_ssize_t, c_void_p, *_ARRAY),
-    "covey_propagate": (c_ssize_t, c_void_p, *_ARRAY),
-    "covey_proof": (c_ssize_t, c_void_p),
-    "covey_literals": (c_void_p, c_void_p),
-    "covey_effort": (None, c_void_p, Effort),
+    "covey_model": (_LITERALS, c_void_p),
+    "covey_core": (_LITERALS, c_void_p, *_ARRAY),
+    "covey_propagate": (_LITERALS, c_void_p, *_ARRAY),
+    "covey_proof": (_LITERALS, c_void_p),
+    "covey_effort": (c_bool, c_void_p, Effort),
     "covey_error": (c_char_p, c_void_p),
     "covey_trouble": (c_char_p, c_void_p),
 }
@@ -81,11 +79,12 @@ class Handle:
     def error(self) -> CoveyError:
         return CoveyError((library.covey_error(self.address) or b"the solver is in use").decode())
 
-    def literals(self, count: int) -> list[int]:
+    def literals(self, given: Any) -> list[int]:
         """Takes the result of a function that gives literals."""
-        if count < 0:
+        if not given:
             raise self.error()
-        return array("i", ctypes.string_at(library.covey_literals(self.address), 4 * count)).tolist()
+        literals: list[int] = given[1 : 1 + given[0]]
+        return literals
 
 
 class SignalWatch:

@@ -11,6 +11,8 @@ def register_with_pysat(name: str = "covey", **arguments: Any) -> None:
     """Makes `pysat.solvers.Solver(name=name)` a Covey `Solver` with these further arguments."""
     from pysat.solvers import Solver as Wrapper
 
+    if arguments.get("timeout") is not None:
+        raise ValueError("PySAT's tools would take a timeout for UNSAT, so give none")
     make_other = Wrapper.new
 
     def new(

@@ -13,13 +13,18 @@ from ._library import EFFORT, FOLDER, CallLimits, CoveyError, Effort, Handle, Si
 Literals = Iterable[SupportsIndex]
 
 _STATUS = {10: True, 20: False, 0: None}
+_HAS_TROUBLE = 1
+
+
+def _numbers(given: Literals) -> array[int]:
+    try:
+        return array("i", given)  # type: ignore[arg-type]
+    except OverflowError:
+        raise CoveyError("a variable is above the limit of 268435455") from None
 
 
 def _literals(given: Literals) -> array[int]:
-    try:
-        literals: array[int] = array("i", given)  # type: ignore[arg-type]
-    except OverflowError:
-        raise CoveyError("a variable is above the limit of 268435455") from None
+    literals = _numbers(given)
     if 0 in literals:
         raise ValueError("0 is no literal: variables count from 1, and a clause has no 0 at its end")
     return literals
@@ -47,7 +52,8 @@ class Solver:
         path = None if program is None else os.fsencode(program)
         address = library.covey_open(threads or 0, -1 if grid is None else grid, with_proof, path)
         self._handle: Handle | None = Handle(address)
-        self._lock = threading.Lock()
+        # A signal handler may call in during a search. The library then refuses what it cannot do.
+        self._lock = threading.RLock()
         self._has_proof, self._use_timer = with_proof, use_timer
         self._plain = CallLimits(seconds=timeout or 0)
         self._limited = CallLimits(seconds=timeout or 0, obeys_interrupt=True)
@@ -143,11 +149,14 @@ class Solver:
             literals = handle.literals(library.covey_proof(handle.address))
         return "".join(f"{literal} " if literal else "0\n" for literal in literals).splitlines()
 
-    def enum_models(self, assumptions: Literals = ()) -> Iterator[list[int]]:
-        """Yields each model, and adds a clause against it, as PySAT does."""
+    def enum_models(self, assumptions: Literals = (), projection: Literals = ()) -> Iterator[list[int]]:
+        """Yields each model, or only the variables of `projection`, and adds a clause against that."""
         assumed = list(assumptions)
+        kept = [abs(it) for it in _literals(projection)]
         while self.solve(assumed):
             model = self.get_model() or []
+            if kept:
+                model = [model[it - 1] if it <= len(model) else -it for it in kept]
             self.add_clause([-literal for literal in model])
             yield model
         if self._status is None:
@@ -157,7 +166,9 @@ class Solver:
         """The work of the calling thread, over all calls."""
         effort = Effort()
         with self._lock:
-            library.covey_effort(self._open_handle().address, effort)
+            handle = self._open_handle()
+            if not library.covey_effort(handle.address, effort):
+                raise handle.error()
         return dict(zip(EFFORT, effort))
 
     def time(self) -> float:
@@ -186,7 +197,8 @@ class Solver:
         self.delete()
 
     def _solve(self, assumptions: Literals, limits: CallLimits) -> bool | None:
-        assumed = _literals(assumptions)
+        # The library looks for a 0 far sooner than Python does.
+        assumed = _numbers(assumptions)
         with self._lock:
             self._status = self._answer = None
             handle = self._flush()[0] if self._pending else self._open_handle()
@@ -200,11 +212,11 @@ class Solver:
                 self._watch_signals()
                 raise raised
             if code < 0:
+                _literals(assumed)
                 raise handle.error()
-            self._status, self._assumed = _STATUS[code], assumed
-            trouble = library.covey_trouble(handle.address)
-        if trouble:
-            warnings.warn(trouble.decode(), RuntimeWarning, stacklevel=3)
+            self._status, self._assumed = _STATUS[code & ~_HAS_TROUBLE], assumed
+            if code & _HAS_TROUBLE:
+                warnings.warn(library.covey_trouble(handle.address).decode(), RuntimeWarning, stacklevel=3)
         return self._status
 
     def _watch_signals(self) -> None:
@@ -221,10 +233,16 @@ class Solver:
         handle = self._open_handle()
         # The library's next call may change what it says of the last one.
         self._fetch_answer()
-        pending, self._pending = self._pending, array("i")
-        variables: int = library.covey_add(handle.address, *pending.buffer_info())
-        if variables < 0:
-            raise handle.error()
+        pending = self._pending
+        try:
+            self._pending = array("i")
+            variables: int = library.covey_add(handle.address, *pending.buffer_info())
+            if variables < 0:
+                raise handle.error()
+        except BaseException:
+            # Ctrl-C must lose no clause. One that is added twice does no harm.
+            self._pending = pending + self._pending
+            raise
         return handle, variables
 
     def _fetch_answer(self) -> list[int]:

@@ -55,6 +55,8 @@ def test_it_agrees_with_pysat_and_its_cores_are_unsatisfiable():
 def test_it_takes_pysats_formulas_and_enumerates_models():
     solver = Solver(bootstrap_with=pysat.formula.CNF(from_clauses=[[1, 2], [-1, -2]]))
     assert sorted(solver.enum_models()) == [[-1, 2], [1, -2]]
+    solver = Solver(bootstrap_with=[[1, 2, 3]])
+    assert sorted(solver.enum_models([1], projection=[2])) == [[-2], [2]]
     assert Solver().solve() and not Solver(bootstrap_with=[[]]).solve()
 
 
@@ -102,6 +104,21 @@ def test_ctrl_c_stops_a_search_and_the_solver_goes_on():
     assert solver.solve([1, -1]) is False
 
 
+def test_a_signal_handler_that_uses_the_searching_solver_gets_an_error_and_loses_no_clause():
+    solver = endless()
+
+    def handle(*_):
+        solver.add_clause([])
+        solver.nof_vars()
+
+    usual = signal.signal(signal.SIGUSR1, handle)
+    threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGUSR1]).start()
+    with pytest.raises(CoveyError, match="in use"):
+        solver.solve()
+    signal.signal(signal.SIGUSR1, usual)
+    assert solver.solve() is False
+
+
 def test_a_proof_over_several_calls_passes_the_checker(tmp_path):
     formula, solver = PHP(6), Solver(with_proof=True)
     solver.append_formula(formula.clauses[1:])
@@ -145,6 +162,10 @@ def test_it_needs_nothing_on_path_and_says_why_a_grid_does_not_help():
 def test_slips_are_named():
     with pytest.raises(ValueError, match="0 is no literal"):
         Solver().add_clause([1, 0])
+    with pytest.raises(ValueError, match="0 is no literal"):
+        Solver().solve([1, 0])
+    with pytest.raises(ValueError, match="for UNSAT"):
+        register_with_pysat(timeout=1)
     with pytest.raises(TypeError):
         Solver().add_clause("1 2")
     for variable in 2**40, 2**30:

@@ -36,7 +36,12 @@ pub struct Args {
     access: Access,
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub fn run(args: Args) -> Result<()> {
+    covey_platform::process::detach_from_host();
+    process::block_on(serve(args))
+}
+
+async fn serve(args: Args) -> Result<()> {
     ensure!(args.protocol == VERSION, "the library is of another release");
     let (interrupted, orphaned) = (process::interrupted()?, limit_reached(Some(args.parent))?);
     let (link, scratch) = (stream::from_stdin()?, process::scratch_folder()?);

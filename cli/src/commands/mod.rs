@@ -168,7 +168,7 @@ pub fn run(command: Command) -> ExitCode {
         Command::ControlPlane(args) => {
             process::require_linux("control-plane").and_then(|()| control_plane::run(&args)).map(done)
         }
-        Command::Incremental(args) => process::block_on(incremental::run(args)).map(done),
+        Command::Incremental(args) => incremental::run(args).map(done),
         Command::Worker { application } => worker::run(&application),
     };
     outcome.unwrap_or_else(|error| {

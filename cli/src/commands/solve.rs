@@ -266,6 +266,14 @@ impl Args {
                 self.limits.conflicts().is_some() && (self.is_batch() || self.detach),
                 "--conflicts is for one formula that the command waits for; --timeout limits the others",
             ),
+            (
+                is_in_order
+                    && (self.seed != 0
+                        || self.no_sharing
+                        || self.strategy != Strategy::Auto
+                        || self.ttl.is_some()),
+                "cubes that are solved one after the other take no --seed, --no-sharing, --strategy or --ttl",
+            ),
             (self.proof_by_cubes && self.proof_file.is_piped(), NO_PIPE),
             (
                 self.is_batch() && self.files.iter().any(|it| is_stdin(it)),

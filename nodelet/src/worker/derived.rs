@@ -1,6 +1,6 @@
 //! Carrying a job's derived inputs from the worker that made them to the hub, and from there to every worker.
 //!
-//! They only save work. So one that cannot be carried is given up, and a newer one of its kind always takes its place.
+//! They only save work. So one that cannot be uploaded is given up, and a newer one of its kind always takes its place.
 //! The increments of a job whose input grows travel the same way, but the worker gets all of them, in their order.
 
 use std::{collections::BTreeMap, convert::Infallible, future::pending, io, time::Duration};
@@ -96,10 +96,13 @@ async fn follow(
     loop {
         let current = latest(&named.borrow());
         let deliver = async {
-            if let Some(blob) = &current
+            let mut pause = RETRY;
+            while let Some(blob) = &current
                 && let Err(error) = deliver(context, blob, worker).await
             {
-                tracing::warn!(%error, "the worker goes on without a derived input");
+                tracing::warn!(%error, "the worker goes on without a derived input for now");
+                sleep(pause).await;
+                pause = pause.saturating_mul(2);
             }
             pending::<Infallible>().await
         };

@@ -100,3 +100,16 @@ pub fn reap_children(longest: Duration) {
 pub fn exec(command: &mut Command) -> io::Error {
     command.exec()
 }
+
+/// For the child of a library: closes the files that it has inherited from the library's host, which would otherwise stay
+/// open and locked, and leaves the host's process group, so that Ctrl-C is the host's alone. Call it before opening any file.
+pub fn detach_from_host() {
+    let names = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten().map(|entry| entry.file_name());
+    for descriptor in
+        Vec::from_iter(names.filter_map(|name| name.to_str()?.parse().ok()).filter(|it| *it > 2))
+    {
+        // SAFETY: nothing in this process owns one of them. That of the listing itself is closed already, which is harmless.
+        unsafe { libc::close(descriptor) };
+    }
+    rustix::process::setpgid(None, None).ok();
+}

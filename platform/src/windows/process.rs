@@ -145,3 +145,6 @@ pub fn may_want_to_run(_: i32) -> bool {
 pub fn is_stopped(_: i32) -> bool {
     false
 }
+
+/// The library is not built for Windows.
+pub fn detach_from_host() {}

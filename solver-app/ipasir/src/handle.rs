@@ -32,7 +32,7 @@ pub struct Session {
     is_broken: bool,
     /// What the host was last given a pointer to.
     pub trouble: Option<CString>,
-    pub literals: Vec<i32>,
+    pub literals: Vec<i64>,
 }
 
 impl Handle {

@@ -1,6 +1,6 @@
 //! The functions that only the Python package calls. They take and give whole arrays, since each call from Python is dear.
 //!
-//! One that gives literals returns their number, or -1 if there are none to give. [`covey_literals`] then points to them.
+//! One that gives literals returns a pointer to their number, which they follow, or null after an error.
 
 use std::{
     ffi::{CStr, c_char, c_int},
@@ -27,15 +27,15 @@ unsafe fn array<'a>(start: *const i32, count: usize) -> &'a [i32] {
 
 fn give(
     solver: Option<&Handle>,
-    literals: impl FnOnce(&mut Session) -> Result<Option<Vec<i32>>, Failure>,
-) -> isize {
+    literals: impl FnOnce(&mut Session) -> Result<Vec<i32>, Failure>,
+) -> *const i64 {
     let given = with(solver, |session| {
         let given = literals(session)?;
-        let count = given.as_ref().map(|given| given.len() as isize);
-        session.literals = given.unwrap_or_default();
-        Ok(count)
+        session.literals.clear();
+        session.literals.extend([given.len() as i64].into_iter().chain(given.into_iter().map(i64::from)));
+        Ok(session.literals.as_ptr())
     });
-    given.flatten().unwrap_or(-1)
+    given.unwrap_or(ptr::null())
 }
 
 /// 0 threads, and a negative `grid`, leave those to the environment.
@@ -94,7 +94,7 @@ struct CallLimits {
     handle_signals: extern "C" fn() -> c_int,
 }
 
-/// Returns what `ipasir_solve` does, but -1 after an error.
+/// Returns what `ipasir_solve` does, plus 1 if `covey_trouble` has something to say, or -1 after an error.
 ///
 /// # Safety
 /// As for [`array`].
@@ -120,7 +120,8 @@ unsafe extern "C" fn covey_solve(
     let solved = with(solver, |session| {
         // SAFETY: the caller vouches for the literals.
         session.assumptions.extend(unsafe { array(assumptions, count) });
-        session.solve(Limits { conflicts, propagations, terminate: Some(&mut terminate) })
+        let code = session.solve(Limits { conflicts, propagations, terminate: Some(&mut terminate) })?;
+        Ok(code + c_int::from(session.solver.has_trouble()))
     });
     solved.unwrap_or(-1)
 }
@@ -131,10 +132,10 @@ extern "C" fn covey_interrupt(solver: Option<&Handle>, is_interrupted: bool) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn covey_model(solver: Option<&Handle>) -> isize {
+extern "C" fn covey_model(solver: Option<&Handle>) -> *const i64 {
     give(solver, |Session { solver, .. }| {
         let literal = |variable| if solver.holds(variable) == Some(true) { variable } else { -variable };
-        Ok(Some((1..=solver.largest_variable() as i32).map(literal).collect()))
+        Ok((1..=solver.largest_variable() as i32).map(literal).collect())
     })
 }
 
@@ -143,9 +144,13 @@ extern "C" fn covey_model(solver: Option<&Handle>) -> isize {
 /// # Safety
 /// As for [`array`].
 #[unsafe(no_mangle)]
-unsafe extern "C" fn covey_core(solver: Option<&Handle>, assumptions: *const i32, count: usize) -> isize {
+unsafe extern "C" fn covey_core(
+    solver: Option<&Handle>,
+    assumptions: *const i32,
+    count: usize,
+) -> *const i64 {
     // SAFETY: the caller vouches for the literals.
-    give(solver, |session| session.solver.core(unsafe { array(assumptions, count) }).map(Some))
+    give(solver, |session| session.solver.core(unsafe { array(assumptions, count) }))
 }
 
 /// Gives the implied literals, or only a 0 after a conflict.
@@ -157,24 +162,19 @@ unsafe extern "C" fn covey_propagate(
     solver: Option<&Handle>,
     assumptions: *const i32,
     count: usize,
-) -> isize {
+) -> *const i64 {
     // SAFETY: the caller vouches for the literals.
     give(solver, |session| {
-        Ok(session.solver.propagate(unsafe { array(assumptions, count) })?.or(Some(vec![0])))
+        Ok(session.solver.propagate(unsafe { array(assumptions, count) })?.unwrap_or(vec![0]))
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn covey_proof(solver: Option<&Handle>) -> isize {
-    give(solver, |session| Ok(session.solver.proof()))
+extern "C" fn covey_proof(solver: Option<&Handle>) -> *const i64 {
+    give(solver, |session| Ok(session.solver.proof().unwrap_or_default()))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn covey_literals(solver: Option<&Handle>) -> *const i32 {
-    with(solver, |session| Ok(session.literals.as_ptr())).unwrap_or(ptr::null())
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn covey_effort(solver: Option<&Handle>, effort: &mut Effort) {
-    *effort = with(solver, |session| Ok(session.solver.effort())).unwrap_or_default();
+extern "C" fn covey_effort(solver: Option<&Handle>, effort: &mut Effort) -> bool {
+    with(solver, |session| Ok(session.solver.effort())).map(|read| *effort = read).is_some()
 }

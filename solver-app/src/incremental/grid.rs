@@ -21,7 +21,7 @@ use prost::Message;
 use super::{
     Help,
     call::Call,
-    messages::{self, Notice, Question, Request, VERSION},
+    messages::{self, Notice, Question, Request, RunningDigest, VERSION},
 };
 
 /// The new clauses travel in parts of about so many literals, which keeps each within the hub's limit.
@@ -114,8 +114,14 @@ fn converse(help: &Help, queue: mpsc::Receiver<(Vec<i32>, Question)>, shared: &S
     block_in_this_thread();
     let listening = thread::Builder::new().name("covey-grid".into()).spawn(move || listen(notices, &own));
     if listening.is_ok() {
+        let mut digest = RunningDigest::default();
+        let pass_on = |(literals, mut question): (Vec<i32>, Question)| {
+            digest.extend(&literals);
+            question.digest = digest.get();
+            send(&mut ours, &literals, &question)
+        };
         // A failure means that the child has ended, which the other thread tells.
-        queue.iter().try_for_each(|(literals, question)| send(&mut ours, &literals, &question)).ok();
+        queue.iter().try_for_each(pass_on).ok();
     }
     ours.shutdown(Shutdown::Both).ok();
     child.wait().ok();

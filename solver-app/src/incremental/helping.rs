@@ -79,7 +79,7 @@ pub(super) struct Helping {
     is_sharing: bool,
     calls: u64,
     pub answered: u64,
-    trouble: Option<String>,
+    pub trouble: Option<String>,
 }
 
 impl Helping {
@@ -115,9 +115,13 @@ impl Helping {
             if threads {
                 self.is_sharing =
                     engage_threads(&mut started.helpers, &mut self.help.threads, call, literals);
+                if self.help.threads.is_some_and(|all| started.helpers.count() + 1 < all.min(MAX_THREADS)) {
+                    self.trouble = Some("there is too little memory for a helper on every thread".into());
+                }
             }
             if grid {
-                self.trouble = started.grid.take_if(|link| link.has_ended()).and_then(|it| it.take_trouble());
+                let ended = started.grid.take_if(|link| link.has_ended());
+                self.trouble = ended.and_then(|link| link.take_trouble()).or(self.trouble.take());
                 let link = started.grid.get_or_insert_with(|| GridLink::start(self.help.clone()));
                 link.begin_call(call, literals);
             }
@@ -155,10 +159,6 @@ impl Helping {
         self.end_call();
         (self.help, self.started, self.due, self.answered) = (Help::NONE, None, [None; 2], self.answered - 1);
         self.trouble = Some("a helper gave a wrong answer, so this solver goes on alone".into());
-    }
-
-    pub fn take_trouble(&mut self) -> Option<String> {
-        self.trouble.take()
     }
 
     fn forget_if_forked(&mut self) {

@@ -55,11 +55,22 @@ pub(super) struct Question {
     /// The call has ended.
     #[prost(bool, tag = "6")]
     pub is_over: bool,
+    /// Of the formula. It is set only on the way to the grid.
+    #[prost(bytes, tag = "7")]
+    pub digest: Vec<u8>,
 }
 
 impl Question {
     pub fn new(number: u64, length: u64, variables: u32, assumptions: &[i32]) -> Self {
-        Self { version: VERSION, number, length, variables, assumptions: assumptions.into(), is_over: false }
+        Self {
+            version: VERSION,
+            number,
+            length,
+            variables,
+            assumptions: assumptions.into(),
+            is_over: false,
+            digest: Vec::new(),
+        }
     }
 
     pub fn over(number: u64) -> Self {
@@ -74,6 +85,22 @@ impl Question {
                 && *variables <= MAX_VARIABLES
                 && assumptions.iter().all(is_known)
         })
+    }
+}
+
+/// The digest of a formula that grows. It does not depend on how the clauses are divided into increments.
+#[derive(Default)]
+pub(super) struct RunningDigest(blake3::Hasher);
+
+impl RunningDigest {
+    pub fn extend(&mut self, literals: &[i32]) {
+        for block in literals.chunks(1 << 14) {
+            self.0.update(&Vec::from_iter(block.iter().flat_map(|literal| literal.to_le_bytes())));
+        }
+    }
+
+    pub fn get(&self) -> Vec<u8> {
+        self.0.finalize().as_bytes().into()
     }
 }
 

@@ -229,9 +229,13 @@ impl Incremental {
         self.helping.answered
     }
 
+    pub fn has_trouble(&self) -> bool {
+        self.helping.trouble.is_some()
+    }
+
     /// Takes the latest reason for which a call had less help than it asked for.
     pub fn take_trouble(&mut self) -> Option<String> {
-        self.helping.take_trouble()
+        self.helping.trouble.take()
     }
 }
 

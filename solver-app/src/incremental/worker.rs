@@ -11,7 +11,7 @@ use covey_sdk::{Error, Order, Report, Reporter, Worker};
 use super::{
     call::Call,
     helpers::{self, Helpers},
-    messages::{self, QUESTION_KIND, Question, REPLY_KIND},
+    messages::{self, QUESTION_KIND, Question, REPLY_KIND, RunningDigest},
 };
 use crate::{input::MAX_LITERALS, refused};
 
@@ -31,6 +31,9 @@ pub(crate) struct IncrementalWorker {
     current: Arc<Current>,
     /// The number of the latest question, and whether that call is over. A new leader may pass on an older one.
     latest: (u64, bool),
+    /// That question, until the worker has all its clauses.
+    waiting: Option<Question>,
+    digest: RunningDigest,
     variables: u32,
     slots: Vec<u32>,
     peers: usize,
@@ -40,8 +43,19 @@ pub(crate) struct IncrementalWorker {
 
 impl IncrementalWorker {
     pub fn new(reporter: Reporter) -> Result<Self, Error> {
-        let (helpers, current, latest, variables, slots, peers) = Default::default();
-        let worker = Self { helpers, current, latest, variables, slots, peers, budget: u64::MAX, reporter };
+        let (helpers, current, latest, waiting, digest, variables, slots, peers) = Default::default();
+        let worker = Self {
+            helpers,
+            current,
+            latest,
+            waiting,
+            digest,
+            variables,
+            slots,
+            peers,
+            budget: u64::MAX,
+            reporter,
+        };
         let (current, reporter) = (Arc::downgrade(&worker.current), worker.reporter.clone());
         thread::Builder::new().name("replies".into()).spawn(move || keep_replying(&current, &reporter))?;
         Ok(worker)
@@ -51,11 +65,25 @@ impl IncrementalWorker {
         if (question.number, question.is_over) > self.latest {
             (self.latest, self.variables) =
                 ((question.number, question.is_over), self.variables.max(question.variables));
-            let call = (!question.is_over).then(|| Call::new(question, self.reporter.clone()));
-            lock(&self.current).clone_from(&call);
-            self.fit();
-            self.helpers.set_call(call);
+            self.waiting = Some(question).filter(|question| !question.is_over);
+            self.set_call(None);
         }
+    }
+
+    fn begin_if_ready(&mut self) -> Result<(), Error> {
+        if let Some(question) = self.waiting.take_if(|question| question.length == self.helpers.length()) {
+            if question.digest != self.digest.get() {
+                return Err(refused("the caller's question is about another formula"));
+            }
+            self.set_call(Some(Call::new(question, self.reporter.clone())));
+        }
+        Ok(())
+    }
+
+    fn set_call(&mut self, call: Option<Arc<Call>>) {
+        lock(&self.current).clone_from(&call);
+        self.fit();
+        self.helpers.set_call(call);
     }
 
     /// Runs as many threads as the memory holds. One always may, since their need is a guess.
@@ -81,7 +109,9 @@ impl Worker for IncrementalWorker {
             }
             Order::Increment(bytes) => {
                 let room = MAX_LITERALS - self.helpers.length();
-                self.helpers.extend(messages::read_increment(&bytes, room).ok_or_else(unknown)?.into());
+                let literals = messages::read_increment(&bytes, room).ok_or_else(unknown)?;
+                self.digest.extend(&literals);
+                self.helpers.extend(literals.into());
             }
             Order::Lanes(slots) => self.slots = slots,
             Order::Peers(peers) => self.peers = peers,
@@ -89,7 +119,7 @@ impl Worker for IncrementalWorker {
             _ => {}
         }
         self.fit();
-        Ok(())
+        self.begin_if_ready()
     }
 }
 
@@ -105,5 +135,41 @@ fn keep_replying(current: &Weak<Current>, reporter: &Reporter) {
             *due = now + REPEAT;
         }
         thread::sleep(ROUND);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use covey_cores::Outcome;
+    use prost::Message;
+
+    use super::*;
+
+    fn question(number: u64, literals: &[i32], assumptions: &[i32]) -> Order {
+        let mut digest = RunningDigest::default();
+        digest.extend(literals);
+        let mut question = Question::new(number, literals.len() as u64, 2, assumptions);
+        question.digest = digest.get();
+        Order::Derived(QUESTION_KIND, question.encode_to_vec())
+    }
+
+    #[test]
+    fn it_answers_only_the_latest_question_and_only_about_its_own_clauses() {
+        let (sender, replies) = mpsc::channel();
+        let reporter = Reporter::new(move |report| {
+            if let Report::Derived(REPLY_KIND, reply) = report {
+                sender.send(messages::read_reply(&reply)).ok();
+            }
+        });
+        let mut worker = IncrementalWorker::new(reporter).unwrap();
+        let increment = |literals: &[i32]| Order::Increment(messages::write_increment(literals).unwrap());
+        let (both, older) = (question(2, &[1, 2, 0, -2, 0], &[-1]), question(1, &[1, 2, 0], &[]));
+        for order in [Order::Lanes(vec![0, 1]), both, increment(&[1, 2, 0]), older, increment(&[-2, 0])] {
+            worker.handle(order).unwrap();
+        }
+        assert_eq!(replies.recv().unwrap(), Some((2, Outcome::Refuted(vec![-1]))));
+        assert!(worker.handle(question(3, &[1, 2, 0, -1, 0], &[])).is_err());
     }
 }

@@ -29,6 +29,8 @@ use crate::{
 /// A job holds its threads between calls, so it is deleted after this long without one.
 const LONGEST_IDLE: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_millis(250);
+/// The caller hears of this failure in a row. A job that starts, or a change of leader, causes fewer.
+const TOLD_FAILURE: u32 = 40;
 const NEXT_JOB_AFTER: Duration = Duration::from_secs(5);
 const STATUS_PERIOD: Duration = Duration::from_secs(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -125,14 +127,24 @@ impl IncrementalJob<'_> {
 
     /// Returns when the job can take no more increments.
     async fn keep_in_step(&self, connection: &Connection, job: Option<Resource>) {
-        let (mut hub, mut sent) = (connection.portal.clone(), Sent::default());
-        while self.exchange(&mut hub, &job, &mut sent).await.is_err() {
+        let (mut hub, mut sent, mut failures) = (connection.portal.clone(), Sent::default(), 0);
+        while let Err(error) = self.exchange(&mut hub, &job, &mut sent, &mut failures).await {
+            failures += 1;
+            if failures == TOLD_FAILURE {
+                (self.tell)(Heard::Trouble(describe(&error)));
+            }
             sleep(RETRY).await;
             hub = connection.redial().await.unwrap_or(hub);
         }
     }
 
-    async fn exchange(&self, hub: &mut Portal, job: &Option<Resource>, sent: &mut Sent) -> Result<()> {
+    async fn exchange(
+        &self,
+        hub: &mut Portal,
+        job: &Option<Resource>,
+        sent: &mut Sent,
+        failures: &mut u32,
+    ) -> Result<()> {
         let (mut asked, (question_kind, reply_kind)) = (self.asked.clone(), self.kinds);
         let request = |reply: &Option<Bytes>, waits| DerivedRequest {
             job: job.clone(),
@@ -162,6 +174,7 @@ impl IncrementalJob<'_> {
                 let pieces = hub.read_derived(request(&None, false)).await?.into_inner();
                 (self.tell)(Heard::Reply(pieces.map_ok(|chunk| Vec::from(chunk.data)).try_concat().await?));
             }
+            *failures = 0;
             tokio::select! {
                 listed = hub.list_derived(request(&reply, true)) => stored = listed?.into_inner().blobs,
                 changed = asked.changed() => changed?,

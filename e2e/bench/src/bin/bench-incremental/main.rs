@@ -170,9 +170,13 @@ fn easy(table: &mut Table, programs: &Programs) -> Result<()> {
 fn maxsat(table: &mut Table, programs: &Programs) -> Result<()> {
     let (mut solved, mut found, mut totals) = (0, 0, [0.0; 2]);
     for (file, row) in manifest("wcnf")? {
-        let Some((theirs, _)) = programs.python(PYSAT_CADICAL, file.as_ref(), 60)? else {
-            table.note(&format!("{}: RC2 on CaDiCaL", row["file"]), "over 60 s".into());
-            continue;
+        let theirs = match programs.python(PYSAT_CADICAL, file.as_ref(), 60)? {
+            Some((seconds, optimum)) if optimum == row["optimum"] => seconds,
+            other => {
+                let found = other.map_or("over 60 s".into(), |(_, optimum)| format!("finds {optimum}"));
+                table.note(&format!("{} is left out: RC2 on CaDiCaL", row["file"]), found);
+                continue;
+            }
         };
         let (ours, optimum) = programs.python("covey", file.as_ref(), 300)?.unwrap_or((300.0, String::new()));
         (solved, found) = (solved + 1, found + u32::from(optimum == row["optimum"]));

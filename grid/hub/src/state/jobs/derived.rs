@@ -43,14 +43,18 @@ impl DerivedInputs {
         self.by_kind.values_mut().for_each(|blob| blob.swarm.handle_leave(peer));
     }
 
-    /// Takes the place of the input of this kind, unless it is that one.
+    /// Takes the place of the input of this kind, unless it is that one. An increment stays, since workers may have it.
     pub(super) fn replace(
         &mut self,
         cx: &mut Context,
         job: &mut Job,
         (kind, digest, bytes): (u32, Digest, u64),
     ) {
-        if self.by_kind.get(&kind).is_none_or(|known| known.digest != digest) {
+        if self
+            .by_kind
+            .get(&kind)
+            .is_none_or(|known| known.digest != digest && kind < covey_proto::DERIVED_KINDS)
+        {
             let replaced = self.by_kind.insert(kind, SharedBlob::new(digest, bytes));
             self.replaced.extend(replaced.map(|blob| blob.digest));
             self.announce(cx, job);
