@@ -48,7 +48,9 @@ async fn serve(args: Args) -> Result<()> {
     let ((sender, asked), (closes, closed)) = (watch::channel(Asked::default()), oneshot::channel::<()>());
     let (mut requests, own) = (BufReader::new(link.try_clone()?), sender.clone());
     thread::Builder::new().spawn(move || {
-        while let Ok(Request { increment, question, is_idle }) = read_frame(&mut requests) {
+        while let Ok(Request { increment, question, is_idle }) = read_frame(&mut requests)
+            && !(increment.is_empty() && question.is_empty())
+        {
             own.send_modify(|asked| match increment.is_empty() {
                 true => (asked.question, asked.has_call) = (question.into(), !is_idle),
                 false => asked.increments.push(increment.into()),

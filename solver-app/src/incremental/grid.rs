@@ -5,7 +5,6 @@
 
 use std::{
     io::{self, BufReader, Write},
-    net::Shutdown,
     process::{self, Command, Stdio},
     sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
     thread,
@@ -123,7 +122,7 @@ fn converse(help: &Help, queue: mpsc::Receiver<(Vec<i32>, Question)>, shared: &S
         // A failure means that the child has ended, which the other thread tells.
         queue.iter().try_for_each(pass_on).ok();
     }
-    ours.shutdown(Shutdown::Both).ok();
+    ours.write_all(&frame(&Request::default())).ok();
     child.wait().ok();
     listening.map(drop)
 }

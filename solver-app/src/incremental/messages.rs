@@ -15,7 +15,7 @@ pub const REPLY_KIND: u8 = 1;
 /// Of a stored [`Question`], and of the messages between the library and the program.
 pub const VERSION: u32 = 1;
 
-/// From the library to the program. It has an increment, a question, or both.
+/// From the library to the program. It has an increment or a question. One with neither is the last.
 #[derive(Message)]
 pub struct Request {
     /// Two of these joined end to end are one too.

@@ -27,6 +27,8 @@ use tempfile::TempDir;
 
 const PARTS: [&str; 4] = ["agreement", "easy", "circuits", "maxsat"];
 const EASY: [&str; 3] = ["assumptions", "subsets", "models"];
+/// The calls that the grid must answer first. Each sequence needs a job of its own, which takes seconds.
+const GRID_ANSWERS: u64 = 100;
 const ROUNDS: usize = 3;
 /// The newest CaDiCaL that PySAT has.
 const PYSAT_CADICAL: &str = "cadical300";
@@ -129,14 +131,14 @@ fn agreement(table: &mut Table, _: &Programs) -> Result<()> {
     let grid = Grid::up(&["--peers", "0"]);
     let (names, mut lost) = (["a", "b"], 0);
     let mut peers = names.map(|name| grid.join(name));
-    let tally = on_grid(&grid, 400, |answers| {
-        if answers % 20 == 0 {
+    let tally = on_grid(&grid, GRID_ANSWERS, |answers| {
+        if answers % 10 == 0 {
             lost += 1;
             peers[lost % 2].kill();
             peers[lost % 2] = grid.restart_nodelet(names[lost % 2]);
         }
     });
-    report(&format!("on a grid that loses {lost} peers"), tally, 400);
+    report(&format!("on a grid that loses {lost} peers"), tally, GRID_ANSWERS);
     Ok(())
 }
 
