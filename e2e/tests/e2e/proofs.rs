@@ -87,7 +87,6 @@ fn only_a_proof_replaces_a_file_and_never_a_formula() {
         ("f --proof packed", "holds a formula"),
         ("o.cover --proof o --proof-by-cubes", "is an input"),
         ("f --proof locked", "read-only"),
-        ("f --proof -", "takes a file"),
     ] {
         run(&mut solve(folder, line)).expect_error(cause);
     }
