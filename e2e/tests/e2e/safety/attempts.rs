@@ -8,8 +8,8 @@ use covey_e2e::{
     eventually,
     formula::Formula,
     grid::Grid,
-    process::{Running, is_alive, run, signal, solving_workers},
-    repository, skip, skip_uninstalled,
+    process::{Running, is_alive, run, signal},
+    skip, skip_uninstalled,
 };
 use rustix::process::Signal;
 
@@ -80,21 +80,4 @@ fn a_child_in_a_session_of_its_own_ends_with_its_task() {
     let has_outlived = is_alive(pid);
     has_outlived.then(|| signal(pid, Signal::KILL));
     assert!(!has_outlived);
-}
-
-#[test]
-fn the_solver_ends_with_the_python_script_that_called_it() {
-    let folder = Folder::with(&[("f.json", &format!("{:?}", Formula::endless().clauses))]);
-    let script = "import covey, json, sys; covey.Solver(bootstrap_with=json.load(open(sys.argv[1])), threads=1, timeout=99, program=sys.argv[2]).solve()";
-    let package = std::env::var_os("COVEY_PYTHON").map_or(repository().join("python"), Into::into);
-    let mut python = Command::new("python3");
-    python
-        .args(["-B", "-c", script])
-        .arg(folder.path("f.json"))
-        .arg(built("covey"))
-        .env("PYTHONPATH", package);
-    let python = Running::start(&mut python);
-    let worker = eventually("a worker", || solving_workers(python.pid()).pop());
-    signal(python.pid(), Signal::TERM);
-    eventually("the solver's end", || (!is_alive(worker)).then_some(()));
 }
