@@ -37,7 +37,7 @@ pub use model::{Flaw, Model, Printed};
 pub use params::{Params, Proof, Scope, Strategy};
 pub use proof::Evidence;
 use prost::Message;
-pub use search::counters;
+pub use search::{STACK_BYTES, counters};
 pub use snapshot::{CubeRow, Snapshot, Verdict};
 
 use crate::{

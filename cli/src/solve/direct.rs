@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use covey_hub::Progress;
-use covey_solver::{Direct, MAX_TEXT_BYTES, Searched, Stop};
+use covey_solver::{Direct, MAX_TEXT_BYTES, STACK_BYTES, Searched, Stop};
 use tokio::{
     sync::{oneshot, watch},
     time::Instant,
@@ -22,9 +22,6 @@ use tokio::{
 
 use super::{Place, Request};
 use crate::{answer::Conclusion, input, output, process, sat, user_file};
-
-/// The cores recurse in a few places, and expect a main thread's stack.
-const STACK_BYTES: usize = 16 << 20;
 
 /// Runs a search on a thread of its own, and sets its flag at the timeout, at Ctrl-C and at the other limits.
 pub(super) fn until_stopped<T: Send>(

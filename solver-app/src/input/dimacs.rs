@@ -60,9 +60,7 @@ pub(crate) fn read_clauses_and_cubes(
     sink: impl FnMut(&[i32], u64),
     cube_sink: &mut dyn FnMut(&[i32]),
 ) -> Result<Shape, InputError> {
-    let mut scanner = Scanner::open(input)?;
-    let outcome = Parser::default().parse(&mut scanner, relaxed, sink, cube_sink);
-    scanner.finish(outcome)
+    Parser::default().read(input, relaxed, sink, cube_sink)
 }
 
 /// The same for iCNF in which clauses may follow cubes.
@@ -72,9 +70,7 @@ pub(crate) fn read_interleaved(
     sink: impl FnMut(&[i32], u64),
     cube_sink: &mut dyn FnMut(&[i32]),
 ) -> Result<Shape, InputError> {
-    let (mut scanner, parser) = (Scanner::open(input)?, Parser { is_interleaved: true, ..Parser::default() });
-    let outcome = parser.parse(&mut scanner, relaxed, sink, cube_sink);
-    scanner.finish(outcome)
+    Parser { is_interleaved: true, ..Parser::default() }.read(input, relaxed, sink, cube_sink)
 }
 
 /// Whether this is iCNF with a clause after a cube. Of any other format it reads only the header.
@@ -127,6 +123,18 @@ struct Parser {
 }
 
 impl Parser {
+    fn read(
+        self,
+        input: impl Read,
+        relaxed: bool,
+        sink: impl FnMut(&[i32], u64),
+        cube_sink: &mut dyn FnMut(&[i32]),
+    ) -> Result<Shape, InputError> {
+        let mut scanner = Scanner::open(input)?;
+        let outcome = self.parse(&mut scanner, relaxed, sink, cube_sink);
+        scanner.finish(outcome)
+    }
+
     fn parse(
         mut self,
         scanner: &mut Scanner,

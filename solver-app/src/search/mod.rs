@@ -39,6 +39,7 @@ use std::{
 use covey_cores::{Cadical, Formula, Setting, Trace};
 use covey_sdk::{Digest, Error, Order, Report, Reporter, Worker, pacing};
 
+pub use self::threads::STACK_BYTES;
 use self::{
     breaker::BreakerTuning,
     exchange::Exchange,
@@ -52,7 +53,6 @@ use self::{
 };
 pub(crate) use self::{
     memory::{RESERVED_PER_THREAD, footprint},
-    threads::STACK_BYTES,
     wire::ROOT_CUBE,
 };
 use crate::{

@@ -28,7 +28,7 @@ use super::{
 use crate::{Proof, Strategy, refused};
 
 /// The cores recurse in a few places, and expect a main thread's stack.
-pub(crate) const STACK_BYTES: usize = 16 << 20;
+pub const STACK_BYTES: usize = 16 << 20;
 /// The last thread is restarted in place of being shed. If memory runs out again within this many conflicts,
 /// the worker gives up.
 const LEAST_CONFLICTS: u64 = 1000;
