@@ -32,11 +32,12 @@ use serde::{Deserialize, Serialize};
         .message("sharing cannot be changed"),
     validation = Rule::new("(has(self.incremental) && self.incremental) == (has(oldSelf.incremental) && oldSelf.incremental)")
         .message("incremental cannot be changed"),
+    validation = Rule::new("(has(self.certify) && self.certify) == (has(oldSelf.certify) && oldSelf.certify)")
+        .message("certify cannot be changed"),
     validation = Rule::new("self.proof || !self.proofByCubes").message("proofByCubes needs proof"),
-    validation = Rule::new("!self.proof || !has(self.sample) && size(self.assumptions) == 0")
-        .message("a proof is of the whole formula, so it goes with no assumptions and no sample"),
-    validation = Rule::new("!self.onlyCubes || !self.wholeFormula && !self.proof")
-        .message("onlyCubes goes with neither wholeFormula nor proof")
+    validation = Rule::new("!(self.proof || has(self.certify) && self.certify) || !has(self.sample) && !self.onlyCubes")
+        .message("a proof is of the whole formula, so proof and certify go with neither sample nor onlyCubes"),
+    validation = Rule::new("!self.onlyCubes || !self.wholeFormula").message("set onlyCubes or wholeFormula, and not both")
 )]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -84,6 +85,10 @@ pub struct SatJobSpec {
     #[serde(default)]
     #[x_kube(validation = Rule::new("self == oldSelf").message("proof cannot be changed"))]
     pub proof: bool,
+
+    /// As proof, but the proof is not kept once it has been checked. It cannot be changed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub certify: bool,
 
     /// For a proof too large to keep: each cube is refuted without shared lemmas and checked on its peer, and the
     /// proof shows only that the cubes cover everything. It cannot be changed.
@@ -158,6 +163,11 @@ impl SatJobSpec {
     pub fn new(formula: Formula) -> Self {
         Self { formula, peer_group: default_group(), ..Self::default() }
     }
+
+    /// Whether an UNSAT answer must have a proof, which may or may not be kept.
+    pub fn is_proved(&self) -> bool {
+        self.proof || self.certify
+    }
 }
 
 #[derive(Clone, Debug, Default, KubeSchema, Serialize, Deserialize)]
@@ -221,6 +231,9 @@ pub struct SatJobStatus {
     /// How the result was verified: "model checked", "proof checked", "cubes checked" or "unchecked".
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backing: Option<String>,
+    /// The release of Covey whose control plane has taken the result.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<String>,
     /// Why the job is in its phase, in a word.
     pub reason: JobReason,
     /// Why the job is in its phase, and what to do about it.
@@ -342,6 +355,8 @@ pub enum JobReason {
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
 pub struct Statistics {
+    /// The most solver threads that have worked on the job at once.
+    pub threads: i64,
     /// The conflicts of all solver threads.
     pub conflicts: i64,
     /// Lemmas (learnt clauses) that solver threads passed on, to other threads or other peers.
@@ -364,6 +379,8 @@ pub struct Statistics {
     pub lemmas_across_segments: i64,
     /// Lemmas that new workers started with, from those that the hub keeps for the job.
     pub lemmas_recalled: i64,
+    /// Lemmas that a job with a proof has checked and kept, when a faulty peer made it start over.
+    pub lemmas_salvaged: i64,
     /// Cubes that peers stole from other peers.
     pub steals: i64,
     /// The bytes that peers sent each other over direct links.

@@ -151,13 +151,28 @@ pub struct Solving {
     /// A model outside the cubes of an iCNF file counts too, as for a SatJob.
     #[serde(default)]
     pub whole_formula: bool,
+    /// Reports UNSAT only with a proof that has been checked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub certify: bool,
+    /// As certify, and the proofs are kept for `covey results --proofs`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub proof: bool,
 }
 
 impl Solving {
     /// The spec that a `SatJob` for one of the formulas would have.
     pub fn spec(self) -> SatJobSpec {
-        let Self { seed, sharing, relaxed, only_cubes, whole_formula } = self;
-        SatJobSpec { seed, sharing, relaxed, only_cubes, whole_formula, ..SatJobSpec::default() }
+        let Self { seed, sharing, relaxed, only_cubes, whole_formula, certify, proof } = self;
+        SatJobSpec {
+            seed,
+            sharing,
+            relaxed,
+            only_cubes,
+            whole_formula,
+            certify,
+            proof,
+            ..SatJobSpec::default()
+        }
     }
 }
 

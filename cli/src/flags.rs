@@ -137,6 +137,15 @@ fn host_pattern(text: &str) -> Result<String> {
     Ok(text.into())
 }
 
+/// A list of literals, which may end with a 0 as a cube does.
+pub fn literals(text: &str) -> anyhow::Result<Box<[i32]>> {
+    let words = text.split([',', ' ', '\t', '\n', '\r']).filter(|word| !word.is_empty());
+    let mut literals = words.map(str::parse).collect::<Result<Vec<i32>, _>>().unwrap_or(vec![0, 0]);
+    literals.pop_if(|last| *last == 0);
+    anyhow::ensure!(!literals.contains(&0), "write whole numbers other than 0, such as 1,-2");
+    Ok(literals.into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

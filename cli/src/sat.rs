@@ -4,14 +4,24 @@ use covey_api::{SatJobSpec, Statistics, Strategy};
 use covey_controllers::{SatApplication, SatVerdict};
 use covey_hub::Progress;
 use covey_jobs::Solver;
-use covey_solver::{Answer, JobVerdict, Params, Proof, Scope};
+use covey_proto::v1;
+use covey_solver::{Answer, JobVerdict, Keeping, Params, Proof, Scope};
 
-pub const SOLVER: Solver = Solver {
-    name: covey_solver::NAME,
-    params: |spec| params(spec).to_bytes(),
-    unsat: || Answer::Unsat.to_bytes(),
-};
+pub const SOLVER: Solver =
+    Solver { name: covey_solver::NAME, params: |spec| params(spec).to_bytes(), result_check };
 pub const APPLICATION: SatApplication = SatApplication { solver: SOLVER, statistics, verdict };
+
+fn result_check(spec: &SatJobSpec) -> v1::ResultCheck {
+    let (mut params, mut check) = (params(spec), v1::ResultCheck::default());
+    if params.keeping() == Keeping::Never {
+        params.set_keeping(Keeping::ForTheHub);
+        check.kept_start = Answer::Proved { by_cubes: false, core: None }.to_bytes().into();
+    }
+    if !spec.is_proved() {
+        check.unchecked = Answer::Unsat.to_bytes().into();
+    }
+    v1::ResultCheck { application: covey_solver::NAME.into(), params: params.to_bytes().into(), ..check }
+}
 
 fn verdict(word: &str) -> SatVerdict {
     match JobVerdict::from_word(word) {
@@ -38,7 +48,8 @@ pub fn params(spec: &SatJobSpec) -> Params {
         () if spec.whole_formula || spec.cubes.is_some() => Scope::WholeFormula,
         () => Scope::Either,
     });
-    if spec.proof {
+    if spec.is_proved() {
+        params.set_keeping(if spec.proof { Keeping::Always } else { Keeping::Never });
         params.set_proof(if spec.proof_by_cubes { Proof::Cubes } else { Proof::Whole });
     }
     params
@@ -48,6 +59,8 @@ pub fn statistics(progress: &Progress) -> Statistics {
     let total =
         |name| progress.counters.get(name).map_or(0, |total| i64::try_from(*total).unwrap_or(i64::MAX));
     let mut statistics = Statistics::default();
+    statistics.threads = total(covey_proto::counters::MOST_THREADS);
+    statistics.lemmas_salvaged = total(covey_proto::counters::ITEMS_SALVAGED);
     statistics.conflicts = total(covey_solver::counters::CONFLICTS);
     statistics.lemmas_shared = total(covey_solver::counters::LEMMAS_SHARED);
     statistics.lemmas_filtered = total(covey_solver::counters::LEMMAS_FILTERED);

@@ -120,7 +120,7 @@ impl Formula {
     #[track_caller]
     pub fn assert_model(&self, ran: &Ran) {
         let values =
-            ran.expect(10).out.strip_prefix("c model checked\ns SATISFIABLE\n").expect("a status line");
+            ran.expect(10).answer().strip_prefix("c model checked\ns SATISFIABLE\n").expect("a status line");
         let words = values.lines().flat_map(|line| line.strip_prefix("v ").expect("a v line").split(' '));
         let model: Vec<i32> = words.map(|word| word.parse().unwrap()).collect();
         assert!(model.iter().map(|literal| literal.abs()).eq((1..=self.variables).chain([0])));

@@ -35,14 +35,22 @@ impl Ran {
         assert!(self.expect(1).err.contains(cause), "{self:#?}");
     }
 
+    /// The output after its first line, which must record the seed, the threads and the release.
+    #[track_caller]
+    pub fn answer(&self) -> &str {
+        let (origin, rest) = self.out.split_once('\n').unwrap_or_default();
+        assert!(origin.starts_with("c seed ") && !origin.contains("threads 0"), "{self:#?}");
+        rest
+    }
+
     #[track_caller]
     pub fn expect_unsat(&self) {
-        assert_eq!(self.expect(20).out, "c unchecked\ns UNSATISFIABLE\n");
+        assert_eq!(self.expect(20).answer(), "c unchecked\ns UNSATISFIABLE\n");
     }
 
     #[track_caller]
     pub fn expect_proved(&self) {
-        assert_eq!(self.expect(20).out, "c proof checked\ns UNSATISFIABLE\n");
+        assert_eq!(self.expect(20).answer(), "c proof checked\ns UNSATISFIABLE\n");
     }
 }
 

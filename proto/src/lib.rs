@@ -24,6 +24,10 @@ pub mod counters {
     pub const ITEMS_RECEIVED: &str = "itemsReceived";
     /// Items that workers started with, from the job's bank.
     pub const ITEMS_RECALLED: &str = "itemsRecalled";
+    /// The most threads that have worked on the job at once.
+    pub const MOST_THREADS: &str = "mostThreads";
+    /// The items that the job has kept when it started over.
+    pub const ITEMS_SALVAGED: &str = "itemsSalvaged";
     /// The time that the hub took to check the job's proof log.
     pub const AUDIT_MILLIS: &str = "auditMillis";
     /// Those of the received items that came from another segment.
@@ -38,12 +42,16 @@ pub mod counters {
 pub const PROTOCOLS: RangeInclusive<u32> = 5..=5;
 /// The header in which the hub names a session's protocol.
 pub const PROTOCOL_HEADER: &str = "covey-protocol";
+/// The release of Covey that this is, as answers record it.
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 /// The most that a peer says of an operation.
 pub const MAX_OUTPUT_BYTES: usize = 16 << 10;
 /// Blobs travel in pieces of this size.
 pub const CHUNK_BYTES: usize = 256 << 10;
 /// The largest answer that a worker may give.
 pub const MAX_ANSWER_BYTES: usize = 256 << 20;
+/// A worker holds its auxiliary input in memory.
+pub const MAX_AUXILIARY_BYTES: u64 = 1 << 30;
 /// A job has at most one derived input of each kind, and the kinds are the numbers below this.
 pub const DERIVED_KINDS: u32 = 4;
 /// The increments of a job whose input grows are stored as derived inputs too, with the kinds that follow.

@@ -95,6 +95,12 @@ fn codec() -> LengthDelimitedCodec {
 type ReadHalf = Box<dyn AsyncRead + Send + Unpin>;
 type WriteHalf = Box<dyn AsyncWrite + Send + Unpin>;
 
+/// Whether a proof log follows the operation's input.
+pub fn reads_proof_log(operation: &v1::open::Operation) -> bool {
+    use v1::open::Operation::{Check, Salvage};
+    matches!(operation, Salvage(_) | Check(v1::Check { has_proof_log: true, .. }))
+}
+
 /// The sending half of the connection to a worker.
 pub struct Orders {
     frames: FramedWrite<WriteHalf, LengthDelimitedCodec>,
@@ -114,8 +120,7 @@ impl Orders {
     pub async fn send(&mut self, body: to_worker::Body) -> bool {
         let more_input = match &body {
             to_worker::Body::Open(open) => {
-                self.awaits_proof_log =
-                    matches!(&open.operation, Some(v1::open::Operation::Check(it)) if it.has_proof_log);
+                self.awaits_proof_log = open.operation.as_ref().is_some_and(reads_proof_log);
                 Some(true)
             }
             to_worker::Body::Chunk(chunk) => Some(!chunk.is_empty() || self.awaits_proof_log),

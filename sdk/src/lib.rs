@@ -75,6 +75,12 @@ pub trait Application {
         self.check(job, ending, input, result)
     }
 
+    /// Called after a job with a proof log has failed its check. The job starts over with the items that it returns.
+    /// If there are any, the log is kept too, and goes on after a [mark](Trail::RESTART).
+    fn salvage(&self, _job: Job, _input: &mut dyn Read, _proof_log: &mut Trail) -> Result<Vec<Item>, Error> {
+        Ok(Vec::new())
+    }
+
     /// Checks a result that [`Self::check`] wrote on a peer, as it does in a batch, against the submitted input.
     fn confirm(&self, _params: &[u8], _result: &[u8], _input: &mut dyn Read) -> Result<(), Error> {
         Ok(())
@@ -140,11 +146,13 @@ pub struct Job<'a> {
     pub prepared: Digest,
     /// For a check: the second file that [`Application::prepare`] had.
     pub annex: Option<&'a [u8]>,
+    /// For a check: whether it runs on a peer, so that [`Application::confirm`] may follow.
+    pub is_on_peer: bool,
 }
 
 impl<'a> Job<'a> {
     pub fn new(params: &'a [u8], prepared: Digest) -> Self {
-        Self { params, prepared, annex: None }
+        Self { params, prepared, annex: None, is_on_peer: false }
     }
 }
 
@@ -307,7 +315,5 @@ impl Reporter {
     }
 }
 
-/// A worker holds the auxiliary input in memory.
-const MAX_AUXILIARY_BYTES: u64 = 1 << 30;
 /// The largest message of the worker protocol: an answer, and room for what goes with it.
 const MAX_FRAME_BYTES: usize = covey_proto::MAX_ANSWER_BYTES + (1 << 20);

@@ -1,6 +1,9 @@
 //! What a job's workers record of their work, for its check.
 
-use std::io;
+use std::{
+    fs::File,
+    io::{self, Read, Seek, SeekFrom, Write},
+};
 
 /// A peer's key.
 pub type Author = [u8; 32];
@@ -17,6 +20,9 @@ pub struct Trail<'a> {
 }
 
 impl<'a> Trail<'a> {
+    /// The author of an empty fragment that the hub adds where the job has started over.
+    pub const RESTART: Author = [0; 32];
+
     pub fn new(newest_first: impl Iterator<Item = io::Result<Fragment>> + 'a, closers: Vec<Author>) -> Self {
         Self { fragments: Box::new(newest_first.fuse()), closers }
     }
@@ -32,5 +38,34 @@ impl Iterator for Trail<'_> {
 
     fn next(&mut self) -> Option<Self::Item> {
         self.fragments.next()
+    }
+}
+
+/// The proof log of a job that runs in one process, in a scratch file.
+pub(crate) struct LocalLog {
+    file: File,
+    lengths: Vec<usize>,
+}
+
+impl LocalLog {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { file: tempfile::tempfile()?, lengths: Vec::new() })
+    }
+
+    pub fn push(&mut self, fragment: &[u8]) -> io::Result<()> {
+        self.lengths.push(fragment.len());
+        self.file.write_all(fragment)
+    }
+
+    /// The file shrinks as it is read.
+    pub fn into_trail(mut self) -> io::Result<Trail<'static>> {
+        let mut end = self.file.stream_position()?;
+        let read = move |length| {
+            let mut fragment = vec![0; length];
+            end -= length as u64;
+            self.file.seek(SeekFrom::Start(end)).and_then(|_| self.file.read_exact(&mut fragment))?;
+            self.file.set_len(end).map(|()| ([1; 32], fragment))
+        };
+        Ok(Trail::new(self.lengths.into_iter().rev().map(read), Vec::new()))
     }
 }

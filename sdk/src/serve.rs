@@ -10,13 +10,12 @@ use std::{
 use bytes::Bytes;
 use covey_platform::process::{limit_memory, lower_priority};
 use covey_proto::{
-    CHUNK_BYTES,
+    CHUNK_BYTES, MAX_AUXILIARY_BYTES,
     v1::{self, from_worker::Body as Out, open::Operation, to_worker::Body as In},
 };
 
 use crate::{
-    Application, Digest, Ending, Error, Item, Job, MAX_AUXILIARY_BYTES, Order, Progress, Report, Reporter,
-    State, Trail, whole,
+    Application, Digest, Ending, Error, Item, Job, Order, Progress, Report, Reporter, State, Trail, whole,
     wire::{Incoming, Outgoing, attach, connect, unexpected},
 };
 
@@ -69,9 +68,9 @@ fn operate(
             "the job's second file passes the limit of {} GiB: compress it",
             MAX_AUXILIARY_BYTES >> 30
         ))),
-        Operation::Confirm(result) => {
-            application.confirm(&open.params, &result, &mut input).map(|()| v1::Done::default())
-        }
+        Operation::Confirm(result) => application
+            .confirm(&open.params, auxiliary.unwrap_or(&result), &mut input)
+            .map(|()| v1::Done::default()),
         Operation::Prepare(_) => {
             application.prepare(&open.params, auxiliary, &mut input, &mut writer).map(|it| v1::Done {
                 remark: it.remark,
@@ -96,10 +95,18 @@ fn operate(
             let results = slices(&check.results);
             let ending = check.answer.as_deref().map_or(Ending::AllClosed(&results), Ending::Answer);
             let verdict = match check.has_proof_log {
-                true => audit(application, (job, ending), &check.closers, input, &mut writer),
+                true => with_proof_log(&check.closers, input, |input, proof_log| {
+                    application.audit(job, ending, input, proof_log, &mut writer)
+                }),
                 false => application.check(job, ending, &mut input, &mut writer),
             };
             verdict.map(|verdict| v1::Done { verdict, ..Default::default() })
+        }
+        Operation::Salvage(prepared) => {
+            let job = Job { annex: auxiliary, ..Job::new(&open.params, digest(&prepared)?) };
+            with_proof_log(&[], input, |input, proof_log| application.salvage(job, input, proof_log))
+                .and_then(|items| Ok(output.send(encode(Report::Items(items), job.prepared))?))
+                .map(|()| v1::Done::default())
         }
         Operation::Run(prepared) => {
             let job = Job::new(&open.params, digest(&prepared)?);
@@ -116,13 +123,11 @@ fn operate(
     }
 }
 
-fn audit(
-    application: &dyn Application,
-    (job, ending): (Job, Ending),
+fn with_proof_log<T>(
     closers: &[Bytes],
     input: Incoming,
-    result: &mut dyn Write,
-) -> Result<String, Error> {
+    read: impl FnOnce(&mut dyn Read, &mut Trail) -> Result<T, Error>,
+) -> Result<T, Error> {
     /// The input and the proof log come over one socket.
     struct Turn<'a>(&'a RefCell<Incoming>);
     impl Read for Turn<'_> {
@@ -142,7 +147,7 @@ fn audit(
     };
     let closers = closers.iter().map(|key| digest(key)).collect::<io::Result<_>>()?;
     let mut proof_log = Trail::new(iter::from_fn(|| next().transpose()), closers);
-    application.audit(job, ending, &mut Turn(&input), &mut proof_log, result)
+    read(&mut Turn(&input), &mut proof_log)
 }
 
 fn run(

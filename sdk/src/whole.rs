@@ -3,9 +3,9 @@
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::{self, Write},
+    io::{self, BufWriter, Write},
     process,
-    sync::mpsc,
+    sync::{Arc, Mutex, MutexGuard, mpsc},
     thread,
 };
 
@@ -13,6 +13,7 @@ use covey_proto::WRONG_RESULT_CODE;
 
 use crate::{
     Application, Ending, Error, Job, Order, Report, Reporter, Ticket, Worker,
+    proof_log::LocalLog,
     serve::{decode, encode},
     wire::{Incoming, Outgoing, unexpected},
 };
@@ -20,6 +21,8 @@ use crate::{
 enum Event {
     Order(Order),
     Report(Report),
+    /// The proof log cannot be stored.
+    Failure(io::Error),
 }
 
 /// The job's tasks, for a worker that has slots. No other process takes any of them.
@@ -72,6 +75,10 @@ impl Tasks {
     }
 }
 
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a panic ends the worker")
+}
+
 pub(crate) fn run(
     application: &dyn Application,
     params: &[u8],
@@ -82,15 +89,23 @@ pub(crate) fn run(
     let (open, mut prepared) = (|| File::open(covey_platform::names::from_bytes(path)), Vec::new());
     let about = application.prepare(params, None, &mut open()?, &mut prepared)?;
     eprint!("{}", about.remark);
-    let job = Job::new(params, blake3::hash(&prepared).into());
-    let generation = job.prepared;
+    let job = Job { is_on_peer: true, ..Job::new(params, blake3::hash(&prepared).into()) };
+    let (generation, has_proof_log) = (job.prepared, about.keeps_proof_log);
+    let proof_log = Arc::new(Mutex::new(has_proof_log.then(LocalLog::new).transpose()?));
+    let recorded = proof_log.clone();
 
     // It has no bound, since this thread sends reports too. The host bounds the orders that may wait.
     let (orders, events) = mpsc::channel();
     let reports = orders.clone();
     let reporter = Reporter::new(move |report| match report {
-        Report::Items(_) => _ = output.send(encode(report, generation)),
-        Report::Count(..) | Report::Sense(..) | Report::Derived(..) => {}
+        // Items go to the job that the task may become, whose proof log would lack their derivations.
+        Report::Items(_) if !has_proof_log => _ = output.send(encode(report, generation)),
+        Report::Trail(fragment) => {
+            if let Some(Err(error)) = lock(&recorded).as_mut().map(|log| log.push(&fragment)) {
+                reports.send(Event::Failure(error)).ok();
+            }
+        }
+        Report::Items(_) | Report::Count(..) | Report::Sense(..) | Report::Derived(..) => {}
         report => _ = reports.send(Event::Report(report)),
     });
     let mut worker = application.run(job, &mut &prepared[..], reporter)?;
@@ -107,6 +122,10 @@ pub(crate) fn run(
             Event::Order(order) => worker.handle(order)?,
             Event::Report(Report::Answer(answer)) => break Some(answer),
             Event::Report(Report::Groupcast(message)) => worker.handle(Order::Groupcast(message))?,
+            Event::Failure(error) => {
+                let why = format!("cannot keep the proof in {:?}: {error}", std::env::temp_dir());
+                return Err(io::Error::other(why).into());
+            }
             Event::Report(report) => tasks.handle(report),
         }
         if tasks.running.is_empty() && tasks.waiting.is_empty() {
@@ -115,16 +134,22 @@ pub(crate) fn run(
         tasks.fill(&mut *worker)?;
     };
     worker.handle(Order::Lanes(Vec::new()))?;
-    let (mut result, results) = (Vec::new(), Vec::from_iter(tasks.results.iter().map(Vec::as_slice)));
+    let (mut result, results) =
+        (BufWriter::new(io::stdout()), Vec::from_iter(tasks.results.iter().map(Vec::as_slice)));
     let ending = answer.as_deref().map_or(Ending::AllClosed(&results), Ending::Answer);
-    match application.check(job, ending, &mut open()?, &mut result) {
-        Err(Error::Refused(why)) => {
+    let proof_log = lock(&proof_log).take();
+    let checked = match proof_log {
+        Some(log) => application.audit(job, ending, &mut open()?, &mut log.into_trail()?, &mut result),
+        None => application.check(job, ending, &mut open()?, &mut result),
+    };
+    match checked {
+        Err(Error::Refused(why) | Error::Blamed(why, _)) => {
             eprintln!(" {why}");
             process::exit(WRONG_RESULT_CODE)
         }
         checked => checked?,
     };
-    io::stdout().write_all(&result).and_then(|()| io::stdout().flush())?;
+    result.flush()?;
     // Tidying up a large worker takes longer than the kernel does.
     process::exit(0)
 }

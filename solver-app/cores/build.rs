@@ -20,7 +20,7 @@ const KISSAT_HOOKS: [(&str, &[&str]); 5] = [
 ];
 const KISSAT_PROGRAM: [&str; 5] = ["application.c", "handle.c", "main.c", "parse.c", "witness.c"];
 /// The shims stand in for these.
-const KISSAT_REPLACED: [&str; 3] = ["eliminate.c", "proprobe.c", "propsearch.c"];
+const KISSAT_REPLACED: [&str; 4] = ["eliminate.c", "proof.c", "proprobe.c", "propsearch.c"];
 /// Its programs, and its interfaces for C, whose names the library has too.
 const CADICAL_UNUSED: [&str; 4] = ["cadical.cpp", "ccadical.cpp", "ipasir.cpp", "mobical.cpp"];
 /// These define names that other files have too.
@@ -87,7 +87,7 @@ fn build_kissat(root: &Path) -> Result<()> {
     fs::create_dir_all(out.join("kissat"))?;
     fs::write(out.join("kissat/build.h"), format!("#define VERSION {:?}\n{stamps}", version.trim()))?;
 
-    let mut build = compiler(&sources, &["QUIET", "NPROOFS"]);
+    let mut build = compiler(&sources, &["QUIET"]);
     build.include(out.join("kissat"));
     // Both cores embed a solver called kitten, in different versions.
     let header = fs::read_to_string(sources.join("kitten.h"))?;

@@ -9,7 +9,8 @@
 //! | 10 | SAT | The number of variables in four bytes, least significant first, and the model's bits in zstd |
 //! | 20 | UNSAT | |
 //! | 21 | UNSAT under assumptions | The core's literals, in four bytes each |
-//! | 22, 23 | UNSAT with a whole proof, or with a proof by cubes | The [evidence](crate::Evidence) |
+//! | 22, 23 | UNSAT with a whole proof, or with a proof by cubes | The [evidence](crate::Evidence), if it is kept |
+//! | 24, 25 | The same under assumptions | The core's size and its literals, in four bytes each, and then the same |
 
 use std::io::{self, Read, Write};
 
@@ -28,6 +29,8 @@ pub enum Answer {
     /// UNSAT, by a proof that the hub has checked.
     Proved {
         by_cubes: bool,
+        /// For a job with assumptions, those that the proof uses.
+        core: Option<Vec<i32>>,
     },
     /// No model makes all these assumptions true.
     Core(Vec<i32>),
@@ -90,12 +93,17 @@ impl Answer {
         }
     }
 
+    /// For UNSAT under assumptions: some of them that already have no model.
+    pub fn core(&self) -> Option<&[i32]> {
+        if let Self::Core(core) | Self::Proved { core: Some(core), .. } = self { Some(core) } else { None }
+    }
+
     /// How the answer was verified, in words for the user.
     pub fn backing(&self) -> Option<&'static str> {
         Some(match self {
             Self::Sat(_) => "model checked",
-            Self::Proved { by_cubes: false } => "proof checked",
-            Self::Proved { by_cubes: true } => "cubes checked",
+            Self::Proved { by_cubes: false, .. } => "proof checked",
+            Self::Proved { by_cubes: true, .. } => "cubes checked",
             Self::Unsat | Self::Core(_) => "unchecked",
             Self::Sampled | Self::OutsideCubes => return None,
         })
@@ -107,7 +115,12 @@ impl Answer {
         input.read_exact(&mut head)?;
         match head.strip_prefix(MAGIC) {
             Some([20]) => return Ok(Self::Unsat),
-            Some([mark @ (22 | 23)]) => return Ok(Self::Proved { by_cubes: *mark == 23 }),
+            Some([mark @ (22 | 23)]) => return Ok(Self::Proved { by_cubes: *mark == 23, core: None }),
+            Some([mark @ (24 | 25)]) => {
+                let mut word = || input.read_exact(&mut count).map(|()| i32::from_le_bytes(count));
+                let core = (0..word()?).map(|_| word()).collect::<io::Result<_>>()?;
+                return Ok(Self::Proved { by_cubes: *mark == 25, core: Some(core) });
+            }
             Some([0]) => return Ok(Self::Sampled),
             Some([1]) => return Ok(Self::OutsideCubes),
             Some([21]) => {
@@ -137,7 +150,13 @@ impl Answer {
         let model = match self {
             Self::Sat(model) => model,
             Self::Unsat => return output.write_all(&[20]),
-            Self::Proved { by_cubes } => return output.write_all(&[22 + u8::from(*by_cubes)]),
+            Self::Proved { by_cubes, core: None } => return output.write_all(&[22 + u8::from(*by_cubes)]),
+            Self::Proved { by_cubes, core: Some(core) } => {
+                let words =
+                    [core.len() as i32].into_iter().chain(core.iter().copied()).flat_map(i32::to_le_bytes);
+                return output
+                    .write_all(&Vec::from_iter([24 + u8::from(*by_cubes)].into_iter().chain(words)));
+            }
             Self::Sampled => return output.write_all(&[0]),
             Self::OutsideCubes => return output.write_all(&[1]),
             Self::Core(core) => {

@@ -83,7 +83,7 @@ impl Direct {
 enum Left {
     Nothing,
     EmptyClause,
-    Clauses(Kissat),
+    Clauses(Kissat<'static>),
 }
 
 /// It has a model exactly if the input has one.
@@ -101,10 +101,7 @@ impl Simplified<'_> {
             Left::EmptyClause => return writeln!(output, "p cnf {largest} 1\n0"),
             Left::Clauses(core) => core,
         };
-        let name = |literal: i32| match literal.abs() - own {
-            added @ 1.. => literal.signum() * (largest + added),
-            _ => self.formula.name(literal),
-        };
+        let name = |literal| self.formula.name(literal);
         let mut clauses = 0u64;
         let added = (core.read_clauses(|_| clauses += 1) as i32 - own).max(0);
         let mut written = writeln!(output, "p cnf {} {clauses}", largest + added);

@@ -79,9 +79,17 @@ impl Packed {
         Model::new(self.largest_name(), true_names)
     }
 
-    /// The input's literal for one of the cores'.
+    /// The input's literal for one of the cores'. Variables that were added to the formula's come after its largest.
+    #[inline]
     pub fn name(&self, literal: i32) -> i32 {
-        literal.signum() * self.names[literal.unsigned_abs() as usize - 1] as i32
+        let added = || self.largest_name() + literal.unsigned_abs() - self.variables();
+        literal.signum()
+            * self.names.get(literal.unsigned_abs() as usize - 1).copied().unwrap_or_else(added) as i32
+    }
+
+    /// Whether one of the input's literals has a number.
+    pub fn has(&self, literal: i32) -> bool {
+        self.names.binary_search(&literal.unsigned_abs()).is_ok()
     }
 
     pub fn largest_name(&self) -> u32 {

@@ -125,7 +125,7 @@ impl Guide {
             cubes.gaps()?.iter().for_each(|gap| cubes.push(gap));
         }
         Ok(Self {
-            assumptions: params.assumptions.clone(),
+            assumptions: params.units_and_assumptions().1.into(),
             cubes,
             sampled,
             listed,

@@ -22,19 +22,19 @@ mod testing;
 
 use std::{
     collections::HashSet,
-    io::{Read, Write},
+    io::{self, Read, Seek, Write},
 };
 
 pub use answer::{Answer, JobVerdict};
 pub use compress::compress;
 use covey_cores::MAX_VARIABLES;
 pub use covey_cores::is_kissat_option;
-use covey_sdk::{Application, Ending, Error, Job, Prepared, Reporter, State, Trail, Worker};
+use covey_sdk::{Application, Ending, Error, Item, Job, Prepared, Reporter, State, Trail, Worker};
 pub use direct::{Direct, Searched, Stop};
 pub use estimate::Estimate;
 pub use input::{InputError, MAX_TEXT_BYTES, Shape, check_start, is_interleaved, read_clauses, unpack_proof};
 pub use model::{Flaw, Model, Printed};
-pub use params::{Params, Proof, Scope, Strategy};
+pub use params::{Keeping, Params, Proof, Scope, Strategy};
 pub use proof::Evidence;
 use prost::Message;
 pub use search::{STACK_BYTES, counters};
@@ -74,7 +74,6 @@ impl Application for Solver {
         let mut shape = input::read_clauses_and_cubes(input, params.relaxed, add, &mut add_cube)?;
         let variables = shape.variables;
         shape.mended.extend(mended);
-        writer.finish()?;
         if params.assumptions.iter().any(|literal| !(1..=MAX_VARIABLES).contains(&literal.unsigned_abs())) {
             return Err(refused(format!(
                 "an assumption is a variable from 1 to {MAX_VARIABLES}, or its negative"
@@ -83,21 +82,21 @@ impl Application for Solver {
         for (what, found) in [("cubes", largest.unwrap_or(0)), ("assumptions", largest_assumed(&params))] {
             shape.admit(what, found, params.relaxed)?;
         }
+        params.units_and_assumptions().0.chunks(1).for_each(|unit| writer.push(unit));
+        writer.finish()?;
         if params.incremental && literals > 0 {
             return Err(refused(
                 "an incremental job gets its clauses from its caller, so its formula must be empty",
             ));
         }
-        let is_partial =
-            params.sample > 0 || !params.assumptions.is_empty() || params.scope() == Scope::OnlyCubes;
-        if params.proof().has_proof_log() && is_partial {
+        if params.proof().has_proof_log() && (params.sample > 0 || params.scope() == Scope::OnlyCubes) {
             return Err(refused(
-                "a proof is of the whole formula, so it goes with no assumptions, no sample and no --only-cubes",
+                "a proof is of the whole formula, so it goes with no sample and no --only-cubes",
             ));
         }
         let guide = Guide::new(&params, cubes)?;
         guide.write(output)?;
-        // With a proof, all threads run CaDiCaL, which needs as much memory as under the strategy Split.
+        // With a proof, Kissat has a second copy of its clauses, and so needs about as much memory as CaDiCaL.
         let strategy = if params.proof() == Proof::None { guide.strategy(&params) } else { Strategy::Split };
         let (base, per_thread) = search::footprint(literals.min(variables.into()), literals, strategy);
         // In a proof by cubes, each thread also has a checker, with a copy of every clause.
@@ -156,8 +155,17 @@ impl Application for Solver {
         Ok(answer.job_verdict().word().into())
     }
 
-    fn confirm(&self, params: &[u8], result: &[u8], input: &mut dyn Read) -> Result<(), Error> {
-        confirm(&Params::from_bytes(params)?, &Answer::read(result).map_err(refused)?, None, input)
+    fn confirm(&self, params: &[u8], mut result: &[u8], input: &mut dyn Read) -> Result<(), Error> {
+        let params = Params::from_bytes(params)?;
+        match (Answer::read(&mut result).map_err(refused)?, params.proof()) {
+            (Answer::Proved { by_cubes: false, core: None }, Proof::Whole) => {
+                proof::confirm(&params, result, input)
+            }
+            (Answer::Proved { .. }, _) | (Answer::Unsat | Answer::Core(_), Proof::Whole) => {
+                Err(refused("it is UNSAT, but not with the kind of proof that was asked for"))
+            }
+            (answer, _) => confirm(&params, &answer, None, input),
+        }
     }
 
     fn audit(
@@ -182,9 +190,25 @@ impl Application for Solver {
             Ending::AllClosed(_) => false,
         };
         let params = Params::from_bytes(job.params)?;
-        let answer = Answer::Proved { by_cubes: params.proof() == Proof::Cubes };
-        answer.write(&mut *result)?;
-        proof::assemble(&params, is_claimed, input, proof_log, result).map(|()| answer.verdict().into())
+        let keeps = match params.keeping() {
+            Keeping::Always => true,
+            Keeping::Never => false,
+            Keeping::ForTheHub => job.is_on_peer,
+        };
+        proof::assemble(&params, (is_claimed, keeps), input, proof_log, result)?;
+        Ok(JobVerdict::Unsat.word().into())
+    }
+
+    fn salvage(&self, job: Job, input: &mut dyn Read, proof_log: &mut Trail) -> Result<Vec<Item>, Error> {
+        let (params, mut text, mut prepared) =
+            (Params::from_bytes(job.params)?, tempfile::tempfile()?, Vec::new());
+        if params.proof() != Proof::Whole || params.no_sharing {
+            return Ok(Vec::new());
+        }
+        // Lemmas have the variables of the prepared formula, so the input is read twice.
+        io::copy(input, &mut text).and_then(|_| text.rewind())?;
+        self.prepare(job.params, job.annex, &mut text, &mut prepared).and_then(|_| Ok(text.rewind()?))?;
+        proof::salvage(&params, &Guide::load(&mut &prepared[..])?.0, &mut text, proof_log)
     }
 
     fn recap(

@@ -31,6 +31,15 @@ impl Proof {
     }
 }
 
+/// Whether a proof that has been checked follows the answer in the job's result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub enum Keeping {
+    Always = 0,
+    Never = 1,
+    /// Only if a peer has checked it, since the hub does not take a peer's word.
+    ForTheHub = 2,
+}
+
 /// Whether the job asks about the whole formula, or only about the user's cubes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 pub enum Scope {
@@ -65,11 +74,19 @@ pub struct Params {
     /// The job only helps with the calls of an [incremental solver](crate::incremental).
     #[prost(bool, tag = "9")]
     pub incremental: bool,
+    #[prost(enumeration = "Keeping", tag = "10")]
+    keeping: i32,
 }
 
 impl Params {
     pub fn new(strategy: Strategy, seed: u32, relaxed: bool) -> Self {
         Self { strategy: strategy.into(), seed, relaxed, ..Self::default() }
+    }
+
+    /// With a proof the assumptions are unit clauses of the formula, so that the proof can end with the empty clause.
+    /// Returns those, and the assumptions that the cores get as such.
+    pub(crate) fn units_and_assumptions(&self) -> (&[i32], &[i32]) {
+        self.assumptions.split_at(if self.proof().has_proof_log() { self.assumptions.len() } else { 0 })
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

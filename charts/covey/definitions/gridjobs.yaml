@@ -441,9 +441,15 @@ spec:
                         formula has started, free cores help with the unfinished ones. It must be the job's only step.
                       nullable: true
                       properties:
+                        certify:
+                          description: Reports UNSAT only with a proof that has been checked.
+                          type: boolean
                         onlyCubes:
                           default: false
                           description: Searches only inside the cubes of an iCNF file, as for a SatJob.
+                          type: boolean
+                        proof:
+                          description: As certify, and the proofs are kept for `covey results --proofs`.
                           type: boolean
                         relaxed:
                           default: false

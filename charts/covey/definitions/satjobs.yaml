@@ -66,6 +66,9 @@ spec:
                 x-kubernetes-validations:
                 - message: the assumptions cannot be changed
                   rule: self == oldSelf
+              certify:
+                description: As proof, but the proof is not kept once it has been checked. It cannot be changed.
+                type: boolean
               cubes:
                 description: |-
                   A file of cubes that divide the search. A cube is a set of literals, on a line such as "a 1 -2 0". These replace
@@ -302,12 +305,14 @@ spec:
               rule: (!has(self.sharing) || self.sharing) == (!has(oldSelf.sharing) || oldSelf.sharing)
             - message: incremental cannot be changed
               rule: (has(self.incremental) && self.incremental) == (has(oldSelf.incremental) && oldSelf.incremental)
+            - message: certify cannot be changed
+              rule: (has(self.certify) && self.certify) == (has(oldSelf.certify) && oldSelf.certify)
             - message: proofByCubes needs proof
               rule: self.proof || !self.proofByCubes
-            - message: a proof is of the whole formula, so it goes with no assumptions and no sample
-              rule: '!self.proof || !has(self.sample) && size(self.assumptions) == 0'
-            - message: onlyCubes goes with neither wholeFormula nor proof
-              rule: '!self.onlyCubes || !self.wholeFormula && !self.proof'
+            - message: a proof is of the whole formula, so proof and certify go with neither sample nor onlyCubes
+              rule: '!(self.proof || has(self.certify) && self.certify) || !has(self.sample) && !self.onlyCubes'
+            - message: set onlyCubes or wholeFormula, and not both
+              rule: '!self.onlyCubes || !self.wholeFormula'
           status:
             description: The job's current state. The control plane writes it.
             nullable: true
@@ -428,6 +433,10 @@ spec:
                 - TasksFailed
                 - BadSpec
                 type: string
+              release:
+                description: The release of Covey whose control plane has taken the result.
+                nullable: true
+                type: string
               result:
                 description: SAT or UNSAT once the job has succeeded, and UNKNOWN if it failed or was a sample.
                 enum:
@@ -468,12 +477,14 @@ spec:
                   lemmasImported: 0
                   lemmasRecalled: 0
                   lemmasReceived: 0
+                  lemmasSalvaged: 0
                   lemmasShared: 0
                   lemmasUsed: 0
                   memoryReductions: 0
                   proofMilliseconds: 0
                   steals: 0
                   symmetryClauses: 0
+                  threads: 0
                   threadsMoved: 0
                   threadsShed: 0
                 description: Totals over all peers.
@@ -523,6 +534,11 @@ spec:
                     description: Lemmas that peers received from other peers, duplicates left out.
                     format: int64
                     type: integer
+                  lemmasSalvaged:
+                    default: 0
+                    description: Lemmas that a job with a proof has checked and kept, when a faulty peer made it start over.
+                    format: int64
+                    type: integer
                   lemmasShared:
                     default: 0
                     description: Lemmas (learnt clauses) that solver threads passed on, to other threads or other peers.
@@ -551,6 +567,11 @@ spec:
                   symmetryClauses:
                     default: 0
                     description: The clauses that were added to break the formula's symmetries.
+                    format: int64
+                    type: integer
+                  threads:
+                    default: 0
+                    description: The most solver threads that have worked on the job at once.
                     format: int64
                     type: integer
                   threadsMoved:

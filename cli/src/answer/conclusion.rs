@@ -10,6 +10,7 @@ use covey_api::{SatResult, Statistics};
 use covey_solver::{Answer, Estimate, Model};
 use serde_json::json;
 
+use super::Origin;
 use crate::output::{self, JSON_VERSION};
 
 /// The widest `v` line, as in Kissat.
@@ -63,6 +64,7 @@ pub struct Conclusion {
     pub estimate: Option<Estimate>,
     /// The number of the cube that the answer is about, where cubes are solved in order.
     pub cube: Option<u32>,
+    pub origin: Option<Origin>,
 }
 
 impl Conclusion {
@@ -98,6 +100,7 @@ impl Conclusion {
     }
 
     pub fn write_text(&self, output: &mut dyn Write, style: &Style) -> io::Result<()> {
+        self.origin.iter().filter(|_| !style.quiet).try_for_each(|origin| writeln!(output, "c {origin}"))?;
         let backing = self.answer.as_ref().and_then(Answer::backing).filter(|_| !style.quiet);
         backing.map_or(Ok(()), |backing| writeln!(output, "c {backing}"))?;
         self.cube.map_or(Ok(()), |number| writeln!(output, "c cube {number}"))?;
@@ -110,7 +113,9 @@ impl Conclusion {
         writeln!(output, "s {line}")?;
         match &self.answer {
             Some(Answer::Sat(model)) if !style.no_model => write_literals("v", model.literals(), output),
-            Some(Answer::Core(core)) => write_literals("f", core.iter().copied(), output),
+            Some(answer) if let Some(core) = answer.core() => {
+                write_literals("f", core.iter().copied(), output)
+            }
             _ => Ok(()),
         }
     }
@@ -126,7 +131,7 @@ impl Conclusion {
     /// The model is streamed, since it can have millions of literals.
     fn write_json(&self, output: &mut dyn Write) -> io::Result<()> {
         let (result, backing) = (self.verdict(), json!(self.answer.as_ref().and_then(Answer::backing)));
-        let core = if let Some(Answer::Core(core)) = &self.answer { json!(core) } else { json!(null) };
+        let core = json!(self.answer.as_ref().and_then(Answer::core));
         let estimate = json!(self.estimate.map(|it| json!({
             "cubes": it.cubes,
             "sampled": it.sampled,
@@ -142,6 +147,9 @@ impl Conclusion {
             output,
             r#"{{"version":{JSON_VERSION},"result":"{result}","backing":{backing},"core":{core},"#
         )?;
+        for (name, value) in Origin::fields(self.origin.as_ref()) {
+            write!(output, r#""{name}":{value},"#)?;
+        }
         write!(
             output,
             r#""cube":{},"estimate":{estimate},"statistics":{statistics},"model":"#,

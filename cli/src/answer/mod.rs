@@ -2,6 +2,7 @@
 
 mod conclusion;
 mod cubes;
+mod origin;
 mod proof;
 mod remote;
 mod sync_read;
@@ -10,6 +11,7 @@ pub mod verify;
 pub use self::{
     conclusion::{Conclusion, Expected, Style, result_of},
     cubes::CubeFiles,
+    origin::Origin,
     proof::{NO_PIPE, ProofFile, ProofFormat},
     remote::fetch,
     sync_read::SyncRead,

@@ -40,10 +40,13 @@ impl From<ProofFormat> for Format {
 #[group(id = "proof_file")]
 pub struct ProofFile {
     /// Write the proof of UNSAT to this file, once it has been checked. An ending such as .xz compresses it, and - is standard output
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", group = "kept_proof")]
     proof: Option<PathBuf>,
+    /// For a batch: write each proof into this folder, as FORMULA.drat or FORMULA.lrat
+    #[arg(long, value_name = "DIR", group = "kept_proof")]
+    proofs: Option<PathBuf>,
     /// The proof's format [default: drat]
-    #[arg(long, value_enum, ignore_case = true, value_name = "FORMAT", requires = "proof")]
+    #[arg(long, value_enum, ignore_case = true, value_name = "FORMAT", requires = "kept_proof")]
     proof_format: Option<ProofFormat>,
 }
 
@@ -57,6 +60,11 @@ pub fn cover_of(proof: &Path) -> PathBuf {
 impl ProofFile {
     pub fn is_wanted(&self) -> bool {
         self.proof.is_some()
+    }
+
+    /// The folder for a batch's proofs, and their format.
+    pub fn folder(&self) -> Option<(&Path, Format)> {
+        Some((self.proofs.as_deref()?, self.proof_format.unwrap_or_default().into()))
     }
 
     pub fn is_piped(&self) -> bool {
@@ -82,10 +90,10 @@ impl ProofFile {
 
     /// Reads a job's result, and saves its proof if that is wanted.
     pub async fn read_result(&self, result: BlobStream) -> Result<Answer> {
-        let (Self { proof, proof_format }, mut result) = (self.clone(), SyncRead::new(result));
+        let (Self { proof, proof_format, .. }, mut result) = (self.clone(), SyncRead::new(result));
         tokio::task::spawn_blocking(move || {
             let answer = Answer::read(&mut result).context("cannot read the job's result")?;
-            let (Answer::Proved { by_cubes }, Some(path)) = (&answer, proof) else { return Ok(answer) };
+            let (Answer::Proved { by_cubes, .. }, Some(path)) = (&answer, proof) else { return Ok(answer) };
             ensure!(!(*by_cubes && is_stdin(&path)), "{NO_PIPE}");
             let mut evidence = Evidence::open(result)?;
             match by_cubes {

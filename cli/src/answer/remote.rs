@@ -6,7 +6,7 @@ use covey_client::satjob;
 use covey_solver::Answer;
 use kube::{Client, ResourceExt};
 
-use super::{conclusion::Conclusion, cubes::CubeFiles, proof::ProofFile};
+use super::{Origin, conclusion::Conclusion, cubes::CubeFiles, proof::ProofFile};
 use crate::output;
 
 /// Downloads the job's answer if it has one, and saves the files that the user has asked for.
@@ -18,7 +18,9 @@ pub async fn fetch(
 ) -> Result<Conclusion> {
     let (name, status) = (job.name_any(), job.status.clone().unwrap_or_default());
     let answer = match status.result {
-        Some(SatResult::Unsat) if job.spec.assumptions.is_empty() && !job.spec.proof => Some(Answer::Unsat),
+        Some(SatResult::Unsat) if job.spec.assumptions.is_empty() && !job.spec.is_proved() => {
+            Some(Answer::Unsat)
+        }
         Some(SatResult::Sat | SatResult::Unsat) => {
             Some(proof_file.read_result(satjob::result(client, job).await?).await?)
         }
@@ -51,5 +53,7 @@ pub async fn fetch(
             None => cube_files.save(snapshot?).await?,
         };
     }
-    Ok(Conclusion { answer, statistics: status.statistics, estimate, cube: None })
+    let threads = status.statistics.threads as u32;
+    let origin = status.release.map(|release| Origin { seed: job.spec.seed, threads, release });
+    Ok(Conclusion { answer, statistics: status.statistics, estimate, cube: None, origin })
 }

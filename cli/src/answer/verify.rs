@@ -40,7 +40,7 @@ fn tell_mended(shape: &Shape) {
 pub fn proof(
     formula: &Path,
     path: &Path,
-    relaxed: bool,
+    (relaxed, assumptions): (bool, &[i32]),
     format: Option<ProofFormat>,
 ) -> Result<Result<(), String>> {
     let mut head = Vec::new();
@@ -61,6 +61,7 @@ pub fn proof(
     let read =
         open(formula).and_then(|file| Ok(read_clauses(file, relaxed, |clause, _| checker.assume(clause))?));
     tell_mended(&read.with_context(|| name(formula))?);
+    assumptions.chunks(1).for_each(|unit| checker.assume(unit));
     let mut proof = Reader::new(BufReader::with_capacity(1 << 16, head.chain(proof)), format);
     let verdict = checker.check(&mut proof).with_context(|| name(path))?;
     let cover = cover_of(path);

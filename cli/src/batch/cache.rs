@@ -19,7 +19,7 @@ use covey_store::folder;
 use prost::Message;
 
 use super::row::Row;
-use crate::{output, sat};
+use crate::{answer::Origin, output, sat};
 
 const MAGIC: &[u8; 7] = b"CVYROW\0";
 const VERSION: u8 = 2;
@@ -44,6 +44,8 @@ struct Stored {
     /// For an answer that nobody could check: the keys of the peers that worked on it.
     #[prost(bytes = "bytes", repeated, tag = "5")]
     contributors: Vec<Bytes>,
+    #[prost(message, optional, tag = "6")]
+    origin: Option<Origin>,
 }
 
 fn checksum(path: &Path, body: &[u8]) -> [u8; 32] {
@@ -92,6 +94,13 @@ impl AnswerCache {
         let path = self.path(formula)?;
         let (version, stored) = read(&path)?;
         let answer = Answer::read(&stored.answer[..]).ok()?;
+        // No proof is cached, so a batch that keeps its proofs must make them again.
+        let is_enough = match answer {
+            Answer::Sat(_) => true,
+            Answer::Proved { .. } => !self.solving.proof,
+            _ => !self.solving.spec().is_proved(),
+        };
+        is_enough.then_some(())?;
         // The first version may hold the answer to a file that --relaxed no longer accepts.
         if matches!(answer, Answer::Sat(_)) || (version < VERSION && self.solving.relaxed) {
             let params = sat::params(&self.solving.spec());
@@ -104,8 +113,8 @@ impl AnswerCache {
         }
         File::open(path).and_then(|file| file.set_modified(SystemTime::now())).ok();
         let [wall, cpu] = [stored.wall_micros, stored.cpu_micros].map(Duration::from_micros);
-        let Stored { remark, contributors, .. } = stored;
-        Some(Row { wall, cpu, is_earlier: true, remark, contributors, ..Row::decided(answer) })
+        let Stored { remark, contributors, origin, .. } = stored;
+        Some(Row { wall, cpu, is_earlier: true, remark, contributors, origin, ..Row::decided(answer) })
     }
 
     /// Whether a model is kept that is known to be this formula's.
@@ -115,11 +124,12 @@ impl AnswerCache {
         })
     }
 
-    pub fn keep(&mut self, formula: Digest, row: &Row, answer: &[u8], contributors: Vec<Bytes>) {
+    pub fn keep(&mut self, formula: Digest, row: &Row, answer: &Answer, contributors: Vec<Bytes>) {
         let Some(path) = self.path(formula) else { return };
         let [wall_micros, cpu_micros] = [row.wall, row.cpu].map(|time| time.as_micros() as u64);
-        let (answer, remark) = (answer.into(), row.remark.clone());
-        self.write(&path, &Stored { wall_micros, cpu_micros, answer, remark, contributors });
+        let (answer, remark) = (answer.to_bytes(), row.remark.clone());
+        let origin = row.origin.clone();
+        self.write(&path, &Stored { wall_micros, cpu_micros, answer, remark, contributors, origin });
     }
 
     /// Removes every unchecked answer that a faulty peer has worked on, in this batch or in an earlier one.
@@ -197,7 +207,7 @@ mod tests {
         let state = tempfile::tempdir().unwrap();
         let mut cache = AnswerCache::open(Some(state.path()), Solving::default()).unwrap();
         let (formula, other) = (Digest::of(b"one"), Digest::of(b"other"));
-        cache.keep(formula, &Row::default(), &Answer::Unsat.to_bytes(), vec![Bytes::from("key")]);
+        cache.keep(formula, &Row::default(), &Answer::Unsat, vec![Bytes::from("key")]);
         let path = cache.path(formula).unwrap();
         let whole = fs::read(&path).unwrap();
         assert!(decode(&path, &whole).is_some() && decode(&cache.path(other).unwrap(), &whole).is_none());

@@ -1,23 +1,34 @@
 //! Turns the records in a batch's result log into rows, as they arrive.
 
-use std::{fs::File, time::Duration};
+use std::{
+    fs::File,
+    io::{Cursor, Read, Seek, SeekFrom},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail};
 use covey_api::{JobPhase, JobReason};
 use covey_client::gridjob::{Reader, Source};
 use covey_proto::v1::{self, Verdict};
-use covey_solver::Answer;
+use covey_sdk::Application;
+use covey_solver::{Answer, Solver};
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     results::BatchResults,
-    row::{Entry, Row},
+    row::{Entry, Outcome, Row},
 };
 use crate::{
+    answer::Origin,
     gridjob::{Console, Stream},
-    sat,
+    output, sat,
 };
+
+/// A result or a formula, in memory or in a scratch file.
+trait Stored: Read + Seek + Send {}
+
+impl<T: Read + Seek + Send> Stored for T {}
 
 struct Follower<'a, 'b> {
     reader: Reader,
@@ -107,13 +118,23 @@ impl Follower<'_, '_> {
     async fn set_row(&mut self, record: v1::Record) -> Result<String> {
         let (index, formula) =
             self.tasks.get(record.task as usize).cloned().context("the job has a stray task")?;
-        let bytes = record.files.first().and_then(|file| file.data.clone()).unwrap_or_default();
-        let bytes = self.reader.load(&bytes, &mut self.console).await?;
+        let result = record.files.first().and_then(|file| file.data.clone()).unwrap_or_default();
+        let mut result = self.open(&result).await?;
         let said = self.reader.load(&record.stderr.clone().unwrap_or_default(), &mut self.console).await?;
         let (said, verdict) = (String::from_utf8_lossy(&said).trim().to_owned(), record.verdict());
-        let row = match (verdict, Answer::read(&bytes[..])) {
+        let solving = self.reader.source.solving().unwrap_or_default();
+        let row = match (verdict, Answer::read(&mut result)) {
             (Verdict::Succeeded, Ok(answer @ Answer::Sat(_))) if !self.reader.source.is_here() => {
-                self.check(index, &formula.clone().unwrap_or_default(), answer).await?
+                self.check(index, formula.as_ref(), answer.to_bytes()).await?.unwrap_or(Row::decided(answer))
+            }
+            (Verdict::Succeeded, Ok(answer @ Answer::Proved { .. })) => {
+                let is_checked = record.is_confirmed || self.reader.source.is_here();
+                self.take_proof(index, formula.as_ref(), result, is_checked)
+                    .await?
+                    .unwrap_or(Row::decided(answer))
+            }
+            (Verdict::Succeeded, Ok(Answer::Unsat)) if solving.spec().is_proved() => {
+                Row::error("the peer's answer is UNSAT, but has no proof".into())
             }
             (Verdict::Succeeded, Ok(Answer::OutsideCubes)) => {
                 Row::unknown(covey_controllers::MODEL_OUTSIDE_CUBES)
@@ -130,17 +151,19 @@ impl Follower<'_, '_> {
         let remark = if verdict == Verdict::Succeeded { said } else { String::new() };
         let [wall, cpu] = [record.wall_micros, record.cpu_micros].map(Duration::from_micros);
         let peer = if self.reader.source.is_here() { String::new() } else { record.peer_name };
-        let (mut row, entry) = (Row { wall, cpu, peer, remark, ..row }, &self.results.entries[index]);
+        let origin = Some(Origin { seed: solving.seed, threads: record.threads, release: record.release })
+            .filter(|it| row.answer.is_some() && !it.release.is_empty());
+        let (mut row, entry) = (Row { wall, cpu, peer, remark, origin, ..row }, &self.results.entries[index]);
         // A file that is read in place may have changed since its digest was taken.
         let digest = entry.digest.filter(|_| formula.is_some() || entry.is_unchanged_here());
-        if let Some(digest) = digest.filter(|_| row.answer.is_some()) {
-            // A cached model was checked and this UNSAT was not, so the model wins.
-            if row.answer == Some(Answer::Unsat) && self.results.cache.has_model(digest) {
+        if let Some((digest, answer)) = digest.zip(row.answer.as_ref()) {
+            // A cached model is checked again each time, so it wins.
+            if row.result == Outcome::Unsat && self.results.cache.has_model(digest) {
                 let message =
                     "the answer is UNSAT, but an earlier batch found a model: the machine may be faulty";
                 row = Row { wall, cpu, peer: row.peer, ..Row::error(message.into()) };
             } else {
-                self.results.cache.keep(digest, &row, &bytes, record.contributors);
+                self.results.cache.keep(digest, &row, answer, record.contributors);
             }
         }
         let line = self.results.set_row(index, row);
@@ -151,21 +174,53 @@ impl Follower<'_, '_> {
         Ok(line)
     }
 
-    /// Checks a model against its formula. The hub has done so too, but the model has been stored and sent since.
-    async fn check(&mut self, index: usize, formula: &v1::Data, answer: Answer) -> Result<Row> {
-        let entry = &self.results.entries[index];
-        let file = match entry.is_unchanged_here().then(|| File::open(&entry.file)) {
-            Some(Ok(file)) => file,
-            _ => {
-                let mut file = tempfile::tempfile()?;
-                self.reader.fetch(formula, &mut file, &mut self.console).await.map(|()| file)?
+    async fn open(&mut self, data: &v1::Data) -> Result<Box<dyn Stored>> {
+        if data.blob().is_none() {
+            return Ok(Box::new(Cursor::new(data.inline.clone())));
+        }
+        let mut file = tempfile::tempfile()?;
+        self.reader.fetch(data, &mut file, &mut self.console).await?;
+        Ok(Box::new(file))
+    }
+
+    /// Checks a proof unless the hub has, and saves it if that is wanted. Returns a row if either fails.
+    async fn take_proof(
+        &mut self,
+        index: usize,
+        formula: Option<&v1::Data>,
+        mut result: Box<dyn Stored>,
+        is_checked: bool,
+    ) -> Result<Option<Row>> {
+        if !is_checked {
+            let (start, mut whole) = (result.stream_position()?, Vec::new());
+            result.rewind().and_then(|()| result.read_to_end(&mut whole))?;
+            if let Some(failed) = self.check(index, formula, whole).await? {
+                return Ok(Some(failed));
             }
+            result.seek(SeekFrom::Start(start))?;
+        }
+        let unsaved = |error| {
+            Row::error(format!("it is UNSAT, but its proof is not saved: {}", output::describe(&error)))
         };
-        let params = sat::params(&self.reader.source.solving().unwrap_or_default().spec());
-        let checked = move || match covey_solver::confirm(&params, &answer, None, file) {
-            Ok(()) => Row::decided(answer),
-            Err(error) => Row::error(format!("the peer's answer failed its check: {error}")),
+        Ok(self.results.save_proof(index, result).await.err().map(unsaved))
+    }
+
+    /// Checks a result against its formula, and returns a row if it is wrong.
+    /// The hub checks models too, but they have been stored and sent since.
+    async fn check(
+        &mut self,
+        index: usize,
+        formula: Option<&v1::Data>,
+        result: Vec<u8>,
+    ) -> Result<Option<Row>> {
+        let entry = &self.results.entries[index];
+        let mut input: Box<dyn Stored> = match entry.is_unchanged_here().then(|| File::open(&entry.file)) {
+            Some(Ok(file)) => Box::new(file),
+            _ => self.open(&formula.cloned().unwrap_or_default()).await?,
         };
-        Ok(tokio::task::spawn_blocking(checked).await?)
+        let params = sat::params(&self.reader.source.solving().unwrap_or_default().spec()).to_bytes();
+        let checked =
+            tokio::task::spawn_blocking(move || Solver.confirm(&params, &result, &mut input)).await?;
+        Ok(checked.err().map(|error| Row::error(format!("the peer's answer failed its check: {error}"))))
     }
 }

@@ -3,6 +3,7 @@
 mod cache;
 mod follow;
 mod inputs;
+mod proofs;
 mod report;
 mod results;
 mod row;
@@ -16,6 +17,7 @@ use std::{
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use covey_api::{GridJob, GridJobSpec, SatJobSpec, Solving, Step, access::resource_name};
+use covey_checker::Format;
 use covey_client::gridjob::{
     Source,
     bundle::{Bundle, inside},
@@ -28,7 +30,7 @@ pub use self::report::Reports;
 use self::{
     cache::AnswerCache,
     inputs::Stamp,
-    results::BatchResults,
+    results::{BatchResults, Outputs},
     row::{Entry, Row},
 };
 use crate::{
@@ -51,11 +53,13 @@ pub struct Request<'a> {
     pub fresh: bool,
     pub style: &'a Style,
     pub reports: &'a Reports,
+    /// The folder for the proofs, and their format.
+    pub proofs: Option<(&'a Path, Format)>,
     pub destination: Destination<'a>,
 }
 
 pub fn run(
-    Request { paths, spec, timeout, state, fresh, style, reports, destination }: Request,
+    Request { paths, spec, timeout, state, fresh, style, reports, proofs, destination }: Request,
 ) -> Result<ExitCode> {
     let (in_place, detach) = (
         matches!(destination, Destination::Here { .. }),
@@ -64,8 +68,9 @@ pub fn run(
     let mut solving = Solving::default();
     (solving.seed, solving.relaxed, solving.sharing) = (spec.seed, spec.relaxed, spec.sharing);
     (solving.only_cubes, solving.whole_formula) = (spec.only_cubes, spec.whole_formula);
+    (solving.certify, solving.proof) = (spec.certify, spec.proof);
     let guard = Guard::new(paths.iter().map(PathBuf::as_path));
-    let mut results = BatchResults::new(style, reports, guard, AnswerCache::open(state, solving)?)?;
+    let mut results = BatchResults::new(style, (reports, proofs), guard, AnswerCache::open(state, solving)?)?;
     let (files, mut bundle) = (inputs::find(paths)?, Bundle::default());
     for path in files {
         let index = results.add(Entry::new(path.clone()));
@@ -143,16 +148,16 @@ pub async fn show(
     source: Box<dyn Source>,
     wait: bool,
     style: &Style,
-    reports: &Reports,
+    outputs: Outputs<'_>,
     as_csv: bool,
     stop: &CancellationToken,
 ) -> Result<ExitCode> {
-    let mut results = BatchResults::new(
-        style,
-        reports,
-        Guard::new([]),
-        AnswerCache::open(None, source.solving().unwrap_or_default())?,
-    )?;
+    let solving = source.solving().unwrap_or_default();
+    ensure!(
+        solving.proof || outputs.1.is_none(),
+        "the batch keeps no proofs: submit it again with --proofs, or with proof in its step's solve"
+    );
+    let mut results = BatchResults::new(style, outputs, Guard::new([]), AnswerCache::open(None, solving)?)?;
     let left_out = source.annotation(LEFT_OUT_ANNOTATION).unwrap_or_default().to_owned();
     follow::follow(source, wait, false, &mut results, stop).await?;
     if !results.entries.is_empty() {

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::row::{Entry, Outcome};
 use crate::{
-    answer::Conclusion,
+    answer::{Conclusion, Origin},
     output::{JSON_VERSION, csv::cell},
     user_file::{self, Guard},
 };
@@ -62,12 +62,14 @@ impl Reports {
         self.report.iter().try_for_each(|(path, _)| user_file::remove_old(path))
     }
 
-    pub(super) fn save_model(&self, formula: &Path, answer: Option<Answer>, guard: &mut Guard) -> Result<()> {
+    pub(super) fn save_model(
+        &self,
+        formula: &Path,
+        (answer, origin): (Option<Answer>, Option<Origin>),
+        guard: &mut Guard,
+    ) -> Result<()> {
         let Some(folder) = &self.models else { return Ok(()) };
-        let path = paths::join(
-            folder,
-            &[&inside(&covey_platform::names::path_bytes(formula))[..], b".model"].concat(),
-        );
+        let path = file_for(folder, formula, ".model");
         let mut claim = || guard.claim(&format!("the model of {}", formula.display()), &path);
         if !matches!(answer, Some(Answer::Sat(_))) {
             // A model from an earlier run is removed, since it belongs to an older version of the formula.
@@ -75,7 +77,7 @@ impl Reports {
         }
         make_folder(path.parent().unwrap_or(folder)).and_then(|()| claim())?;
         user_file::save(&path, |output| {
-            Conclusion { answer, ..Default::default() }.write_text(output, &Default::default())
+            Conclusion { answer, origin, ..Default::default() }.write_text(output, &Default::default())
         })
     }
 
@@ -93,20 +95,33 @@ impl Reports {
     }
 }
 
-fn make_folder(folder: &Path) -> Result<()> {
+/// The file in `folder` that has a formula's path, and this ending after it.
+pub(super) fn file_for(folder: &Path, formula: &Path, ending: &str) -> PathBuf {
+    paths::join(
+        folder,
+        &[&inside(&covey_platform::names::path_bytes(formula))[..], ending.as_bytes()].concat(),
+    )
+}
+
+pub(super) fn make_folder(folder: &Path) -> Result<()> {
     fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))
 }
 
 pub fn write_csv(entries: &[Entry], output: &mut dyn Write) -> io::Result<()> {
-    writeln!(output, "file,result,backing,wall_seconds,cpu_seconds,earlier,peer,message")?;
+    writeln!(
+        output,
+        "file,result,backing,wall_seconds,cpu_seconds,earlier,peer,message,seed,threads,release"
+    )?;
     entries.iter().try_for_each(|Entry { file, row, .. }| {
         let [file, peer, message] =
             [file.as_os_str().as_encoded_bytes(), row.peer.as_bytes(), row.message.as_bytes()].map(cell);
         let (backing, wall, cpu) =
             (row.backing.unwrap_or_default(), row.wall.as_secs_f64(), row.cpu.as_secs_f64());
+        let cells = |it: &Origin| format!("{},{},{}", it.seed, it.threads, cell(it.release.as_bytes()));
+        let origin = row.origin.as_ref().map_or(",,".into(), cells);
         writeln!(
             output,
-            "{file},{},{backing},{wall:.3},{cpu:.3},{},{peer},{message}",
+            "{file},{},{backing},{wall:.3},{cpu:.3},{},{peer},{message},{origin}",
             row.result, row.is_earlier
         )
     })
@@ -154,7 +169,8 @@ fn write_junit(entries: &[Entry], expected: Option<Outcome>, output: &mut dyn Wr
             write!(output, r#"<{} message="{}"/>"#, kind.element(), escape(&message))?;
         }
         let backing = row.backing.map(|backing| format!(", {backing}")).unwrap_or_default();
-        writeln!(output, "<system-out>{}{backing}</system-out></testcase>", row.result)?;
+        let origin = row.origin.as_ref().map(|origin| escape(&format!(", {origin}"))).unwrap_or_default();
+        writeln!(output, "<system-out>{}{backing}{origin}</system-out></testcase>", row.result)?;
     }
     writeln!(output, "</testsuite>\n</testsuites>")
 }

@@ -1,13 +1,15 @@
 //! All rows of a batch, and the summary and the exit code that follow from them.
 
-use std::{collections::BTreeMap, process::ExitCode};
+use std::{collections::BTreeMap, io::Read, path::Path, process::ExitCode};
 
 use anyhow::Result;
 use bytes::Bytes;
+use covey_checker::Format;
 use serde_json::{Value, json};
 
 use super::{
     cache::AnswerCache,
+    proofs::ProofFolder,
     report::Reports,
     row::{Entry, Outcome, Row},
 };
@@ -17,10 +19,14 @@ use crate::{
     user_file::Guard,
 };
 
+/// The reports, and the folder and the format for proofs.
+pub type Outputs<'a> = (&'a Reports, Option<(&'a Path, Format)>);
+
 pub struct BatchResults<'a> {
     style: &'a Style,
     reports: &'a Reports,
     guard: Guard,
+    proofs: Option<ProofFolder<'a>>,
     pub cache: AnswerCache,
     pub entries: Vec<Entry>,
     /// The entry of each of the job's files. Tasks are numbered in this order.
@@ -28,9 +34,15 @@ pub struct BatchResults<'a> {
 }
 
 impl<'a> BatchResults<'a> {
-    pub fn new(style: &'a Style, reports: &'a Reports, mut guard: Guard, cache: AnswerCache) -> Result<Self> {
+    pub fn new(
+        style: &'a Style,
+        (reports, proofs): Outputs<'a>,
+        mut guard: Guard,
+        cache: AnswerCache,
+    ) -> Result<Self> {
         reports.check(&mut guard)?;
-        Ok(Self { style, reports, guard, cache, entries: Vec::new(), tasks: BTreeMap::new() })
+        let proofs = proofs.map(ProofFolder::open).transpose()?;
+        Ok(Self { style, reports, guard, proofs, cache, entries: Vec::new(), tasks: BTreeMap::new() })
     }
 
     pub fn add(&mut self, entry: Entry) -> usize {
@@ -41,12 +53,23 @@ impl<'a> BatchResults<'a> {
     /// Records a formula's row, saves its model if that is wanted, and returns the line to print.
     pub fn set_row(&mut self, index: usize, mut row: Row) -> String {
         let (entry, answer) = (&mut self.entries[index], row.answer.take());
-        if let Err(error) = self.reports.save_model(&entry.file, answer, &mut self.guard) {
+        if let Err(error) =
+            self.reports.save_model(&entry.file, (answer, row.origin.clone()), &mut self.guard)
+        {
             (row.result, row.backing, row.is_earlier) = (Outcome::Error, None, false);
             row.message = format!("it is SAT, but its model is not saved: {}", output::describe(&error));
         }
+        if let Some(proofs) = self.proofs.as_ref().filter(|_| row.result != Outcome::Unsat) {
+            proofs.remove(&entry.file, &mut self.guard);
+        }
         (entry.row, entry.has_ended) = (row, true);
         entry.line(self.style.json)
+    }
+
+    /// Saves a formula's proof if that is wanted. `evidence` is its result, whose answer has been read.
+    pub async fn save_proof(&mut self, index: usize, evidence: impl Read + Send + 'static) -> Result<()> {
+        let Some(proofs) = &self.proofs else { return Ok(()) };
+        proofs.save(&self.entries[index].file, evidence, &mut self.guard).await
     }
 
     /// How many rows have each result so far, in JSON.

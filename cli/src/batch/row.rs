@@ -9,7 +9,10 @@ use covey_solver::Answer;
 use serde_json::{Value, json};
 
 use super::inputs::Stamp;
-use crate::{answer::result_of, output::JSON_VERSION};
+use crate::{
+    answer::{Origin, result_of},
+    output::JSON_VERSION,
+};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Outcome {
@@ -61,6 +64,7 @@ pub struct Row {
     pub remark: String,
     /// For an earlier batch's UNSAT: the keys of the peers that worked on it.
     pub contributors: Vec<Bytes>,
+    pub origin: Option<Origin>,
 }
 
 impl Row {
@@ -108,7 +112,7 @@ impl Entry {
 
     pub fn to_json(&self) -> Value {
         let (row, text) = (&self.row, |text: &str| Some(text.to_owned()).filter(|it| !it.is_empty()));
-        json!({
+        let mut fields = json!({
             "version": JSON_VERSION,
             "file": self.file.to_string_lossy(),
             "result": row.result.to_string(),
@@ -118,7 +122,9 @@ impl Entry {
             "earlier": row.is_earlier,
             "peer": text(&row.peer),
             "message": text(&row.message),
-        })
+        });
+        Origin::fields(row.origin.as_ref()).into_iter().for_each(|(name, value)| fields[name] = value);
+        fields
     }
 
     /// The row as one line. Control characters are removed, so that no name or message can send escape sequences.

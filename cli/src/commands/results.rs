@@ -67,10 +67,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 }
             };
             ensure!(!args.outputs.csv, "--csv is for a GridJob; use --json");
-            ensure!(!args.reports.are_wanted(), "--report and --models are for a batch");
+            ensure!(
+                !args.reports.are_wanted() && args.proof_file.folder().is_none(),
+                "--report, --models and --proofs are for a batch"
+            );
             ensure!(
                 job.spec.proof || !args.proof_file.is_wanted(),
-                "the job has no proof, since spec.proof is not set: submit it again with that, or with --proof"
+                "the job keeps no proof, since spec.proof is not set: submit it again with that, or with --proof"
             );
             args.proof_file.check(&mut guard)?;
             has_partial_results.set(args.cube_files.are_wanted() || job.spec.sample.is_some());
@@ -126,11 +129,11 @@ async fn of_gridjob(
         "--cube-report, --open-cubes and --proof are for a SatJob"
     );
     if source.solving().is_some() {
-        return batch::show(source, *wait, style, reports, outputs.csv, stop).await;
+        return batch::show(source, *wait, style, (reports, proof_file.folder()), outputs.csv, stop).await;
     }
     ensure!(
-        !style.json && style.expect.is_none() && !reports.are_wanted(),
-        "--json, --expect, --report and --models are for formulas; use --csv"
+        !style.json && style.expect.is_none() && !reports.are_wanted() && proof_file.folder().is_none(),
+        "--json, --expect, --report, --models and --proofs are for formulas; use --csv"
     );
     gridjob::show(source, *wait, gridjob::Order::AtTheEnd, outputs, !outputs.csv, stop).await
 }

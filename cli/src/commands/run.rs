@@ -80,7 +80,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 source,
                 true,
                 &Default::default(),
-                &Default::default(),
+                (&Default::default(), None),
                 args.outputs.csv,
                 stop,
             )

@@ -6,14 +6,14 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use covey_api::{Formula, SatJobSpec};
 use covey_client::Access;
 
 use crate::{
     answer::{CubeFiles, NO_PIPE, ProofFile, Style},
     batch::{self, Reports},
-    flags::{count, duration},
+    flags::{count, duration, literals},
     gridjob::Destination,
     input::is_stdin,
     matching, output,
@@ -96,7 +96,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", help_heading = "Cubes")]
     cubes: Option<PathBuf>,
     /// The cubes are the question: UNSAT once all are refuted, whatever they leave out
-    #[arg(long, conflicts_with_all = ["whole_formula", "proof"], help_heading = "Cubes")]
+    #[arg(long, conflicts_with_all = ["whole_formula", "kept_proof", "certify"], help_heading = "Cubes")]
     only_cubes: bool,
     /// An iCNF file's cubes only divide the search: a model outside them counts too
     #[arg(long, help_heading = "Cubes")]
@@ -115,13 +115,16 @@ pub struct Args {
     assume: Vec<Box<[i32]>>,
     #[command(flatten, next_help_heading = "Cubes")]
     cube_files: CubeFiles,
+    /// Answer UNSAT only with a proof that has been checked. --proof and --proofs also keep it
+    #[arg(long, help_heading = "Proofs")]
+    certify: bool,
     #[command(flatten, next_help_heading = "Proofs")]
     proof_file: ProofFile,
     /// Check each cube where it is refuted, and prove only that they cover everything. FILE.cover gets the cubes
     #[arg(long, requires = "proof", help_heading = "Proofs")]
     proof_by_cubes: bool,
     /// Search as for a proof but record none, for benchmarks.
-    #[arg(long, hide = true, conflicts_with_all = ["grid", "state", "proof"])]
+    #[arg(long, hide = true, conflicts_with_all = ["grid", "state", "kept_proof", "certify"])]
     rehearse_proof: bool,
     #[command(flatten, next_help_heading = "Batches")]
     reports: Reports,
@@ -130,15 +133,6 @@ pub struct Args {
     fresh: bool,
     #[command(flatten)]
     access: Access,
-}
-
-/// A list of literals, which may end with a 0 as a cube does.
-fn literals(text: &str) -> Result<Box<[i32]>> {
-    let words = text.split([',', ' ', '\t', '\n', '\r']).filter(|word| !word.is_empty());
-    let mut literals = words.map(str::parse).collect::<Result<Vec<i32>, _>>().unwrap_or(vec![0, 0]);
-    literals.pop_if(|last| *last == 0);
-    ensure!(!literals.contains(&0), "write whole numbers other than 0, such as 1,-2");
-    Ok(literals.into())
 }
 
 fn whole_seconds(duration: Duration) -> i64 {
@@ -163,7 +157,8 @@ impl Args {
         spec.sharing = self.no_sharing.then_some(false);
         (spec.only_cubes, spec.whole_formula) = (self.only_cubes, self.whole_formula);
         (spec.assumptions, spec.sample) = (self.assume.concat(), self.sample);
-        (spec.proof, spec.proof_by_cubes) = (self.proof_file.is_wanted(), self.proof_by_cubes);
+        spec.proof = self.proof_file.is_wanted() || self.proof_file.folder().is_some();
+        (spec.certify, spec.proof_by_cubes) = (self.certify && !spec.proof, self.proof_by_cubes);
         spec.active_deadline_seconds = self.timeout.map(whole_seconds);
         spec.ttl_seconds_after_finished = self.ttl.map(whole_seconds);
         spec
@@ -227,6 +222,7 @@ impl Args {
             fresh: self.fresh,
             style: &self.style,
             reports: &self.reports,
+            proofs: self.proof_file.folder(),
             destination,
         }
     }
@@ -235,6 +231,7 @@ impl Args {
         self.files.len() > 1
             || (!is_stdin(self.file()) && self.file().is_dir())
             || self.reports.are_wanted()
+            || self.proof_file.folder().is_some()
             || self.fresh
     }
 
@@ -249,6 +246,7 @@ impl Args {
             || self.state.is_some()
             || self.detach
             || self.proof_file.is_wanted()
+            || self.certify
             || self.sample.is_some()
             || self.cube_files.are_wanted();
         let is_in_order = self.first_cube || self.all_cubes;
@@ -280,13 +278,20 @@ impl Args {
                 "a batch takes files and folders, and no standard input",
             ),
             (
+                self.proof_file.folder().is_some() && has_cubes,
+                "--proofs makes a batch, which takes no cubes or assumptions; --proof FILE keeps one formula's proof",
+            ),
+            (
                 self.is_batch() && (has_cubes || self.strategy == Strategy::Split),
                 "cubes, assumptions and --strategy Split are for one formula, and not for a batch",
             ),
             (
-                self.proof_file.is_wanted()
-                    && (self.is_batch() || self.sample.is_some() || !self.assume.is_empty()),
-                "a proof is of one whole formula, so it goes with no batch, no assumptions and no sample",
+                self.proof_file.is_wanted() && self.is_batch(),
+                "--proof is for one formula; --proofs DIR keeps those of a batch",
+            ),
+            (
+                self.spec().is_proved() && self.sample.is_some(),
+                "a proof is of a whole formula, so it goes with no sample",
             ),
             (
                 !self.is_batch() && self.grid && self.state.is_some(),

@@ -7,6 +7,7 @@ use covey_solver::Scope;
 
 use crate::{
     answer::{ProofFormat, verify},
+    flags::literals,
     input::{is_stdin, name},
     output,
     user_file::holds_formula,
@@ -26,6 +27,9 @@ pub struct Args {
     /// The proof's format [default: told from its content]
     #[arg(long, value_enum, ignore_case = true, value_name = "FORMAT", conflicts_with = "model")]
     proof_format: Option<ProofFormat>,
+    /// The literals that the proof assumes, such as 1,-2. Each counts as a clause after the formula's
+    #[arg(long, value_name = "LITERALS", value_parser = literals, allow_hyphen_values = true, conflicts_with = "model")]
+    assume: Vec<Box<[i32]>>,
     /// Accept a missing or wrong header, and a last clause without its 0
     #[arg(long)]
     relaxed: bool,
@@ -46,7 +50,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let scope = if args.whole_formula { Scope::WholeFormula } else { Scope::Either };
         verify::model(&args.file, evidence, args.relaxed, scope)?
     } else {
-        verify::proof(&args.file, evidence, args.relaxed, args.proof_format)?
+        verify::proof(&args.file, evidence, (args.relaxed, &args.assume.concat()), args.proof_format)?
     };
     let (text, code) = match checked {
         Ok(()) => ("s VERIFIED".into(), ExitCode::SUCCESS),

@@ -10,7 +10,10 @@ use covey_solver::{
 use tokio::time::Instant;
 
 use super::{Place, Request, direct::until_stopped};
-use crate::{answer::Conclusion, input, output, process};
+use crate::{
+    answer::{Conclusion, Origin},
+    input, output, process,
+};
 
 /// Whether a file has a clause after a cube. A pipe cannot be looked into beforehand.
 pub fn is_interleaved(path: &Path) -> bool {
@@ -49,8 +52,11 @@ pub(super) fn run(request: &Request, all: bool) -> Result<ExitCode> {
     if !script.shape.mended.is_empty() {
         output::note(&script.shape.remark());
     }
+    let help = help(&request.place)?;
+    let threads = help.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+    let origin = Origin::here(0, threads as i64);
     let (mut solver, assumptions, style) =
-        (Incremental::new(help(&request.place)?)?, &request.spec.assumptions, request.style);
+        (Incremental::new(help)?, &request.spec.assumptions, request.style);
     let conclusion = until_stopped(request, start, |Stop { flag, conflicts }| {
         let (mut overall, mut needed, mut is_open) = (Conclusion::default(), HashSet::new(), false);
         for index in 0..script.calls() {
@@ -61,8 +67,8 @@ pub(super) fn run(request: &Request, all: bool) -> Result<ExitCode> {
             let answer = if is_open { None } else { script.call(index, &mut solver, assumptions, limits)? };
             solver.take_trouble().iter().for_each(|trouble| output::note(&format!("warning: {trouble}")));
             overall.statistics.conflicts = solver.effort().conflicts as i64;
-            let own =
-                Conclusion { answer, cube: Some(index + 1), statistics: overall.statistics, estimate: None };
+            let (cube, origin) = (Some(index + 1), answer.is_some().then(|| origin.clone()));
+            let own = Conclusion { answer, cube, statistics: overall.statistics, estimate: None, origin };
             if all {
                 own.show(style)?;
             }
@@ -80,6 +86,7 @@ pub(super) fn run(request: &Request, all: bool) -> Result<ExitCode> {
         let refuted = if assumptions.is_empty() { Answer::Unsat } else { Answer::Core(core) };
         // With all cubes wanted, one that is open leaves the question open.
         overall.answer = overall.answer.or(Some(refuted)).filter(|_| !is_open);
+        overall.origin = overall.answer.is_some().then_some(origin);
         Ok(overall)
     })?;
     if all { Ok(conclusion.exit_code(style)) } else { conclusion.print(style) }

@@ -21,7 +21,10 @@ use tokio::{
 };
 
 use super::{Place, Request};
-use crate::{answer::Conclusion, input, output, process, sat, user_file};
+use crate::{
+    answer::{Conclusion, Origin},
+    input, output, process, sat, user_file,
+};
 
 /// Runs a search on a thread of its own, and sets its flag at the timeout, at Ctrl-C and at the other limits.
 pub(super) fn until_stopped<T: Send>(
@@ -64,6 +67,7 @@ fn rewindable(path: &Path) -> Result<File> {
 
 fn run(
     request: &Request,
+    threads: usize,
     search: impl FnOnce(&Direct, &Stop) -> Result<Searched> + Send,
 ) -> Result<ExitCode> {
     let (start, name) = (Instant::now(), || input::name(request.formula));
@@ -78,14 +82,16 @@ fn run(
         .map(|claim| direct.check(&claim, &mut file))
         .transpose()
         .context("the answer failed its check")?;
-    let statistics = sat::statistics(&Progress { counters, ..Progress::default() });
-    Conclusion { answer, statistics, ..Conclusion::default() }.print(request.style)
+    let mut statistics = sat::statistics(&Progress { counters, ..Progress::default() });
+    statistics.threads = threads as i64;
+    let origin = answer.is_some().then(|| Origin::here(request.spec.seed, statistics.threads));
+    Conclusion { answer, statistics, origin, ..Conclusion::default() }.print(request.style)
 }
 
 pub(super) fn deterministically(request: &Request) -> Result<ExitCode> {
     let threads = if let Place::Here(here) = &request.place { here.threads } else { None };
     let threads = threads.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
-    run(request, |direct, stop| Ok(direct.search_deterministically(threads, stop)?))
+    run(request, threads, |direct, stop| Ok(direct.search_deterministically(threads, stop)?))
 }
 
 pub(super) fn simplify(request: &Request, path: &Path) -> Result<ExitCode> {
@@ -96,7 +102,7 @@ pub(super) fn simplify(request: &Request, path: &Path) -> Result<ExitCode> {
             user_file::check_writable(path)?;
         }
     }
-    run(request, |direct, stop| {
+    run(request, 1, |direct, stop| {
         let (searched, simplified) = direct.simplify(stop);
         user_file::save_compressed(path, |output| simplified.write(output)).map(|()| searched)
     })

@@ -20,7 +20,7 @@ use super::{
     spool::spool,
 };
 use crate::{
-    answer::{Conclusion, SyncRead},
+    answer::{Conclusion, Origin, SyncRead},
     embedded::{Embedded, NAMESPACE},
     input, output,
     progress::ProgressLine,
@@ -76,6 +76,8 @@ fn job_id(spec: &SatJobSpec, cubes: Option<Digest>) -> JobId {
         "prove-by-cubes"
     } else if spec.proof {
         "prove"
+    } else if spec.certify {
+        "certify"
     } else {
         "solve"
     };
@@ -225,7 +227,8 @@ async fn conclude(
     if let Answer::Proved { .. } = answer {
         statistics.proof_milliseconds += start.elapsed().as_millis() as i64;
     }
-    Ok(Conclusion { answer: Some(answer), statistics, ..Conclusion::default() })
+    let origin = Some(Origin::here(request.spec.seed, statistics.threads));
+    Ok(Conclusion { answer: Some(answer), statistics, origin, ..Conclusion::default() })
 }
 
 fn percent(share: f64) -> String {

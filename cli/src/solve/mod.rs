@@ -103,7 +103,7 @@ fn run_job(request: &Request) -> Result<ExitCode> {
             Some(snapshot) => request.cube_files.save_or_warn(snapshot).await?,
             None => None,
         };
-        Ok(Some(Conclusion { answer: None, statistics: *progress.statistics.borrow(), estimate, cube: None }))
+        Ok(Some(Conclusion { statistics: *progress.statistics.borrow(), estimate, ..Conclusion::default() }))
     });
     drop((progress, scratch));
     let printed = concluded

@@ -64,19 +64,20 @@ impl Compiler<'_> {
         rules::check(&step)?;
         if let Some(solving) = step.solve {
             let solver = self.materials.solver.ok_or("there is no solver")?;
-            let (application, params) =
-                (String::from(solver.name), Bytes::from((solver.params)(&solving.spec())));
+            // Without a grid, the one machine checks each answer itself.
+            let check = self.materials.local.is_none().then(|| (solver.result_check)(&solving.spec()));
+            let params = check
+                .as_ref()
+                .map_or_else(|| (solver.params)(&solving.spec()).into(), |it| it.params.clone());
             step.stdout = Some("answer".into());
             self.add_plain(
                 name,
                 &step,
-                v1::Recipe { application: application.clone(), params: params.clone(), ..Default::default() },
+                v1::Recipe { application: solver.name.into(), params, ..Default::default() },
             )?;
-            // Without a grid, the one machine has checked each model itself.
-            if let Some(step) = self.steps.last_mut().filter(|_| self.materials.local.is_none()) {
+            if let Some((step, check)) = self.steps.last_mut().zip(check) {
                 let inputs = v1::Recipe::decode(step.recipe.clone()).unwrap_or_default().files;
-                step.result_check =
-                    Some(v1::ResultCheck { application, params, inputs, unchecked: (solver.unsat)().into() });
+                step.result_check = Some(v1::ResultCheck { inputs, ..check });
             }
             return Ok(());
         }

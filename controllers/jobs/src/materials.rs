@@ -35,8 +35,8 @@ pub struct Materials {
 pub struct Solver {
     pub name: &'static str,
     pub params: fn(&SatJobSpec) -> Vec<u8>,
-    /// The result of a formula with no model, which nobody can check.
-    pub unsat: fn() -> Vec<u8>,
+    /// For a formula of a batch on a grid: the solver's parameters, and which results the hub checks and keeps.
+    pub result_check: fn(&SatJobSpec) -> v1::ResultCheck,
 }
 
 /// The user's own machine, on which the embedded mode runs the tasks.

@@ -65,6 +65,10 @@ pub(crate) fn check(step: &Step) -> Result<(), String> {
             "set onlyCubes or wholeFormula, and not both",
         ),
         (
+            step.solve.is_some_and(|it| it.only_cubes && it.spec().is_proved()),
+            "a proof is of the whole formula, so proof and certify do not go with onlyCubes",
+        ),
+        (
             !step.builds.is_empty() && step.command.is_empty(),
             "builds are for a command; a Module lists its own in code",
         ),

@@ -110,10 +110,13 @@ pub(super) fn decide(
             let backing = match status.result {
                 Some(SatResult::Sat) => Some("model checked"),
                 Some(SatResult::Unsat) if job.spec.proof_by_cubes => Some("cubes checked"),
-                Some(SatResult::Unsat) => Some(if job.spec.proof { "proof checked" } else { "unchecked" }),
+                Some(SatResult::Unsat) => {
+                    Some(if job.spec.is_proved() { "proof checked" } else { "unchecked" })
+                }
                 _ => None,
             };
             status.backing = backing.map(Into::into);
+            status.release = verdict.map(|_| covey_proto::RELEASE.into());
             status.mended = Some(report.remark.clone()).filter(|it| !it.is_empty());
             status.result_key.get_or_insert_with(new_key);
             describe(*report, verdict, &job.spec.peer_group)

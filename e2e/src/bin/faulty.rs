@@ -11,7 +11,7 @@ use std::{
 };
 
 use covey_e2e::proof::FLOOD;
-use covey_sdk::{Application, Ending, Error, Job, Order, Prepared, Report, Reporter, Worker};
+use covey_sdk::{Application, Ending, Error, Job, Order, Prepared, Report, Reporter, Trail, Worker};
 use covey_solver::{Solver, counters};
 
 fn main() {
@@ -54,6 +54,17 @@ impl Application for Batched {
         result: &mut dyn Write,
     ) -> Result<String, Error> {
         Solver.check(job, ending, &mut in_place_of(input)?, result)
+    }
+
+    fn audit(
+        &self,
+        job: Job,
+        ending: Ending,
+        input: &mut dyn Read,
+        proof_log: &mut Trail,
+        result: &mut dyn Write,
+    ) -> Result<String, Error> {
+        Solver.audit(job, ending, &mut in_place_of(input)?, proof_log, result)
     }
 }
 

@@ -115,7 +115,7 @@ fn unsat_under_assumptions_comes_with_some_that_are_enough() {
     formula.save(scratch.path(), "f.cnf");
     let solve = |flags: &str| run(&mut solve(scratch.path(), &format!("f.cnf {flags}")));
     assert_eq!(
-        solve("--assume -58,57 --assume 59 --threads 3").expect(20).out,
+        solve("--assume -58,57 --assume 59 --threads 3").expect(20).answer(),
         "c unchecked\ns UNSATISFIABLE\nf 57 0\n"
     );
     formula.clauses.extend([vec![8], vec![59]]);

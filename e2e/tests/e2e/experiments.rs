@@ -23,7 +23,7 @@ fn each_cube_is_about_the_clauses_before_it() {
     fs::write(folder.join("f.icnf"), text).unwrap();
     let first = run(&mut solve(folder, "f.icnf"));
     assert!(
-        first.expect(10).out.starts_with("c model checked\nc cube 2\ns SATISFIABLE\nv -1 2 "),
+        first.expect(10).answer().starts_with("c model checked\nc cube 2\ns SATISFIABLE\nv -1 2 "),
         "{first:?}"
     );
     assert_eq!(feed(&mut solve(folder, "- --first-cube"), text).out, first.out);
@@ -80,6 +80,34 @@ fn deterministic_runs_that_compete_for_the_cores_print_the_same() {
 }
 
 #[test]
+fn an_answer_records_its_seed_its_threads_and_the_release() {
+    let scratch = TempDir::new().unwrap();
+    Formula::pigeonhole(4).save(scratch.path(), "f.cnf");
+    let (release, solve) =
+        (env!("CARGO_PKG_VERSION"), |line: &str| run(&mut solve(scratch.path(), line)).out);
+    assert!(
+        solve("f.cnf --seed 7 --threads 3").starts_with(&format!("c seed 7, threads 3, Covey {release}\n"))
+    );
+    // The last run takes its answer from the one before.
+    let runs = [
+        ("--seed 7 --threads 3", 3),
+        ("--seed 7 --threads 2 --deterministic", 2),
+        ("--seed 7 --report r.csv --state s", 1),
+        ("--seed 8 --report r.csv --state s", 1),
+    ];
+    for (flags, threads) in runs {
+        let answer = serde_json::from_str::<Value>(&solve(&format!("f.cnf --json {flags}"))).unwrap();
+        assert_eq!(
+            json!([answer["seed"], answer["threads"], answer["release"]]),
+            json!([7, threads, release])
+        );
+    }
+    assert!(
+        fs::read_to_string(scratch.path().join("r.csv")).unwrap().ends_with(&format!(",7,1,{release}\n"))
+    );
+}
+
+#[test]
 fn a_simplified_formula_is_smaller_and_has_the_same_answer() {
     let scratch = TempDir::new().unwrap();
     let folder = scratch.path();
@@ -106,7 +134,7 @@ fn a_proof_is_piped_or_compressed_and_frat_is_refused_by_name() {
     let file = Formula::pigeonhole(4).save(folder, "f.cnf");
     let verify = |proof: &[u8]| feed(covey(&["verify", "--proof", "-"]).arg(&file), proof);
     let piped = run(&mut solve(folder, "f.cnf --proof -"));
-    assert_eq!(piped.expect(20).err, "c proof checked\ns UNSATISFIABLE\n");
+    assert!(piped.expect(20).err.ends_with("\nc proof checked\ns UNSATISFIABLE\n"), "{piped:?}");
     verify(piped.out.as_bytes()).expect(0);
     run(&mut solve(folder, "f.cnf --proof p.drat.gz")).expect_proved();
     let compressed = fs::read(folder.join("p.drat.gz")).unwrap();

@@ -153,7 +153,7 @@ fn formulas_come_from_every_source() {
     let saved: Vec<_> = manifest.replace('\n', "\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
     fs::write(grid.scratch().join("My Job.yaml"), saved).unwrap();
     run(grid.kubectl("apply -f").arg("My Job.yaml").current_dir(grid.scratch())).expect(0);
-    assert_eq!(result("windows").expect(10).out, "c model checked\ns SATISFIABLE\nv -1 2 0\n");
+    assert_eq!(result("windows").expect(10).answer(), "c model checked\ns SATISFIABLE\nv -1 2 0\n");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
 
 use covey_e2e::{
+    batch::{rows, save_small_formulas},
     covey, eventually,
     formula::Formula,
     grid::Grid,
@@ -57,7 +58,7 @@ fn each_strategy_proves_on_threads_and_on_peers_and_in_each_format() {
     run(&mut solve(folder, "f.cnf --cubes some --proof p")).expect_proved();
     assert_holds(&file, &proof);
     let by_cubes = run(&mut solve(folder, "f.cnf --cubes some --proof p --proof-by-cubes --peers 2"));
-    assert_eq!(by_cubes.expect(20).out, "c cubes checked\ns UNSATISFIABLE\n");
+    assert_eq!(by_cubes.expect(20).answer(), "c cubes checked\ns UNSATISFIABLE\n");
     assert_holds(&folder.join("p.cover"), &proof);
 
     for text in ["p cnf 1 2\n1 0\n0\n", "p cnf 2 3\n1 1 0\n2 -2 0\n-1 0\n"] {
@@ -65,6 +66,96 @@ fn each_strategy_proves_on_threads_and_on_peers_and_in_each_format() {
         run(&mut solve(folder, "f.cnf --proof p --proof-format lrat")).expect_proved();
         assert!(verifies(&file, &proof));
     }
+}
+
+#[test]
+fn what_a_scout_refutes_has_a_proof_that_others_can_check() {
+    let scratch = TempDir::new().unwrap();
+    let (folder, proof) = (scratch.path(), scratch.path().join("p"));
+    // Resolution would take hours.
+    let file = Formula::pigeonhole(14).shuffled(1).save(folder, "f.cnf");
+    run(&mut solve(folder, "f.cnf --proof p")).expect_proved();
+    assert_holds(&file, &proof);
+    run(&mut solve(folder, "f.cnf --proof p --proof-format lrat")).expect_proved();
+    assert!(verifies(&file, &proof));
+}
+
+#[test]
+fn under_assumptions_a_proof_refutes_the_formula_with_its_core() {
+    let scratch = TempDir::new().unwrap();
+    let (folder, mut formula) = (scratch.path(), Formula::pigeonhole(4));
+    // Variable 21 brings in the first pigeon, and 22 does nothing.
+    formula.variables += 2;
+    formula.clauses[0].push(-21);
+    formula.save(folder, "f.cnf");
+    for flags in ["--certify", "--proof l --proof-format lrat --strategy Split", "--proof p"] {
+        let ran = run(&mut solve(folder, &format!("f.cnf --assume -22,21 {flags}")));
+        assert_eq!(ran.expect(20).answer(), "c proof checked\ns UNSATISFIABLE\nf 21 0\n");
+    }
+    let verify = |line: &str| run(covey(&["verify", "f.cnf"]).args(line.split(' ')).current_dir(folder)).code;
+    assert_eq!(
+        ["--proof l --assume -22,21", "--proof p --assume 21", "--proof p"].map(verify),
+        [0, 0, 1].map(Some)
+    );
+    formula.clauses.push(vec![-21]);
+    formula.assert_model(&run(&mut solve(folder, "f.cnf --assume -21 --certify")));
+    *formula.clauses.last_mut().unwrap() = vec![21];
+    assert_holds(&formula.save(folder, "core.cnf"), &folder.join("p"));
+}
+
+/// The backing of each UNSAT row, and whether it is from the cache.
+fn unsat_rows(command: &mut Command) -> Vec<(String, bool)> {
+    let all = rows(run(command).expect(0)).into_iter().filter(|row| row["result"] == "UNSAT");
+    all.map(|row| (row["backing"].as_str().unwrap().into(), row["earlier"] == true)).collect()
+}
+
+#[test]
+fn a_certified_batch_takes_only_checked_answers_from_the_cache_and_keeps_proofs_if_asked() {
+    let scratch = TempDir::new().unwrap();
+    let folder = scratch.path();
+    save_small_formulas(&folder.join("night"), 3);
+    // It lasts long enough to be promoted.
+    Formula::factoring(16, false).save(folder, "night/0003.cnf");
+    let runs = [
+        ("--seed 0", "unchecked", false),
+        ("--certify", "proof checked", false),
+        ("--certify", "proof checked", true),
+        ("--proofs p", "proof checked", false),
+    ];
+    for (flags, backing, is_earlier) in runs {
+        let found = unsat_rows(&mut solve(folder, &format!("night --json --state s --threads 2 {flags}")));
+        assert_eq!(found, vec![(backing.to_owned(), is_earlier); 2], "{flags}");
+    }
+    assert_holds(&folder.join("night/0001.cnf"), &folder.join("p/night/0001.cnf.drat"));
+    assert_holds(&folder.join("night/0003.cnf"), &folder.join("p/night/0003.cnf.drat"));
+    Formula::planted(20, 40, 1).save(folder, "night/0001.cnf");
+    run(&mut solve(folder, "night/0001.cnf --state s --proofs p")).expect(0);
+    assert!(!folder.join("p/night/0001.cnf.drat").exists());
+}
+
+fn a_grid_certifies_and_does_not_take_a_peers_word(grid: &Grid) {
+    let covey = |line: &str| {
+        let mut command = grid.covey(&Vec::from_iter(line.split(' ')));
+        command.current_dir(grid.scratch()).env("XDG_CACHE_HOME", grid.scratch());
+        command
+    };
+    let mut join = grid.join_command(&grid.token(&[]), "liar");
+    let _liar = Running::start(join.args(["--bare", "--worker-program"]).arg(covey_e2e::built("faulty")));
+    fs::write(grid.scratch().join("sat.cnf"), "p cnf 1 2\n1 0\n1 0\n").unwrap();
+    let batch = Running::start(&mut covey("solve sat.cnf --grid --fresh --certify --expect sat"));
+    eventually("the cordon", || (grid.get("peer liar")["spec"]["cordoned"] == true).then_some(()));
+    let _sound = grid.join("honest");
+    batch.wait().expect(0);
+
+    let (file, checked) =
+        (Formula::factoring(12, false).save(grid.scratch(), "f.cnf"), [("proof checked".into(), false)]);
+    assert_eq!(unsat_rows(&mut covey("solve f.cnf sat.cnf --grid --json --certify --name brief")), checked);
+    run(&mut covey("results brief --proofs p")).expect_error("keeps no proofs");
+    run(&mut covey("solve f.cnf --grid --proofs p --name kept --detach")).expect(0);
+    assert_eq!(unsat_rows(&mut covey("results kept --wait --json --proofs p")), checked);
+    assert_holds(&file, &grid.scratch().join("p/f.cnf.drat"));
+    run(&mut covey("solve f.cnf --grid --certify --name one")).expect_proved();
+    run(&mut covey("results one --proof q")).expect_error("keeps no proof");
 }
 
 #[test]
@@ -160,6 +251,8 @@ fn a_proof_outlasts_dead_nodelets_a_dead_leader_and_a_suspension() {
 fn a_faulty_peer_is_cordoned_and_the_job_goes_on_to_the_right_answer() {
     let grid = Grid::up(&["--peers", "0"]);
     FAULTS.iter().for_each(|fault| outlast(&grid, fault));
-    let spec = json!({"formula": {"inline": "p cnf 1 0\n"}, "proof": true, "assumptions": [1]});
-    grid.create_job("both", spec).expect_error("no assumptions");
+    let spec = json!({"formula": {"inline": "p cnf 1 0\n"}, "certify": true, "sample": 2});
+    grid.create_job("both", spec).expect_error("neither sample");
+    assert!(grid.get("satjob claims")["status"]["statistics"]["lemmasSalvaged"].as_i64() > Some(0));
+    a_grid_certifies_and_does_not_take_a_peers_word(&grid);
 }

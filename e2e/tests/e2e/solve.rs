@@ -38,9 +38,12 @@ fn each_strategy_answers_on_threads_and_on_peers() {
 fn odd_formulas_get_their_answers() {
     let solve = |text: &str, strategy| feed(&mut covey(&["solve", "--strategy", strategy]), text);
     for strategy in ["Portfolio", "Split"] {
-        assert_eq!(solve("p cnf 0 0\n", strategy).expect(10).out, "c model checked\ns SATISFIABLE\nv 0\n");
         assert_eq!(
-            solve("p cnf 4 3\n2 2 0 3 -3 0 -3 0", strategy).expect(10).out,
+            solve("p cnf 0 0\n", strategy).expect(10).answer(),
+            "c model checked\ns SATISFIABLE\nv 0\n"
+        );
+        assert_eq!(
+            solve("p cnf 4 3\n2 2 0 3 -3 0 -3 0", strategy).expect(10).answer(),
             "c model checked\ns SATISFIABLE\nv -1 2 -3 -4 0\n"
         );
         solve("p cnf 1 2\n1 0\n0\n", strategy).expect_unsat();

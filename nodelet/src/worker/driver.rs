@@ -79,8 +79,8 @@ impl Driver {
             (derived::Unsent::default(), inbox.derived.clone(), mpsc::channel(1));
         let receive = async {
             tokio::join!(
-                self.read_reports(process, requests, reports, &unsent),
-                self.pass_on_reports(waiting)
+                self.read_reports(process, requests, reports),
+                self.pass_on_reports(waiting, &unsent)
             )
             .0
         };
@@ -100,14 +100,12 @@ impl Driver {
         mut process: Process,
         mut requests: Requests,
         reports: mpsc::Sender<from_worker::Body>,
-        unsent: &derived::Unsent,
     ) -> End {
         use from_worker::Body;
         while let Some(report) = process.next_report().await {
             match report {
                 Body::Request(request) => requests.handle(request).await,
                 Body::Answer(answer) => return End::Answer(answer),
-                Body::Derived(input) => derived::queue(unsent, input),
                 // These do not depend on the proof log, and would fill the queue while the hub is away.
                 Body::Counters(_) | Body::Sense(_) | Body::Unfit(_) => {
                     self.emit(WorkerEvent::Report(report)).await
@@ -119,13 +117,20 @@ impl Driver {
         End::Exit(process.exit().await)
     }
 
-    /// Gives reports to the dispatcher, each only once the proof log before it is durable.
-    async fn pass_on_reports(&self, mut waiting: mpsc::Receiver<from_worker::Body>) {
+    /// Passes reports on, each only once the proof log before it is durable.
+    async fn pass_on_reports(
+        &self,
+        mut waiting: mpsc::Receiver<from_worker::Body>,
+        unsent: &derived::Unsent,
+    ) {
         let mut reports = Vec::new();
         while waiting.recv_many(&mut reports, proof_log::MAX_WAITING_REPORTS).await > 0 {
             proof_log::store_fragments(&self.context, &self.spec, &mut reports).await;
             for report in reports.drain(..) {
-                self.emit(WorkerEvent::Report(report)).await;
+                match report {
+                    from_worker::Body::Derived(input) => derived::queue(unsent, input),
+                    report => self.emit(WorkerEvent::Report(report)).await,
+                }
             }
         }
     }

@@ -25,6 +25,7 @@ void covey_kissat_delete(kissat *solver) {
   if (s)
     RELEASE_STACK(s->failed);
   free(s);
+  covey_release_proof(solver);
   kissat_release(solver);
 }
 
@@ -90,6 +91,9 @@ static void tell_checker(kissat *solver, int external) {
 static void end_clause(kissat *solver) {
   for (all_stack(unsigned, literal, solver->clause))
     MARK(literal) = 0;
+  if (!solver->clause_satisfied && SIZE_STACK(solver->clause) < session_of(solver)->loaded_literals)
+    ADD_STACK_TO_PROOF(solver->clause);
+  session_of(solver)->loaded_literals = 0;
   if (!solver->clause_satisfied)
     store_clause(solver, BEGIN_STACK(solver->clause), SIZE_STACK(solver->clause));
   CLEAR_STACK(solver->clause);
@@ -105,6 +109,7 @@ void covey_kissat_add(kissat *solver, const int *externals, size_t count) {
       continue;
     }
     const unsigned literal = import_literal(solver, *external);
+    session_of(solver)->loaded_literals++;
     if (VALUE(literal) > 0 || MARK(NOT(literal)))
       solver->clause_satisfied = true;
     else if (!VALUE(literal) && !MARK(literal)) {

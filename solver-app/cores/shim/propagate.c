@@ -7,6 +7,7 @@
 #include "fastassign.h"
 #include "proprobe.h"
 #include "propsearch.h"
+#include "session.h"
 #include "trail.h"
 
 #include <string.h>
@@ -208,8 +209,11 @@ HOT clause *propagate(kissat *solver, const clause *ignored, bool flush) {
   ADD(propagations, next - solver->propagate);
   ADD(ticks, solver->ticks);
   solver->propagate = next;
-  if (solver->level)
+  if (solver->level) {
+    if (conflict && solver->proof)
+      covey_note_conflict(solver, conflict->lits, conflict->size);
     return conflict;
+  }
   if (conflict) {
     solver->inconsistent = true;
     CHECK_AND_ADD_EMPTY();

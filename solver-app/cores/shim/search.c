@@ -129,6 +129,13 @@ static int probe(kissat *solver) {
   return status;
 }
 
+static int analyze(kissat *solver, clause *conflict) {
+  covey_trust_trail(solver, true);
+  const int status = kissat_analyze(solver, conflict);
+  covey_trust_trail(solver, false);
+  return status;
+}
+
 // Does the first thing that is due when propagation has found no conflict.
 static int step(kissat *solver, session *s) {
   if (!solver->unassigned)
@@ -176,7 +183,7 @@ int covey_kissat_solve(kissat *solver, const int *cube, size_t size, bool is_new
   while (!status) {
     clause *const conflict = kissat_search_propagate(solver);
     solver->iterating = false;
-    status = conflict ? kissat_analyze(solver, conflict) : step(solver, s);
+    status = conflict ? analyze(solver, conflict) : step(solver, s);
   }
   s->port = 0, s->cube = 0, s->cube_size = 0;
   return status;

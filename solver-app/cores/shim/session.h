@@ -18,6 +18,8 @@ typedef struct session {
   unsigned last_shared;
   // The binary clauses, until loading ends. From then on Kissat holds them only as watches.
   litpairs binaries;
+  // How many literals of the clause that is being loaded have come.
+  size_t loaded_literals;
   bool has_started;
   size_t units_seen;
   covey_progress progress;
@@ -45,5 +47,19 @@ void covey_export_units(kissat *solver);
 int covey_import_lemmas(kissat *solver);
 void covey_add_lemma(kissat *solver, const int *lemma, unsigned size, unsigned glue, bool is_import);
 void covey_count_used_imports(kissat *solver);
+
+enum { COVEY_DRAT_ADD = 0, COVEY_DRAT_IMPORT = 1, COVEY_DRAT_DELETE = 2 };
+
+// Where Kissat writes its proof. Mirrors `RawDrat` in src/drat.rs.
+typedef struct covey_drat {
+  void *context;
+  void (*step)(void *context, int event, const int *literals, size_t size, const int *reasons, size_t length);
+} covey_drat;
+
+// In proof.c. The last two need a proof.
+void covey_release_proof(kissat *solver);
+void covey_trust_trail(kissat *solver, bool trusts);
+void covey_note_conflict(kissat *solver, const unsigned *literals, unsigned size);
+void covey_report_external(kissat *solver, int event, const int *literals, size_t size);
 
 #endif

@@ -37,20 +37,25 @@ static void export_new_clause(kissat *solver) {
   export_clause(solver, BEGIN_STACK(solver->clause), SIZE_STACK(solver->clause));
 }
 
+// Kissat adds the clause to its proof only after backtracking, when the reasons are gone. So a copy goes first.
 void covey_hook_learn_clause(kissat *solver) {
+  ADD_STACK_TO_PROOF(solver->clause);
   export_new_clause(solver);
   kissat_learn_clause(solver);
+  DELETE_STACK_FROM_PROOF(solver->clause);
 }
 
 // Vivification makes a new clause only if it has come down to two literals. It shortens the others in place.
 reference covey_hook_new_redundant_clause(kissat *solver, unsigned glue) {
+  const reference added = kissat_new_redundant_clause(solver, glue);
   export_new_clause(solver);
-  return kissat_new_redundant_clause(solver, glue);
+  return added;
 }
 
 reference covey_hook_new_irredundant_clause(kissat *solver) {
+  const reference added = kissat_new_irredundant_clause(solver);
   export_new_clause(solver);
-  return kissat_new_irredundant_clause(solver);
+  return added;
 }
 
 // Every thread has the same imports, so vivifying them would be done many times over. For the length of the call,
@@ -61,7 +66,10 @@ void covey_hook_vivify(kissat *solver) {
   for (all_clauses(c))
     if (IS_UNUSED_IMPORT(c))
       c->glue += PENALTY;
+  covey_trust_trail(solver, false); // The last conflict may be from before variables were renumbered.
+  covey_trust_trail(solver, true);
   kissat_vivify(solver);
+  covey_trust_trail(solver, false);
   for (all_clauses(c)) {
     if (IS_UNUSED_IMPORT(c) && c->glue >= PENALTY)
       c->glue -= PENALTY;
@@ -130,6 +138,7 @@ static void add_internalized(kissat *solver, unsigned glue, bool is_import) {
   if (size == 0) {
     solver->inconsistent = true;
     CHECK_AND_ADD_EMPTY();
+    ADD_EMPTY_TO_PROOF();
   } else if (size == 1) {
     kissat_backtrack_without_updating_phases(solver, 0);
     kissat_learned_unit(solver, literals[0]);
@@ -150,7 +159,11 @@ static void add_internalized(kissat *solver, unsigned glue, bool is_import) {
 void covey_add_lemma(kissat *solver, const int *lemma, unsigned size, unsigned glue, bool is_import) {
   if (internalize(solver, lemma, size)) {
     ADD_UNCHECKED_EXTERNAL(size, lemma); // With assertions on, Kissat checks its own steps.
+    if (solver->proof)
+      covey_report_external(solver, COVEY_DRAT_IMPORT, lemma, size);
     add_internalized(solver, glue, is_import);
+    if (solver->proof)
+      covey_report_external(solver, COVEY_DRAT_DELETE, lemma, size); // Kissat has added its own form of it.
   } else
     session_of(solver)->progress.dropped += is_import;
   CLEAR_STACK(solver->clause);

@@ -1,4 +1,4 @@
-//! Kissat: the faster core. It writes no proof, and does not keep a cube's variables from being eliminated.
+//! Kissat: the faster core. Its proof lacks some hints, and it does not keep a cube's variables from being eliminated.
 
 use std::{
     ffi::{c_char, c_int, c_uint, c_void},
@@ -6,7 +6,9 @@ use std::{
 };
 
 use crate::{
-    Formula, MAX_VARIABLES, Outcome, Port, SATISFIABLE, Setting, UNSATISFIABLE, load,
+    Formula, MAX_VARIABLES, Outcome, Port, SATISFIABLE, Setting, UNSATISFIABLE,
+    drat::{Drat, LentDrat, RawDrat},
+    load,
     port::{self, RawPort},
 };
 
@@ -18,6 +20,7 @@ unsafe extern "C" {
     fn kissat_reserve(solver: *mut c_void, variables: c_int);
     fn kissat_value(solver: *mut c_void, literal: c_int) -> c_int;
     fn covey_kissat_open(solver: *mut c_void, last_shared: c_uint);
+    fn covey_kissat_trace(solver: *mut c_void, drat: RawDrat);
     fn covey_kissat_add(solver: *mut c_void, literals: *const c_int, count: usize);
     fn covey_kissat_finish_loading(solver: *mut c_void, variables: c_uint);
     fn covey_kissat_delete(solver: *mut c_void);
@@ -80,33 +83,60 @@ pub struct Experience {
     reductions: u64,
 }
 
-pub struct Kissat {
+impl Experience {
+    pub fn lemmas(&self) -> impl Iterator<Item = &[i32]> {
+        self.lemmas_with_glue().map(|(lemma, _)| lemma)
+    }
+
+    fn lemmas_with_glue(&self) -> impl Iterator<Item = (&[i32], c_uint)> {
+        let mut rest = &self.lemmas[..];
+        std::iter::from_fn(move || {
+            let &[glue, size] = rest.split_off(..2)? else { return None };
+            Some((rest.split_off(..size as usize)?, glue as c_uint))
+        })
+    }
+}
+
+pub struct Kissat<'a> {
     solver: *mut c_void,
     variables: u32,
     /// The cube of the last solve.
     cube: Vec<i32>,
     has_model: bool,
+    _drat: Option<LentDrat<'a>>,
 }
 
-impl Kissat {
+impl<'a> Kissat<'a> {
     /// Panics on a setting that Kissat does not have.
     pub fn new(formula: &dyn Formula, settings: &[Setting]) -> Self {
-        Self::load(formula, settings, formula.variables())
+        Self::load(formula, settings, formula.variables(), None)
+    }
+
+    /// The settings must turn `factor` off, and should turn `jumpreasons` off.
+    pub fn traced(formula: &dyn Formula, settings: &[Setting], drat: Box<dyn Drat + 'a>) -> Self {
+        Self::load(formula, settings, formula.variables(), Some(drat))
     }
 
     /// This core also exports and imports clauses over the variables that it adds, which it numbers after the
     /// formula's. Those are sound only for cores that started from its [simplified formula](Self::read_clauses).
     pub fn sharing_added_variables(formula: &dyn Formula, settings: &[Setting]) -> Self {
-        Self::load(formula, settings, MAX_VARIABLES)
+        Self::load(formula, settings, MAX_VARIABLES, None)
     }
 
-    fn load(formula: &dyn Formula, settings: &[Setting], last_shared: u32) -> Self {
+    fn load(
+        formula: &dyn Formula,
+        settings: &[Setting],
+        last_shared: u32,
+        drat: Option<Box<dyn Drat + 'a>>,
+    ) -> Self {
+        let (_drat, raw) = drat.map(LentDrat::new).unzip();
         let (solver, variables) = (kissat_init(), formula.variables().min(MAX_VARIABLES));
-        let mut core = Self { solver, variables, cube: Vec::new(), has_model: false };
+        let mut core = Self { solver, variables, cube: Vec::new(), has_model: false, _drat };
         core.set(settings);
-        // SAFETY: the solver is live, and `load` keeps literals in range.
+        // SAFETY: the solver is live, the receiver of its proof outlives it, and `load` keeps literals in range.
         unsafe {
             covey_kissat_open(solver, last_shared);
+            raw.into_iter().for_each(|raw| covey_kissat_trace(solver, raw));
             kissat_reserve(solver, formula.occurring().min(variables) as c_int);
             load(formula, variables, |block| covey_kissat_add(solver, block.as_ptr(), block.len()));
             covey_kissat_finish_loading(solver, variables);
@@ -201,20 +231,17 @@ impl Kissat {
     }
 
     /// Call it before the first solve.
-    pub fn adopt(&mut self, Experience { lemmas, phases, reductions }: &Experience) {
-        let mut rest = &lemmas[..];
-        while let Some((&[glue, size], after)) = rest.split_first_chunk() {
-            let (clause, next) = after.split_at(size as usize);
+    pub fn adopt(&mut self, experience @ Experience { phases, reductions, .. }: &Experience) {
+        for (clause, glue) in experience.lemmas_with_glue() {
             // SAFETY: the solver is live, and the clause came from a core, so its variables are distinct.
-            unsafe { covey_kissat_adopt_lemma(self.solver, clause.as_ptr(), size as c_uint, glue as c_uint) };
-            rest = next;
+            unsafe { covey_kissat_adopt_lemma(self.solver, clause.as_ptr(), clause.len() as c_uint, glue) };
         }
         // SAFETY: the solver is live, and the shim skips variables that it does not have.
         unsafe { covey_kissat_adopt_phases(self.solver, phases.as_ptr(), phases.len(), *reductions) };
     }
 }
 
-impl Drop for Kissat {
+impl Drop for Kissat<'_> {
     fn drop(&mut self) {
         // SAFETY: the solver is live, and nothing uses it afterwards.
         unsafe { covey_kissat_delete(self.solver) }

@@ -5,6 +5,7 @@
 //! [`Kissat::sharing_added_variables`].
 
 mod cadical;
+mod drat;
 mod incremental;
 mod kissat;
 mod nauty;
@@ -14,6 +15,7 @@ mod trace;
 use std::ffi::CStr;
 
 pub use cadical::Cadical;
+pub use drat::Drat;
 pub use incremental::{Effort, IncrementalCadical, Listener, OutOfMemory};
 pub use kissat::{Experience, Kissat, is_kissat_option};
 pub use nauty::{AutomorphismSearch, find_automorphisms};

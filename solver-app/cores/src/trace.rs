@@ -1,4 +1,4 @@
-//! What CaDiCaL tells of its proof: LRAT with no RAT steps, in which the formula's clauses have the ids from 1.
+//! What CaDiCaL tells of its proof: LRAT, in which the formula's clauses have the ids from 1.
 
 use std::{
     ffi::{c_int, c_void},
@@ -18,6 +18,8 @@ pub enum Event {
     Imported = 3,
     /// It has only its id.
     Deleted = 4,
+    /// A clause of the definition of a new variable, which is its first. It has no hints, and CaDiCaL makes none.
+    Defined = 5,
 }
 
 pub trait Trace {

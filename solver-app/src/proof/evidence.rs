@@ -4,7 +4,7 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 
-use covey_checker::{Format, Reader, Writer, convert};
+use covey_checker::{Checker, Flaw, Format, Reader, Writer, convert};
 
 use super::trim::Conclusion;
 
@@ -25,6 +25,11 @@ impl<'a> Evidence<'a> {
             line.clear();
         }
         Ok(())
+    }
+
+    pub(super) fn check(mut self, checker: &mut Checker) -> io::Result<Result<(), Flaw>> {
+        self.copy_cover(&mut io::sink())?;
+        checker.check(&mut Reader::new(self.0, Format::BINARY_LRAT))
     }
 
     pub fn copy_proof(self, format: Format, output: &mut dyn Write) -> io::Result<()> {

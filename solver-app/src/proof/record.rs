@@ -21,7 +21,12 @@ pub(crate) enum Kind {
     Imported,
     /// A conclusion whose proof the peer has checked. The tail is that proof's digest, and a [`checksum`].
     Checked,
+    /// A clause that defines its first variable. It has no tail.
+    Defined,
 }
+
+const KINDS: [Kind; 6] =
+    [Kind::Private, Kind::Shared, Kind::Concluded, Kind::Imported, Kind::Checked, Kind::Defined];
 
 /// A short form of a worker's tag. Its lemmas carry this, so that a false one can be traced to the worker.
 pub(crate) fn mark(tag: u64) -> u32 {
@@ -58,8 +63,7 @@ impl<'a> Record<'a> {
     pub fn read_all(mut bytes: &'a [u8]) -> Option<Vec<Self>> {
         let mut records = Vec::new();
         while let Some(kind) = bytes.split_off_first() {
-            let kind = *[Kind::Private, Kind::Shared, Kind::Concluded, Kind::Imported, Kind::Checked]
-                .get(*kind as usize)?;
+            let kind = *KINDS.get(*kind as usize)?;
             let (core, id, length) = (varint(&mut bytes)?, varint(&mut bytes)?, varint(&mut bytes)?);
             records.push(Self { kind, core, id, rest: bytes.split_off(..length as usize)? });
         }

@@ -12,26 +12,40 @@ use rustc_hash::FxHashMap;
 
 use super::{
     record::{read_literals, varint},
-    trim::{ALIAS, Conclusion, Trimmed},
+    trim::{ALIAS, Conclusion, DEFINITION, Trimmed},
 };
 
 pub(super) struct Replay<W> {
     checker: Lrat,
     writer: Writer<W>,
     last_id: u64,
+    /// The clauses so far of the latest definition, each as its first literal and its id.
+    definition: Vec<(i32, u64)>,
 }
 
 impl<W: Write> Replay<W> {
     /// `checker` must already hold the formula.
     pub fn new(checker: Lrat, output: W) -> Self {
-        Self { last_id: checker.assumed(), checker, writer: Writer::new(output, Format::BINARY_LRAT) }
+        let writer = Writer::new(output, Format::BINARY_LRAT);
+        Self { last_id: checker.assumed(), checker, writer, definition: Vec::new() }
     }
 
     /// Checks and writes all steps in the spool. Returns the ids of the conclusions.
-    pub fn follow(
+    pub fn follow(&mut self, trimmed: &mut Trimmed) -> Result<Vec<u64>, Error> {
+        self.walk(trimmed, false)
+    }
+
+    /// The same, but a conclusion that the formula does not imply by these steps gets the id 0.
+    pub fn follow_sound(&mut self, trimmed: &mut Trimmed) -> Result<Vec<u64>, Error> {
+        self.walk(trimmed, true)
+    }
+
+    fn walk(
         &mut self,
-        Trimmed { spool, conclusions, authors }: &mut Trimmed,
+        Trimmed { spool, conclusions, authors, .. }: &mut Trimmed,
+        skips_flaws: bool,
     ) -> Result<Vec<u64>, Error> {
+        let id_of = |ids: &[u64], handle: u64| ids.get(handle as usize).copied().unwrap_or(0);
         // `ids` maps a handle to its clause's id. `aliases` counts the extra handles of ids that have several.
         let (mut ids, mut aliases) = (Vec::<u64>::new(), FxHashMap::<u64, u32>::default());
         let (mut literals, mut hints, mut dead) = (Vec::new(), Vec::new(), Vec::new());
@@ -41,14 +55,14 @@ impl<W: Write> Replay<W> {
             let (handle, other) = varint(&mut entry).zip(varint(&mut entry)).ok_or_else(damaged)?;
             ids.resize(ids.len().max(handle as usize + 1), 0);
             if *kind == ALIAS {
-                ids[handle as usize] = ids[other as usize];
-                *aliases.entry(ids[other as usize]).or_default() += 1;
+                ids[handle as usize] = id_of(&ids, other);
+                *aliases.entry(id_of(&ids, other)).or_default() += 1;
                 continue;
             }
             entry = read_literals(entry, &mut literals).ok_or_else(damaged)?;
             hints.clear();
             while let Some(code) = varint(&mut entry) {
-                let id = if code & 1 == 1 { code >> 1 } else { ids[code as usize >> 2] };
+                let id = if code & 1 == 1 { code >> 1 } else { id_of(&ids, code >> 2) };
                 hints.push(id as i64);
                 match (code & 3 == 2).then(|| aliases.entry(id)) {
                     None => {}
@@ -58,11 +72,15 @@ impl<W: Write> Replay<W> {
                 }
             }
             let blame = |why| Error::Blamed(format!("in its proof, {why}"), Some(authors[other as usize]));
-            ids[handle as usize] = self.add(&literals, &hints)?.map_err(blame)?;
+            let added = match literals.first() {
+                Some(&pivot) if *kind == DEFINITION && !skips_flaws => self.define(pivot, &literals)?,
+                _ => self.add(&literals, &hints)?,
+            };
+            ids[handle as usize] = if skips_flaws { added.unwrap_or(0) } else { added.map_err(blame)? };
             self.forget(&dead)?;
             dead.clear();
         }
-        Ok(conclusions.iter().map(|conclusion| ids[conclusion.handle as usize]).collect())
+        Ok(conclusions.iter().map(|conclusion| id_of(&ids, conclusion.handle)).collect())
     }
 
     /// Refutes the conclusions, which have these ids. Returns false if they leave a gap.
@@ -94,6 +112,17 @@ impl<W: Write> Replay<W> {
         self.last_id += 1;
         self.writer.write(Step::Add { id: self.last_id, literals, hints })?;
         Ok(self.checker.infer(self.last_id, literals, hints).map(|()| self.last_id))
+    }
+
+    /// A RAT step. Its resolvents with the earlier clauses of its definition are always true.
+    fn define(&mut self, pivot: i32, literals: &[i32]) -> io::Result<Result<u64, covey_checker::Flaw>> {
+        self.last_id += 1;
+        self.definition.retain(|(first, _)| first.abs() == pivot.abs());
+        let opposite = self.definition.iter().filter(|(first, _)| *first == -pivot);
+        let hints = Vec::from_iter(opposite.map(|(_, id)| -(*id as i64)));
+        self.definition.push((pivot, self.last_id));
+        self.writer.write(Step::Add { id: self.last_id, literals, hints: &hints })?;
+        Ok(self.checker.add(self.last_id, literals, &hints).map(|()| self.last_id))
     }
 
     /// Deletes clauses. Nothing is written after the empty clause, since the proof must end with that.

@@ -54,10 +54,12 @@ fn audit(proof: Proof, oldest_first: &[Fragment], closers: &[u8]) -> Result<(), 
     params.set_proof(proof);
     let closers = closers.iter().map(|peer| [*peer; 32]).collect();
     let mut proof_log = Trail::new(oldest_first.iter().rev().cloned().map(Ok), closers);
-    assemble(&params, false, &mut FORMULA.as_bytes(), &mut proof_log, &mut Vec::new()).map_err(|error| {
-        let Error::Blamed(_, peer) = error else { panic!("{error}") };
-        peer.map(|peer| peer[0])
-    })
+    assemble(&params, (false, true), &mut FORMULA.as_bytes(), &mut proof_log, &mut Vec::new()).map_err(
+        |error| {
+            let Error::Blamed(_, peer) = error else { panic!("{error}") };
+            peer.map(|peer| peer[0])
+        },
+    )
 }
 
 #[test]
@@ -88,6 +90,38 @@ fn cubes_that_leave_a_gap_prove_nothing() {
     assert_eq!(audit(Proof::Whole, &halves, &[1, 3]), Ok(()));
     assert_eq!(audit(Proof::Whole, &halves[..1], &[1, 3]), Err(Some(3)));
     assert_eq!(audit(Proof::Whole, &halves[..1], &[1]), Err(None));
+}
+
+#[test]
+fn a_salvage_keeps_the_sound_lemmas_and_the_proof_after_it_may_use_them() {
+    let import = (Kind::Imported, 5, rest(&[-1], [0]));
+    let mut log = vec![
+        fragment(3, &[derived(Kind::Shared, 5, &[-1], &[1]), derived(Kind::Concluded, 6, &[], &[5])]),
+        ([3; 32], b"damaged".to_vec()),
+        fragment(
+            1,
+            &[import, derived(Kind::Shared, 6, &[2], &[5, 1]), derived(Kind::Concluded, 7, &[1], &[1, 2])],
+        ),
+    ];
+    let (formula, mut params) =
+        (crate::formula::Packed::of(&CLAUSES.map(Vec::from)).unwrap(), Params::default());
+    params.set_proof(Proof::Whole);
+    let mut proof_log = Trail::new(log.clone().into_iter().rev().map(Ok), Vec::new());
+    let items = salvage(&params, &formula, &mut FORMULA.as_bytes(), &mut proof_log).unwrap();
+    assert_eq!(Vec::from_iter(items.iter().map(|item| item.key)), [crate::search::wire::key(0, &[1])]);
+
+    log.extend([(Trail::RESTART, Vec::new()), importer()]);
+    assert_eq!(audit(Proof::Whole, &log, &[]), Ok(()));
+    assert_eq!(audit(Proof::Whole, &log[..4], &[]), Err(None));
+}
+
+#[test]
+fn a_definition_holds_only_for_a_variable_that_is_free() {
+    let with = |pivot| {
+        let uses = derived(Kind::Concluded, 6, &[], &[5, 3, 4]);
+        [fragment(1, &[(Kind::Defined, 5, rest(&[pivot], [])), uses])]
+    };
+    assert_eq!([1, 3].map(|pivot| audit(Proof::Whole, &with(pivot), &[])), [Err(Some(1)); 2]);
 }
 
 #[test]

@@ -28,6 +28,8 @@ pub(crate) mod totals;
 pub(crate) mod wire;
 
 use std::{
+    cell::Cell,
+    rc::Rc,
     sync::{
         Arc, Mutex, MutexGuard, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -61,6 +63,7 @@ use crate::{
     derived::{Derived, Kind},
     formula::Packed,
     guide::Guide,
+    proof::Elaborator,
     refused,
     task::CubeTask,
 };
@@ -134,8 +137,8 @@ struct Plan {
     seed: u32,
     proof: Proof,
     is_sharing: bool,
-    /// Whether the user gave no cubes and no assumptions, which symmetry breaking would not respect.
-    is_plain: bool,
+    /// Symmetry breaking would not respect the user's cubes or assumptions, and has no proof.
+    breaks_symmetries: bool,
 }
 
 /// What all the threads use.
@@ -171,7 +174,7 @@ impl Shared {
                 seed: params.seed,
                 proof,
                 is_sharing: !params.no_sharing,
-                is_plain: guide.is_plain(),
+                breaks_symmetries: guide.is_plain() && proof == Proof::None,
             },
             recording.unwrap_or(reporter),
         );
@@ -197,6 +200,12 @@ impl Shared {
         let tracer =
             |recorder| -> Box<dyn Trace + '_> { Box::new(Tracer::new(self, recorder, port.exporter())) };
         Cadical::traced(&self.formula, settings, self.recorder.as_deref().map(tracer))
+    }
+
+    /// `None` if the job has no proof. `exporter` holds the mark of the worker whose clause is imported next.
+    fn elaborator(&self, exporter: Rc<Cell<u32>>) -> Option<Elaborator<'_>> {
+        let tracer = Tracer::new(self, self.recorder.as_deref()?, exporter);
+        Some(Elaborator::new(self.formula.variables(), tracer.clauses, Box::new(tracer)))
     }
 
     fn flush(&self) {
@@ -228,7 +237,9 @@ impl Shared {
     /// From now on the exchange accepts the formula's lemmas.
     fn read_derived(&self, kind: u8, bytes: Vec<u8>) -> Option<(Kind, Derived)> {
         // Each variable that a simplifier adds saves it a clause.
-        let (own, added) = (self.formula.variables(), self.formula.length().try_into().unwrap_or(u32::MAX));
+        // With a proof it adds none.
+        let added = if self.proof == Proof::None { self.formula.length() } else { 0 };
+        let (own, added) = (self.formula.variables(), added.try_into().unwrap_or(u32::MAX));
         let kind = *Kind::ALL.get(usize::from(kind))?;
         let formula = Derived::from_bytes(bytes, self.digest, own..=own.saturating_add(added))?;
         self.exchange.tag(formula.id());

@@ -16,7 +16,7 @@ use super::{
     scouts::{ScoutChoice, Scouts, Verdict},
     totals::Total,
 };
-use crate::{Proof, derived::Kind, task::TICK_MICROS};
+use crate::{Proof, derived::Kind, proof::SharedElaborator, task::TICK_MICROS};
 
 /// How often a thread reads its CPU time, which takes a system call, and adds to the totals that all threads share.
 const SAMPLE: Duration = Duration::from_millis(1);
@@ -50,6 +50,8 @@ pub(super) struct ThreadPort<'a> {
     /// Set for a core that has more clauses than the formula, since its lemmas do not follow from the formula.
     pub never_exports: bool,
     never_imports: bool,
+    /// Set for a Kissat with a proof. It records each lemma before that leaves.
+    pub elaborator: Option<SharedElaborator<'a>>,
     scouts: Scouts<'a>,
     /// What a scout found. It stops the core.
     pub verdict: Option<Verdict>,
@@ -58,6 +60,11 @@ pub(super) struct ThreadPort<'a> {
 impl<'a> ThreadPort<'a> {
     pub fn new(shared: &'a Shared, slot: u32, scout_choice: ScoutChoice, stop: &'a AtomicBool) -> Self {
         let is_isolated = shared.proof == Proof::Cubes || !shared.is_sharing;
+        let new_proof = move || {
+            shared
+                .elaborator(Rc::default())
+                .map(|mut elaborator| (elaborator.assume(&shared.formula), elaborator).1)
+        };
         Self {
             shared,
             inbox: Inbox::new(slot),
@@ -73,7 +80,8 @@ impl<'a> ThreadPort<'a> {
             cpu_time: None,
             never_exports: is_isolated,
             never_imports: is_isolated,
-            scouts: Scouts::new(&shared.formula, scout_choice),
+            elaborator: None,
+            scouts: Scouts::new(&shared.formula, scout_choice, Box::new(new_proof)),
             verdict: None,
         }
     }
@@ -127,7 +135,7 @@ impl Port for ThreadPort<'_> {
         let is_original = |literal: &i32| literal.unsigned_abs() <= self.shared.formula.variables();
         let follows_from_formula = self.kind != Some(Kind::Broken) && lemma.iter().all(is_original);
         let tag = if follows_from_formula { ORIGINAL } else { self.inbox.tag };
-        if !self.never_exports {
+        if !self.never_exports && self.elaborator.as_ref().is_none_or(|it| it.0.borrow_mut().share(lemma)) {
             self.shared.exchange.publish(&mut self.inbox, tag, lemma);
         }
     }
@@ -136,7 +144,10 @@ impl Port for ThreadPort<'_> {
         self.conflicts += progress.conflicts - self.progress.conflicts;
         clock::count((progress.ticks - self.progress.ticks) * clock::TICK_NANOS);
         self.progress = *progress;
-        self.verdict = self.verdict.take().or_else(|| self.scouts.poll(self.conflicts));
+        // An elaborator may come to the empty clause before its core does.
+        let refuted =
+            self.elaborator.as_ref().filter(|it| it.0.borrow().is_refuted()).map(|_| Verdict::Refuted);
+        self.verdict = self.verdict.take().or(refuted).or_else(|| self.scouts.poll(self.conflicts));
         if clock::now() - self.sampled.1 >= SAMPLE {
             self.sample();
         }

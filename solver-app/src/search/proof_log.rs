@@ -79,7 +79,8 @@ impl Recorder {
 pub(super) struct Tracer<'a> {
     shared: &'a Shared,
     recorder: &'a Recorder,
-    clauses: u64,
+    /// How many the formula has.
+    pub clauses: u64,
     core: u64,
     /// The mark of the lemma that the core was handed last.
     exporter: Rc<Cell<u32>>,
@@ -145,6 +146,7 @@ impl Trace for Tracer<'_> {
             Event::Shared => Kind::Shared,
             Event::Concluded => Kind::Concluded,
             Event::Imported => Kind::Imported,
+            Event::Defined => Kind::Defined,
         };
         let rest = &mut self.rest;
         rest.clear();

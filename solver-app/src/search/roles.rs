@@ -8,8 +8,6 @@ use crate::{Proof, Strategy};
 pub(super) enum Role {
     /// Kissat, on a cube if it takes cubes and has one, and else on the whole formula.
     Kissat(KissatRole),
-    /// CaDiCaL on the whole formula, since only its proofs have the hints that make them quick to trim and check.
-    Proving(Vec<Setting>),
     /// CaDiCaL on cubes.
     Cubes(Vec<Setting>),
 }
@@ -98,9 +96,8 @@ pub(crate) fn helper_settings(slot: u32) -> Vec<Setting> {
     [CADICAL[turn % CADICAL.len()], &[(c"seed", (turn % 2_000_000_000) as i32)]].concat()
 }
 
-/// Under `Auto` with a proof, one slot in this many works on cubes.
-const CUBE_STRIDE: u32 = 4;
-const FIRST_CUBE_SLOT: u32 = 2;
+/// Added variables would need steps that only one core's proof can have, and a reason that skips links is no clause.
+const FOR_PROOFS: &[Setting] = &[(c"factor", 0), (c"jumpreasons", 0)];
 /// One slot in this many simplifies for itself. Some formulas, such as miters, are decided by that alone.
 const INPROCESSING_STRIDE: u32 = 16;
 /// One slot in this many, from slot 1, searches the formula with its symmetries broken.
@@ -110,27 +107,20 @@ const SYMMETRY_STRIDE: u32 = 4;
 pub(super) fn role(plan: Plan, slot: u32, alone: bool) -> Role {
     // CaDiCaL takes seeds up to two billion.
     let seed = (c"seed", (plan.seed.wrapping_mul(7919).wrapping_add(slot) % 2_000_000_000) as i32);
-    let style = |settings: &[Setting]| [if alone { &[] } else { settings }, &[seed]].concat();
-    let cubes = Role::Cubes(vec![seed, (c"phase", i32::from(slot.is_multiple_of(2)))]);
-    let turn = match plan.strategy {
-        Strategy::Split => return cubes,
-        _ if plan.proof == Proof::None => {
-            let settings = style(KISSAT[slot as usize % KISSAT.len()]);
-            return Role::Kissat(kissat_role(plan, slot, alone, settings, seed.1 as u64));
-        }
-        Strategy::Auto if slot % CUBE_STRIDE == FIRST_CUBE_SLOT => return cubes,
-        Strategy::Auto => slot - (slot + CUBE_STRIDE - 1 - FIRST_CUBE_SLOT) / CUBE_STRIDE,
-        Strategy::Portfolio => slot,
-    };
-    Role::Proving(style(CADICAL[turn as usize % CADICAL.len()]))
+    if plan.strategy == Strategy::Split {
+        return Role::Cubes(vec![seed, (c"phase", i32::from(slot.is_multiple_of(2)))]);
+    }
+    let style = if alone { &[] } else { KISSAT[slot as usize % KISSAT.len()] };
+    let settings = [style, &[seed], if plan.proof == Proof::None { &[] } else { FOR_PROOFS }].concat();
+    Role::Kissat(kissat_role(plan, slot, alone, settings, seed.1 as u64))
 }
 
 fn kissat_role(plan: Plan, slot: u32, alone: bool, mut settings: Vec<Setting>, seed: u64) -> KissatRole {
     let (duty, symmetry) = match slot {
         _ if !plan.is_sharing => (Duty::Inprocess, Symmetry::Ignore),
         _ if slot == 0 || alone => (Duty::Simplify, Symmetry::Ignore),
-        1 if plan.is_plain => (Duty::Search, Symmetry::Break),
-        _ if plan.is_plain && slot % SYMMETRY_STRIDE == 1 => (Duty::Search, Symmetry::Use),
+        1 if plan.breaks_symmetries => (Duty::Search, Symmetry::Break),
+        _ if plan.breaks_symmetries && slot % SYMMETRY_STRIDE == 1 => (Duty::Search, Symmetry::Use),
         _ if slot.is_multiple_of(INPROCESSING_STRIDE) => (Duty::Inprocess, Symmetry::Ignore),
         _ => (Duty::Search, Symmetry::Ignore),
     };

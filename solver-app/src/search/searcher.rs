@@ -4,7 +4,7 @@
 //! refuted in the other, and a lemma over the job's variables holds for both. A thread therefore moves to a new
 //! simplified formula with its cube and with all that it has learnt.
 
-use std::{sync::Arc, time::Duration};
+use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
 
 use covey_cores::{Experience, Formula, Kissat, Outcome, Setting};
 use covey_sdk::{Report, pacing};
@@ -17,7 +17,10 @@ use super::{
     scouts::Verdict,
     simplifier::{self, Simplifier},
 };
-use crate::derived::{Derived, Kind, Name};
+use crate::{
+    derived::{Derived, Kind, Name},
+    proof::SharedElaborator,
+};
 
 /// Why a core's search is over.
 enum End {
@@ -103,6 +106,10 @@ impl<'a> Searcher<'a> {
                 _ => None,
             }
             .map(|last| core.experience(last));
+            if !self.record_for_others(|share| experience.iter().flat_map(Experience::lemmas).for_each(share))
+            {
+                return self.shared.answer(None);
+            }
             self.base = wanted;
             self.shared.reporter.send(Report::Count(counters::THREADS_MOVED, 1));
         }
@@ -115,21 +122,63 @@ impl<'a> Searcher<'a> {
         broken.or_else(|| latest(Kind::Simplified).map(Base::Simplified)).unwrap_or(Base::Original)
     }
 
-    fn load(&mut self, experience: Option<Experience>) -> Kissat {
-        let Shared { formula, tuning, .. } = self.shared;
+    fn load(&mut self, experience: Option<Experience>) -> Kissat<'a> {
+        let Shared { formula, tuning, recorder, .. } = self.shared;
         let duty_settings = self.role.duty.settings(self.base.simplified().is_some());
         let settings = [&self.role.settings, &duty_settings, tuning.kissat].concat();
-        self.simplifier = (self.role.duty == Duty::Simplify).then(|| Simplifier::new(tuning.warmup));
+        let mark = recorder.as_ref().map(|recorder| recorder.mark());
+        self.simplifier = (self.role.duty == Duty::Simplify).then(|| Simplifier::new(tuning.warmup, mark));
         let own = self.simplifier.as_ref().map(|simplifier| (Kind::Simplified, simplifier.id));
         self.port.change_core(own.or(self.base.name().map(|(kind, id, _)| (kind, id))), experience.is_none());
-        let new = if self.simplifier.is_some() { Kissat::sharing_added_variables } else { Kissat::new };
-        let mut core = match &self.base {
-            Base::Original => new(formula, &settings),
-            Base::Simplified(simplified) => new(&**simplified, &settings),
-            Base::Broken(added) => new(&Both(&**added, formula), &settings),
+        self.port.elaborator = self.elaborator();
+        let new = |formula: &dyn Formula| match self.port.elaborator.clone() {
+            Some(elaborator) => Kissat::traced(formula, &settings, Box::new(elaborator)),
+            None if self.simplifier.is_some() => Kissat::sharing_added_variables(formula, &settings),
+            None => Kissat::new(formula, &settings),
         };
+        let mut core = match &self.base {
+            Base::Original => new(formula),
+            Base::Simplified(simplified) => new(&**simplified),
+            Base::Broken(added) => new(&Both(&**added, formula)),
+        };
+        self.port.exporter().set(mark.unwrap_or(0));
         experience.inspect(|experience| core.adopt(experience));
         core
+    }
+
+    /// For a job with a proof, one that holds the clauses that the next core loads.
+    fn elaborator(&self) -> Option<SharedElaborator<'a>> {
+        let mut elaborator = self.shared.elaborator(self.port.exporter())?;
+        match self.base.simplified() {
+            Some(simplified) => {
+                self.port.exporter().set(simplified.id() as u32);
+                elaborator.import_all(simplified);
+            }
+            None => elaborator.assume(&self.shared.formula),
+        }
+        Some(SharedElaborator(Rc::new(RefCell::new(elaborator))))
+    }
+
+    /// For a job with a proof, records the core's clauses that `list` hands over, since another core will load them.
+    /// Returns false if that has completed the proof.
+    fn record_for_others(&self, list: impl FnOnce(&mut dyn FnMut(&[i32]))) -> bool {
+        let Some(mut elaborator) = self.port.elaborator.as_ref().map(|it| it.0.borrow_mut()) else {
+            return true;
+        };
+        list(&mut |clause| {
+            assert!(
+                elaborator.share(clause) || elaborator.is_refuted(),
+                "a core has a clause that does not follow"
+            )
+        });
+        !elaborator.is_refuted()
+    }
+
+    fn record_refutation(&self, failed: &[i32]) {
+        if let Some(elaborator) = &self.port.elaborator {
+            let negation = Vec::from_iter(failed.iter().map(|literal| -literal));
+            assert!(elaborator.0.borrow_mut().conclude(&negation), "a core's refutation does not follow");
+        }
     }
 
     fn search(&mut self, core: &mut Kissat) -> End {
@@ -149,6 +198,9 @@ impl<'a> Searcher<'a> {
             self.port.stop_at = self.port.conflicts + tuning.review_after;
             let outcome = core.solve(cube, &mut self.port);
             pacing::pace();
+            if let Outcome::Refuted(failed) = &outcome {
+                self.record_refutation(failed);
+            }
             match (outcome, self.port.verdict.take()) {
                 (Outcome::Model(values), _) => return self.conclude(values),
                 (_, Some(Verdict::Model(values))) => return self.answer(Some(&values)),
@@ -199,10 +251,13 @@ impl<'a> Searcher<'a> {
     fn publish_if_due(&mut self, core: &Kissat) {
         let (shared, before) = (self.shared, clock::cpu_time());
         let latest = shared.derived.latest(Kind::Simplified).map(|latest| latest.size);
-        let is_due = |it: &&mut Simplifier| {
+        let is_due = |it: &Simplifier| {
             it.is_due(&self.port.progress, before, latest, shared.exchange.job_threads() == 1)
         };
-        if let Some(simplifier) = self.simplifier.as_mut().filter(is_due) {
+        if self.simplifier.as_ref().is_some_and(is_due)
+            && self.record_for_others(|share| _ = core.read_clauses(share))
+            && let Some(simplifier) = &mut self.simplifier
+        {
             let serial = shared.derived.next_serial(Kind::Simplified);
             let name = Name { source: shared.digest, id: simplifier.id, serial };
             let simplified = Derived::simplified(name, core, self.base.simplified());

@@ -73,8 +73,15 @@ pub(super) struct Simplifier {
 }
 
 impl Simplifier {
-    pub fn new(warmup: Warmup) -> Self {
-        Self { id: fastrand::u64(1..), warmup, next: warmup.cpu_time, has_published: false }
+    /// With a proof, the id ends with the worker's mark, so that a false clause of its formulas can be traced.
+    pub fn new(warmup: Warmup, mark: Option<u32>) -> Self {
+        let id = fastrand::u64(1..);
+        Self {
+            id: mark.map_or(id, |mark| (id | 1) << 32 | u64::from(mark)),
+            warmup,
+            next: warmup.cpu_time,
+            has_published: false,
+        }
     }
 
     /// `latest` is the size of the simplified formula that the other threads have.

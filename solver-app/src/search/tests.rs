@@ -91,7 +91,7 @@ fn solve(clauses: &[Vec<i32>], cubes: Option<&[Vec<i32>]>, params: Params, total
             Report::Answer(claim) => return check(Ending::Answer(&claim), fragments),
             // A hub can get one twice.
             Report::Trail(data) => {
-                fragments.extend(vec![([from as u8; 32], data); 1 + usize::from(ticket % 5 == 0)])
+                fragments.extend(vec![([from as u8 + 1; 32], data); 1 + usize::from(ticket % 5 == 0)])
             }
             Report::Slots(count) => slots[from] = count,
             Report::Split { given, .. } => {
@@ -147,7 +147,7 @@ fn solve(clauses: &[Vec<i32>], cubes: Option<&[Vec<i32>]>, params: Params, total
 /// A proof must also hold as DRAT, for which the checker has other code.
 fn verify(formula: &str, mut result: &[u8]) -> Answer {
     let answer = Answer::read(&mut result).unwrap();
-    let Answer::Proved { by_cubes } = answer else { return answer };
+    let Answer::Proved { by_cubes, ref core } = answer else { return answer };
     let (mut evidence, mut cover, mut proof) = (Evidence::open(result).unwrap(), Vec::new(), Vec::new());
     evidence
         .copy_cover(&mut cover)
@@ -158,6 +158,7 @@ fn verify(formula: &str, mut result: &[u8]) -> Answer {
         checker.assume(clause)
     })
     .unwrap();
+    core.iter().flatten().filter(|_| !by_cubes).for_each(|literal| checker.assume(&[*literal]));
     assert_eq!(checker.check(&mut Reader::new(&proof[..], Format::default())).unwrap(), Ok(()));
     assert!(proof.ends_with(b"\n0\n") || proof == b"0\n");
     answer
@@ -203,7 +204,7 @@ impl Pacer for Turns {
 
 /// `COVEY_FORMULAS=20000` makes it a longer test.
 #[test]
-fn simplified_and_broken_formulas_give_the_answers_of_plain_kissat() {
+fn simplified_and_broken_formulas_give_the_answers_of_plain_kissat_and_sound_proofs() {
     let count = std::env::var("COVEY_FORMULAS").map_or(600, |count| count.parse().unwrap());
     let test = move || {
         let mut totals = Totals::default();
@@ -226,10 +227,12 @@ fn compare_with_plain_kissat(seed: u64, totals: &mut Totals) {
         2 => circuit_formula(rng, 60..=VARIABLES),
         _ => colouring_formula(rng),
     };
-    for assumed in [0, rng.usize(1..4)] {
+    let some = rng.usize(1..4);
+    for (assumed, proof) in [(0, Proof::None), (some, Proof::None), (some % 2 * 2, Proof::Whole)] {
         let mut params =
             Params::new(if rng.bool() { Strategy::Auto } else { Strategy::Portfolio }, seed as u32, false);
         params.assumptions = (0..assumed).map(|_| literal(rng, variables)).collect();
+        params.set_proof(proof);
         let holds = |units: &[i32]| {
             let all = clauses.iter().cloned().chain(units.iter().map(|unit| vec![*unit]));
             let formula = (variables, Vec::from_iter(all.flat_map(|clause| clause.into_iter().chain([0]))));
@@ -238,10 +241,11 @@ fn compare_with_plain_kissat(seed: u64, totals: &mut Totals) {
         match solve(&clauses, None, params.clone(), totals) {
             Answer::Sat(_) => {
                 assert!(holds(&params.assumptions), "seed {seed}");
-                totals.models += u64::from(assumed == 0);
+                totals.models += u64::from(assumed == 0 && proof == Proof::None);
             }
             Answer::Unsat => assert!(!holds(&[]), "seed {seed}"),
             Answer::Core(core) => assert!(!holds(&core), "seed {seed}"),
+            Answer::Proved { core, .. } => assert!(!holds(&core.unwrap_or_default()), "seed {seed}"),
             other => panic!("{other:?} was not asked for"),
         }
     }
@@ -323,7 +327,8 @@ fn every_refutation_has_a_proof_whatever_the_strategy_and_the_cubes() {
         let (mut params, cubes) =
             (Params::new(strategy, 0, false), (seed % 3 == 0).then(|| random_cubes(rng, variables as i32)));
         params.set_proof(if by_cubes { Proof::Cubes } else { Proof::Whole });
-        let is_proved = solve(&clauses, cubes.as_deref(), params, &mut totals) == Answer::Proved { by_cubes };
+        let is_proved =
+            solve(&clauses, cubes.as_deref(), params, &mut totals) == Answer::Proved { by_cubes, core: None };
         assert_eq!(is_proved, !has_model(variables, &clauses), "seed {seed}");
         proofs += u32::from(is_proved);
     }

@@ -2,14 +2,11 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::Arc,
     thread::{self, JoinHandle},
 };
 
-use covey_cores::{Formula, Outcome, Setting};
+use covey_cores::Formula;
 use covey_platform::process::{Ulimit, ulimit};
 use covey_sdk::{Error, Progress, Report, pacing::spawn};
 
@@ -19,9 +16,7 @@ use super::{
     breaker, counters,
     cubes::CubeThread,
     memory::{Governor, MemoryAction, RESERVED_PER_THREAD, footprint},
-    port::ThreadPort,
     roles::{self, Role, Symmetry},
-    scouts::ScoutChoice,
     searcher::Searcher,
     totals::Total,
 };
@@ -35,9 +30,6 @@ const LEAST_CONFLICTS: u64 = 1000;
 
 /// The handle on a thread. Dropping it stops the thread.
 enum ThreadHandle {
-    Whole {
-        stop: Arc<AtomicBool>,
-    },
     Cubes(Arc<CubeThread>),
     /// It searches the whole formula while it has no cube. `is_flexible` says whether it may take one.
     Kissat {
@@ -48,10 +40,8 @@ enum ThreadHandle {
 
 impl Drop for ThreadHandle {
     fn drop(&mut self) {
-        match self {
-            Self::Whole { stop } => stop.store(true, Relaxed),
-            Self::Cubes(thread) | Self::Kissat { thread, .. } => thread.retire(),
-        }
+        let (Self::Cubes(thread) | Self::Kissat { thread, .. }) = self;
+        thread.retire();
     }
 }
 
@@ -120,7 +110,6 @@ impl Threads {
             ThreadHandle::Kissat { thread, is_flexible } => {
                 (*is_flexible && self.balance.takes_cubes(*slot)).then_some(&**thread)
             }
-            ThreadHandle::Whole { .. } => None,
         })
     }
 
@@ -232,13 +221,6 @@ impl Threads {
                     spawn(thread, move || Searcher::new(&shared, &cubes, slot, role).run())?,
                 )
             }
-            Role::Proving(settings) => {
-                let stop = Arc::new(AtomicBool::new(false));
-                (
-                    ThreadHandle::Whole { stop: stop.clone() },
-                    spawn(thread, move || prove_whole(&shared, slot, &settings, &stop))?,
-                )
-            }
             Role::Cubes(mut settings) => {
                 // CaDiCaL's arena is faster, but is held twice for a moment at every reduction.
                 settings.extend((!self.holds_cubes(self.wanted.len(), 4)).then_some((c"arena", 0)));
@@ -268,15 +250,5 @@ impl Threads {
         let (base, per_thread) =
             footprint(formula.variables().into(), formula.length() as u64, Strategy::Split);
         self.budget.is_none_or(|budget| budget / times >= base + per_thread * threads as u64)
-    }
-}
-
-fn prove_whole(shared: &Shared, slot: u32, settings: &[Setting], stop: &AtomicBool) {
-    let mut port = ThreadPort::new(shared, slot, ScoutChoice::default(), stop);
-    let mut core = shared.cadical(settings, &port);
-    match core.solve(&[], &mut port) {
-        Outcome::Model(values) => shared.answer(Some(&values)),
-        Outcome::Refuted(_) => shared.answer(None),
-        Outcome::Stopped => {}
     }
 }

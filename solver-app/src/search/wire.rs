@@ -62,7 +62,7 @@ pub(crate) fn decode_cube(bytes: &[u8], formula: Digest, variables: u32) -> Opti
 
 /// A lemma's key, which is the same on every peer, and never 0. `formula` is the id of the derived formula for which
 /// the lemma holds, or 0 if it follows from the job's own.
-pub(super) fn key(formula: u64, sorted: &[i32]) -> u64 {
+pub(crate) fn key(formula: u64, sorted: &[i32]) -> u64 {
     let mix = |hash: u64, &literal: &i32| {
         let product = (hash ^ code(literal)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         product ^ product >> 29
@@ -72,7 +72,7 @@ pub(super) fn key(formula: u64, sorted: &[i32]) -> u64 {
 
 /// A byte that is ignored, then the differences between the codes of the literals, which must be sorted by variable.
 /// Units get rank 0, which the job's bank always keeps.
-pub(super) fn encode_lemma(lemma: &[i32], key: u64) -> Item {
+pub(crate) fn encode_lemma(lemma: &[i32], key: u64) -> Item {
     let (mut body, mut previous) = (vec![0], 0);
     for code in lemma.iter().copied().map(code) {
         encode_varint(code - std::mem::replace(&mut previous, code), &mut body);

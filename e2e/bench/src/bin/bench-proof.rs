@@ -7,24 +7,24 @@ use std::{env, path::Path, process::ExitCode, time::Instant};
 use anyhow::{Context, Result, ensure};
 use covey_bench::{Table, geometric_mean, median};
 use covey_e2e::{
+    batch::rows,
     corpus, covey,
     formula::Formula,
     grid::Grid,
+    process::run,
     proof::{FAULTS, Rate, judge_damaged, outlast, prove_through_faults},
 };
 use serde_json::Value;
 use tempfile::TempDir;
 
-const PARTS: [&str; 5] = ["cost", "corpus", "faults", "damage", "liars"];
+const PARTS: [&str; 6] = ["cost", "batch", "corpus", "faults", "damage", "liars"];
 const STRATEGIES: [&str; 3] = ["Auto", "Portfolio", "Split"];
-/// Shorter runs measure mostly the start of processes.
-const LEAST_SECONDS: f64 = 0.5;
 
 fn main() -> Result<ExitCode> {
     let (chosen, table): (Vec<_>, _) = (env::args().skip(1).collect(), &mut Table::default());
     ensure!(chosen.iter().all(|part| PARTS.contains(&&**part)), "the parts are {PARTS:?}");
     let rate = Rate::find().context("rate is not on PATH: `cargo install rate`")?;
-    for (part, measure) in PARTS.into_iter().zip([cost, whole_corpus, faults, damage, liars]) {
+    for (part, measure) in PARTS.into_iter().zip([cost, batch, whole_corpus, faults, damage, liars]) {
         if (chosen.is_empty() || chosen.iter().any(|it| it == part))
             && let Err(error) = measure(table, &rate)
         {
@@ -34,9 +34,13 @@ fn main() -> Result<ExitCode> {
     Ok(table.exit_code())
 }
 
+fn sets() -> String {
+    env::var("SETS").unwrap_or("quick medium".into())
+}
+
 /// Gives `measure` each UNSAT instance's name, and a folder that has it as `f.cnf`.
 fn for_each_unsat(mut measure: impl FnMut(&str, &Path) -> Result<()>) -> Result<()> {
-    for set in env::var("SETS").unwrap_or("quick medium".into()).split_whitespace() {
+    for set in sets().split_whitespace() {
         let instances = corpus::instances(set).context("../shared/data/cnf is missing")?;
         for instance in instances.iter().filter(|instance| !instance.satisfiable) {
             let folder = TempDir::new()?;
@@ -61,31 +65,63 @@ fn refute(folder: &Path, flags: &str) -> Result<(f64, f64)> {
 }
 
 fn cost(table: &mut Table, _: &Rate) -> Result<()> {
-    let mut ratios = [const { Vec::new() }; 3];
-    for_each_unsat(|name, folder| {
-        let (same, _) = refute(folder, "--threads=2 --rehearse-proof")?;
-        if same >= LEAST_SECONDS {
-            let ((solving, proving), (usual, _)) =
-                (refute(folder, "--threads=2 --proof=p")?, refute(folder, "--threads=2")?);
-            let figures = format!("{usual:.2}, {same:.2}, {solving:.2}, {proving:.2}");
-            table.note(&format!("{name}: default, same search, with a proof, checking"), figures);
-            ratios
-                .iter_mut()
-                .zip([solving / same, solving / usual, proving / solving])
-                .for_each(|(all, ratio)| all.push(ratio));
-        }
-        Ok(())
-    })?;
+    let mut ratios = [const { Vec::new() }; 4];
+    for instance in corpus::timed_unsat(&sets()).context("../shared/data/cnf is missing")? {
+        let scratch = TempDir::new()?;
+        Formula::read(&instance.path)?.save(scratch.path(), "f.cnf");
+        let refute = |flags| refute(scratch.path(), &format!("--threads=2 {flags}"));
+        let ((usual, _), (same, _)) = (refute("--seed=0")?, refute("--rehearse-proof")?);
+        let (solving, proving) = refute("--proof=p")?;
+        let figures = format!("{usual:.2}, {same:.2}, {solving:.2}, {proving:.2}");
+        table.note(&format!("{:.30}: default, same search, with a proof, checking", instance.name), figures);
+        let own = [solving / same, solving / usual, proving / solving, (solving + proving) / usual];
+        ratios.iter_mut().zip(own).for_each(|(all, ratio)| all.push(ratio));
+    }
     let rows = [
         ("Solving with a proof, against the same search without", Some(1.25)),
-        ("The same against the default mode", None),
+        ("The same against the default mode", Some(1.6)),
         ("Assembling, checking and writing it, against solving", Some(2.0)),
+        ("Solving and all that, against the default mode", None),
     ];
     for ((name, most), ratios) in rows.into_iter().zip(ratios) {
         let (mean, target) = (geometric_mean(&ratios), most.map(|most| most.to_string()).unwrap_or_default());
         let figures = format!("{mean:.2} ({:.2})", median(&ratios));
         table.row(name, figures, &target, most.is_none_or(|most| mean <= most));
     }
+    Ok(())
+}
+
+/// Solves all the instances as one batch with `--certify`, and again with `--proofs`.
+fn batch(table: &mut Table, rate: &Rate) -> Result<()> {
+    let (scratch, mut unsat) = (TempDir::new()?, Vec::new());
+    for set in sets().split_whitespace() {
+        for instance in corpus::instances(set).context("../shared/data/cnf is missing")? {
+            let name = format!("{}.cnf", instance.name);
+            Formula::read(&instance.path)?.save(scratch.path(), &name);
+            unsat.extend((!instance.satisfiable).then_some(name));
+        }
+    }
+    for flags in ["--certify", "--proofs=.proofs --proof-format=binary-drat"] {
+        let mut solve = covey(&["solve", ".", "--json", "--state=.state"]);
+        let all = rows(run(solve.args(flags.split(' ')).current_dir(scratch.path())).expect(0));
+        let is_checked = |name: &&String| {
+            all.iter().any(|row| row["file"] == format!("./{name}") && row["backing"] == "proof checked")
+        };
+        let (checked, name) =
+            (unsat.iter().filter(is_checked).count(), flags.split('=').next().unwrap_or(flags));
+        let name = format!("Checked UNSAT rows in a batch of {} with {name}", all.len());
+        table.row(&name, format!("{checked} of {}", unsat.len()), "all", checked == unsat.len());
+    }
+    let holds = |name: &&String| {
+        rate.accepts(&scratch.path().join(name), &scratch.path().join(format!(".proofs/{name}.drat")), &[])
+    };
+    let accepted = unsat.iter().filter(holds).count();
+    table.row(
+        "Its proofs that rate accepts",
+        format!("{accepted} of {}", unsat.len()),
+        "all",
+        accepted == unsat.len(),
+    );
     Ok(())
 }
 

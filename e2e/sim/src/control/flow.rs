@@ -90,6 +90,7 @@ fn outline(job: usize, index: usize, step: &Step) -> v1::Step {
             v1::Files { files: (0..step.tasks).map(input).collect(), ..Default::default() }.encode_to_vec(),
         )),
         unchecked: NO_ANSWER,
+        kept_start: Default::default(),
     };
     let (application, params) = (SEARCH_APPLICATION.into(), pack(&[job as u64, index as u64]));
     let recipe = v1::Recipe { application, params, ..Default::default() };

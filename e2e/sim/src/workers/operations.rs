@@ -10,7 +10,7 @@ use covey_proto::v1::{self, from_worker::Body as Out, open::Operation, to_worker
 
 use super::{
     Machine, Task,
-    search::{Fragment, mark},
+    search::{Fragment, SALVAGED, mark},
     wire::Wire,
 };
 use crate::{
@@ -25,7 +25,9 @@ pub(super) async fn serve(machine: &Machine, open: v1::Open, mut wire: Wire) -> 
     let job = &machine.world.scenario.jobs[index];
     let (operation, done) = (open.operation?, Out::Done(v1::Done::default()));
     if let Operation::Confirm(result) = operation {
-        let task = TaskName::from_bytes(&wire.read_input().await?)?;
+        let input = wire.read_input().await?;
+        let (long, input) = input.split_at_checked(open.auxiliary_bytes.unwrap_or(0) as usize)?;
+        let (task, result) = (TaskName::from_bytes(input)?, [&result[..], long].concat());
         let is_right = result == task.right_output(&job.steps()[task.step]);
         reports.send(if is_right { done } else { Out::Refused("the result is wrong".into()) });
         return Some(());
@@ -52,6 +54,14 @@ pub(super) async fn serve(machine: &Machine, open: v1::Open, mut wire: Wire) -> 
             done
         }
         Operation::Check(request) => check_ending(machine, index, search, request, &mut wire).await?,
+        Operation::Salvage(_) => {
+            let log = read_proof_log(&mut wire).await?;
+            let sound = log.iter().filter(|(_, fragment)| !fragment.is_forged && search.gossips).take(3);
+            let item =
+                |(_, it): &(_, Fragment)| v1::Item { key: it.id, rank: 0, body: pack(&[SALVAGED, it.id]) };
+            reports.send(Out::Items(v1::Items { items: sound.map(item).collect(), ..Default::default() }));
+            done
+        }
         _ => return None,
     };
     reports.send(end);
@@ -102,14 +112,24 @@ async fn check_ending(
 }
 
 /// Each fragment with the key of its peer, oldest first. The hub sends the newest first.
+/// Those from before the job started over prove nothing, but may be cited.
 async fn read_proof_log(wire: &mut Wire) -> Option<Vec<(Bytes, Fragment)>> {
-    let mut log = Vec::new();
+    let (mut log, mut is_before_restart) = (Vec::new(), false);
     loop {
         match wire.receive().await? {
             In::Fragment(fragment) if fragment.peer.is_empty() => {
                 return Some(log.into_iter().rev().collect());
             }
-            In::Fragment(fragment) => log.push((fragment.peer, Fragment::from_bytes(&fragment.data)?)),
+            In::Fragment(fragment) if fragment.peer[..] == covey_sdk::Trail::RESTART => {
+                is_before_restart = true
+            }
+            In::Fragment(fragment) => {
+                let mut read = Fragment::from_bytes(&fragment.data)?;
+                if is_before_restart {
+                    read = Fragment { id: read.id, cites: None, is_forged: false, covers: Vec::new() };
+                }
+                log.push((fragment.peer, read));
+            }
             _ => return None,
         }
     }

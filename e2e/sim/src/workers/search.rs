@@ -29,6 +29,9 @@ const DERIVES: f64 = 0.1;
 const SKIPS: f64 = 0.15;
 const GUESSES: f64 = 0.08;
 
+/// In place of a generation's mark, on an item that a check has found sound.
+pub(super) const SALVAGED: u64 = 1;
+
 /// The first bytes of a generation's digest, which all that a worker makes is marked with.
 pub(super) fn mark(generation: &[u8]) -> u64 {
     unpack(generation).first().copied().unwrap_or_default()
@@ -283,11 +286,13 @@ impl<'a> Searcher<'a> {
             In::Items(batch) if batch.generation == self.generation => {
                 for item in batch.items {
                     let [generation, fragment] = unpack(&item.body)[..] else { return None };
-                    self.world.require(check::generation::is_current(
-                        self.job,
-                        generation,
-                        mark(&self.generation),
-                    ));
+                    if generation != SALVAGED {
+                        self.world.require(check::generation::is_current(
+                            self.job,
+                            generation,
+                            mark(&self.generation),
+                        ));
+                    }
                     self.fragment.cites = Some(fragment);
                 }
             }

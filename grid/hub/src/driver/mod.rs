@@ -218,7 +218,10 @@ impl Driver {
             Effect::CheckResult(check) => _ = self.spawn(result_checks::run(self.clone(), *check)),
             Effect::SaveJob(id, job) => drop(self.journal.record_job(&id, &job)),
             Effect::ForgetJob(id) => self.journal.forget_job(&id),
-            Effect::ForgetProofLog(id) => self.journal.forget_proof_log(&id),
+            Effect::SaveProofLog(id, generation, blobs) => {
+                self.journal.record_whole_proof_log(&id, generation, &blobs)
+            }
+            Effect::ForgetOtherProofLogs(id, kept) => self.journal.forget_other_proof_logs(&id, kept),
             Effect::SaveOutcome(id, outcome) => {
                 let (driver, durable) = (self.clone(), self.journal.record_outcome(&id, &outcome));
                 self.spawn(async move {

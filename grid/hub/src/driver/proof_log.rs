@@ -10,9 +10,10 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use covey_core::{Digest, JobId};
 use covey_proto::v1::{self, to_worker};
-use covey_sdk::host::Orders;
+use covey_sdk::{Trail, host::Orders};
 use covey_store::Blobs;
 use prost::Message;
 use tokio::{sync::oneshot, time::Instant};
@@ -82,12 +83,24 @@ pub(crate) async fn append(driver: &Driver, log: LogId, fragments: Vec<v1::Fragm
     confirmation.await.is_ok()
 }
 
+fn encode(fragments: Vec<v1::Fragment>) -> Vec<u8> {
+    [MAGIC, &v1::Fragments { fragments }.encode_to_vec()].concat()
+}
+
+/// Returns the log with a last blob that marks where the job starts over, and the size of it all.
+pub(super) async fn mark_restart(driver: &Driver, blobs: &[Digest]) -> io::Result<(Vec<Digest>, u64)> {
+    let mark = v1::Fragment { peer: Bytes::from_static(&Trail::RESTART), data: Bytes::new() };
+    let blobs = [blobs, &[driver.store.put(&encode(vec![mark])).await?]].concat();
+    let bytes = blobs.iter().map(|blob| driver.store.blobs.size(*blob)).sum::<io::Result<_>>()?;
+    Ok((blobs, bytes))
+}
+
 async fn write(driver: Driver, log: LogId) {
     let (id, generation) = (&log.0, log.1);
     while let Some(offers) = driver.proof_writers.take(&log) {
         let (start, fragments) =
             (Instant::now(), offers.iter().flat_map(|it| it.fragments.clone()).collect());
-        let content = [MAGIC, &v1::Fragments { fragments }.encode_to_vec()].concat();
+        let content = encode(fragments);
         let stored = driver.store.put(&content).await;
         let queued = driver.update(|state| {
             let trouble = stored.as_ref().err().map(cannot_store);

@@ -2,8 +2,13 @@
 
 use std::{collections::VecDeque, io, sync::Arc};
 
+use bytes::Bytes;
 use covey_core::Digest;
-use covey_proto::v1::{self, open::Operation};
+use covey_proto::{
+    MAX_AUXILIARY_BYTES,
+    v1::{self, open::Operation},
+};
+use futures::TryStreamExt;
 use prost::Message;
 use tokio::sync::{Mutex, Semaphore};
 
@@ -11,7 +16,10 @@ use super::{
     Driver,
     workers::{Call, Failure},
 };
-use crate::state::{Finding, ResultCheck};
+use crate::{
+    JobSpec,
+    state::{Finding, ResultCheck},
+};
 
 /// How many results are checked at once. A task has at most one waiting from each peer.
 const CHECKERS: usize = 2;
@@ -40,19 +48,26 @@ pub(super) async fn run(driver: Driver, check: ResultCheck) {
 
 async fn examine(driver: &Driver, check: &ResultCheck) -> Finding {
     let result = match &check.result {
-        Ok(data) => driver.store.load(data).await,
+        Ok(data) => data,
         Err(why) => return Finding::Wrong(why.clone()),
     };
-    let Ok(result) = result else { return Finding::Unreadable };
-    let Some(input) = input_of(driver, &check.inputs, check.task).await else {
-        return Finding::NotRefuted;
-    };
-    let call = Call { spec: &check.spec, operation: Operation::Confirm(result), input, proof_log: &[] };
+    let Ok((start, bytes)) = read_start(driver, result).await else { return Finding::Unreadable };
+    let input = input_of(driver, &check.inputs, check.task).await;
+    let Some(input) = input.filter(|_| bytes <= MAX_AUXILIARY_BYTES) else { return Finding::NotRefuted };
+    let spec = &JobSpec { auxiliary: result.blob(), ..check.spec.clone() };
+    let call = Call { spec, operation: Operation::Confirm(result.inline.clone()), input, proof_log: &[] };
     match driver.workers.run(&call).await {
+        Ok(_) => Finding::Confirmed(!check.kept_start.is_empty() && start.starts_with(&check.kept_start)),
         Err(Failure::Refused(why)) => Finding::Wrong(why),
-        // Whoever fetches the result checks it again, so a check that could not run need not hold it up.
-        _ => Finding::NotRefuted,
+        Err(_) => Finding::NotRefuted,
     }
+}
+
+/// The first chunk of a result that is whole, and the result's size.
+async fn read_start(driver: &Driver, result: &v1::Data) -> io::Result<(Bytes, u64)> {
+    let Some(blob) = result.blob() else { return Ok((result.inline.clone(), 0)) };
+    let start = driver.store.read_verified(blob).await?.try_next().await?;
+    Ok((start.unwrap_or_default(), driver.store.blobs.size(blob)?))
 }
 
 /// A task's entry in the list of its step's inputs. `None` if the list cannot be read.

@@ -18,13 +18,15 @@ use tokio::{
 };
 
 use super::{
-    Driver, result_checks, result_log,
+    Driver, proof_log, result_checks, result_log,
     store::cannot_store,
     workers::{Call, Failure},
 };
 use crate::{
     Ending, JobSpec,
-    state::{CheckOrder, CheckResult, End, Life, Owner, PrepareOrder, Prepared, Source, snapshot_of},
+    state::{
+        CheckOrder, CheckResult, End, Life, Owner, PrepareOrder, Prepared, Salvage, Source, snapshot_of,
+    },
 };
 
 /// How often a worker may crash before that is the job's end.
@@ -80,6 +82,8 @@ pub(super) async fn check(driver: Driver, id: JobId, order: CheckOrder) {
     {
         driver.update(|state| state.jobs.handle_snapshot(&id, generation, blob));
     }
+    let wrong =
+        async |culprit, why| CheckResult::Wrong(culprit, why, stage.salvage(generation, &proof_log).await);
     let result = match stage.check(check, &proof_log).await {
         Ok(Stored { digest, bytes, content, done }) => {
             CheckResult::Over(End::Passed { verdict: done.verdict, result: digest, bytes, content, claimant })
@@ -87,9 +91,9 @@ pub(super) async fn check(driver: Driver, id: JobId, order: CheckOrder) {
         // The check may have refused the input and not the answer, if an earlier release prepared that input.
         Err(Failure::Refused(why)) if claimant.is_some() => match stage.prepare().await {
             Err(Failure::Refused(why)) => CheckResult::Over(End::BadInput(why)),
-            _ => CheckResult::Wrong(claimant, why),
+            _ => wrong(claimant, why).await,
         },
-        Err(Failure::Blamed(blame)) => CheckResult::Wrong(covey_proto::peer_key(&blame.peer).ok(), blame.why),
+        Err(Failure::Blamed(blame)) => wrong(covey_proto::peer_key(&blame.peer).ok(), blame.why).await,
         Err(failure) => CheckResult::Over(failure.into_end()),
     };
     driver.update(|state| state.handle_checked(&id, generation, result));
@@ -162,6 +166,19 @@ impl Stage<'_> {
             });
         }
         checked
+    }
+
+    /// What is sound of a proof log. It only saves work, so it is tried once.
+    async fn salvage(&self, generation: Digest, proof_log: &[Digest]) -> Option<Salvage> {
+        if proof_log.is_empty() {
+            return None;
+        }
+        let _turn = self.driver.workers.proof_checkers.acquire().await;
+        let call = self.call(Operation::Salvage(Bytes::from_owner(generation.0)), self.spec.input, proof_log);
+        let items =
+            Some(self.driver.workers.run(&call).await.ok()?.items.items).filter(|it| !it.is_empty())?;
+        let (blobs, bytes) = proof_log::mark_restart(self.driver, proof_log).await.ok()?;
+        Some(Salvage { items, blobs, bytes })
     }
 
     /// A job ends without its snapshot rather than not at all. An empty blob then stands for that.

@@ -10,7 +10,7 @@ use covey_proto::{
     INLINE_BYTES,
     v1::{self, from_worker::Body, open::Operation},
 };
-use covey_sdk::host::{Process, Spawner};
+use covey_sdk::host::{Process, Spawner, reads_proof_log};
 use covey_store::{BlobWriter, Blobs};
 use futures::StreamExt;
 use tokio::sync::Semaphore;
@@ -52,6 +52,7 @@ pub(super) struct Output {
     /// Set if it is short.
     pub content: Option<Bytes>,
     pub done: v1::Done,
+    pub items: v1::Items,
 }
 
 pub(super) enum Failure {
@@ -80,7 +81,7 @@ impl Workers {
     /// A worker may give up before it has read its input to the end, where damage shows.
     /// So no failure is believed until the input's digest is verified.
     pub(super) async fn run(&self, call: &Call<'_>) -> Result<Output, Failure> {
-        let takes_auxiliary = matches!(call.operation, Operation::Prepare(_) | Operation::Check(_));
+        let takes_auxiliary = !matches!(call.operation, Operation::Snapshot(_));
         let auxiliary = call.spec.auxiliary.filter(|_| takes_auxiliary);
         let outcome = self.feed(call, auxiliary).await;
         if let Err(Failure::Refused(_) | Failure::Blamed(_) | Failure::Crashed(_)) = outcome {
@@ -92,7 +93,7 @@ impl Workers {
     }
 
     async fn feed(&self, call: &Call<'_>, auxiliary: Option<Digest>) -> Result<Output, Failure> {
-        let has_proof_log = matches!(&call.operation, Operation::Check(check) if check.has_proof_log);
+        let has_proof_log = reads_proof_log(&call.operation);
         let (mut input, bytes) = match call.input.blob() {
             Some(blob) => (self.blobs.read(blob)?, self.blobs.size(blob)?),
             None => (futures::stream::iter([Ok(call.input.inline.clone())]).boxed(), 0),
@@ -106,6 +107,7 @@ impl Workers {
             operation: Some(call.operation.clone()),
             auxiliary_bytes: auxiliary.map(|blob| self.blobs.size(blob)).transpose()?,
         };
+        let bytes = bytes + open.auxiliary_bytes.unwrap_or(0);
         let writer = self.blobs.writer().map_err(Failure::Storage)?;
         let spawned = self.spawner.spawn(&call.spec.application);
         let (mut orders, mut process) =
@@ -138,7 +140,7 @@ impl Workers {
 }
 
 async fn collect(mut process: Process, mut writer: BlobWriter) -> Result<Output, Failure> {
-    let (mut bytes, mut content) = (0, Some(Vec::new()));
+    let (mut bytes, mut content, mut items) = (0, Some(Vec::new()), v1::Items::default());
     loop {
         match process.next_report().await {
             Some(Body::Chunk(chunk)) => {
@@ -149,8 +151,9 @@ async fn collect(mut process: Process, mut writer: BlobWriter) -> Result<Output,
                     .map(|start| [&start[..], &chunk].concat());
             }
             Some(Body::Done(done)) => {
-                return Ok(Output { writer, bytes, content: content.map(Bytes::from), done });
+                return Ok(Output { writer, bytes, content: content.map(Bytes::from), done, items });
             }
+            Some(Body::Items(reported)) => items = reported,
             Some(Body::Refused(why)) => return Err(Failure::Refused(why)),
             Some(Body::Blame(blame)) => return Err(Failure::Blamed(blame)),
             Some(_) => {}

@@ -101,7 +101,7 @@ impl Journal {
         if let Some(pieces) = self.pieces.lock().expect("a panic ends the process").remove(id) {
             self.delete([format!("{JOBS}{id}")].into_iter().chain(pieces));
         }
-        self.forget_proof_log(id);
+        self.delete(self.pages.lock().expect("a panic ends the process").remove(id).into_iter().flatten());
     }
 
     /// Call it after each new blob.
@@ -117,8 +117,20 @@ impl Journal {
         self.write(key, Some(blobs[page * PAGE_BLOBS..].iter().flat_map(|blob| blob.0).collect()))
     }
 
-    pub fn forget_proof_log(&self, id: &JobId) {
-        self.delete(self.pages.lock().expect("a panic ends the process").remove(id).into_iter().flatten());
+    pub fn record_whole_proof_log(&self, id: &JobId, generation: Digest, blobs: &[Digest]) {
+        for start in (0..blobs.len()).step_by(PAGE_BLOBS) {
+            drop(self.record_proof_log(id, generation, &blobs[..blobs.len().min(start + PAGE_BLOBS)]));
+        }
+    }
+
+    pub fn forget_other_proof_logs(&self, id: &JobId, generation: Digest) {
+        let (kept, mut pages) = (
+            format!("{PROOF_LOGS}{id}/{}/", generation.hex()),
+            self.pages.lock().expect("a panic ends the process"),
+        );
+        self.delete(
+            pages.get_mut(id).into_iter().flat_map(|keys| keys.extract_if(.., |key| !key.starts_with(&kept))),
+        );
     }
 
     pub fn record_flow(&self, id: &JobId, flow: &SavedFlow) -> Durable {

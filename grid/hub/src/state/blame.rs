@@ -5,7 +5,7 @@ use covey_core::{JobId, PeerKey};
 use super::{
     Context, Effect,
     flows::{Flows, StepRun},
-    jobs::{Jobs, Life},
+    jobs::{Jobs, Life, Salvage},
     peers::Peers,
 };
 
@@ -15,6 +15,7 @@ pub(super) struct WrongResult<'a> {
     /// `None` if the check cannot tell.
     pub culprit: Option<PeerKey>,
     pub reason: &'a str,
+    pub salvage: Option<Salvage>,
 }
 
 /// Returns false, and does nothing, if the job was wrong too often to believe that its peers are at fault.
@@ -23,7 +24,7 @@ pub(super) fn handle(
     peers: &Peers,
     jobs: &mut Jobs,
     flows: &mut Flows,
-    wrong: WrongResult,
+    mut wrong: WrongResult,
 ) -> bool {
     if !jobs.count_restart(wrong.job) {
         return false;
@@ -37,7 +38,7 @@ pub(super) fn handle(
     for id in Vec::from_iter(tainted.map(|(job, _)| job.id.clone())) {
         let why =
             if id == *wrong.job { wrong.reason } else { "it started over, since one of its peers is faulty" };
-        jobs.start_over(cx, &id, wrong.culprit, why);
+        jobs.start_over(cx, &id, wrong.culprit, why, wrong.salvage.take_if(|_| id == *wrong.job));
     }
     if let Some(culprit) = wrong.culprit {
         jobs.distrust(culprit);

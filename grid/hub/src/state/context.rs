@@ -27,7 +27,10 @@ pub(crate) enum Effect {
     CheckResult(Box<ResultCheck>),
     SaveJob(JobId, Box<v1::SavedJob>),
     ForgetJob(JobId),
-    ForgetProofLog(JobId),
+    /// The whole log of a new generation.
+    SaveProofLog(JobId, Digest, Vec<Digest>),
+    /// All but that of this generation.
+    ForgetOtherProofLogs(JobId, Digest),
     /// The driver reports when it is durable.
     SaveOutcome(JobId, Box<Outcome>),
     ForgetOutcome(JobId),

@@ -40,7 +40,7 @@ pub(crate) use self::{
     blobs::Fetch,
     context::{Context, Effect},
     flows::{CallOutcome, Draft, Finding, ResultCheck, ResultLog, TaskKey},
-    jobs::{CheckOrder, End, JobBlobs, Life, Owner, PrepareOrder, Prepared, Source, snapshot_of},
+    jobs::{CheckOrder, End, JobBlobs, Life, Owner, PrepareOrder, Prepared, Salvage, Source, snapshot_of},
     peers::{Hello, SessionId},
     refusal::Refusal,
 };
@@ -60,7 +60,7 @@ pub(crate) enum CheckResult {
     /// The answer holds, or the job cannot go on.
     Over(End),
     /// The answer is wrong, by the fault of this peer if that is known.
-    Wrong(Option<PeerKey>, String),
+    Wrong(Option<PeerKey>, String, Option<Salvage>),
 }
 
 fn wrong_answer(why: &str) -> String {
@@ -219,9 +219,9 @@ impl State {
         }
         match result {
             CheckResult::Over(end) => jobs.end(cx, id, end),
-            CheckResult::Wrong(culprit, why) => {
+            CheckResult::Wrong(culprit, why, salvage) => {
                 let reason = &wrong_answer(&why);
-                if !blame::handle(cx, peers, jobs, flows, WrongResult { job: id, culprit, reason }) {
+                if !blame::handle(cx, peers, jobs, flows, WrongResult { job: id, culprit, reason, salvage }) {
                     jobs.end(
                         cx,
                         id,
@@ -240,8 +240,12 @@ impl State {
     pub fn handle_finding(&mut self, check: &ResultCheck, finding: Finding) {
         let Self { cx, peers, jobs, flows, .. } = self;
         if let Finding::Wrong(why) = &finding {
-            let wrong =
-                WrongResult { job: &check.job, culprit: Some(check.peer), reason: &wrong_answer(why) };
+            let wrong = WrongResult {
+                job: &check.job,
+                culprit: Some(check.peer),
+                reason: &wrong_answer(why),
+                salvage: None,
+            };
             blame::handle(cx, peers, jobs, flows, wrong);
         }
         if let Some(mut run) = StepRun::find(jobs, flows, &check.job) {

@@ -118,7 +118,7 @@ impl Rig {
         let generation = self.generation(id);
         self.answer(n, id);
         self.update(|state| {
-            state.handle_checked(id, generation, CheckResult::Wrong(Some(key(n)), "wrong".into()))
+            state.handle_checked(id, generation, CheckResult::Wrong(Some(key(n)), "wrong".into(), None))
         });
     }
 

@@ -46,6 +46,10 @@ impl Clauses {
     }
 }
 
+pub(super) fn literal(code: Code) -> i32 {
+    (code as i32 / 2 + 1) * if code & 1 == 1 { -1 } else { 1 }
+}
+
 pub(super) fn is_true(values: &[bool], code: Code) -> bool {
     values[code as usize / 2] == (code & 1 == 0)
 }

@@ -4,12 +4,16 @@
 //! binary clauses forbid in pairs are a resource, which meets one demand at most. If no matching gives
 //! every demand a resource, the formula has no model.
 
-use super::clauses::{Clauses, Code};
+use super::{
+    NewProof,
+    clauses::{Clauses, Code, literal},
+    pigeon_proof,
+};
 
 /// About 10 ms.
 const MAX_STEPS: usize = 4_000_000;
 
-pub(super) fn refutes(clauses: &Clauses) -> bool {
+pub(super) fn refutes(clauses: &Clauses, new_proof: &NewProof) -> bool {
     let mut excluded = vec![Vec::new(); 2 * clauses.variables];
     for clause in clauses.iter() {
         if let [a, b] = *clause {
@@ -21,7 +25,16 @@ pub(super) fn refutes(clauses: &Clauses) -> bool {
         others.sort_unstable();
         others.dedup();
     }
-    sides(clauses, &excluded).iter().any(|demands| is_short(&resources(demands, &excluded), excluded.len()))
+    sides(clauses, &excluded).iter().any(|demands| {
+        let options = resources(demands, &excluded);
+        let named = |demand: usize| {
+            options[demand].iter().map(|&(resource, code)| (resource, literal(code))).collect()
+        };
+        shortage(&options, excluded.len()).is_some_and(|short| {
+            new_proof()
+                .is_none_or(|proof| pigeon_proof::refute(proof, short.into_iter().map(named).collect()))
+        })
+    })
 }
 
 /// Two choices of demands. Where both pigeons and holes have clauses, each kind is a side of a bipartite graph.
@@ -53,23 +66,24 @@ fn sides<'a>(clauses: &'a Clauses, excluded: &[Vec<Code>]) -> [Vec<&'a [Code]>; 
     sides
 }
 
-/// The resources that could meet each demand. Each is a greedy clique, named after its first literal.
-fn resources(demands: &[&[Code]], excluded: &[Vec<Code>]) -> Vec<Vec<Code>> {
+/// The resources that could meet each demand, each with the demand's literal in it.
+/// A resource is a greedy clique, named after its first literal.
+fn resources(demands: &[&[Code]], excluded: &[Vec<Code>]) -> Vec<Vec<(Code, Code)>> {
     // The demand of each literal that is in no resource yet.
     let mut open = vec![None; excluded.len()];
     for (demand, clause) in demands.iter().enumerate() {
         clause.iter().for_each(|code| open[*code as usize] = Some(demand));
     }
-    let mut options = vec![Vec::new(); demands.len()];
+    let mut options = vec![Vec::<(Code, Code)>::new(); demands.len()];
     // For each literal, the last resource that met it, and how many of its members exclude it.
     let mut met = vec![(Code::MAX, 0); excluded.len()];
     for &first in demands.iter().copied().flatten() {
         let mut members = 0;
         for &code in [first].iter().chain(&excluded[first as usize]) {
             let fits = code == first || met[code as usize] == (first, members);
-            let is_new = |demand: &mut usize| fits && options[*demand].last() != Some(&first);
+            let is_new = |demand: &mut usize| fits && options[*demand].last().is_none_or(|it| it.0 != first);
             match open[code as usize].take_if(is_new) {
-                Some(demand) => options[demand].push(first),
+                Some(demand) => options[demand].push((first, code)),
                 None if members == 0 => break,
                 None => continue,
             }
@@ -83,20 +97,24 @@ fn resources(demands: &[&[Code]], excluded: &[Vec<Code>]) -> Vec<Vec<Code>> {
     options
 }
 
-/// Whether some demand finds no augmenting path. It gives up after [`MAX_STEPS`].
-fn is_short(options: &[Vec<Code>], resources: usize) -> bool {
+/// Demands that together have fewer resources than they need: those that a search for an augmenting path has
+/// reached in vain. It gives up after [`MAX_STEPS`].
+fn shortage(options: &[Vec<(Code, Code)>], resources: usize) -> Option<Vec<usize>> {
     let (mut holder, mut held) = (vec![None; resources], vec![None; options.len()]);
     // For each resource, the search that last reached it, and from which demand.
     let (mut reached, mut steps) = (vec![(usize::MAX, 0); resources], 0);
     for root in 0..options.len() {
         let (mut pending, mut free) = (vec![root], None);
         while free.is_none() {
-            let Some(demand) = pending.pop() else { return true };
+            let Some(demand) = pending.pop() else {
+                let holders = holder.iter().zip(&reached).filter(|(_, by)| by.0 == root);
+                return Some(holders.filter_map(|(holder, _)| *holder).chain([root]).collect());
+            };
             steps += options[demand].len();
             if steps > MAX_STEPS {
-                return false;
+                return None;
             }
-            for resource in options[demand].iter().map(|code| *code as usize) {
+            for resource in options[demand].iter().map(|(resource, _)| *resource as usize) {
                 if reached[resource].0 != root {
                     reached[resource] = (root, demand);
                     match holder[resource] {
@@ -112,5 +130,5 @@ fn is_short(options: &[Vec<Code>], resources: usize) -> bool {
             free = held[demand].replace(resource);
         }
     }
-    false
+    None
 }

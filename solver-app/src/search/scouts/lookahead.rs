@@ -4,7 +4,11 @@
 //! node branches on the variable that leaves the most constraining two-literal clauses on both sides.
 //! Literals are weighted by how much they would constrain, recursively, as in Heule's march.
 
-use super::{Verdict, clauses::Clauses};
+use super::{
+    NewProof, Verdict,
+    clauses::{Clauses, literal},
+    tree_proof::TreeProof,
+};
 
 const MAX_VARIABLES: usize = 1023;
 /// A power of two, so that masking a literal spares the check of its index.
@@ -28,7 +32,8 @@ struct Node {
     share: f64,
 }
 
-pub(super) struct Lookahead {
+pub(super) struct Lookahead<'a> {
+    proof: Option<TreeProof<'a>>,
     variables: usize,
     open: Vec<Node>,
     /// For each literal, the rest of each clause that its truth shortens.
@@ -46,9 +51,9 @@ fn slot(code: u16) -> usize {
     usize::from(code) % SLOTS
 }
 
-impl Lookahead {
+impl<'a> Lookahead<'a> {
     /// `None` for a formula that it does not suit.
-    pub fn new(clauses: &Clauses) -> Option<Self> {
+    pub fn new(clauses: &Clauses, new_proof: &NewProof<'a>) -> Option<Self> {
         let pad = |clause: &[u32]| {
             (1..=3)
                 .contains(&clause.len())
@@ -59,6 +64,7 @@ impl Lookahead {
             .map(|clause| pad(clause).filter(|_| clauses.variables <= MAX_VARIABLES))
             .collect::<Option<_>>()?;
         (padded.iter().filter(|clause| clause[2] == PAD).count() <= padded.len() / 10).then(|| Self {
+            proof: new_proof().map(TreeProof::new),
             variables: clauses.variables,
             open: vec![Node { clauses: padded, trail: Vec::new(), share: 1.0 }],
             shortened: vec![Vec::new(); SLOTS],
@@ -89,7 +95,11 @@ impl Lookahead {
     fn expand(&mut self, node: &Node) {
         self.load(&node.clauses);
         let candidates = self.candidates(&node.clauses);
-        let Some(first) = self.choose(&candidates) else { return self.closed += node.share };
+        let Some(first) = self.choose(&candidates) else {
+            self.proof.iter_mut().for_each(TreeProof::close);
+            return self.closed += node.share;
+        };
+        let mut children = 0;
         for code in [first ^ 1, first] {
             let before = self.trail.len();
             if self.assume(code).is_some() {
@@ -99,10 +109,18 @@ impl Lookahead {
                     share: node.share / 2.0,
                 };
                 self.open.push(child);
+                children += 1;
             } else {
+                self.proof.iter_mut().for_each(|proof| proof.fail(literal(code.into())));
                 self.closed += node.share / 2.0;
             }
             self.undo(before);
+        }
+        // The child that is searched last needs no decision, since the other is refuted by then.
+        match (&mut self.proof, children) {
+            (Some(proof), 0) => proof.close(),
+            (Some(proof), 2) => proof.decide(literal(first.into())),
+            _ => {}
         }
     }
 
@@ -170,6 +188,7 @@ impl Lookahead {
                 }
                 Ok(_) => {}
                 Err(failed) => {
+                    self.proof.iter_mut().for_each(|proof| proof.fail(literal(failed.into())));
                     self.assume(failed ^ 1)?;
                     (best.0, quiet) = (-1.0, 0);
                 }

@@ -7,14 +7,17 @@ mod clauses;
 mod counting;
 mod lookahead;
 mod parity;
+mod parity_proof;
+mod pigeon_proof;
 #[cfg(test)]
 mod tests;
+mod tree_proof;
 mod walk;
 
 use covey_cores::Formula;
 
 use self::{clauses::Clauses, lookahead::Lookahead, walk::Walk};
-use crate::formula::Packed;
+use crate::{formula::Packed, proof::Elaborator};
 
 /// Scouts seldom decide a larger formula, and even reading it would cost much.
 const MAX_LITERALS: usize = 400_000;
@@ -32,6 +35,11 @@ const LOOKAHEAD_TRIAL: u64 = 12_000_000;
 const LONGEST_TURN: u64 = 30_000_000;
 /// A lookahead search goes on while it expects to end within about an hour.
 const HOPEFUL_STEPS: f64 = 1e12;
+/// The longest proof by counting or by parity. It takes a few seconds, in which the thread cannot be stopped.
+const MAX_PROOF_STEPS: u64 = 2_000_000;
+
+/// Starts a proof that holds the formula. It gives `None` if the job has no proof.
+pub(super) type NewProof<'a> = dyn Fn() -> Option<Elaborator<'a>> + 'a;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
@@ -48,25 +56,32 @@ pub(super) struct ScoutChoice {
     pub exact: bool,
 }
 
-struct Running {
+struct Running<'a> {
     clauses: Clauses,
     walk: Option<Walk>,
-    lookahead: Option<Lookahead>,
+    lookahead: Option<Lookahead<'a>>,
 }
 
 pub(super) struct Scouts<'a> {
     formula: &'a Packed,
     scout_choice: ScoutChoice,
-    running: Option<Running>,
+    new_proof: Box<NewProof<'a>>,
+    running: Option<Running<'a>>,
     next_turn: u64,
 }
 
 impl<'a> Scouts<'a> {
-    pub fn new(formula: &'a Packed, scout_choice: ScoutChoice) -> Self {
+    pub fn new(formula: &'a Packed, scout_choice: ScoutChoice, new_proof: Box<NewProof<'a>>) -> Self {
         let suits = formula.length() <= MAX_LITERALS && (scout_choice.exact || scout_choice.walk.is_some());
         // Reading the formula should cost little beside the conflicts before it.
         let first_turn = TURN + formula.length() as u64 / 50;
-        Self { formula, scout_choice, running: None, next_turn: if suits { first_turn } else { u64::MAX } }
+        Self {
+            formula,
+            scout_choice,
+            new_proof,
+            running: None,
+            next_turn: if suits { first_turn } else { u64::MAX },
+        }
     }
 
     pub fn poll(&mut self, conflicts: u64) -> Option<Verdict> {
@@ -86,17 +101,21 @@ impl<'a> Scouts<'a> {
     fn start(&mut self) -> Option<Verdict> {
         let (clauses, ScoutChoice { walk, exact }) =
             (Clauses::new(self.formula.variables(), &self.formula.literals()), self.scout_choice);
-        if clauses.iter().any(<[_]>::is_empty) || (exact && counting::refutes(&clauses)) {
+        let new_proof = &*self.new_proof;
+        if clauses.iter().any(<[_]>::is_empty) || (exact && counting::refutes(&clauses, new_proof)) {
             return Some(Verdict::Refuted);
         }
-        let (verdict, lookahead) =
-            if exact { (parity::eliminate(&clauses), Lookahead::new(&clauses)) } else { (None, None) };
+        let (verdict, lookahead) = if exact {
+            (parity::eliminate(&clauses, new_proof), Lookahead::new(&clauses, new_proof))
+        } else {
+            (None, None)
+        };
         self.running = Some(Running { walk: walk.map(|seed| Walk::new(&clauses, seed)), lookahead, clauses });
         verdict
     }
 }
 
-impl Running {
+impl Running<'_> {
     fn take_turn(&mut self, conflicts: u64) -> Option<Verdict> {
         let steps = |it: &Self| {
             it.walk.as_ref().map_or(0, |it| it.steps) + it.lookahead.as_ref().map_or(0, |it| it.steps)

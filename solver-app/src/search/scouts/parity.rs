@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Verdict, clauses::Clauses};
+use super::{NewProof, Verdict, clauses::Clauses, parity_proof};
 
 /// An XOR of this many variables takes 128 clauses, and the signs of each fit a byte.
 const WIDEST: usize = 8;
@@ -36,8 +36,21 @@ fn constraints(clauses: &Clauses) -> Vec<(Vec<u32>, bool)> {
     found
 }
 
+/// The constraints that add up to the last row.
+fn summands(constraints: &[(Vec<u32>, bool)], sums: &[Vec<u32>]) -> Vec<parity_proof::Xor> {
+    let (mut is_needed, mut found) = (vec![false; sums.len() - 1], Vec::new());
+    is_needed.push(true);
+    for (index, (variables, odd)) in constraints[..sums.len()].iter().enumerate().rev() {
+        if is_needed[index] {
+            sums[index].iter().for_each(|earlier| is_needed[*earlier as usize] ^= true);
+            found.push((variables.iter().map(|variable| *variable as i32 + 1).collect(), *odd));
+        }
+    }
+    found
+}
+
 /// Decides the formula if its XORs contradict each other, or if their simplest solution is a model.
-pub(super) fn eliminate(clauses: &Clauses) -> Option<Verdict> {
+pub(super) fn eliminate(clauses: &Clauses, new_proof: &NewProof) -> Option<Verdict> {
     let (constraints, mut columns, mut names) = (constraints(clauses), HashMap::new(), Vec::new());
     for variable in constraints.iter().flat_map(|(variables, _)| variables) {
         columns.entry(*variable).or_insert_with(|| {
@@ -51,21 +64,29 @@ pub(super) fn eliminate(clauses: &Clauses) -> Option<Verdict> {
         return None;
     }
     let (mut pivots, mut steps) = (vec![None::<Vec<u64>>; side], 0);
-    for (variables, odd) in constraints {
+    // For each row, the earlier rows that were added to it. For each column, the row that is its pivot.
+    let (mut sums, mut owners) = (Vec::<Vec<u32>>::new(), vec![0; side]);
+    for (index, (variables, odd)) in constraints.iter().enumerate() {
         let mut row = vec![0u64; words];
         variables
             .iter()
             .map(|variable| columns[variable])
             .chain(odd.then_some(side))
             .for_each(|bit| row[bit / 64] |= 1 << (bit % 64));
+        sums.push(Vec::new());
         while let Some(word) = row.iter().position(|word| *word != 0) {
-            match pivots.get_mut(word * 64 + row[word].trailing_zeros() as usize) {
-                None => return Some(Verdict::Refuted),
+            let column = word * 64 + row[word].trailing_zeros() as usize;
+            match pivots.get_mut(column) {
+                None => {
+                    let proves = |proof| parity_proof::refute(proof, &summands(&constraints, &sums));
+                    return new_proof().is_none_or(proves).then_some(Verdict::Refuted);
+                }
                 Some(Some(pivot)) => {
-                    row.iter_mut().zip(pivot).skip(word).for_each(|(ours, theirs)| *ours ^= *theirs)
+                    row.iter_mut().zip(pivot).skip(word).for_each(|(ours, theirs)| *ours ^= *theirs);
+                    sums[index].push(owners[column]);
                 }
                 Some(free) => {
-                    *free = Some(row);
+                    (*free, owners[column]) = (Some(row), index as u32);
                     break;
                 }
             }

@@ -1,14 +1,53 @@
 //! Each scout against Kissat.
 
-use covey_cores::{Kissat, Outcome};
+use std::cell::RefCell;
+
+use covey_checker::{Drat, Lrat};
+use covey_cores::{Event, Kissat, NoSharing, Outcome, Trace};
 
 use super::*;
-use covey_cores::NoSharing;
+
+/// Checks each step as LRAT and as DRAT.
+struct Checked<'a>(&'a RefCell<(Lrat, Drat)>);
+
+impl Trace for Checked<'_> {
+    fn step(&mut self, event: Event, id: u64, literals: &[i32], hints: &[i64]) {
+        let (lrat, drat) = &mut *self.0.borrow_mut();
+        if !drat.is_refuted() {
+            drat.add(literals).unwrap();
+        }
+        if event == Event::Defined { lrat.add(id, literals, hints) } else { lrat.infer(id, literals, hints) }
+            .unwrap()
+    }
+}
+
+/// Runs a scout with a proof. Its verdict must be the one that it has without, and a refutation must be proved.
+fn with_proof(
+    formula: &(u32, Vec<i32>),
+    scout: impl Fn(&Clauses, &NewProof) -> Option<Verdict>,
+) -> Option<Verdict> {
+    let (clauses, checkers) = (Clauses::new(formula.0, &formula.1), RefCell::<(Lrat, Drat)>::default());
+    let new_proof = || {
+        let (mut lrat, mut drat) = (Lrat::default(), Drat::default());
+        for clause in formula.1[..formula.1.len() - 1].split(|literal| *literal == 0) {
+            lrat.assume(clause);
+            drat.assume(clause);
+        }
+        let mut proof = Elaborator::new(formula.0, lrat.assumed(), Box::new(Checked(&checkers)));
+        checkers.replace((lrat, drat));
+        proof.assume(formula);
+        Some(proof)
+    };
+    let verdict = scout(&clauses, &new_proof);
+    assert_eq!(verdict, scout(&clauses, &|| None));
+    assert_eq!(verdict == Some(Verdict::Refuted), checkers.borrow().0.is_refuted());
+    verdict
+}
 
 /// Returns how many formulas the scout found satisfiable, how many it refuted, and how many it left.
 fn compare(
     make: impl Fn(&mut fastrand::Rng, i32) -> Vec<Vec<i32>>,
-    scout: impl Fn(&Clauses) -> Option<Verdict>,
+    scout: impl Fn(&Clauses, &NewProof) -> Option<Verdict>,
 ) -> [usize; 3] {
     let mut counts = [0; 3];
     for seed in 0..600 {
@@ -17,7 +56,7 @@ fn compare(
         let made = make(&mut rng, variables);
         let literals = Vec::from_iter(made.iter().flat_map(|it| it.iter().copied().chain([0])));
         let formula = (variables as u32, literals);
-        match scout(&Clauses::new(formula.0, &formula.1)) {
+        match with_proof(&formula, &scout) {
             Some(Verdict::Model(values)) => {
                 let holds = |literal: &i32| values[literal.unsigned_abs() as usize - 1] == (*literal > 0);
                 assert!(made.iter().all(|clause| clause.iter().any(holds)), "seed {seed}");
@@ -63,8 +102,8 @@ fn parities(rng: &mut fastrand::Rng, variables: i32) -> Vec<Vec<i32>> {
 
 #[test]
 fn lookahead_decides_as_kissat_does_however_often_it_is_interrupted() {
-    let counts = compare(three_literals, |clauses| {
-        let mut lookahead = Lookahead::new(clauses)?;
+    let counts = compare(three_literals, |clauses, new_proof| {
+        let mut lookahead = Lookahead::new(clauses, new_proof)?;
         std::iter::repeat_with(|| lookahead.run(0)).find_map(|verdict| verdict)
     });
     assert!(counts[0] > 100 && counts[1] > 100, "{counts:?}");
@@ -72,7 +111,7 @@ fn lookahead_decides_as_kissat_does_however_often_it_is_interrupted() {
 
 #[test]
 fn a_walk_finds_only_models() {
-    let counts = compare(three_literals, |clauses| Walk::new(clauses, 1).run(clauses, 50_000));
+    let counts = compare(three_literals, |clauses, _| Walk::new(clauses, 1).run(clauses, 50_000));
     assert!(counts[0] > 100 && counts[1] == 0, "{counts:?}");
 }
 
@@ -105,12 +144,15 @@ fn seatings(rng: &mut fastrand::Rng, variables: i32) -> Vec<Vec<i32>> {
     clauses
 }
 
+fn count(clauses: &Clauses, new_proof: &NewProof) -> Option<Verdict> {
+    counting::refutes(clauses, new_proof).then_some(Verdict::Refuted)
+}
+
 #[test]
 fn counting_refutes_only_what_kissat_does() {
-    let scout = |clauses: &Clauses| counting::refutes(clauses).then_some(Verdict::Refuted);
-    let counts = compare(seatings, scout);
+    let counts = compare(seatings, count);
     assert!(counts[1] > 50 && counts[2] > 50, "{counts:?}");
-    compare(three_literals, scout);
+    compare(three_literals, count);
 }
 
 #[test]
@@ -129,7 +171,7 @@ fn counting_finds_that_dominoes_cannot_cover_a_board_without_two_opposite_corner
             clauses.push([on, vec![0]].concat());
         }
         fastrand::Rng::with_seed(1).shuffle(&mut clauses);
-        assert_eq!(counting::refutes(&Clauses::new(dominoes.len() as u32, &clauses.concat())), !coverable);
+        assert_eq!(with_proof(&(dominoes.len() as u32, clauses.concat()), count).is_none(), coverable);
     }
 }
 
@@ -144,7 +186,7 @@ const EXACT: ScoutChoice = ScoutChoice { walk: None, exact: true };
 #[test]
 fn scouts_give_one_verdict_and_then_rest() {
     let formula = random_three_sat(50, 100);
-    let mut scouts = Scouts::new(&formula, EXACT);
+    let mut scouts = Scouts::new(&formula, EXACT, Box::new(|| None));
     let verdicts = Vec::from_iter((0..1000).filter_map(|turn| scouts.poll(turn * TURN)));
     assert!(matches!(verdicts[..], [Verdict::Model(_)]), "{verdicts:?}");
 }
@@ -152,7 +194,7 @@ fn scouts_give_one_verdict_and_then_rest() {
 #[test]
 fn a_lookahead_that_is_far_from_its_end_leaves_the_thread_to_the_core() {
     let formula = random_three_sat(450, 2100);
-    let mut scouts = Scouts::new(&formula, EXACT);
+    let mut scouts = Scouts::new(&formula, EXACT, Box::new(|| None));
     assert!((0..=40).all(|turn| scouts.poll(turn * TURN).is_none()));
     let steps = scouts.running.unwrap().lookahead.unwrap().steps;
     assert!(steps < 40 * TURN * CONFLICT_STEPS / 2, "{steps}");

@@ -3,6 +3,7 @@
 //! Arguments choose some of the parts. With none, all run. CaDiCaL is conda-forge's build.
 
 mod circuits;
+mod experiments;
 
 use std::{
     collections::BTreeMap,
@@ -25,7 +26,7 @@ use covey_e2e::{
 };
 use tempfile::TempDir;
 
-const PARTS: [&str; 4] = ["agreement", "easy", "circuits", "maxsat"];
+const PARTS: [&str; 7] = ["agreement", "grid", "easy", "circuits", "maxsat", "deterministic", "samples"];
 const EASY: [&str; 3] = ["assumptions", "subsets", "models"];
 /// The calls that the grid must answer first. Each sequence needs a job of its own, which takes seconds.
 const GRID_ANSWERS: u64 = 100;
@@ -37,7 +38,9 @@ fn main() -> Result<ExitCode> {
     let (chosen, table): (Vec<_>, _) = (env::args().skip(1).collect(), &mut Table::default());
     ensure!(chosen.iter().all(|part| PARTS.contains(&&**part)), "the parts are {PARTS:?}");
     let programs = Programs::install()?;
-    for (part, measure) in PARTS.into_iter().zip([agreement, easy, circuits::measure, maxsat]) {
+    let measures =
+        [agreement, grid, easy, circuits::measure, maxsat, experiments::deterministic, experiments::samples];
+    for (part, measure) in PARTS.into_iter().zip(measures) {
         if (chosen.is_empty() || chosen.iter().any(|it| it == part))
             && let Err(error) = measure(table, &programs)
         {
@@ -108,26 +111,31 @@ fn manifest(set: &str) -> Result<Vec<(PathBuf, BTreeMap<String, String>)>> {
         .collect())
 }
 
-/// It panics on a miss.
+fn report(table: &mut Table, name: &str, Tally { calls, models, cores, stopped, helped }: Tally, least: u64) {
+    table.row(
+        &format!("Calls that agree with CaDiCaL, {name}"),
+        calls.to_string(),
+        &least.to_string(),
+        calls >= least,
+    );
+    table.note(
+        "Their models, cores, stops, and answers from helpers",
+        format!("{models}, {cores}, {stopped}, {helped}"),
+    );
+}
+
+/// It panics on a miss, and so does [`grid`].
 fn agreement(table: &mut Table, _: &Programs) -> Result<()> {
-    let mut report = |name: &str, Tally { calls, models, cores, stopped, helped }, least: u64| {
-        table.row(
-            &format!("Calls that agree with CaDiCaL, {name}"),
-            calls.to_string(),
-            &least.to_string(),
-            calls >= least,
-        );
-        table.note(
-            "Their models, cores, stops, and answers from helpers",
-            format!("{models}, {cores}, {stopped}, {helped}"),
-        );
-    };
     let (mut tally, mut seed) = (Tally::default(), 1000);
     while tally.calls < 100_000 {
         tally += on_threads(seed..seed + 1);
         seed += 1;
     }
-    report("with threads that help at once", tally, 100_000);
+    report(table, "with threads that help at once", tally, 100_000);
+    Ok(())
+}
+
+fn grid(table: &mut Table, _: &Programs) -> Result<()> {
     let grid = Grid::up(&["--peers", "0"]);
     let (names, mut lost) = (["a", "b"], 0);
     let mut peers = names.map(|name| grid.join(name));
@@ -138,7 +146,7 @@ fn agreement(table: &mut Table, _: &Programs) -> Result<()> {
             peers[lost % 2] = grid.restart_nodelet(names[lost % 2]);
         }
     });
-    report(&format!("on a grid that loses {lost} peers"), tally, GRID_ANSWERS);
+    report(table, &format!("on a grid that loses {lost} peers"), tally, GRID_ANSWERS);
     Ok(())
 }
 

@@ -87,7 +87,7 @@ impl Race {
             let instances = corpus::instances(set)
                 .filter(|all| !all.is_empty())
                 .with_context(|| format!("../shared/data/cnf has no set {set:?}"))?;
-            for corpus::Instance { name, path, satisfiable } in instances {
+            for corpus::Instance { name, path, satisfiable, .. } in instances {
                 if satisfiable && !with_sat {
                     continue;
                 }

@@ -30,9 +30,13 @@ pub(crate) struct ResultCheck {
     pub result: Result<v1::Data, String>,
     /// The list of the tasks' inputs.
     pub inputs: v1::Data,
+    pub kept_start: Bytes,
 }
 
 pub(crate) enum Finding {
+    /// With true, all but the step's `kept_start` only served the check.
+    Confirmed(bool),
+    /// The check could not run. Whoever fetches the result checks it.
     NotRefuted,
     Wrong(String),
     /// The hub has lost the result, so the task runs again.
@@ -66,7 +70,11 @@ impl HeldEndings {
         let result = record.files.first().and_then(|file| file.data.clone()).unwrap_or_default();
         let check = match &rules.result_check {
             Some(_) if is_wrong => Some(Err(said(&record))),
-            Some(check) if verdict.is_success() && result.inline == check.unchecked => {
+            Some(check)
+                if verdict.is_success()
+                    && !check.unchecked.is_empty()
+                    && result.inline == check.unchecked =>
+            {
                 record.contributors = vec![Bytes::from_owner(peer.0.0)];
                 None
             }
@@ -112,6 +120,15 @@ impl HeldEndings {
         if let (Finding::Wrong(why), Some(record)) = (&finding, self.held.get_mut(&(task, peer))) {
             record.set_verdict(Verdict::Failed);
             (record.remark, record.stderr) = (format!("too many answers were wrong; this time, {why}"), None);
+        }
+        if let (Finding::Confirmed(is_cut), Some(record)) = (&finding, self.held.get_mut(&(task, peer))) {
+            record.is_confirmed = true;
+            if let Some((file, check)) =
+                record.files.first_mut().zip(log.steps[step].result_check.as_ref()).filter(|_| *is_cut)
+            {
+                let whole = file.data.replace(v1::Data::in_place(check.kept_start.clone()));
+                log.retired.extend(whole.and_then(|data| data.blob()));
+            }
         }
         self.release((log, step), task, peer, !matches!(finding, Finding::Unreadable));
         self.under_check.remove(&(task, peer));

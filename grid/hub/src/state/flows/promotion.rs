@@ -10,8 +10,12 @@ use std::{
 };
 
 use bytes::Bytes;
-use covey_core::{JobId, Moment, PeerKey, Totals, tally::AttemptId};
-use covey_proto::v1::{self, Verdict};
+use covey_core::{JobId, Moment, PeerKey, tally::AttemptId};
+use covey_proto::{
+    RELEASE,
+    counters::MOST_THREADS,
+    v1::{self, Verdict},
+};
 use prost::Message;
 
 use super::{Flow, step::StepRun};
@@ -139,7 +143,7 @@ pub(super) fn is_stuck(life: &Life) -> bool {
         Phase::Waiting(Wait::Input) => true,
         // A job whose workers have counted any work did fit a peer. That peer may come back, so the work is kept.
         Phase::Waiting(Wait::Memory { .. }) => {
-            life.job().is_some_and(|job| job.counters == Totals::default())
+            life.job().is_some_and(|job| job.counters.amounts().keys().all(|name| name == MOST_THREADS))
         }
         _ => false,
     }
@@ -156,6 +160,9 @@ pub(super) fn conclude(flow: &mut Flow, peers: &Peers, job: &Job, end: Option<En
         wall_micros: job.running.as_micros() as u64,
         cpu_micros: promotion.cpu.as_micros() as u64,
         stderr: Some(v1::Data::in_place(job.remark.clone())),
+        is_confirmed: true,
+        threads: job.most_threads().max(1) as u32,
+        release: RELEASE.into(),
         ..Default::default()
     };
     let peer = match end {

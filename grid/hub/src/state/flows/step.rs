@@ -142,6 +142,7 @@ impl<'a> StepRun<'a> {
                 peer: sender.0,
                 result,
                 inputs: check.inputs.clone().unwrap_or_default(),
+                kept_start: check.kept_start.clone(),
             })));
         }
     }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use covey_core::{JobId, Moment, PeerKey, Totals, matchmaking::Needs, scheduler::Slots};
+use covey_proto::counters::MOST_THREADS;
 use covey_proto::v1;
 
 use super::overlay::JobOverlay;
@@ -216,11 +217,24 @@ impl Job {
         }
     }
 
+    /// The most threads that have worked on it at once.
+    pub fn most_threads(&self) -> u64 {
+        self.counters.amounts().get(MOST_THREADS).copied().unwrap_or(0)
+    }
+
+    /// Returns how many threads work on it now, and keeps the highest such number.
+    pub(super) fn count_threads(&mut self) -> u64 {
+        let threads = self.overlay.slots().values().map(Vec::len).sum::<usize>() as u64;
+        self.counters.add(MOST_THREADS, threads.saturating_sub(self.most_threads()));
+        threads
+    }
+
     /// Counts time for which peers have worked on it.
     pub(super) fn add_running_time(&mut self, cx: &mut Context, elapsed: Duration) {
         self.running += elapsed;
+        let threads = self.count_threads();
         if let Owner::Task(_, promotion) = &mut self.owner {
-            promotion.cpu += elapsed * self.overlay.slots().values().map(Vec::len).sum::<usize>() as u32;
+            promotion.cpu += elapsed * threads as u32;
         }
         if self.is_overdue() {
             cx.announce_job(&self.id);

@@ -20,7 +20,7 @@ pub(crate) use self::{
     life::{Earlier, Life},
     saving::JobBlobs,
     stages::{CheckOrder, End, PrepareOrder, Prepared, Source, snapshot_of},
-    work::{Tasks, Work},
+    work::{Salvage, Tasks, Work},
 };
 use super::{
     Context, Effect, Refusal, Urgency,

@@ -2,14 +2,14 @@
 
 use bytes::Bytes;
 use covey_core::{Digest, JobId, PeerKey, tracker::Tracker};
-use covey_proto::v1;
+use covey_proto::{counters::ITEMS_SALVAGED, v1};
 
 use super::{
     Job, Jobs, Life, Owner, Promotion, Tasks, Work,
     job::shorten,
     life::Earlier,
     saving,
-    work::{ProofLog, Splittable, StoredBank, random_generation},
+    work::{ProofLog, Salvage, Splittable, StoredBank, random_generation},
 };
 use crate::{
     Ending, JobSpec, Outcome,
@@ -231,7 +231,8 @@ impl Jobs {
             },
             proof_log: proof_log.map(|log| log.blobs.clone()).unwrap_or_default(),
         };
-        let Some((job, work)) = self.take_working(id) else { return };
+        let Some((mut job, work)) = self.take_working(id) else { return };
+        job.count_threads();
         cx.push(Effect::Check(id.clone(), order.into()));
         self.enter(cx, id, Life::Checking { job, work, snapshot: None, lacks_input: false });
     }
@@ -256,23 +257,28 @@ impl Jobs {
         work.map(|work| work.restarts += 1).is_some()
     }
 
-    /// Throws away all that a splittable job has found, with any check that is under way.
+    /// Throws away all that a splittable job has found but the salvage, with any check that is under way.
     pub(in crate::state) fn start_over(
         &mut self,
         cx: &mut Context,
         id: &JobId,
         culprit: Option<PeerKey>,
         why: &str,
+        salvage: Option<Salvage>,
     ) {
         let Some((job, work)) = self.prepared_mut(id) else { return };
         job.set_trouble(cx, why);
         job.dismiss_all(cx, work);
         culprit.into_iter().for_each(|peer| job.bar_faulty(peer));
-        work.start_over(cx.now);
+        job.counters.add(ITEMS_SALVAGED, salvage.as_ref().map_or(0, |it| it.items.len() as u64));
+        work.start_over(cx.now, salvage);
         job.is_inherited = false;
         // In this order, the ledger never has a job that lacks its proof log.
+        cx.effects.extend(
+            work.proof_log().map(|log| Effect::SaveProofLog(id.clone(), work.generation, log.blobs.clone())),
+        );
         cx.effects.extend(saving::save(job, work).map(|saved| Effect::SaveJob(id.clone(), saved.into())));
-        cx.push(Effect::ForgetProofLog(id.clone()));
+        cx.push(Effect::ForgetOtherProofLogs(id.clone(), work.generation));
         let life = match self.lives.remove(id) {
             Some(Life::Checking { mut job, work, .. }) => {
                 cx.push(Effect::Cancel(id.clone()));

@@ -59,6 +59,14 @@ pub(crate) struct ProofLog {
     pub is_over_quota: bool,
 }
 
+/// What a job keeps when it starts over: items that its proof log bears out, and that log.
+#[derive(Default)]
+pub(crate) struct Salvage {
+    pub items: Vec<v1::Item>,
+    pub blobs: Vec<Digest>,
+    pub bytes: u64,
+}
+
 impl StoredBank {
     /// Items of another generation are left out.
     pub fn new(now: Moment, generation: Digest, known: v1::Items) -> Self {
@@ -89,14 +97,16 @@ impl Work {
         self.splittable_mut()?.proof_log.as_mut()
     }
 
-    /// Throws away all that peers have found. Numbered tasks start over through their step.
-    pub(super) fn start_over(&mut self, now: Moment) {
+    /// Throws away all that peers have found, but for the salvage. Numbered tasks start over through their step.
+    pub(super) fn start_over(&mut self, now: Moment, salvage: Option<Salvage>) {
         let Tasks::Splittable(tasks) = &mut self.tasks else { return };
         self.generation = random_generation();
         self.tracker.start_over(tasks.root_task.clone());
-        tasks.bank = StoredBank::new(now, self.generation, v1::Items::default());
+        let Salvage { items, blobs, bytes } = salvage.unwrap_or_default();
+        let items = v1::Items { generation: Bytes::from_owner(self.generation.0), items };
+        tasks.bank = StoredBank::new(now, self.generation, items);
         tasks.derived = DerivedInputs::default();
-        tasks.proof_log = tasks.proof_log.take().map(|_| ProofLog::default());
+        tasks.proof_log = tasks.proof_log.take().map(|_| ProofLog { blobs, bytes, ..ProofLog::default() });
     }
 
     pub(super) fn blobs(&self) -> impl Iterator<Item = Digest> {

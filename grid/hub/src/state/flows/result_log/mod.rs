@@ -16,7 +16,7 @@ use covey_core::{
     space::{ObjectId, Spaces},
     tally::{AttemptId, Judgement, Rules, Tally, Vote},
 };
-use covey_proto::{RESULT_LOG_VERSION, peer_key, v1};
+use covey_proto::{RELEASE, RESULT_LOG_VERSION, peer_key, v1};
 use prost::Message;
 
 use self::calls::Holder;
@@ -50,7 +50,7 @@ pub(crate) struct ResultLog {
     blobs: BTreeMap<Digest, Blob>,
     /// The entries that no blob holds yet.
     pub unsaved: Vec<u8>,
-    /// The blobs of replaced checkpoints. They can go once that is durable.
+    /// The blobs of replaced checkpoints and results. They can go once that is durable.
     pub retired: Vec<Digest>,
     /// Set when a query that waits may have become answerable.
     pub has_new_objects: bool,
@@ -140,6 +140,9 @@ impl ResultLog {
             return None;
         }
         (record.step, record.contributors) = (step as u32, Vec::new());
+        let promotes = self.steps[step].promotes;
+        (record.is_confirmed, record.threads) = (false, promotes.into());
+        record.release = if promotes { RELEASE.into() } else { String::new() };
         (record.peer, record.peer_name) = (Bytes::from_owner(peer.0.0), name.into());
         Some(record)
     }
