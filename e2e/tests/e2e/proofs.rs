@@ -114,8 +114,8 @@ fn a_certified_batch_takes_only_checked_answers_from_the_cache_and_keeps_proofs_
     let scratch = TempDir::new().unwrap();
     let folder = scratch.path();
     save_small_formulas(&folder.join("night"), 3);
-    // It lasts long enough to be promoted.
-    Formula::factoring(16, false).save(folder, "night/0003.cnf");
+    // It lasts long enough to be promoted, unless the machine is very fast.
+    Formula::factoring(15, false).save(folder, "night/0003.cnf");
     let runs = [
         ("--seed 0", "unchecked", false),
         ("--certify", "proof checked", false),

@@ -8,12 +8,15 @@
 #include <stdlib.h>
 
 enum { UNSEEN = 0, SEEN = 1 };
-// On the walk's stack, it marks a literal whose causes have all been listed.
-#define FINISHED 0x80000000u
+// On the walk's stack, it stands for the latest of the `open` reasons, whose causes have then all been listed.
+#define FINISHED INVALID_LIT
+
+typedef STACK(uint64_t) keys;
 
 struct proof {
   covey_drat drat;
-  ints clause, reasons;
+  ints clause;
+  keys reasons, open;
   // The literals of the latest clause that was false.
   unsigneds conflict;
   // Other techniques keep other things in the trail's reasons.
@@ -34,6 +37,7 @@ void covey_release_proof(kissat *solver) {
     return;
   RELEASE_STACK(p->clause);
   RELEASE_STACK(p->reasons);
+  RELEASE_STACK(p->open);
   RELEASE_STACK(p->conflict);
   RELEASE_STACK(p->marks);
   RELEASE_STACK(p->marked);
@@ -56,19 +60,12 @@ void covey_trust_trail(kissat *solver, bool trusts) {
     CLEAR_STACK(solver->proof->conflict);
 }
 
-static void export_all(kissat *solver, ints *to, const unsigned *literals, size_t size) {
-  while (CAPACITY_STACK(*to) <= SIZE_STACK(*to) + size)
-    ENLARGE_STACK(*to);
-  const int *const names = BEGIN_STACK(solver->export);
-  int *next = to->end;
-  for (size_t i = 0; i < size; i++)
-    *next++ = NEGATED(literals[i]) ? -names[IDX(literals[i])] : names[IDX(literals[i])];
-  to->end = next;
-}
-
-static void list_reason(kissat *solver, proof *p, const unsigned *literals, unsigned size) {
-  export_all(solver, &p->reasons, literals, size);
-  *p->reasons.end++ = 0;
+// A clause's key is the sum of those of its literals. Mirrors `clause_key` in src/drat.rs.
+static inline uint64_t key_of(kissat *solver, unsigned literal) {
+  const uint64_t code = (uint64_t)PEEK_STACK(solver->export, IDX(literal)) << 1 | NEGATED(literal);
+  uint64_t product = code * 0x9e3779b97f4a7c15;
+  product = (product ^ product >> 32) * 0xbf58476d1ce4e5b9;
+  return product ^ product >> 29;
 }
 
 static void mark_seen(kissat *solver, proof *p, unsigned literal) {
@@ -92,29 +89,39 @@ static const unsigned *reason_of(kissat *solver, unsigned literal, unsigned pair
 
 // Lists the reasons of the pending true literals, each after those of its causes, as far back as the marked variables.
 static bool walk(kissat *solver, proof *p) {
+  const value *const values = solver->values;
+  const char *const marks = BEGIN_STACK(p->marks);
   while (!EMPTY_STACK(p->pending)) {
-    const unsigned entry = POP_STACK(p->pending), literal = entry & ~FINISHED;
-    if (entry == literal && p->marks.begin[IDX(literal)])
+    const unsigned literal = POP_STACK(p->pending);
+    if (literal == FINISHED) {
+      const uint64_t key = POP_STACK(p->open);
+      PUSH_STACK(p->reasons, key);
       continue;
-    unsigned pair[2], size, own = 0;
+    }
+    if (marks[IDX(literal)])
+      continue;
+    unsigned pair[2], size, holding = 0, own = 0;
     const unsigned *const reason = reason_of(solver, literal, pair, &size);
     if (!reason)
       return false;
-    if (entry != literal) {
-      list_reason(solver, p, reason, size);
-      continue;
-    }
     mark_seen(solver, p, literal);
-    PUSH_STACK(p->pending, literal | FINISHED);
-    for (unsigned i = 0; i < size; i++)
-      if (reason[i] == literal)
-        own++;
-      else if (VALUE(reason[i]) >= 0)
-        return false;
-      else if (!p->marks.begin[IDX(reason[i])])
-        PUSH_STACK(p->pending, NOT(reason[i]));
+    while (CAPACITY_STACK(p->pending) < SIZE_STACK(p->pending) + size + 2)
+      ENLARGE_STACK(p->pending);
+    unsigned *end = END_STACK(p->pending);
+    *end++ = FINISHED;
+    uint64_t key = 0;
+    // The loop has no branch, since none could be predicted.
+    for (unsigned i = 0; i < size; i++) {
+      const unsigned other = reason[i];
+      key += key_of(solver, other);
+      holding += values[other] >= 0, own += other == literal;
+      *end = NOT(other);
+      end += !marks[IDX(other)];
+    }
+    p->pending.end = end;
+    PUSH_STACK(p->open, key);
     // The reason may have been strengthened since.
-    if (!own)
+    if (holding != 1 || own != 1)
       return false;
   }
   return true;
@@ -136,14 +143,16 @@ static bool explain(kissat *solver, proof *p, const unsigned *literals, size_t s
     PUSH_STACK(p->pending, implied);
     return walk(solver, p);
   }
+  uint64_t key = 0;
   for (all_stack(unsigned, literal, p->conflict)) {
+    key += key_of(solver, literal);
     if (VALUE(literal) >= 0)
       return false;
     PUSH_STACK(p->pending, NOT(literal));
   }
   if (EMPTY_STACK(p->conflict) || !walk(solver, p))
     return false;
-  list_reason(solver, p, BEGIN_STACK(p->conflict), SIZE_STACK(p->conflict));
+  PUSH_STACK(p->reasons, key);
   // The analysis of a conflict may go on from the new clause.
   covey_note_conflict(solver, literals, size);
   return true;
@@ -151,7 +160,8 @@ static bool explain(kissat *solver, proof *p, const unsigned *literals, size_t s
 
 static void report(kissat *solver, int event, const unsigned *literals, size_t size) {
   proof *const p = solver->proof;
-  export_all(solver, &p->clause, literals, size);
+  for (size_t i = 0; i < size; i++)
+    PUSH_STACK(p->clause, kissat_export_literal(solver, literals[i]));
   p->drat.step(p->drat.context, event, BEGIN_STACK(p->clause), size, BEGIN_STACK(p->reasons), SIZE_STACK(p->reasons));
   CLEAR_STACK(p->clause);
   CLEAR_STACK(p->reasons);
@@ -172,6 +182,7 @@ void kissat_add_lits_to_proof(kissat *solver, size_t size, const unsigned *liter
       p->marks.begin[index] = UNSEEN;
     CLEAR_STACK(p->marked);
     CLEAR_STACK(p->pending);
+    CLEAR_STACK(p->open);
   }
   report(solver, COVEY_DRAT_ADD, literals, size);
 }

@@ -53,7 +53,7 @@ enum { COVEY_DRAT_ADD = 0, COVEY_DRAT_IMPORT = 1, COVEY_DRAT_DELETE = 2 };
 // Where Kissat writes its proof. Mirrors `RawDrat` in src/drat.rs.
 typedef struct covey_drat {
   void *context;
-  void (*step)(void *context, int event, const int *literals, size_t size, const int *reasons, size_t length);
+  void (*step)(void *context, int event, const int *literals, size_t size, const uint64_t *reasons, size_t count);
 } covey_drat;
 
 // In proof.c. The last two need a proof.

@@ -15,7 +15,7 @@ mod trace;
 use std::ffi::CStr;
 
 pub use cadical::Cadical;
-pub use drat::Drat;
+pub use drat::{Drat, clause_key};
 pub use incremental::{Effort, IncrementalCadical, Listener, OutOfMemory};
 pub use kissat::{Experience, Kissat, is_kissat_option};
 pub use nauty::{AutomorphismSearch, find_automorphisms};

@@ -5,7 +5,7 @@
 
 use std::{cell::RefCell, collections::hash_map::Entry, rc::Rc};
 
-use covey_cores::{Drat, Event, Formula, Trace};
+use covey_cores::{Drat, Event, Formula, Trace, clause_key as key};
 use rustc_hash::FxHashMap;
 
 use super::propagator::{Place, Propagator};
@@ -19,6 +19,7 @@ struct Held {
 
 pub(crate) struct Elaborator<'a> {
     trace: Box<dyn Trace + 'a>,
+    /// By their keys. Two clauses with one key would only make the proof fail its check.
     clauses: FxHashMap<u64, Held>,
     propagator: Propagator,
     variables: u32,
@@ -26,17 +27,6 @@ pub(crate) struct Elaborator<'a> {
     is_refuted: bool,
     hints: Vec<i64>,
     buffer: Vec<i32>,
-}
-
-/// Names a clause whatever the order of its literals. Two clauses with one key would make a proof fail its check.
-#[inline]
-fn key(clause: &[i32]) -> u64 {
-    let mix = |literal: &i32| {
-        let product = u64::from(*literal as u32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let product = (product ^ product >> 32).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        product ^ product >> 29
-    };
-    clause.iter().map(mix).fold(0, u64::wrapping_add)
 }
 
 /// Removes repeated literals. Returns false for a clause that is always true.
@@ -267,13 +257,11 @@ impl<'a> Elaborator<'a> {
         !hints.is_empty()
     }
 
-    /// Sets the hints to the ids of these clauses, if it holds them all.
-    fn look_up(&mut self, reasons: &[i32]) -> bool {
+    /// Sets the hints to the ids of the clauses with these keys, if it holds them all.
+    fn look_up(&mut self, reasons: &[u64]) -> bool {
         self.hints.clear();
-        let Some((_, reasons)) = reasons.split_last() else { return false };
-        reasons.split(|literal| *literal == 0).all(|reason| {
-            self.clauses.get(&key(reason)).map(|held| self.hints.push(held.id as i64)).is_some()
-        })
+        self.hints.extend(reasons.iter().map(|key| self.clauses.get(key).map_or(0, |held| held.id as i64)));
+        !reasons.is_empty() && !self.hints.contains(&0)
     }
 }
 
@@ -295,10 +283,12 @@ fn for_each_clause(formula: &dyn Formula, mut take: impl FnMut(&mut Vec<i32>)) {
 pub(crate) struct SharedElaborator<'a>(pub Rc<RefCell<Elaborator<'a>>>);
 
 impl Drat for SharedElaborator<'_> {
-    fn add(&mut self, clause: &[i32], reasons: &[i32]) {
+    fn add(&mut self, clause: &[i32], reasons: &[u64]) {
         let elaborator = &mut *self.0.borrow_mut();
         if elaborator.is_refuted || (!clause.is_empty() && elaborator.add_copy(clause)) {
-        } else if elaborator.look_up(reasons) {
+            return;
+        }
+        if elaborator.look_up(reasons) {
             elaborator.record_and_hold(Event::Private, clause);
         } else {
             assert!(elaborator.derive(clause), "the solver has learnt a clause that does not follow");
