@@ -4,6 +4,7 @@
  * binary AIGER 1.9. Only the gates that a question depends on become clauses. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "ipasir.h"
 
@@ -120,10 +121,14 @@ static int encode(unsigned step, unsigned literal) {
 }
 
 int main(int count, char **words) {
-  FILE *file = count == 3 ? fopen(words[1], "rb") : NULL;
+  if (count != 3 || !*words[2] || words[2][strspn(words[2], "0123456789")])
+    fail("usage: bmc CIRCUIT.aig DEPTH, where DEPTH is a whole number");
+  FILE *file = fopen(words[1], "rb");
+  if (!file)
+    fail("cannot open the circuit's file");
   unsigned header[9] = {0}, magic = 0;
-  if (!file || fscanf(file, "aig %n", (int *)&magic) || !magic || read_line(file, header, 9) < 5)
-    fail("usage: bmc CIRCUIT.aig DEPTH, for a circuit in binary AIGER");
+  if (fscanf(file, "aig %n", (int *)&magic) || !magic || read_line(file, header, 9) < 5)
+    fail("the circuit must be in binary AIGER");
   const unsigned inputs = header[1], latches = header[2], outputs = header[3], gates = header[4];
   const unsigned bads = header[5], constraint_count = header[6], depth = strtoul(words[2], NULL, 10);
   node_count = header[0] + 1;

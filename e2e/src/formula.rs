@@ -119,8 +119,8 @@ impl Formula {
     /// The run must have printed a model that names each variable in turn, and satisfies every clause.
     #[track_caller]
     pub fn assert_model(&self, ran: &Ran) {
-        let values =
-            ran.expect(10).answer().strip_prefix("c model checked\ns SATISFIABLE\n").expect("a status line");
+        let answer = ran.expect(10).answer();
+        let values = answer.strip_prefix("c model checked\ns SATISFIABLE\n").expect("a status line");
         let words = values.lines().flat_map(|line| line.strip_prefix("v ").expect("a v line").split(' '));
         let model: Vec<i32> = words.map(|word| word.parse().unwrap()).collect();
         assert!(model.iter().map(|literal| literal.abs()).eq((1..=self.variables).chain([0])));

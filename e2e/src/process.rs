@@ -35,12 +35,16 @@ impl Ran {
         assert!(self.expect(1).err.contains(cause), "{self:#?}");
     }
 
-    /// The output after its first line, which must record the seed, the threads and the release.
+    /// The output without its second line, which must record the seed, the threads and the release.
     #[track_caller]
-    pub fn answer(&self) -> &str {
-        let (origin, rest) = self.out.split_once('\n').unwrap_or_default();
-        assert!(origin.starts_with("c seed ") && !origin.contains("threads 0"), "{self:#?}");
-        rest
+    pub fn answer(&self) -> String {
+        let mut lines = Vec::from_iter(self.out.split_inclusive('\n'));
+        assert!(
+            lines.get(1).is_some_and(|it| it.starts_with("c seed ") && !it.contains("threads 0")),
+            "{self:#?}"
+        );
+        lines.remove(1);
+        lines.concat()
     }
 
     #[track_caller]

@@ -39,7 +39,7 @@ pub mod counters {
 }
 
 /// The protocols that this release speaks. The newest rises only for a change that older peers cannot ignore.
-pub const PROTOCOLS: RangeInclusive<u32> = 5..=5;
+pub const PROTOCOLS: RangeInclusive<u32> = 6..=6;
 /// The header in which the hub names a session's protocol.
 pub const PROTOCOL_HEADER: &str = "covey-protocol";
 /// The release of Covey that this is, as answers record it.

@@ -45,20 +45,24 @@ impl Iterator for Trail<'_> {
 pub(crate) struct LocalLog {
     file: File,
     lengths: Vec<usize>,
+    has_gap: bool,
 }
 
 impl LocalLog {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { file: tempfile::tempfile()?, lengths: Vec::new() })
+        Ok(Self { file: tempfile::tempfile()?, lengths: Vec::new(), has_gap: false })
     }
 
     pub fn push(&mut self, fragment: &[u8]) -> io::Result<()> {
         self.lengths.push(fragment.len());
-        self.file.write_all(fragment)
+        self.file.write_all(fragment).inspect_err(|_| self.has_gap = true)
     }
 
     /// The file shrinks as it is read.
     pub fn into_trail(mut self) -> io::Result<Trail<'static>> {
+        if self.has_gap {
+            return Err(io::Error::other("a part of the proof could not be stored"));
+        }
         let mut end = self.file.stream_position()?;
         let read = move |length| {
             let mut fragment = vec![0; length];

@@ -129,6 +129,9 @@ impl Application for Solver {
             Ending::AllClosed(results) => conclude(&params, results)?,
         };
         match &mut answer {
+            Answer::Unsat | Answer::Core(_) if params.proof().has_proof_log() => {
+                return Err(io::Error::other("an earlier release has begun the job without a proof").into());
+            }
             Answer::Sat(model) => {
                 model.check(input, job.annex, &params)?.map_err(refused)?;
                 if let Some(literal) = params.assumptions.iter().find(|literal| !model.holds(**literal)) {

@@ -160,6 +160,22 @@ where
     }
 }
 
+/// Creates a job. Definitions from an earlier release drop the fields that they lack without a word, so this fails
+/// if the job `is_certified` only as it was sent.
+pub(crate) async fn create<J>(jobs: &Api<J>, job: &J, is_certified: fn(&J) -> bool) -> Result<J>
+where
+    J: kube::Resource + Clone + Serialize + serde::de::DeserializeOwned + fmt::Debug,
+{
+    let created = jobs.create(&Default::default(), job).await.map_err(explain)?;
+    if is_certified(job) && !is_certified(&created) {
+        jobs.delete(&created.name_any(), &Default::default()).await.ok();
+        bail!(
+            "the cluster's resource definitions are too old to certify this: ask its operator to upgrade them"
+        );
+    }
+    Ok(created)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -100,9 +100,12 @@ impl Conclusion {
     }
 
     pub fn write_text(&self, output: &mut dyn Write, style: &Style) -> io::Result<()> {
-        self.origin.iter().filter(|_| !style.quiet).try_for_each(|origin| writeln!(output, "c {origin}"))?;
         let backing = self.answer.as_ref().and_then(Answer::backing).filter(|_| !style.quiet);
         backing.map_or(Ok(()), |backing| writeln!(output, "c {backing}"))?;
+        self.origin
+            .iter()
+            .filter(|_| !style.quiet && self.answer.is_some())
+            .try_for_each(|origin| writeln!(output, "c {origin}"))?;
         self.cube.map_or(Ok(()), |number| writeln!(output, "c cube {number}"))?;
         self.estimate.map_or(Ok(()), |estimate| write_estimate(estimate, output))?;
         let line = match self.verdict() {

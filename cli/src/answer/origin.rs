@@ -1,11 +1,15 @@
 //! What it takes to run a search again.
 
-use std::fmt;
+use std::{fmt, fs, io, path::Path};
 
 use covey_proto::RELEASE;
+use prost::Message;
 use serde_json::{Value, json};
 
-#[derive(Clone, PartialEq, prost::Message)]
+/// A file that holds one opens with this, whose last byte is the version.
+const MAGIC: &[u8] = b"CVYORG\0\x01";
+
+#[derive(Clone, PartialEq, Message)]
 pub struct Origin {
     #[prost(int32, tag = "1")]
     pub seed: i32,
@@ -20,6 +24,14 @@ impl Origin {
     /// For a search by this command.
     pub fn here(seed: i32, threads: i64) -> Self {
         Self { seed, threads: threads as u32, release: RELEASE.into() }
+    }
+
+    pub fn save(&self, path: &Path) -> io::Result<()> {
+        fs::write(path, [MAGIC, &self.encode_to_vec()].concat())
+    }
+
+    pub fn load(path: &Path) -> Option<Self> {
+        Self::decode(fs::read(path).ok()?.strip_prefix(MAGIC)?).ok().filter(|it| !it.release.is_empty())
     }
 
     /// The fields of the JSON output. They are null for an answer that has no record of them.

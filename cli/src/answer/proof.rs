@@ -83,6 +83,13 @@ impl ProofFile {
             "{} is named as a formula: choose another name for the proof",
             path.display()
         );
+        if self.proof_format.is_none()
+            && path.file_name().is_some_and(|it| it.to_string_lossy().contains(".lrat"))
+        {
+            output::note(
+                "warning: the proof is written as DRAT, whatever its name; --proof-format lrat chooses LRAT",
+            );
+        }
         guard.claim("--proof", path)?;
         guard.claim_for_formula("the proof's cover", &cover_of(path))?;
         user_file::check_writable(path)

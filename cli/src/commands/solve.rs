@@ -254,7 +254,7 @@ impl Args {
         let conflicts = [
             (
                 is_in_order && (needs_job || names_job || self.whole_formula),
-                "cubes that are solved one after the other go with no batch, proof, sample or cube files, and with none of --peers, --state, --detach, --name, --peer-group and --whole-formula",
+                "--first-cube, --all-cubes and a file with clauses after cubes solve the cubes one after the other. That goes with no batch, and with none of --certify, --proof, --sample, --cube-report, --open-cubes, --peers, --state, --detach, --name, --peer-group and --whole-formula",
             ),
             (
                 (self.deterministic || self.simplified.is_some()) && needs_job,

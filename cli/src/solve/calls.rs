@@ -59,6 +59,7 @@ pub(super) fn run(request: &Request, all: bool) -> Result<ExitCode> {
         (Incremental::new(help)?, &request.spec.assumptions, request.style);
     let conclusion = until_stopped(request, start, |Stop { flag, conflicts }| {
         let (mut overall, mut needed, mut is_open) = (Conclusion::default(), HashSet::new(), false);
+        overall.statistics.threads = threads as i64;
         for index in 0..script.calls() {
             let conflicts = conflicts.map(|most| most.saturating_sub(solver.effort().conflicts));
             let limits =
@@ -67,7 +68,7 @@ pub(super) fn run(request: &Request, all: bool) -> Result<ExitCode> {
             let answer = if is_open { None } else { script.call(index, &mut solver, assumptions, limits)? };
             solver.take_trouble().iter().for_each(|trouble| output::note(&format!("warning: {trouble}")));
             overall.statistics.conflicts = solver.effort().conflicts as i64;
-            let (cube, origin) = (Some(index + 1), answer.is_some().then(|| origin.clone()));
+            let (cube, origin) = (Some(index + 1), Some(origin.clone()));
             let own = Conclusion { answer, cube, statistics: overall.statistics, estimate: None, origin };
             if all {
                 own.show(style)?;
@@ -86,7 +87,7 @@ pub(super) fn run(request: &Request, all: bool) -> Result<ExitCode> {
         let refuted = if assumptions.is_empty() { Answer::Unsat } else { Answer::Core(core) };
         // With all cubes wanted, one that is open leaves the question open.
         overall.answer = overall.answer.or(Some(refuted)).filter(|_| !is_open);
-        overall.origin = overall.answer.is_some().then_some(origin);
+        overall.origin = Some(origin);
         Ok(overall)
     })?;
     if all { Ok(conclusion.exit_code(style)) } else { conclusion.print(style) }

@@ -12,9 +12,9 @@ use std::{
     thread,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use covey_hub::Progress;
-use covey_solver::{Direct, MAX_TEXT_BYTES, STACK_BYTES, Searched, Stop};
+use covey_solver::{Direct, MAX_TEXT_BYTES, STACK_BYTES, Searched, Stop, unpack_proof};
 use tokio::{
     sync::{oneshot, watch},
     time::Instant,
@@ -25,6 +25,9 @@ use crate::{
     answer::{Conclusion, Origin},
     input, output, process, sat, user_file,
 };
+
+/// The first line of a simplified formula, by which a later run knows that it may replace the file.
+const SIMPLIFIED: &[u8] = b"c Simplified by Covey.\n";
 
 /// Runs a search on a thread of its own, and sets its flag at the timeout, at Ctrl-C and at the other limits.
 pub(super) fn until_stopped<T: Send>(
@@ -84,7 +87,7 @@ fn run(
         .context("the answer failed its check")?;
     let mut statistics = sat::statistics(&Progress { counters, ..Progress::default() });
     statistics.threads = threads as i64;
-    let origin = answer.is_some().then(|| Origin::here(request.spec.seed, statistics.threads));
+    let origin = Some(Origin::here(request.spec.seed, statistics.threads));
     Conclusion { answer, statistics, origin, ..Conclusion::default() }.print(request.style)
 }
 
@@ -94,16 +97,30 @@ pub(super) fn deterministically(request: &Request) -> Result<ExitCode> {
     run(request, threads, |direct, stop| Ok(direct.search_deterministically(threads, stop)?))
 }
 
+fn is_simplified(path: &Path) -> bool {
+    let mut start = [0; SIMPLIFIED.len()];
+    let text = File::open(path).ok().and_then(|file| unpack_proof(file).ok());
+    text.is_some_and(|mut text| text.read_exact(&mut start).is_ok()) && start == SIMPLIFIED
+}
+
 pub(super) fn simplify(request: &Request, path: &Path) -> Result<ExitCode> {
     match input::is_stdin(path) {
         true => output::reserve_stdout(),
         false => {
             user_file::Guard::new([request.formula]).claim_for_formula("-o", path)?;
+            ensure!(
+                !user_file::holds_formula(path) || is_simplified(path),
+                "{} holds a formula that -o did not write, which would be lost: remove it, or choose another name",
+                path.display()
+            );
             user_file::check_writable(path)?;
         }
     }
     run(request, 1, |direct, stop| {
         let (searched, simplified) = direct.simplify(stop);
-        user_file::save_compressed(path, |output| simplified.write(output)).map(|()| searched)
+        user_file::save_compressed(path, |output| {
+            output.write_all(SIMPLIFIED).and_then(|()| simplified.write(output))
+        })
+        .map(|()| searched)
     })
 }

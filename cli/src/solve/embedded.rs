@@ -29,6 +29,8 @@ use crate::{
 
 /// The ledger's file in the folder of `--state`.
 pub const LEDGER: &str = "ledger.json";
+/// The file beside it that says which run has found the answer.
+const ORIGIN: &str = "origin";
 const REFRESH: Duration = Duration::from_millis(250);
 /// The pause between two writes of the cube files: at least this long, and at least so many times as long as a write.
 const SNAPSHOT_PERIOD: (Duration, u32) = (Duration::from_secs(5), 50);
@@ -156,6 +158,8 @@ async fn run_job(
             progress.note(&format!("Continuing from {folder}, after {seconds} s, with {closed} closed."));
         }
     }
+    let mut is_stored =
+        reopened.as_ref().is_some_and(|(_, earlier)| matches!(earlier.phase, Phase::Finished(_)));
     let input = hub.keep_blob(NAMESPACE, spooled).await?;
     let mut conclusion = loop {
         // A file that was accepted before, perhaps only under --relaxed, has its model checked by that rule.
@@ -188,13 +192,23 @@ async fn run_job(
                 "warning: the answer in {folder} does not hold, so the search starts again: {why}"
             ));
             hub.remove(&id);
+            is_stored = false;
             continue;
         }
         break conclude(request, hub, &id, statistics, progress).await?;
     };
+    match here.state.map(|folder| folder.join(ORIGIN)).zip(conclusion.origin.as_ref()) {
+        Some((path, _)) if is_stored => conclusion.origin = Origin::load(&path),
+        Some((path, origin)) => _ = origin.save(&path),
+        None => {}
+    }
     if request.wants_snapshot() {
         let estimate = request.cube_files.save_or_warn(snapshot(hub, &id).await).await?;
         conclusion.estimate = estimate.filter(|_| conclusion.answer == Some(Answer::Sampled));
+    }
+    // The derivations can be far larger than all else in the folder.
+    if here.state.is_some() && options.is_proved() {
+        hub.delete_unneeded_blobs().await.ok();
     }
     Ok(conclusion)
 }

@@ -22,7 +22,13 @@ pub use self::{
     limits::Limits,
     request::{Here, Method, OnGrid, Place, Request},
 };
-use crate::{answer::Conclusion, input::is_stdin, output, process, progress::ProgressLine, user_file::Guard};
+use crate::{
+    answer::{Conclusion, Origin},
+    input::is_stdin,
+    output, process,
+    progress::ProgressLine,
+    user_file::Guard,
+};
 
 pub fn run(request: &Request) -> Result<ExitCode> {
     match request.method {
@@ -103,7 +109,9 @@ fn run_job(request: &Request) -> Result<ExitCode> {
             Some(snapshot) => request.cube_files.save_or_warn(snapshot).await?,
             None => None,
         };
-        Ok(Some(Conclusion { statistics: *progress.statistics.borrow(), estimate, ..Conclusion::default() }))
+        let statistics = *progress.statistics.borrow();
+        let origin = Some(Origin::here(request.spec.seed, statistics.threads));
+        Ok(Some(Conclusion { statistics, estimate, origin, ..Conclusion::default() }))
     });
     drop((progress, scratch));
     let printed = concluded

@@ -86,11 +86,12 @@ fn an_answer_records_its_seed_its_threads_and_the_release() {
     let (release, solve) =
         (env!("CARGO_PKG_VERSION"), |line: &str| run(&mut solve(scratch.path(), line)).out);
     assert!(
-        solve("f.cnf --seed 7 --threads 3").starts_with(&format!("c seed 7, threads 3, Covey {release}\n"))
+        solve("f.cnf --seed 7 --threads 3").contains(&format!("\nc seed 7, threads 3, Covey {release}\n"))
     );
-    // The last run takes its answer from the one before.
+    // A run with the seed 8 takes its answer from the one before.
     let runs = [
-        ("--seed 7 --threads 3", 3),
+        ("--seed 7 --threads 3 --state one", 3),
+        ("--seed 8 --threads 2 --state one", 3),
         ("--seed 7 --threads 2 --deterministic", 2),
         ("--seed 7 --report r.csv --state s", 1),
         ("--seed 8 --report r.csv --state s", 1),
@@ -125,6 +126,7 @@ fn a_simplified_formula_is_smaller_and_has_the_same_answer() {
         "{piped:?}"
     );
     run(&mut solve(folder, "f.cnf -o ./f.cnf")).expect_error("is an input");
+    run(&mut solve(folder, "out.cnf.xz -o f.cnf")).expect_error("would be lost");
 }
 
 #[test]
@@ -134,7 +136,7 @@ fn a_proof_is_piped_or_compressed_and_frat_is_refused_by_name() {
     let file = Formula::pigeonhole(4).save(folder, "f.cnf");
     let verify = |proof: &[u8]| feed(covey(&["verify", "--proof", "-"]).arg(&file), proof);
     let piped = run(&mut solve(folder, "f.cnf --proof -"));
-    assert!(piped.expect(20).err.ends_with("\nc proof checked\ns UNSATISFIABLE\n"), "{piped:?}");
+    assert!(piped.expect(20).err.starts_with("c proof checked\n"), "{piped:?}");
     verify(piped.out.as_bytes()).expect(0);
     run(&mut solve(folder, "f.cnf --proof p.drat.gz")).expect_proved();
     let compressed = fs::read(folder.join("p.drat.gz")).unwrap();

@@ -64,7 +64,7 @@ fn getting_started_works() {
 #[test]
 fn the_page_on_proofs_works() {
     let output = follow(&page("docs/proofs.md"));
-    assert!(output.matches("s VERIFIED").count() == 2 && output.contains("c cubes checked"), "{output}");
+    assert!(output.matches("s VERIFIED").count() == 3 && output.contains("c cubes checked"), "{output}");
 }
 
 #[test]

@@ -133,6 +133,11 @@ impl Hub {
         saver::flush(&self.0).await
     }
 
+    /// Deletes every blob that no job needs, however fresh. It is only for a hub that expects no further job.
+    pub async fn delete_unneeded_blobs(&self) -> Result<(), HubError> {
+        collector::collect(&self.0, || self.0.store.blobs.unused_for(Duration::ZERO)).await
+    }
+
     /// Ends the hub's tasks and closes its port, as a crash would. Nothing is saved first: see [`Self::flush`].
     pub fn stop(&self) {
         self.0.stopped.cancel();

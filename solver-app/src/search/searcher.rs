@@ -198,16 +198,18 @@ impl<'a> Searcher<'a> {
             self.port.stop_at = self.port.conflicts + tuning.review_after;
             let outcome = core.solve(cube, &mut self.port);
             pacing::pace();
-            if let Outcome::Refuted(failed) = &outcome {
-                self.record_refutation(failed);
-            }
             match (outcome, self.port.verdict.take()) {
                 (Outcome::Model(values), _) => return self.conclude(values),
                 (_, Some(Verdict::Model(values))) => return self.answer(Some(&values)),
-                (Outcome::Refuted(failed), _) if failed.is_empty() => return self.answer(None),
+                (Outcome::Refuted(failed), _) if failed.is_empty() => {
+                    self.record_refutation(&[]);
+                    return self.answer(None);
+                }
                 (_, Some(Verdict::Refuted)) => return self.answer(None),
                 (Outcome::Refuted(failed), None) => {
+                    // In this order, a salvage meets the clause as a cube's before it meets it as a lemma.
                     export_negation(&failed, &mut self.port);
+                    self.record_refutation(&failed);
                     held.inspect(|(ticket, _)| self.cubes.advance(*ticket, &[]));
                 }
                 (Outcome::Stopped, None) => {

@@ -14,7 +14,7 @@ use covey_link::Identity;
 use covey_proto::v1;
 use covey_tasks::paths;
 use futures::{StreamExt, TryStreamExt, stream};
-use kube::{Api, Client, ResourceExt, api::PostParams};
+use kube::{Api, Client, ResourceExt};
 
 use super::{
     bundle::{Bundle, Content},
@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     access::Access,
-    error::{explain, hub_error},
+    error::hub_error,
     jobs::withdraw,
     portal::{self, Portal},
 };
@@ -66,7 +66,9 @@ impl Submitted {
             job.metadata.generate_name = None;
         }
         let jobs = Api::<GridJob>::default_namespaced(client.clone());
-        let job = jobs.create(&PostParams::default(), &job).await.map_err(explain)?;
+        let is_proved =
+            |job: &GridJob| job.spec.steps.iter().any(|it| it.solve.is_some_and(|it| it.spec().is_proved()));
+        let job = crate::jobs::create(&jobs, &job, is_proved).await?;
         Ok(Self {
             client,
             job,

@@ -28,7 +28,7 @@ pub(crate) async fn keep_collecting(driver: Driver, keep: Duration) {
 }
 
 /// Deletes those of the candidates that nothing needs.
-pub(super) async fn collect(
+pub(crate) async fn collect(
     driver: &Driver,
     candidates: impl FnOnce() -> io::Result<Vec<Digest>>,
 ) -> Result<(), HubError> {

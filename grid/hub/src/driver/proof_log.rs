@@ -121,8 +121,12 @@ async fn write(driver: Driver, log: LogId) {
 }
 
 /// By default, a job whose log is as large as the room that is left has half of what it could have had.
+pub(super) fn quota(driver: &Driver) -> u64 {
+    driver.proof_writers.quota.or_else(|| driver.store.blobs.room()).unwrap_or(BUCKET_QUOTA)
+}
+
 fn apply_quota(driver: &Driver) {
-    let quota = driver.proof_writers.quota.or_else(|| driver.store.blobs.room()).unwrap_or(BUCKET_QUOTA);
+    let quota = quota(driver);
     driver.update(|state| state.jobs.apply_proof_quota(&mut state.cx, quota));
 }
 

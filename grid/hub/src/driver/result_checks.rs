@@ -23,6 +23,8 @@ use crate::{
 
 /// How many results are checked at once. A task has at most one waiting from each peer.
 const CHECKERS: usize = 2;
+/// A longer result takes long to check, so it takes its turn with the proof logs.
+const LONG_RESULT_BYTES: u64 = 4 << 20;
 /// For so many steps, the list of the tasks' inputs is kept in memory.
 const KEPT_LISTS: usize = 8;
 
@@ -39,7 +41,9 @@ impl Default for ResultChecker {
 }
 
 pub(super) async fn run(driver: Driver, check: ResultCheck) {
-    let _turn = driver.result_checker.turns.acquire().await;
+    let is_long = check.result.as_ref().is_ok_and(|result| result.bytes > LONG_RESULT_BYTES);
+    let turns = if is_long { &driver.workers.proof_checkers } else { &driver.result_checker.turns };
+    let _turn = turns.acquire().await;
     if driver.read(|state| state.has_generation(&check.job, check.generation)) {
         let finding = examine(&driver, &check).await;
         driver.update(|state| state.handle_finding(&check, finding));

@@ -170,7 +170,10 @@ impl Stage<'_> {
 
     /// What is sound of a proof log. It only saves work, so it is tried once.
     async fn salvage(&self, generation: Digest, proof_log: &[Digest]) -> Option<Salvage> {
-        if proof_log.is_empty() {
+        // The log is kept with the salvage, and must leave room for the rest of the search.
+        let stored =
+            proof_log.iter().map(|blob| self.driver.store.blobs.size(*blob).ok()).sum::<Option<u64>>()?;
+        if stored == 0 || stored > proof_log::quota(self.driver) / 2 {
             return None;
         }
         let _turn = self.driver.workers.proof_checkers.acquire().await;

@@ -7,7 +7,7 @@ use covey_bench::{Table, geometric_mean, median};
 use covey_e2e::{
     corpus, covey,
     formula::Formula,
-    process::{Running, run},
+    process::{Running, feed, run},
     repository,
 };
 use serde_json::Value;
@@ -15,7 +15,7 @@ use serde_json::Value;
 use crate::Programs;
 
 const RUNS: usize = 20;
-const SAMPLES: u32 = 60;
+const SAMPLES: u32 = 200;
 
 fn seconds(formula: &Path, flags: &[&str]) -> f64 {
     let start = Instant::now();
@@ -51,31 +51,33 @@ pub fn deterministic(table: &mut Table, Programs { scratch, .. }: &Programs) -> 
     Ok(())
 }
 
-/// The true times are those of one run of all the cubes.
+/// A cube's true time is the time that it takes alone.
 pub fn samples(table: &mut Table, Programs { scratch, .. }: &Programs) -> Result<()> {
-    let solve = |flags: &[String]| {
-        let mut command = covey(&["solve", "skewed.cnf", "--cubes=skewed.cubes", "--threads=1", "--json"]);
-        run(command.args(flags).current_dir(repository().join("../shared/faults"))).out
+    let faults = repository().join("../shared/faults");
+    let cubes = fs::read_to_string(faults.join("skewed.cubes")).context("../shared/faults is missing")?;
+    let solve = |cubes: &str, flags: &[&str]| {
+        let mut command = covey(&["solve", "--cubes=-", "--only-cubes", "--threads=1", "--json"]);
+        feed(command.arg(faults.join("skewed.cnf")).args(flags).current_dir(scratch.path()), cubes).out
     };
-    let report = scratch.path().join("cubes.csv");
-    solve(&[format!("--cube-report={}", report.display())]);
-    let report = fs::read_to_string(report).context("../shared/faults is missing")?;
-    let column = report.lines().next().and_then(|head| head.split(',').position(|it| it == "cpu_seconds"));
-    let time = |row: &str| row.split(',').nth(column?)?.parse::<f64>().ok();
-    let times = Vec::from_iter(report.lines().filter_map(time));
-    ensure!(!times.is_empty(), "the report has no times");
+    let alone = |cube: &str| {
+        solve(cube, &["--cube-report=cube.csv"]);
+        let report = fs::read_to_string(scratch.path().join("cube.csv")).ok()?;
+        report.lines().nth(1)?.rsplit(',').next()?.parse::<f64>().ok()
+    };
+    let times = cubes.lines().map(alone).collect::<Option<Vec<_>>>().context("a cube has no time")?;
     let (mut held, mut shares) = (0, Vec::new());
     for seed in 0..SAMPLES {
         let answer =
-            serde_json::from_str::<Value>(&solve(&["--sample=20".into(), format!("--seed={seed}")]))?;
-        let number = |name| answer["estimate"][name].as_f64().context("the sample has no estimate");
-        let slowest = number("slowestSeconds")?;
-        held +=
-            u32::from(times.iter().filter(|time| **time > slowest).count() as f64 <= number("slowerCubes")?);
-        shares.push(number("cpuSeconds")? / times.iter().sum::<f64>());
+            serde_json::from_str::<Value>(&solve(&cubes, &["--sample=20", &format!("--seed={seed}")]))?;
+        let numbers =
+            ["slowestSeconds", "slowerCubes", "cpuSeconds"].map(|name| answer["estimate"][name].as_f64());
+        // A sample that happens to decide the formula states no bound.
+        let [Some(slowest), Some(bound), Some(all)] = numbers else { continue };
+        held += usize::from(times.iter().filter(|time| **time > slowest).count() as f64 <= bound);
+        shares.push(all / times.iter().sum::<f64>());
     }
-    let name = "Samples of skewed cubes whose bound on the slower cubes holds";
-    table.row(name, format!("{held} of {SAMPLES}"), "95%", held * 100 >= SAMPLES * 95);
+    let (name, stated) = ("Samples of skewed cubes whose bound on the slower cubes holds", shares.len());
+    table.row(name, format!("{held} of {stated}"), "95%", stated > 0 && held * 100 >= stated * 95);
     table.note(
         "Their mean times all cubes, against the true time: the median",
         format!("{:.3}", median(&shares)),

@@ -126,8 +126,10 @@ impl HeldEndings {
             if let Some((file, check)) =
                 record.files.first_mut().zip(log.steps[step].result_check.as_ref()).filter(|_| *is_cut)
             {
-                let whole = file.data.replace(v1::Data::in_place(check.kept_start.clone()));
-                log.retired.extend(whole.and_then(|data| data.blob()));
+                record.uncut = file
+                    .data
+                    .replace(v1::Data::in_place(check.kept_start.clone()))
+                    .filter(|it| it.blob().is_some());
             }
         }
         self.release((log, step), task, peer, !matches!(finding, Finding::Unreadable));

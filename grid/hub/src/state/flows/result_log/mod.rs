@@ -141,7 +141,7 @@ impl ResultLog {
         }
         (record.step, record.contributors) = (step as u32, Vec::new());
         let promotes = self.steps[step].promotes;
-        (record.is_confirmed, record.threads) = (false, promotes.into());
+        (record.is_confirmed, record.uncut, record.threads) = (false, None, promotes.into());
         record.release = if promotes { RELEASE.into() } else { String::new() };
         (record.peer, record.peer_name) = (Bytes::from_owner(peer.0.0), name.into());
         Some(record)
@@ -234,6 +234,7 @@ impl ResultLog {
             .flat_map(v1::Record::blobs)
             .chain(entry.saving.iter().flat_map(v1::Saving::blobs));
         used.for_each(|digest| _ = self.blobs.entry(digest).and_modify(|blob| blob.uses += 1));
+        self.retired.extend(entry.record.as_ref().and_then(|record| record.uncut.as_ref()?.blob()));
         if let Some(saving) = &entry.saving {
             let replaced = self.checkpoints.insert((saving.step as usize, saving.task), saving.clone());
             self.retire(replaced);
