@@ -21,10 +21,10 @@ pub(crate) struct Elaborator<'a> {
     trace: Box<dyn Trace + 'a>,
     /// By their keys. Two clauses with one key would only make the proof fail its check.
     clauses: FxHashMap<u64, Held>,
-    propagator: Propagator,
+    pub(super) propagator: Propagator,
     variables: u32,
     last_id: u64,
-    is_refuted: bool,
+    pub(super) is_refuted: bool,
     hints: Vec<i64>,
     buffer: Vec<i32>,
 }
@@ -176,7 +176,7 @@ impl<'a> Elaborator<'a> {
         }
     }
 
-    fn record(&mut self, event: Event, clause: &[i32]) -> u64 {
+    pub(super) fn record(&mut self, event: Event, clause: &[i32]) -> u64 {
         let is_last = clause.is_empty() && event != Event::Imported;
         (self.last_id, self.is_refuted) = (self.last_id + 1, is_last);
         self.trace.step(if is_last { Event::Concluded } else { event }, self.last_id, clause, &self.hints);
@@ -200,12 +200,16 @@ impl<'a> Elaborator<'a> {
         }
     }
 
+    pub(super) fn unit_place(&self, literal: i32) -> Place {
+        self.clauses[&key(&[literal])].place
+    }
+
     fn unit_id(clauses: &FxHashMap<u64, Held>, literal: i32) -> i64 {
         clauses[&key(&[literal])].id as i64
     }
 
     /// Derives a unit clause for every literal that follows with no assumption, and the empty clause if that does.
-    fn settle(&mut self) {
+    pub(super) fn settle(&mut self) {
         if self.is_refuted {
             return;
         }
@@ -247,14 +251,19 @@ impl<'a> Elaborator<'a> {
                 propagator.assume(-literal);
             }
         }
-        if let Some(conflict) = propagator.propagate() {
-            let id = |reason: Result<u64, i32>| {
-                reason.map_or_else(|it| Self::unit_id(clauses, it), |id| id as i64)
-            };
-            propagator.explain(conflict, clause, |reason| hints.push(id(reason)));
-        }
-        propagator.undo(root);
-        !hints.is_empty()
+        let conflict = propagator.propagate();
+        conflict.into_iter().for_each(|conflict| self.explain(conflict, clause));
+        self.propagator.undo(root);
+        conflict.is_some()
+    }
+
+    /// Sets the hints for a clause whose negation has led to this conflict.
+    pub(super) fn explain(&mut self, conflict: Place, clause: &[i32]) {
+        let Self { propagator, clauses, hints, .. } = self;
+        let id =
+            |reason: Result<u64, i32>| reason.map_or_else(|it| Self::unit_id(clauses, it), |id| id as i64);
+        hints.clear();
+        propagator.explain(conflict, clause, |reason| hints.push(id(reason)));
     }
 
     /// Sets the hints to the ids of the clauses with these keys, if it holds them all.

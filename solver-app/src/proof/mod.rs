@@ -15,6 +15,7 @@ mod salvage;
 mod spool;
 #[cfg(test)]
 mod tests;
+mod tree;
 mod trim;
 
 use std::{
@@ -29,6 +30,7 @@ pub use self::evidence::Evidence;
 pub(crate) use self::{
     elaborator::{Elaborator, SharedElaborator},
     salvage::salvage,
+    tree::TreeProof,
 };
 use self::{
     replay::Replay,

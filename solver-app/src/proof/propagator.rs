@@ -66,6 +66,15 @@ impl Propagator {
         place
     }
 
+    pub fn end(&self) -> Place {
+        self.arena.len() as Place
+    }
+
+    /// Drops the clauses from here on, which must have no watches.
+    pub fn truncate(&mut self, end: Place) {
+        self.arena.truncate(end as usize);
+    }
+
     pub fn remove(&mut self, clause: Place) {
         let at = clause as usize;
         self.garbage += HEADER + self.arena[at] as usize;
@@ -115,6 +124,16 @@ impl Propagator {
     /// The literal must have no value.
     pub fn assume(&mut self, literal: i32) {
         self.assign(code(literal), ASSUMED);
+    }
+
+    /// The same for a literal that is the last open one of this clause.
+    pub fn imply(&mut self, literal: i32, reason: Place) {
+        self.assign(code(literal), reason);
+    }
+
+    /// The clause that has given the literal's variable its value, unless that was assumed.
+    pub fn reason(&self, literal: i32) -> Option<Place> {
+        Some(self.reasons[literal.unsigned_abs() as usize]).filter(|reason| *reason != ASSUMED)
     }
 
     #[inline]

@@ -7,8 +7,8 @@
 use super::{
     NewProof, Verdict,
     clauses::{Clauses, literal},
-    tree_proof::TreeProof,
 };
+use crate::proof::TreeProof;
 
 const MAX_VARIABLES: usize = 1023;
 /// A power of two, so that masking a literal spares the check of its index.

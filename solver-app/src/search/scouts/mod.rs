@@ -11,7 +11,6 @@ mod parity_proof;
 mod pigeon_proof;
 #[cfg(test)]
 mod tests;
-mod tree_proof;
 mod walk;
 
 use covey_cores::Formula;

@@ -19,7 +19,8 @@ const SAMPLES: u32 = 200;
 
 fn seconds(formula: &Path, flags: &[&str]) -> f64 {
     let start = Instant::now();
-    run(covey(&["solve"]).arg(formula).args(flags)).expect(20);
+    let output = covey(&["solve"]).arg(formula).args(flags).output();
+    assert!(output.as_ref().is_ok_and(|it| it.status.code() == Some(20)), "{output:?}");
     start.elapsed().as_secs_f64()
 }
 
@@ -80,7 +81,7 @@ pub fn samples(table: &mut Table, Programs { scratch, .. }: &Programs) -> Result
     table.row(name, format!("{held} of {stated}"), "95%", stated > 0 && held * 100 >= stated * 95);
     table.note(
         "Their mean times all cubes, against the true time: the median",
-        format!("{:.3}", median(&shares)),
+        format!("{:.5}", median(&shares)),
     );
     Ok(())
 }
