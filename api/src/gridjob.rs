@@ -27,6 +27,7 @@ use crate::{ConfigMapKey, JobPhase, JobReason, Step, satjob::default_group};
     printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1}"#
 )]
 #[x_kube(validation = Rule::new("has(self.bundle) == has(oldSelf.bundle)").message("bundle cannot be changed"))]
+#[x_kube(validation = Rule::new("has(self.reuse) == has(oldSelf.reuse)").message("reuse cannot be changed"))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct GridJobSpec {
@@ -48,6 +49,13 @@ pub struct GridJobSpec {
     #[schemars(length(max = 71), regex(pattern = "^blake3:[0-9a-f]{64}$"))]
     #[x_kube(validation = Rule::new("self == oldSelf").message("bundle cannot be changed"))]
     pub bundle: Option<String>,
+
+    /// An earlier GridJob of this namespace. A task whose command, environment and inputs are unchanged takes over
+    /// that job's result, and does not run. It cannot be changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("reuse cannot be changed"))]
+    pub reuse: Option<String>,
 
     /// The PeerGroup whose peers run the job. It cannot be changed.
     #[serde(default = "default_group")]

@@ -25,6 +25,8 @@ use serde::{Deserialize, Serialize};
 #[x_kube(
     validation = Rule::new("self == oldSelf").message("an operation cannot be changed: create another"),
     validation = Rule::new("(self.action == 'SetLogLevel') == has(self.logLevel)").message("set logLevel for the action SetLogLevel, and for no other"),
+    validation = Rule::new("!has(self.graceSeconds) || self.action == 'Drain' && self.graceSeconds < self.deadlineSeconds")
+        .message("graceSeconds is for the action Drain, and must be below deadlineSeconds"),
     validation = Rule::new("(self.action == 'RunModule') == has(self.module)").message("set module for the action RunModule, and for no other")
 )]
 #[serde(rename_all = "camelCase")]
@@ -40,6 +42,11 @@ pub struct PeerOperationSpec {
 
     /// Drain, Resume, SetLogLevel, ClearCache, CollectDiagnostics or RunModule.
     pub action: PeerAction,
+
+    /// For Drain: running tasks may finish until this long after the operation's creation. Unset: they are evicted at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 2147483647))]
+    pub grace_seconds: Option<i64>,
 
     /// For SetLogLevel: error, warn, info, debug or trace.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -45,6 +45,10 @@ pub struct PeerSpec {
     #[serde(default)]
     pub cordoned: bool,
 
+    /// While the machine is cordoned, the tasks that it runs may still finish. A Drain sets this for its graceSeconds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub finishes_tasks: bool,
+
     /// Uses fewer threads than the machine offers. It never uses more. Unset: all that it offers.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 1024))]

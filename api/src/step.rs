@@ -47,6 +47,14 @@ pub struct Step {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 100000000))]
     pub array: Option<i64>,
+    /// In place of array: a task for each of these numbers, as {array}. Commas separate numbers and ranges, and a range
+    /// may have a step, as in 0-100:5,200.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 65536))]
+    pub array_range: Option<String>,
+    /// A task for each row of this CSV or TSV file of the job's. A column's name in braces stands for the row's value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub each_row: Option<String>,
     /// A task for each line of this file of the job's, as {line}. Blank lines are left out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub each_line: Option<String>,
@@ -129,6 +137,13 @@ pub struct Step {
     /// Lets tasks use the job's object spaces. It implies checkpoint.
     #[serde(default)]
     pub space: bool,
+}
+
+impl Step {
+    /// The files whose lines or rows it sweeps over.
+    pub fn lists(&self) -> impl Iterator<Item = &String> {
+        self.each_line.iter().chain(&self.each_row)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, JsonSchema, Serialize, Deserialize)]

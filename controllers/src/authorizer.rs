@@ -129,7 +129,7 @@ impl Authorizer for ClusterAuthorizer {
     async fn cordon(&self, key: PeerKey, why: &str) -> Result<(), Denied> {
         let (peers, same_key) = (Api::<Peer>::all(self.client.clone()), format!("spec.key={}", key.0));
         for peer in peers.list(&ListParams::default().fields(&same_key)).await.map_err(unavailable)? {
-            let cordon = Patch::Merge(serde_json::json!({"spec": {"cordoned": true}}));
+            let cordon = Patch::Merge(serde_json::json!({"spec": {"cordoned": true, "finishesTasks": null}}));
             peers.patch(&peer.name_any(), &PatchParams::default(), &cordon).await.map_err(unavailable)?;
             let message = &format!(
                 "Cordoned, since {why}. Test the machine's memory, and then set spec.cordoned to false."

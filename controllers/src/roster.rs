@@ -120,6 +120,7 @@ impl Groups {
             labels: peer.labels().clone(),
             resources: counts(&peer.spec.resources),
             cordoned: peer.spec.cordoned,
+            finishes_tasks: peer.spec.finishes_tasks,
             max_threads: peer.spec.max_threads.map(|threads| threads as usize),
             terms: terms(&peer.spec),
             groups: self.0.iter().filter(|(_, group)| chooses(group)).map(|(name, _)| name.clone()).collect(),

@@ -164,6 +164,17 @@ spec:
                 x-kubernetes-validations:
                 - message: retry can only rise
                   rule: self >= oldSelf
+              reuse:
+                description: |-
+                  An earlier GridJob of this namespace. A task whose command, environment and inputs are unchanged takes over
+                  that job's result, and does not run. It cannot be changed.
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                type: string
+                x-kubernetes-validations:
+                - message: reuse cannot be changed
+                  rule: self == oldSelf
               steps:
                 description: |-
                   The steps of the job. Steps run in parallel where their inputs and outputs allow, and the result is the same
@@ -193,6 +204,13 @@ spec:
                       minimum: 1.0
                       nullable: true
                       type: integer
+                    arrayRange:
+                      description: |-
+                        In place of array: a task for each of these numbers, as {array}. Commas separate numbers and ranges, and a range
+                        may have a step, as in 0-100:5,200.
+                      maxLength: 65536
+                      nullable: true
+                      type: string
                     builds:
                       description: |-
                         The command's program, built for other platforms or as WebAssembly. Each is one of the job's files, and a task
@@ -230,6 +248,10 @@ spec:
                       type: array
                     eachLine:
                       description: A task for each line of this file of the job's, as {line}. Blank lines are left out.
+                      nullable: true
+                      type: string
+                    eachRow:
+                      description: A task for each row of this CSV or TSV file of the job's. A column's name in braces stands for the row's value.
                       nullable: true
                       type: string
                     env:
@@ -538,6 +560,8 @@ spec:
             x-kubernetes-validations:
             - message: bundle cannot be changed
               rule: has(self.bundle) == has(oldSelf.bundle)
+            - message: reuse cannot be changed
+              rule: has(self.reuse) == has(oldSelf.reuse)
           status:
             description: The job's current state. The control plane writes it.
             nullable: true

@@ -61,6 +61,13 @@ spec:
                 maximum: 2147483647.0
                 minimum: 1.0
                 type: integer
+              graceSeconds:
+                description: 'For Drain: running tasks may finish until this long after the operation''s creation. Unset: they are evicted at once.'
+                format: int64
+                maximum: 2147483647.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               logLevel:
                 description: 'For SetLogLevel: error, warn, info, debug or trace.'
                 nullable: true
@@ -139,6 +146,8 @@ spec:
               rule: self == oldSelf
             - message: set logLevel for the action SetLogLevel, and for no other
               rule: (self.action == 'SetLogLevel') == has(self.logLevel)
+            - message: graceSeconds is for the action Drain, and must be below deadlineSeconds
+              rule: '!has(self.graceSeconds) || self.action == ''Drain'' && self.graceSeconds < self.deadlineSeconds'
             - message: set module for the action RunModule, and for no other
               rule: (self.action == 'RunModule') == has(self.module)
           status:

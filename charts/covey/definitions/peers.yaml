@@ -64,6 +64,9 @@ spec:
                 default: false
                 description: Takes the machine's work away, and gives it no more.
                 type: boolean
+              finishesTasks:
+                description: While the machine is cordoned, the tasks that it runs may still finish. A Drain sets this for its graceSeconds.
+                type: boolean
               hours:
                 description: When work may run, in the machine's own time, such as "Mon-Fri 19:00-07:00" and "Sat-Sun".
                 items:

@@ -15,9 +15,9 @@ rules:
   - apiGroups: [covey.grid]
     resources: ["*/status"]
     verbs: [update]
-  # For ttlSecondsAfterFinished.
+  # For ttlSecondsAfterFinished, and for a Drain or a Resume that no longer holds.
   - apiGroups: [covey.grid]
-    resources: [satjobs, gridjobs]
+    resources: [satjobs, gridjobs, peeroperations]
     verbs: [delete]
   # Machines join, are drained, and leave.
   - apiGroups: [covey.grid]

@@ -42,6 +42,19 @@ pub enum Found {
     Grid(Box<GridJob>),
 }
 
+impl Found {
+    /// The job, and its name with its kind.
+    pub fn handle(&self, client: Client) -> (String, JobHandle) {
+        let (kind, job) = match self {
+            Self::Sat(job) => (JobKind::SatJob, &job.metadata),
+            Self::Grid(job) => (JobKind::GridJob, &job.metadata),
+        };
+        let [namespace, name, uid] =
+            [&job.namespace, &job.name, &job.uid].map(|it| it.clone().unwrap_or_default());
+        (format!("{kind}/{name}"), JobHandle::new(client, kind, &namespace, name, uid))
+    }
+}
+
 /// Checks a name before it becomes part of a URL.
 pub fn object_name(name: &str) -> Result<String> {
     ensure!(

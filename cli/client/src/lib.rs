@@ -5,6 +5,7 @@
 
 mod access;
 pub mod doctor;
+pub mod drain;
 mod error;
 pub mod gridjob;
 pub mod jobs;

@@ -3,11 +3,13 @@
 //! To add a command, give it a module, a variant of [`Command`] and an arm in [`run`]. A command imports no other
 //! command: what two of them share belongs in a library module.
 
+mod cancel;
 mod completions;
 mod control_plane;
 mod dashboard;
 mod doctor;
 mod down;
+mod drain;
 mod etcd_member;
 mod incremental;
 mod isolation;
@@ -55,6 +57,8 @@ pub enum Command {
     Logs(logs::Args),
     /// Start a job's failed tasks again
     Retry(retry::Args),
+    /// Stop jobs, and delete them with their results
+    Cancel(cancel::Args),
     /// In a task: save the folder $COVEY_CHECKPOINT, and commit the task's takes and puts
     Checkpoint,
     /// In a task: use the job's object spaces. Exits with 3 if the timeout passed
@@ -70,6 +74,10 @@ pub enum Command {
     Dashboard(dashboard::Args),
     /// Check the cluster, your rights and the hub, and say how to mend each fault. Exits with 1 if there is one
     Doctor(Access),
+    /// Take peers out of work, and wait until their tasks have gone
+    Drain(drain::Args),
+    /// Let drained peers work again
+    Undrain(drain::Choice),
     /// Manage join tokens
     #[command(subcommand)]
     Token(token::Command),
@@ -135,6 +143,9 @@ pub fn run(command: Command) -> ExitCode {
         Command::Run(args) => run::run(*args),
         Command::Logs(args) => logs::run(args),
         Command::Retry(args) => process::block_on(retry::run(args)).map(done),
+        Command::Cancel(args) => process::block_on(cancel::run(args)).map(done),
+        Command::Drain(args) => process::block_on(drain::drain(args)).map(done),
+        Command::Undrain(choice) => process::block_on(drain::undrain(choice)).map(done),
         Command::Checkpoint => covey_sdk::task::checkpoint().map(done).map_err(Into::into),
         Command::Space(command) => space::run(command),
         Command::Reaper { session, scratch } => {

@@ -24,7 +24,7 @@ pub async fn run(args: Args) -> Result<()> {
     let name = job.name_any();
     output::note(&format!(
         "The failed tasks start again, with the job's files as they were submitted. \
-         If you have changed a script or an input since, submit a new job instead.\n\
+         If you have changed a script or an input since, submit a new job with --reuse {name} instead.\n\
          `covey results {name} --wait` waits for them."
     ));
     Ok(())

@@ -1,14 +1,14 @@
 //! `covey run`.
 
-use std::{collections::BTreeMap, path::PathBuf, process::ExitCode};
+use std::{collections::BTreeMap, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use covey_client::Access;
+use covey_client::{Access, jobs::object_name};
 
 use crate::{
     batch,
     compose::{self, TaskFlags},
-    flags::{count, pair},
+    flags::{count, duration, pair},
     gridjob::{self, Destination, Order, Outputs},
 };
 
@@ -44,10 +44,23 @@ pub struct Args {
     /// Print the GridJob's name and return, instead of waiting for its output
     #[arg(long, requires = "grid")]
     detach: bool,
+    /// Take over the results of this GridJob's tasks, wherever the command, the environment and the inputs are unchanged
+    #[arg(long, value_name = "JOB", value_parser = job_name, requires = "grid")]
+    reuse: Option<String>,
+    /// Have the GridJob deleted this long after its end [default: it is kept]
+    #[arg(long, value_name = "DURATION", value_parser = duration, requires = "grid")]
+    ttl: Option<Duration>,
+    /// Delete the GridJob at Ctrl-C [default: it goes on]
+    #[arg(long, requires = "grid", conflicts_with = "detach")]
+    cancel_on_interrupt: bool,
     #[command(flatten)]
     flags: TaskFlags,
     #[command(flatten)]
     access: Access,
+}
+
+fn job_name(text: &str) -> Result<String> {
+    object_name(text.strip_prefix("gridjob/").unwrap_or(text))
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -57,6 +70,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     ensure!(args.grid || !draft.job.spec.suspend, "the job is suspended, so it would never run here");
     draft.job.spec.peer_group = args.peer_group.clone().unwrap_or(draft.job.spec.peer_group);
+    let (spec, metadata) = (&mut draft.job.spec, &mut draft.job.metadata);
+    spec.reuse = args.reuse.clone().or(spec.reuse.take());
+    spec.ttl_seconds_after_finished =
+        args.ttl.map(|it| it.as_secs_f64().ceil() as i64).or(spec.ttl_seconds_after_finished);
+    ensure!(
+        args.grid || spec.reuse.is_none(),
+        "only a grid keeps earlier jobs: add --grid, or remove spec.reuse"
+    );
+    // The same manifest is submitted again, and its first job still has the name.
+    if let Some(name) = metadata.name.take_if(|name| spec.reuse.as_ref() == Some(name)) {
+        metadata.generate_name = Some(name + "-");
+    }
     let mut modules = BTreeMap::new();
     for name in draft.job.spec.steps.iter().flat_map(|step| &step.module).filter(|_| !args.grid) {
         let given = args.module.iter().find(|(module, _)| module == name);
@@ -70,6 +95,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             name: args.name.clone(),
             detach: args.detach,
             json: false,
+            cancels: args.cancel_on_interrupt,
         },
         false => Destination::Here { peers: args.peers, threads: args.threads, modules },
     };

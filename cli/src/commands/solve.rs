@@ -209,6 +209,7 @@ impl Args {
                 name: self.name.clone(),
                 detach: self.detach,
                 json: self.style.json,
+                cancels: false,
             },
             false => {
                 Destination::Here { peers: self.peers, threads: self.threads, modules: Default::default() }

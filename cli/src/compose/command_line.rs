@@ -19,6 +19,7 @@ use covey_tasks::{
 use crate::{flags::pair, gridjob::Draft, input, matching, output};
 
 const LINES: &str = ".covey/lines";
+const ROWS: &str = ".covey/rows";
 const COLLECTED: &str = ".covey/stdout";
 /// A program in one of these folders is not uploaded, since a task's sandbox shows the peer's own.
 const SYSTEM: [&str; 4] = ["/usr", "/bin", "/sbin", r"C:\Windows"];
@@ -39,15 +40,18 @@ pub struct TaskFlags {
     /// A task for each line of this file. - is standard input
     #[arg(long, value_name = "FILE")]
     each_line: Option<PathBuf>,
+    /// A task for each row of this CSV or TSV file. {COLUMN} is the row's value in that column
+    #[arg(long, value_name = "FILE")]
+    each_row: Option<PathBuf>,
     /// A task for each file that matches
     #[arg(long, value_name = "GLOB", num_args = 1..)]
     each: Vec<String>,
     /// A task for each value, as {NAME}. Several sweeps give a task for each combination
     #[arg(long, value_name = "NAME=A,B", value_parser = pair)]
     param: Vec<(String, String)>,
-    /// A task for each number from 1 to N
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..))]
-    array: Option<i64>,
+    /// A task for each number from 1 to N, or in ranges such as 0-100:5,200
+    #[arg(long, value_name = "N")]
+    array: Option<String>,
     /// A file or a folder that each task gets, in a folder of its own
     #[arg(long, value_name = "PATH")]
     input: Vec<String>,
@@ -129,6 +133,19 @@ fn inside_text(path: &str) -> String {
     String::from_utf8_lossy(&inside(&path_bytes(path))).into()
 }
 
+/// Makes a file of lines or rows one of the job's, and returns its name there.
+fn add_list(file: &Path, name: &str, bundle: &mut Bundle) -> Result<String> {
+    let mut text = Vec::new();
+    let read = input::open(file).and_then(|it| Ok(it.take(MAX_LINES_BYTES + 1).read_to_end(&mut text)?));
+    ensure!(
+        read.with_context(|| input::name(file))? as u64 <= MAX_LINES_BYTES,
+        "the limit is {} MiB of lines",
+        MAX_LINES_BYTES >> 20
+    );
+    bundle.add_bytes(name.as_bytes(), text, false)?;
+    Ok(name.into())
+}
+
 impl TaskFlags {
     pub fn draft(&self, on_grid: bool) -> Result<Draft> {
         let (in_place, mut bundle) =
@@ -139,19 +156,9 @@ impl TaskFlags {
             "--collect needs sh, which Windows lacks: add --keep-order, and pipe the output to your program"
         );
         let mut step = self.step();
-        if let Some(file) = &self.each_line {
-            let mut lines = Vec::new();
-            input::open(file)
-                .and_then(|it| Ok(it.take(MAX_LINES_BYTES + 1).read_to_end(&mut lines)?))
-                .with_context(|| input::name(file))?;
-            ensure!(
-                lines.len() as u64 <= MAX_LINES_BYTES,
-                "the limit is {} MiB of lines",
-                MAX_LINES_BYTES >> 20
-            );
-            bundle.add_bytes(LINES.as_bytes(), lines, false)?;
-            step.each_line = Some(LINES.into());
-        }
+        step.each_line =
+            self.each_line.as_ref().map(|file| add_list(file, LINES, &mut bundle)).transpose()?;
+        step.each_row = self.each_row.as_ref().map(|file| add_list(file, ROWS, &mut bundle)).transpose()?;
         let program = Path::new(&self.command[0]);
         // The hub must check WebAssembly, and choose between builds.
         if !in_place || is_webassembly(program) || !self.build.is_empty() {
@@ -208,7 +215,7 @@ impl TaskFlags {
             "for GNU parallel's `::: a b`, write `--param x=a,b` or `--each-line FILE` before the command"
         );
         let lists = self.each_line.is_some() || !self.each.is_empty();
-        if has("{}") && !lists && self.array.is_none() && self.param.is_empty() {
+        if has("{}") && !lists && self.each_row.is_none() && self.array.is_none() && self.param.is_empty() {
             output::note(
                 "Without a sweep, {} is only text. `--each-line -` makes a task of each line of standard input.",
             );
@@ -234,8 +241,10 @@ impl TaskFlags {
     fn step(&self) -> Step {
         let (mut step, codes) =
             (Step::default(), |codes: &[u8]| codes.iter().copied().map(i32::from).collect());
-        (step.command, step.array, step.outputs) =
-            (self.command.clone(), self.array, self.output.iter().map(|it| with_slashes(it)).collect());
+        step.array = self.array.as_ref().and_then(|count| count.parse().ok());
+        step.array_range = self.array.clone().filter(|_| step.array.is_none());
+        (step.command, step.outputs) =
+            (self.command.clone(), self.output.iter().map(|it| with_slashes(it)).collect());
         for (name, values) in &self.param {
             let mut parameter = Parameter::default();
             (parameter.name, parameter.values) = (name.clone(), values.split(',').map(Into::into).collect());

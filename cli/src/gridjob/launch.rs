@@ -18,16 +18,14 @@ pub const INTERRUPTED: u8 = 130;
 
 pub enum Destination<'a> {
     /// `modules` has the program that stands in for each `Module`, by its name.
-    Here {
-        peers: Option<usize>,
-        threads: Option<usize>,
-        modules: BTreeMap<String, v1::Data>,
-    },
+    Here { peers: Option<usize>, threads: Option<usize>, modules: BTreeMap<String, v1::Data> },
     Grid {
         access: &'a Access,
         name: Option<String>,
         detach: bool,
         json: bool,
+        /// Whether Ctrl-C deletes the job.
+        cancels: bool,
     },
 }
 
@@ -41,7 +39,7 @@ pub fn launch(
     let (scratch, is_here) = (process::scratch_folder()?, matches!(destination, Destination::Here { .. }));
     process::raise_file_limit();
     process::adopt_orphans();
-    let mut submitted = None;
+    let (mut submitted, cancels) = (None, matches!(destination, Destination::Grid { cancels: true, .. }));
     let code = process::block_on(async {
         let (interrupted, stop) = (process::interrupted()?, CancellationToken::new());
         let show = async |source| show(source, &stop).await;
@@ -50,7 +48,7 @@ pub fn launch(
                 Destination::Here { peers, threads, modules } => {
                     local::run(draft, (peers, threads), modules, scratch.path(), &stop, show).await
                 }
-                Destination::Grid { access, name, detach, json } => {
+                Destination::Grid { access, name, detach, json, .. } => {
                     let job = Submitted::create(access, draft.job, name, draft.bundle, sat::SOLVER).await?;
                     let code =
                         upload_and_show(submitted.insert(job), json, (!detach).then_some(show)).await?;
@@ -74,7 +72,11 @@ pub fn launch(
             code = running => if stop.is_cancelled() { Ok(INTERRUPTED.into()) } else { code },
         };
         if let Some(job) = submitted.take() {
-            output::note(&job.abandon().await);
+            output::note(&if cancels && stop.is_cancelled() {
+                job.cancel().await
+            } else {
+                job.abandon().await
+            });
         }
         code
     });

@@ -9,7 +9,7 @@ use covey_proto::v1;
 use super::console::{Console, Stream};
 use crate::output::csv::cell;
 
-const COLUMNS: [&str; 9] = [
+const COLUMNS: [&str; 10] = [
     "verdict",
     "exit_code",
     "wall_seconds",
@@ -19,6 +19,7 @@ const COLUMNS: [&str; 9] = [
     "attempts",
     "evictions",
     "remark",
+    "reused",
 ];
 
 pub(super) async fn print(reader: &mut Reader, records: &[v1::Record], console: &mut Console) -> Result<()> {
@@ -35,7 +36,8 @@ pub(super) async fn print(reader: &mut Reader, records: &[v1::Record], console: 
     }
     // The braces keep a parameter apart from a column of the same name.
     let is_taken = |name: &str| COLUMNS.contains(&name) || ["step", "task"].contains(&name);
-    let titles = names.iter().map(|name| if is_taken(name) { format!("{{{name}}}") } else { name.clone() });
+    let titles =
+        names.iter().map(|name| if is_taken(name) { format!("{{{name}}}") } else { cell(name.as_bytes()) });
     let header = ["step".into(), "task".into()].into_iter().chain(titles).chain(COLUMNS.map(String::from));
     console.write(Stream::Stdout, format!("{}\n", Vec::from_iter(header).join(",")).as_bytes()).await?;
     for record in records {
@@ -56,6 +58,7 @@ pub(super) async fn print(reader: &mut Reader, records: &[v1::Record], console: 
             record.attempts.to_string(),
             record.evictions.to_string(),
             cell(record.remark.as_bytes()),
+            record.is_reused.to_string(),
         ]);
         console.write(Stream::Stdout, format!("{}\n", row.join(",")).as_bytes()).await?;
     }

@@ -3,7 +3,10 @@
 use std::collections::HashMap;
 
 use covey_proto::v1;
-use covey_tasks::{paths, sweep::Sweep};
+use covey_tasks::{
+    paths,
+    sweep::{Sweep, counts},
+};
 
 /// Of a larger sweep, only some tasks are checked. A clash that this misses is caught when the results are saved.
 const MAX_LOOKS: u64 = 100_000;
@@ -15,8 +18,8 @@ pub(crate) fn check(recipe: &v1::Recipe, sweep: &Sweep, tasks: u64) -> Result<()
         let mut writers = HashMap::new();
         // Beyond the limit, the first task at which each dimension changes is checked too: an output's name that leaves
         // that dimension out repeats there.
-        let strides = recipe.dimensions.iter().rev().scan(1, |stride, it| {
-            *stride *= it.count.max(1);
+        let strides = counts(&recipe.dimensions).rev().scan(1, |stride, count| {
+            *stride *= count.max(1);
             Some(*stride)
         });
         for task in (0..tasks.min(MAX_LOOKS)).chain(strides.filter(|task| (MAX_LOOKS..tasks).contains(task)))

@@ -6,7 +6,10 @@ use bytes::Bytes;
 use covey_api::{GridJobSpec, Step};
 use covey_core::Digest;
 use covey_proto::{CONCLUDE_VARIABLE, FILES_VERSION, INLINE_BYTES, SEARCH_RESULTS, v1};
-use covey_tasks::{paths, sweep::Sweep};
+use covey_tasks::{
+    paths,
+    sweep::{Sweep, counts},
+};
 use prost::Message;
 
 use crate::{
@@ -58,6 +61,28 @@ pub fn compile(spec: &GridJobSpec, materials: &Materials) -> Result<Compiled, St
     Ok(Compiled { outline: v1::Outline { steps: compiler.steps, blobs }, blobs: compiler.blobs })
 }
 
+/// Libraries take these for the number of threads to start, which is otherwise that of the machine's cores.
+const THREAD_VARIABLES: [&str; 9] = [
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "JULIA_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+    "GOMAXPROCS",
+];
+
+/// Tells tasks how many cores they have, and their libraries too if the step has asked for a number.
+fn tell_cores(step: &Step, outline: &v1::Step, recipe: &mut v1::Recipe) {
+    let cores = outline.requirements.as_ref().map_or(1, |it| it.cores.max(1));
+    let libraries = THREAD_VARIABLES.into_iter().filter(|_| step.needs.cores.is_some());
+    for name in libraries.chain(["COVEY_CORES"]) {
+        recipe.env.entry(name.into()).or_insert_with(|| cores.to_string());
+    }
+}
+
 impl Compiler<'_> {
     /// A step that runs a module becomes two: the module's search, and a last run of the module that prints the result.
     fn add(&mut self, name: &str, mut step: Step) -> Result<(), String> {
@@ -106,11 +131,6 @@ impl Compiler<'_> {
     fn add_plain(&mut self, name: &str, step: &Step, base: v1::Recipe) -> Result<(), String> {
         let local = self.materials.local.as_ref();
         let (dimensions, swept) = dimensions(step, self.materials)?;
-        let tasks = dimensions
-            .iter()
-            .try_fold(1u64, |tasks, it| tasks.checked_mul(it.count))
-            .filter(|it| *it <= MAX_TASKS);
-        let tasks = tasks.ok_or_else(|| format!("the limit is {MAX_TASKS} tasks in a step"))?;
         let mut recipe = v1::Recipe {
             command: step.command.clone(),
             env: step.env.clone(),
@@ -131,8 +151,11 @@ impl Compiler<'_> {
         let values = Vec::from_iter(dimensions.iter().map(|it| it.values.clone().map(Bytes::from)));
         for dimension in dimensions {
             let values = dimension.values.map(|values| self.store(values));
-            recipe.dimensions.push(v1::Dimension { name: dimension.name, count: dimension.count, values });
+            let (name, count, is_column) = (dimension.name, dimension.count, dimension.is_column);
+            recipe.dimensions.push(v1::Dimension { name, count, values, is_column });
         }
+        let tasks = counts(&recipe.dimensions).try_fold(1u64, u64::checked_mul).filter(|it| *it <= MAX_TASKS);
+        let tasks = tasks.ok_or_else(|| format!("the limit is {MAX_TASKS} tasks in a step"))?;
         if !recipe.outputs.is_empty() || !recipe.stdout.is_empty() {
             clashes::check(&recipe, &Sweep::new(&recipe.dimensions, values), tasks)?;
         }
@@ -155,6 +178,15 @@ impl Compiler<'_> {
             requirements.not_for_windows = not_for_windows;
         }
         recipe.code = choice.code;
+        if step.module.is_none() && step.solve.is_none() {
+            tell_cores(step, &outline, &mut recipe);
+        }
+        let records = self.materials.earlier.offered_to(&outline, &recipe.command);
+        for record in &records {
+            let files = record.files.iter().flat_map(|file| &file.data);
+            record.stdout.iter().chain(&record.stderr).chain(files).for_each(|data| self.name(data));
+        }
+        recipe.reusable = (!records.is_empty()).then(|| self.store(v1::Records { records }.encode_to_vec()));
         (outline.name, outline.tasks, outline.after) =
             (name.into(), if step.spawned { 0 } else { tasks }, after);
         (outline.searches, outline.recipe) = (recipe.searches, recipe.encode_to_vec().into());

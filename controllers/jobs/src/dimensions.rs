@@ -12,17 +12,21 @@ use glob::{MatchOptions, Pattern};
 
 use crate::{
     materials::{Materials, PRIVATE},
+    rows,
     unroll::ROUND,
 };
 
 pub const MAX_LINES_BYTES: u64 = 256 << 20;
 /// The longest argument that Linux passes to a program.
 const MAX_LINE_BYTES: usize = (128 << 10) - 1;
+/// The numbers of a range are listed one by one.
+const MAX_RANGE: i64 = 10_000_000;
 const ARRAY: &str = "array";
 
 pub(crate) struct Dimension {
     pub name: String,
     pub count: u64,
+    pub is_column: bool,
     /// The values end to end, each followed by a zero byte. An array has none.
     pub values: Option<Vec<u8>>,
 }
@@ -34,7 +38,7 @@ fn listed<V: AsRef<[u8]>>(name: &str, values: impl Iterator<Item = V>) -> Dimens
         all.push(0);
         count += 1;
     }
-    Dimension { name: name.into(), count, values: Some(all) }
+    Dimension { name: name.into(), count, is_column: false, values: Some(all) }
 }
 
 /// Tells whether a path is the pattern itself, or matches it as in a shell.
@@ -57,11 +61,12 @@ pub(crate) fn dimensions<'a>(
     materials: &'a Materials,
 ) -> Result<(Vec<Dimension>, Vec<&'a Bytes>), String> {
     let (mut dimensions, mut files) = (Vec::new(), Vec::new());
+    if let Some(name) = &step.each_row {
+        dimensions = columns(step, &read("eachRow", name, materials)?)
+            .map_err(|why| format!("in the table, {why}"))?;
+    }
     if let Some(name) = &step.each_line {
-        let content = materials.lines.get(&paths::clean(name.as_bytes())?[..]);
-        let text = decode(
-            content.ok_or_else(|| format!("eachLine names {name:?}, which is none of the job's files"))?,
-        )?;
+        let text = read("eachLine", name, materials)?;
         let lines =
             text.split(|byte| matches!(byte, b'\n' | b'\r')).filter(|line| !line.trim_ascii().is_empty());
         // Trailing spaces are dropped, since editors leave them. A trailing tab stays, since it may mark an empty field.
@@ -102,8 +107,12 @@ pub(crate) fn dimensions<'a>(
     dimensions.extend(step.array.map(|count| Dimension {
         name: ARRAY.into(),
         count: count.max(0) as u64,
+        is_column: false,
         values: None,
     }));
+    if let Some(ranges) = &step.array_range {
+        dimensions.push(listed(ARRAY, numbers(ranges)?.map(|number| number.to_string())));
+    }
     for parameter in &step.params {
         let name = parameter.name.as_str();
         let is_name = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
@@ -121,13 +130,65 @@ pub(crate) fn dimensions<'a>(
     Ok((dimensions, files))
 }
 
-/// UTF-16 becomes UTF-8. Any other bytes stay as they are, since they may name files.
-fn decode(content: &[u8]) -> Result<Vec<u8>, String> {
+/// Reads a list such as `0-100:5,200`.
+fn numbers(ranges: &str) -> Result<impl Iterator<Item = i64>, String> {
+    let range = |text: &str| {
+        let (ends, step) = text.split_once(':').unwrap_or((text, "1"));
+        let (first, last) = ends.split_once('-').unwrap_or((ends, ends));
+        match [first, last, step].map(|number| number.trim().parse::<u32>().map(i64::from)) {
+            [Ok(first), Ok(last), Ok(step @ 1..)] if first <= last => Ok((first, last, step)),
+            _ => Err(format!(
+                "the array has {text:?}: write a number, or a rising range such as 0-100 or 0-100:5"
+            )),
+        }
+    };
+    let ranges = ranges.split(',').map(range).collect::<Result<Vec<_>, _>>()?;
+    if ranges.iter().map(|(first, last, step)| (last - first) / step + 1).sum::<i64>() > MAX_RANGE {
+        return Err(format!("the limit is {MAX_RANGE} numbers in an array's ranges"));
+    }
+    Ok(ranges.into_iter().flat_map(|(first, last, step)| (first..=last).step_by(step as usize)))
+}
+
+/// A dimension for each column of a table, unless its name stands for something else in the step.
+fn columns(step: &Step, text: &[u8]) -> Result<Vec<Dimension>, String> {
+    let has_array = step.array.is_some() || step.array_range.is_some();
+    let built_in = [(LINE, step.each_line.is_some()), (FILE, !step.each_file.is_empty()), (ARRAY, has_array)];
+    let sweeps = built_in.into_iter().filter(|(_, is_there)| *is_there).map(|(name, _)| name);
+    let sweeps = Vec::from_iter(sweeps.chain(step.params.iter().map(|it| it.name.as_str())));
+    let lists = [&step.command, &step.inputs, &step.outputs].into_iter().flatten();
+    let used = rows::braced(lists.chain(step.env.values()).chain(&step.stdin).chain(&step.stdout));
+    let is_main = |name: &str| ["", ".", "/", "/."].contains(&name);
+    let is_taken = |name: &str| name == INDEX || sweeps.contains(&name) || is_main(name);
+    let mut columns = rows::read(text, &used.iter().copied().filter(|name| !is_taken(name)).collect())?;
+    if let Some((name, _)) = columns.iter().find(|(name, _)| is_taken(name) && used.contains(name.as_str())) {
+        return Err(format!("the column {name} has the name of another placeholder: rename it"));
+    } else if sweeps.is_empty() && columns.len() > 1 && used.iter().any(|name| is_main(name)) {
+        return Err("there are several columns, so {} is unclear: write a column's name in the braces".into());
+    } else if columns.iter().flat_map(|(_, values)| values).any(|value| value.len() > MAX_LINE_BYTES) {
+        return Err("a cell is longer than the limit of 128 KiB".into());
+    }
+    columns.retain(|(name, _)| !is_taken(name));
+    Ok(columns
+        .iter()
+        .map(|(name, values)| Dimension { is_column: true, ..listed(name, values.iter()) })
+        .collect())
+}
+
+/// The text of the file that a step's `field` names. UTF-16 becomes UTF-8. Any other bytes stay as they are, since they
+/// may name files.
+fn read(field: &str, name: &str, materials: &Materials) -> Result<Vec<u8>, String> {
+    let content = materials.lines.get(&paths::clean(name.as_bytes())?[..]);
+    let content =
+        &content.ok_or_else(|| format!("{field} names {name:?}, which is none of the job's files"))?[..];
     let mut text = Vec::new();
     let mut decoder =
         encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(content);
     decoder.read_to_end(&mut text).map_err(|error| error.to_string())?;
     // Some Windows programs end a file with Ctrl-Z.
     text.pop_if(|last| *last == 0x1a);
-    if text.contains(&0) { Err("the file of lines is no text: save it as UTF-8".into()) } else { Ok(text) }
+    if text.contains(&0) {
+        Err(format!("the file for {field} is no text: save it as text or CSV, in UTF-8"))
+    } else {
+        Ok(text)
+    }
 }

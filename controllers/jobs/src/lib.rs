@@ -9,6 +9,8 @@ mod graph;
 mod headers;
 mod materials;
 mod programs;
+mod reuse;
+mod rows;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -29,6 +31,7 @@ pub use self::{
     headers::inspect,
     materials::{Local, MAX_FILES, Materials, PRIVATE, Solver},
     programs::code_for,
+    reuse::EarlierResults,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -71,7 +74,8 @@ pub async fn submit(
         })
     };
     data.into_iter().all(is_there).then_some(()).ok_or(SubmitError::Missing)?;
-    let swept = spec.steps.iter().filter_map(|step| paths::clean(step.each_line.as_ref()?.as_bytes()).ok());
+    let swept =
+        spec.steps.iter().flat_map(|step| step.lists()).filter_map(|name| paths::clean(name.as_bytes()).ok());
     let swept = BTreeMap::from_iter(
         swept.filter_map(|path| Some((path.clone(), materials.files.get(&path[..])?.data.clone()?))),
     );

@@ -7,6 +7,8 @@ use covey_api::SatJobSpec;
 use covey_core::Digest;
 use covey_proto::v1;
 
+use crate::EarlierResults;
+
 /// The most files that a job can bring.
 pub const MAX_FILES: usize = 100_000;
 /// The folder that is reserved for Covey's own files among a job's inputs and outputs.
@@ -16,7 +18,7 @@ pub const PRIVATE: &str = ".covey";
 pub struct Materials {
     /// The job's files, by path.
     pub files: BTreeMap<Bytes, v1::File>,
-    /// The content of the files that steps name in `eachLine`.
+    /// The content of the files that steps name in `eachLine` and `eachRow`.
     pub lines: BTreeMap<Bytes, Bytes>,
     /// Each module's code, by platform.
     pub modules: BTreeMap<String, BTreeMap<String, v1::Data>>,
@@ -28,6 +30,8 @@ pub struct Materials {
     /// Set in the embedded mode.
     pub local: Option<Local>,
     pub solver: Option<Solver>,
+    /// Those of the job that `spec.reuse` names.
+    pub earlier: EarlierResults,
 }
 
 /// How to run the solver. It is passed in, since the solver is an application like any other.

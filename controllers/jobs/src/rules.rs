@@ -19,7 +19,8 @@ pub(crate) fn is_stateful(step: &Step) -> bool {
 
 pub(crate) fn check(step: &Step) -> Result<(), String> {
     let sweeps = step.array.is_some()
-        || step.each_line.is_some()
+        || step.array_range.is_some()
+        || step.lists().next().is_some()
         || !step.each_file.is_empty()
         || !step.params.is_empty();
     let (needs, texts) =
@@ -30,7 +31,9 @@ pub(crate) fn check(step: &Step) -> Result<(), String> {
     };
     let is_folder = |path: &String| path.starts_with('/') && !path.split('/').any(|part| part == "..");
     let kinds = [!step.command.is_empty(), step.module.is_some(), step.solve.is_some()];
-    let is_more_than_files = [&step.each_line, &step.stdin, &step.stdout].into_iter().any(Option::is_some)
+    let is_more_than_files = [&step.each_line, &step.each_row, &step.array_range, &step.stdin, &step.stdout]
+        .into_iter()
+        .any(Option::is_some)
         || step.array.is_some()
         || step.repeat.is_some()
         || step.redundancy.is_some()
@@ -83,6 +86,7 @@ pub(crate) fn check(step: &Step) -> Result<(), String> {
             }),
             "redundancy takes from 1 to 15 runs, and a quorum from 1 to that",
         ),
+        (step.array.is_some() && step.array_range.is_some(), "set array or arrayRange, and not both"),
         (step.array.is_some_and(|count| count < 1), "array must be at least 1"),
         (!(0..=100).contains(&step.retries), "retries must be from 0 to 100"),
         (

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use covey_api::{GridJob, JobPhase, JobReason};
 use covey_hub::{Change, FlowSpec, Hub};
-use covey_jobs::{Materials, Solver, SubmitError};
+use covey_jobs::{EarlierResults, Materials, Solver, SubmitError};
 use futures::{Stream, StreamExt};
 use kube::{
     Api, Client, ResourceExt,
@@ -126,7 +126,7 @@ async fn reconcile(job: Arc<GridJob>, context: Arc<Context>) -> Result<Action, k
 async fn observe(job: &GridJob, context: &Context) -> Result<Observation, kube::Error> {
     let (id, hub) = (job_id(job), &context.hub);
     if hub.flow(&id).is_none() {
-        let materials = match context.gatherer.gather(job).await? {
+        let mut materials = match context.gatherer.gather(job).await? {
             Ok(materials) => Materials {
                 solver: Some(context.solver),
                 forbidden_imports: context.forbidden_imports.clone(),
@@ -134,6 +134,19 @@ async fn observe(job: &GridJob, context: &Context) -> Result<Observation, kube::
             },
             Err(obstacle) => return Ok(obstacle),
         };
+        if let Some(name) = &job.spec.reuse {
+            let jobs =
+                Api::<GridJob>::namespaced(context.client.clone(), &job.namespace().unwrap_or_default());
+            match jobs.get_opt(name).await? {
+                Some(earlier) => materials.earlier = EarlierResults::read(hub, &job_id(&earlier)).await,
+                // A job that the hub has lost starts again, though the earlier one is gone by now.
+                None if job.status.as_ref().is_some_and(|status| status.start_time.is_some()) => {}
+                None => {
+                    let why = format!("this namespace has no GridJob {name:?} to reuse");
+                    return Ok(Observation::Failed(Finding::new(JobReason::BadSpec, why)));
+                }
+            }
+        }
         let flow = FlowSpec {
             namespace: job.namespace().unwrap_or_default(),
             group: job.spec.peer_group.clone(),

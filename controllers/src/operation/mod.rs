@@ -1,5 +1,6 @@
 //! The `PeerOperation` controller. A peer gets its next operation only once the result of the last one is in a status.
 
+mod outdated;
 mod status;
 
 use std::{
@@ -15,6 +16,7 @@ use kube::{
     api::{Patch, PatchParams},
     runtime::reflector::{ObjectRef, Store},
 };
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -47,7 +49,14 @@ pub(crate) async fn run(client: &Client, registry: &Registry, store: &Store<Peer
     let began = Instant::now();
     loop {
         sleep(TICK).await;
-        let mut operations = Vec::from_iter(store.state().into_iter().filter(|it| is_unfinished(it)));
+        let (mut operations, finished): (Vec<_>, Vec<_>) =
+            store.state().into_iter().partition(|it| is_unfinished(it));
+        for operation in finished {
+            if let Err(error) = outdated::delete_if_outdated(client, &operation, &registry.peers).await {
+                tracing::debug!(%error, name = operation.name_any(), "cannot delete an outdated PeerOperation");
+                sleep(TICK).await;
+            }
+        }
         operations.sort_by_key(|it| (it.creation_timestamp(), it.name_any()));
         registry.hub.keep_operations(&operations.iter().filter_map(|it| it.uid()).collect());
         cooling_down.retain(|_, until| Instant::now() < *until);
@@ -188,21 +197,35 @@ impl Round<'_> {
         let (spec, session) = (&operation.spec, self.registry.hub.peer(key));
         let action = match spec.action {
             PeerAction::Resume => {
-                return self.cordon(&peer, false).await.map(|()| (OperationState::Succeeded, String::new()));
+                return self
+                    .cordon(&peer, false, false)
+                    .await
+                    .map(|()| (OperationState::Succeeded, String::new()));
             }
             PeerAction::Drain => {
+                // A peer that is cordoned already, perhaps as a faulty one, gains no grace.
+                let is_in_grace = status::is_in_grace(operation, writer::now());
+                let finishes_tasks = is_in_grace && (!peer.spec.cordoned || peer.spec.finishes_tasks);
                 return Ok(match result.state {
-                    OperationState::Pending => {
-                        self.cordon(&peer, true).await.map(|()| (OperationState::Draining, String::new()))?
-                    }
+                    OperationState::Pending => self
+                        .cordon(&peer, true, finishes_tasks)
+                        .await
+                        .map(|()| (OperationState::Draining, String::new()))?,
                     // The watch may lag behind the patch.
                     _ if !peer.spec.cordoned && !self.is_cordoned(&peer).await? => {
                         (OperationState::Failed, "It was resumed before it had drained.".into())
                     }
-                    _ if session.map_or(self.is_new_leader, |it| it.has_jobs) => {
-                        (OperationState::Draining, "Its tasks are ending.".into())
+                    _ => {
+                        let has_jobs = session.map_or(self.is_new_leader, |it| it.has_jobs);
+                        if peer.spec.finishes_tasks && !(is_in_grace && has_jobs) {
+                            self.end_grace(&peer).await?;
+                        }
+                        match (has_jobs, is_in_grace) {
+                            (true, true) => (OperationState::Draining, "Its tasks may finish.".into()),
+                            (true, false) => (OperationState::Draining, "Its tasks are ending.".into()),
+                            (false, _) => (OperationState::Succeeded, String::new()),
+                        }
                     }
-                    _ => (OperationState::Succeeded, String::new()),
                 });
             }
             PeerAction::SetLogLevel => Action::SetLogLevel(spec.log_level.clone().unwrap_or_default()),
@@ -262,9 +285,17 @@ impl Round<'_> {
         Ok(latest.is_some_and(|it| it.spec.cordoned))
     }
 
-    async fn cordon(&self, peer: &Peer, cordoned: bool) -> Result<(), kube::Error> {
+    async fn cordon(&self, peer: &Peer, cordoned: bool, finishes_tasks: bool) -> Result<(), kube::Error> {
+        self.patch(peer, json!({"cordoned": cordoned, "finishesTasks": finishes_tasks.then_some(true)})).await
+    }
+
+    async fn end_grace(&self, peer: &Peer) -> Result<(), kube::Error> {
+        self.patch(peer, json!({"finishesTasks": null})).await
+    }
+
+    async fn patch(&self, peer: &Peer, spec: Value) -> Result<(), kube::Error> {
         // With the UID, the API server refuses the patch if another machine has taken the name meanwhile.
-        let patch = serde_json::json!({"metadata": {"uid": peer.uid()}, "spec": {"cordoned": cordoned}});
+        let patch = json!({"metadata": {"uid": peer.uid()}, "spec": spec});
         let peers = Api::<Peer>::all(self.client.clone());
         peers.patch(&peer.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
     }

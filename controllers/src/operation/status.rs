@@ -26,7 +26,15 @@ pub(super) fn is_open(result: &PeerResult) -> bool {
 }
 
 pub(super) fn is_overdue(operation: &PeerOperation, now: Timestamp) -> bool {
-    let allowed = SignedDuration::from_secs(operation.spec.deadline_seconds);
+    is_older(operation, operation.spec.deadline_seconds, now)
+}
+
+pub(super) fn is_in_grace(operation: &PeerOperation, now: Timestamp) -> bool {
+    operation.spec.grace_seconds.is_some_and(|seconds| !is_older(operation, seconds, now))
+}
+
+fn is_older(operation: &PeerOperation, seconds: i64, now: Timestamp) -> bool {
+    let allowed = SignedDuration::from_secs(seconds);
     operation.creation_timestamp().is_some_and(|created| now.duration_since(created.0) > allowed)
 }
 

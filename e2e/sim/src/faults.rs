@@ -191,6 +191,10 @@ fn drain(world: &Arc<World>, peer: &Peer) {
     if world.cluster.set_cordoned(peer.key, true) {
         return;
     }
+    // A drain that lets tasks finish must not wait for those that have died.
+    if fastrand::bool() {
+        world.cluster.let_finish(peer.key);
+    }
     peer.machine.crash_all_workers();
     peer.machine.freeze(now() + check::progress::DRAIN);
     *world.history().worker_faults.entry(Host::Peer(peer.id)).or_default() += 1;

@@ -6,6 +6,7 @@ mod chart;
 mod corpus;
 mod cubes;
 mod dashboard;
+mod department;
 mod drop_in;
 mod etcd;
 mod experiments;

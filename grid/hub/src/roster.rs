@@ -44,6 +44,8 @@ pub struct Admission {
     /// Counted resources, such as GPUs.
     pub resources: BTreeMap<String, u64>,
     pub cordoned: bool,
+    /// Whether its running tasks may go on while it is cordoned.
+    pub finishes_tasks: bool,
     pub max_threads: Option<usize>,
     pub terms: Terms,
     pub groups: BTreeSet<String>,

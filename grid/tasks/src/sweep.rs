@@ -14,6 +14,7 @@ pub const INDEX: &str = "index";
 struct Dimension {
     name: String,
     count: u64,
+    is_column: bool,
     /// The values end to end, and where each starts.
     values: Option<(Bytes, Vec<usize>)>,
 }
@@ -24,6 +25,7 @@ pub struct Sweep(Vec<Dimension>);
 pub struct Point<'a> {
     pub task: u64,
     pub values: Vec<(&'a str, Bytes)>,
+    dimensions: &'a [Dimension],
 }
 
 impl Sweep {
@@ -36,6 +38,7 @@ impl Sweep {
         let dimension = |(it, values): (&v1::Dimension, Option<Bytes>)| Dimension {
             name: it.name.clone(),
             count: it.count.max(1),
+            is_column: it.is_column,
             values: values.map(index),
         };
         Self(dimensions.iter().zip(values).map(dimension).collect())
@@ -43,19 +46,27 @@ impl Sweep {
 
     pub fn point(&self, task: u64) -> Point<'_> {
         let (mut rest, mut values) = (task, Vec::new());
-        for Dimension { name, count, values: listed } in self.0.iter().rev() {
-            let at = (rest % count) as usize;
+        let (mut at, mut is_in_table) = (0, false);
+        for Dimension { name, count, is_column, values: listed } in self.0.iter().rev() {
+            if !(std::mem::replace(&mut is_in_table, *is_column) && *is_column) {
+                (at, rest) = ((rest % count) as usize, rest / count);
+            }
             let value = match listed {
                 Some((all, starts)) => {
                     starts.get(at + 1).map(|next| all.slice(starts[at]..next - 1)).unwrap_or_default()
                 }
                 None => (at + 1).to_string().into(),
             };
-            values.insert(0, (name.as_str(), value));
-            rest /= count;
+            values.push((name.as_str(), value));
         }
-        Point { task, values }
+        values.reverse();
+        Point { task, values, dimensions: &self.0 }
     }
+}
+
+/// How many values each dimension has, where a table's columns count as one.
+pub fn counts(dimensions: &[v1::Dimension]) -> impl DoubleEndedIterator<Item = u64> {
+    dimensions.chunk_by(|a, b| a.is_column && b.is_column).map(|together| together[0].count)
 }
 
 /// Where a template has placeholders, given the names of the dimensions. Other braces are text, and so is `${x}`.
@@ -74,7 +85,12 @@ pub fn placeholders<'a>(
 }
 
 impl Point<'_> {
-    pub fn get(&self, name: &str) -> Option<&Bytes> {
+    /// The task's line or file. A table's column of that name is neither.
+    pub fn swept(&self, name: &str) -> Option<&Bytes> {
+        self.get(name).filter(|_| self.dimensions.iter().any(|it| it.name == name && !it.is_column))
+    }
+
+    fn get(&self, name: &str) -> Option<&Bytes> {
         self.values.iter().find(|(own, _)| *own == name).map(|(_, value)| value)
     }
 
@@ -85,7 +101,7 @@ impl Point<'_> {
     /// Replaces the placeholders. Braces inside a value stay text.
     pub fn expand(&self, template: &str) -> Vec<u8> {
         let (names, mut expanded, mut done) = (self.names(), Vec::new(), 0);
-        let main = self.get(LINE).or(self.get(FILE)).or(self.values.last().map(|(_, value)| value));
+        let main = self.swept(LINE).or(self.swept(FILE)).or(self.values.last().map(|(_, value)| value));
         let main = main.map_or(&[][..], |value| value);
         let (name_at, stem_end) = crate::paths::last_name(main);
         for (place, name) in placeholders(template, &names) {
@@ -118,7 +134,7 @@ mod tests {
         let dimensions = [(FILE, 2), ("n", 3)].map(|(name, count)| v1::Dimension {
             name: name.into(),
             count,
-            values: None,
+            ..Default::default()
         });
         let sweep = Sweep::new(&dimensions, vec![Some("a b/{n}.txt\0c\0".into()), None]);
         let expand = |task, template| String::from_utf8(sweep.point(task).expand(template)).unwrap();

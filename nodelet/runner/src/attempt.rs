@@ -23,7 +23,7 @@ use crate::{
     host::LostBlob,
     inputs::{Placing, Spellings, place_of},
     invocation::Invocation,
-    is_machines_fault, paths,
+    is_machines_fault, paths, reuse,
     sweep::{FILE, Point},
     wasi,
     watch::Ended,
@@ -61,7 +61,12 @@ pub(crate) fn run(
 ) -> Outcome {
     let attempt = Attempt::new(step, assignment);
     let mut ending = v1::Ending::default();
-    let record = attempt.perform(assignment, handle, built_in, &mut ending).unwrap_or_else(|error| {
+    let key = reuse::key(&attempt).unwrap_or_default();
+    let performed = match step.reusable.find(&key) {
+        Some(earlier) => Ok(Ok(earlier)),
+        None => attempt.perform(assignment, handle, built_in, &mut ending),
+    };
+    let record = performed.unwrap_or_else(|error| {
         if is_machines_fault(&error) {
             return Err(Outcome::Unfit(error.to_string()));
         }
@@ -72,7 +77,8 @@ pub(crate) fn run(
     match record {
         Ok(record) => {
             ending.is_wrong = built_in.is_some() && record.exit_code == Some(WRONG_RESULT_CODE);
-            ending.record = Some(v1::Record { task: assignment.task, attempt: assignment.attempt, ..record });
+            ending.record =
+                Some(v1::Record { task: assignment.task, attempt: assignment.attempt, key, ..record });
             Outcome::Ended(ending.into())
         }
         Err(outcome) => outcome,
@@ -164,6 +170,12 @@ impl<'a> Attempt<'a> {
         Ok(path)
     }
 
+    /// The paths that it reads in its folder, with their placeholders.
+    pub fn inputs(&self) -> impl Iterator<Item = &str> {
+        let own = self.point.swept(FILE).map(|_| "{file}");
+        own.into_iter().chain(self.step.recipe.inputs.iter().map(String::as_str))
+    }
+
     /// Makes the attempt's folders, and puts its inputs there.
     pub fn stage(&self) -> io::Result<Reach> {
         let Step { recipe, inputs, .. } = self.step;
@@ -183,8 +195,7 @@ impl<'a> Attempt<'a> {
             recipe.outputs.iter().map(|output| self.path(output)).collect::<io::Result<Vec<_>>>()?;
         let mut spellings = Spellings::default();
         outputs.iter().try_for_each(|output| place_of(&self.folder, output).and(spellings.add(output)))?;
-        let own = self.point.get(FILE).map(|_| "{file}");
-        for input in own.into_iter().chain(recipe.inputs.iter().map(String::as_str)) {
+        for input in self.inputs() {
             let (path, varies) = (self.provided(input)?, self.point.varies(input));
             let mut files = inputs.under(&path).peekable();
             if files.peek().is_none() {
@@ -217,7 +228,7 @@ impl<'a> Attempt<'a> {
 
     /// The file that the task is about.
     pub fn file(&self) -> PathBuf {
-        let path = self.point.get(FILE).cloned().unwrap_or_default();
+        let path = self.point.swept(FILE).cloned().unwrap_or_default();
         match self.step.recipe.folder.is_empty() {
             true => paths::join(&self.folder, &path),
             // It is the user's own path, which may be a whole one.

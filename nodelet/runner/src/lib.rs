@@ -12,6 +12,7 @@ mod handle;
 mod host;
 mod inputs;
 mod invocation;
+mod reuse;
 mod search;
 mod wasi;
 mod watch;
@@ -31,13 +32,14 @@ use covey_tasks::{paths, sweep};
 use prost::Message;
 
 pub use crate::wasi::serve_module;
-use crate::{attempt::Outcome, host::Host, inputs::Inputs, sweep::Sweep};
+use crate::{attempt::Outcome, host::Host, inputs::Inputs, reuse::Reusable, sweep::Sweep};
 
 /// What all attempts of a step use.
 struct Step {
     recipe: v1::Recipe,
     sweep: Sweep,
     inputs: Inputs,
+    reusable: Reusable,
     host: Arc<Host>,
     scratch: PathBuf,
     /// What the step's notes and items name.
@@ -116,7 +118,9 @@ fn run(
     let inputs = Inputs::new(host.clone(), scratch.join("inputs"), &recipe, sources)?;
     let generation = generation.map_err(io::Error::other)?;
     let wasi = wasi_code.map(|code| wasi::load(&host, code)).transpose()?;
-    let step = Arc::new(Step { recipe, sweep, inputs, host, scratch, generation, trees, confine, wasi });
+    let reusable = Reusable::load(&host, &recipe)?;
+    let step =
+        Arc::new(Step { recipe, sweep, inputs, reusable, host, scratch, generation, trees, confine, wasi });
     if step.recipe.searches && (runs_commands || step.wasi.is_some()) {
         search::run(&step, open, &inbox)
     } else {

@@ -100,6 +100,11 @@ impl Submitted {
         RemoteJob::new(self.client.clone(), self.job.clone())
     }
 
+    /// Deletes the job, and returns a sentence that says whether that worked.
+    pub async fn cancel(self) -> String {
+        withdraw(&Api::default_namespaced(self.client), &self.job, "the command was interrupted").await
+    }
+
     /// Leaves the job to the grid, or deletes it if its files never arrived. Returns a sentence that says which.
     pub async fn abandon(self) -> String {
         let name = self.name();
@@ -108,7 +113,7 @@ impl Submitted {
                 .await;
         }
         format!(
-            "The grid keeps gridjob/{name}: `covey results {name} --wait` follows it, and `kubectl delete gridjob {name}` cancels it"
+            "The grid keeps gridjob/{name}: `covey results {name} --wait` follows it, and `covey cancel {name}` cancels it"
         )
     }
 }
@@ -124,8 +129,9 @@ async fn check(job: &GridJob, bundle: &Bundle, solver: Solver) -> Result<()> {
     }
     for step in &job.spec.steps {
         materials.modules.extend(step.module.clone().map(|name| (name, Default::default())));
-        let path =
-            step.each_line.as_ref().and_then(|name| paths::clean(name.as_bytes()).ok()).unwrap_or_default();
+    }
+    for name in job.spec.steps.iter().flat_map(|step| step.lists()) {
+        let path = paths::clean(name.as_bytes()).unwrap_or_default();
         if let Some(data) = materials.files.get(&path[..]).and_then(|file| file.data.clone()) {
             let blob = data
                 .blob()

@@ -174,7 +174,7 @@ impl Submitted {
             self.job.spec.active_deadline_seconds.map(|seconds| format!(" until it has run {seconds} s"));
         let proof = if self.job.spec.proof { " --proof FILE" } else { "" };
         format!(
-            "satjob/{name} goes on{}: `covey results {name} --wait{proof}` follows it",
+            "satjob/{name} goes on{}: `covey results {name} --wait{proof}` follows it, and `covey cancel {name}` cancels it",
             until.unwrap_or_default()
         )
     }

@@ -67,10 +67,18 @@ impl Cluster {
         self.0.send_modify(|it| it.admit(key, admission));
     }
 
+    pub fn let_finish(&self, key: PeerKey) {
+        self.0.send_modify(|it| {
+            let before = it.roster.peers.get(&key).cloned().unwrap_or_default();
+            it.admit(key, Admission { finishes_tasks: true, ..before })
+        });
+    }
+
     /// Returns whether the peer was cordoned before.
     pub fn set_cordoned(&self, key: PeerKey, cordoned: bool) -> bool {
         let before = self.0.borrow().roster.peers[&key].clone();
-        self.0.send_modify(|it| it.admit(key, Admission { cordoned, ..before.clone() }));
+        self.0
+            .send_modify(|it| it.admit(key, Admission { cordoned, finishes_tasks: false, ..before.clone() }));
         before.cordoned
     }
 

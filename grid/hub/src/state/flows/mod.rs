@@ -76,7 +76,12 @@ impl Flows {
         (spec, outline): (FlowSpec, v1::Outline),
         policy: Policy,
     ) -> bool {
-        let has_blobs = outline.blobs.iter().all(|data| blobs.has_right(&spec.namespace, data.fingerprint()));
+        // What the namespace's tasks have made is its own too.
+        let own = Vec::from_iter(self.0.values().filter(|flow| flow.spec.namespace == spec.namespace));
+        let has_blobs = outline.blobs.iter().map(v1::Data::fingerprint).all(|blob| {
+            blobs.has_right(&spec.namespace, blob)
+                || own.iter().any(|flow| flow.log.length_of(blob).is_some())
+        });
         if has_blobs {
             self.0
                 .entry(id.clone())

@@ -22,14 +22,21 @@ pub(super) struct Supply<'a> {
     pub threads: BTreeMap<PeerKey, usize>,
     /// Those of the peers that are not paused.
     pub offers: BTreeMap<PeerKey, Offer>,
+    /// The cordoned peers whose running tasks may go on.
+    pub finishing: BTreeSet<PeerKey>,
 }
 
 impl<'a> Supply<'a> {
     /// Offers are costly to make, and only the jobs of flows need them.
     pub fn new(peers: &'a Peers, with_offers: bool) -> Self {
-        let mut supply = Self { peers, threads: BTreeMap::new(), offers: BTreeMap::new() };
+        let mut supply =
+            Self { peers, threads: BTreeMap::new(), offers: BTreeMap::new(), finishing: BTreeSet::new() };
         for (peer, session) in peers.sessions() {
-            let Some(admission) = peers.roster().get(peer).filter(|it| !it.cordoned) else { continue };
+            let Some(admission) = peers.roster().get(peer) else { continue };
+            if admission.cordoned {
+                supply.finishing.extend(admission.finishes_tasks.then_some(*peer));
+                continue;
+            }
             let threads = session.allowed_threads().min(admission.max_threads.unwrap_or(usize::MAX));
             supply.threads.insert(*peer, threads);
             if with_offers && session.status.pause.is_none() {

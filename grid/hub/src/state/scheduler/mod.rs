@@ -157,7 +157,11 @@ fn apply(cx: &mut Context, supply: &Supply, peers: &Peers, jobs: &mut Jobs, mut 
             () if job.barred.contains(&peer) || !group.is_some_and(|group| group.has_member(peer)) => {
                 Welcome::No
             }
-            () if decision.wants_threads && supply.threads.contains_key(&peer) => Welcome::Yes,
+            () if decision.wants_threads
+                && (supply.threads.contains_key(&peer) || supply.finishing.contains(&peer)) =>
+            {
+                Welcome::Yes
+            }
             () => Welcome::UntilEvicted,
         };
         tasks.keep_busy_peers(cx, job, &mut decision.slots, welcome);
