@@ -1,7 +1,7 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=covey");
-    let files =
-        ["guest", "hub", "ledger", "peer", "recipe", "worker"].map(|name| format!("covey/v1/{name}.proto"));
+    let files = ["guest", "hub", "ledger", "peer", "recipe", "usage", "worker"]
+        .map(|name| format!("covey/v1/{name}.proto"));
     let descriptors = protox::compile(files, ["."])?;
     tonic_prost_build::configure()
         .build_client(cfg!(feature = "grpc"))

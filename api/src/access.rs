@@ -14,6 +14,8 @@ use kube::api::ObjectMeta;
 
 /// On a job: the key that may upload its blob. Setting it takes the right to create the job.
 pub const UPLOADER_ANNOTATION: &str = "covey.grid/uploader";
+/// On a job: the user who created it. An admission policy holds it to the API server's word.
+pub const SUBMITTER_ANNOTATION: &str = "covey.grid/submitter";
 /// On a module: the digest of the blob that this key may upload.
 pub const UPLOAD_ANNOTATION: &str = "covey.grid/upload";
 /// On a job that must not outlive the command that waits for it. The command keeps changing the value, and

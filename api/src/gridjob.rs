@@ -63,7 +63,7 @@ pub struct GridJobSpec {
     #[x_kube(validation = Rule::new("self == oldSelf").message("peerGroup cannot be changed"))]
     pub peer_group: String,
 
-    /// Within a namespace, cores that fall free go to the job of higher priority first.
+    /// Among one user's jobs in a namespace, cores that fall free go to the job of higher priority first.
     #[serde(default)]
     #[schemars(range(min = -1000000000, max = 1000000000))]
     pub priority: i32,
@@ -159,6 +159,9 @@ pub struct GridJobStatus {
     pub failed: i64,
     /// The time that counts towards activeDeadlineSeconds.
     pub running_seconds: i64,
+    /// The digest to which each image from a registry is pinned, by its name in the spec.
+    #[serde(skip_serializing_if = "std::collections::BTreeMap::is_empty")]
+    pub images: std::collections::BTreeMap<String, String>,
     /// Lets whoever can read this job fetch its outputs from the hub, as `covey results` does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result_key: Option<String>,

@@ -47,6 +47,42 @@ pub struct PeerGroupSpec {
     /// needs.licences.
     #[serde(default)]
     pub licences: BTreeMap<String, u16>,
+
+    /// Weights and caps, by namespace. One that is not listed has the weight 1, and no cap.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub shares: BTreeMap<String, Share>,
+
+    /// Past use counts half after this long, when cores are shared out. Unset: a day.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 10, max = 2147483647))]
+    pub half_life_seconds: Option<i64>,
+
+    /// The namespaces that own these peers. They come first on them, in whichever group their jobs run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(
+        length(max = 100),
+        inner(length(max = 63), regex(pattern = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))
+    )]
+    pub owners: Vec<String>,
+
+    /// How long an owner's job waits for the tasks of others on these peers, before they are evicted. Unset: 600.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 2147483647))]
+    pub reclaim_after_seconds: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, JsonSchema, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Share {
+    /// Namespaces that compete get cores in proportion to their weights. Unset: 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 1000000))]
+    pub weight: Option<i32>,
+    /// The most cores that the namespace's jobs in this group have at once, even if others are idle. Unset: no cap.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 2147483647))]
+    pub max_cores: Option<i32>,
 }
 
 /// The group's current state. The control plane writes it.

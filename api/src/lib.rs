@@ -12,13 +12,14 @@ mod peer;
 mod satjob;
 mod step;
 mod topology;
+mod usage;
 mod validate;
 mod word;
 mod yaml;
 
 pub use aggregation::{Aggregation, AggregationSpec, AggregationStatus, Function, TreeMethod};
 pub use gridjob::{GridJob, GridJobSpec, GridJobStatus, JobFile};
-pub use group::{PeerGroup, PeerGroupSpec, PeerGroupStatus};
+pub use group::{PeerGroup, PeerGroupSpec, PeerGroupStatus, Share};
 pub use isolation::{
     Environments, IsolationConstraint, IsolationConstraintSpec, IsolationConstraintStatus, IsolationLevel,
     IsolationPlan, IsolationPlanSpec, IsolationPlanStatus, Placement,
@@ -36,6 +37,7 @@ pub use satjob::{
 };
 pub use step::{Needs, Parameter, Redundancy, Solving, Step};
 pub use topology::{Topology, TopologyPart, TopologySpec, TopologyStatus, TopologyType};
+pub use usage::{Usage, UsageSpec, UsageStatus};
 #[doc(hidden)]
 pub use {
     validate::validate,
@@ -55,5 +57,6 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         PeerOperation::crd(),
         SatJob::crd(),
         Topology::crd(),
+        Usage::crd(),
     ]
 }

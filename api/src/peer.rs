@@ -125,6 +125,8 @@ pub struct PeerStatus {
     pub sandbox: String,
     /// Whether it can run virtual machines.
     pub virtual_machines: bool,
+    /// The model and the memory of each GPU that its owner lends.
+    pub gpus: Vec<String>,
     /// Each limit, signal or level of isolation that does not work there, and why.
     pub shortcomings: Vec<String>,
     /// The IsolationPlan that it follows. Empty while it has nothing to run.

@@ -95,6 +95,16 @@ pub struct Step {
     #[serde(default, deserialize_with = "word::map")]
     #[schemars(with = "BTreeMap<String, Word>")]
     pub env: BTreeMap<String, String>,
+    /// The OCI image in which tasks run: a name such as docker.io/library/python:3.12, or ./FILE for an archive among the
+    /// job's files. Its ENV applies, and its ENTRYPOINT, CMD, USER and WORKDIR do not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 1024))]
+    pub image: Option<String>,
+    /// A virtualenv or a conda prefix that tasks get on their PATH. It is a folder beside the manifest, which
+    /// `covey run -f` uploads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 1024))]
+    pub python_env: Option<String>,
     /// Asks for access to the peer's network. The step then runs only where the owner allows that.
     #[serde(default)]
     pub network: bool,
@@ -204,6 +214,7 @@ pub struct Parameter {
 }
 
 #[derive(Clone, Debug, Default, JsonSchema, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Needs {
     /// The cores that each task takes. Unset: 1. 0 is for a task that mostly waits, such as a master.
@@ -218,6 +229,18 @@ pub struct Needs {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = QUANTITY))]
     pub disk: Option<String>,
+    /// The GPUs that each task gets for itself. Unset: 1 with gpuModel or gpuMemory, and otherwise none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 64))]
+    pub gpus: Option<i32>,
+    /// Whole words from the name of each GPU's model, such as A100 or RTX 4090.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 100))]
+    pub gpu_model: Option<String>,
+    /// The memory that each GPU must have, such as 24Gi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = QUANTITY))]
+    pub gpu_memory: Option<String>,
     /// linux/amd64, linux/arm64, windows/amd64, darwin/amd64, darwin/arm64 or wasi. With any, the program's own file
     /// decides. A script, or a program of the peer's, then runs on Linux, unless its name ends with .exe.
     #[serde(default)]
@@ -225,7 +248,7 @@ pub struct Needs {
     /// Labels that the Peer must have.
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
-    /// How many a task takes of each of the Peer's spec.resources, such as gpu: 1.
+    /// How many a task takes of each of the Peer's spec.resources, such as dongle: 1.
     #[serde(default)]
     pub resources: BTreeMap<String, u16>,
     /// How many a task takes of each of the PeerGroup's spec.licences.

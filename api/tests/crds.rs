@@ -106,7 +106,7 @@ fn a_field_that_cannot_be_changed_cannot_be_added_or_removed_either() {
     for crd in covey_api::crds() {
         let schema = serde_json::to_value(&crd.spec.versions[0].schema).unwrap();
         let spec = &schema["openAPIV3Schema"]["properties"]["spec"];
-        for (name, field) in spec["properties"].as_object().unwrap() {
+        for (name, field) in spec["properties"].as_object().into_iter().flatten() {
             let is_required = is_required(spec, name);
             let is_guarded = has_rule(spec, &format!("has(oldSelf.{name})"));
             assert!(

@@ -16,6 +16,8 @@ controlPlane:
   replicas: 1
   # Hosts that formulas and code may be downloaded from, as HOST, HOST:PORT or *.DOMAIN.
   allowHosts: []
+  # Registries that images may be pulled from, in the same form, such as docker.io.
+  allowRegistries: []
   # Functions that no WebAssembly program may import, such as path_symlink.
   forbidImports: []
   # How long a blob that no job needs is kept.

@@ -69,6 +69,7 @@ impl Embedded {
             reconnect: Duration::ZERO,
             keep_blobs: Some(Duration::from_secs(60)),
             proof_log_quota: None,
+            accounting: None,
         };
         let hub = Hub::start(config, listener).await?;
         let nodelets = members.into_iter().map(|member| match peers {

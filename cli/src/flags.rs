@@ -58,6 +58,10 @@ pub struct HubOptions {
     /// Let formulas and code be downloaded from HOST, HOST:PORT or *.DOMAIN. May be repeated
     #[arg(long, value_name = "HOST", value_parser = host_pattern)]
     pub allow_host: Vec<String>,
+    /// Let images be pulled from this registry, such as docker.io. May be repeated
+    #[arg(long, value_name = "HOST", value_parser = host_pattern)]
+    #[serde(default)]
+    pub allow_registry: Vec<String>,
     /// Refuse WebAssembly programs that import this function, such as path_symlink. May be repeated
     #[arg(long, value_name = "FUNCTION", value_parser = import)]
     #[serde(default)]
@@ -81,6 +85,7 @@ impl HubOptions {
     pub fn words(&self) -> Vec<String> {
         let mut words = Vec::from_iter(self.advertise.iter().map(|address| format!("--advertise={address}")));
         words.extend(self.allow_host.iter().map(|host| format!("--allow-host={host}")));
+        words.extend(self.allow_registry.iter().map(|host| format!("--allow-registry={host}")));
         words.extend(self.forbid_import.iter().map(|name| format!("--forbid-import={name}")));
         words.extend(self.keep_blobs.map(|time| format!("--keep-blobs={}", time.as_secs_f64())));
         words.extend(self.proof_quota.map(|bytes| format!("--proof-quota={}Ki", bytes.div_ceil(1024))));

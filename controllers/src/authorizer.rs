@@ -10,7 +10,7 @@ use std::{
 
 use async_trait::async_trait;
 use covey_api::{
-    GridJob, Module, Peer, PeerGroup, PeerSpec, SatJob,
+    GridJob, Module, Peer, PeerGroup, PeerSpec, SatJob, Usage,
     access::{UPLOAD_ANNOTATION, UPLOADER_ANNOTATION, resource_name},
 };
 use covey_core::{Digest, JobId, PeerKey};
@@ -36,6 +36,7 @@ type Uploaders = BTreeMap<(PeerKey, String, String), Instant>;
 
 pub(crate) struct ClusterAuthorizer {
     client: Client,
+    operator: String,
     tokens: Tokens,
     uploaders: Mutex<Uploaders>,
 }
@@ -55,7 +56,12 @@ fn is_same_key(ours: &str, theirs: &str) -> bool {
 impl ClusterAuthorizer {
     /// Join tokens are kept in `namespace`.
     pub fn new(client: Client, namespace: &str) -> Self {
-        Self { tokens: Tokens::new(client.clone(), namespace), client, uploaders: Mutex::default() }
+        Self {
+            tokens: Tokens::new(client.clone(), namespace),
+            client,
+            operator: namespace.into(),
+            uploaders: Mutex::default(),
+        }
     }
 
     fn uploaders(&self) -> MutexGuard<'_, Uploaders> {
@@ -176,6 +182,12 @@ impl Authorizer for ClusterAuthorizer {
             (named && job.spec.incremental).then(|| job_id(job))
         })
         .await
+    }
+
+    async fn allow_usage(&self, usage: &JobName, key: &str) -> Result<Option<String>, Denied> {
+        self.find(usage, |it: &Usage| is_same_key(&it.status.as_ref()?.key, key).then_some(())).await?;
+        let is_of_all = usage.namespace == self.operator && usage.name == Usage::OF_ALL;
+        Ok((!is_of_all).then(|| usage.namespace.clone()))
     }
 
     async fn allow_survey(&self, group: &str, survey_key: &str) -> Result<(), Denied> {

@@ -2,7 +2,7 @@
 
 use covey_api::{
     Aggregation, GridJob, IsolationConstraint, IsolationPlan, Module, Peer, PeerGroup, PeerOperation, SatJob,
-    Topology, access::authority,
+    Topology, Usage, access::authority,
 };
 use covey_hub::{DEFAULT_GROUP, Roster};
 use covey_link::{Authority, BadKey};
@@ -38,6 +38,7 @@ pub async fn load_roster(client: &Client) -> Result<Roster, BootstrapError> {
         Api::<IsolationConstraint>::all(client.clone()).list_metadata(&one).await?;
         Api::<IsolationPlan>::all(client.clone()).list_metadata(&one).await?;
         Api::<PeerOperation>::all(client.clone()).list_metadata(&one).await?;
+        Api::<Usage>::all(client.clone()).list_metadata(&one).await?;
         let all = ListParams::default();
         let groups = Groups::new(
             &Api::<PeerGroup>::all(client.clone()).list(&all).await?,

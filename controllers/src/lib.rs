@@ -22,6 +22,7 @@ mod satjob;
 mod stager;
 mod summary;
 mod tokens;
+mod usage;
 mod waiting;
 mod watch;
 mod writer;

@@ -30,6 +30,11 @@ const GRID_BYTES_PER_SECOND: usize = 32 << 10;
 /// A young job may write more often than its own rate allows: whenever it has run this many times the interval.
 const YOUNG_JOB_INTERVALS: i64 = 8;
 
+/// Empty for a job that was created with kubectl on a cluster that cannot write the name into it.
+pub(crate) fn submitter(job: &impl ResourceExt) -> String {
+    job.annotations().get(covey_api::access::SUBMITTER_ANNOTATION).cloned().unwrap_or_default()
+}
+
 pub(crate) fn job_id(job: &impl Resource) -> JobId {
     JobId::new(job.meta().uid.as_deref().unwrap_or_default())
 }

@@ -117,6 +117,11 @@ fn decide(peer: &Peer, session: Option<PeerReport>, now: Timestamp) -> PeerStatu
         (status.address, status.version) = (session.address, session.version);
         let capabilities = session.node_status.capabilities.clone().unwrap_or_default();
         (status.sandbox, status.platform) = (capabilities.sandbox().to_string(), capabilities.platform);
+        status.gpus = capabilities
+            .gpus
+            .iter()
+            .map(|it| format!("{}, {}", it.model, covey_core::quantity::describe(it.memory)))
+            .collect();
         (status.virtual_machines, status.shortcomings) = (capabilities.machines, capabilities.shortcomings);
         status.message.extend(session.troubles.iter().map(|trouble| format!(" {trouble}")));
     }

@@ -35,6 +35,7 @@ pub(crate) enum Reason {
     /// The reason that a paused peer reports. The control plane only passes it on.
     Pause(String),
     WrongResult,
+    AccountsLost,
 
     // Of a PeerGroup, a Topology or an Aggregation.
     TopologyNotFound,

@@ -8,7 +8,7 @@ use crate::{
     aggregation, gridjob, group, isolation, operation, peer, registry,
     satjob::{self, SatApplication},
     stager::AllowedHosts,
-    summary,
+    summary, usage,
     watch::watch,
 };
 
@@ -18,7 +18,7 @@ pub(crate) async fn run(
     hub: Hub,
     operator: &str,
     application: SatApplication,
-    hosts: AllowedHosts,
+    [hosts, registries]: [AllowedHosts; 2],
     forbidden_imports: &[String],
 ) {
     let (registry, peers) = registry::Registry::start(&client, hub.clone());
@@ -28,6 +28,7 @@ pub(crate) async fn run(
     tokio::join!(
         operation_events.for_each(async |_| ()),
         operation::run(&client, &registry, &operations),
+        usage::run(&client, &hub, operator),
         peer::run(client.clone(), registry.clone(), peers),
         summary::run(&client, &registry.groups, |it| Some(group::decide_group(
             it,
@@ -56,7 +57,7 @@ pub(crate) async fn run(
             client.clone(),
             hub.clone(),
             application.solver,
-            (hosts.clone(), forbidden_imports.into()),
+            (hosts.clone(), registries, forbidden_imports.into()),
             (flows.clone(), flow_events)
         ),
         satjob::run(client.clone(), hub.clone(), application, hosts.clone(), (jobs.clone(), job_events)),

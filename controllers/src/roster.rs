@@ -1,6 +1,6 @@
 //! From `Peer`s, `PeerGroup`s, `Topology`s and `Aggregation`s to the hub's roster.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use covey_api::{Aggregation, Peer, PeerGroup, PeerSpec, Topology, TopologySpec, TopologyType, TreeMethod};
 use covey_core::{
@@ -8,12 +8,14 @@ use covey_core::{
     aggregation::{MAX_SENSORS, Method},
     topology::Shape,
 };
-use covey_hub::{Admission, GroupSpec, Roster};
+use covey_hub::{Admission, GroupSpec, Roster, Share};
 use covey_proto::v1::Terms;
 use kube::{
     ResourceExt,
     core::{Selector, SelectorExt},
 };
+
+const RECLAIM_AFTER: Duration = Duration::from_secs(600);
 
 pub(crate) fn key(peer: &Peer) -> Option<PeerKey> {
     peer.spec.key.parse().ok().map(PeerKey)
@@ -30,6 +32,15 @@ pub(crate) fn bytes(quantity: &Option<String>) -> Option<u64> {
 
 fn counts(counts: &BTreeMap<String, u16>) -> BTreeMap<String, u64> {
     counts.iter().map(|(name, count)| (name.clone(), u64::from(*count))).collect()
+}
+
+fn share(share: &covey_api::Share) -> Share {
+    let max_cores = share.max_cores.map(|cores| cores.unsigned_abs().into());
+    Share { weight: share.weight.map_or(1, i32::unsigned_abs), max_cores }
+}
+
+fn seconds(seconds: i64) -> Duration {
+    Duration::from_secs(seconds.unsigned_abs())
 }
 
 fn terms(spec: &PeerSpec) -> Terms {
@@ -87,6 +98,15 @@ impl Groups {
                 topology: shapes(topology.unwrap_or(&fallback)),
                 namespaces,
                 licences: counts(&group.spec.licences),
+                shares: group
+                    .spec
+                    .shares
+                    .iter()
+                    .map(|(namespace, it)| (namespace.clone(), share(it)))
+                    .collect(),
+                half_life: group.spec.half_life_seconds.map(seconds),
+                owners: group.spec.owners.iter().cloned().collect(),
+                reclaim_after: group.spec.reclaim_after_seconds.map_or(RECLAIM_AFTER, seconds),
                 ..Default::default()
             };
             let selector = Selector::try_from(group.spec.selector.clone()).map_err(|error| error.to_string());

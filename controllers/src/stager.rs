@@ -24,7 +24,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(120);
 pub struct AllowedHosts(pub Vec<String>);
 
 impl AllowedHosts {
-    fn allows(&self, host: &str, port: u16) -> bool {
+    pub(crate) fn allows(&self, host: &str, port: u16) -> bool {
         let host = host.to_ascii_lowercase();
         self.0.iter().map(|entry| entry.to_ascii_lowercase()).any(|entry| {
             let pattern = entry.strip_suffix(&format!(":{port}")).unwrap_or(&entry);

@@ -2,7 +2,7 @@
 
 use covey_api::JobReason;
 use covey_core::quantity::describe;
-use covey_hub::{Absence, Wait};
+use covey_hub::{Absence, Obstacle, Queued, Wait};
 
 use crate::stager::Finding;
 
@@ -63,7 +63,30 @@ pub(crate) fn explain(wait: &Wait, subject: &str, group: &str) -> Finding {
              raises --proof-quota. Otherwise delete it, and submit it with proofByCubes, which stores far less."
                 .into(),
         ),
-        Wait::Busy => (JobReason::PeersBusy, "Other jobs have the peers' threads or memory.".into()),
+        Wait::Busy(None) => (JobReason::PeersBusy, "Other jobs have the peers' threads or memory.".into()),
+        Wait::Busy(Some(queued)) => (JobReason::PeersBusy, standing(queued, subject, group)),
     };
     Finding::new(reason, message)
+}
+
+fn standing(Queued { place, obstacle }: &Queued, subject: &str, group: &str) -> String {
+    let place = match place {
+        1 => "first".into(),
+        ..10 => format!("number {place}"),
+        _ => format!("number {place} or a little later"),
+    };
+    let why = match obstacle {
+        Obstacle::Cap(cores) => format!("Its namespace has reached its maxCores there, which is {cores}."),
+        Obstacle::OwnJobs => {
+            "Other jobs or steps of its submitter are running, and a higher priority would go before them."
+                .into()
+        }
+        Obstacle::OtherUsers => {
+            "Other users have its namespace's share, and whoever has used least lately goes first.".into()
+        }
+        Obstacle::OtherNamespaces => {
+            "Other namespaces have the peers' threads or memory. It gets its share as their tasks end.".into()
+        }
+    };
+    format!("{subject} is {place} in the queue of the peer group {group:?}. {why}")
 }

@@ -70,6 +70,7 @@ impl AppGrid {
             reconnect: Duration::ZERO,
             keep_blobs: None,
             proof_log_quota: None,
+            accounting: None,
         };
         let hub = Hub::start(config, listener).await?;
         let grid = Self { nodelets: commands.iter_mut().map(Running::start).collect(), keys, hub, scratch };
@@ -100,6 +101,7 @@ impl AppGrid {
         input.write(content).await?;
         let spec = JobSpec {
             namespace: "default".into(),
+            submitter: String::new(),
             group: DEFAULT_GROUP.into(),
             application: "test".into(),
             params: params.into(),

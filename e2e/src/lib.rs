@@ -1,5 +1,6 @@
 //! What the end-to-end tests and the benchmarks are built from.
 
+pub mod accounts;
 pub mod app_grid;
 pub mod batch;
 pub mod browser;
@@ -10,6 +11,7 @@ pub mod formula;
 pub mod forwarder;
 pub mod grid;
 pub mod http;
+pub mod image;
 pub mod incremental;
 pub mod load;
 pub mod process;

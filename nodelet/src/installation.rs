@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Host,
+    gpus::GpuPool,
     input::Fetcher,
     node_state::NodeState,
     operations::Operations,
@@ -39,17 +40,19 @@ impl Installation {
         host: Host,
         peer_name: String,
         fetcher: Fetcher,
+        gpus: GpuPool,
         node: NodeState,
         stop: CancellationToken,
     ) -> io::Result<Self> {
         let config = OwnerConfig::open(&host.folder)?;
         let supervisor = Supervisor::open(&host.program, &host.folder.join(SCRATCH), !host.dedicated)?;
         let cleanup = Cleanup(supervisor.clone());
-        let placement = Placement::open(supervisor.clone(), &config).await;
+        let placement = Placement::open(supervisor.clone(), &config, fetcher.clone(), gpus.clone()).await;
         let modules = ModuleRunner::new(&placement, fetcher.clone(), node.clone());
         let Fetcher { cache, hub, links } = fetcher;
         let operations = Operations::open(&host, supervisor.clone(), modules.clone(), cache.clone());
-        let parts = Parts { supervisor, placement: placement.clone(), cache, links, hub, node: node.clone() };
+        let parts =
+            Parts { supervisor, placement: placement.clone(), cache, links, hub, gpus, node: node.clone() };
         let policy = OwnerPolicy::start(host, peer_name, config, parts).await?;
         let mut tasks = JoinSet::new();
         tasks.spawn(policy.run(stop));

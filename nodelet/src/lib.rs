@@ -15,6 +15,7 @@ mod error;
 mod folder;
 #[cfg(test)]
 mod fuzz;
+mod gpus;
 mod group;
 mod hub_connection;
 mod input;
@@ -126,10 +127,14 @@ pub async fn run(config: Config, leave: CancellationToken) -> Result<(), Nodelet
     let _server = AbortOnDropHandle::new(tokio::spawn(server));
 
     let fetcher = Fetcher { cache, hub: hub.clone(), links: links.clone() };
+    let gpus = gpus::GpuPool::default();
     let installation = match host {
         Some(host) => {
             let name = membership.name.clone();
-            Some(Installation::start(host, name, fetcher.clone(), node.clone(), leave.clone()).await?)
+            Some(
+                Installation::start(host, name, fetcher.clone(), gpus.clone(), node.clone(), leave.clone())
+                    .await?,
+            )
         }
         None => None,
     };
@@ -137,6 +142,7 @@ pub async fn run(config: Config, leave: CancellationToken) -> Result<(), Nodelet
         hub: hub.clone(),
         links,
         fetcher,
+        gpus,
         launcher,
         placement: installation.as_ref().map(|it| it.placement.clone()),
         memory_sharers,

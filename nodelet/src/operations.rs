@@ -132,8 +132,9 @@ impl Operations {
             Action::Cancel(_) => Ok(String::new()),
             Action::ClearCache(_) => {
                 let spared = if self.supervisor.is_busy() { IN_USE } else { Duration::ZERO };
-                let cache = self.cache.blobs.clone();
-                Ok(format!("Files removed: {}.", spawn_blocking(move || cache.evict(spared)).await??))
+                let cache = self.cache.clone();
+                let clear = move || (cache.reserved_within(0), cache.blobs.evict(spared)).1;
+                Ok(format!("Files removed: {}.", spawn_blocking(clear).await??))
             }
             Action::CollectDiagnostics(_) => {
                 let (folder, version) = (self.folder.clone(), env!("CARGO_PKG_VERSION"));

@@ -29,6 +29,7 @@ pub(crate) fn context(scratch: &Path, identity: Identity, tunnels: Tunnels) -> W
         fetcher: Fetcher { cache, hub: hub.clone(), links: links.clone() },
         hub,
         links,
+        gpus: Default::default(),
         placement: None,
         launcher: Arc::new(Launcher { program: scratch.join("none") }),
         memory_sharers: None,

@@ -20,6 +20,8 @@ pub struct Reach {
     pub readable: PathBuf,
     /// Files inside its own folder that other attempts have too.
     pub shared: Vec<PathBuf>,
+    /// The device files of its GPUs.
+    pub devices: Vec<PathBuf>,
 }
 
 /// A sandbox's way to keep attempts apart. It restricts the calling thread for good, and so whatever that starts.
@@ -54,7 +56,13 @@ pub fn try_out() -> io::Result<()> {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg("--version").current_dir(crate::files::canonicalize(&scratch)?);
     command.stdin(crate::programs::no_input()?).stdout(Stdio::piped());
-    let reach = Reach { own: scratch.clone(), tmp: scratch.clone(), readable: scratch, shared: Vec::new() };
+    let reach = Reach {
+        own: scratch.clone(),
+        tmp: scratch.clone(),
+        readable: scratch,
+        shared: Vec::new(),
+        devices: Vec::new(),
+    };
     match trees.finish(trees.start(command, &reach, None)?)?.code {
         0 => Ok(()),
         code => Err(io::Error::other(format!("a command in it ends with the code {code}"))),

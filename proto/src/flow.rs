@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use covey_core::{
     Digest, Ranges,
-    matchmaking::{Amounts, Needs},
+    matchmaking::{Amounts, GPUS, GpuNeeds, Needs},
 };
 use prost::Message;
 
@@ -110,8 +110,12 @@ impl v1::TaskCall {
 
 impl From<v1::Requirements> for Needs {
     fn from(it: v1::Requirements) -> Self {
+        let (gpus, mut counted): (GpuNeeds, _) = (it.gpus.unwrap_or_default().into(), it.counted);
+        counted.extend((gpus.count > 0).then(|| (GPUS.into(), gpus.count)));
         Self {
-            amounts: Amounts { cores: it.cores, memory: it.memory, disk: it.disk, counted: it.counted },
+            amounts: Amounts { cores: it.cores, memory: it.memory, disk: it.disk, counted },
+            gpus,
+            has_image: it.image.is_some(),
             exact: it.exact.into_iter().collect(),
             platforms: it.platforms,
             labels: it.labels,
@@ -121,6 +125,18 @@ impl From<v1::Requirements> for Needs {
             is_built_in: it.built_in,
             not_for_windows: it.not_for_windows,
         }
+    }
+}
+
+impl From<v1::GpuNeeds> for GpuNeeds {
+    fn from(v1::GpuNeeds { count, model, memory }: v1::GpuNeeds) -> Self {
+        Self { count, model, memory }
+    }
+}
+
+impl v1::Image {
+    pub fn blobs(&self) -> impl Iterator<Item = Digest> {
+        self.layers.iter().filter_map(|layer| layer.blob.as_ref()?.blob())
     }
 }
 

@@ -5,12 +5,14 @@ mod flow;
 mod module;
 mod overlay;
 mod saved;
+mod usage;
 
 use std::ops::RangeInclusive;
 
 pub use convert::{Malformed, digest, peer_key};
 pub use flow::{FILES_VERSION, INLINE_BYTES, RESULT_LOG_VERSION};
 pub use overlay::method;
+pub use usage::{AttemptTime, WorkerClock};
 
 pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/covey.v1.rs"));
@@ -38,8 +40,12 @@ pub mod counters {
     pub const INPUT_BYTES_FROM_HUB: &str = "inputBytesFromHub";
 }
 
+/// Where a task that has GPUs finds the driver's libraries, and its programs.
+pub const GPU_LIBRARIES: &str = "/covey/gpu/lib";
+pub const GPU_PROGRAMS: &str = "/covey/gpu/bin";
+
 /// The protocols that this release speaks. The newest rises only for a change that older peers cannot ignore.
-pub const PROTOCOLS: RangeInclusive<u32> = 6..=6;
+pub const PROTOCOLS: RangeInclusive<u32> = 7..=7;
 /// The header in which the hub names a session's protocol.
 pub const PROTOCOL_HEADER: &str = "covey-protocol";
 /// The release of Covey that this is, as answers record it.

@@ -41,6 +41,8 @@ pub enum ExitCause {
     },
     /// It closed its socket or sent a malformed message, and went on running, so its host killed it.
     BrokeProtocol,
+    /// It never started, since its image cannot be unpacked. The text says why.
+    BadImage(String),
 }
 
 impl Exit {
@@ -71,6 +73,7 @@ impl fmt::Display for Exit {
             ExitCause::OverCap(cap) => write!(f, "ended ({cap})"),
             ExitCause::Lost(why) => write!(f, "ended, since {why}"),
             ExitCause::Stuck { seconds } => write!(f, "made no progress for {seconds} s"),
+            ExitCause::BadImage(why) => write!(f, "cannot have its image: {why}"),
             ExitCause::BrokeProtocol => write!(f, "broke the protocol"),
         }?;
         if self.output_tail.is_empty() { Ok(()) } else { write!(f, ": {}", self.output_tail) }

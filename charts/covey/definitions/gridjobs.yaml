@@ -149,7 +149,7 @@ spec:
                   rule: self == oldSelf
               priority:
                 default: 0
-                description: Within a namespace, cores that fall free go to the job of higher priority first.
+                description: Among one user's jobs in a namespace, cores that fall free go to the job of higher priority first.
                 format: int32
                 maximum: 1000000000.0
                 minimum: -1000000000.0
@@ -278,6 +278,14 @@ spec:
                         type: string
                       maxItems: 16
                       type: array
+                    image:
+                      description: |-
+                        The OCI image in which tasks run: a name such as docker.io/library/python:3.12, or ./FILE for an archive among the
+                        job's files. Its ENV applies, and its ENTRYPOINT, CMD, USER and WORKDIR do not.
+                      maxLength: 1024
+                      minLength: 1
+                      nullable: true
+                      type: string
                     inputs:
                       default: []
                       description: The files and folders that the step reads, from the job's files or the outputs of earlier steps.
@@ -329,6 +337,24 @@ spec:
                           items:
                             type: string
                           type: array
+                        gpuMemory:
+                          description: The memory that each GPU must have, such as 24Gi.
+                          nullable: true
+                          pattern: ^[1-9][0-9]{0,5}(k|M|G|T|Ki|Mi|Gi|Ti)$
+                          type: string
+                        gpuModel:
+                          description: Whole words from the name of each GPU's model, such as A100 or RTX 4090.
+                          maxLength: 100
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        gpus:
+                          description: 'The GPUs that each task gets for itself. Unset: 1 with gpuModel or gpuMemory, and otherwise none.'
+                          format: int32
+                          maximum: 64.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
                         labels:
                           additionalProperties:
                             type: string
@@ -370,7 +396,7 @@ spec:
                             minimum: 0.0
                             type: integer
                           default: {}
-                          description: 'How many a task takes of each of the Peer''s spec.resources, such as gpu: 1.'
+                          description: 'How many a task takes of each of the Peer''s spec.resources, such as dongle: 1.'
                           type: object
                       type: object
                     network:
@@ -415,6 +441,14 @@ spec:
                         type: object
                       maxItems: 32
                       type: array
+                    pythonEnv:
+                      description: |-
+                        A virtualenv or a conda prefix that tasks get on their PATH. It is a folder beside the manifest, which
+                        `covey run -f` uploads.
+                      maxLength: 1024
+                      minLength: 1
+                      nullable: true
+                      type: string
                     race:
                       description: 'Whether a slow task at the step''s end gets a second run on another peer. The first result counts. Unset: true.'
                       nullable: true
@@ -610,6 +644,11 @@ spec:
                 description: The tasks whose result is a failure, after all their retries.
                 format: int64
                 type: integer
+              images:
+                additionalProperties:
+                  type: string
+                description: The digest to which each image from a registry is pinned, by its name in the spec.
+                type: object
               message:
                 default: ''
                 description: Why the job is in its phase, and what to do about it.

@@ -44,6 +44,13 @@ spec:
           spec:
             description: Which peers are in the group, and who may use them.
             properties:
+              halfLifeSeconds:
+                description: 'Past use counts half after this long, when cores are shared out. Unset: a day.'
+                format: int64
+                maximum: 2147483647.0
+                minimum: 10.0
+                nullable: true
+                type: integer
               licences:
                 additionalProperties:
                   format: uint16
@@ -64,6 +71,21 @@ spec:
                 maxItems: 1000
                 nullable: true
                 type: array
+              owners:
+                description: The namespaces that own these peers. They come first on them, in whichever group their jobs run.
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 100
+                type: array
+              reclaimAfterSeconds:
+                description: 'How long an owner''s job waits for the tasks of others on these peers, before they are evicted. Unset: 600.'
+                format: int64
+                maximum: 2147483647.0
+                minimum: 0.0
+                nullable: true
+                type: integer
               selector:
                 description: Chooses Peers by their labels. {} chooses all. A peer can be in several groups.
                 properties:
@@ -93,6 +115,26 @@ spec:
                       type: string
                     description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
                     type: object
+                type: object
+              shares:
+                additionalProperties:
+                  properties:
+                    maxCores:
+                      description: 'The most cores that the namespace''s jobs in this group have at once, even if others are idle. Unset: no cap.'
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    weight:
+                      description: 'Namespaces that compete get cores in proportion to their weights. Unset: 1.'
+                      format: int32
+                      maximum: 1000000.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
+                  type: object
+                description: Weights and caps, by namespace. One that is not listed has the weight 1, and no cap.
                 type: object
               topology:
                 description: 'The name of a Topology. It can be changed while jobs run. Unset: a SegmentAware one.'

@@ -188,6 +188,12 @@ spec:
                   - type
                   type: object
                 type: array
+              gpus:
+                default: []
+                description: The model and the memory of each GPU that its owner lends.
+                items:
+                  type: string
+                type: array
               message:
                 default: ''
                 description: Why the machine is in its state.

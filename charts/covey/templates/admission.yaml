@@ -137,3 +137,31 @@ metadata:
 spec:
   policyName: covey-hub-copies
   validationActions: [Deny]
+---
+# Use is charged to the user in this annotation, so nobody may name another, or change it.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: covey-true-submitter
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [covey.grid], apiVersions: ["*"], resources: [satjobs, gridjobs], operations: [CREATE, UPDATE]}
+  variables:
+    - name: named
+      expression: object.metadata.?annotations[?'covey.grid/submitter'].orValue('')
+  validations:
+    - expression: >-
+        oldObject == null ? variables.named == '' || variables.named == request.userInfo.username
+        : variables.named == oldObject.metadata.?annotations[?'covey.grid/submitter'].orValue('')
+      reason: Forbidden
+      message: the annotation covey.grid/submitter must name the job's creator, and cannot be changed
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: covey-true-submitter
+spec:
+  policyName: covey-true-submitter
+  validationActions: [Deny]

@@ -39,6 +39,9 @@ spec:
             {{- range .Values.controlPlane.forbidImports }}
             - {{ print "--forbid-import=" . | quote }}
             {{- end }}
+            {{- range .Values.controlPlane.allowRegistries }}
+            - {{ print "--allow-registry=" . | quote }}
+            {{- end }}
             {{- range .Values.controlPlane.allowHosts }}
             - {{ print "--allow-host=" . | quote }}
             {{- end }}

@@ -23,9 +23,9 @@ rules:
   - apiGroups: [covey.grid]
     resources: [peers]
     verbs: [create, patch, deletecollection]
-  # The default group.
+  # The default group, and the accounts.
   - apiGroups: [covey.grid]
-    resources: [peergroups]
+    resources: [peergroups, usages]
     verbs: [create]
   - apiGroups: [covey.grid]
     resources: [isolationplans]

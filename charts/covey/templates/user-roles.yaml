@@ -9,7 +9,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [covey-hub], verbs: [get]}
   - apiGroups: [covey.grid]
-    resources: [satjobs, gridjobs, modules, isolationconstraints, peers, peergroups, topologies, aggregations, isolationplans]
+    resources: [satjobs, gridjobs, modules, isolationconstraints, peers, peergroups, topologies, aggregations, isolationplans, usages]
     verbs: [get, list, watch]
 ---
 # Also runs jobs.
@@ -22,7 +22,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [covey-hub], verbs: [get]}
   - apiGroups: [covey.grid]
-    resources: [satjobs, gridjobs, modules, isolationconstraints, peers, peergroups, topologies, aggregations, isolationplans]
+    resources: [satjobs, gridjobs, modules, isolationconstraints, peers, peergroups, topologies, aggregations, isolationplans, usages]
     verbs: [get, list, watch]
   - apiGroups: [covey.grid]
     resources: [satjobs, gridjobs]
@@ -38,7 +38,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [covey-hub], verbs: [get]}
   - apiGroups: [covey.grid]
-    resources: [satjobs, gridjobs, modules, isolationconstraints, peers, peergroups, topologies, aggregations, isolationplans]
+    resources: [satjobs, gridjobs, modules, isolationconstraints, peers, peergroups, topologies, aggregations, isolationplans, usages]
     verbs: [get, list, watch]
   - apiGroups: [covey.grid]
     resources: [modules, isolationconstraints]
@@ -59,6 +59,7 @@ rules:
   - apiGroups: [covey.grid]
     resources: [isolationplans]
     verbs: [get, list, watch, delete]
+  - {apiGroups: [covey.grid], resources: [usages], verbs: [get, list, watch]}
 ---
 # Manages join tokens. Bind it only with a RoleBinding in the control plane's namespace, whose Secrets it opens.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -3,12 +3,15 @@
 use std::{fmt, str::FromStr, time::Duration};
 
 use anyhow::{Result, bail, ensure};
+use covey_api::access::SUBMITTER_ANNOTATION;
 use covey_api::{GridJob, JobPhase, SatJob, access::resource_name};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions},
 };
 use serde::Serialize;
+use serde_json::Value;
 use serde_json::json;
 
 use crate::error::explain;
@@ -173,18 +176,37 @@ where
     }
 }
 
-/// Creates a job. Definitions from an earlier release drop the fields that they lack without a word, so this fails
-/// if the job `is_certified` only as it was sent.
-pub(crate) async fn create<J>(jobs: &Api<J>, job: &J, is_certified: fn(&J) -> bool) -> Result<J>
+/// The name of a field that `sent` has, and `kept` lacks.
+fn dropped_field<'a>(sent: &'a Value, kept: &Value) -> Option<&'a str> {
+    match sent {
+        Value::Object(fields) => {
+            fields.iter().filter(|(_, value)| !value.is_null()).find_map(|(name, value)| {
+                let is_dropped = kept.get(name).is_none_or(|it| *it == false && *value == true);
+                if is_dropped { Some(name.as_str()) } else { dropped_field(value, &kept[name]) }
+            })
+        }
+        Value::Array(items) => items.iter().zip(0..).find_map(|(item, at)| dropped_field(item, &kept[at])),
+        _ => None,
+    }
+}
+
+/// Creates a job under the user's name. Definitions from an earlier release drop the fields that they lack without
+/// a word, so it is deleted again if it has lost one.
+pub(crate) async fn create<J>(jobs: &Api<J>, mut job: J) -> Result<J>
 where
     J: kube::Resource + Clone + Serialize + serde::de::DeserializeOwned + fmt::Debug,
 {
-    let created = jobs.create(&Default::default(), job).await.map_err(explain)?;
-    if is_certified(job) && !is_certified(&created) {
+    // Not every cluster can write the name itself, but each checks it.
+    let reviews = Api::<SelfSubjectReview>::all(jobs.clone().into_client());
+    let review = reviews.create(&Default::default(), &Default::default()).await.ok();
+    job.annotations_mut().remove(SUBMITTER_ANNOTATION);
+    let user = review.and_then(|review| review.status?.user_info?.username);
+    job.annotations_mut().extend(user.map(|user| (SUBMITTER_ANNOTATION.into(), user)));
+    let created = jobs.create(&Default::default(), &job).await.map_err(explain)?;
+    let [sent, kept] = [serde_json::to_value(&job)?, serde_json::to_value(&created)?];
+    if let Some(field) = dropped_field(&sent["spec"], &kept["spec"]) {
         jobs.delete(&created.name_any(), &Default::default()).await.ok();
-        bail!(
-            "the cluster's resource definitions are too old to certify this: ask its operator to upgrade them"
-        );
+        bail!("the cluster's resource definitions are too old for {field}: ask its operator to upgrade them");
     }
     Ok(created)
 }

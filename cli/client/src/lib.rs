@@ -16,6 +16,7 @@ pub mod portal;
 pub mod satjob;
 pub mod tokens;
 mod transport;
+pub mod usage;
 
 pub use access::{Access, MIN_CONNECT_TIMEOUT};
 pub use error::{describe, explain, hub_error};

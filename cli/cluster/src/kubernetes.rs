@@ -57,6 +57,7 @@ impl Cluster {
              --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/24
              --tls-cert-file=pki/apiserver.crt --tls-private-key-file=pki/apiserver.key
              --client-ca-file=pki/ca.crt --authorization-mode=Node,RBAC --shutdown-watch-termination-grace-period=1s
+             --feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true
              --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=pki/service-account.pub
              --service-account-signing-key-file=pki/service-account.key"
         );

@@ -32,7 +32,7 @@ macro_rules! files {
 }
 
 const PAGE: &str = include_str!("../web/index.html");
-const FILES: [(&str, &str); 12] = files![
+const FILES: [(&str, &str); 13] = files![
     "style.css",
     "main.js",
     "dom.js",
@@ -44,7 +44,8 @@ const FILES: [(&str, &str); 12] = files![
     "peers.js",
     "network.js",
     "graph.js",
-    "plans.js"
+    "plans.js",
+    "usage.js"
 ];
 /// With Trusted Types and no policy, the browser itself refuses to read any text as markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
@@ -86,6 +87,7 @@ fn router(dashboard: Arc<Dashboard>) -> Router {
         .route("/", get(axum::response::Html(PAGE)))
         .route("/api/grid", get(views::grid))
         .route("/api/survey", get(views::survey))
+        .route("/api/usage", get(views::usage))
         .route("/api/tasks", get(tasks::list))
         .route("/api/logs", get(downloads::logs))
         .route("/api/answer", get(downloads::answer))

@@ -1,12 +1,14 @@
 //! What the page polls. `web/server.js` has the same shapes.
 
+use std::time::UNIX_EPOCH;
+
 use anyhow::Context;
 use axum::{
     Json,
     extract::{Query, State},
 };
 use covey_client::{hub_error, portal};
-use covey_proto::v1::SurveyRequest;
+use covey_proto::v1::{SurveyRequest, UsageQuery};
 use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -58,4 +60,49 @@ pub(super) async fn survey(
     let survey = hub.survey_group(request).await.map_err(hub_error)?.into_inner();
     let links = Vec::from_iter(survey.links.iter().map(|link| (link.first, link.second, link.relayed)));
     Ok(Json(json!({"peers": survey.peers, "links": links, "traffic": survey.traffic})))
+}
+
+#[derive(Deserialize)]
+pub(super) struct Span {
+    days: u16,
+    /// namespace, user or peer.
+    by: String,
+}
+
+/// A bar for each hour of a short span, and otherwise one for each day.
+pub(super) async fn usage(
+    State(dashboard): Shared,
+    Query(Span { days, by }): Query<Span>,
+) -> Result<Json<Value>, Failure> {
+    let (now, step) =
+        (UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as u32 / 3600, if days > 7 { 24 } else { 1 });
+    let bars = u32::from(days) * 24 / step;
+    let first = (now / step + 1).saturating_sub(bars) * step;
+    let [by_namespace, by_user, by_peer] = ["namespace", "user", "peer"].map(|subject| by == subject);
+    let query = UsageQuery {
+        since: first,
+        until: now + 1,
+        by_namespace,
+        by_user,
+        by_peer,
+        period_hours: step,
+        namespace: None,
+    };
+    let accounts =
+        covey_client::usage::read(&dashboard.overview.client, dashboard.access.namespace.is_some(), query)
+            .await?;
+    let rows = Vec::from_iter(accounts.rows.iter().map(|row| {
+        let name = if by_user {
+            row.user_name()
+        } else if by_peer {
+            &row.peer
+        } else {
+            &row.namespace
+        };
+        let [cores, gpus, lost] = row.hours();
+        json!({"hour": row.hour, "name": name, "cores": cores, "gpus": gpus, "lost": lost})
+    }));
+    Ok(Json(json!({
+        "namespace": accounts.namespace, "first": first, "step": step, "bars": bars, "lostDays": accounts.lost_days, "rows": rows,
+    })))
 }

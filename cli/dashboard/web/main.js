@@ -9,6 +9,7 @@ import { plansView } from "./plans.js";
 import { call, download, poll, takeKey } from "./server.js";
 import { enableSubmitting } from "./submit.js";
 import { follow, listTasks, stopFollowing } from "./tasks.js";
+import { chooseUsage, readUsage, usageView } from "./usage.js";
 
 /** @import { Grid, Job } from "./server.js" */
 
@@ -49,6 +50,7 @@ function render() {
   if (view() === "peers") update(main, peersView(grid, filter));
   else if (view() === "network") update(main, networkView(grid));
   else if (view() === "isolation") update(main, plansView(grid));
+  else if (view() === "usage") update(main, usageView());
   else update(main, jobsView(grid, chosen()));
 }
 
@@ -64,6 +66,7 @@ async function refresh() {
   const job = chosen();
   if (!grid || grid.outage) return;
   if (view() === "network") survey(grid).then(render);
+  if (view() === "usage") readUsage().then(render);
   if (job?.kind === "GridJob") listTasks(job).then(render);
 }
 
@@ -93,6 +96,7 @@ part("view").addEventListener("click", ({ target, detail }) => {
 part("view").addEventListener("input", ({ target }) => {
   if (target === part("filter")) filter = typed("filter");
   if (target === part("group")) chooseGroup(typed("group"));
+  if (view() === "usage") chooseUsage(typed("days"), typed("by"));
   refresh();
 });
 

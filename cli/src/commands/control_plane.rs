@@ -69,6 +69,7 @@ impl Args {
             keep_blobs: self.options.keep_blobs.unwrap_or(DEFAULT_KEEP_BLOBS),
             proof_quota: self.options.proof_quota,
             allowed_hosts: AllowedHosts(self.options.allow_host.clone()),
+            allowed_registries: AllowedHosts(self.options.allow_registry.clone()),
             forbidden_imports: self.options.forbid_import.clone(),
             pod_token_address: self.pod_token.clone(),
             etcd: Etcd { endpoints: self.etcd.clone(), keys },

@@ -27,6 +27,7 @@ mod token;
 mod tool;
 mod top;
 mod up;
+mod usage;
 mod verify;
 mod worker;
 
@@ -74,6 +75,8 @@ pub enum Command {
     Dashboard(dashboard::Args),
     /// Check the cluster, your rights and the hub, and say how to mend each fault. Exits with 1 if there is one
     Doctor(Access),
+    /// Show the core-hours and GPU-hours of namespaces, users or peers
+    Usage(usage::Args),
     /// Take peers out of work, and wait until their tasks have gone
     Drain(drain::Args),
     /// Let drained peers work again
@@ -116,6 +119,14 @@ pub enum Command {
     #[command(hide = true)]
     Confine,
     #[command(hide = true)]
+    EnterImage {
+        image: std::path::PathBuf,
+        own: std::path::PathBuf,
+        #[arg(long)]
+        gpus: bool,
+        command: Vec<std::ffi::OsString>,
+    },
+    #[command(hide = true)]
     Guest,
     #[command(hide = true)]
     Presence,
@@ -144,6 +155,7 @@ pub fn run(command: Command) -> ExitCode {
         Command::Logs(args) => logs::run(args),
         Command::Retry(args) => process::block_on(retry::run(args)).map(done),
         Command::Cancel(args) => process::block_on(cancel::run(args)).map(done),
+        Command::Usage(args) => process::block_on(usage::run(args)).map(done),
         Command::Drain(args) => process::block_on(drain::drain(args)).map(done),
         Command::Undrain(choice) => process::block_on(drain::undrain(choice)).map(done),
         Command::Checkpoint => covey_sdk::task::checkpoint().map(done).map_err(Into::into),
@@ -173,6 +185,11 @@ pub fn run(command: Command) -> ExitCode {
         Command::Module(command) => process::block_on(module::run(command)).map(done),
         Command::Isolation(command) => isolation::run(&command).map(done),
         Command::Confine => covey_host::confine(),
+        Command::EnterImage { image, own, gpus, command } => {
+            covey_host::enter_image(&image, &own, gpus, &command)
+                .map(|never| match never {})
+                .map_err(Into::into)
+        }
         Command::TrySandbox => covey_platform::attempts::try_out().map(done).map_err(Into::into),
         Command::Guest => covey_host::guest().map(done).map_err(Into::into),
         Command::Presence => process::block_on(async { Ok(covey_host::report_presence().await?) }).map(done),

@@ -44,6 +44,9 @@ pub struct Args {
     /// Print the GridJob's name and return, instead of waiting for its output
     #[arg(long, requires = "grid")]
     detach: bool,
+    /// For programs: save each task's result in a folder inside DIR as it comes, and print a line of JSON about it
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["detach", "csv", "keep_order"])]
+    stream: Option<PathBuf>,
     /// Take over the results of this GridJob's tasks, wherever the command, the environment and the inputs are unchanged
     #[arg(long, value_name = "JOB", value_parser = job_name, requires = "grid")]
     reuse: Option<String>,
@@ -101,7 +104,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let order = if args.keep_order { Order::ByNumber } else { Order::AsTheyEnd };
     gridjob::launch(draft, destination, async |source, stop| {
-        if source.solving().is_some() {
+        if let Some(folder) = &args.stream {
+            return gridjob::stream(source, folder, stop).await;
+        } else if source.solving().is_some() {
             return batch::show(
                 source,
                 true,

@@ -16,6 +16,7 @@ use covey_tasks::{
     sweep::{FILE, LINE, placeholders},
 };
 
+use super::environments;
 use crate::{flags::pair, gridjob::Draft, input, matching, output};
 
 const LINES: &str = ".covey/lines";
@@ -64,6 +65,12 @@ pub struct TaskFlags {
     /// Set a variable for the tasks
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     env: Vec<(String, String)>,
+    /// Run the tasks in this OCI image: REGISTRY/NAME:TAG, or ./FILE from `docker save`
+    #[arg(long, value_name = "IMAGE", conflicts_with = "python_env")]
+    image: Option<String>,
+    /// Give the tasks this virtualenv or conda prefix, with its Python
+    #[arg(long, value_name = "DIR")]
+    python_env: Option<String>,
     /// Kill a task that runs longer, such as 90s or 2h
     #[arg(long, value_name = "DURATION", value_parser = crate::flags::duration)]
     timeout: Option<Duration>,
@@ -94,6 +101,15 @@ pub struct TaskFlags {
     /// The memory that each task needs, such as 32Gi
     #[arg(long, value_name = "BYTES", value_parser = quantity)]
     memory: Option<String>,
+    /// The GPUs that each task gets for itself
+    #[arg(long, value_name = "N")]
+    gpus: Option<u8>,
+    /// Words from the name of their model, such as A100
+    #[arg(long, value_name = "NAME")]
+    gpu_model: Option<String>,
+    /// The memory that each of them must have, such as 24Gi
+    #[arg(long, value_name = "BYTES", value_parser = quantity)]
+    gpu_memory: Option<String>,
     /// Run only on peers with this label
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     label: Vec<(String, String)>,
@@ -170,6 +186,7 @@ impl TaskFlags {
                 !inside_text(input).is_empty(),
                 "--input takes a file or a folder by its name, not {input:?}"
             );
+            environments::check_input(input.as_ref())?;
             bundle.add_path(&inside(&path_bytes(input)), input.as_ref(), false)?;
             step.inputs.push(inside_text(input));
             if Path::new(input).has_root() || with_slashes(input) != *input || input.contains("..") {
@@ -198,12 +215,14 @@ impl TaskFlags {
             (collector.command, collector.env) =
                 (vec!["sh".into(), "-c".into(), script.clone()], steps[0].env.clone());
             collector.inputs = self.input.iter().map(|input| inside_text(input)).collect();
+            (collector.image, collector.python_env) = (self.image.clone(), self.python_env.clone());
             steps.push(collector);
         }
         let mut job = GridJob::new("", GridJobSpec::new(steps));
         let stem = program.file_prefix().unwrap_or_default().to_string_lossy();
         (job.metadata.name, job.metadata.generate_name) = (None, Some(resource_name(&stem, "run") + "-"));
-        Ok(Draft { job, bundle, in_place })
+        let mut draft = Draft { job, bundle, in_place };
+        environments::add(&mut draft, "".as_ref(), on_grid).map(|()| draft)
     }
 
     /// Catches commands that would run, but not as the user meant.
@@ -263,6 +282,9 @@ impl TaskFlags {
         });
         (step.checkpoint, step.space) = (self.checkpoint, self.space);
         (step.needs.cores, step.needs.memory) = (self.cores.map(Into::into), self.memory.clone());
+        (step.image, step.python_env) = (self.image.clone(), self.python_env.clone());
+        (step.needs.gpus, step.needs.gpu_model, step.needs.gpu_memory) =
+            (self.gpus.map(Into::into), self.gpu_model.clone(), self.gpu_memory.clone());
         step.needs.platform = self.platform.unwrap_or_default();
         step.needs.labels = self.label.iter().cloned().collect();
         step
@@ -274,8 +296,16 @@ impl TaskFlags {
         for name in parameter.map_or(&mut step.command[..1], |it| &mut it.values) {
             let (program, lent) = (Path::new(name), self.host_folder.iter().map(String::as_str));
             let is_the_peers = SYSTEM.into_iter().chain(lent).any(|folder| program.starts_with(folder));
+            let is_the_images = self.image.is_some() && program.has_root();
             let is_path = path_bytes(program).contains(&b'/') || is_webassembly(program);
-            if is_path && program.is_file() && !is_the_peers {
+            // A program of the Python environment's is on the tasks' PATH.
+            let folder = program.parent().and_then(|it| it.canonicalize().ok());
+            if folder.is_some()
+                && folder
+                    == self.python_env.as_ref().and_then(|it| Path::new(it).join("bin").canonicalize().ok())
+            {
+                *name = program.file_name().unwrap_or_default().to_string_lossy().into();
+            } else if is_path && program.is_file() && !is_the_peers && !is_the_images {
                 bundle.add_path(&inside(&path_bytes(program)), program, false)?;
                 *name = format!("./{}", inside_text(name));
             }

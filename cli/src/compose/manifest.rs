@@ -9,6 +9,7 @@ use covey_link::download::download;
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::Value;
 
+use super::environments;
 use crate::{
     gridjob::Draft,
     input,
@@ -63,12 +64,13 @@ fn draft(file: &Path, on_grid: bool, is_named: bool) -> Result<Draft> {
         output::note("Only the GridJob is submitted. The manifest's other resources need `kubectl apply`.");
     }
     ensure!(on_grid || job.spec.bundle.is_none(), "spec.bundle names files that only a grid has");
+    let beside = file.parent().unwrap_or(Path::new(""));
     let is_ours = |entry: &mut JobFile| !on_grid || entry.path.is_some();
     for entry in Vec::from_iter(job.spec.files.extract_if(.., is_ours)) {
-        let beside = file.parent().unwrap_or(Path::new(""));
         add(&mut bundle, &entry, beside, &others).with_context(|| format!("the file {:?}", entry.name))?;
     }
-    Ok(Draft { job, bundle, in_place: false })
+    let mut draft = Draft { job, bundle, in_place: false };
+    environments::add(&mut draft, beside, on_grid).map(|()| draft)
 }
 
 /// Gives each number that a task gets as a word the text that it has in the file: `0.50` stays `0.50`.
@@ -88,6 +90,7 @@ fn restore_numbers(value: &mut Value, written: &Value, is_word: bool) {
 fn add(bundle: &mut Bundle, entry: &JobFile, beside: &Path, others: &[&Value]) -> Result<()> {
     let content = match (&entry.path, &entry.inline, &entry.config_map, &entry.url) {
         (Some(path), None, None, None) => {
+            environments::check_input(&beside.join(path))?;
             return bundle.add_path(entry.name.as_bytes(), &beside.join(path), entry.executable);
         }
         (None, Some(text), None, None) => text.clone().into(),

@@ -110,7 +110,12 @@ fn move_earlier_outputs(layout: &Layout, folder: &Path) -> (SavedOutputs, Vec<St
     (listed, notes)
 }
 
-async fn write(reader: &mut Reader, file: &v1::File, target: &Path, console: &mut Console) -> Result<()> {
+pub(super) async fn write(
+    reader: &mut Reader,
+    file: &v1::File,
+    target: &Path,
+    console: &mut Console,
+) -> Result<()> {
     let parent = target.parent().context("it names no file")?;
     fs::create_dir_all(parent)?;
     match &file.data {

@@ -54,9 +54,11 @@ pub(super) async fn run(
         } else {
             Bytes::new()
         },
+        unpacked: BTreeMap::new(),
     });
     let id = JobId::new("run");
     let starting = async {
+        super::images::prepare(&job.spec, &mut materials).await?;
         for (digest, content) in &bundle.blobs {
             let (mut writer, mut pieces) = (grid.hub.blobs().writer()?, content.open()?);
             while let Some(piece) = pieces.try_next().await? {
@@ -71,7 +73,12 @@ pub(super) async fn run(
             );
         }
         drop(bundle.blobs);
-        let flow = FlowSpec { namespace: NAMESPACE.into(), group: DEFAULT_GROUP.into(), created: 0 };
+        let flow = FlowSpec {
+            namespace: NAMESPACE.into(),
+            submitter: String::new(),
+            group: DEFAULT_GROUP.into(),
+            created: 0,
+        };
         covey_jobs::submit(&grid.hub, &id, flow, &job.spec, materials).await?;
         grid.release().await;
         Ok(())

@@ -4,11 +4,13 @@ mod console;
 mod draft;
 mod earlier;
 mod files;
+mod images;
 mod launch;
 mod layout;
 mod local;
 pub mod logs;
 mod show;
+mod stream;
 mod table;
 
 pub use self::{
@@ -16,4 +18,5 @@ pub use self::{
     draft::Draft,
     launch::{Destination, INTERRUPTED, launch},
     show::{Order, Outputs, show, unless_cut_off},
+    stream::stream,
 };

@@ -63,6 +63,7 @@ impl Flags {
             hub: HubOptions {
                 advertise: either(self.hub.advertise, stored.hub.advertise),
                 allow_host: either(self.hub.allow_host, stored.hub.allow_host),
+                allow_registry: either(self.hub.allow_registry, stored.hub.allow_registry),
                 forbid_import: either(self.hub.forbid_import, stored.hub.forbid_import),
                 keep_blobs: self.hub.keep_blobs.or(stored.hub.keep_blobs),
                 proof_quota: self.hub.proof_quota.or(stored.hub.proof_quota),

@@ -6,7 +6,10 @@ use anyhow::Result;
 use covey_api::access::DEFAULT_NAMESPACE;
 use covey_client::explain;
 use k8s_openapi::api::{
-    admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding},
+    admissionregistration::{
+        v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding},
+        v1beta1::{MutatingAdmissionPolicy, MutatingAdmissionPolicyBinding},
+    },
     core::v1::Namespace,
     rbac::v1::ClusterRole,
 };
@@ -19,6 +22,7 @@ use serde_json::{from_value, json};
 use tonic::codegen::http;
 
 const POLICIES: &str = include_str!("../../../charts/covey/templates/admission.yaml");
+const SUBMITTER: &str = include_str!("../../../charts/covey/submitter.yaml");
 const ROLES: &str = include_str!("../../../charts/covey/templates/user-roles.yaml");
 
 /// Succeeds once the API server serves all that a control plane needs.
@@ -37,6 +41,13 @@ pub(super) async fn install(client: &Client) -> Result<()> {
             apply(&Api::<ValidatingAdmissionPolicy>::all(client.clone()), from_value(object)?).await?;
         } else {
             apply(&Api::<ValidatingAdmissionPolicyBinding>::all(client.clone()), from_value(object)?).await?;
+        }
+    }
+    for object in covey_api::from_yaml(SUBMITTER).map_err(anyhow::Error::msg)? {
+        if object["kind"] == "MutatingAdmissionPolicy" {
+            apply(&Api::<MutatingAdmissionPolicy>::all(client.clone()), from_value(object)?).await?;
+        } else {
+            apply(&Api::<MutatingAdmissionPolicyBinding>::all(client.clone()), from_value(object)?).await?;
         }
     }
     covey_controllers::load_roster(client).await?;

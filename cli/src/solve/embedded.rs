@@ -170,6 +170,7 @@ async fn run_job(
         }
         let spec = JobSpec {
             namespace: NAMESPACE.into(),
+            submitter: String::new(),
             group: DEFAULT_GROUP.into(),
             application: covey_solver::NAME.into(),
             params: params.to_bytes().into(),

@@ -16,6 +16,7 @@ use crate::{
     clashes,
     dimensions::dimensions,
     graph::{Graph, Place, replaced_paths},
+    images,
     materials::{MAX_FILES, Materials},
     programs, rules,
     unroll::unroll,
@@ -177,7 +178,13 @@ impl Compiler<'_> {
         {
             requirements.not_for_windows = not_for_windows;
         }
-        recipe.code = choice.code;
+        (recipe.code, recipe.gpus) = (choice.code, rules::gpus(step)?);
+        if recipe.gpus.is_some() && recipe.code.contains_key(covey_proto::WASI) {
+            return Err("a WebAssembly program can have no GPU".into());
+        }
+        images::apply(step, self.materials, &mut outline, &mut recipe)?;
+        let layers = outline.requirements.iter().flat_map(|it| &it.image).flat_map(|it| &it.layers);
+        layers.flat_map(|layer| &layer.blob).for_each(|data| self.name(data));
         if step.module.is_none() && step.solve.is_none() {
             tell_cores(step, &outline, &mut recipe);
         }

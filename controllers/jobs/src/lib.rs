@@ -7,6 +7,7 @@ mod compile;
 mod dimensions;
 mod graph;
 mod headers;
+mod images;
 mod materials;
 mod programs;
 mod reuse;
@@ -29,6 +30,7 @@ pub use self::{
     dimensions::MAX_LINES_BYTES,
     graph::replaced_paths,
     headers::inspect,
+    images::ImageName,
     materials::{Local, MAX_FILES, Materials, PRIVATE, Solver},
     programs::code_for,
     reuse::EarlierResults,
@@ -89,6 +91,7 @@ pub async fn submit(
         };
         materials.lines.insert(path.into(), content);
     }
+    images::read_archives(hub, spec, &mut materials).await?;
     materials.platforms = Some(headers::read(hub, spec, &materials).await?);
     let (policy, spec) = (policy(spec), spec.clone());
     let compiled = tokio::task::spawn_blocking(move || compile(&spec, &materials)).await;

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use covey_api::SatJobSpec;
 use covey_core::Digest;
+use covey_images::Environment;
 use covey_proto::v1;
 
-use crate::EarlierResults;
+use crate::{EarlierResults, ImageName};
 
 /// The most files that a job can bring.
 pub const MAX_FILES: usize = 100_000;
@@ -32,6 +33,8 @@ pub struct Materials {
     pub solver: Option<Solver>,
     /// Those of the job that `spec.reuse` names.
     pub earlier: EarlierResults,
+    /// [`crate::submit`] adds those that are among the job's files.
+    pub images: BTreeMap<ImageName, Environment>,
 }
 
 /// How to run the solver. It is passed in, since the solver is an application like any other.
@@ -53,4 +56,6 @@ pub struct Local {
     pub environment: Vec<Bytes>,
     /// The folder in which all tasks run, on the user's files in place. Empty if each task gets a folder of its own.
     pub folder: Bytes,
+    /// The folder that each image is unpacked in.
+    pub unpacked: BTreeMap<ImageName, Bytes>,
 }

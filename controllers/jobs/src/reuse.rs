@@ -59,8 +59,16 @@ impl EarlierResults {
 
     /// Those of the steps that had this command, could reach the same things, and needed as many runs to agree.
     pub(crate) fn offered_to(&self, step: &v1::Step, command: &[String]) -> Vec<v1::Record> {
-        let reach =
-            |step: &v1::Step| step.requirements.clone().map(|it| (it.platforms, it.network, it.folders));
+        let reach = |step: &v1::Step| {
+            let it = step.requirements.clone()?;
+            Some((
+                it.platforms,
+                it.network,
+                it.folders,
+                it.gpus,
+                it.image.map(|image| (image.layers, image.paths)),
+            ))
+        };
         let is_alike = |(earlier, its_command): &(v1::Step, Vec<String>)| {
             its_command == command && earlier.quorum >= step.quorum && reach(earlier) == reach(step)
         };

@@ -17,6 +17,17 @@ pub(crate) fn is_stateful(step: &Step) -> bool {
     step.checkpoint || step.space || step.spawned
 }
 
+pub(crate) fn gpus(step: &Step) -> Result<Option<v1::GpuNeeds>, String> {
+    let needs = &step.needs;
+    let count = needs.gpus.unwrap_or((needs.gpu_model.is_some() || needs.gpu_memory.is_some()).into()) as u64;
+    let memory = bytes("needs.gpuMemory", &needs.gpu_memory)?.unwrap_or(0);
+    Ok((count > 0).then(|| v1::GpuNeeds {
+        count,
+        model: needs.gpu_model.clone().unwrap_or_default(),
+        memory,
+    }))
+}
+
 pub(crate) fn check(step: &Step) -> Result<(), String> {
     let sweeps = step.array.is_some()
         || step.array_range.is_some()
@@ -75,6 +86,16 @@ pub(crate) fn check(step: &Step) -> Result<(), String> {
             !step.builds.is_empty() && step.command.is_empty(),
             "builds are for a command; a Module lists its own in code",
         ),
+        (
+            step.image.is_some() && step.python_env.is_some(),
+            "set image or pythonEnv, and not both: install the packages in the image",
+        ),
+        (
+            step.command.is_empty()
+                && (step.image.is_some() || step.python_env.is_some() || gpus(step)?.is_some()),
+            "image, pythonEnv and GPUs are for a command",
+        ),
+        (!(0..=64).contains(&needs.gpus.unwrap_or(0)), "needs.gpus must be from 0 to 64"),
         (step.spawned && sweeps, "a spawned step takes no sweep"),
         (
             is_stateful(step) && step.redundancy.is_some(),
@@ -146,6 +167,7 @@ pub(crate) fn outline(step: &Step, choice: &Choice, local: Option<&Local>) -> Re
         None => v1::Requirements {
             counted: counts(&needs.resources),
             licences: counts(&needs.licences),
+            gpus: gpus(step)?,
             exact: needs.exact.clone(),
             platforms: choice.platforms.clone(),
             labels: needs.labels.clone(),

@@ -25,6 +25,7 @@ pub struct Config {
     /// The most bytes that one job's proof log may take.
     pub proof_quota: Option<u64>,
     pub allowed_hosts: AllowedHosts,
+    pub allowed_registries: AllowedHosts,
     /// The functions that no WebAssembly program may import.
     pub forbidden_imports: Vec<String>,
     /// Where the Helm chart's nodelets reach the hub. If it is set, the leader makes a join token for them.

@@ -102,14 +102,16 @@ impl<'a> Term<'a> {
             reconnect: RECONNECT,
             keep_blobs: Some(self.config.keep_blobs),
             proof_log_quota: self.config.proof_quota,
+            accounting: Some(covey_hub::unix_time),
         };
         let hub = &*started.insert(Hub::start(config, listener).await?);
         self.monitor.set(Role::Leader(hub.clone()));
         tokio::spawn(covey_hub::keep_within_quota(self.etcd.clone()));
-        let Config { namespace, application, allowed_hosts, forbidden_imports, .. } = self.config;
+        let Config { namespace, application, allowed_hosts, allowed_registries, forbidden_imports, .. } =
+            self.config;
         let published = watch::Sender::new(None);
         tokio::select! {
-            () = reconcilers::run(self.client.clone(), hub.clone(), namespace, *application, allowed_hosts.clone(), forbidden_imports) => bail!("the controllers stopped"),
+            () = reconcilers::run(self.client.clone(), hub.clone(), namespace, *application, [allowed_hosts.clone(), allowed_registries.clone()], forbidden_imports) => bail!("the controllers stopped"),
             never = self.keep_publishing(hub, &published) => match never {},
             never = hub_info::keep_copies(&self.client, published.subscribe()) => match never {},
             () = hub.deposed() => Err(LedgerError::Deposed.into()),

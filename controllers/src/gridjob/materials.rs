@@ -8,13 +8,13 @@ use std::{
 use covey_api::{Formula, GridJob, JobReason, Module};
 use covey_core::{Digest, JobId};
 use covey_hub::Hub;
-use covey_jobs::Materials;
+use covey_jobs::{ImageName, Materials};
 use covey_proto::{FILES_VERSION, v1};
 use covey_tasks::paths;
 use kube::{Api, Client, ResourceExt};
 use prost::Message;
 
-use super::status::Observation;
+use super::{images::Images, status::Observation};
 use crate::{
     lifetime::job_id,
     stager::{AllowedHosts, Finding, Stager, Staging},
@@ -26,6 +26,7 @@ pub(super) struct Gatherer {
     client: Client,
     hub: Hub,
     stager: Stager,
+    images: Images,
     /// The entries of each job's spec.files that are stored.
     staged: Mutex<BTreeMap<JobId, BTreeMap<usize, Digest>>>,
 }
@@ -41,8 +42,9 @@ fn bad_spec(why: impl Into<String>) -> Observation {
 }
 
 impl Gatherer {
-    pub fn new(client: Client, hub: Hub, hosts: AllowedHosts) -> Self {
+    pub fn new(client: Client, hub: Hub, hosts: AllowedHosts, registries: AllowedHosts) -> Self {
         Self {
+            images: Images::new(hub.clone(), registries),
             stager: Stager::new(client.clone(), hub.clone(), hosts, "covey run --grid"),
             client,
             hub,
@@ -51,11 +53,12 @@ impl Gatherer {
     }
 
     pub fn job_ids(&self) -> Vec<JobId> {
-        self.staged().keys().cloned().collect()
+        self.staged().keys().cloned().chain(self.images.job_ids()).collect()
     }
 
     pub fn forget(&self, id: &JobId) {
         self.staged().remove(id);
+        self.images.forget(id);
         let own = format!("{id}/");
         self.stager
             .job_ids()
@@ -110,6 +113,13 @@ impl Gatherer {
                         format!("The Module {name} {why}."),
                     ))));
                 }
+            };
+        }
+        for image in job.spec.steps.iter().filter_map(ImageName::of).filter(|it| !it.is_archive) {
+            let pin = job.status.as_ref().and_then(|status| status.images.get(&image.name));
+            match self.images.pull(&id, &namespace, &image, pin.map(String::as_str)).await {
+                Ok(environment) => materials.images.insert(image, environment),
+                Err(obstacle) => return Ok(Err(obstacle)),
             };
         }
         Ok(Ok(materials))

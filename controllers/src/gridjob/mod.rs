@@ -1,5 +1,6 @@
 //! The `GridJob` controller: gathers each job's files and modules, hands the job to the hub, and reports back.
 
+mod images;
 mod materials;
 mod status;
 
@@ -42,7 +43,7 @@ pub(crate) async fn run(
     client: Client,
     hub: Hub,
     solver: Solver,
-    (hosts, forbidden_imports): (AllowedHosts, Vec<String>),
+    (hosts, registries, forbidden_imports): (AllowedHosts, AllowedHosts, Vec<String>),
     (store, jobs): (
         Store<GridJob>,
         impl Stream<Item = watcher::Result<watcher::Event<GridJob>>> + Send + 'static,
@@ -51,7 +52,7 @@ pub(crate) async fn run(
     let (deleted, known) = (Arc::new(Notify::new()), store.clone());
     let changed = crate::watch::hub_changes(&hub)
         .flat_map(move |change| futures::stream::iter(affected(&known, &change)));
-    let gatherer = Gatherer::new(client.clone(), hub.clone(), hosts);
+    let gatherer = Gatherer::new(client.clone(), hub.clone(), hosts, registries);
     let context = Arc::new(Context {
         writer: Writer::new(client.clone()),
         client,
@@ -149,6 +150,7 @@ async fn observe(job: &GridJob, context: &Context) -> Result<Observation, kube::
         }
         let flow = FlowSpec {
             namespace: job.namespace().unwrap_or_default(),
+            submitter: lifetime::submitter(job),
             group: job.spec.peer_group.clone(),
             created: job.creation_timestamp().map_or(0, |time| time.0.as_second()),
         };

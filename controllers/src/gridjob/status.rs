@@ -65,6 +65,7 @@ pub(super) fn decide(
             status
         }
     };
+    status.images = old.images.into_iter().chain(status.images).collect();
     let has_run = status.phase == JobPhase::Running || status.succeeded + status.failed > 0;
     (status.start_time, status.update_time) =
         (old.start_time.or(has_run.then_some(Time(now))), Some(Time(now)));
@@ -94,6 +95,7 @@ pub fn summarise(report: &FlowReport, spec: &GridJobSpec) -> GridJobStatus {
     });
     (status.tasks, status.running) = (total(|step| step.tasks), total(|step| step.running));
     (status.succeeded, status.failed) = (total(|step| step.succeeded), total(|step| step.failed));
+    status.images = report.images.clone();
     (status.peers, status.running_seconds) = (report.peers as i32, report.running.as_secs() as i64);
     status
 }
@@ -105,7 +107,7 @@ fn describe(report: &FlowReport, spec: &GridJobSpec) -> (JobPhase, Finding) {
     let with = |state| report.steps.iter().filter(move |step| step.state == state);
     let waits = || with(StepState::Open).filter_map(|step| Some((step, step.wait.as_ref()?)));
     let explain = |(step, wait)| waiting::explain(wait, &subject(step), &spec.peer_group);
-    let stuck = waits().find(|(_, wait)| **wait != Wait::Busy).map(explain);
+    let stuck = waits().find(|(_, wait)| !matches!(wait, Wait::Busy(_))).map(explain);
     let (phase, mut finding) = if report.over {
         return conclude(report);
     } else if report.overdue {

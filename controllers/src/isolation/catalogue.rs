@@ -46,6 +46,7 @@ impl StoredModule {
             (&self.module.spec, covey_jobs::code_for(&self.module.spec, platform, has_sandbox)?);
         let (digest, code_bytes) = self.digests[entry];
         let needs = v1::Needs {
+            view: None,
             args: spec.args.clone(),
             env: spec.env.clone(),
             uses: spec.uses.clone(),

@@ -198,6 +198,7 @@ async fn observe(job: &SatJob, status: &SatJobStatus, context: &Context) -> Resu
     };
     let spec = JobSpec {
         namespace,
+        submitter: lifetime::submitter(job),
         group: job.spec.peer_group.clone(),
         application: context.application.solver.name.into(),
         params: (context.application.solver.params)(&job.spec).into(),

@@ -29,6 +29,8 @@ pub(crate) struct History {
     pub searched: BTreeMap<usize, Ranges>,
     /// For each job: when a thread was busy with it.
     pub busy: BTreeMap<usize, Vec<Range<Moment>>>,
+    /// For each job: how long its attempts that have ended or were killed had run.
+    pub ran: BTreeMap<usize, Duration>,
     /// For each job and generation: what its workers have added to the proof log.
     pub proof_bytes: BTreeMap<(usize, u64), u64>,
     /// The checks that passed. A job's result is its place in this list.

@@ -75,6 +75,14 @@ async fn play(world: &Arc<World>, grid: &mut Grid) -> Result<Moment, Violation> 
         sleep(window.end + Duration::from_secs(1)).await;
         return check::fairness::shares(&world.scenario, window, &world.history()).map(|()| window.end);
     }
+    if let Goal::Account { until } = world.scenario.goal {
+        faults::storm(world, grid).await;
+        faults::heal(world, grid);
+        sleep(until.saturating_sub(now())).await;
+        (0..world.scenario.jobs.len()).for_each(|job| world.cluster.suspend(job, Moment::MAX));
+        sleep(Duration::from_secs(5)).await;
+        return check::usage::accounts(world, &world.cluster.await_leader().await.hub).await.map(|()| until);
+    }
     tokio::select! {
         () = faults::storm(world, grid) => {}
         _ = world.cluster.all_finished() => {}

@@ -98,6 +98,7 @@ impl Replica {
             reconnect: RECONNECT,
             keep_blobs: Some(world.scenario.keep_blobs),
             proof_log_quota: None,
+            accounting: Some(unix_time),
         };
         let port = world.network.interface(self.address().ip(), life.clone()).open_port(self.address());
         let hub = Hub::start(config, port).await?;
@@ -108,6 +109,11 @@ impl Replica {
         }
         Ok(())
     }
+}
+
+/// A run begins just before a day ends, so that accounts are archived during it.
+fn unix_time() -> Duration {
+    Duration::from_secs(20_000 * 86_400 - 8) + now()
 }
 
 /// What the hub asks of Kubernetes.

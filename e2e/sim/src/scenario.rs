@@ -7,7 +7,7 @@ use covey_core::{Moment, topology::Shape};
 use crate::{
     Fault,
     network::Noise,
-    workload::{Job, Search, Work},
+    workload::{Job, Search, Step, StepKind, Work},
 };
 
 /// One of each kind. The first is `Blind`.
@@ -29,6 +29,8 @@ pub struct Scenario {
     pub(crate) segments: u8,
     pub(crate) topology: &'static [Shape],
     pub(crate) jobs: Vec<Job>,
+    /// Those of the first namespaces.
+    pub(crate) weights: Vec<u32>,
     /// How long the hub keeps a blob that nothing needs.
     pub(crate) keep_blobs: Duration,
     pub(crate) storm: Storm,
@@ -83,6 +85,8 @@ pub(crate) enum Goal {
     Finish,
     /// The jobs never end, and the namespaces get equal shares during this time.
     Share { window: Range<Moment> },
+    /// The jobs are suspended at this time. Their use is then in the accounts, and fits the weights.
+    Account { until: Moment },
 }
 
 /// Peers stay for log-normal sessions, and each one that goes is replaced at once.
@@ -107,6 +111,38 @@ impl Churn {
 }
 
 impl Scenario {
+    /// A sweep without end for each of the weights, while peers are killed and leaders crash. Each peer is given by
+    /// its threads.
+    pub fn department(weights: &[u32], peers: &[usize], length: Duration) -> Self {
+        let kind = StepKind::Sweep { bad_task: None };
+        let task_time = Duration::from_secs(2);
+        let step = Step {
+            kind,
+            tasks: 1_000_000,
+            after: Vec::new(),
+            task_time,
+            retries: 0,
+            output_bytes: 8,
+            hard: None,
+        };
+        let job = |namespace| Job {
+            namespace,
+            priority: 0,
+            arrives: Duration::from_secs(1),
+            work: Work::Flow(vec![step.clone()]),
+        };
+        let faults = vec![Fault::CrashHub, Fault::RestartPeer, Fault::CrashWorker];
+        Self {
+            peers: peers.iter().map(|threads| PeerSpec { threads: *threads, defect: None }).collect(),
+            jobs: (0..weights.len()).map(job).collect(),
+            weights: weights.into(),
+            keep_blobs: Duration::from_secs(20),
+            storm: Storm { until: length * 4 / 5, faults, mean_gap: length / 12, ..Storm::default() },
+            goal: Goal::Account { until: length },
+            ..Self::pool(0, Duration::ZERO, None)
+        }
+    }
+
     /// One splittable job on peers of one thread each, with no faults. It arrives once the peers have found each other.
     pub fn pool(peers: usize, work: Duration, churn: Option<Churn>) -> Self {
         let work = Work::Search(Search { work, ..Search::default() });
@@ -115,6 +151,7 @@ impl Scenario {
             segments: 1,
             topology: &[Shape::SegmentAware],
             jobs: vec![Job { namespace: 0, priority: 0, arrives: Duration::from_secs(1), work }],
+            weights: Vec::new(),
             keep_blobs: Duration::from_secs(3600),
             storm: Storm::default(),
             churn,

@@ -1,6 +1,7 @@
 //! Tests on real processes. They are one program, since each would otherwise be linked apart.
 
 mod access;
+mod accounts;
 mod batches;
 mod chart;
 mod corpus;
@@ -8,6 +9,7 @@ mod cubes;
 mod dashboard;
 mod department;
 mod drop_in;
+mod environments;
 mod etcd;
 mod experiments;
 mod faults;

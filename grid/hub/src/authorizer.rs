@@ -55,6 +55,11 @@ pub trait Authorizer: Send + Sync {
         Err(Denied::Refused("this hub serves no downloads".into()))
     }
 
+    /// Returns the namespace whose use the key opens, or `None` if it opens that of all.
+    async fn allow_usage(&self, _usage: &JobName, _key: &str) -> Result<Option<String>, Denied> {
+        Err(Denied::Refused("this hub keeps no accounts".into()))
+    }
+
     async fn allow_survey(&self, _group: &str, _survey_key: &str) -> Result<(), Denied> {
         Err(Denied::Refused("this hub shows no groups".into()))
     }

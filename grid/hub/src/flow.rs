@@ -1,6 +1,6 @@
 //! Flows: jobs of steps, each of numbered tasks. A step that may run is a job of its own in the pool.
 
-use std::{io, time::Duration};
+use std::{collections::BTreeMap, io, time::Duration};
 
 use covey_core::{Digest, JobId};
 use covey_proto::v1;
@@ -12,6 +12,8 @@ use crate::{Hub, Policy, Wait, driver::result_log};
 #[derive(Clone, Debug)]
 pub struct FlowSpec {
     pub namespace: String,
+    /// As for a job.
+    pub submitter: String,
     pub group: String,
     /// Orders jobs by age. Lower is older.
     pub created: i64,
@@ -63,6 +65,8 @@ pub struct FlowReport {
     pub running: Duration,
     /// Why the hub cannot save the flow, which holds it up.
     pub stall: Option<String>,
+    /// The digests of the steps' images that come from registries, by their names.
+    pub images: BTreeMap<String, String>,
 }
 
 impl Hub {

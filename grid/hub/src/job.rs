@@ -68,6 +68,8 @@ impl Hub {
 #[derive(Clone, Debug)]
 pub struct JobSpec {
     pub namespace: String,
+    /// The user whom its use is charged to. Empty if that is unknown.
+    pub submitter: String,
     pub group: String,
     pub application: String,
     pub params: Bytes,
@@ -148,8 +150,26 @@ pub enum Wait {
     Input,
     /// The job's proof log has reached its quota.
     ProofLogQuota,
-    /// Other jobs have the threads or the memory.
-    Busy,
+    /// Other jobs have the threads or the memory. A job that has just got its tasks is in no queue yet.
+    Busy(Option<Queued>),
+}
+
+/// Where a job stands among those of its group that wait for others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Queued {
+    /// From 1. It is rounded down to one digit.
+    pub place: usize,
+    pub obstacle: Obstacle,
+}
+
+/// What has the cores that a job waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// The namespace may have no more than so many.
+    Cap(u64),
+    OwnJobs,
+    OtherUsers,
+    OtherNamespaces,
 }
 
 /// Why a peer takes no work. Those that end sooner come first.

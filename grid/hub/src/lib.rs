@@ -8,7 +8,7 @@
 //! | `state` | All that the hub knows and decides. Events go in, and effects come out |
 //! | `driver` | Carries the effects out, and keeps time |
 //! | `service`, `portal` | The gRPC services of peers and of users |
-//! | `job`, `flow`, `roster` | What the hub's owner calls, with the types that go in and out |
+//! | `job`, `flow`, `roster`, `usage` | What the hub's owner calls, with the types that go in and out |
 //! | `ledger` | What the hub must not forget |
 
 mod authorizer;
@@ -23,6 +23,7 @@ mod service;
 mod standby;
 mod state;
 mod upload;
+mod usage;
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -33,19 +34,22 @@ use covey_proto::v1::{hub_server::HubServer, portal_server::PortalServer};
 use covey_sdk::host::Spawner;
 use covey_store::{BlobWriter, Blobs};
 pub use flow::{FlowReport, FlowSpec, StepReport, StepState};
-pub use job::{Absence, Ending, JobReport, JobSpec, Outcome, Phase, Policy, Progress, Wait};
+pub use job::{
+    Absence, Ending, JobReport, JobSpec, Obstacle, Outcome, Phase, Policy, Progress, Queued, Wait,
+};
 pub use ledger::{
     Campaign, EtcdTls, FileLedger, Ledger, LedgerError, Members, NoLedger, Replica, keep_within_quota,
     reclaim_if_full,
 };
-pub use roster::{Admission, DEFAULT_GROUP, GroupReport, GroupSpec, PeerReport, Roster, Site};
+pub use roster::{Admission, DEFAULT_GROUP, GroupReport, GroupSpec, PeerReport, Roster, Share, Site};
 pub use standby::stand_by;
 pub use state::Census;
 use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
+pub use usage::unix_time;
 
 use crate::{
-    driver::{Driver, Parts, Store, Workers, collector, proof_log, resume, saver},
+    driver::{Driver, Parts, Store, Workers, accounts, collector, proof_log, resume, saver},
     ledger::Journal,
     portal::PortalService,
     service::PeerService,
@@ -67,6 +71,8 @@ pub struct Config {
     pub keep_blobs: Option<Duration>,
     /// The most bytes of one job's proof log. By default, as much as it leaves free on the disk.
     pub proof_log_quota: Option<u64>,
+    /// The clock by which use is accounted, as the time since 1970. With `None`, no accounts are stored.
+    pub accounting: Option<fn() -> Duration>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -99,10 +105,12 @@ impl Hub {
             tracing::warn!(%error, "cannot fence the blob store");
         }
         let segments = config.probing.then(|| Segments::new(fastrand::u64(..)));
+        let store = Store::new(config.blobs.clone());
+        let accounts = accounts::resume(&store, recalled.usage.take()).await?;
         let driver = Driver::new(Parts {
             journal: Journal::start(config.ledger, &mut recalled, &stopped),
-            state: State::new(epoch, recalled.outcomes, recalled.rights, segments),
-            store: Store::new(config.blobs.clone()),
+            state: State { accounts, ..State::new(epoch, recalled.outcomes, recalled.rights, segments) },
+            store,
             workers: Workers::new(config.launcher, config.blobs),
             authorizer: config.authorizer,
             proof_quota: config.proof_log_quota,
@@ -121,6 +129,9 @@ impl Hub {
         driver.spawn(driver.clone().keep_time());
         driver.spawn(saver::keep_saving(driver.clone()));
         driver.spawn(proof_log::keep_applying_quota(driver.clone()));
+        if let Some(unix_time) = config.accounting {
+            driver.spawn(accounts::keep_saving(driver.clone(), unix_time));
+        }
         if let Some(keep) = config.keep_blobs {
             driver.spawn(collector::keep_collecting(driver.clone(), keep));
         }
@@ -130,6 +141,10 @@ impl Hub {
 
     /// Makes all that the hub knows durable. Call it before an orderly end.
     pub async fn flush(&self) -> Result<(), LedgerError> {
+        // Only a hub that stores accounts knows the hour.
+        if self.0.read(|state| state.accounts.rows.hour > 0) {
+            accounts::save(&self.0).await.ok();
+        }
         saver::flush(&self.0).await
     }
 
@@ -170,6 +185,15 @@ impl Hub {
         self.blobs().touch(digest);
         self.0.update(|state| state.blobs.grant_right(&mut state.cx, namespace, digest));
         Ok(digest)
+    }
+
+    /// Gives the namespace the right to a blob that is public. Returns false if the hub no longer has it.
+    pub async fn share_blob(&self, namespace: &str, digest: Digest) -> Result<bool, HubError> {
+        if self.blobs().touch(digest) && !self.has_blob(namespace, digest) {
+            self.0.journal.record_right(namespace, digest).await?;
+            self.0.update(|state| state.blobs.grant_right(&mut state.cx, namespace, digest));
+        }
+        Ok(self.has_blob(namespace, digest))
     }
 
     /// Knowing a digest gives no right to its blob: the namespace must have supplied the content.

@@ -14,6 +14,7 @@ use crate::{Authorizer, Hub, driver::is_lost, service::Replies, upload};
 /// How long a caller's question for a new derived input waits, and how often the hub looks meanwhile.
 const DERIVED_WAIT: Duration = Duration::from_secs(2);
 const DERIVED_POLL: Duration = Duration::from_millis(10);
+const ROWS_PER_MESSAGE: usize = 4096;
 
 pub(crate) struct PortalService(pub Hub);
 
@@ -34,6 +35,7 @@ impl v1::portal_server::Portal for PortalService {
     type DownloadStream = Replies<v1::Chunk>;
     type ReadDerivedStream = Replies<v1::Chunk>;
     type ReadResultLogStream = Replies<v1::Page>;
+    type ReadUsageStream = Replies<v1::UsageRows>;
 
     async fn upload(
         &self,
@@ -116,12 +118,27 @@ impl v1::portal_server::Portal for PortalService {
         Ok(Response::new(content.map_ok(|data| v1::Chunk { data }).map_err(unreadable).boxed()))
     }
 
+    async fn read_usage(
+        &self,
+        request: Request<v1::UsageRequest>,
+    ) -> Result<Response<Self::ReadUsageStream>, Status> {
+        let v1::UsageRequest { usage, key, query } = request.into_inner();
+        let namespace = self.authorizer().allow_usage(&usage.ok_or(Malformed("usage"))?, &key).await?;
+        let mut query = query.unwrap_or_default();
+        query.namespace = namespace.or(query.namespace);
+        let v1::UsageRows { rows, lost_days } = self.0.usage(query).await?;
+        let parts =
+            rows.chunks(ROWS_PER_MESSAGE).map(|rows| v1::UsageRows { rows: rows.into(), lost_days: 0 });
+        let parts = Vec::from_iter(parts.chain([v1::UsageRows { rows: Vec::new(), lost_days }]));
+        Ok(Response::new(futures::stream::iter(parts).map(Ok).boxed()))
+    }
+
     async fn describe(&self, _: Request<v1::Empty>) -> Result<Response<v1::Description>, Status> {
         Ok(Response::new(v1::Description {
             version: env!("CARGO_PKG_VERSION").into(),
             oldest_protocol: *PROTOCOLS.start(),
             protocol: *PROTOCOLS.end(),
-            unix_millis: std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
+            unix_millis: crate::unix_time().as_millis() as u64,
         }))
     }
 

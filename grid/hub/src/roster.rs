@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use covey_core::{
@@ -60,6 +61,19 @@ pub struct GroupSpec {
     pub licences: BTreeMap<String, u64>,
     /// The sensors to reduce over each tree.
     pub sensors: BTreeMap<Method, BTreeSet<String>>,
+    /// By namespace. Any other has the weight 1, and no cap.
+    pub shares: BTreeMap<String, Share>,
+    /// How soon past use counts half. `None` for a day.
+    pub half_life: Option<Duration>,
+    /// The namespaces that come first on its peers, and how long the tasks of others may go on when they want them.
+    pub owners: BTreeSet<String>,
+    pub reclaim_after: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Share {
+    pub weight: u32,
+    pub max_cores: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

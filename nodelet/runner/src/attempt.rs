@@ -120,7 +120,13 @@ impl<'a> Attempt<'a> {
             let Some(calls) = &calls else { return Ok(Err(Outcome::Declined)) };
             ending.token = Some(calls.token);
         }
-        let reach = self.stage()?;
+        let (mut reach, mut loan) = (self.stage()?, None);
+        if let Some(needs) = &self.step.recipe.gpus {
+            let Some(lent) = self.step.host.borrow_gpus(needs, || handle.reason().is_none())? else {
+                return Ok(Err(Outcome::Evicted));
+            };
+            reach.devices = loan.insert(lent).gpus.devices.iter().map(Into::into).collect();
+        }
         let ended = match &self.step.wasi {
             Some(program) => {
                 let program = program.as_ref().map_err(|why| io::Error::other(why.clone()))?;
@@ -131,6 +137,7 @@ impl<'a> Attempt<'a> {
                 let mut command = built_in
                     .map_or_else(|| Invocation(self).command(), |it| Invocation(self).application(it))?;
                 command.args(assignment.args.iter().map(|arg| names::from_bytes(arg)));
+                command.envs(loan.as_ref().map(|loan| ("CUDA_VISIBLE_DEVICES", loan.gpus.ids.join(","))));
                 Invocation(self).run(command, &reach, handle, calls.as_mut())
             }
         };
@@ -180,7 +187,8 @@ impl<'a> Attempt<'a> {
     pub fn stage(&self) -> io::Result<Reach> {
         let Step { recipe, inputs, .. } = self.step;
         let (own, tmp) = (self.root.clone(), self.root.join(TMP));
-        let mut reach = Reach { own, tmp, readable: inputs.folder.clone(), shared: Vec::new() };
+        let mut reach =
+            Reach { own, tmp, readable: inputs.folder.clone(), shared: Vec::new(), devices: Vec::new() };
         if recipe.application.is_empty() {
             fs::create_dir_all(&self.root).and_then(|()| fs::create_dir(&reach.tmp))?;
         }

@@ -126,6 +126,7 @@ impl<'a> Calls<'a> {
         self.token.calls = self.token.calls.saturating_add(1);
         if let reply::Body::Saving(saving) = &reply {
             (self.token.base, self.token.dirty) = (saving.id, false);
+            self.handle.note_checkpoint();
         }
         Ok(reply)
     }

@@ -10,7 +10,10 @@ use std::{
 };
 
 use covey_core::Ranges;
-use covey_proto::v1::{self, from_worker::Body as Out, to_worker::Body as In};
+use covey_proto::{
+    WorkerClock,
+    v1::{self, from_worker::Body as Out, to_worker::Body as In},
+};
 use covey_sdk::watchdog::StopDetector;
 use prost::Message;
 
@@ -60,6 +63,7 @@ struct Executor {
     running: BTreeMap<u64, Running>,
     /// Assignments that take the next free slots.
     queued: VecDeque<v1::TaskAssignment>,
+    clock: WorkerClock,
     note: v1::Note,
     note_bytes: usize,
     has_changes: bool,
@@ -82,6 +86,7 @@ pub(crate) fn run(
         takes_task: false,
         running: BTreeMap::new(),
         queued: VecDeque::new(),
+        clock: WorkerClock::new(fastrand::u64(..)),
         note: v1::Note::default(),
         note_bytes: 0,
         has_changes: false,
@@ -202,7 +207,9 @@ impl Executor {
         if !matches!(outcome, Outcome::Ended(_)) {
             self.report();
         }
-        self.running.remove(&id);
+        if let Some(ended) = self.running.remove(&id) {
+            self.clock.handle_end(ended.handle.time(), !matches!(outcome, Outcome::Ended(_)));
+        }
         self.has_changes = true;
         match outcome {
             Outcome::Ended(ending) => {
@@ -272,6 +279,7 @@ impl Executor {
         }));
         (note.slots, note.generation, self.note_bytes) =
             (self.slots as u32, bytes::Bytes::from_owner(self.step.generation.0), 0);
+        note.time = Some(self.clock.read(self.running.values().map(|it| it.handle.time())));
         self.send(Out::Note(note));
         if let Some(Held { ticket, tasks, is_reported: is_reported @ false }) = &mut self.held {
             *is_reported = true;

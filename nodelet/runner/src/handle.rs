@@ -1,9 +1,9 @@
 //! The handle on a running attempt. Through it, other threads stop the attempt, measure its memory and read its output.
 
-use std::sync::Mutex;
+use std::{sync::Mutex, time::Duration};
 
 use covey_platform::attempts::Killer;
-use covey_proto::v1;
+use covey_proto::{AttemptTime, v1};
 
 use crate::lock;
 
@@ -34,6 +34,7 @@ struct State {
     /// The memory of an attempt that has no process, since it runs inside the worker.
     own_memory: u64,
     peak: u64,
+    time: AttemptTime,
     unsent: [(u64, Vec<u8>); 2],
 }
 
@@ -76,6 +77,20 @@ impl AttemptHandle {
         let now = state.killer.as_ref().map_or(state.own_memory, |killer| memory(killer.id()));
         state.peak = state.peak.max(now);
         now
+    }
+
+    pub fn time(&self) -> AttemptTime {
+        lock(&self.0).time
+    }
+
+    pub fn set_time(&self, ran: Duration) {
+        lock(&self.0).time.ran = ran;
+    }
+
+    /// An eviction would no longer undo what the attempt has done so far.
+    pub fn note_checkpoint(&self) {
+        let time = &mut lock(&self.0).time;
+        time.saved = time.ran;
     }
 
     pub fn set_own_memory(&self, bytes: u64) {

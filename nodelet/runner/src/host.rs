@@ -6,6 +6,7 @@ use std::{
     process,
     sync::{Arc, Mutex, mpsc},
     thread,
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -17,6 +18,9 @@ use covey_proto::{
 use covey_sdk::wire::{Incoming, Outgoing, unexpected};
 
 use crate::{Event, lock};
+
+/// How often an attempt that waits for GPUs looks whether it was stopped.
+const GPU_POLL: Duration = Duration::from_millis(100);
 
 pub(crate) struct Host {
     outgoing: Outgoing,
@@ -33,6 +37,28 @@ struct Exchange<'a> {
     host: &'a Host,
     id: u64,
     responses: mpsc::Receiver<response::Body>,
+}
+
+/// The GPUs go back once this is dropped.
+pub(crate) struct GpuLoan<'a> {
+    exchange: Exchange<'a>,
+    pub gpus: v1::LentGpus,
+}
+
+impl Drop for GpuLoan<'_> {
+    fn drop(&mut self) {
+        self.exchange.send(request::Body::Piece(Bytes::new()));
+    }
+}
+
+/// Turns a response that reports a failure into an error.
+fn checked(response: response::Body) -> io::Result<response::Body> {
+    match response {
+        response::Body::Failure(why) => Err(io::Error::other(why)),
+        response::Body::NoRoom(why) => Err(io::Error::new(io::ErrorKind::StorageFull, why)),
+        response::Body::Lost(why) => Err(io::Error::other(LostBlob(why))),
+        body => Ok(body),
+    }
 }
 
 impl Host {
@@ -90,6 +116,29 @@ impl Host {
         self.ask(request::Body::StoreCompiled(name)).send_pieces(code).map(drop)
     }
 
+    /// Waits until the GPUs are free. Returns `None` if it is no longer `wanted` before then.
+    pub fn borrow_gpus(
+        &self,
+        needs: &v1::GpuNeeds,
+        wanted: impl Fn() -> bool,
+    ) -> io::Result<Option<GpuLoan<'_>>> {
+        let mut loan = GpuLoan {
+            exchange: self.ask(request::Body::BorrowGpus(needs.clone())),
+            gpus: Default::default(),
+        };
+        while wanted() {
+            match loan.exchange.responses.recv_timeout(GPU_POLL).map(checked) {
+                Ok(Ok(response::Body::Gpus(gpus))) => {
+                    loan.gpus = gpus;
+                    return Ok(Some(loan));
+                }
+                Ok(other) => return Err(other.err().unwrap_or_else(unexpected)),
+                Err(_) => {}
+            }
+        }
+        Ok(None)
+    }
+
     pub fn load(&self, data: &v1::Data) -> io::Result<Bytes> {
         let mut content = Vec::new();
         self.fetch(data, &mut content).map(|()| content.into())
@@ -138,12 +187,7 @@ impl Exchange<'_> {
     }
 
     fn next(&self) -> io::Result<response::Body> {
-        match self.responses.recv().map_err(io::Error::other)? {
-            response::Body::Failure(why) => Err(io::Error::other(why)),
-            response::Body::NoRoom(why) => Err(io::Error::new(io::ErrorKind::StorageFull, why)),
-            response::Body::Lost(why) => Err(io::Error::other(LostBlob(why))),
-            body => Ok(body),
-        }
+        checked(self.responses.recv().map_err(io::Error::other)?)
     }
 
     fn next_piece(&self) -> io::Result<Bytes> {

@@ -15,7 +15,7 @@ use std::{
 use bytes::Bytes;
 use covey_platform::{PLATFORM, calls::Listener, names, programs};
 use covey_proto::{
-    CALLS_VARIABLE, CHECKPOINT_VARIABLE,
+    CALLS_VARIABLE, CHECKPOINT_VARIABLE, GPU_LIBRARIES, GPU_PROGRAMS,
     v1::{self, open::Operation},
 };
 use covey_sdk::host::Launcher;
@@ -45,11 +45,16 @@ impl Invocation<'_> {
         names::from_bytes(&self.0.point.expand(template))
     }
 
-    /// The user's variables in the embedded mode, then the attempt's `places`, then the step's own. A later one wins.
+    /// The user's variables in the embedded mode, then the image's, then the attempt's `places`, then the step's own. A later one wins.
     fn environment(&self, places: Vec<(&str, PathBuf)>) -> impl Iterator<Item = (OsString, OsString)> {
         let recipe = &self.0.step.recipe;
         // Windows has variables of its own whose names start with =.
-        let inherited = recipe.inherited.iter().filter_map(|entry| {
+        let entries = recipe
+            .inherited
+            .iter()
+            .map(|it| &it[..])
+            .chain(recipe.image_variables.iter().map(String::as_bytes));
+        let inherited = entries.filter_map(|entry| {
             let (name, value) =
                 entry.split_at(entry.iter().position(|byte| *byte == b'=').filter(|at| *at > 0)?);
             Some((names::from_bytes(name), names::from_bytes(&value[1..])))
@@ -69,13 +74,17 @@ impl Invocation<'_> {
 
     pub fn command(&self) -> io::Result<Command> {
         let Attempt { step: Step { recipe, inputs, .. }, root, folder, .. } = self.0;
-        let own_path = recipe.env.get("PATH").map(|path| self.expand(path));
-        let inherited_path =
-            || self.environment(Vec::new()).find(|(name, _)| name == "PATH" || name == "Path");
-        let mut path = own_path
-            .or_else(|| Some(inherited_path()?.1))
+        let variable = |names: &[&str]| {
+            Some(self.environment(Vec::new()).filter(|it| names.iter().any(|name| it.0 == *name)).last()?.1)
+        };
+        let mut path = variable(&["PATH", "Path"])
             .or_else(|| env::var_os("PATH"))
             .unwrap_or_else(programs::default_path);
+        // On the user's own machine, the driver's files are where they always are, unless an image hides them.
+        let has_driver_folder = recipe.gpus.is_some() && (recipe.inherited.is_empty() || recipe.has_image);
+        if has_driver_folder {
+            path.push(format!(":{GPU_PROGRAMS}"));
+        }
         if recipe.stateful {
             let tools = programs::folder_with_covey(root.join("bin"))?;
             path = env::join_paths([tools].into_iter().chain(env::split_paths(&path)))
@@ -84,7 +93,17 @@ impl Invocation<'_> {
         let mut words = recipe.command.iter().map(|word| self.expand(word));
         let mut command = if recipe.code.is_empty() {
             let name = words.next().unwrap_or_default();
-            programs::command(&self.find(&name, &path)?, &name)?
+            match (recipe.has_image, &recipe.local_image[..]) {
+                (false, _) => programs::command(&self.find(&name, &path)?, &name)?,
+                // The program is looked for once the process is inside the image.
+                (true, []) => Command::new(name),
+                (true, image) => {
+                    let mut helper = Command::new(env::current_exe()?);
+                    helper.env_clear().arg("enter-image").args(recipe.gpus.as_ref().map(|_| "--gpus"));
+                    helper.arg("--").arg(names::from_bytes(image)).arg(root).arg(name);
+                    helper
+                }
+            }
         } else {
             Command::new(inputs.program(&recipe.code)?)
         };
@@ -93,6 +112,10 @@ impl Invocation<'_> {
         places.extend(programs::TEMP_VARIABLES.iter().map(|name| (*name, root.join(TMP))));
         places.extend(homes.map(|name| (*name, root.join(HOME))));
         command.args(words).current_dir(folder).envs(self.environment(places)).env("PATH", path);
+        if has_driver_folder {
+            let earlier = variable(&["LD_LIBRARY_PATH"]).into_iter().flat_map(|it| [it, ":".into()]);
+            command.env("LD_LIBRARY_PATH", OsString::from_iter(earlier.chain([GPU_LIBRARIES.into()])));
+        }
         if recipe.stateful {
             command.env(CHECKPOINT_VARIABLE, root.join(CHECKPOINT)).env(CALLS_VARIABLE, root.join(CALLS));
         }
@@ -144,7 +167,13 @@ impl Invocation<'_> {
     ) -> io::Result<Ended> {
         let program = PathBuf::from(command.get_program());
         let run = || {
-            watch::run(self.0.step, command, reach, handle).map_err(|error| cannot_start(&program, &error))
+            watch::run(self.0.step, command, reach, handle).map_err(|error| match error.kind() {
+                io::ErrorKind::NotFound if self.0.step.recipe.has_image => io::Error::other(format!(
+                    "its environment has no program {}, or lacks the interpreter for it",
+                    paths::show(program.as_os_str().as_encoded_bytes())
+                )),
+                _ => cannot_start(&program, &error),
+            })
         };
         let Some(calls) = calls else { return run() };
         let folder = self.0.root.join(CALLS);

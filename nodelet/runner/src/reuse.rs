@@ -49,6 +49,7 @@ pub(crate) fn key(attempt: &Attempt) -> Option<Bytes> {
             add(&point.expand(template));
         }
     }
+    recipe.image_variables.iter().for_each(|variable| add(variable.as_bytes()));
     for (platform, code) in &recipe.code {
         add(&[platform.as_bytes(), &code.fingerprint().0].concat());
     }

@@ -127,7 +127,7 @@ pub(crate) fn run_attempt(
         Exit::OverMemoryLimit | Exit::Stopped => (KILLED, None),
     };
     let (mut clock, streams) = (lock(&host.clock), std::mem::take(&mut *lock(&streams)));
-    clock.advance();
+    clock.advance(handle);
     let ending = Ending { code, killer, cpu: thread_cpu_time().saturating_sub(cpu_before), peak_memory };
     Ok(Ended { ending, peak_floor: 0, stop: handle.reason(), wall: clock.wall, streams })
 }

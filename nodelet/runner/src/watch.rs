@@ -48,12 +48,13 @@ impl Clock {
         self.timeout.and_then(|timeout| timeout.checked_sub(self.wall)).unwrap_or(POLL).min(POLL)
     }
 
-    pub fn advance(&mut self) {
+    pub fn advance(&mut self, handle: &AttemptHandle) {
         self.wall += std::mem::replace(&mut self.last, Instant::now()).elapsed().min(POLL * 8);
+        handle.set_time(self.wall);
     }
 
     pub fn check(&mut self, handle: &AttemptHandle) {
-        self.advance();
+        self.advance(handle);
         if self.timeout.is_some_and(|timeout| self.wall >= timeout) {
             handle.stop(Stop::TimedOut);
         } else if handle.reason() == Some(Stop::Warned)
@@ -86,7 +87,7 @@ pub(crate) fn run(
             Err(error) => break handle.stop(Stop::Failed(error.to_string())),
         }
     }
-    clock.advance();
+    clock.advance(handle);
     let (mut stop, seen) = handle.detach();
     for _ in 0..LAST_READS {
         match tree.read(Duration::ZERO, &mut keep) {

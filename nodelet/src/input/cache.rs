@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     io,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -40,6 +40,35 @@ pub(crate) struct InputCache {
     /// The blob that holds each compiled WebAssembly program, by its worker's key. It is not stored, so that no file
     /// can ever be taken for code that Covey has compiled.
     compiled: watch::Sender<BTreeMap<Bytes, Digest>>,
+    /// The part of the cache's room that unpacked images take.
+    reserved: Arc<AtomicU64>,
+    /// Gives some of that back, and returns whether it could.
+    release: Arc<OnceLock<Release>>,
+}
+
+type Release = Box<dyn Fn() -> bool + Send + Sync>;
+
+/// Room in the cache for something that is no blob. It is free again once this is dropped.
+pub(crate) struct Reservation(InputCache, u64);
+
+impl Reservation {
+    pub fn grow(&mut self, bytes: u64) -> io::Result<()> {
+        self.0.make_room(bytes, 0)?;
+        self.0.reserved.fetch_add(bytes, Relaxed);
+        self.1 += bytes;
+        Ok(())
+    }
+
+    pub fn shrink(&mut self, bytes: u64) {
+        self.0.reserved.fetch_sub(bytes, Relaxed);
+        self.1 -= bytes;
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.shrink(self.1);
+    }
 }
 
 /// The exclusive right to check or download one blob.
@@ -68,22 +97,42 @@ impl InputCache {
             permits: Default::default(),
             downloads: Default::default(),
             compiled: Default::default(),
+            reserved: Default::default(),
+            release: Default::default(),
         }
     }
 
     pub fn set_cap(&self, bytes: Option<u64>) {
         self.cap.send_replace(bytes);
-        bytes.map(|bytes| self.blobs.trim(bytes));
+        bytes.map(|bytes| self.blobs.trim(bytes.saturating_sub(self.reserved_within(bytes))));
+    }
+
+    pub fn reserve(&self) -> Reservation {
+        Reservation(self.clone(), 0)
+    }
+
+    /// `release` is to drop a reservation that is not in use, and say whether there was one.
+    pub fn on_shortage(&self, release: impl Fn() -> bool + Send + Sync + 'static) {
+        self.release.set(Box::new(release)).ok();
+    }
+
+    /// Has reservations dropped until they take at most `bytes`, if that can be. Returns what they then take.
+    pub fn reserved_within(&self, bytes: u64) -> u64 {
+        while self.reserved.load(Relaxed) > bytes && self.release.get().is_some_and(|release| release()) {}
+        self.reserved.load(Relaxed)
     }
 
     /// Makes room for a blob of `bytes`, of which the cache already holds `present`.
     pub fn make_room(&self, bytes: u64, present: u64) -> io::Result<()> {
         let (max_bytes, limit) = self.limit();
-        let room = max_bytes.checked_sub(bytes).ok_or_else(|| {
-            let [needed, most] = [bytes, max_bytes].map(|bytes| bytes.div_ceil(1 << 20));
+        let reserved = max_bytes.checked_sub(bytes).map_or(0, |room| self.reserved_within(room));
+        let room = max_bytes.checked_sub(bytes.saturating_add(reserved)).ok_or_else(|| {
+            let [needed, most] =
+                [bytes.saturating_add(reserved), max_bytes].map(|bytes| bytes.div_ceil(1 << 20));
+            let what = if reserved > 0 { "the images in use and a file need over" } else { "a file needs" };
             io::Error::new(
                 io::ErrorKind::StorageFull,
-                format!("a file needs {needed} MiB, and {limit} is {most} MiB"),
+                format!("{what} {needed} MiB, and {limit} is {most} MiB"),
             )
         })?;
         // A trim lists every blob, so it frees some slack, which the next small blobs fill without another trim.

@@ -5,7 +5,10 @@ mod fetch;
 
 use covey_core::{Digest, JobId, swarm::CHUNK_BYTES};
 
-pub(crate) use self::{cache::InputCache, fetch::Fetcher};
+pub(crate) use self::{
+    cache::{InputCache, Reservation},
+    fetch::Fetcher,
+};
 
 /// A blob that this peer may fetch.
 #[derive(Clone)]

@@ -74,6 +74,7 @@ pub(crate) struct OwnerConfig {
     #[serde(deserialize_with = "bytes")]
     bandwidth: u64,
     pub allow_network: bool,
+    pub allow_gpus: bool,
     pub allow_folders: Vec<PathBuf>,
     pub sandbox: SandboxLevel,
     pub allow_unsandboxed: bool,
@@ -116,6 +117,7 @@ impl Default for OwnerConfig {
             disk: 10 << 30,
             bandwidth: 10_000_000,
             allow_network: false,
+            allow_gpus: false,
             allow_folders: Vec::new(),
             sandbox: SandboxLevel::Full,
             allow_unsandboxed: false,

@@ -4,6 +4,7 @@
 
 pub(crate) mod config;
 pub(crate) mod control;
+mod gpus;
 mod meter;
 mod pause;
 mod presence;
@@ -12,7 +13,7 @@ mod report;
 use std::{io, path::PathBuf, time::Duration};
 
 use covey_core::owner::{Stance, Terms};
-use covey_host::{Probe, Supervisor, Usage};
+use covey_host::{Probe, SandboxLevel, Supervisor, Usage};
 use covey_platform::memory::Memory;
 use covey_platform::{control::Listener, files};
 use covey_proto::v1;
@@ -20,9 +21,9 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::{config::OwnerConfig, meter::Meter};
-use self::{control::Request, presence::Presence};
+use self::{control::Request, gpus::GpuWatch, presence::Presence};
 use crate::{
-    hub_connection::HubConnection, input::InputCache, links::Links, node_state::NodeState,
+    gpus::GpuPool, hub_connection::HubConnection, input::InputCache, links::Links, node_state::NodeState,
     placement::Placement,
 };
 
@@ -52,6 +53,7 @@ pub(crate) struct Parts {
     pub cache: InputCache,
     pub links: Links,
     pub hub: HubConnection,
+    pub gpus: GpuPool,
     pub node: NodeState,
 }
 
@@ -69,6 +71,7 @@ pub(crate) struct OwnerPolicy {
     cap_error: Option<String>,
     presence: Presence,
     battery: Probe<bool>,
+    gpus: GpuWatch,
     stance: Stance,
     cores: usize,
     start: Instant,
@@ -89,6 +92,7 @@ impl OwnerPolicy {
             cap_error: None,
             presence: Presence::default(),
             battery: Probe::default(),
+            gpus: GpuWatch::default(),
             stance: Stance::default(),
             cores: std::thread::available_parallelism().map_or(1, usize::from),
             start: Instant::now(),
@@ -143,6 +147,7 @@ impl OwnerPolicy {
         let on_battery = battery_matters && self.battery.read(covey_host::is_on_battery).await == Some(true);
         let is_low_on_memory =
             !self.host.dedicated && memory.is_some_and(|it| it.available < it.total / RESERVE_DIVISOR / 2);
+        self.review_gpus(&terms);
         let conditions = pause::Conditions {
             config: &self.config,
             config_error: self.config_error.as_deref(),
@@ -152,6 +157,7 @@ impl OwnerPolicy {
             is_low_on_memory,
             on_battery,
             own_cpu: usage.cpu,
+            is_gpu_used: self.gpus.shows_owner(),
         };
         let pause = pause::decide(conditions, &mut self.presence).await;
 
@@ -181,6 +187,17 @@ impl OwnerPolicy {
             status.pause = pause;
             status.capabilities = Some(capabilities);
         });
+    }
+
+    fn review_gpus(&mut self, terms: &Terms) {
+        // No other sandbox can give a task some devices and not others.
+        if !self.config.allow_gpus || self.parts.placement.sandbox_support().level != SandboxLevel::Full {
+            self.gpus = GpuWatch::default();
+            self.gpus.error = self.config.allow_gpus.then(|| "they need the sandbox Full".into());
+            self.parts.gpus.set(Vec::new());
+        } else if let Some(found) = self.gpus.poll(terms.only_when_idle) {
+            self.parts.gpus.set(found);
+        }
     }
 
     fn reload_config(&mut self) {
@@ -234,6 +251,7 @@ impl OwnerPolicy {
             folders: self.config.allow_folders.iter().map(|folder| folder.display().to_string()).collect(),
             memory: terms.memory.or(total_memory).unwrap_or(0),
             disk: disk.unwrap_or(0),
+            gpus: self.parts.gpus.offered(),
         }
     }
 }

@@ -20,6 +20,7 @@ pub(super) struct Conditions<'a> {
     pub sandbox: Option<SandboxSupport>,
     pub is_low_on_memory: bool,
     pub on_battery: bool,
+    pub is_gpu_used: bool,
     /// The processor time of Covey's own processes so far.
     pub own_cpu: Duration,
 }
@@ -39,6 +40,8 @@ pub(super) async fn decide(conditions: Conditions<'_>, presence: &mut Presence) 
         (PauseReason::OnBattery, "The machine runs on its battery.".into())
     } else if let Some(hours) = terms.hours.iter().find(|hours| !hours.allow(covey_host::minute_of_week())) {
         (PauseReason::OutsideHours, format!("Work runs only at these times: {}.", hours.texts.join(", ")))
+    } else if terms.only_when_idle && conditions.is_gpu_used {
+        (PauseReason::OwnerActive, "Other programs are using a GPU.".into())
     } else if terms.only_when_idle {
         for_presence(config, presence, conditions.own_cpu).await?
     } else {

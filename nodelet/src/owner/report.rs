@@ -47,6 +47,7 @@ impl OwnerPolicy {
         let trouble = self.presence.desktop_trouble.as_ref().filter(|_| terms.only_when_idle);
         sentences
             .extend(trouble.map(|why| format!("The signal {} works only in part: {why}.", Signal::Desktop)));
+        sentences.extend(self.gpus.error.iter().map(|why| format!("No GPU is offered: {why}.")));
         sentences.extend(keep_awake_error.map(|why| format!("The machine cannot be kept awake: {why}.")));
         sentences.into_iter().map(clip).collect()
     }
@@ -89,6 +90,10 @@ impl OwnerPolicy {
             section(
                 "Isolation:",
                 vec![format!("sandbox: {}", capabilities.sandbox()), format!("virtual machines: {machines}")],
+            ),
+            section(
+                "GPUs:",
+                capabilities.gpus.iter().map(|it| format!("{}, {}", it.model, describe(it.memory))).collect(),
             ),
             section("Lacking:", capabilities.shortcomings),
             section("Config:", vec![supervisor.scratch().with_file_name(config::FILE).display().to_string()]),

@@ -19,6 +19,7 @@ pub(super) struct Admission {
     pub rules: Vec<Rule>,
     pub away: bool,
     allow_network: bool,
+    allow_gpus: bool,
     allow_folders: Vec<PathBuf>,
     machine: MachineSettings,
 }
@@ -31,6 +32,7 @@ impl Admission {
             rules: config.constraints.clone(),
             away: false,
             allow_network: config.allow_network,
+            allow_gpus: config.allow_gpus,
             allow_folders: config.allow_folders.clone(),
             machine: config.machine(),
         }
@@ -44,6 +46,7 @@ impl Admission {
         self.sandbox = self.sandbox.clone().with_consent(config.allow_unsandboxed);
         self.rules.clone_from(&config.constraints);
         self.allow_network = config.allow_network;
+        self.allow_gpus = config.allow_gpus;
         self.allow_folders.clone_from(&config.allow_folders);
     }
 
@@ -58,6 +61,11 @@ impl Admission {
         if let Some(why) = self.owners_refusal(needs) {
             return Some(why);
         }
+        if needs.view.is_some() && (is_virtual || self.sandbox.level != SandboxLevel::Full) {
+            return Some(
+                "it has an environment or GPUs, which need the sandbox Full and no virtual machine".into(),
+            );
+        }
         (is_virtual && (needs.network || !needs.folders.is_empty())).then(|| {
             let what = if needs.network { "the network" } else { "folders of the peer's" };
             format!("it asks for {what}, which a virtual machine does not have")
@@ -70,6 +78,8 @@ impl Admission {
             return Some(format!("it needs a sandbox, and there are none: {why}"));
         } else if needs.network && !self.allow_network {
             return Some("it asks for the network, and the owner has not set allowNetwork".into());
+        } else if needs.view.as_ref().is_some_and(|view| !view.devices.is_empty()) && !self.allow_gpus {
+            return Some("it asks for GPUs, and the owner has not set allowGpus".into());
         }
         let folder = needs.folders.iter().find(|folder| !self.allows_folder(folder.as_ref()))?;
         Some(format!("it asks for the folder {folder}, which is missing or not in the owner's allowFolders"))

@@ -2,6 +2,7 @@
 
 mod admission;
 mod check;
+mod images;
 mod layout;
 mod machines;
 mod module;
@@ -19,10 +20,13 @@ pub(crate) use self::module::ModuleRunner;
 use self::{
     admission::Admission,
     check::title,
+    images::Images,
     layout::{Layout, Place, lay_out},
     starter::Starter,
 };
 use crate::{
+    gpus::GpuPool,
+    input::Fetcher,
     node_state::NodeState,
     owner::OwnerConfig,
     worker::{WorkerProcess, WorkerSpec},
@@ -40,10 +44,11 @@ pub(crate) struct Placement {
 
 impl Placement {
     /// Probes which sandboxes and virtual machines work here.
-    pub async fn open(supervisor: Supervisor, config: &OwnerConfig) -> Self {
+    pub async fn open(supervisor: Supervisor, config: &OwnerConfig, fetcher: Fetcher, gpus: GpuPool) -> Self {
+        let images = Images::new(supervisor.scratch().join("images"), fetcher);
         let admission = watch::Sender::new(Admission::new(SandboxSupport::probe(&supervisor).await, config));
         let layout = Layout::default();
-        let starter = Arc::new(Starter::new(supervisor, layout.clone(), admission.subscribe()));
+        let starter = Arc::new(Starter::new(supervisor, layout.clone(), admission.subscribe(), images, gpus));
         Self { admission, layout, starter }
     }
 

@@ -1,6 +1,6 @@
 //! Starting a program at its place in the plan.
 
-use std::{collections::BTreeMap, io, path::Path};
+use std::{collections::BTreeMap, io, path::Path, sync::Arc};
 
 use covey_core::isolation::{Location, NAME_LABEL, NAMESPACE_LABEL};
 use covey_host::{ProcessHandle, SandboxLevel, Supervisor, installed_programs_files};
@@ -19,10 +19,14 @@ use tokio::sync::watch;
 use super::{
     admission::Admission,
     check::label,
+    images::{Images, Unpacked},
     layout::{Layout, Place},
     machines::MachinePool,
 };
-use crate::worker::{WorkerProcess, WorkerSpec};
+use crate::{
+    gpus::GpuPool,
+    worker::{WorkerProcess, WorkerSpec},
+};
 
 /// The id and the location of each running program, under a random key.
 type Running = watch::Sender<BTreeMap<u64, (String, Location)>>;
@@ -53,11 +57,27 @@ pub(super) struct Starter {
     layout: Layout,
     admission: watch::Receiver<Admission>,
     running: Running,
+    images: Images,
+    gpus: GpuPool,
 }
 
 impl Starter {
-    pub fn new(supervisor: Supervisor, layout: Layout, admission: watch::Receiver<Admission>) -> Self {
-        Self { supervisor, machines: MachinePool::default(), layout, admission, running: Running::default() }
+    pub fn new(
+        supervisor: Supervisor,
+        layout: Layout,
+        admission: watch::Receiver<Admission>,
+        images: Images,
+        gpus: GpuPool,
+    ) -> Self {
+        Self {
+            supervisor,
+            machines: MachinePool::default(),
+            layout,
+            admission,
+            running: Running::default(),
+            images,
+            gpus,
+        }
     }
 
     /// Whether the module or the job with this id has a running program.
@@ -68,7 +88,7 @@ impl Starter {
     pub async fn start_worker(&self, spec: &WorkerSpec) -> io::Result<WorkerProcess> {
         // The plan places a step by the id of its flow, and any other job by its own.
         let whole_job = || v1::SandboxSpec { flow: spec.job.to_string(), ..Default::default() };
-        let v1::SandboxSpec { flow: id, network, folders, platforms } =
+        let v1::SandboxSpec { flow: id, network, folders, platforms, image, gpus } =
             spec.sandbox.clone().unwrap_or_else(whole_job);
         // A step with several builds runs as WebAssembly where its native code cannot.
         let has = |platform: &str| platforms.iter().any(|it| it == platform);
@@ -76,7 +96,8 @@ impl Starter {
             has(WASI) && (!has(PLATFORM) || self.admission.borrow().sandbox.level == SandboxLevel::None);
         let application = if is_wasi { BATCHER } else { &spec.application };
         let runs_commands = application == RUNNER;
-        let needs = Needs { args: Launcher::args(application), network, folders, ..Needs::default() };
+        let (view, unpacked) = self.command_view(image, gpus.is_some()).await?;
+        let needs = Needs { args: Launcher::args(application), network, folders, view, ..Needs::default() };
         // The worker for commands runs users' code, so it is admitted by the same rules as a module.
         let users_needs = Some(&needs).filter(|_| runs_commands);
         loop {
@@ -92,6 +113,7 @@ impl Starter {
             };
             let supervisor = self.supervisor.clone();
             let watchdog = Watchdog::new(first_process, move || supervisor.is_frozen());
+            let exit = exit.inspect(|_| drop(unpacked)).boxed();
             let (orders, process) =
                 attach(stream::split(stdio.ok_or(io::ErrorKind::BrokenPipe)?), exit, watchdog);
             let max_memory = match &self.admission.borrow().hypervisor {
@@ -101,6 +123,26 @@ impl Starter {
             };
             return Ok(WorkerProcess { orders, process, runs_commands, max_memory, moved });
         }
+    }
+
+    /// What a step's commands are to see, with the image that must stay for that.
+    async fn command_view(
+        &self,
+        image: Option<v1::Image>,
+        has_gpus: bool,
+    ) -> io::Result<(Option<v1::CommandView>, Option<Arc<Unpacked>>)> {
+        let mut view = v1::CommandView::default();
+        if has_gpus {
+            (view.devices, view.mounts) =
+                (self.gpus.devices(), tokio::task::spawn_blocking(covey_host::driver_files).await?);
+        }
+        let Some(image) = image else { return Ok((has_gpus.then_some(view), None)) };
+        let unpacked = self.images.get(&image).await?;
+        view.mounts.extend(unpacked.sources(&image.paths)?);
+        if image.paths.is_empty() {
+            view.image = unpacked.root.to_string_lossy().into();
+        }
+        Ok((Some(view), Some(unpacked)))
     }
 
     /// Resolves when the plan moves a worker, or when the owner no longer allows what it needs.
@@ -124,7 +166,11 @@ impl Starter {
         let is_native_module = placed.module.as_ref().is_some_and(|module| !module.wasi);
         let is_users_code = is_native_module || needs.args == Launcher::args(RUNNER);
         if is_users_code && *machine == 0 {
-            let files = tokio::task::spawn_blocking(installed_programs_files).await?;
+            let mut files = tokio::task::spawn_blocking(installed_programs_files).await?;
+            // An image has settings of its own.
+            files.retain(|path| {
+                path.starts_with("/sys") || needs.view.as_ref().is_none_or(|it| it.image.is_empty())
+            });
             needs
                 .folders
                 .extend(files.into_iter().filter_map(|path| path.into_os_string().into_string().ok()));

@@ -9,7 +9,7 @@ use covey_proto::{
     v1::{self, from_worker, open::Operation, to_worker},
 };
 use covey_sdk::{
-    exit::Exit,
+    exit::{Exit, ExitCause},
     host::{Orders, Process},
     watchdog,
 };
@@ -59,7 +59,15 @@ impl Driver {
     async fn run_process(&self, inbox: Inbox, gossip: mpsc::Sender<v1::Items>) -> io::Result<End> {
         let WorkerProcess { orders, process, runs_commands, max_memory, moved } =
             match &self.context.placement {
-                Some(placement) => placement.start_worker(&self.spec).await?,
+                Some(placement) => match placement.start_worker(&self.spec).await {
+                    Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                        return Ok(End::Exit(Exit {
+                            cause: ExitCause::BadImage(error.to_string()),
+                            output_tail: String::new(),
+                        }));
+                    }
+                    started => started?,
+                },
                 None => {
                     let (orders, process) = self.context.launcher.spawn(&self.spec.application)?;
                     let runs_commands = self.spec.application == RUNNER;

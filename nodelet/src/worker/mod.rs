@@ -23,7 +23,8 @@ use tokio_util::task::AbortOnDropHandle;
 use self::driver::Driver;
 pub(crate) use self::spec::WorkerSpec;
 use crate::{
-    dispatch::Event, hub_connection::HubConnection, input::Fetcher, links::Links, placement::Placement,
+    dispatch::Event, gpus::GpuPool, hub_connection::HubConnection, input::Fetcher, links::Links,
+    placement::Placement,
 };
 
 /// How many orders may wait for a worker. One that reads its orders has only a few for each of its tasks, but
@@ -41,6 +42,7 @@ pub(crate) struct WorkerContext {
     pub hub: HubConnection,
     pub links: Links,
     pub fetcher: Fetcher,
+    pub gpus: GpuPool,
     /// Starts workers where the plan says. Without it, `launcher` starts them.
     pub placement: Option<Placement>,
     pub launcher: Arc<dyn Spawner>,

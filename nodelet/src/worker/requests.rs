@@ -1,4 +1,4 @@
-//! Serving the requests of a step's worker: fetching blobs, storing blobs, and calling the hub.
+//! Serving the requests of a step's worker: fetching and storing blobs, borrowing GPUs, and calling the hub.
 //!
 //! The worker has no other way to reach blobs or the hub, so it can reach only those of its own flow.
 
@@ -30,7 +30,7 @@ const PIECES: usize = 8;
 
 pub(super) struct Requests {
     handler: Handler,
-    /// For each blob that is being stored, by the request's id: the queue of its pieces.
+    /// For each blob that is being stored and each loan of GPUs, by the request's id: the queue of its pieces.
     stores: BTreeMap<u64, mpsc::Sender<Bytes>>,
     open: JoinSet<()>,
 }
@@ -89,6 +89,16 @@ impl Requests {
                     handler.respond(id, handler.store_compiled(code, pieces).await).await
                 });
             }
+            Some(request::Body::BorrowGpus(needs)) => {
+                let (sender, mut end) = mpsc::channel(1);
+                self.stores.insert(id, sender);
+                self.open.spawn(async move {
+                    tokio::select! {
+                        () = handler.lend_gpus(id, needs) => {}
+                        _ = end.recv() => {}
+                    }
+                });
+            }
             Some(request::Body::Call(call)) => {
                 self.open.spawn(async move { handler.respond(id, handler.call(call).await).await });
             }
@@ -112,6 +122,21 @@ impl Handler {
             _ => Body::Failure(error.to_string()),
         });
         self.responses.send(v1::Response { id, body: Some(body) }).await.ok();
+    }
+
+    /// The loan lasts until this future is dropped.
+    async fn lend_gpus(&self, id: u64, needs: v1::GpuNeeds) {
+        match self.context.gpus.lend(&needs.into()).await {
+            Ok(loan) => {
+                self.respond(id, Ok(Body::Gpus(loan.gpus.clone()))).await;
+                std::future::pending().await
+            }
+            // On a grid, another peer may have them.
+            Err(error) if self.context.placement.is_some() => {
+                self.respond(id, Ok(Body::NoRoom(error.to_string()))).await
+            }
+            Err(error) => self.respond(id, Err(error)).await,
+        }
     }
 
     async fn call(&self, call: v1::TaskCall) -> io::Result<Body> {

@@ -42,9 +42,10 @@ pub use self::{
     sandbox::{SandboxLevel, SandboxSupport},
     supervisor::{Enforcement, Mechanism, ProcessHandle, ServiceConnector, Supervisor, Usage},
     system::{
-        Desktops, HAS_TERMINALS, Hypervisor, Machine, attempts_confinement, busy_time, confine, guest,
-        host_name, installed_programs_files, is_on_battery, load_average, minute_of_week, release_code_pages,
-        report_presence, since_last_keystroke, why_owner_is_unseen,
+        Desktops, HAS_TERMINALS, Hypervisor, Machine, Unpacker, attempts_confinement, busy_time, confine,
+        driver_files, enter_image, find_gpus, give_way, guest, host_name, installed_programs_files,
+        is_on_battery, load_average, minute_of_week, release_code_pages, report_presence,
+        since_last_keystroke, why_owner_is_unseen,
     },
 };
 
@@ -54,6 +55,17 @@ pub struct Verdict {
     pub is_in_use: bool,
     /// Why a session's idleness cannot be told.
     pub trouble: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct FoundGpu {
+    /// As `CUDA_VISIBLE_DEVICES` takes it.
+    pub id: String,
+    pub model: String,
+    pub memory: u64,
+    /// The device files that a program needs for it.
+    pub devices: Vec<PathBuf>,
+    pub is_used_by_others: bool,
 }
 
 /// What the owner allows of virtual machines.

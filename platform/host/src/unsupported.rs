@@ -1,4 +1,5 @@
-//! What only Linux has so far: virtual machines, modules' services, and keeping the attempts in one sandbox apart.
+//! What only Linux has so far: virtual machines, images, GPUs, modules' services, and keeping the attempts in one
+//! sandbox apart.
 //! Also what Windows and macOS do alike in their place.
 
 use std::{
@@ -19,7 +20,8 @@ use crate::{
     supervisor::{Calls, Start},
 };
 
-const NO_MACHINES: &str = "they need Linux";
+const NEED_LINUX: &str = "they need Linux";
+const NO_IMAGES: &str = "images need Linux";
 
 /// None is ever found.
 pub struct Hypervisor {
@@ -28,11 +30,46 @@ pub struct Hypervisor {
 
 impl Hypervisor {
     pub fn find(_: &MachineSettings) -> Result<Self, String> {
-        Err(NO_MACHINES.into())
+        Err(NEED_LINUX.into())
     }
 
     pub async fn boot(self: &Arc<Self>, _: &Supervisor, _: u32) -> io::Result<Machine> {
-        Err(io::Error::other(NO_MACHINES))
+        Err(io::Error::other(NEED_LINUX))
+    }
+}
+
+pub async fn find_gpus() -> Result<Vec<crate::FoundGpu>, String> {
+    Err(NEED_LINUX.into())
+}
+
+pub fn driver_files() -> std::collections::BTreeMap<String, String> {
+    Default::default()
+}
+
+pub fn give_way() {}
+
+pub fn enter_image(
+    _: &Path,
+    _: &Path,
+    _: bool,
+    _: &[std::ffi::OsString],
+) -> io::Result<std::convert::Infallible> {
+    Err(io::Error::other(NO_IMAGES))
+}
+
+pub enum Unpacker {}
+
+impl Unpacker {
+    pub fn open(_: &Path) -> io::Result<Self> {
+        Err(io::Error::other(NO_IMAGES))
+    }
+
+    pub fn add(&mut self, _: impl io::Read, _: &mut dyn FnMut(u64) -> io::Result<()>) -> io::Result<()> {
+        match *self {}
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        match *self {}
     }
 }
 
@@ -49,7 +86,7 @@ impl Machine {
 }
 
 pub fn guest() -> io::Result<()> {
-    Err(io::Error::other(NO_MACHINES))
+    Err(io::Error::other(NEED_LINUX))
 }
 
 pub fn attempts_confinement() -> io::Result<Option<Confine>> {

@@ -56,6 +56,8 @@ pub struct Bundle {
     pub files: BTreeMap<Bytes, v1::File>,
     pub blobs: BTreeMap<Digest, Content>,
     inline_bytes: usize,
+    /// The large files that have been read, by their true paths. Links can lead to one file many times.
+    hashed: BTreeMap<PathBuf, v1::Data>,
 }
 
 impl Bundle {
@@ -98,10 +100,14 @@ impl Bundle {
             if file.by_ref().take(INLINE_BYTES as u64 + 1).read_to_end(&mut start)? <= INLINE_BYTES {
                 return Ok(self.keep(start));
             }
+            let real = path.canonicalize()?;
+            if let Some(data) = self.hashed.get(&real) {
+                return Ok(data.clone());
+            }
             let mut hasher = blake3::Hasher::new();
             let digest = hasher.update(&start).update_reader(file)?.finalize().into();
             self.blobs.insert(digest, Content::File(path.into()));
-            anyhow::Ok(v1::Data::in_blob(digest, hasher.count()))
+            anyhow::Ok(self.hashed.entry(real).or_insert(v1::Data::in_blob(digest, hasher.count())).clone())
         };
         read().with_context(|| path.display().to_string())
     }

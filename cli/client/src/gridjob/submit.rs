@@ -66,9 +66,7 @@ impl Submitted {
             job.metadata.generate_name = None;
         }
         let jobs = Api::<GridJob>::default_namespaced(client.clone());
-        let is_proved =
-            |job: &GridJob| job.spec.steps.iter().any(|it| it.solve.is_some_and(|it| it.spec().is_proved()));
-        let job = crate::jobs::create(&jobs, &job, is_proved).await?;
+        let job = crate::jobs::create(&jobs, job).await?;
         Ok(Self {
             client,
             job,

@@ -96,7 +96,7 @@ impl Submitted {
         job.annotations_mut().insert(UPLOADER_ANNOTATION.into(), connection.identity.key().0.to_string());
         job.annotations_mut().extend(attached.then(|| (LEASE_ANNOTATION.into(), "0".into())));
         let (jobs, renewed) = (Api::default_namespaced(connection.client.clone()), SystemTime::now().into());
-        let job = crate::jobs::create(&jobs, &job, |job| job.spec.certify).await?;
+        let job = crate::jobs::create(&jobs, job).await?;
         Ok(Self { connection: connection.clone(), jobs, job, uploaded: false.into(), renewed })
     }
 

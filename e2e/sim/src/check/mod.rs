@@ -12,6 +12,7 @@ mod objects;
 pub(crate) mod progress;
 pub(crate) mod quota;
 pub(crate) mod results;
+pub(crate) mod usage;
 
 use covey_core::Digest;
 
@@ -95,11 +96,17 @@ pub enum Violation {
         job: usize,
         why: String,
     },
-    /// A namespace had this many threads on average, where an equal share was `share`.
+    /// A namespace had this many threads on average, where its share was `share`.
     UnfairShare {
         namespace: usize,
         threads: f64,
         share: f64,
+    },
+    /// The hub counted so many seconds for a namespace whose attempts ran for so many.
+    WrongAccounts {
+        namespace: usize,
+        counted: f64,
+        ran: f64,
     },
     /// These jobs were unfinished long after the last fault.
     NeverEnded {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use covey_core::{Moment, PeerKey, topology::Shape};
-use covey_hub::{Admission, DEFAULT_GROUP, Hub, Roster};
+use covey_hub::{Admission, DEFAULT_GROUP, Hub, Roster, Share};
 use tokio::sync::watch;
 
 use crate::{Scenario, runtime::now, workers::Machine};
@@ -50,8 +50,15 @@ impl Resources {
 
 impl Cluster {
     pub fn new(scenario: &Scenario) -> Self {
+        let mut roster = Roster::flat([], scenario.topology, false);
+        for group in roster.groups.values_mut().filter(|_| !scenario.weights.is_empty()) {
+            let share = |(at, weight): (usize, &u32)| {
+                (format!("namespace-{at}"), Share { weight: *weight, max_cores: None })
+            };
+            group.shares = scenario.weights.iter().enumerate().map(share).collect();
+        }
         Self(watch::Sender::new(Resources {
-            roster: Roster::flat([], scenario.topology, false),
+            roster,
             hubs: BTreeMap::new(),
             epoch: 0,
             jobs: vec![JobStatus::default(); scenario.jobs.len()],

@@ -70,8 +70,12 @@ async fn submit(job: &Submission<'_>, steps: &[Step], leader: &Leader) {
         steps: steps.iter().enumerate().map(|(index, step)| outline(job.index, index, step)).collect(),
         blobs: vec![v1::Data::in_blob(digest, file.len() as u64)],
     };
-    let spec =
-        FlowSpec { namespace: job.namespace(), group: DEFAULT_GROUP.into(), created: job.index as i64 };
+    let spec = FlowSpec {
+        namespace: job.namespace(),
+        submitter: String::new(),
+        group: DEFAULT_GROUP.into(),
+        created: job.index as i64,
+    };
     leader.hub.submit_flow(&job.id, spec, outline, job.policy());
 }
 

@@ -60,6 +60,7 @@ impl SearchController {
         }
         let spec = JobSpec {
             namespace: job.namespace(),
+            submitter: String::new(),
             group: DEFAULT_GROUP.into(),
             application: SEARCH_APPLICATION.into(),
             params: pack(&[job.index as u64]),

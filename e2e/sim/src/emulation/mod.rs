@@ -145,6 +145,7 @@ impl Emulation {
     fn spec(&self, input: covey_core::Digest) -> JobSpec {
         JobSpec {
             namespace: NAMESPACE.into(),
+            submitter: String::new(),
             group: DEFAULT_GROUP.into(),
             application: "emulated".into(),
             params: self.params.clone(),

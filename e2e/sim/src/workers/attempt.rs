@@ -26,8 +26,8 @@ const SPACE: &str = "objects";
 
 /// What all attempts of one worker share.
 pub(super) struct Context<'a> {
-    world: &'a World,
-    job: usize,
+    pub world: &'a World,
+    pub job: usize,
     step_index: usize,
     step: &'a Step,
     peer: PeerId,

@@ -7,7 +7,10 @@ use std::{
 
 use bytes::Bytes;
 use covey_core::{Moment, Ranges};
-use covey_proto::v1::{self, from_worker::Body as Out, to_worker::Body as In};
+use covey_proto::{
+    AttemptTime, WorkerClock,
+    v1::{self, from_worker::Body as Out, to_worker::Body as In},
+};
 use futures::{
     FutureExt, StreamExt,
     future::{AbortHandle, BoxFuture, abortable},
@@ -37,6 +40,26 @@ struct Held {
     is_reported: bool,
 }
 
+struct Running<'a> {
+    task: u64,
+    abort: AbortHandle,
+    since: Moment,
+    context: &'a Context<'a>,
+}
+
+impl Running<'_> {
+    fn time(&self) -> AttemptTime {
+        AttemptTime { ran: now() - self.since, saved: Duration::ZERO }
+    }
+}
+
+/// An attempt also ends when its worker is killed.
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        *self.context.world.history().ran.entry(self.context.job).or_default() += self.time().ran;
+    }
+}
+
 pub(super) struct Executor<'a> {
     context: &'a Context<'a>,
     generation: Bytes,
@@ -47,8 +70,9 @@ pub(super) struct Executor<'a> {
     held: Option<Held>,
     /// Whether the pool was last told that the worker takes a task.
     takes_task: bool,
-    /// Each attempt's task, by the attempt's id.
-    running: BTreeMap<u64, (u64, AbortHandle)>,
+    /// By the attempt's id.
+    running: BTreeMap<u64, Running<'a>>,
+    clock: WorkerClock,
     /// Cancelling one asks its attempt to hand its task over.
     handovers: BTreeMap<u64, CancellationToken>,
     attempts: FuturesUnordered<BoxFuture<'a, (u64, Outcome)>>,
@@ -70,6 +94,7 @@ impl<'a> Executor<'a> {
             held: None,
             takes_task: false,
             running: BTreeMap::new(),
+            clock: WorkerClock::new(fastrand::u64(..)),
             handovers: BTreeMap::new(),
             attempts: FuturesUnordered::new(),
             queued: VecDeque::new(),
@@ -124,7 +149,7 @@ impl<'a> Executor<'a> {
     fn follow(&mut self, directive: v1::Directive) {
         self.queued.retain(|assignment| !directive.cancels.contains(&assignment.attempt));
         let stopped = self.running.iter().filter(|(id, _)| directive.evict || directive.cancels.contains(id));
-        stopped.for_each(|(_, (_, attempt))| attempt.abort());
+        stopped.for_each(|(_, it)| it.abort.abort());
         directive
             .handovers
             .iter()
@@ -149,7 +174,7 @@ impl<'a> Executor<'a> {
         let (id, task) = (assignment.attempt, assignment.task);
         let (attempt, handle) =
             abortable(self.context.run(assignment, self.handovers.entry(id).or_default().clone()));
-        self.running.insert(id, (task, handle));
+        self.running.insert(id, Running { task, abort: handle, since: now(), context: self.context });
         self.attempts.push(attempt.map(move |outcome| (id, outcome.unwrap_or(Outcome::Evicted))).boxed());
         self.has_changes = true;
     }
@@ -159,7 +184,9 @@ impl<'a> Executor<'a> {
         if !matches!(outcome, Outcome::Ended(_)) {
             self.report();
         }
-        self.running.remove(&id);
+        if let Some(ended) = self.running.remove(&id) {
+            self.clock.handle_end(ended.time(), !matches!(outcome, Outcome::Ended(_)));
+        }
         self.handovers.remove(&id);
         self.has_changes = true;
         match outcome {
@@ -214,7 +241,8 @@ impl<'a> Executor<'a> {
         let attempt = |id, task| v1::Attempt { id, task, ..Default::default() };
         self.reports.send(Out::Note(v1::Note {
             slots: self.slots as u32,
-            running: self.running.iter().map(|(id, (task, _))| attempt(*id, *task)).collect(),
+            running: self.running.iter().map(|(id, it)| attempt(*id, it.task)).collect(),
+            time: Some(self.clock.read(self.running.values().map(Running::time))),
             queued: self.queued.iter().map(|it| attempt(it.attempt, it.task)).collect(),
             generation: self.generation.clone(),
             ..std::mem::take(&mut self.note)

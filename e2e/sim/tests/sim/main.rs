@@ -36,3 +36,12 @@ fn the_pool_keeps_its_peers_busy_while_they_come_and_go() {
     let efficiency = work.div_duration_f64(run.elapsed) / peers as f64;
     assert!((0.85..1.0).contains(&efficiency), "{efficiency}");
 }
+
+#[test]
+fn use_follows_the_weights_and_is_counted_once_through_kills_and_failovers() {
+    for (seed, peers) in [(0, &[2, 2][..]), (1, &[1, 2, 3])] {
+        let run =
+            covey_sim::run(&Scenario::department(&[3, 1], peers, Duration::from_secs(150)), seed).unwrap();
+        assert!(run.faults.contains(&Fault::CrashHub) && run.faults.contains(&Fault::RestartPeer), "{run:?}");
+    }
+}

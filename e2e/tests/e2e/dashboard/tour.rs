@@ -98,6 +98,10 @@ async fn it_shows_and_steers_the_grid_keeps_markup_as_text_and_serves_nobody_els
     browser.await_text("default/plugin");
     eventually("two sandboxes", || (browser.count(".Machine .Sandbox") >= 2).then_some(()));
     photograph(&browser, "isolation");
+    browser.choose("Usage");
+    browser.await_text("Lost to evictions");
+    assert!(browser.count("#chart rect") > 0);
+    photograph(&browser, "usage");
     browser.choose("Network");
     browser.await_text("1 relayed by the hub");
     browser.await_text("Relayed between peers");

@@ -1,15 +1,17 @@
 //! Sharing the grid among namespaces whose jobs have different needs.
 //!
 //! Equal numbers of cores are not enough: a job may be unable to use its part, or need just the peers that
-//! another holds. So when namespaces compete, an empty grid is filled one slot at a time, each for the namespace
-//! that has least. The real slots then move to that plan as their tasks end.
+//! another holds. So when users compete, an empty grid is filled one slot at a time, [in turns](super::turns).
+//! Owners fill their own peers first. The real slots then move to that plan as their tasks end.
 
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
 };
 
-use super::{Amounts, Bid, Counts, Demand, Licences, Market, Offer, room::Room, shares};
+use super::{
+    Account, Amounts, Bid, Counts, Demand, Entrant, Licences, Market, Offer, room::Room, shares, take_turns,
+};
 use crate::PeerKey;
 
 const MAX_REPLANS: usize = 2;
@@ -17,8 +19,12 @@ const MAX_REPLANS: usize = 2;
 /// A job that wants cores. Its demand's share and plan are filled in here.
 #[derive(Clone, Copy)]
 pub struct Contender<'a> {
-    pub namespace: &'a str,
+    pub account: Account<'a>,
     pub priority: i32,
+    /// The peers that its namespace owns.
+    pub owned: &'a BTreeSet<PeerKey>,
+    /// Whether a licence in its needs stands for a cap on its namespace's cores.
+    pub is_capped: bool,
     pub demand: Demand<'a>,
 }
 
@@ -28,22 +34,23 @@ impl Contender<'_> {
     }
 }
 
-pub struct Sharing {
+pub struct Sharing<'a> {
     /// Those of each step.
     pub slots: Vec<Counts>,
     /// What the steps leave.
     pub free: BTreeMap<PeerKey, Amounts>,
+    pub licences: Licences<'a>,
     /// How much of that each splittable job is due.
     pub threads: Vec<usize>,
 }
 
 /// Gives slots to the steps, which come most urgent first. Splittable jobs give way at once, so they get only counts.
-pub fn share_out(
+pub fn share_out<'a>(
     offers: &BTreeMap<PeerKey, Offer>,
-    licences: Licences,
+    licences: Licences<'a>,
     steps: &[Contender],
     splittable: &[Contender],
-) -> Sharing {
+) -> Sharing<'a> {
     let all = Vec::from_iter(steps.iter().chain(splittable).copied());
     let cores = offers.values().map(|offer| offer.amounts.cores).sum::<u64>();
     let place = |shares: &[u64], plans: Option<&[Counts]>| {
@@ -55,21 +62,23 @@ pub fn share_out(
         let (mut market, others) = (Market::new(offers, licences.clone()), &shares[steps.len()..]);
         let slots = market.place(&demands, cores - others.iter().sum::<u64>());
         let due = |share: &u64| if plans.is_some() { *share as usize } else { usize::MAX };
-        Sharing { slots, free: market.now.peers, threads: others.iter().map(due).collect() }
+        let left = licences.keys().map(|name| (*name, market.now.licences[name])).collect();
+        Sharing { slots, free: market.now.peers, licences: left, threads: others.iter().map(due).collect() }
     };
     let bid = |it: &Contender<'_>| (it.demand.wanted.slots as u64).saturating_mul(it.width());
     let bids = Vec::from_iter(all.iter().map(|it| Bid {
-        namespace: it.namespace,
+        namespace: it.account.namespace,
         priority: it.priority,
         cores: bid(it),
     }));
     let unplanned = place(&shares(cores, &bids), None);
     let is_short =
         |(step, slots): (&Contender, &Counts)| slots.values().sum::<usize>() < step.demand.wanted.slots;
-    let namespaces = BTreeSet::from_iter(bids.iter().filter(|bid| bid.cores > 0).map(|bid| bid.namespace));
+    let bidders = all.iter().filter(|it| bid(it) > 0);
+    let users = BTreeSet::from_iter(bidders.map(|it| (it.account.namespace, it.account.user)));
     let is_scarce =
         splittable.iter().any(|it| bid(it) > 0) || steps.iter().zip(&unplanned.slots).any(is_short);
-    if namespaces.len() < 2 || !is_scarce {
+    if (users.len() < 2 || !is_scarce) && !all.iter().any(|it| it.is_capped) {
         return unplanned;
     }
     let plans = best_plan(offers, &Room::new(offers, licences.clone()), &all);
@@ -93,18 +102,21 @@ fn best_plan<'a>(offers: &BTreeMap<PeerKey, Offer>, room: &Room<'a>, all: &[Cont
     best
 }
 
-/// The cores, the name and the task width of a namespace that wants more wide tasks, and is over one task behind another.
-fn poorest<'a>(all: &[Contender<'a>], plans: &[Counts]) -> Option<(u64, &'a str, u64)> {
-    let mut namespaces = BTreeMap::<_, (u64, u64)>::new();
+/// The level, the name and the task width of a namespace that wants more wide tasks, and is over one task behind another.
+fn poorest<'a>(all: &[Contender<'a>], plans: &[Counts]) -> Option<(f64, &'a str, u64)> {
+    let mut namespaces = BTreeMap::new();
     for (it, plan) in all.iter().zip(plans) {
-        let ((cores, width), slots) =
-            (namespaces.entry(it.namespace).or_default(), plan.values().sum::<usize>());
-        *cores += it.width() * slots as u64;
-        *width = (*width).max(if (1..it.demand.wanted.slots).contains(&slots) { it.width() } else { 0 });
+        let (account, cores, width) = namespaces.entry(it.account.namespace).or_insert((it.account, 0, 0u64));
+        let shared = plan.iter().filter(|(peer, _)| !it.owned.contains(peer)).map(|(_, slots)| *slots as u64);
+        *cores += it.width() * shared.sum::<u64>();
+        let is_short = (1..it.demand.wanted.slots).contains(&plan.values().sum());
+        (*account, *width) =
+            if is_short && it.width() > *width { (it.account, it.width()) } else { (*account, *width) };
     }
-    let most = namespaces.values().map(|(cores, _)| *cores).max()?;
-    let behind = namespaces.into_iter().filter(|(_, (cores, width))| *width > 1 && cores + width < most);
-    behind.map(|(name, (cores, width))| (cores, name, width)).min()
+    let most = namespaces.values().map(|(account, cores, _)| account.level(*cores)).reduce(f64::max)?;
+    let behind =
+        namespaces.into_values().filter(|(it, cores, width)| *width > 1 && it.level(cores + width) < most);
+    behind.map(|(it, cores, width)| (it.level(cores), it.namespace, width)).min_by(|a, b| a.0.total_cmp(&b.0))
 }
 
 /// One job's part of the plan so far.
@@ -125,36 +137,18 @@ fn plan<'a>(
     all: &[Contender<'a>],
     leads: &BTreeMap<&str, u64>,
 ) -> Vec<Counts> {
-    let mut jobs =
-        Vec::from_iter(choices.iter().cloned().map(|choices| Filling { choices, ..Filling::default() }));
-    // A first slot comes before all others, the widest first, or narrow tasks would leave no room for it.
-    let turn = |cores: u64, width: u64| (if cores == 0 { 0 } else { cores + width }, Reverse(width));
-    let mut queues = BTreeMap::<_, BTreeSet<_>>::new();
-    for (at, it) in all.iter().enumerate() {
-        queues.entry(it.namespace).or_default().insert((Reverse(it.priority), turn(0, it.width()), at));
-    }
-    let mut namespaces = Vec::from_iter(queues.into_values().map(|queue| (0, queue)));
-    // The oldest job breaks ties between namespaces.
-    namespaces.sort_by_key(|(_, queue)| queue.iter().map(|job| job.2).min());
-    let place_of = |number: usize, (cores, queue): &(u64, BTreeSet<(_, _, usize)>)| {
-        let job = &all[queue.first()?.2];
-        let (end, width) = turn(*cores, job.width());
-        Some((
-            (end.saturating_sub(leads.get(job.namespace).copied().unwrap_or(0)).max(end.min(1)), width),
-            number,
-        ))
-    };
-    let mut order =
-        BTreeSet::from_iter(namespaces.iter().enumerate().filter_map(|(number, it)| place_of(number, it)));
-    while let Some((_, number)) = order.pop_first() {
-        let (cores, queue) = &mut namespaces[number];
-        let Some((priority, _, at)) = queue.pop_first() else { continue };
-        let (job, width) = (&mut jobs[at], all[at].width());
-        if job.add_slot(&all[at].demand, &mut room) {
-            *cores += width;
-            queue.insert((priority, turn(job.total as u64 * width, width), at));
+    let mut jobs = Vec::from_iter(all.iter().map(|_| Filling::default()));
+    let entrants = Vec::from_iter(all.iter().map(|it @ Contender { account, priority, .. }| {
+        let lead = leads.get(account.namespace).copied().unwrap_or(0);
+        Entrant { account: *account, priority: *priority, width: it.width(), held: 0, lead }
+    }));
+    // What a namespace has on its own peers does not count against its share of the others.
+    for is_owners_round in [true, false] {
+        for ((job, choices), it) in jobs.iter_mut().zip(choices).zip(all) {
+            let open = choices.iter().filter(|(peer, _)| !is_owners_round || it.owned.contains(peer));
+            job.choices = open.copied().collect();
         }
-        order.extend(place_of(number, &namespaces[number]));
+        take_turns(&entrants, |at| jobs[at].add_slot(&all[at].demand, &mut room));
     }
     jobs.into_iter().map(|job| job.slots).collect()
 }

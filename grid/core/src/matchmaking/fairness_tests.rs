@@ -54,7 +54,9 @@ fn round(offers: &BTreeMap<PeerKey, Offer>, sweeps: &mut [Sweep], rng: &mut fast
     }));
     let cached = BTreeSet::new();
     let contenders = Vec::from_iter(sweeps.iter().zip(&demands).map(|(it, wanted)| Contender {
-        namespace: &it.namespace,
+        account: Account::of(&it.namespace),
+        owned: &cached,
+        is_capped: false,
         priority: it.priority,
         demand: Demand {
             needs: &it.needs,

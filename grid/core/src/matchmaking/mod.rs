@@ -7,11 +7,13 @@
 mod fairness;
 #[cfg(test)]
 mod fairness_tests;
+mod gpus;
 mod needs;
 mod room;
 mod shares;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 use std::{
     cmp::Reverse,
@@ -21,9 +23,11 @@ use std::{
 use self::room::Room;
 pub use self::{
     fairness::{Contender, Sharing, share_out},
+    gpus::{GPUS, Gpu, GpuNeeds},
     needs::{Amounts, Needs, Offer},
     room::Licences,
     shares::{Bid, shares},
+    turns::{Account, Entrant, take_turns},
 };
 use crate::{PeerKey, tally::SlotDemand};
 
@@ -45,7 +49,7 @@ pub struct Demand<'a> {
     pub admits: &'a dyn Fn(PeerKey) -> bool,
     /// Its fair share of the cores.
     pub share: u64,
-    /// Where that share is to be, if namespaces compete.
+    /// Where that share is to be, if users compete.
     pub plan: Option<&'a Counts>,
     pub max_peers: usize,
     pub slots: &'a Counts,
@@ -62,7 +66,8 @@ impl Demand<'_> {
             .amounts
             .cores
             .checked_div(self.needs.amounts.cores)
-            .map_or(MAX_IDLE_SLOTS, |slots| slots as usize);
+            .map_or(MAX_IDLE_SLOTS, |slots| slots as usize)
+            .min(self.needs.gpus.tasks_on(&offer.gpus));
         let busy = || self.wanted.busy.get(&peer).copied().unwrap_or(0);
         if self.wanted.shunned.contains(&peer) { most.min(busy()) } else { most }
     }

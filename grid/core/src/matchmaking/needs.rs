@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::{Gpu, GpuNeeds};
 use crate::quantity;
 
 /// What tasks use up on a peer.
@@ -37,6 +38,10 @@ pub struct Offer {
     pub network: bool,
     /// The owner lends these folders, and all inside them.
     pub folders: Vec<PathBuf>,
+    /// `amounts` has their number too.
+    pub gpus: Vec<Gpu>,
+    /// Whether its sandbox can show a task other files than the peer's own.
+    pub runs_images: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -55,6 +60,9 @@ pub struct Needs {
     pub is_built_in: bool,
     /// Why no Windows peer can have its files, or empty.
     pub not_for_windows: String,
+    /// `amounts` has their number too.
+    pub gpus: GpuNeeds,
+    pub has_image: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -64,6 +72,8 @@ enum Check<'a> {
     Names,
     Label(&'a str, &'a str),
     Network,
+    Image,
+    Gpus,
     Folder(&'a Path),
     Amount(&'a str, u64),
 }
@@ -103,7 +113,7 @@ impl Needs {
         let Amounts { cores, memory, disk, counted } = &self.amounts;
         let counted = counted.iter().map(|(name, count)| (name.as_str(), count));
         let amounts = [("cores", cores), ("memory", memory), ("disk", disk)].into_iter().chain(counted);
-        [Check::Platform, Check::Names, Check::Sandbox, Check::Network]
+        [Check::Platform, Check::Names, Check::Sandbox, Check::Image, Check::Gpus, Check::Network]
             .into_iter()
             .chain(self.labels.iter().map(|(name, value)| Check::Label(name, value)))
             .chain(self.folders.iter().map(|folder| Check::Folder(folder)))
@@ -120,6 +130,8 @@ impl Needs {
             Check::Platform => self.has_wasi() || self.platforms.contains(&offer.platform),
             Check::Names => self.not_for_windows.is_empty() || !offer.platform.starts_with("windows/"),
             Check::Label(name, value) => offer.labels.get(name).is_some_and(|it| it == value),
+            Check::Image => offer.runs_images || !self.has_image,
+            Check::Gpus => self.gpus.tasks_on(&offer.gpus) > 0,
             Check::Network => offer.network || !self.network,
             Check::Folder(folder) => offer.folders.iter().any(|lent| folder.starts_with(lent)),
             Check::Amount(name, needed) if !self.exact.contains(name) => amount(offer, name) >= needed,
@@ -141,6 +153,18 @@ impl Needs {
             }
             Check::Names => format!("needs a peer that is not Windows, since {}", self.not_for_windows),
             Check::Label(name, value) => format!("needs the label {name}={value}, and no {peer} has it"),
+            Check::Image => format!("needs the sandbox Full for its environment, and no {peer} has that"),
+            Check::Gpus => match offers.iter().flat_map(|offer| &offer.gpus).max_by_key(|gpu| gpu.memory) {
+                None => format!(
+                    "needs {}, and no {peer} has one and allowGpus in its config",
+                    self.gpus.describe()
+                ),
+                Some(Gpu { model, memory }) => format!(
+                    "needs {}, and no {peer} has that. The largest GPU is {model}, with {}",
+                    self.gpus.describe(),
+                    quantity::describe(*memory)
+                ),
+            },
             Check::Network => format!("needs the network, and no {peer} has allowNetwork in its config"),
             Check::Folder(folder) => {
                 format!(

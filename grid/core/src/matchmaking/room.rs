@@ -11,7 +11,7 @@ pub type Licences<'a> = BTreeMap<(&'a str, &'a str), u64>;
 #[derive(Clone)]
 pub(super) struct Room<'a> {
     pub peers: BTreeMap<PeerKey, Amounts>,
-    licences: Licences<'a>,
+    pub licences: Licences<'a>,
 }
 
 impl<'a> Room<'a> {

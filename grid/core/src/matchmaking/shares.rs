@@ -10,6 +10,7 @@ pub struct Bid<'a> {
     pub cores: u64,
 }
 
+/// Where nobody competes for cores, this need not know of users and weights.
 /// Namespaces get equal shares. Within one, higher priority comes first. Bids are given oldest first.
 pub fn shares(cores: u64, bids: &[Bid]) -> Vec<u64> {
     let mut namespaces = BTreeMap::<_, Vec<_>>::new();

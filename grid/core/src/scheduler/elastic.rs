@@ -1,7 +1,6 @@
 //! Sharing threads among splittable jobs, which can use any number of them.
 //!
-//! Namespaces get equal shares. Within one, higher priority takes all that it can use, and equal
-//! priorities share evenly, the older job first. Jobs keep the threads that they have where possible,
+//! Jobs get their numbers of threads [in turns](take_turns). They keep the threads that they have where possible,
 //! since a worker that moves loses what it has learnt.
 
 use std::{
@@ -9,7 +8,10 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use crate::PeerKey;
+use crate::{
+    PeerKey,
+    matchmaking::{Account, Entrant, Licences, take_turns},
+};
 
 /// A job's threads on each peer. Each thread is a slot, numbered from 0 across the whole job, by
 /// which an application can give every thread its own role.
@@ -37,7 +39,10 @@ impl Need {
 /// A job that wants threads.
 #[derive(Debug)]
 pub(super) struct Claim<'a> {
-    pub namespace: &'a str,
+    pub account: Account<'a>,
+    /// The licence that stands for a cap on its namespace's cores.
+    pub cap: Option<(&'a str, &'a str)>,
+    pub owned: &'a BTreeSet<PeerKey>,
     pub priority: i32,
     pub max_peers: usize,
     /// The most threads that it is due beside steps of flows. It gets more only if nobody wants them.
@@ -49,21 +54,23 @@ pub(super) struct Claim<'a> {
 }
 
 /// What the peers have left. A peer's memory may be unknown.
-struct Free {
+struct Free<'a> {
+    licences: Licences<'a>,
     threads: BTreeMap<PeerKey, usize>,
     memory: BTreeMap<PeerKey, u64>,
 }
 
 /// Returns the new slots of each claim. Claims are given oldest first.
-pub(super) fn allot(
+pub(super) fn allot<'a>(
     threads: &BTreeMap<PeerKey, usize>,
     memory: &BTreeMap<PeerKey, u64>,
-    claims: &[Claim],
+    licences: Licences<'a>,
+    claims: &'a [Claim],
 ) -> Vec<Slots> {
-    let mut free = Free { threads: threads.clone(), memory: memory.clone() };
+    let mut free = Free { threads: threads.clone(), memory: memory.clone(), licences: licences.clone() };
     let mut shares: Vec<_> = claims
         .iter()
-        .zip(quotas(threads, memory, claims))
+        .zip(quotas(threads, memory, licences, claims))
         .map(|(claim, quota)| Share::new(claim, quota))
         .collect();
     // Jobs with the fewest peers to choose from go first, or the others could take just those.
@@ -81,10 +88,11 @@ pub(super) fn allot(
     shares.iter().map(Share::slots).collect()
 }
 
-fn quotas(
+fn quotas<'a>(
     threads: &BTreeMap<PeerKey, usize>,
     memory: &BTreeMap<PeerKey, u64>,
-    claims: &[Claim],
+    mut licences: Licences<'a>,
+    claims: &[Claim<'a>],
 ) -> Vec<usize> {
     let most_usable = |claim: &Claim| {
         let allowed = threads.iter().filter(|(peer, _)| claim.peers.contains(peer));
@@ -104,22 +112,29 @@ fn quotas(
     let within = |claim: &Claim| (0..sets.len()).filter(|set| claim.peers.is_subset(sets[*set])).collect();
     let within: Vec<Vec<_>> = claims.iter().map(within).collect();
     let mut quotas = vec![0; claims.len()];
-    // A namespace is known by its oldest job, which also breaks ties between namespaces.
-    let mut oldest = BTreeMap::new();
-    let namespaces: Vec<usize> =
-        claims.iter().enumerate().map(|(job, claim)| *oldest.entry(claim.namespace).or_insert(job)).collect();
-    let mut by_namespace = vec![0; claims.len()];
-    for _ in 0..threads.values().sum() {
-        let has_room = |&job: &usize| quotas[job] < caps[job] && within[job].iter().all(|set| room[*set] > 0);
-        let Some(next) = (0..claims.len()).filter(has_room).min_by_key(|&job| {
-            (by_namespace[namespaces[job]], namespaces[job], Reverse(claims[job].priority), quotas[job])
-        }) else {
-            break;
-        };
-        quotas[next] += 1;
-        within[next].iter().for_each(|set| room[*set] -= 1);
-        by_namespace[namespaces[next]] += 1;
-    }
+    let mut give = |job: usize| {
+        let left = claims[job].cap.and_then(|cap| licences.get_mut(&cap));
+        let has_room = quotas[job] < caps[job] && within[job].iter().all(|set| room[*set] > 0);
+        if !has_room || left.as_deref() == Some(&0) {
+            return false;
+        }
+        left.into_iter().for_each(|left| *left -= 1);
+        within[job].iter().for_each(|set| room[*set] -= 1);
+        quotas[job] += 1;
+        true
+    };
+    let entrant =
+        |it: &Claim<'a>| Entrant { account: it.account, priority: it.priority, width: 1, held: 0, lead: 0 };
+    let entrants = Vec::from_iter(claims.iter().map(entrant));
+    // Owners first get the threads of their own peers.
+    let own = |claim: &Claim| Vec::from_iter(claim.owned.intersection(&claim.peers).copied());
+    let (mut own, mut unclaimed) = (Vec::from_iter(claims.iter().map(own)), threads.clone());
+    take_turns(&entrants, |job| {
+        while own[job].pop_if(|peer| unclaimed.get(peer).is_none_or(|left| *left == 0)).is_some() {}
+        let left = own[job].last().and_then(|peer| unclaimed.get_mut(peer));
+        left.filter(|_| give(job)).map(|left| *left -= 1).is_some()
+    });
+    take_turns(&entrants, give);
     quotas
 }
 
@@ -135,7 +150,7 @@ impl<'a> Share<'a> {
         Self { claim, quota, threads: BTreeMap::new() }
     }
 
-    fn take(&mut self, free: &mut Free, peer: PeerKey, most: usize) {
+    fn take(&mut self, free: &mut Free<'a>, peer: PeerKey, most: usize) {
         let (Some(threads), memory) = (free.threads.get_mut(&peer), free.memory.get_mut(&peer)) else {
             return;
         };
@@ -143,25 +158,31 @@ impl<'a> Share<'a> {
         let room = memory
             .as_ref()
             .map_or(usize::MAX, |bytes| need.slots_in(**bytes + need.of(held)).saturating_sub(held));
-        let count = most.min(*threads).min(self.quota).min(room);
+        let cap = self.claim.cap.and_then(|cap| free.licences.get_mut(&cap));
+        let count = most
+            .min(*threads)
+            .min(self.quota)
+            .min(room)
+            .min(cap.as_deref().map_or(usize::MAX, |it| *it as usize));
         let may_join = self.threads.len() < self.claim.max_peers && self.claim.peers.contains(&peer);
         if count > 0 && (may_join || self.threads.contains_key(&peer)) {
             *self.threads.entry(peer).or_default() += count;
             *threads -= count;
+            cap.into_iter().for_each(|left| *left -= count as u64);
             memory.into_iter().for_each(|bytes| *bytes -= need.of(held + count) - need.of(held));
             self.quota -= count;
         }
     }
 
     /// The lowest slots stay, because applications put their most useful roles there.
-    fn keep(&mut self, free: &mut Free) {
+    fn keep(&mut self, free: &mut Free<'a>) {
         let mut held: Vec<_> = self.claim.current.iter().collect();
         held.sort_by_key(|(_, slots)| slots.first());
         held.into_iter().for_each(|(peer, slots)| self.take(free, *peer, slots.len()));
     }
 
     /// Prefers the job's own peers and then the emptiest, since each peer holds the input once.
-    fn fill(&mut self, free: &mut Free) {
+    fn fill(&mut self, free: &mut Free<'a>) {
         let mut peers: Vec<_> =
             free.threads.iter().filter(|(_, free)| **free > 0).map(|(peer, _)| *peer).collect();
         peers.sort_by_key(|peer| (!self.threads.contains_key(peer), Reverse(free.threads[peer])));
@@ -189,8 +210,11 @@ mod tests {
     use crate::ids::peer;
 
     fn claim(namespace: &str, priority: i32) -> Claim<'_> {
+        static NONE: BTreeSet<PeerKey> = BTreeSet::new();
         Claim {
-            namespace,
+            account: Account::of(namespace),
+            cap: None,
+            owned: &NONE,
             priority,
             max_peers: usize::MAX,
             share: usize::MAX,
@@ -205,7 +229,7 @@ mod tests {
     }
 
     fn totals(sizes: &[usize], claims: &[Claim]) -> Vec<usize> {
-        allot(&peers(sizes), &BTreeMap::new(), claims)
+        allot(&peers(sizes), &BTreeMap::new(), Licences::new(), claims)
             .iter()
             .map(|slots| slots.values().flatten().count())
             .collect()
@@ -224,6 +248,19 @@ mod tests {
     }
 
     #[test]
+    fn an_owner_has_its_peers_and_a_share_of_the_rest() {
+        let owned = &[peer(0)].into();
+        assert_eq!(totals(&[4, 4], &[claim("a", 0), Claim { owned, ..claim("b", 0) }]), [2, 6]);
+    }
+
+    #[test]
+    fn a_cap_holds_for_a_namespace_even_beside_idle_threads() {
+        let claims = [0, 0].map(|priority| Claim { cap: Some(("", "a")), ..claim("a", priority) });
+        let slots = allot(&peers(&[8]), &BTreeMap::new(), [(("", "a"), 3)].into(), &claims);
+        assert_eq!(Vec::from_iter(slots.iter().map(|it| it[&peer(0)].len())), [2, 1]);
+    }
+
+    #[test]
     fn what_a_capped_or_barred_job_cannot_use_goes_to_the_next() {
         assert_eq!(totals(&[2, 4, 2], &[Claim { max_peers: 1, ..claim("a", 1) }, claim("a", 0)]), [4, 4]);
         assert_eq!(
@@ -236,7 +273,7 @@ mod tests {
     fn jobs_together_get_only_the_threads_that_memory_holds() {
         let job = |base, per_slot| Claim { need: Need { base, per_slot }, ..claim("a", 0) };
         let slots = |claims: &[Claim]| -> Vec<usize> {
-            let allotted = allot(&[(peer(0), 8)].into(), &[(peer(0), 80)].into(), claims);
+            let allotted = allot(&[(peer(0), 8)].into(), &[(peer(0), 80)].into(), Licences::new(), claims);
             allotted.iter().map(|slots| slots.values().flatten().count()).collect()
         };
         assert_eq!(
@@ -256,10 +293,10 @@ mod tests {
     fn a_job_that_shrinks_or_grows_keeps_its_lowest_slots_in_place() {
         let before: Slots = [(peer(0), vec![2, 3]), (peer(1), vec![0, 1])].into();
         let running = || Claim { current: before.clone(), ..claim("a", 0) };
-        let shrunk = allot(&peers(&[2, 2]), &BTreeMap::new(), &[running(), claim("a", 0)]);
+        let shrunk = allot(&peers(&[2, 2]), &BTreeMap::new(), Licences::new(), &[running(), claim("a", 0)]);
         assert_eq!(shrunk, [[(peer(1), vec![0, 1])].into(), [(peer(0), vec![0, 1])].into()]);
         let mut grown = before.clone();
         grown.insert(peer(2), vec![4]);
-        assert_eq!(allot(&peers(&[2, 2, 1]), &BTreeMap::new(), &[running()]), [grown]);
+        assert_eq!(allot(&peers(&[2, 2, 1]), &BTreeMap::new(), Licences::new(), &[running()]), [grown]);
     }
 }

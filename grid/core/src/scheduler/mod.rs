@@ -1,6 +1,6 @@
 //! The scheduler: which job gets which threads of which peers.
 //!
-//! Every job makes one [`Request`]. Namespaces get equal shares, and within one, higher priority comes first.
+//! Every job makes one [`Request`]. Jobs get slots [in turns](crate::matchmaking::take_turns).
 //! Numbered tasks are [matched](crate::matchmaking) with peers first, since a running task cannot be moved.
 //! Splittable jobs give way at once, so they then [fill](elastic) what is left.
 
@@ -15,7 +15,7 @@ use self::elastic::Claim;
 pub use self::elastic::{Need, Slots};
 use crate::{
     PeerKey,
-    matchmaking::{Amounts, Contender, Counts, Demand, Licences, Needs, Offer, share_out},
+    matchmaking::{Account, Amounts, Contender, Counts, Demand, Licences, Needs, Offer, share_out},
     tally::SlotDemand,
 };
 
@@ -32,8 +32,12 @@ pub struct Capacity<'a> {
 
 #[derive(Clone)]
 pub struct Request<'a> {
-    pub namespace: &'a str,
+    pub account: Account<'a>,
     pub group: &'a str,
+    /// The most cores that the namespace's jobs in the group may have together.
+    pub cap: Option<u64>,
+    /// The peers on which the namespace comes before all others.
+    pub owned: &'a BTreeSet<PeerKey>,
     pub priority: i32,
     pub max_peers: usize,
     /// The peers that may run the job. None, if it wants no threads now.
@@ -65,11 +69,22 @@ pub fn schedule(capacity: Capacity, requests: &[Request]) -> Vec<Slots> {
         (0..requests.len()).partition(|at| matches!(requests[*at].workload, Workload::Numbered { .. }));
     numbered.sort_by_key(|at| Reverse(requests[*at].priority));
     let Capacity { mut threads, mut memory, offers, licences } = capacity;
+    // A cap is a licence of which each core takes one.
+    let cap_names = Vec::from_iter(
+        requests.iter().map(|it| it.cap.map(|_| format!("cores of {}", it.account.namespace))),
+    );
+    let caps =
+        Vec::from_iter(requests.iter().zip(&cap_names).map(|(it, name)| Some((it.group, name.as_deref()?))));
+    let mut licences: Licences = licences;
+    licences.extend(requests.iter().zip(&caps).filter_map(|(request, name)| name.zip(request.cap)));
     let mut slots = vec![Slots::new(); requests.len()];
-    let mut claims = Vec::from_iter(splittable.iter().filter_map(|at| requests[*at].claim()));
+    let mut claims = Vec::from_iter(splittable.iter().filter_map(|at| requests[*at].claim(caps[*at])));
 
     if !numbered.is_empty() {
-        let bids = Vec::from_iter(requests.iter().map(|request| Bid::new(request, &threads)));
+        let mut bids = Vec::from_iter(requests.iter().map(|request| Bid::new(request, &threads)));
+        for (Bid { needs, .. }, name) in bids.iter_mut().zip(&cap_names) {
+            needs.licences.extend(name.clone().map(|name| (name, needs.amounts.cores)));
+        }
         let admits = Vec::from_iter(requests.iter().map(|request| |peer| request.peers.contains(&peer)));
         let contenders = |places: &[usize]| {
             Vec::from_iter(places.iter().map(|at| bids[*at].contender(&requests[*at], &admits[*at])))
@@ -79,6 +94,7 @@ pub fn schedule(capacity: Capacity, requests: &[Request]) -> Vec<Slots> {
             slots[*at] =
                 counts.into_iter().map(|(peer, count)| (peer, (0..count as u32).collect())).collect();
         }
+        licences = sharing.licences;
         claims.iter_mut().zip(sharing.threads).for_each(|(claim, share)| claim.share = share);
         for (peer, free) in sharing.free {
             threads.insert(peer, free.cores as usize);
@@ -86,15 +102,25 @@ pub fn schedule(capacity: Capacity, requests: &[Request]) -> Vec<Slots> {
         }
     }
 
-    for (at, given) in splittable.iter().zip(elastic::allot(&threads, &memory, &claims)) {
+    for (at, given) in splittable.iter().zip(elastic::allot(&threads, &memory, licences, &claims)) {
         slots[*at] = given;
     }
     slots
 }
 
 impl<'a> Request<'a> {
+    /// The cores of one slot.
+    pub fn width(&self) -> u64 {
+        if let Workload::Numbered { needs, .. } = self.workload { needs.amounts.cores } else { 1 }
+    }
+
+    pub fn wants_slots(&self) -> bool {
+        !self.peers.is_empty()
+            && !matches!(self.workload, Workload::Numbered { wanted, .. } if wanted.slots == 0)
+    }
+
     /// `None` for numbered tasks.
-    fn claim(&self) -> Option<Claim<'a>> {
+    fn claim(&self, cap: Option<(&'a str, &'a str)>) -> Option<Claim<'a>> {
         let Workload::Splittable(need) = self.workload else { return None };
         // A slot's number is unique in the job, so an announced one counts only if no other peer has taken it.
         let mut taken: BTreeSet<_> = self.current.values().flatten().copied().collect();
@@ -102,7 +128,9 @@ impl<'a> Request<'a> {
             (*peer, wanted.iter().copied().filter(|slot| taken.insert(*slot)).collect())
         };
         Some(Claim {
-            namespace: self.namespace,
+            account: self.account,
+            cap,
+            owned: self.owned,
             priority: self.priority,
             max_peers: self.max_peers,
             share: usize::MAX,
@@ -162,6 +190,7 @@ impl Bid {
             occupied: &self.occupied,
             cached: &self.cached,
         };
-        Contender { namespace: request.namespace, priority: request.priority, demand }
+        let Request { account, priority, owned, cap, .. } = *request;
+        Contender { account, priority, owned, is_capped: cap.is_some(), demand }
     }
 }

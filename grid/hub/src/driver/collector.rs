@@ -37,7 +37,9 @@ pub(crate) async fn collect(
     // Again, since the disk may have been full when this hub started.
     blobs.fence(journal.epoch)?;
     let unused = candidates()?;
-    let unneeded = driver.update(|state| state.blobs.take_unneeded(&state.jobs, &state.flows, unused, ROUND));
+    let unneeded = driver.update(|state| {
+        state.blobs.take_unneeded((&state.jobs, &state.flows, &state.accounts), unused, ROUND)
+    });
     let tombstones = unneeded.iter().map(|(blob, namespaces)| journal.record_tombstone(*blob, namespaces));
     futures::future::try_join_all(tombstones).await?;
     for blob in unneeded.into_keys() {

@@ -2,6 +2,7 @@
 //!
 //! All that waits is here: sessions' queues, the ledger, the blob store, the hub's own workers, and the clock.
 
+pub(crate) mod accounts;
 pub(crate) mod collector;
 pub(crate) mod proof_log;
 mod queues;
@@ -61,6 +62,7 @@ pub(crate) struct Shared {
     pub stopped: CancellationToken,
     workers: Workers,
     saver: Saver,
+    saved_accounts: accounts::SavedRevision,
     proof_writers: ProofWriters,
     result_checker: ResultChecker,
     runtime: Handle,
@@ -112,6 +114,7 @@ impl Driver {
             stopped,
             workers,
             saver: Saver::default(),
+            saved_accounts: Default::default(),
             proof_writers: ProofWriters::new(proof_quota),
             result_checker: ResultChecker::default(),
             runtime: Handle::current(),

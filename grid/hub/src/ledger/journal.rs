@@ -11,7 +11,7 @@ use std::{
 
 use bytes::Bytes;
 use covey_core::{Digest, JobId};
-use covey_proto::v1::{SavedFlow, SavedHead, SavedJob};
+use covey_proto::v1::{SavedFlow, SavedHead, SavedJob, SavedUsage};
 use futures::{FutureExt, future::BoxFuture};
 use prost::Message;
 use tokio::sync::{
@@ -21,8 +21,8 @@ use tokio::sync::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    FLOWS, JOBS, Ledger, LedgerError, OUTCOMES, PIECES, PROOF_LOGS, RIGHTS, Recalled, TOMBSTONES, Writes,
-    format,
+    FLOWS, JOBS, Ledger, LedgerError, OUTCOMES, PIECES, PROOF_LOGS, RIGHTS, Recalled, TOMBSTONES, USAGE,
+    Writes, format,
 };
 use crate::Outcome;
 
@@ -139,6 +139,10 @@ impl Journal {
 
     pub fn forget_flow(&self, id: &JobId) {
         self.delete([format!("{FLOWS}{id}")]);
+    }
+
+    pub fn record_usage(&self, usage: &SavedUsage) -> Durable {
+        self.write(USAGE.into(), Some(usage.encode_to_vec()))
     }
 
     pub fn record_outcome(&self, job: &JobId, outcome: &Outcome) -> Durable {

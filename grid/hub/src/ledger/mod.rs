@@ -11,6 +11,7 @@
 //! | `outcomes/JOB` | An `Outcome`, as JSON |
 //! | `rights/NAMESPACE/DIGEST` | Empty |
 //! | `tombstones/DIGEST` | Empty. The blob is being deleted |
+//! | `usage` | A `SavedUsage` |
 
 mod etcd;
 mod file;
@@ -39,6 +40,7 @@ const PROOF_LOGS: &str = "trails/";
 const FLOWS: &str = "flows/";
 const OUTCOMES: &str = "outcomes/";
 const RIGHTS: &str = "rights/";
+const USAGE: &str = "usage";
 const TOMBSTONES: &str = "tombstones/";
 
 #[derive(Debug, thiserror::Error)]

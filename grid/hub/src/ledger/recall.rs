@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use covey_core::{Digest, JobId};
-use covey_proto::v1::{SavedFlow, SavedHead, SavedJob};
+use covey_proto::v1::{SavedFlow, SavedHead, SavedJob, SavedUsage};
 use covey_store::DAMAGE;
 use prost::Message;
 
 use super::{
-    FLOWS, JOBS, Ledger, LedgerError, OUTCOMES, PIECES, PROOF_LOGS, RIGHTS, TOMBSTONES, Writes,
+    FLOWS, JOBS, Ledger, LedgerError, OUTCOMES, PIECES, PROOF_LOGS, RIGHTS, TOMBSTONES, USAGE, Writes,
     format::{self, Stored},
     journal::{BATCH_BYTES, BATCH_WRITES},
 };
@@ -23,6 +23,7 @@ pub(crate) struct Recalled {
     pub flows: BTreeMap<JobId, SavedFlow>,
     pub outcomes: BTreeMap<JobId, Outcome>,
     pub rights: BTreeSet<(String, Digest)>,
+    pub usage: Option<SavedUsage>,
     /// The keys of each job's pieces.
     pub(super) pieces: BTreeMap<JobId, Vec<String>>,
     /// The same for the pages of its proof log.
@@ -46,8 +47,9 @@ pub(crate) async fn recall(ledger: &dyn Ledger) -> Result<Recalled, LedgerError>
     entries.extend(outdated.into_iter().map(|(_, key, value)| (key, value)));
 
     // A gap in a proof log would look like the fault of a peer, and a damaged key may be that of any job's page.
-    let is_no_page =
-        |key: &String| [JOBS, PIECES, FLOWS, OUTCOMES, RIGHTS].iter().any(|it| format::is_of_kind(key, it));
+    let is_no_page = |key: &String| {
+        [JOBS, PIECES, FLOWS, OUTCOMES, RIGHTS, USAGE].iter().any(|it| format::is_of_kind(key, it))
+    };
     let (mut recalled, are_proof_logs_whole) = (Recalled::default(), damaged.iter().all(is_no_page));
     for (key, value) in &entries {
         if recalled.read(key, value, &entries, are_proof_logs_whole).is_none() {
@@ -92,6 +94,8 @@ impl Recalled {
             self.outcomes.insert(JobId::new(job), serde_json::from_slice(value).ok()?);
         } else if let Some(job) = key.strip_prefix(FLOWS) {
             self.flows.insert(JobId::new(job), SavedFlow::decode(value).ok()?);
+        } else if key == USAGE {
+            self.usage = Some(SavedUsage::decode(value).ok()?);
         } else if let Some(right) = key.strip_prefix(RIGHTS) {
             let (namespace, digest) = right.split_once('/')?;
             self.rights.insert((namespace.into(), digest.parse().ok()?));

@@ -14,7 +14,7 @@ use covey_proto::v1::{self, to_peer::Body};
 use tokio::sync::OnceCell;
 
 use super::{
-    Context, Refusal,
+    Accounts, Context, Refusal,
     context::about_job,
     flows::Flows,
     jobs::{Jobs, Life},
@@ -140,12 +140,13 @@ impl BlobRefs {
     /// Of the blobs given, returns those that nothing needs, each with the namespaces that lose their right to it.
     pub fn take_unneeded(
         &mut self,
-        jobs: &Jobs,
-        flows: &Flows,
+        (jobs, flows, accounts): (&Jobs, &Flows, &Accounts),
         mut blobs: Vec<Digest>,
         most: usize,
     ) -> BTreeMap<Digest, Vec<String>> {
-        let needed = BTreeSet::from_iter(jobs.lives().flat_map(Life::blobs).chain(self.code.keys().copied()));
+        let needed = BTreeSet::from_iter(
+            jobs.lives().flat_map(Life::blobs).chain(self.code.keys().copied()).chain(accounts.rows.blobs()),
+        );
         blobs.retain(|blob| !needed.contains(blob) && !flows.iter().any(|flow| flow.needs(*blob)));
         let mut unneeded = BTreeMap::from_iter(blobs.into_iter().take(most).map(|blob| (blob, Vec::new())));
         self.of_flows.retain(|blob, _| !unneeded.contains_key(blob));

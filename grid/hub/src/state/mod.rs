@@ -1,9 +1,10 @@
 //! All that the hub knows. Nothing here waits, reads a clock or owns a channel.
 //!
-//! The state has five owners, each of which keeps its own fields and takes what else it needs as arguments. An event
+//! The state has six owners, each of which keeps its own fields and takes what else it needs as arguments. An event
 //! that concerns one of them goes straight to it, and [`State`] routes those that concern several. Whatever must
 //! happen outside comes out as [`Effect`]s, which the [driver](crate::driver) carries out.
 
+mod accounts;
 mod blame;
 mod blobs;
 mod context;
@@ -25,24 +26,33 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use covey_core::{Digest, JobId, PeerKey, Update, cast::bimodal, segments::Segments};
 use covey_proto::{
     Malformed,
     v1::{self, from_peer::Body, to_peer},
 };
+use prost::Message;
 
 pub use self::meters::Census;
-use self::{
-    blame::WrongResult, blobs::BlobRefs, context::Urgency, flows::Flows, flows::StepRun, jobs::Jobs,
-    meters::Meters, peers::Peers,
-};
 pub(crate) use self::{
+    accounts::{Accounts, Sums},
     blobs::Fetch,
     context::{Context, Effect},
     flows::{CallOutcome, Draft, Finding, ResultCheck, ResultLog, TaskKey},
     jobs::{CheckOrder, End, JobBlobs, Life, Owner, PrepareOrder, Prepared, Salvage, Source, snapshot_of},
     peers::{Hello, SessionId},
     refusal::Refusal,
+};
+use self::{
+    blame::WrongResult,
+    blobs::BlobRefs,
+    context::Urgency,
+    flows::Flows,
+    flows::StepRun,
+    jobs::{Job, Jobs},
+    meters::Meters,
+    peers::Peers,
 };
 use crate::Outcome;
 
@@ -53,6 +63,7 @@ pub(crate) struct State {
     pub flows: Flows,
     pub blobs: BlobRefs,
     pub meters: Meters,
+    pub accounts: Accounts,
 }
 
 /// What the check of a job's answer has found.
@@ -81,6 +92,7 @@ impl State {
             flows: Flows::default(),
             blobs: BlobRefs::new(rights),
             meters: Meters::default(),
+            accounts: Accounts::default(),
         }
     }
 
@@ -106,7 +118,7 @@ impl State {
                 return;
             }
             self.cx.urgency = Urgency::None;
-            scheduler::run(&mut self.cx, &self.peers, &mut self.jobs);
+            scheduler::run(&mut self.cx, &self.peers, &self.accounts.recent, &mut self.jobs);
         }
     }
 
@@ -114,6 +126,7 @@ impl State {
         self.cx.now += elapsed;
         self.peers.tick(&mut self.cx);
         self.settle(Urgency::Now);
+        self.accounts.tick(&mut self.cx, &self.peers, &self.jobs);
         self.jobs.tick(&mut self.cx, elapsed);
         self.flows.tick(&mut self.cx, &mut self.jobs, &self.peers, elapsed);
         self.settle(Urgency::NextTick);
@@ -143,7 +156,7 @@ impl State {
 
     /// The message must be of the peer's current session.
     pub fn handle_message(&mut self, peer: PeerKey, message: v1::FromPeer) -> Result<(), Malformed> {
-        let Self { cx, peers, jobs, flows, meters, .. } = self;
+        let Self { cx, peers, jobs, meters, .. } = self;
         peers.hear(cx.now, peer, &message);
         meters.count_message(&message);
         let scope = || JobId::new(&message.scope);
@@ -155,7 +168,7 @@ impl State {
             Some(Body::Update(update)) => {
                 let (sequence, id) = (update.sequence, JobId::new(&update.job));
                 match update.try_into()? {
-                    Update::Note(note) => flows.handle_note(cx, jobs, peers, (peer, &id), note),
+                    Update::Note(note) => self.handle_note(peer, &id, note),
                     update => {
                         if jobs.handle_update(cx, peer, &id, update).is_err() {
                             cx.send(peer, to_peer::Body::Gap(sequence));
@@ -163,7 +176,7 @@ impl State {
                     }
                 }
             }
-            Some(Body::Note(note)) => flows.handle_note(cx, jobs, peers, (peer, &scope()), note),
+            Some(Body::Note(note)) => self.handle_note(peer, &scope(), note),
             Some(Body::WorkerFailed(failure)) => match jobs.job_mut(&JobId::new(&failure.job)) {
                 Some(job) if failure.is_unfit => {
                     job.handle_unfit(cx, peer, peers.name(peer), &failure.reason)
@@ -194,6 +207,18 @@ impl State {
             Some(Body::Hello(_)) | None => {}
         }
         Ok(())
+    }
+
+    /// A malformed note is ignored. A sandboxed worker wrote it, so the peer keeps its session.
+    fn handle_note(&mut self, peer: PeerKey, id: &JobId, note: Bytes) {
+        let Self { cx, peers, jobs, flows, accounts, .. } = self;
+        let Ok(note) = v1::Note::decode(note) else { return };
+        let is_in_group =
+            |job: &&Job| peers.roster().get(&peer).is_some_and(|it| it.groups.contains(&job.spec.group));
+        if let Some((job, time)) = jobs.get(id).and_then(Life::job).filter(is_in_group).zip(note.time) {
+            accounts.handle_time(cx.now, peers, job, peer, time);
+        }
+        flows.handle_note(cx, jobs, peers, (peer, id), note);
     }
 
     /// Takes the answer to a [`PrepareOrder`].

@@ -21,6 +21,7 @@ pub(super) fn id() -> JobId {
 fn spec() -> JobSpec {
     JobSpec {
         namespace: "default".into(),
+        submitter: String::new(),
         group: DEFAULT_GROUP.into(),
         application: "test".into(),
         params: Bytes::new(),
@@ -160,7 +161,9 @@ impl Rig {
     }
 
     fn take_unneeded(&mut self, blobs: &[Digest]) -> BTreeMap<Digest, Vec<String>> {
-        self.update(|state| state.blobs.take_unneeded(&state.jobs, &state.flows, blobs.into(), usize::MAX))
+        self.update(|state| {
+            state.blobs.take_unneeded((&state.jobs, &state.flows, &state.accounts), blobs.into(), usize::MAX)
+        })
     }
 
     fn saved_outcome(&self) -> Option<Outcome> {
@@ -205,7 +208,8 @@ fn the_latest_derived_input_reaches_present_and_later_peers_until_it_is_lost_or_
     [5, 6].into_iter().for_each(|n| derive(&mut rig, n));
     assert_eq!(last_named(&mut rig, 1), Some(vec![6]));
     let blobs = vec![Digest([5; 32]), Digest([6; 32])];
-    let unneeded = rig.update(|state| state.blobs.take_unneeded(&state.jobs, &state.flows, blobs, 9));
+    let unneeded =
+        rig.update(|state| state.blobs.take_unneeded((&state.jobs, &state.flows, &state.accounts), blobs, 9));
     assert_eq!(Vec::from_iter(unneeded.into_keys()), [Digest([5; 32])]);
 
     let mut rig = successor_of(rig);
@@ -467,7 +471,12 @@ fn promote_in(rig: &mut Rig, flow: &JobId, timeout: Option<Duration>) -> JobId {
         ..Default::default()
     };
     let outline = v1::Outline { steps: vec![batch], blobs: vec![v1::Data::in_blob(INPUT, 1)] };
-    let spec = FlowSpec { namespace: "default".into(), group: DEFAULT_GROUP.into(), created: 0 };
+    let spec = FlowSpec {
+        namespace: "default".into(),
+        submitter: String::new(),
+        group: DEFAULT_GROUP.into(),
+        created: 0,
+    };
     rig.update(|state| {
         state.flows.submit(&mut state.cx, &state.blobs, flow, (spec, outline), Policy::default())
     });

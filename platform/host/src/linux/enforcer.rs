@@ -89,7 +89,11 @@ impl Enforcer {
         let libraries = env::var("LD_LIBRARY_PATH").ok().filter(|_| launch.worker);
         let readable =
             libraries.iter().flat_map(env::split_paths).chain(needs.folders.iter().map(Into::into));
+        let view = needs.view.clone().unwrap_or_default();
         let sandbox = confine::Sandbox {
+            image: (!view.image.is_empty()).then(|| view.image.into()),
+            mounts: view.mounts.into_iter().map(|(place, source)| (place.into(), source.into())).collect(),
+            gpu_devices: view.devices.into_iter().map(Into::into).collect(),
             holder: start.sandbox.holder.as_deref().and_then(Holder::pid),
             network: needs.network,
             unix_sockets: launch.serves || !needs.uses.is_empty(),

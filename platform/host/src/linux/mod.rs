@@ -6,8 +6,10 @@ mod confine;
 mod desktop;
 mod enforcer;
 mod folders;
+mod gpus;
 mod helper;
 mod installed;
+mod layers;
 mod machine;
 pub(crate) mod service;
 mod services;
@@ -18,9 +20,11 @@ use std::{os::fd::AsRawFd, os::unix::process::ExitStatusExt, path::PathBuf, proc
 
 pub use self::{
     code_pages::release_code_pages,
-    confine::{attempts_confinement, confine},
+    confine::{attempts_confinement, confine, enter_image},
     desktop::Desktops,
+    gpus::{driver_files, find_gpus},
     installed::installed_programs_files,
+    layers::Unpacker,
     machine::{Hypervisor, Machine, guest},
     system::{busy_time, is_on_battery, load_average, since_last_keystroke, why_owner_is_unseen},
 };
@@ -44,6 +48,11 @@ pub(crate) fn program_status(root: ExitStatus) -> ExitStatus {
         Some(code @ 129..160) => ExitStatus::from_raw(code - 128),
         _ => root,
     }
+}
+
+/// Lets the calling thread use the processor and the disks only when nothing else does.
+pub fn give_way() {
+    syscalls::take_idle_priority().ok();
 }
 
 /// A short name for an open file or folder, since a socket's path may have only 107 bytes.

@@ -22,8 +22,8 @@ pub(crate) use crate::{
 pub use crate::{
     unix::{HAS_TERMINALS, host_name, minute_of_week, report_presence},
     unsupported::{
-        Hypervisor, Machine, attempts_confinement, guest, installed_programs_files, release_code_pages,
-        why_owner_is_unseen,
+        Hypervisor, Machine, Unpacker, attempts_confinement, driver_files, enter_image, find_gpus, give_way,
+        guest, installed_programs_files, release_code_pages, why_owner_is_unseen,
     },
 };
 

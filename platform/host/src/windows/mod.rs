@@ -23,8 +23,8 @@ pub use self::{
     desktop::{Desktops, report_presence},
 };
 pub use crate::unsupported::{
-    Hypervisor, Machine, attempts_confinement, guest, installed_programs_files, release_code_pages,
-    why_owner_is_unseen,
+    Hypervisor, Machine, Unpacker, attempts_confinement, driver_files, enter_image, find_gpus, give_way,
+    guest, installed_programs_files, release_code_pages, why_owner_is_unseen,
 };
 pub(crate) use crate::unsupported::{connector, disk_usage, listen_for_calls, program_status};
 use crate::{SandboxLevel, supervisor::Cap};

@@ -78,7 +78,12 @@ impl Flow {
     }
 
     pub(super) fn resume(now: Moment, id: JobId, saved: v1::SavedFlow, mut log: ResultLog) -> Self {
-        let spec = FlowSpec { namespace: saved.namespace, group: saved.group, created: saved.created };
+        let spec = FlowSpec {
+            namespace: saved.namespace,
+            submitter: saved.submitter,
+            group: saved.group,
+            created: saved.created,
+        };
         let policy = Policy {
             priority: saved.priority,
             max_peers: saved.max_peers.map(|peers| peers as usize),
@@ -198,6 +203,7 @@ impl Flow {
         (self.sealed, self.stall) = (draft.segments.clone(), None);
         v1::SavedFlow {
             namespace: self.spec.namespace.clone(),
+            submitter: self.spec.submitter.clone(),
             group: self.spec.group.clone(),
             created: self.spec.created,
             running_millis: self.running.as_millis() as u64,

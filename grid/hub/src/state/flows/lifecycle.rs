@@ -34,6 +34,8 @@ fn flow_step(flow: &Flow, index: usize) -> FlowStep {
         network: needs.network,
         folders: needs.folders.clone(),
         platforms: needs.platforms.clone(),
+        image: needs.image.clone(),
+        gpus: needs.gpus.clone(),
     };
     FlowStep { flow: flow.id.clone(), index, needs: needs.into(), sandbox }
 }
@@ -59,6 +61,7 @@ fn reconcile(cx: &mut Context, flow: &mut Flow, jobs: &mut Jobs) {
         if jobs.get(&id).and_then(Life::job).is_none() {
             let spec = JobSpec {
                 namespace: flow.spec.namespace.clone(),
+                submitter: flow.spec.submitter.clone(),
                 group: flow.spec.group.clone(),
                 application: if step.needs.is_built_in { BATCHER } else { RUNNER }.into(),
                 params: Bytes::new(),

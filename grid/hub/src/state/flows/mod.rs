@@ -11,10 +11,8 @@ mod step;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bytes::Bytes;
 use covey_core::{Digest, JobId, PeerKey};
 use covey_proto::v1::{self, reply};
-use prost::Message;
 
 pub(super) use self::step::StepRun;
 pub(crate) use self::{
@@ -146,16 +144,15 @@ impl Flows {
         Ok(reply.map_or_else(|| CallOutcome::Wait(flow.id.clone()), CallOutcome::Reply))
     }
 
-    /// A malformed note is ignored. A sandboxed worker wrote it, so the peer keeps its session.
     pub(super) fn handle_note(
         &mut self,
         cx: &mut Context,
         jobs: &mut Jobs,
         peers: &Peers,
         (peer, id): (PeerKey, &JobId),
-        note: Bytes,
+        note: v1::Note,
     ) {
-        let (Some(mut run), Ok(note)) = (StepRun::find(jobs, self, id), v1::Note::decode(note)) else {
+        let Some(mut run) = StepRun::find(jobs, self, id) else {
             return;
         };
         for promotion::PromotedJob(job, items) in run.handle_note(cx, peers, peer, note) {
@@ -178,6 +175,7 @@ impl Flows {
             by_step.entry(job.owner.step()?.index).or_default().push((job, life));
         }
         let step = |index| report_step(flow, index, by_step.get(&index).map_or(&[][..], Vec::as_slice));
+        let images = flow.log.steps.iter().filter_map(|step| step.requirements.as_ref()?.image.as_ref());
         Some(FlowReport {
             steps: (0..flow.log.steps.len()).map(step).collect(),
             over: flow.is_over(),
@@ -185,6 +183,10 @@ impl Flows {
             peers: peers_of(jobs, id).len(),
             running: flow.running,
             stall: flow.stall.clone(),
+            images: images
+                .filter(|it| !it.digest.is_empty())
+                .map(|it| (it.name.clone(), it.digest.clone()))
+                .collect(),
         })
     }
 }

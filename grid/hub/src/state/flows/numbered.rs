@@ -28,6 +28,8 @@ pub(crate) struct Numbered {
     pub(super) heard: Counts,
     /// The peers whose tasks were told to go, and when they are out of time.
     pub(super) evicted: BTreeMap<PeerKey, Moment>,
+    /// Since when each peer's owner has wanted room back that tasks of this step take up.
+    pub(super) reclaimed: BTreeMap<PeerKey, Moment>,
     /// Since when the pool has had no task left.
     pub(super) drained_since: Option<Moment>,
     pub(super) has_suspects: bool,
@@ -43,6 +45,26 @@ impl Numbered {
     /// A peer whose failures may be its own fault gets no new task. What it runs may go on.
     pub fn is_suspect(&self, peer: PeerKey) -> bool {
         self.held.attribution.is_suspect(peer)
+    }
+
+    /// Takes the job's new `slots` on the peers whose owners have waited long enough, and returns those peers.
+    /// `wanted_back` says how long the tasks may go on.
+    pub fn give_way(
+        &mut self,
+        now: Moment,
+        slots: &mut Slots,
+        wanted_back: impl Fn(PeerKey) -> Option<Duration>,
+    ) -> BTreeSet<PeerKey> {
+        let (earlier, mut overdue) = (std::mem::take(&mut self.reclaimed), BTreeSet::new());
+        for (peer, running) in &self.demand.busy {
+            let is_in_the_way =
+                *running > slots.get(peer).map_or(0, Vec::len) || self.evicted.contains_key(peer);
+            let Some(grace) = wanted_back(*peer).filter(|_| is_in_the_way) else { continue };
+            let since = *self.reclaimed.entry(*peer).or_insert(earlier.get(peer).copied().unwrap_or(now));
+            overdue.extend((now >= since + grace).then_some(*peer));
+        }
+        slots.retain(|peer, _| !overdue.contains(peer));
+        overdue
     }
 
     /// Adds the peers whose tasks still run to the job's new `slots`, with none. Those that may not go on with them

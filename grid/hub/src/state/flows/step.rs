@@ -217,6 +217,7 @@ impl<'a> StepRun<'a> {
         if std::mem::replace(&mut self.tasks.has_suspects, has_suspects)
             || has_suspects
             || !self.tasks.evicted.is_empty()
+            || !self.tasks.reclaimed.is_empty()
         {
             cx.reschedule(Urgency::NextTick);
         }

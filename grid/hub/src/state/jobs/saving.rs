@@ -118,6 +118,7 @@ pub(super) fn save(job: &Job, work: &Work) -> Option<v1::SavedJob> {
         params: job.spec.params.clone(),
         input: bytes(job.spec.input),
         auxiliary: job.spec.auxiliary.map(bytes).unwrap_or_default(),
+        submitter: job.spec.submitter.clone(),
         created: job.spec.created,
         priority: job.policy.priority,
         max_peers: job.policy.max_peers.map(|peers| peers as u32),
@@ -153,6 +154,7 @@ fn restore(
 ) -> Result<Life, Malformed> {
     let spec = JobSpec {
         namespace: saved.namespace,
+        submitter: saved.submitter,
         group: if saved.group.is_empty() { DEFAULT_GROUP.into() } else { saved.group },
         application: saved.application,
         params: saved.params,

@@ -1,15 +1,18 @@
 //! Which peers may run a job, or why none may.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use covey_core::{
     PeerKey,
-    matchmaking::{Amounts, Needs, Offer},
+    matchmaking::{Amounts, GPUS, Gpu, Needs, Offer},
 };
 use covey_proto::v1;
 
 use crate::{
-    Absence, Wait,
+    Absence, Share, Wait,
     state::{
         jobs::{Job, Tasks, Work},
         peers::{Group, Peers},
@@ -24,13 +27,25 @@ pub(super) struct Supply<'a> {
     pub offers: BTreeMap<PeerKey, Offer>,
     /// The cordoned peers whose running tasks may go on.
     pub finishing: BTreeSet<PeerKey>,
+    /// The peers that each namespace owns, and for each such peer how long its owners wait for the tasks of others.
+    owned: BTreeMap<&'a str, BTreeSet<PeerKey>>,
+    pub reclaim_after: BTreeMap<PeerKey, Duration>,
 }
 
 impl<'a> Supply<'a> {
     /// Offers are costly to make, and only the jobs of flows need them.
     pub fn new(peers: &'a Peers, with_offers: bool) -> Self {
-        let mut supply =
-            Self { peers, threads: BTreeMap::new(), offers: BTreeMap::new(), finishing: BTreeSet::new() };
+        let (threads, offers, finishing, owned, reclaim_after) = Default::default();
+        let mut supply = Self { peers, threads, offers, finishing, owned, reclaim_after };
+        for Group { spec, overlay, .. } in peers.groups().values() {
+            for (owner, peer) in
+                spec.owners.iter().flat_map(|it| overlay.members().keys().map(move |peer| (it, *peer)))
+            {
+                supply.owned.entry(owner).or_default().insert(peer);
+                let shortest = supply.reclaim_after.entry(peer).or_insert(spec.reclaim_after);
+                *shortest = spec.reclaim_after.min(*shortest);
+            }
+        }
         for (peer, session) in peers.sessions() {
             let Some(admission) = peers.roster().get(peer) else { continue };
             if admission.cordoned {
@@ -46,6 +61,17 @@ impl<'a> Supply<'a> {
         supply
     }
 
+    pub fn owned_by(&self, namespace: &str) -> &BTreeSet<PeerKey> {
+        static NONE: BTreeSet<PeerKey> = BTreeSet::new();
+        self.owned.get(namespace).unwrap_or(&NONE)
+    }
+
+    pub fn share(&self, job: &Job) -> Share {
+        let listed =
+            self.peers.groups().get(&job.spec.group).and_then(|it| it.spec.shares.get(&job.spec.namespace));
+        listed.copied().unwrap_or(Share { weight: 1, max_cores: None })
+    }
+
     /// The group that a job may run in, or why there is none.
     pub fn group_for(&self, job: &Job) -> Result<&'a Group, Wait> {
         let group = self.peers.groups().get(&job.spec.group).ok_or(Wait::NoGroup)?;
@@ -58,6 +84,13 @@ impl<'a> Supply<'a> {
         let needs = job.owner.step().map(|step| &step.needs);
         if let Some(wait) = needs.and_then(|needs| lacking_licence(needs, group)) {
             return Err(wait);
+        }
+        let cores = needs.map_or(1, |needs| needs.amounts.cores);
+        if let Some(cap) = self.share(job).max_cores.filter(|cap| *cap < cores) {
+            let why = format!(
+                "needs {cores} cores for a task, and its namespace has maxCores: {cap} in its peer group"
+            );
+            return Err(Wait::Unmatched(why));
         }
         let (mut allowed, mut unfit, mut barred) = (Vec::new(), Vec::new(), Vec::new());
         for peer in group.overlay.members().keys().filter(|peer| self.threads.contains_key(peer)) {
@@ -183,15 +216,17 @@ fn offer(peers: &Peers, peer: PeerKey, threads: usize) -> Option<Offer> {
     };
     let capabilities = status.capabilities.clone().unwrap_or_else(own);
     let memory = status.memory.or(admission.terms.memory).unwrap_or(u64::MAX);
+    let gpus =
+        Vec::from_iter(capabilities.gpus.iter().map(|it| Gpu { model: it.model.clone(), memory: it.memory }));
+    let mut counted = admission.resources.clone();
+    counted.extend((!gpus.is_empty()).then(|| (GPUS.into(), gpus.len() as u64)));
     Some(Offer {
-        amounts: Amounts {
-            cores: threads as u64,
-            memory,
-            disk: capabilities.disk,
-            counted: admission.resources.clone(),
-        },
+        amounts: Amounts { cores: threads as u64, memory, disk: capabilities.disk, counted },
         whole_memory: capabilities.memory,
         runs_commands: capabilities.sandbox() != v1::SandboxLevel::None,
+        gpus,
+        // The user's own machine has no platform here.
+        runs_images: capabilities.sandbox() == v1::SandboxLevel::Full || capabilities.platform.is_empty(),
         platform: capabilities.platform,
         labels: admission.labels.clone(),
         network: capabilities.network,

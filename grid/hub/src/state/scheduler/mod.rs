@@ -1,17 +1,23 @@
 //! Giving threads to jobs. Each job makes a request of [`covey_core::scheduler`], and then gets what that decides.
 
 mod eligibility;
+mod standing;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use covey_core::{
     JobId, PeerKey,
+    matchmaking::Account,
     scheduler::{Capacity, Need, Request, Slots, Workload, schedule},
 };
 
-use self::eligibility::Supply;
+use self::{eligibility::Supply, standing::Standing};
 use super::{
     Context,
+    accounts::RecentUse,
     flows::{Welcome, peers_of},
     jobs::{End, Job, Jobs, Life, Owner, Tasks, Work},
     peers::Peers,
@@ -29,30 +35,35 @@ struct Decision {
     promotion_threads: usize,
 }
 
+/// The peers that their owners have work for, each with how long the tasks of others may go on there.
+type WantedBack = BTreeMap<PeerKey, Duration>;
+
 /// The peers that could run a job.
 pub(super) fn fitting_peers(peers: &Peers, job: &Job, work: &Work) -> BTreeSet<PeerKey> {
     Supply::new(peers, true).eligible(job, work).unwrap_or_default()
 }
 
-pub(super) fn run(cx: &mut Context, peers: &Peers, jobs: &mut Jobs) {
+pub(super) fn run(cx: &mut Context, peers: &Peers, recent: &RecentUse, jobs: &mut Jobs) {
     if jobs.prepared().next().is_none() {
         return;
     }
     let supply = Supply::new(peers, jobs.prepared().any(|(job, _)| job.owner.step().is_some()));
-    for decision in decide(&supply, peers, jobs) {
-        apply(cx, &supply, peers, jobs, decision);
+    let (decisions, wanted_back) = decide(&supply, peers, recent, jobs);
+    for decision in decisions {
+        apply(cx, (&supply, &wanted_back), peers, jobs, decision);
     }
     jobs.send_grants(cx);
 }
 
-fn decide(supply: &Supply, peers: &Peers, jobs: &Jobs) -> Vec<Decision> {
+fn decide(supply: &Supply, peers: &Peers, recent: &RecentUse, jobs: &Jobs) -> (Vec<Decision>, WantedBack) {
     let mut oldest_first = Vec::from_iter(jobs.lives().filter_map(|life| Some((life, life.prepared()?))));
     oldest_first.sort_by_key(|(_, (job, _))| job.spec.created);
     let (mut requests, mut waits) = (Vec::new(), Vec::new());
     for (life, (job, work)) in &oldest_first {
         let eligible = supply.eligible(job, work);
-        waits.push(eligible.as_ref().err().cloned().unwrap_or(Wait::Busy));
+        waits.push(eligible.as_ref().err().cloned());
         requests.push(request(
+            (supply, recent),
             jobs,
             job,
             work,
@@ -71,7 +82,11 @@ fn decide(supply: &Supply, peers: &Peers, jobs: &Jobs) -> Vec<Decision> {
     let jobs_in_order = Vec::from_iter(oldest_first.iter().map(|(_, prepared)| *prepared));
     let promotion_threads = threads_for_promotions(&capacity, &jobs_in_order, &requests);
 
-    let outcomes = schedule(capacity, &requests).into_iter().zip(waits);
+    let slots = schedule(capacity, &requests);
+    let standing = Standing::new(&requests, &slots);
+    let (queue, wanted_back) = (standing.queue(), standing.wanted_back(supply));
+    let waits = waits.into_iter().zip(queue).map(|(wait, queued)| wait.unwrap_or(Wait::Busy(queued)));
+    let outcomes = slots.into_iter().zip(waits);
     let decisions = oldest_first.iter().zip(outcomes).map(|((life, (job, _)), (slots, wait))| Decision {
         job: job.id.clone(),
         slots,
@@ -79,7 +94,7 @@ fn decide(supply: &Supply, peers: &Peers, jobs: &Jobs) -> Vec<Decision> {
         wants_threads: life.wants_threads(),
         promotion_threads: promotion_threads.get(&job.id).copied().unwrap_or(0),
     });
-    decisions.collect()
+    (decisions.collect(), wanted_back)
 }
 
 /// Schedules as if each step in its tail had one more promoted job, and adds up what its promoted jobs would get.
@@ -117,7 +132,13 @@ fn threads_for_promotions(
     steps.iter().zip(of_trials).map(total).collect()
 }
 
-fn request<'a>(jobs: &Jobs, job: &'a Job, work: &'a Work, mut peers: BTreeSet<PeerKey>) -> Request<'a> {
+fn request<'a>(
+    (supply, recent): (&'a Supply, &RecentUse),
+    jobs: &Jobs,
+    job: &'a Job,
+    work: &'a Work,
+    mut peers: BTreeSet<PeerKey>,
+) -> Request<'a> {
     let workload = match (&work.tasks, job.owner.step()) {
         (Tasks::Numbered(tasks), Some(step)) => {
             peers.retain(|peer| !tasks.is_suspect(*peer));
@@ -136,8 +157,12 @@ fn request<'a>(jobs: &Jobs, job: &'a Job, work: &'a Work, mut peers: BTreeSet<Pe
         let more = Vec::from_iter(peers.difference(&in_use).take(most.saturating_sub(in_use.len())).copied());
         peers.retain(|peer| in_use.contains(peer) || more.contains(peer));
     }
+    let (share, (namespace_use, user_use)) = (supply.share(job), recent.of(&job.spec));
+    let (namespace, user) = (&job.spec.namespace, &job.spec.submitter);
     Request {
-        namespace: &job.spec.namespace,
+        account: Account { namespace, user, weight: share.weight, namespace_use, user_use },
+        cap: share.max_cores,
+        owned: supply.owned_by(namespace),
         group: &job.spec.group,
         priority: job.policy.priority,
         max_peers: job.policy.max_peers.unwrap_or(usize::MAX),
@@ -148,16 +173,27 @@ fn request<'a>(jobs: &Jobs, job: &'a Job, work: &'a Work, mut peers: BTreeSet<Pe
     }
 }
 
-fn apply(cx: &mut Context, supply: &Supply, peers: &Peers, jobs: &mut Jobs, mut decision: Decision) {
+fn apply(
+    cx: &mut Context,
+    (supply, wanted_back): (&Supply, &WantedBack),
+    peers: &Peers,
+    jobs: &mut Jobs,
+    mut decision: Decision,
+) {
     let is_preparing = matches!(jobs.get(&decision.job), Some(Life::Preparing { .. }));
     let Some((job, work)) = jobs.prepared_mut(&decision.job) else { return };
     if let Tasks::Numbered(tasks) = &mut work.tasks {
         let group = supply.group_for(job).ok().filter(|_| !is_preparing);
+        let is_guest = |peer: PeerKey| !supply.owned_by(&job.spec.namespace).contains(&peer);
+        let reclaimed = tasks.give_way(cx.now, &mut decision.slots, |peer| {
+            wanted_back.get(&peer).copied().filter(|_| is_guest(peer))
+        });
         let welcome = |peer| match () {
             () if job.barred.contains(&peer) || !group.is_some_and(|group| group.has_member(peer)) => {
                 Welcome::No
             }
             () if decision.wants_threads
+                && !reclaimed.contains(&peer)
                 && (supply.threads.contains_key(&peer) || supply.finishing.contains(&peer)) =>
             {
                 Welcome::Yes

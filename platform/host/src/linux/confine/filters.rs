@@ -21,10 +21,9 @@ const NEWEST: ABI = ABI::V9;
 const OLDEST_WITHOUT_NAMESPACES: ABI = ABI::V3;
 
 /// System calls that could escape the sandbox or the idle priority, or that no task needs.
-const DENIED: [i64; 24] = [
+const DENIED: [i64; 23] = [
     libc::SYS_add_key,
     libc::SYS_bpf,
-    libc::SYS_chroot,
     libc::SYS_fsmount,
     libc::SYS_fsopen,
     libc::SYS_fspick,
@@ -48,7 +47,7 @@ const DENIED: [i64; 24] = [
     libc::SYS_userfaultfd,
 ];
 /// Denied too, except to the worker that makes a view for each command.
-const MOUNTING: [i64; 3] = [libc::SYS_mount, libc::SYS_mount_setattr, libc::SYS_unshare];
+const MOUNTING: [i64; 4] = [libc::SYS_chroot, libc::SYS_mount, libc::SYS_mount_setattr, libc::SYS_unshare];
 /// Without namespaces, these calls could reach the owner's programs, or change the metadata of files, which
 /// Landlock does not guard. The numbers are `fchmodat2`, `setxattrat`, `removexattrat` and `file_setattr`.
 const DENIED_WITHOUT_NAMESPACES: &[i64] = &[
@@ -106,7 +105,7 @@ pub(super) fn require_guarded_sockets(sandbox: &Sandbox) -> io::Result<()> {
     Ok(())
 }
 
-pub(super) fn landlock(sandbox: &Sandbox, own: &[&Path], writable: [&Path; 2]) -> io::Result<()> {
+pub(super) fn landlock(sandbox: &Sandbox, own: &[&Path], writable: &[&Path]) -> io::Result<()> {
     let restrict = || {
         let needed =
             if sandbox.holder.is_some() { CompatLevel::BestEffort } else { CompatLevel::HardRequirement };
@@ -124,7 +123,7 @@ pub(super) fn landlock(sandbox: &Sandbox, own: &[&Path], writable: [&Path; 2]) -
                 AccessFs::from_read(NEWEST),
             ))?
             .add_rules(path_beneath_rules(
-                DEVICES.map(Path::new).into_iter().chain(writable).chain(shared),
+                DEVICES.map(Path::new).into_iter().chain(writable.iter().copied()).chain(shared),
                 AccessFs::from_all(NEWEST),
             ))?
             .restrict_self()

@@ -6,6 +6,8 @@
 
 mod attempts;
 mod filters;
+mod graft;
+mod local_image;
 mod view;
 
 use std::{
@@ -27,8 +29,8 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize};
 
-pub use self::attempts::attempts_confinement;
 pub(crate) use self::view::SYSTEM;
+pub use self::{attempts::attempts_confinement, local_image::enter_image};
 use crate::linux::syscalls;
 use crate::unix::descendants::{Descendants, own_pid};
 
@@ -71,6 +73,18 @@ pub(super) struct Sandbox {
     pub unix_sockets: bool,
     /// The paths that the program may read, in addition to the system's folders.
     pub readable: Vec<PathBuf>,
+    /// The folder that its commands have in place of the system's.
+    pub image: Option<PathBuf>,
+    /// What else its commands may read: where they see each, and where it is.
+    pub mounts: BTreeMap<PathBuf, PathBuf>,
+    pub gpu_devices: Vec<PathBuf>,
+}
+
+impl Sandbox {
+    /// Whether its commands have a root of their own.
+    fn has_command_root(&self) -> bool {
+        self.image.is_some() || !self.mounts.is_empty()
+    }
 }
 
 /// Adds the failed step to an error.
@@ -176,11 +190,13 @@ fn start(mut run: Run) -> io::Result<std::convert::Infallible> {
         }
         filters::require_guarded_sockets(sandbox)?;
         if run.runs_commands && sandbox.holder.is_some() {
-            keep_only(CapabilitySet::SYS_ADMIN)?;
-            rustix::thread::configure_capability_in_ambient_set(CapabilitySet::SYS_ADMIN, true)?;
+            let kept = [CapabilitySet::SYS_ADMIN, CapabilitySet::SYS_CHROOT];
+            keep_only(kept[0] | kept[1])?;
+            kept.into_iter()
+                .try_for_each(|it| rustix::thread::configure_capability_in_ambient_set(it, true))?;
         } else {
             keep_only(CapabilitySet::empty())?;
-            doing("apply Landlock", filters::landlock(sandbox, &[&run.program], [&home, &tmp]))?;
+            doing("apply Landlock", filters::landlock(sandbox, &[&run.program], &[&home, &tmp]))?;
             doing("apply seccomp", filters::deny_mounting())?;
         }
         doing("apply seccomp", filters::seccomp(sandbox))?;

@@ -12,7 +12,7 @@ pub(super) fn encode(Exit { cause, output_tail }: Exit) -> ProgramExit {
         ExitCause::OverCap(cap) => Cause::OverCap(cap),
         ExitCause::Lost(why) => Cause::Lost(why),
         // Only the host speaks the worker protocol, so a guest never finds these.
-        ExitCause::Stuck { .. } | ExitCause::BrokeProtocol => {
+        ExitCause::Stuck { .. } | ExitCause::BrokeProtocol | ExitCause::BadImage(_) => {
             Cause::Lost(format!("it {}", Exit::from(cause)))
         }
     };

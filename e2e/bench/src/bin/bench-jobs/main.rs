@@ -1,6 +1,10 @@
-//! `make bench-jobs`: the cost of a task beside GNU parallel and HyperQueue, a huge sweep, matchmaking, and WASI.
+//! `make bench-jobs`: the cost of a task beside GNU parallel and HyperQueue, a huge sweep, matchmaking, WASI,
+//! images, shares, and Python's tools.
 //!
 //! Arguments choose some of the parts. With none, all run. A rival that is not on PATH counts as a miss.
+
+mod shares;
+mod tools;
 
 use std::{
     env,
@@ -20,7 +24,7 @@ use covey_sim::matching::Workload;
 use serde_json::json;
 use tempfile::TempDir;
 
-const PARTS: [&str; 4] = ["rate", "million", "matching", "wasi"];
+const PARTS: [&str; 7] = ["rate", "million", "matching", "wasi", "images", "shares", "python"];
 const TASKS: &str = "10000";
 const RUNS: usize = 5;
 const SEEDS: u64 = 4;
@@ -28,7 +32,9 @@ const SEEDS: u64 = 4;
 fn main() -> Result<ExitCode> {
     let (chosen, table): (Vec<_>, _) = (env::args().skip(1).collect(), &mut Table::default());
     ensure!(chosen.iter().all(|part| PARTS.contains(&&**part)), "the parts are {PARTS:?}");
-    for (part, measure) in PARTS.into_iter().zip([rate, million, matching, wasi]) {
+    for (part, measure) in
+        PARTS.into_iter().zip([rate, million, matching, wasi, tools::images, shares::measure, tools::python])
+    {
         if chosen.is_empty() || chosen.iter().any(|it| it == part) {
             measure(table);
         }
@@ -82,7 +88,7 @@ fn rate(table: &mut Table) {
     table.note("Seconds of GNU parallel and HyperQueue for 10,000 tasks", format!("{parallel:.2}, {hq:.2}"));
     table.note("Seconds of Covey, embedded and on the grid", format!("{embedded:.2}, {grid:.2}"));
     for (name, ratio, most) in [
-        ("Embedded, against HyperQueue", embedded / hq, 1.0),
+        ("Embedded, against HyperQueue", embedded / hq, 0.6),
         ("Embedded, against GNU parallel", embedded / parallel, 0.5),
         ("On the grid with sandboxes, against embedded", grid / embedded, 2.0),
     ] {
