@@ -153,7 +153,9 @@ class Executor(concurrent.futures.Executor):
         fields = {name: value for name, value in fields.items() if value is not None}
         paths = [Path(os.path.abspath(path)) for path in inputs]
         files = [{"name": path.name, "path": str(path)} for path in paths]
-        self._queue = JobQueue(lambda: CallJob(fields, files, chunksize), "python", MAX_CALLS_IN_JOB, grid, flags)
+        self._queue = JobQueue(
+            lambda: CallJob(fields, files, chunksize), "python", MAX_CALLS_IN_JOB, grid, flags
+        )
         self._buffers: weakref.WeakValueDictionary[str, Buffer] = weakref.WeakValueDictionary()
         self._lock = threading.Lock()
         self._is_shut_down = False
@@ -177,7 +179,11 @@ class Executor(concurrent.futures.Executor):
         return call.future
 
     def map(
-        self, fn: Callable[..., T], *iterables: Iterable[Any], timeout: float | None = None, chunksize: int = 1
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
     ) -> Iterator[T]:
         """With `chunksize`, that many calls share a task, and so one start of Python."""
         if chunksize < 1:

@@ -71,19 +71,28 @@ def default_python_env() -> str | None:
 
 def find_program() -> str:
     packaged = FOLDER / "covey"
-    found = os.environ.get("COVEY_PROGRAM") or (str(packaged) if packaged.is_file() else shutil.which("covey"))
+    found = os.environ.get("COVEY_PROGRAM") or (
+        str(packaged) if packaged.is_file() else shutil.which("covey")
+    )
     if not found:
         raise CoveyError("the program covey is not on PATH: install it, or set COVEY_PROGRAM")
     return found
 
 
 class JobQueue(Generic[Work]):
-    """Work is taken in the order of its arrival. Without a grid one job runs at a time, since it has all cores."""
+    """Takes work in the order of its arrival. Without a grid, one job has all cores, so the next waits."""
 
-    def __init__(self, new_job: Callable[[], Job[Work]], name: str, most: int, grid: bool, flags: Sequence[str]) -> None:
+    def __init__(
+        self, new_job: Callable[[], Job[Work]], name: str, most: int, grid: bool, flags: Sequence[str]
+    ) -> None:
         """`new_job` makes a `Job`, which gets at most `most` pieces of work."""
         self._new_job, self._name, self._most, self._grid = new_job, name, most, grid
-        self._command = [find_program(), "run", *(["--grid", "--cancel-on-interrupt"] if grid else []), *flags]
+        self._command = [
+            find_program(),
+            "run",
+            *(["--grid", "--cancel-on-interrupt"] if grid else []),
+            *flags,
+        ]
         self._changed = threading.Condition()
         self._waiting: list[Work] = []
         self._last_arrival = 0.0
@@ -143,7 +152,9 @@ class JobQueue(Generic[Work]):
         try:
             with tempfile.TemporaryDirectory(prefix="covey-") as folder:
                 spec = job.write(work, Path(folder))
-                error = CoveyError(self._follow(job, spec, Path(folder)) if spec else "there was nothing to run")
+                error = CoveyError(
+                    self._follow(job, spec, Path(folder)) if spec else "there was nothing to run"
+                )
         except Exception as caught:
             error = caught
         try:

@@ -33,7 +33,9 @@ def outcome(data: bytes, buffers: list[bytes | str]) -> bytes:
 def main(version: str, calls: str, results: str) -> None:
     own = "{}.{}".format(*sys.version_info)
     if own != version:
-        sys.exit(f"the calls are from Python {version}, and the task has {own}: use a virtualenv, or an image")
+        sys.exit(
+            f"the calls are from Python {version}, and the task has {own}: use a virtualenv, or an image"
+        )
     sys.path.insert(0, str(Path.cwd()))
     sources = Path(calls).read_bytes()
     target = Path(results).resolve()

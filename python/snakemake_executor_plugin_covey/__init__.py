@@ -84,10 +84,15 @@ class WorkflowJob:
             link_all(it.inputs, folder / "files" / name / "work")
             moves = (
                 f"[ ! -e {path} ] || {{ mkdir -p ../out/{parent} && mv {path} ../out/{path}; }} || exit"
-                for path, parent in ((shlex.quote(f"./{p}"), shlex.quote(os.path.dirname(p))) for p in it.products)
+                for path, parent in (
+                    (shlex.quote(f"./{p}"), shlex.quote(os.path.dirname(p))) for p in it.products
+                )
             )
             # In a file, so that no brace in it is taken for a placeholder.
-            script = [f"cd files/{name}/work && mkdir -p ../out || exit", "cp -R -n ../../sources/. . 2>/dev/null"]
+            script = [
+                f"cd files/{name}/work && mkdir -p ../out || exit",
+                "cp -R -n ../../sources/. . 2>/dev/null",
+            ]
             lines = [*script, f"( {it.command} )", "code=$?", *moves, "exit $code", ""]
             (folder / "files" / name / "run.sh").write_text("\n".join(lines), encoding="utf-8")
             own = {"command": ["sh", f"files/{name}/run.sh"], "inputs": ["files/sources", f"files/{name}"]}
@@ -122,7 +127,9 @@ class Executor(RealExecutor):
         sources = [*self.dag.get_sources(), *filter(None, (settings.inputs or "").split(","))]
         self.sources = [path for path in map(inside, sources) if path]
         if not inside(self.snakefile):
-            raise WorkflowError("Covey sends only what is inside the working folder, so put the Snakefile there")
+            raise WorkflowError(
+                "Covey sends only what is inside the working folder, so put the Snakefile there"
+            )
         self._host_folders = list(filter(None, (settings.host_folders or "").split(",")))
         environment = default_python_env()
         if settings.image:
@@ -152,7 +159,8 @@ class Executor(RealExecutor):
         members = job.jobs if job.is_group() else [job]
         benchmarks = [it.benchmark for it in members if it.benchmark]
         inputs, products = (
-            [str(it) for it in files if not it.is_storage] for files in (job.input, [*job.output, *job.log, *benchmarks])
+            [str(it) for it in files if not it.is_storage]
+            for files in (job.input, [*job.output, *job.log, *benchmarks])
         )
         lent = [it for it in inputs if any(Path(it).is_relative_to(folder) for folder in self._host_folders)]
         for path in (it for it in inputs + products if not inside(it) and it not in lent):

@@ -26,7 +26,7 @@ def test_results_and_exceptions_come_back_from_one_job(capsys):
     assert len({future.result() for future in workers}) == 1
     assert (list(squares), printed.result(), capsys.readouterr().out) == ([0, 1, 4, 9, 16], None, "hello\n")
     assert isinstance(divided.exception(), ZeroDivisionError)
-    assert "test_executor.py" in str(divided.exception().__cause__)
+    assert "in <lambda>" in str(divided.exception().__cause__)
     assert isinstance(odd.exception(), covey.RemoteError) and "Odd: 1" in str(odd.exception())
     with pytest.raises(RuntimeError):
         executor.submit(print)
