@@ -45,7 +45,8 @@ pub struct PeerSpec {
     #[serde(default)]
     pub cordoned: bool,
 
-    /// While the machine is cordoned, the tasks that it runs may still finish. A Drain sets this for its graceSeconds.
+    /// While the machine is cordoned, the tasks that it runs may still finish. A Drain sets this for its graceSeconds,
+    /// and the control plane clears it when there is none.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub finishes_tasks: bool,
 
@@ -54,7 +55,7 @@ pub struct PeerSpec {
     #[schemars(range(min = 1, max = 1024))]
     pub max_threads: Option<i32>,
 
-    /// Countable resources of the machine, such as gpu: 2. A task holds some while it runs, and a step asks for them
+    /// Countable resources of the machine, such as dongle: 2. A task holds some while it runs, and a step asks for them
     /// in needs.resources.
     #[serde(default)]
     pub resources: BTreeMap<String, u16>,

@@ -129,7 +129,7 @@ pub struct SatJobSpec {
     #[x_kube(validation = Rule::new("self == oldSelf").message("relaxed cannot be changed"))]
     pub relaxed: bool,
 
-    /// Within a namespace, a job of higher priority gets threads before a job of lower priority.
+    /// Among one user's jobs in a namespace, a job of higher priority gets threads before a job of lower priority.
     #[serde(default)]
     #[schemars(range(min = -1000000000, max = 1000000000))]
     pub priority: i32,

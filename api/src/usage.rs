@@ -41,7 +41,7 @@ pub struct UsageStatus {
     pub lost_core_hours: f64,
     /// The core-hours of each of the 100 heaviest users.
     pub users: std::collections::BTreeMap<String, f64>,
-    /// Lets whoever can read this resource ask the hub for the details, as `covey usage` does.
+    /// Lets whoever can read this resource ask the hub for the details, as `covey usage` does. It changes every hour.
     pub key: String,
     /// Ready is false if the hub has lost a part of the accounts.
     pub conditions: Vec<Condition>,

@@ -38,13 +38,18 @@ pub(crate) async fn run(client: &Client, hub: &Hub, operator: &str) {
     }
 }
 
+/// Since 1970.
+fn hour() -> u32 {
+    (covey_hub::unix_time().as_secs() / 3600) as u32
+}
+
 async fn write_all(
     client: &Client,
     hub: &Hub,
     operator: &str,
     known: &BTreeSet<String>,
 ) -> anyhow::Result<()> {
-    let since = ((covey_hub::unix_time().as_secs() / 3600) as u32).saturating_sub(HOURS);
+    let since = hour().saturating_sub(HOURS);
     let query =
         v1::UsageQuery { since, until: u32::MAX, by_namespace: true, by_user: true, ..Default::default() };
     let sums = hub.usage(query).await?;
@@ -96,8 +101,10 @@ fn decide<'a>(
     users.sort_by_key(|(_, micros)| Reverse(*micros));
     status.users =
         users.into_iter().take(LISTED_USERS).map(|(user, micros)| (user.into(), hours(micros))).collect();
-    if status.key.is_empty() {
-        status.key = covey_link::random_secret();
+    // Whoever has lost the right to read the resource must not keep the accounts open.
+    let this_hour = format!("{}-", hour());
+    if !status.key.starts_with(&this_hour) {
+        status.key = this_hour + &covey_link::random_secret();
     }
     let why = match lost_days {
         0 => Explanation { reason: Reason::Ready, message: "The accounts are whole." },

@@ -35,15 +35,12 @@ impl Ran {
         assert!(self.expect(1).err.contains(cause), "{self:#?}");
     }
 
-    /// The output without its second line, which must record the seed, the threads and the release.
+    /// The output without the line of the seed, the threads and the release, which an earlier release's answer lacks.
     #[track_caller]
     pub fn answer(&self) -> String {
         let mut lines = Vec::from_iter(self.out.split_inclusive('\n'));
-        assert!(
-            lines.get(1).is_some_and(|it| it.starts_with("c seed ") && !it.contains("threads 0")),
-            "{self:#?}"
-        );
-        lines.remove(1);
+        assert!(!self.out.contains(", threads 0,"), "{self:#?}");
+        lines.retain(|line| !line.starts_with("c seed "));
         lines.concat()
     }
 

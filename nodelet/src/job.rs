@@ -124,7 +124,10 @@ impl Job {
     /// Asks the worker to checkpoint its tasks and give them up.
     pub fn evict(&mut self) {
         self.set_slots(Vec::new());
-        self.worker.order(to_worker::Body::Directive(v1::Directive { evict: true, ..Default::default() }));
+        self.worker.order(to_worker::Body::Directive(v1::Directive {
+            evict_down_to: Some(0),
+            ..Default::default()
+        }));
     }
 
     pub fn set_memory(&mut self, bytes: u64) {

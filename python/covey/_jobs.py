@@ -26,8 +26,8 @@ GATHER = 0.05
 LONGEST_GATHER = 1.0
 # Each job that runs delays the next by so many seconds, which bounds the load on the API server.
 SPACING = 0.25
-# How long the grid keeps a finished job.
-TTL_SECONDS = 600
+# How long the grid keeps a finished job whose results nobody has fetched.
+TTL_SECONDS = 7 * 24 * 3600
 
 
 @dataclass
@@ -90,7 +90,7 @@ class JobQueue(Generic[Work]):
         self._command = [
             find_program(),
             "run",
-            *(["--grid", "--cancel-on-interrupt"] if grid else []),
+            *(["--grid", "--cancel-on-interrupt", "--rm"] if grid else []),
             *flags,
         ]
         self._changed = threading.Condition()
@@ -210,6 +210,6 @@ def _relay(process: subprocess.Popen[bytes], job: Job[Work]) -> str:
                     shutil.rmtree(it["folder"], ignore_errors=True)
                 elif line.startswith(("waiting: ", "warning: ")):
                     print(f"covey: {line}", file=sys.stderr)
-                elif line and not line.endswith(" created"):
+                elif line and not line.endswith((" created", " has been fetched")):
                     last = line.removeprefix("error: ")
     return last

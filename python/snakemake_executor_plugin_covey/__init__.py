@@ -123,7 +123,7 @@ class WorkflowJob:
 class Executor(RealExecutor):
     def __post_init__(self) -> None:
         settings = self.workflow.executor_settings
-        self.snakefile = os.path.relpath(self.snakefile)
+        self.snakefile = os.path.relpath(self.workflow.main_snakefile)
         sources = [*self.dag.get_sources(), *filter(None, (settings.inputs or "").split(","))]
         self.sources = [path for path in map(inside, sources) if path]
         if not inside(self.snakefile):

@@ -65,7 +65,9 @@ spec:
                 description: Takes the machine's work away, and gives it no more.
                 type: boolean
               finishesTasks:
-                description: While the machine is cordoned, the tasks that it runs may still finish. A Drain sets this for its graceSeconds.
+                description: |-
+                  While the machine is cordoned, the tasks that it runs may still finish. A Drain sets this for its graceSeconds,
+                  and the control plane clears it when there is none.
                 type: boolean
               hours:
                 description: When work may run, in the machine's own time, such as "Mon-Fri 19:00-07:00" and "Sat-Sun".
@@ -130,7 +132,7 @@ spec:
                   type: integer
                 default: {}
                 description: |-
-                  Countable resources of the machine, such as gpu: 2. A task holds some while it runs, and a step asks for them
+                  Countable resources of the machine, such as dongle: 2. A task holds some while it runs, and a step asks for them
                   in needs.resources.
                 type: object
             required:

@@ -202,7 +202,7 @@ spec:
                   rule: self == oldSelf
               priority:
                 default: 0
-                description: Within a namespace, a job of higher priority gets threads before a job of lower priority.
+                description: Among one user's jobs in a namespace, a job of higher priority gets threads before a job of lower priority.
                 format: int32
                 maximum: 1000000000.0
                 minimum: -1000000000.0

@@ -84,7 +84,7 @@ spec:
                 type: number
               key:
                 default: ''
-                description: Lets whoever can read this resource ask the hub for the details, as `covey usage` does.
+                description: Lets whoever can read this resource ask the hub for the details, as `covey usage` does. It changes every hour.
                 type: string
               lostCoreHours:
                 default: 0.0

@@ -44,6 +44,9 @@ pub struct Args {
     /// Print the GridJob's name and return, instead of waiting for its output
     #[arg(long, requires = "grid")]
     detach: bool,
+    /// Delete the GridJob once its output has been fetched
+    #[arg(long, requires = "grid", conflicts_with = "detach")]
+    rm: bool,
     /// For programs: save each task's result in a folder inside DIR as it comes, and print a line of JSON about it
     #[arg(long, value_name = "DIR", conflicts_with_all = ["detach", "csv", "keep_order"])]
     stream: Option<PathBuf>,
@@ -99,6 +102,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             detach: args.detach,
             json: false,
             cancels: args.cancel_on_interrupt,
+            removes: args.rm,
         },
         false => Destination::Here { peers: args.peers, threads: args.threads, modules },
     };

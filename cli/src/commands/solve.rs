@@ -210,6 +210,7 @@ impl Args {
                 detach: self.detach,
                 json: self.style.json,
                 cancels: false,
+                removes: false,
             },
             false => {
                 Destination::Here { peers: self.peers, threads: self.threads, modules: Default::default() }

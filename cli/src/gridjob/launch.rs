@@ -26,6 +26,8 @@ pub enum Destination<'a> {
         json: bool,
         /// Whether Ctrl-C deletes the job.
         cancels: bool,
+        /// Whether the job is deleted once it has been shown.
+        removes: bool,
     },
 }
 
@@ -48,11 +50,13 @@ pub fn launch(
                 Destination::Here { peers, threads, modules } => {
                     local::run(draft, (peers, threads), modules, scratch.path(), &stop, show).await
                 }
-                Destination::Grid { access, name, detach, json, .. } => {
+                Destination::Grid { access, name, detach, json, removes, .. } => {
                     let job = Submitted::create(access, draft.job, name, draft.bundle, sat::SOLVER).await?;
                     let code =
                         upload_and_show(submitted.insert(job), json, (!detach).then_some(show)).await?;
-                    submitted = None;
+                    if let Some(job) = submitted.take().filter(|_| removes) {
+                        output::note(&job.cancel("its output has been fetched").await);
+                    }
                     Ok(code)
                 }
             }
@@ -73,7 +77,7 @@ pub fn launch(
         };
         if let Some(job) = submitted.take() {
             output::note(&if cancels && stop.is_cancelled() {
-                job.cancel().await
+                job.cancel("the command was interrupted").await
             } else {
                 job.abandon().await
             });

@@ -18,7 +18,7 @@ use crate::{
 
 pub const MAX_LINES_BYTES: u64 = 256 << 20;
 /// The longest argument that Linux passes to a program.
-const MAX_LINE_BYTES: usize = (128 << 10) - 1;
+pub(crate) const MAX_LINE_BYTES: usize = (128 << 10) - 1;
 /// The numbers of a range are listed one by one.
 const MAX_RANGE: i64 = 10_000_000;
 const ARRAY: &str = "array";
@@ -164,14 +164,16 @@ fn columns(step: &Step, text: &[u8]) -> Result<Vec<Dimension>, String> {
         return Err(format!("the column {name} has the name of another placeholder: rename it"));
     } else if sweeps.is_empty() && columns.len() > 1 && used.iter().any(|name| is_main(name)) {
         return Err("there are several columns, so {} is unclear: write a column's name in the braces".into());
-    } else if columns.iter().flat_map(|(_, values)| values).any(|value| value.len() > MAX_LINE_BYTES) {
-        return Err("a cell is longer than the limit of 128 KiB".into());
     }
     columns.retain(|(name, _)| !is_taken(name));
-    Ok(columns
-        .iter()
-        .map(|(name, values)| Dimension { is_column: true, ..listed(name, values.iter()) })
-        .collect())
+    let count = |values: &[u8]| values.iter().filter(|byte| **byte == 0).count() as u64;
+    let dimension = |(name, values): rows::Column| Dimension {
+        name,
+        count: count(&values),
+        is_column: true,
+        values: Some(values),
+    };
+    Ok(columns.into_iter().map(dimension).collect())
 }
 
 /// The text of the file that a step's `field` names. UTF-16 becomes UTF-8. Any other bytes stay as they are, since they

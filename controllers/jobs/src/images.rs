@@ -76,8 +76,8 @@ pub(crate) fn apply(
     recipe.image_variables = variables.clone();
     if let Some(local) = &materials.local {
         if let Some(root) = local.unpacked.get(name) {
-            (recipe.has_image, recipe.local_image, recipe.inherited) =
-                (true, root.clone(), vec!["HOME=/tmp".into()]);
+            (recipe.has_image, recipe.local_image) = (true, root.clone());
+            recipe.inherited.clear();
         }
         return Ok(());
     }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use covey_core::JobId;
-use covey_hub::Hub;
+use covey_hub::{Hub, HubError};
 use covey_proto::v1;
 use futures::TryStreamExt;
 use prost::Message;
@@ -23,20 +23,20 @@ pub struct EarlierResults {
 }
 
 impl EarlierResults {
-    /// What the hub has of the job so far. A log that cannot be read gives fewer results.
-    pub async fn read(hub: &Hub, job: &JobId) -> Self {
+    /// What the hub has of the job so far.
+    pub async fn read(hub: &Hub, job: &JobId) -> Result<Self, HubError> {
         let (mut found, mut unread, mut bytes) = (Self::default(), Bytes::new(), 0);
-        let Ok(pages) = hub.pages(job, 0, None) else { return found };
+        let Ok(pages) = hub.pages(job, 0, None) else { return Ok(found) };
         let mut pages = std::pin::pin!(pages);
         while bytes < MAX_BYTES
-            && let Ok(Some(page)) = pages.try_next().await
+            && let Some(page) = pages.try_next().await?
         {
             unread = [unread, page.entries].concat().into();
             while let Ok(Some(entry)) = v1::Entry::take(&mut unread) {
                 bytes += found.add(entry, hub);
             }
         }
-        found
+        Ok(found)
     }
 
     /// Returns the size of what it keeps.

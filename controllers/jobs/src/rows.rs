@@ -6,13 +6,15 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 use csv::{ByteRecord, ReaderBuilder, Trim};
 
+use crate::dimensions::{MAX_LINE_BYTES, MAX_LINES_BYTES};
+
 const SEPARATORS: [u8; 4] = *b",\t;|";
 /// The header is among so many rows that are not empty.
 const MAX_TITLE_ROWS: usize = 20;
 const MAX_COLUMNS: usize = 1000;
 
-/// A column's name, and its value in each row.
-pub(crate) type Column = (String, Vec<Vec<u8>>);
+/// A column's name, and its values, each followed by a zero byte.
+pub(crate) type Column = (String, Vec<u8>);
 
 /// What the templates have in braces, where that could be a column's name.
 pub(crate) fn braced<'a>(templates: impl Iterator<Item = &'a String>) -> BTreeSet<&'a str> {
@@ -78,6 +80,7 @@ pub(crate) fn read(text: &[u8], wanted: &BTreeSet<&str>) -> Result<Vec<Column>, 
     let mut columns = Vec::from_iter(names(&header).into_iter().map(|name| (name, Vec::new())));
     check_names(&Vec::from_iter(columns.iter().map(|(name, _)| name.as_str())), wanted)?;
     let has_open_quote = text.iter().filter(|byte| **byte == b'"').count() % 2 == 1;
+    let mut total = 0;
     // Tables that were joined end to end repeat their header.
     for (number, row) in (1..).zip(rows.filter(|row| *row != header)) {
         let flaw = |what: String| Err(format!("row {number} below the header {what}"));
@@ -93,6 +96,9 @@ pub(crate) fn read(text: &[u8], wanted: &BTreeSet<&str>) -> Result<Vec<Column>, 
                 None if is_used => {
                     return flaw(format!("has no cell for {name}: remove it, or add the cell"));
                 }
+                Some(cell) if cell.len() > MAX_LINE_BYTES => {
+                    return flaw("has a cell that is longer than the limit of 128 KiB".into());
+                }
                 Some(cell) if has_open_quote && cell.contains(&b'\n') => {
                     return flaw("may have a quotation mark that is never closed".into());
                 }
@@ -102,9 +108,13 @@ pub(crate) fn read(text: &[u8], wanted: &BTreeSet<&str>) -> Result<Vec<Column>, 
                 }
                 _ => {}
             }
-            let cell = cell.unwrap_or_default().split(|byte| *byte == b'\n');
-            values
-                .push(Vec::from_iter(cell.map(|line| line.strip_suffix(b"\r").unwrap_or(line))).join(&b'\n'));
+            let cell = cell.unwrap_or_default();
+            let is_kept = |at: &usize| !cell[*at..].starts_with(b"\r\n");
+            values.extend((0..cell.len()).filter(is_kept).map(|at| cell[at]).chain([0]));
+            total += cell.len() as u64 + 1;
+        }
+        if total > MAX_LINES_BYTES {
+            return flaw(format!("passes the limit of {} MiB for all cells", MAX_LINES_BYTES >> 20));
         }
     }
     columns.retain(|(name, _)| !name.is_empty());
@@ -138,8 +148,12 @@ mod tests {
     use super::*;
 
     fn table(text: &str, wanted: &[&str]) -> Result<Vec<String>, String> {
-        let shown =
-            |(name, values): Column| format!("{name}={}", String::from_utf8_lossy(&values.join(&b'|')));
+        let shown = |(name, values): Column| {
+            format!(
+                "{name}={}",
+                String::from_utf8_lossy(&values).split_terminator('\0').collect::<Vec<_>>().join("|")
+            )
+        };
         Ok(read(text.as_bytes(), &wanted.iter().copied().collect())?.into_iter().map(shown).collect())
     }
 

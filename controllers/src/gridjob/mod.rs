@@ -139,7 +139,13 @@ async fn observe(job: &GridJob, context: &Context) -> Result<Observation, kube::
             let jobs =
                 Api::<GridJob>::namespaced(context.client.clone(), &job.namespace().unwrap_or_default());
             match jobs.get_opt(name).await? {
-                Some(earlier) => materials.earlier = EarlierResults::read(hub, &job_id(&earlier)).await,
+                Some(earlier) => match EarlierResults::read(hub, &job_id(&earlier)).await {
+                    Ok(results) => materials.earlier = results,
+                    Err(error) => {
+                        let why = format!("cannot read the results of {name:?}: {error}");
+                        return Ok(Observation::Waiting(Finding::new(JobReason::Preparing, why)));
+                    }
+                },
                 // A job that the hub has lost starts again, though the earlier one is gone by now.
                 None if job.status.as_ref().is_some_and(|status| status.start_time.is_some()) => {}
                 None => {

@@ -1,5 +1,6 @@
 //! The `PeerOperation` controller. A peer gets its next operation only once the result of the last one is in a status.
 
+mod grace;
 mod outdated;
 mod status;
 
@@ -19,6 +20,7 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
+use self::grace::Graces;
 use crate::{
     reason::Reason,
     registry::Registry,
@@ -46,7 +48,7 @@ pub(crate) fn called_modules(operations: &[Arc<PeerOperation>]) -> BTreeSet<(Str
 pub(crate) async fn run(client: &Client, registry: &Registry, store: &Store<PeerOperation>) {
     let (writer, mut cooling_down) = (Writer::new(client.clone()), BTreeMap::new());
     tokio::try_join!(store.wait_until_ready(), registry.peers.wait_until_ready()).ok();
-    let began = Instant::now();
+    let (began, mut graces) = (Instant::now(), Graces::default());
     loop {
         sleep(TICK).await;
         let (mut operations, finished): (Vec<_>, Vec<_>) =
@@ -60,10 +62,16 @@ pub(crate) async fn run(client: &Client, registry: &Registry, store: &Store<Peer
         operations.sort_by_key(|it| (it.creation_timestamp(), it.name_any()));
         registry.hub.keep_operations(&operations.iter().filter_map(|it| it.uid()).collect());
         cooling_down.retain(|_, until| Instant::now() < *until);
+        for peer in graces.orphans(&operations, &registry.peers) {
+            if let Err(error) = end_grace(client, &peer).await {
+                tracing::debug!(%error, name = peer.name_any(), "cannot end a peer's grace");
+            }
+        }
         let mut round = Round {
             client,
             registry,
             writer: &writer,
+            graces: &mut graces,
             engaged: BTreeMap::new(),
             is_new_leader: began.elapsed() < FAILOVER_GRACE,
         };
@@ -89,6 +97,7 @@ struct Round<'a> {
     client: &'a Client,
     registry: &'a Registry,
     writer: &'a Writer,
+    graces: &'a mut Graces,
     /// By a peer's key and a queue: the name of the operation whose turn it is.
     engaged: BTreeMap<(String, Queue), String>,
     /// Whether a peer without a session may just be reconnecting after a failover, and still have tasks.
@@ -184,7 +193,7 @@ impl Round<'_> {
     }
 
     async fn step(
-        &self,
+        &mut self,
         operation: &PeerOperation,
         module: Option<&Module>,
         result: &PeerResult,
@@ -216,9 +225,11 @@ impl Round<'_> {
                         (OperationState::Failed, "It was resumed before it had drained.".into())
                     }
                     _ => {
-                        let has_jobs = session.map_or(self.is_new_leader, |it| it.has_jobs);
+                        let has_jobs = session.map(|it| it.has_jobs);
+                        let may_return = is_in_grace && self.graces.was_busy(key, has_jobs);
+                        let has_jobs = has_jobs.unwrap_or(self.is_new_leader || may_return);
                         if peer.spec.finishes_tasks && !(is_in_grace && has_jobs) {
-                            self.end_grace(&peer).await?;
+                            end_grace(self.client, &peer).await?;
                         }
                         match (has_jobs, is_in_grace) {
                             (true, true) => (OperationState::Draining, "Its tasks may finish.".into()),
@@ -286,17 +297,18 @@ impl Round<'_> {
     }
 
     async fn cordon(&self, peer: &Peer, cordoned: bool, finishes_tasks: bool) -> Result<(), kube::Error> {
-        self.patch(peer, json!({"cordoned": cordoned, "finishesTasks": finishes_tasks.then_some(true)})).await
+        let spec = json!({"cordoned": cordoned, "finishesTasks": finishes_tasks.then_some(true)});
+        patch(self.client, peer, spec).await
     }
+}
 
-    async fn end_grace(&self, peer: &Peer) -> Result<(), kube::Error> {
-        self.patch(peer, json!({"finishesTasks": null})).await
-    }
+async fn end_grace(client: &Client, peer: &Peer) -> Result<(), kube::Error> {
+    patch(client, peer, json!({"finishesTasks": null})).await
+}
 
-    async fn patch(&self, peer: &Peer, spec: Value) -> Result<(), kube::Error> {
-        // With the UID, the API server refuses the patch if another machine has taken the name meanwhile.
-        let patch = json!({"metadata": {"uid": peer.uid()}, "spec": spec});
-        let peers = Api::<Peer>::all(self.client.clone());
-        peers.patch(&peer.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
-    }
+async fn patch(client: &Client, peer: &Peer, spec: Value) -> Result<(), kube::Error> {
+    // With the UID, the API server refuses the patch if another machine has taken the name meanwhile.
+    let patch = json!({"metadata": {"uid": peer.uid()}, "spec": spec});
+    let peers = Api::<Peer>::all(client.clone());
+    peers.patch(&peer.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
 }

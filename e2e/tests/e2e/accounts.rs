@@ -77,13 +77,14 @@ fn users_share_by_weights_caps_and_ownership_and_see_their_own_use() {
         "is first in the queue of the peer group \"default\". Its namespace has reached its maxCores",
     );
 
+    grid.ask("-n b delete gridjob second");
     ann.submit("wide", "--cores 6 sleep 999");
     says("wide -n a", "Other namespaces have");
     grid.create("PeerGroup", "bought", json!({"selector": {}, "owners": ["a"], "reclaimAfterSeconds": 1}))
         .expect(0);
-    await_running(&[("wide -n a", 1)]);
+    await_running(&[("wide -n a", 1), ("long -n b", 2)]);
     let before =
-        eventually("the loss", || usage(&mut eve.covey("usage")).remove("b").filter(|it| it[2] > 5.0));
+        eventually("the loss", || usage(&mut eve.covey("usage")).remove("b").filter(|it| it[2] > 3.0));
     assert!(before[0] > before[2], "{before:?}");
 
     assert_eq!(

@@ -76,6 +76,10 @@ fn a_mended_pipeline_runs_only_what_has_changed(grid: &Grid) {
     let expected = [["gen true"; 3].as_slice(), &["fit false"; 3], &["sum false"]].concat();
     assert_eq!(columns(&mended.expect(0).out, &["step", "reused"]), expected);
 
+    on(grid, "run --grid --name slow -- sleep 2").expect(0);
+    on(grid, "run --grid --reuse slow --name hasty --rm --timeout 1s -- sleep 2").expect(1);
+    assert!(!grid.ask("get gridjobs").contains("hasty"));
+
     on(grid, "run -f job.yaml --grid --reuse pipe --name again").expect(0);
     on(grid, "cancel pipe").expect(0);
     assert_eq!(on(grid, "results again --dir again").expect(0).out, "5000\n4999\n4998\n");
@@ -158,6 +162,12 @@ fn a_gentle_drain_loses_no_work_until_its_grace_ends(grid: &Grid) {
     on(grid, "run --grid --detach --name long -- sleep 999").expect(0);
     status("long", |it| it["running"] == 1);
     on(grid, "drain --all --grace 1s").expect(0);
+    status("long", |it| it["running"] == 0);
+    on(grid, "undrain desk").expect(0);
+    status("long", |it| it["running"] == 1);
+    on(grid, "drain desk --grace 1h --detach").expect(0);
+    grid.await_status("peer desk", |it| it["state"] == "Cordoned");
+    grid.ask("delete peeroperations --all");
     status("long", |it| it["running"] == 0);
     on(grid, "drain -l room=attic").expect_error("no peer matches");
 }

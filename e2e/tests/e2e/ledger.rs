@@ -16,7 +16,7 @@ fn entries(grid: &Grid) -> Vec<String> {
 }
 
 #[test]
-fn a_finished_job_leaves_only_its_result_and_a_deleted_one_nothing() {
+fn a_finished_job_leaves_only_its_result_and_a_deleted_one_only_its_use() {
     let (grid, formula) = (Grid::up(&["--keep-blobs", "3s"]), Formula::planted(40, 160, 7));
     let blobs = || fs::read_dir(grid.folder().join("blobs/v1")).unwrap().count();
     let await_left = |kinds: &[&str], count| {
@@ -28,12 +28,12 @@ fn a_finished_job_leaves_only_its_result_and_a_deleted_one_nothing() {
     grid.submit("done", &formula, json!({}));
     grid.ask("wait --for=condition=Complete satjob/done --timeout=5m");
     // The suspended job keeps its input, its binary form and its bank.
-    await_left(&["jobs", "outcomes", "rights"], 4);
+    await_left(&["jobs", "outcomes", "rights", "usage"], 4);
     grid.ask("delete satjob long");
-    await_left(&["outcomes"], 1);
+    await_left(&["outcomes", "usage"], 1);
     formula.assert_model(&run(&mut grid.covey(&["results", "done"])));
     grid.ask("delete satjob done");
-    await_left(&[], 0);
+    await_left(&["usage"], 0);
 }
 
 #[tokio::test]

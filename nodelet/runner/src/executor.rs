@@ -139,17 +139,13 @@ impl Executor {
                 self.send(Out::Split(split));
             }
             In::Cancel(ticket) => _ = self.held.take_if(|held| held.ticket == ticket),
-            In::Directive(v1::Directive { assignments, cancels, evict, handovers }) => {
+            In::Directive(v1::Directive { assignments, cancels, evict_down_to, handovers }) => {
                 cancels.into_iter().for_each(|id| self.cancel(id));
                 let handed_over = handovers.iter().filter_map(|id| self.running.get(id));
                 handed_over
                     .filter(|it| it.built_in.is_some())
                     .for_each(|it| it.handle.stop(Stop::HandedOver));
-                if evict {
-                    let stop = if self.step.recipe.stateful { Stop::Warned } else { Stop::Dropped };
-                    self.running.values().for_each(|it| it.handle.stop(stop.clone()));
-                    (self.slots, self.resting, self.has_changes) = (0, None, true);
-                }
+                evict_down_to.inspect(|kept| self.evict(*kept as usize));
                 for assignment in assignments {
                     self.has_changes = true;
                     if self.running.len() < self.slots {
@@ -195,6 +191,19 @@ impl Executor {
     /// The most memory that one task may have.
     fn budget(&self) -> u64 {
         self.step.recipe.memory_limit.unwrap_or(u64::MAX).min(self.memory)
+    }
+
+    /// The youngest attempts go, since they have least to lose.
+    fn evict(&mut self, kept: usize) {
+        let stop = if self.step.recipe.stateful { Stop::Warned } else { Stop::Dropped };
+        self.oldest_first().skip(kept).for_each(|it| it.handle.stop(stop.clone()));
+        (self.slots, self.resting, self.has_changes) = (self.slots.min(kept), None, true);
+    }
+
+    fn oldest_first(&self) -> impl Iterator<Item = &Running> {
+        let mut all = Vec::from_iter(self.running.values());
+        all.sort_by_key(|it| it.since);
+        all.into_iter()
     }
 
     fn cancel(&mut self, id: u64) {
@@ -299,10 +308,8 @@ impl Executor {
                 handle.stop(Stop::Dropped);
             }
         }
-        let groups = self.step.trees.memory();
-        let (mut oldest_first, mut total) = (Vec::from_iter(self.running.values()), 0);
-        oldest_first.sort_by_key(|it| it.since);
-        for Running { handle, .. } in oldest_first {
+        let (groups, mut total) = (self.step.trees.memory(), 0);
+        for Running { handle, .. } in self.oldest_first() {
             let bytes = handle.measure(|group| groups.get(&group).copied().unwrap_or(0));
             if bytes > self.budget() {
                 handle.stop(Stop::OutOfMemory);

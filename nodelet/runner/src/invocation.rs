@@ -81,7 +81,7 @@ impl Invocation<'_> {
             .or_else(|| env::var_os("PATH"))
             .unwrap_or_else(programs::default_path);
         // On the user's own machine, the driver's files are where they always are, unless an image hides them.
-        let has_driver_folder = recipe.gpus.is_some() && (recipe.inherited.is_empty() || recipe.has_image);
+        let has_driver_folder = recipe.gpus.is_some() && recipe.inherited.is_empty();
         if has_driver_folder {
             path.push(format!(":{GPU_PROGRAMS}"));
         }

@@ -12,11 +12,16 @@ use crate::{attempt::Attempt, host::Host};
 pub(crate) struct Reusable(HashMap<Bytes, v1::Record>);
 
 impl Reusable {
+    /// Keeps those that would be successes under this recipe's exit codes and limits.
     pub fn load(host: &Host, recipe: &v1::Recipe) -> io::Result<Self> {
         let bytes = recipe.reusable.as_ref().map(|data| host.load(data)).transpose()?;
         let records = v1::Records::decode(bytes.unwrap_or_default())?.records.into_iter();
         let is_success = |code| recipe.success_codes.contains(&code) && !recipe.stop_codes.contains(&code);
-        let succeeded = records.filter(|record| record.exit_code.is_some_and(is_success));
+        let succeeded = records.filter(|record| {
+            record.exit_code.is_some_and(is_success)
+                && recipe.timeout_millis.is_none_or(|most| record.wall_micros / 1000 <= most)
+                && recipe.memory_limit.is_none_or(|most| record.peak_memory <= most)
+        });
         Ok(Self(succeeded.map(|record| (record.key.clone(), record)).collect()))
     }
 

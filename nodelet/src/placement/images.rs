@@ -38,7 +38,13 @@ pub(crate) struct Unpacked {
 
 impl Drop for Unpacked {
     fn drop(&mut self) {
-        files::remove_all(&self.root).ok();
+        // An image of many files takes seconds to delete, in which the nodelet must go on answering.
+        let root = std::mem::take(&mut self.root);
+        let remove = move || {
+            covey_host::give_way();
+            files::remove_all(&root).ok();
+        };
+        thread::Builder::new().spawn(remove).ok();
     }
 }
 
@@ -79,7 +85,9 @@ impl Images {
         fs::create_dir_all(&root)?;
         let mut unpacked = Unpacked { root, room: self.fetcher.cache.reserve() };
         for layer in layers {
-            let (content, (done, outcome)) = (self.open(layer, &unpacked.root).await?, oneshot::channel());
+            // A layer that cannot be had is no fault of the image.
+            let content = self.open(layer, &unpacked.root).await.map_err(io::Error::other)?;
+            let (done, outcome) = oneshot::channel();
             // A thread of its own can give way to the owner's programs.
             thread::Builder::new().spawn(move || {
                 covey_host::give_way();

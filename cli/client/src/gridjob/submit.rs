@@ -99,8 +99,8 @@ impl Submitted {
     }
 
     /// Deletes the job, and returns a sentence that says whether that worked.
-    pub async fn cancel(self) -> String {
-        withdraw(&Api::default_namespaced(self.client), &self.job, "the command was interrupted").await
+    pub async fn cancel(self, why: &str) -> String {
+        withdraw(&Api::default_namespaced(self.client), &self.job, why).await
     }
 
     /// Leaves the job to the grid, or deletes it if its files never arrived. Returns a sentence that says which.

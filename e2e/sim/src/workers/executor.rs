@@ -148,15 +148,21 @@ impl<'a> Executor<'a> {
 
     fn follow(&mut self, directive: v1::Directive) {
         self.queued.retain(|assignment| !directive.cancels.contains(&assignment.attempt));
-        let stopped = self.running.iter().filter(|(id, _)| directive.evict || directive.cancels.contains(id));
-        stopped.for_each(|(_, it)| it.abort.abort());
+        let (mut oldest_first, kept) =
+            (Vec::from_iter(&self.running), directive.evict_down_to.map(|it| it as usize));
+        oldest_first.sort_by_key(|(_, it)| it.since);
+        for (place, (id, it)) in oldest_first.into_iter().enumerate() {
+            if kept.is_some_and(|kept| place >= kept) || directive.cancels.contains(id) {
+                it.abort.abort();
+            }
+        }
         directive
             .handovers
             .iter()
             .filter_map(|id| self.handovers.get(id))
             .for_each(CancellationToken::cancel);
-        if directive.evict {
-            self.set_slots(0);
+        if let Some(kept) = kept {
+            self.set_slots(self.slots.min(kept));
         }
         for assignment in directive.assignments {
             self.has_changes = true;

@@ -67,7 +67,7 @@ fn a_model_outside_the_cubes_is_no_answer_until_the_user_chooses() {
     ]);
     let ran = folder.covey("solve shard.icnf --state s");
     assert!(
-        ran.expect(0).out == "s UNKNOWN\n"
+        ran.expect(0).answer() == "s UNKNOWN\n"
             && ran.err.contains("--only-cubes")
             && ran.err.contains("--whole-formula")
     );

@@ -82,6 +82,8 @@ pub struct Market<'a> {
     is_spare: bool,
     /// A peer that is being emptied for a step that fits nowhere yet.
     reserved: Option<PeerKey>,
+    /// Whether that step lacks only devices there, such as GPUs, so that tasks without any are not in its way.
+    reserves_only_devices: bool,
     is_crowded: bool,
 }
 
@@ -116,7 +118,15 @@ impl Deal<'_> {
 impl<'a> Market<'a> {
     pub fn new(offers: &'a BTreeMap<PeerKey, Offer>, licences: Licences<'a>) -> Self {
         let now = Room::new(offers, licences);
-        Self { offers, later: now.clone(), now, is_spare: false, reserved: None, is_crowded: false }
+        Self {
+            offers,
+            later: now.clone(),
+            now,
+            is_spare: false,
+            reserved: None,
+            reserves_only_devices: false,
+            is_crowded: false,
+        }
     }
 
     /// Returns the slots of each demand, which are given most urgent first. Together they get `cores` at most,
@@ -262,11 +272,20 @@ impl<'a> Market<'a> {
             .filter(|(peer, _)| self.fits(demand, **peer) && !demand.wanted.shunned.contains(peer));
         let emptiest = fitting.max_by_key(|(_, free)| (free.cores, free.memory));
         self.reserved = emptiest.map(|(peer, _)| *peer);
-        let Some(peer) = self.reserved else { return };
+        let Some((&peer, free)) = emptiest else { return };
+        self.reserves_only_devices =
+            free.has(&Amounts { counted: BTreeMap::new(), ..demand.needs.amounts.clone() });
         // A step that has yet to use its slots keeps them, or two could take them from each other for ever.
         for deal in deals.iter_mut().filter(|deal| deal.demand.wanted.busy.contains_key(&peer)) {
-            deal.total -= deal.slots.remove(&peer).unwrap_or(0);
+            if self.is_reserved(deal.demand, peer) {
+                deal.total -= deal.slots.remove(&peer).unwrap_or(0);
+            }
         }
+    }
+
+    fn is_reserved(&self, against: &Demand, peer: PeerKey) -> bool {
+        self.reserved == Some(peer)
+            && !(self.reserves_only_devices && against.needs.amounts.counted.is_empty())
     }
 
     fn fits(&self, demand: &Demand, peer: PeerKey) -> bool {
@@ -285,7 +304,7 @@ impl<'a> Market<'a> {
     fn limit(&self, deal: &Deal, peer: PeerKey, held: usize) -> usize {
         let Demand { max_peers, plan, .. } = deal.demand;
         let is_open = held > 0 || deal.slots.len() < *max_peers && self.fits(deal.demand, peer);
-        if !is_open || self.reserved == Some(peer) {
+        if !is_open || self.is_reserved(deal.demand, peer) {
             return 0;
         }
         let planned = plan.filter(|_| !self.is_spare).map(|plan| plan.get(&peer).copied().unwrap_or(0));

@@ -113,3 +113,20 @@ fn namespaces_share_equally_and_priority_counts_within_one() {
     assert_eq!(shares(9, &[bid("b", 0, 99), bid("a", 0, 99), bid("a", 1, 3)]), [5, 1, 3]);
     assert_eq!(shares(2, &[bid("a", 0, 1); 3]), [1, 1, 0]);
 }
+
+#[test]
+fn a_step_waits_for_its_model_of_gpu_and_leaves_the_cores_to_others() {
+    let mut offers = offers(&[(8, 8)]);
+    let offer = offers.get_mut(&peer(0)).unwrap();
+    offer.gpus = [("A100", 40), ("A10", 24)]
+        .map(|(model, size)| Gpu { model: model.into(), memory: size * GI })
+        .into();
+    offer.amounts.counted.insert(GPUS.into(), 2);
+    let [first, second] = ["A100"; 2].map(|model| {
+        let mut step = step(1, 1, 0);
+        step.needs.gpus = GpuNeeds { count: 1, model: model.into(), memory: 0 };
+        step.needs.amounts.counted.insert(GPUS.into(), 1);
+        step
+    });
+    assert_eq!(round(&offers, &[first, second, step(3, 1, 0)]), [[1], [0], [3]]);
+}

@@ -11,7 +11,7 @@ use tokio::{sync::Mutex, time::sleep};
 use super::{Driver, Store, is_lost};
 use crate::{
     HubError, LedgerError,
-    state::{Accounts, Sums},
+    state::{Accounts, State, Sums},
 };
 
 const VERSION: u32 = 1;
@@ -26,23 +26,22 @@ const INLINE_BYTES: usize = 256 << 10;
 pub(super) type SavedRevision = Mutex<u64>;
 
 pub(crate) async fn resume(store: &Store, saved: Option<v1::SavedUsage>) -> Result<Accounts, LedgerError> {
-    let Some(v1::SavedUsage { version, accounts: Some(data) }) = saved else {
+    let Some(v1::SavedUsage { version, accounts: Some(data), archives }) = saved else {
         return Ok(Accounts::default());
     };
     let unreadable = || LedgerError::Unreadable("usage".into());
-    match store.load(&data).await {
-        _ if version > VERSION => Err(unreadable()),
-        Ok(bytes) => {
-            let mut accounts = Accounts::resume(v1::Accounts::decode(bytes).map_err(|_| unreadable())?);
-            accounts.rows.retired.extend(data.blob());
-            Ok(accounts)
+    let mut accounts = match store.load(&data).await {
+        _ if version > VERSION => return Err(unreadable()),
+        Ok(bytes) => Accounts::resume(v1::Accounts::decode(bytes).map_err(|_| unreadable())?),
+        Err(error) if store.is_lost_for_good(&error) => {
+            tracing::warn!(target: DAMAGE, "the accounts of the last hour are missing: {error}");
+            Accounts::default()
         }
-        Err(error) if is_lost(&error) => {
-            tracing::warn!(target: DAMAGE, "the accounts are missing, so they start again: {error}");
-            Ok(Accounts::default())
-        }
-        Err(error) => Err(LedgerError::Unavailable(format!("the accounts: {error}"))),
-    }
+        Err(error) => return Err(LedgerError::Unavailable(format!("the accounts: {error}"))),
+    };
+    accounts.rows.archives = archives;
+    accounts.rows.retired.extend(data.blob());
+    Ok(accounts)
 }
 
 /// `unix_time` says which hour it is.
@@ -73,21 +72,23 @@ pub(crate) async fn save(driver: &Driver) -> Result<usize, HubError> {
     if let Err(error) = archive(driver).await {
         tracing::debug!(%error, "cannot archive the accounts");
     }
-    let changed = driver.read(|state| {
-        (state.accounts.revision != *saved).then(|| (state.accounts.revision, state.accounts.save()))
+    let changed = driver.read(|State { accounts, .. }| {
+        (accounts.revision != *saved)
+            .then(|| (accounts.revision, accounts.save(), accounts.rows.archives.clone()))
     });
-    let Some((revision, accounts)) = changed else { return Ok(0) };
+    let Some((revision, accounts, archives)) = changed else { return Ok(0) };
     let content = accounts.encode_to_vec();
-    let (bytes, data) = match content.len() {
-        bytes @ ..=INLINE_BYTES => (bytes, v1::Data::in_place(content)),
-        bytes => (bytes, v1::Data::in_blob(driver.store.put(&content).await?, bytes as u64)),
+    let data = match content.len() {
+        ..=INLINE_BYTES => v1::Data::in_place(content),
+        bytes => v1::Data::in_blob(driver.store.put(&content).await?, bytes as u64),
     };
-    let blob = data.blob();
+    let (blob, blob_bytes) = (data.blob(), data.bytes as usize);
     driver.update(|state| state.accounts.rows.retired.extend(blob));
-    driver.journal.record_usage(&v1::SavedUsage { version: VERSION, accounts: Some(data) }).await?;
+    let usage = v1::SavedUsage { version: VERSION, accounts: Some(data), archives };
+    driver.journal.record_usage(&usage).await?;
     driver.update(|state| state.accounts.rows.retired = Vec::from_iter(blob));
     *saved = revision;
-    Ok(bytes)
+    Ok(usage.encoded_len() + blob_bytes)
 }
 
 async fn archive(driver: &Driver) -> io::Result<()> {

@@ -595,3 +595,15 @@ fn a_task_whose_promoted_job_breaks_runs_as_a_plain_one() {
     rig.pass(SECOND, &[1, 2]);
     assert_eq!((step_report(&rig).failed, rig.phase(&JobId::new("job.0"))), (0, Phase::Running));
 }
+
+#[test]
+fn a_worker_whose_peer_slept_for_hours_is_charged_only_for_its_new_time() {
+    let mut rig = Rig::with_job(Policy::default());
+    for (note, ran_micros) in [(1, 5000), (2, 7000)] {
+        let time = Some(v1::WorkerTime { worker: 1, note, ran_micros, ..Default::default() });
+        let note = v1::Note { time, ..Default::default() }.encode_to_vec();
+        rig.update(|state| state.handle_note(key(1), &id(), note.into()));
+        rig.update(|state| state.tick(SECOND * 3600 * 12));
+    }
+    assert_eq!(rig.state.accounts.rows.open.rows().map(|row| row.core_micros).sum::<i64>(), 7000);
+}

@@ -8,6 +8,7 @@ use std::{
     collections::HashSet,
     ffi::OsStr,
     fs::{self, File},
+    hash::BuildHasher,
     io::{self, BufRead, BufReader, Read},
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Component, Path, PathBuf},
@@ -29,17 +30,44 @@ const WHITEOUT: &[u8] = b".wh.";
 /// This one empties its folder of the lower layers' files.
 const OPAQUE: &[u8] = b".wh..wh..opq";
 const MAX_DEPTH: usize = 256;
+const MAX_PATHS: usize = 4_000_000;
+/// What a folder takes on the disk, and what a file's size is rounded up to.
+const BLOCK_BYTES: u64 = 4096;
 /// The most that the headers before one entry may take, with its long names and attributes.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 
 pub struct Unpacker {
     root: OwnedFd,
-    /// What the present layer has put there, with the folders above that. Its own whiteouts spare those.
-    fresh: HashSet<PathBuf>,
+    /// The hashes of the paths that the present layer has made, and of the folders above them. Its own whiteouts
+    /// spare those.
+    fresh: HashSet<u64>,
+    /// How many folders have been made and not yet charged.
+    new_folders: u64,
 }
 
 fn bad(why: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, why.into())
+}
+
+/// Makes an error the layer's own, unless this machine has caused it.
+fn blame(what: &str, error: io::Error) -> io::Error {
+    use Errno as E;
+    let of_paths = [
+        E::NOENT,
+        E::NOTDIR,
+        E::ISDIR,
+        E::EXIST,
+        E::LOOP,
+        E::NAMETOOLONG,
+        E::INVAL,
+        E::PERM,
+        E::MLINK,
+        E::XDEV,
+    ];
+    match Errno::from_io_error(&error) {
+        Some(errno) if !of_paths.contains(&errno) => error,
+        _ => bad(format!("{what}: {error}")),
+    }
 }
 
 fn plain(path: &Path) -> io::Result<PathBuf> {
@@ -71,7 +99,7 @@ impl<R: Read> Read for Rationed<'_, R> {
 
 impl Unpacker {
     pub fn open(root: &Path) -> io::Result<Self> {
-        Ok(Self { root: File::open(root)?.into(), fresh: HashSet::new() })
+        Ok(Self { root: File::open(root)?.into(), fresh: HashSet::new(), new_folders: 0 })
     }
 
     /// Puts the next layer over the earlier ones. `charge` is asked for each entry's room before that is written.
@@ -88,17 +116,17 @@ impl Unpacker {
         let ration = MAX_HEADER_BYTES.into();
         let mut archive = tar::Archive::new(Rationed(unpacked, &ration));
         for entry in archive.entries()? {
-            let mut entry =
-                entry.map_err(|error| bad(format!("a layer is no sound tar archive: {error}")))?;
-            charge(entry.size().saturating_add(ENTRY_BYTES))?;
+            let mut entry = entry.map_err(|error| blame("a layer is no sound tar archive", error))?;
+            charge(
+                entry.size().div_ceil(BLOCK_BYTES).saturating_mul(BLOCK_BYTES).saturating_add(ENTRY_BYTES),
+            )?;
             ration.set(entry.size().saturating_add(MAX_HEADER_BYTES));
             let path = plain(&entry.path()?)?;
-            self.add_entry(&path, &mut entry).map_err(|error| match Errno::from_io_error(&error) {
-                Some(Errno::NOSPC | Errno::DQUOT | Errno::IO | Errno::MFILE | Errno::NOMEM | Errno::ROFS) => {
-                    error
-                }
-                _ => bad(format!("{path:?}: {error}")),
-            })?;
+            self.add_entry(&path, &mut entry).map_err(|error| blame(&format!("{path:?}"), error))?;
+            charge(std::mem::take(&mut self.new_folders) * BLOCK_BYTES)?;
+            if self.fresh.len() > MAX_PATHS {
+                return Err(bad(format!("the limit is {MAX_PATHS} files and folders in a layer")));
+            }
             io::copy(&mut entry, &mut io::sink())?;
             ration.set(MAX_HEADER_BYTES);
         }
@@ -109,6 +137,10 @@ impl Unpacker {
 
     pub fn sync(&self) -> io::Result<()> {
         Ok(rustix::fs::syncfs(&self.root)?)
+    }
+
+    fn hash(&self, path: &Path) -> u64 {
+        self.fresh.hasher().hash_one(path)
     }
 
     fn find(&self, folder: &Path) -> rustix::io::Result<OwnedFd> {
@@ -122,11 +154,12 @@ impl Unpacker {
         tries.into_iter().find(|it| !matches!(it, Err(Errno::AGAIN))).unwrap_or(Err(Errno::IO))
     }
 
-    fn find_or_make(&self, folder: &Path) -> io::Result<OwnedFd> {
+    fn find_or_make(&mut self, folder: &Path) -> io::Result<OwnedFd> {
         if let (Err(Errno::NOENT), Some((parent, name))) =
             (self.find(folder), folder.parent().zip(folder.file_name()))
         {
             mkdirat(self.find_or_make(parent)?, name, Mode::from(0o755))?;
+            self.new_folders += 1;
         }
         Ok(self.find(folder)?)
     }
@@ -135,12 +168,12 @@ impl Unpacker {
         let Some((parent, name)) = path.parent().zip(path.file_name()) else { return Ok(()) };
         let folder = self.find_or_make(parent)?;
         let (place, kind) = (short_path(&folder).join(name), entry.header().entry_type());
-        self.fresh.extend(path.ancestors().map(Into::into));
+        path.ancestors().for_each(|path| _ = self.fresh.insert(self.hash(path)));
         if name.as_bytes() == OPAQUE {
             return self.remove_stale(&short_path(&folder), parent);
         } else if let Some(hidden) = name.as_bytes().strip_prefix(WHITEOUT).map(OsStr::from_bytes) {
-            let is_spared =
-                ["", ".", ".."].iter().any(|it| hidden == *it) || self.fresh.contains(&parent.join(hidden));
+            let is_spared = ["", ".", ".."].iter().any(|it| hidden == *it)
+                || self.fresh.contains(&self.hash(&parent.join(hidden)));
             return if is_spared { Ok(()) } else { remove(&place.with_file_name(hidden)) };
         } else if kind.is_dir() && place.symlink_metadata().is_ok_and(|it| it.is_dir()) {
             return Ok(());
@@ -148,7 +181,10 @@ impl Unpacker {
         remove(&place)?;
         let target = entry.link_name()?.unwrap_or_default().into_owned();
         match kind {
-            EntryType::Directory => mkdirat(&folder, name, Mode::from(0o755))?,
+            EntryType::Directory => {
+                mkdirat(&folder, name, Mode::from(0o755))?;
+                self.new_folders += 1
+            }
             EntryType::Symlink => symlinkat(&target, &folder, name)?,
             EntryType::Link => {
                 let target = plain(&target)?;
@@ -176,7 +212,7 @@ impl Unpacker {
         for entry in fs::read_dir(place)? {
             let entry = entry?;
             match path.join(entry.file_name()) {
-                path if !self.fresh.contains(&path) => remove(&entry.path())?,
+                path if !self.fresh.contains(&self.hash(&path)) => remove(&entry.path())?,
                 path if entry.file_type()?.is_dir() => self.remove_stale(&entry.path(), &path)?,
                 _ => {}
             }
@@ -190,8 +226,9 @@ mod tests {
     use super::*;
 
     /// Each line is a folder as `PATH/`, a link as `PATH -> TARGET` or `PATH => TARGET`, or else a file.
-    fn unpack(root: &Path, layers: &[&str]) -> io::Result<()> {
-        let mut unpacker = Unpacker::open(root)?;
+    /// Returns the bytes that were charged.
+    fn unpack(root: &Path, layers: &[&str]) -> io::Result<u64> {
+        let (mut unpacker, mut charged) = (Unpacker::open(root)?, 0);
         layers.iter().try_for_each(|lines| {
             let mut tar = tar::Builder::new(Vec::new());
             for line in lines.lines() {
@@ -212,8 +249,12 @@ mod tests {
                 header.set_cksum();
                 tar.append(&header, io::empty())?;
             }
-            unpacker.add(&tar.into_inner()?[..], &mut |_| Ok(()))
-        })
+            unpacker.add(&tar.into_inner()?[..], &mut |bytes| {
+                charged += bytes;
+                Ok(())
+            })
+        })?;
+        Ok(charged)
     }
 
     fn listing(root: &Path) -> String {
@@ -230,6 +271,12 @@ mod tests {
         unpack(root.path(), &[lower, "a/sub/new\na/.wh..wh..opq\nb/.wh.x\nc\nlib/f\nd => b/y\n.wh.d"])
             .unwrap();
         assert_eq!(listing(root.path()), "a a/sub a/sub/new b b/y c d lib usr usr/lib usr/lib/f");
+    }
+
+    #[test]
+    fn folders_that_a_layer_only_implies_are_charged() {
+        let root = tempfile::tempdir().unwrap();
+        assert_eq!(unpack(root.path(), &["a/b/c/file\na/d/"]).unwrap(), 4 * BLOCK_BYTES + 2 * ENTRY_BYTES);
     }
 
     #[test]

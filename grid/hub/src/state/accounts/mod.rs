@@ -28,13 +28,17 @@ use super::{
 const ROUND: Duration = Duration::from_millis(250);
 /// A worker with running attempts that says nothing for so long is taken for dead, until it speaks again.
 const SILENCE: Duration = Duration::from_secs(10);
-/// How long a worker's total is kept once its job has ended, and once its peer has left the job.
-const KEPT: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(3600)];
+/// How long the total of a worker that has ended is kept for its late notes.
+const ENDED: Duration = Duration::from_secs(60);
+/// The same for one whose peer has left the job. That peer may only be asleep, and its worker then counts on.
+const ABSENT: Duration = Duration::from_secs(30 * 24 * 3600);
 
 struct Worker {
     job: JobId,
     counted: v1::WorkerTime,
     heard: Moment,
+    /// Whether its peer has started another for the job.
+    is_replaced: bool,
 }
 
 #[derive(Default)]
@@ -52,11 +56,11 @@ pub(crate) struct Accounts {
 impl Accounts {
     pub fn resume(saved: v1::Accounts) -> Self {
         let mut accounts = Self { recent: RecentUse::resume(saved.recent), ..Self::default() };
-        accounts.rows.archives = saved.archives;
         saved.rows.into_iter().for_each(|row| accounts.rows.open.add(row));
         for v1::CountedWorker { job, peer, time } in saved.workers {
             if let (Ok(peer), Some(counted)) = (covey_proto::peer_key(&peer), time) {
-                let worker = Worker { job: JobId::new(&job), counted, heard: Moment::ZERO };
+                let worker =
+                    Worker { job: JobId::new(&job), counted, heard: Moment::ZERO, is_replaced: false };
                 accounts.workers.insert((peer, counted.worker), worker);
             }
         }
@@ -71,7 +75,6 @@ impl Accounts {
         });
         v1::Accounts {
             rows: self.rows.open.rows().collect(),
-            archives: self.rows.archives.clone(),
             workers: workers.collect(),
             recent: self.recent.save(),
         }
@@ -86,13 +89,18 @@ impl Accounts {
         peer: PeerKey,
         time: v1::WorkerTime,
     ) {
-        let new = || Worker { job: job.id.clone(), counted: v1::WorkerTime::default(), heard: now };
+        if !self.workers.contains_key(&(peer, time.worker)) {
+            let on_peer = self.workers.range_mut((peer, 0)..=(peer, u64::MAX));
+            on_peer.for_each(|(_, earlier)| earlier.is_replaced |= earlier.job == job.id);
+        }
+        let new =
+            || Worker { job: job.id.clone(), counted: Default::default(), heard: now, is_replaced: false };
         let worker = self.workers.entry((peer, time.worker)).or_insert_with(new);
         // Notes travel by two ways, so an older one can come later.
         if time.note <= worker.counted.note {
             return;
         }
-        worker.heard = now;
+        (worker.heard, worker.is_replaced) = (now, false);
         let before = std::mem::replace(&mut worker.counted, time);
         let since = |now: u64, then: u64| now.wrapping_sub(then) as i64;
         let (ran, lost) =
@@ -119,14 +127,14 @@ impl Accounts {
     /// What a worker that has gone was running is lost. If it comes back, its next note takes that back.
     fn review_workers(&mut self, now: Moment, peers: &Peers, jobs: &Jobs) {
         let mut losses = Vec::new();
-        self.workers.retain(|(peer, _), Worker { job, counted, heard }| {
-            let Some(job) = jobs.get(job).and_then(Life::job) else { return now < *heard + KEPT[0] };
+        self.workers.retain(|(peer, _), Worker { job, counted, heard, is_replaced }| {
+            let Some(job) = jobs.get(job).and_then(Life::job) else { return now < *heard + ENDED };
             if counted.unsaved_micros > 0 && (!job.has_peer(*peer) || now >= *heard + SILENCE) {
                 let lost = std::mem::take(&mut counted.unsaved_micros);
                 counted.lost_micros = counted.lost_micros.wrapping_add(lost);
                 losses.push((job, *peer, lost as i64));
             }
-            job.has_peer(*peer) || now < *heard + KEPT[1]
+            now < *heard + ENDED || !*is_replaced && (job.has_peer(*peer) || now < *heard + ABSENT)
         });
         losses.into_iter().for_each(|(job, peer, lost)| self.charge(peers, job, peer, 0, lost));
     }

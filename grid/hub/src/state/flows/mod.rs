@@ -74,11 +74,15 @@ impl Flows {
         (spec, outline): (FlowSpec, v1::Outline),
         policy: Policy,
     ) -> bool {
-        // What the namespace's tasks have made is its own too.
-        let own = Vec::from_iter(self.0.values().filter(|flow| flow.spec.namespace == spec.namespace));
+        // What the namespace's tasks have made is its own too. Reused blobs all come from one flow, so that is asked first.
+        let mut own = Vec::from_iter(self.0.values().filter(|flow| flow.spec.namespace == spec.namespace));
         let has_blobs = outline.blobs.iter().map(v1::Data::fingerprint).all(|blob| {
             blobs.has_right(&spec.namespace, blob)
-                || own.iter().any(|flow| flow.log.length_of(blob).is_some())
+                || own
+                    .iter()
+                    .position(|flow| flow.log.length_of(blob).is_some())
+                    .map(|at| own.swap(0, at))
+                    .is_some()
         });
         if has_blobs {
             self.0

@@ -13,6 +13,8 @@ use crate::state::{Context, jobs::Job};
 
 /// How long evicted tasks get to checkpoint. Their worker kills them sooner.
 const EVICTION: Duration = Duration::from_secs(60);
+/// How often a worker that stays in an owner's way is told again.
+const REMINDER: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(crate) struct Numbered {
@@ -28,7 +30,7 @@ pub(crate) struct Numbered {
     pub(super) heard: Counts,
     /// The peers whose tasks were told to go, and when they are out of time.
     pub(super) evicted: BTreeMap<PeerKey, Moment>,
-    /// Since when each peer's owner has wanted room back that tasks of this step take up.
+    /// The peers whose owners want room back that tasks of this step take up, and when those must go.
     pub(super) reclaimed: BTreeMap<PeerKey, Moment>,
     /// Since when the pool has had no task left.
     pub(super) drained_since: Option<Moment>,
@@ -47,24 +49,26 @@ impl Numbered {
         self.held.attribution.is_suspect(peer)
     }
 
-    /// Takes the job's new `slots` on the peers whose owners have waited long enough, and returns those peers.
+    /// Evicts the tasks beyond the job's new `slots` on the peers whose owners have waited long enough.
     /// `wanted_back` says how long the tasks may go on.
     pub fn give_way(
         &mut self,
-        now: Moment,
-        slots: &mut Slots,
+        cx: &mut Context,
+        job: &Job,
+        slots: &Slots,
         wanted_back: impl Fn(PeerKey) -> Option<Duration>,
-    ) -> BTreeSet<PeerKey> {
-        let (earlier, mut overdue) = (std::mem::take(&mut self.reclaimed), BTreeSet::new());
+    ) {
+        let earlier = std::mem::take(&mut self.reclaimed);
         for (peer, running) in &self.demand.busy {
-            let is_in_the_way =
-                *running > slots.get(peer).map_or(0, Vec::len) || self.evicted.contains_key(peer);
-            let Some(grace) = wanted_back(*peer).filter(|_| is_in_the_way) else { continue };
-            let since = *self.reclaimed.entry(*peer).or_insert(earlier.get(peer).copied().unwrap_or(now));
-            overdue.extend((now >= since + grace).then_some(*peer));
+            let kept = slots.get(peer).map_or(0, Vec::len);
+            let Some(grace) = wanted_back(*peer).filter(|_| *running > kept) else { continue };
+            let mut due = earlier.get(peer).copied().unwrap_or(cx.now + grace);
+            if cx.now >= due {
+                evict(cx, job, *peer, kept);
+                due = cx.now + REMINDER;
+            }
+            self.reclaimed.insert(*peer, due);
         }
-        slots.retain(|peer, _| !overdue.contains(peer));
-        overdue
     }
 
     /// Adds the peers whose tasks still run to the job's new `slots`, with none. Those that may not go on with them
@@ -91,14 +95,18 @@ impl Numbered {
         self.evicted.retain(|peer, _| occupied.contains_key(peer) && must_leave(peer));
         for peer in occupied.keys().copied().filter(must_leave) {
             self.evicted.entry(peer).or_insert_with(|| {
-                let directive = v1::Directive { evict: true, ..Default::default() };
-                cx.send_about_job(peer, &job.id, Body::Directive(directive));
+                evict(cx, job, peer, 0);
                 cx.now + EVICTION
             });
         }
         occupied.keys().for_each(|peer| _ = slots.entry(*peer).or_default());
         self.occupied = occupied;
     }
+}
+
+fn evict(cx: &mut Context, job: &Job, peer: PeerKey, kept: usize) {
+    let directive = v1::Directive { evict_down_to: Some(kept as u32), ..Default::default() };
+    cx.send_about_job(peer, &job.id, Body::Directive(directive));
 }
 
 /// Whether a peer's running tasks may go on.

@@ -70,6 +70,7 @@ fn decide(supply: &Supply, peers: &Peers, recent: &RecentUse, jobs: &Jobs) -> (V
             eligible.ok().filter(|_| life.wants_threads()).unwrap_or_default(),
         ));
     }
+    merge_unknown_users(&mut requests);
     let licences = peers.groups().iter().flat_map(|(name, group)| {
         group.spec.licences.iter().map(|(licence, count)| ((name.as_str(), licence.as_str()), *count))
     });
@@ -95,6 +96,19 @@ fn decide(supply: &Supply, peers: &Peers, recent: &RecentUse, jobs: &Jobs) -> (V
         promotion_threads: promotion_threads.get(&job.id).copied().unwrap_or(0),
     });
     (decisions.collect(), wanted_back)
+}
+
+/// A job without a submitter may be anybody's. So if its priority differs from another's in its namespace, that
+/// namespace counts as one user, among whose jobs the priorities decide.
+fn merge_unknown_users(requests: &mut [Request]) {
+    let unknown = requests.iter().filter(|it| it.account.user.is_empty());
+    let priorities = BTreeMap::from_iter(unknown.map(|it| (it.account.namespace, it.priority)));
+    let differs =
+        |it: &&Request| priorities.get(it.account.namespace).is_some_and(|other| *other != it.priority);
+    let merged = BTreeSet::from_iter(requests.iter().filter(differs).map(|it| it.account.namespace));
+    for Request { account, .. } in requests.iter_mut().filter(|it| merged.contains(it.account.namespace)) {
+        (account.user, account.user_use) = ("", 0.0);
+    }
 }
 
 /// Schedules as if each step in its tail had one more promoted job, and adds up what its promoted jobs would get.
@@ -185,7 +199,7 @@ fn apply(
     if let Tasks::Numbered(tasks) = &mut work.tasks {
         let group = supply.group_for(job).ok().filter(|_| !is_preparing);
         let is_guest = |peer: PeerKey| !supply.owned_by(&job.spec.namespace).contains(&peer);
-        let reclaimed = tasks.give_way(cx.now, &mut decision.slots, |peer| {
+        tasks.give_way(cx, job, &decision.slots, |peer| {
             wanted_back.get(&peer).copied().filter(|_| is_guest(peer))
         });
         let welcome = |peer| match () {
@@ -193,7 +207,6 @@ fn apply(
                 Welcome::No
             }
             () if decision.wants_threads
-                && !reclaimed.contains(&peer)
                 && (supply.threads.contains_key(&peer) || supply.finishing.contains(&peer)) =>
             {
                 Welcome::Yes

@@ -49,6 +49,7 @@ impl WorkerSandbox {
     ) -> io::Result<()> {
         let (sandbox, mut shown) = (&self.sandbox, vec![self.program.clone(), readable.clone()]);
         shown.extend(sandbox.mounts.keys().cloned());
+        shown.extend(view::SYSTEM.into_iter().filter(|_| sandbox.image.is_none()).map(PathBuf::from));
         let (lent, others): (Vec<_>, Vec<_>) =
             sandbox.gpu_devices.iter().partition(|it| devices.contains(it));
         let lent = Vec::from_iter(lent.into_iter().map(|device| view::device_place(device)));

@@ -13,7 +13,7 @@ use seccompiler::{
 
 use super::{
     Sandbox,
-    view::{DEVICES, SHARED_MEMORY, SYSTEM},
+    view::{DEVICES, SHARED_MEMORY},
 };
 
 const NEWEST: ABI = ABI::V9;
@@ -105,11 +105,11 @@ pub(super) fn require_guarded_sockets(sandbox: &Sandbox) -> io::Result<()> {
     Ok(())
 }
 
-pub(super) fn landlock(sandbox: &Sandbox, own: &[&Path], writable: &[&Path]) -> io::Result<()> {
+pub(super) fn landlock(sandbox: &Sandbox, shown: &[&Path], writable: &[&Path]) -> io::Result<()> {
     let restrict = || {
         let needed =
             if sandbox.holder.is_some() { CompatLevel::BestEffort } else { CompatLevel::HardRequirement };
-        let readable = SYSTEM.map(Path::new).into_iter().chain(sandbox.readable.iter().map(AsRef::as_ref));
+        let readable = sandbox.readable.iter().map(AsRef::as_ref).chain(shown.iter().copied());
         let shared = sandbox.holder.map(|_| Path::new(SHARED_MEMORY));
         Ruleset::default()
             .set_compatibility(needed)
@@ -118,10 +118,7 @@ pub(super) fn landlock(sandbox: &Sandbox, own: &[&Path], writable: &[&Path]) -> 
             .handle_access(AccessFs::from_all(NEWEST))?
             .scope(Scope::from_all(NEWEST))?
             .create()?
-            .add_rules(path_beneath_rules(
-                readable.chain(own.iter().copied()).chain(["/proc".as_ref()]),
-                AccessFs::from_read(NEWEST),
-            ))?
+            .add_rules(path_beneath_rules(readable.chain(["/proc".as_ref()]), AccessFs::from_read(NEWEST)))?
             .add_rules(path_beneath_rules(
                 DEVICES.map(Path::new).into_iter().chain(writable.iter().copied()).chain(shared),
                 AccessFs::from_all(NEWEST),

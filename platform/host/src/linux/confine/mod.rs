@@ -196,7 +196,8 @@ fn start(mut run: Run) -> io::Result<std::convert::Infallible> {
                 .try_for_each(|it| rustix::thread::configure_capability_in_ambient_set(it, true))?;
         } else {
             keep_only(CapabilitySet::empty())?;
-            doing("apply Landlock", filters::landlock(sandbox, &[&run.program], &[&home, &tmp]))?;
+            let shown = [&view::SYSTEM.map(std::path::Path::new)[..], &[&run.program]].concat();
+            doing("apply Landlock", filters::landlock(sandbox, &shown, &[&home, &tmp]))?;
             doing("apply seccomp", filters::deny_mounting())?;
         }
         doing("apply seccomp", filters::seccomp(sandbox))?;
