@@ -84,6 +84,10 @@ fn standing(Queued { place, obstacle }: &Queued, subject: &str, group: &str) -> 
         Obstacle::OtherUsers => {
             "Other users have its namespace's share, and whoever has used least lately goes first.".into()
         }
+        Obstacle::Guests => {
+            "Other namespaces have its own peers. Their tasks end, or are evicted after reclaimAfterSeconds."
+                .into()
+        }
         Obstacle::OtherNamespaces => {
             "Other namespaces have the peers' threads or memory. It gets its share as their tasks end.".into()
         }

@@ -85,7 +85,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         "only a grid keeps earlier jobs: add --grid, or remove spec.reuse"
     );
     // The same manifest is submitted again, and its first job still has the name.
-    if let Some(name) = metadata.name.take_if(|name| spec.reuse.as_ref() == Some(name)) {
+    let earlier = spec.reuse.as_deref().unwrap_or_default();
+    let is_again =
+        |name: &str| earlier == name || earlier.rsplit_once('-').is_some_and(|(stem, _)| stem == name);
+    if let Some(name) = metadata.name.take_if(|name| is_again(name)) {
         metadata.generate_name = Some(name + "-");
     }
     let mut modules = BTreeMap::new();

@@ -28,8 +28,10 @@ pub(super) fn add(Draft { job, bundle, .. }: &mut Draft, folder: &Path, on_grid:
             continue;
         }
         let count = added.len();
-        let inside =
-            added.entry(path.clone()).or_insert_with(|| format!(".covey/environment-{count}.tar")).clone();
+        // Messages show this name, so it has the user's in it.
+        let file = path.file_name().unwrap_or_default().to_string_lossy();
+        let new = format!(".covey/{count}-{}.tar", file.trim_end_matches(".tar"));
+        let inside = added.entry(path.clone()).or_insert(new).clone();
         if added.len() > count {
             let archive = if is_python { pack(&path).with_context(|| name.clone())? } else { path };
             bundle.add_path(inside.as_bytes(), &archive, false)?;

@@ -52,6 +52,7 @@ pub fn launch(
                 }
                 Destination::Grid { access, name, detach, json, removes, .. } => {
                     let job = Submitted::create(access, draft.job, name, draft.bundle, sat::SOLVER).await?;
+                    job.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
                     let code =
                         upload_and_show(submitted.insert(job), json, (!detach).then_some(show)).await?;
                     if let Some(job) = submitted.take().filter(|_| removes) {

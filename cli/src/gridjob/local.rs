@@ -79,7 +79,8 @@ pub(super) async fn run(
             group: DEFAULT_GROUP.into(),
             created: 0,
         };
-        covey_jobs::submit(&grid.hub, &id, flow, &job.spec, materials).await?;
+        let warnings = covey_jobs::submit(&grid.hub, &id, flow, &job.spec, materials).await?;
+        warnings.iter().for_each(|warning| crate::output::note(&format!("warning: {warning}")));
         grid.release().await;
         Ok(())
     };

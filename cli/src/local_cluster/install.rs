@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use anyhow::Result;
-use covey_api::access::DEFAULT_NAMESPACE;
+use covey_api::{GridJob, SatJob, access::DEFAULT_NAMESPACE};
 use covey_client::explain;
 use k8s_openapi::api::{
     admissionregistration::{
@@ -15,10 +15,11 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{Patch, PatchParams},
+    api::{Patch, PatchParams, PostParams},
+    core::NamespaceResourceScope,
 };
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{from_value, json};
+use serde_json::{Value, from_value, json};
 use tonic::codegen::http;
 
 const POLICIES: &str = include_str!("../../../charts/covey/templates/admission.yaml");
@@ -53,6 +54,30 @@ pub(super) async fn install(client: &Client) -> Result<()> {
     covey_controllers::load_roster(client).await?;
     client.request_text(http::Request::get("/readyz").body(Vec::new())?).await?;
     Ok(())
+}
+
+/// Succeeds once jobs can be created. The policy that records submitters refuses them until the API server has
+/// loaded their schemas, which it does only every five seconds.
+pub(super) async fn check_admission(client: &Client) -> Result<()> {
+    dry_run::<SatJob>(client, json!({"formula": {"inline": "p cnf 0 0"}})).await?;
+    dry_run::<GridJob>(client, json!({"steps": [{"command": ["true"]}]})).await
+}
+
+async fn dry_run<K>(client: &Client, spec: Value) -> Result<()>
+where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+        + Clone
+        + Debug
+        + Serialize
+        + DeserializeOwned,
+{
+    let job = from_value(json!({"metadata": {"generateName": "ready-"}, "spec": spec}))?;
+    let params = PostParams { dry_run: true, ..Default::default() };
+    match Api::<K>::namespaced(client.clone(), "default").create(&params, &job).await {
+        // A quota or an operator's own policy may refuse this job, and waiting would not change that.
+        Err(kube::Error::Api(status)) if status.code != 503 => Ok(()),
+        outcome => outcome.map(drop).map_err(explain),
+    }
 }
 
 async fn apply<K: Resource + Clone + Debug + Serialize + DeserializeOwned>(

@@ -26,7 +26,7 @@ use kube::{Api, Client};
 use tokio::time::{Instant, sleep, timeout};
 
 pub use self::flags::Flags;
-use self::install::install;
+use self::install::{check_admission, install};
 use crate::{flags::HubOptions, machine::membership, process};
 
 const CONTROL_PLANE: &str = "control-plane";
@@ -83,6 +83,7 @@ pub async fn start(cluster: &mut Cluster, toolbox: &Toolbox, given: &Flags) -> R
     .await?;
     cluster.set_hub_port(listen.port())?;
     start_nodelets(cluster, &client, &wanted, own).await?;
+    wait_for(cluster, &[Tool::ApiServer.name()], async || check_admission(&client).await).await?;
     Ok(listen)
 }
 

@@ -39,7 +39,7 @@ impl From<OciDistributionError> for PullError {
                 Self::Passing("the registry has had too many requests".into())
             }
             RegistryError { .. } | ImageManifestNotFoundError(_) | UnauthorizedError { .. } | AuthenticationFailure(_) => Self::Final(
-                "the registry has no such image, or wants a login for it. For a private one, use an archive from `docker save`".into(),
+                "the registry has no such image or tag, which is latest by default, or wants a login for it. For a private one, use an archive from `docker save`".into(),
             ),
             _ => Self::Final(error.to_string()),
         }

@@ -14,7 +14,7 @@ use prost::Message;
 
 use crate::{
     clashes,
-    dimensions::dimensions,
+    dimensions::{dimensions, missing_columns},
     graph::{Graph, Place, replaced_paths},
     images,
     materials::{MAX_FILES, Materials},
@@ -30,6 +30,8 @@ pub struct Compiled {
     pub outline: v1::Outline,
     /// The blobs that compiling has made, such as long lists of values. The caller must store them.
     pub blobs: BTreeMap<Digest, Bytes>,
+    /// What is allowed, but is probably a mistake.
+    pub warnings: BTreeSet<String>,
 }
 
 struct Compiler<'a> {
@@ -40,6 +42,7 @@ struct Compiler<'a> {
     named: BTreeMap<Digest, u64>,
     blobs: BTreeMap<Digest, Bytes>,
     bytes: usize,
+    warnings: BTreeSet<String>,
 }
 
 /// Refuses a job that could never run, and says why.
@@ -50,8 +53,8 @@ pub fn compile(spec: &GridJobSpec, materials: &Materials) -> Result<Compiled, St
     if spec.steps.len() > 1 && spec.steps.iter().any(|step| step.solve.is_some()) {
         return Err("a step with solve must be the job's only one".into());
     }
-    let (graph, steps, replaces, named, blobs, bytes) = Default::default();
-    let mut compiler = Compiler { materials, graph, steps, replaces, named, blobs, bytes };
+    let (graph, steps, replaces, named, blobs, bytes, warnings) = Default::default();
+    let mut compiler = Compiler { materials, graph, steps, replaces, named, blobs, bytes, warnings };
     for (name, step) in unroll(&spec.steps)? {
         let is_alone = spec.steps.len() == 1 && step.name.is_none();
         compiler
@@ -59,7 +62,11 @@ pub fn compile(spec: &GridJobSpec, materials: &Materials) -> Result<Compiled, St
             .map_err(|why| if is_alone { why } else { format!("step {name}: {why}") })?;
     }
     let blobs = compiler.named.into_iter().map(|(digest, bytes)| v1::Data::in_blob(digest, bytes)).collect();
-    Ok(Compiled { outline: v1::Outline { steps: compiler.steps, blobs }, blobs: compiler.blobs })
+    Ok(Compiled {
+        outline: v1::Outline { steps: compiler.steps, blobs },
+        blobs: compiler.blobs,
+        warnings: compiler.warnings,
+    })
 }
 
 /// Libraries take these for the number of threads to start, which is otherwise that of the machine's cores.
@@ -132,6 +139,7 @@ impl Compiler<'_> {
     fn add_plain(&mut self, name: &str, step: &Step, base: v1::Recipe) -> Result<(), String> {
         let local = self.materials.local.as_ref();
         let (dimensions, swept) = dimensions(step, self.materials)?;
+        self.warnings.extend(missing_columns(step, &dimensions));
         let mut recipe = v1::Recipe {
             command: step.command.clone(),
             env: step.env.clone(),

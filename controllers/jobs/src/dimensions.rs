@@ -1,6 +1,6 @@
 //! What a step sweeps over.
 
-use std::io::Read;
+use std::{collections::BTreeSet, io::Read};
 
 use bytes::Bytes;
 use covey_api::Step;
@@ -62,8 +62,8 @@ pub(crate) fn dimensions<'a>(
 ) -> Result<(Vec<Dimension>, Vec<&'a Bytes>), String> {
     let (mut dimensions, mut files) = (Vec::new(), Vec::new());
     if let Some(name) = &step.each_row {
-        dimensions = columns(step, &read("eachRow", name, materials)?)
-            .map_err(|why| format!("in the table, {why}"))?;
+        dimensions =
+            columns(step, &read("eachRow", name, materials)?).map_err(|why| format!("the table: {why}"))?;
     }
     if let Some(name) = &step.each_line {
         let text = read("eachLine", name, materials)?;
@@ -149,14 +149,29 @@ fn numbers(ranges: &str) -> Result<impl Iterator<Item = i64>, String> {
     Ok(ranges.into_iter().flat_map(|(first, last, step)| (first..=last).step_by(step as usize)))
 }
 
+fn braced(step: &Step) -> BTreeSet<&str> {
+    let lists = [&step.command, &step.inputs, &step.outputs].into_iter().flatten();
+    rows::braced(lists.chain(step.env.values()).chain(&step.stdin).chain(&step.stdout))
+}
+
+/// A warning for each name in braces that a table lacks. It is no error, since awk and Python have such braces too.
+pub(crate) fn missing_columns(step: &Step, dimensions: &[Dimension]) -> Vec<String> {
+    let is_name = |it: &str| {
+        it.starts_with(char::is_alphabetic) && it.chars().all(|c| c.is_alphanumeric() || " _-".contains(c))
+    };
+    let is_known = |name: &str| name == INDEX || dimensions.iter().any(|it| it.name == name);
+    let missing =
+        braced(step).into_iter().filter(|it| step.each_row.is_some() && is_name(it) && !is_known(it));
+    missing.map(|name| format!("the table has no column {{{name}}}, so that stays as it is")).collect()
+}
+
 /// A dimension for each column of a table, unless its name stands for something else in the step.
 fn columns(step: &Step, text: &[u8]) -> Result<Vec<Dimension>, String> {
     let has_array = step.array.is_some() || step.array_range.is_some();
     let built_in = [(LINE, step.each_line.is_some()), (FILE, !step.each_file.is_empty()), (ARRAY, has_array)];
     let sweeps = built_in.into_iter().filter(|(_, is_there)| *is_there).map(|(name, _)| name);
     let sweeps = Vec::from_iter(sweeps.chain(step.params.iter().map(|it| it.name.as_str())));
-    let lists = [&step.command, &step.inputs, &step.outputs].into_iter().flatten();
-    let used = rows::braced(lists.chain(step.env.values()).chain(&step.stdin).chain(&step.stdout));
+    let used = braced(step);
     let is_main = |name: &str| ["", ".", "/", "/."].contains(&name);
     let is_taken = |name: &str| name == INDEX || sweeps.contains(&name) || is_main(name);
     let mut columns = rows::read(text, &used.iter().copied().filter(|name| !is_taken(name)).collect())?;

@@ -17,7 +17,10 @@ mod rules;
 mod tests;
 mod unroll;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use covey_api::GridJobSpec;
 use covey_core::JobId;
@@ -58,13 +61,14 @@ pub fn policy(spec: &GridJobSpec) -> Policy {
 }
 
 /// Compiles the job and hands it to the hub. The blobs that `materials` names must be in the job's namespace.
+/// Returns the warnings about its spec.
 pub async fn submit(
     hub: &Hub,
     id: &JobId,
     flow: FlowSpec,
     spec: &GridJobSpec,
     mut materials: Materials,
-) -> Result<(), SubmitError> {
+) -> Result<BTreeSet<String>, SubmitError> {
     let data = materials
         .files
         .values()
@@ -95,12 +99,12 @@ pub async fn submit(
     materials.platforms = Some(headers::read(hub, spec, &materials).await?);
     let (policy, spec) = (policy(spec), spec.clone());
     let compiled = tokio::task::spawn_blocking(move || compile(&spec, &materials)).await;
-    let Compiled { outline, blobs } =
+    let Compiled { outline, blobs, warnings } =
         compiled.map_err(|error| HubError::Io(error.into()))?.map_err(SubmitError::BadSpec)?;
     for content in blobs.into_values() {
         let mut writer = hub.blobs().writer().map_err(HubError::from)?;
         writer.write(&content).await.map_err(HubError::from)?;
         hub.keep_blob(&flow.namespace, writer).await?;
     }
-    hub.submit_flow(id, flow, outline, policy).then_some(()).ok_or(SubmitError::Missing)
+    hub.submit_flow(id, flow, outline, policy).then_some(warnings).ok_or(SubmitError::Missing)
 }

@@ -94,7 +94,9 @@ pub(crate) fn read(text: &[u8], wanted: &BTreeSet<&str>) -> Result<Vec<Column>, 
             let (cell, is_used) = (row.get(place), wanted.contains(name.as_str()));
             match cell {
                 None if is_used => {
-                    return flaw(format!("has no cell for {name}: remove it, or add the cell"));
+                    return flaw(format!(
+                        "has no cell for {name}: remove the row, or separate its cells as in the header"
+                    ));
                 }
                 Some(cell) if cell.len() > MAX_LINE_BYTES => {
                     return flaw("has a cell that is longer than the limit of 128 KiB".into());
@@ -117,6 +119,9 @@ pub(crate) fn read(text: &[u8], wanted: &BTreeSet<&str>) -> Result<Vec<Column>, 
             return flaw(format!("passes the limit of {} MiB for all cells", MAX_LINES_BYTES >> 20));
         }
     }
+    if total == 0 {
+        return Err("it has no rows below its header".into());
+    }
     columns.retain(|(name, _)| !name.is_empty());
     Ok(columns)
 }
@@ -137,7 +142,7 @@ fn check_names(names: &[&str], wanted: &BTreeSet<&str>) -> Result<(), String> {
     match names.iter().any(|name| wanted.contains(name)) {
         true => Ok(()),
         false => Err(format!(
-            "the step uses none of its columns: give it a header, and write a name in braces. Its widest row is {:.200}",
+            "the step uses none of its columns: give it a header, with commas or tabs between the cells, and write a name in braces. Its widest row is {:.200}",
             names.join(", ")
         )),
     }
@@ -187,6 +192,7 @@ mod tests {
             ("seed,rate\n1,\"2\n3,4\n", "rate", "never closed"),
             ("seed,seed\n1,2\n", "seed", "two columns"),
             (",,\n", "seed", "empty"),
+            ("seed,rate\n", "seed", "no rows"),
         ] {
             let error = table(text, &[wanted]).unwrap_err();
             assert!(error.contains(cause), "{text:?}: {error}");

@@ -85,7 +85,7 @@ impl Images {
                 let (host, port) = remote.registry();
                 if !self.allowed.allows(host, port) {
                     let message = format!(
-                        "Images from {host} are not allowed. The operator allows them with --allow-registry."
+                        "Images from {host} are not allowed. The operator allows them with --allow-registry {host}:{port}."
                     );
                     return Err(failed(JobReason::HostNotAllowed, message));
                 }

@@ -161,7 +161,7 @@ async fn observe(job: &GridJob, context: &Context) -> Result<Observation, kube::
             created: job.creation_timestamp().map_or(0, |time| time.0.as_second()),
         };
         match covey_jobs::submit(hub, &id, flow, &job.spec, materials).await {
-            Ok(()) => context.gatherer.forget(&id),
+            Ok(_) => context.gatherer.forget(&id),
             Err(SubmitError::BadSpec(why)) => {
                 return Ok(Observation::Failed(Finding::new(JobReason::BadSpec, why)));
             }

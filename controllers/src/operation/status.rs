@@ -59,7 +59,7 @@ pub(super) fn choose(
     for name in operation.spec.names.iter().flatten().filter(|name| !chosen.contains(*name)) {
         let mut result = PeerResult::default();
         (result.peer, result.state) = (name.clone(), OperationState::Failed);
-        result.output = "No Peer of this name matches the selector.".into();
+        result.output = "There is no Peer of this name, or the selector leaves it out.".into();
         results.push(result);
     }
     results.sort_by(|a, b| a.peer.cmp(&b.peer));
@@ -104,7 +104,10 @@ pub(super) fn sum_up(
     (status.peers, status.succeeded, status.failed) =
         (status.results.len() as i32, good.len() as i32, bad.len() as i32);
     let among = |some: &[&PeerResult]| {
-        format!("{} of {} peers. {}: {}", some.len(), status.peers, some[0].peer, clip(&some[0].output, 300))
+        let example = some.iter().find(|it| !it.output.is_empty());
+        let example =
+            example.map(|it| format!(" {}: {}", it.peer, clip(&it.output, 300))).unwrap_or_default();
+        format!("{} of {} peers.{example}", some.len(), status.peers)
     };
     let (reason, message) = match results {
         Err(refusal) => refusal,

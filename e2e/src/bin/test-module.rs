@@ -17,14 +17,20 @@ fn main() -> io::Result<()> {
     for caller in
         UnixListener::bind(format!("provides/{}", env::args().nth(1).unwrap_or_default()))?.incoming()
     {
-        let (mut caller, mut line) = (caller?, String::new());
-        thread::spawn(move || {
-            BufReader::new(&caller).read_line(&mut line)?;
-            caller
-                .write_all(obey(line.trim_end()).unwrap_or_else(|error| format!("error: {error}")).as_bytes())
-        });
+        let caller = caller?;
+        let copy = caller.try_clone()?;
+        // At the cap on processes there is no room for a thread until the last caller's has ended.
+        if thread::Builder::new().spawn(move || answer(copy)).is_err() {
+            answer(caller)?;
+        }
     }
     Ok(())
+}
+
+fn answer(mut caller: UnixStream) -> io::Result<()> {
+    let mut line = String::new();
+    BufReader::new(&caller).read_line(&mut line)?;
+    caller.write_all(obey(line.trim_end()).unwrap_or_else(|error| format!("error: {error}")).as_bytes())
 }
 
 fn obey(line: &str) -> io::Result<String> {

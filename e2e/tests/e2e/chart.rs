@@ -61,6 +61,11 @@ fn the_chart_installs_upgrades_and_uninstalls_and_its_account_suffices() {
     let (control_plane, metrics) = start_control_plane(&grid);
     assert!(doctor().expect(0).out.contains("WARN  Peers        No machine has joined"));
 
+    eventually("the API server to load the schemas that its policies need", || {
+        let trial = "create --dry-run=server -f examples/sweep.yaml -f examples/satjob.yaml";
+        (run(&mut grid.kubectl(trial)).code == Some(0)).then_some(())
+    });
+
     // All that the control plane writes.
     let _peer = grid.join("desk");
     grid.ask("create configmap formula --from-file=cnf=examples/queens.cnf");

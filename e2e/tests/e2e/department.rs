@@ -38,6 +38,7 @@ fn rows_ranges_and_cores_reach_the_tasks() {
     assert_eq!(rows.expect(0).out, "x a\nb 0|x a\nb 10|y $(c) 0|y $(c) 10|");
     assert_eq!(echo("--each-row t.csv --input t.csv", "{file}").expect(0).out, "x|y|");
     echo("--each-row t.csv", "{file} {run_name}").expect_error("but it has {run name}");
+    assert!(echo("--each-row t.csv", "{file} {rate}").expect(0).err.contains("has no column {rate}"));
     assert_eq!(echo("--array 3,7-8", "{}").expect(0).out, "3|7|8|");
     echo("--array 5-1", "{}").expect_error("5-1");
     for (flags, expected) in
@@ -75,6 +76,10 @@ fn a_mended_pipeline_runs_only_what_has_changed(grid: &Grid) {
     let mended = on(grid, "run -f job.yaml --grid --reuse pipe --csv");
     let expected = [["gen true"; 3].as_slice(), &["fit false"; 3], &["sum false"]].concat();
     assert_eq!(columns(&mended.expect(0).out, &["step", "reused"]), expected);
+
+    let names = grid.ask("get gridjobs -o jsonpath={.items[*].metadata.name}");
+    let second = names.split(' ').find(|name| name.starts_with("pipe-")).unwrap();
+    on(grid, &format!("run -f job.yaml --grid --reuse {second}")).expect(0);
 
     on(grid, "run --grid --name slow -- sleep 2").expect(0);
     on(grid, "run --grid --reuse slow --name hasty --rm --timeout 1s -- sleep 2").expect(1);

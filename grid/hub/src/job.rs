@@ -170,6 +170,8 @@ pub enum Obstacle {
     OwnJobs,
     OtherUsers,
     OtherNamespaces,
+    /// Other namespaces have peers that its own namespace owns.
+    Guests,
 }
 
 /// Why a peer takes no work. Those that end sooner come first.

@@ -40,6 +40,8 @@ pub struct Submitted {
     /// The files, with their list, until their upload begins.
     unsent: Option<(Bundle, (Digest, Content))>,
     is_uploaded: bool,
+    /// What is probably a mistake in its spec.
+    pub warnings: BTreeSet<String>,
 }
 
 impl Submitted {
@@ -51,7 +53,7 @@ impl Submitted {
         bundle: Bundle,
         solver: Solver,
     ) -> Result<Self> {
-        check(&job, &bundle, solver).await?;
+        let warnings = check(&job, &bundle, solver).await?;
         let (client, identity) = (access.client_in(job.namespace()).await?, Identity::generate()?);
         let hub = portal::hub_info(&client).await?;
         let list = (!bundle.files.is_empty()).then(|| bundle.list());
@@ -73,6 +75,7 @@ impl Submitted {
             hub,
             identity,
             is_uploaded: list.is_none(),
+            warnings,
             unsent: list.map(|list| (bundle, list)),
         })
     }
@@ -117,7 +120,8 @@ impl Submitted {
 }
 
 /// Refuses a job that the controller would refuse. ConfigMaps, downloads and Modules are assumed to exist.
-async fn check(job: &GridJob, bundle: &Bundle, solver: Solver) -> Result<()> {
+/// Returns the warnings.
+async fn check(job: &GridJob, bundle: &Bundle, solver: Solver) -> Result<BTreeSet<String>> {
     let mut materials =
         Materials { files: bundle.files.clone(), solver: Some(solver), ..Materials::default() };
     for file in &job.spec.files {
@@ -142,10 +146,10 @@ async fn check(job: &GridJob, bundle: &Bundle, solver: Solver) -> Result<()> {
             materials.lines.insert(path.into(), content);
         }
     }
-    if job.spec.bundle.is_none() {
-        covey_jobs::compile(&job.spec, &materials).map_err(|why| anyhow!(why))?;
+    if job.spec.bundle.is_some() {
+        return Ok(BTreeSet::new());
     }
-    Ok(())
+    Ok(covey_jobs::compile(&job.spec, &materials).map_err(|why| anyhow!(why))?.warnings)
 }
 
 /// Sends only what the namespace lacks, and the list last, since its arrival starts the job.

@@ -156,7 +156,7 @@ impl Needs {
             Check::Image => format!("needs the sandbox Full for its environment, and no {peer} has that"),
             Check::Gpus => match offers.iter().flat_map(|offer| &offer.gpus).max_by_key(|gpu| gpu.memory) {
                 None => format!(
-                    "needs {}, and no {peer} has one and allowGpus in its config",
+                    "needs {}, and no {peer} offers one: that takes allowGpus in its config",
                     self.gpus.describe()
                 ),
                 Some(Gpu { model, memory }) => format!(

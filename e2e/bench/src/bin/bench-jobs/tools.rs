@@ -1,6 +1,7 @@
 //! Real tools on the grid: NumPy in an image from a registry, Snakemake, and scikit-learn.
 
 use std::{
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
     process::Command,
@@ -180,10 +181,12 @@ fn with_a_kill(grid: &Grid, mut desk: Desk, mut command: Command, folder: &Path)
     while covey_e2e::process::is_alive(running.pid()) {
         std::thread::sleep(std::time::Duration::from_millis(200));
     }
-    let (output, jobs) =
-        (running.wait().expect(0).out.clone(), grid.ask("get gridjobs -o name").lines().count());
-    grid.ask("delete gridjobs --all");
-    (output, jobs)
+    // The jobs are deleted by now, but their events are not.
+    let uids =
+        "get events --field-selector involvedObject.kind=GridJob -o jsonpath={.items[*].involvedObject.uid}";
+    let jobs = BTreeSet::from_iter(grid.ask(uids).split_whitespace().map(String::from)).len();
+    grid.ask("delete events --all");
+    (running.wait().expect(0).out.clone(), jobs)
 }
 
 pub(super) fn python(table: &mut Table) {

@@ -56,6 +56,7 @@ impl<'a> Standing<'a> {
             Some(cap) if cores + request.width() > cap => Obstacle::Cap(cap),
             _ if self.served.contains(&[*group, account.namespace, account.user]) => Obstacle::OwnJobs,
             _ if cores > 0 => Obstacle::OtherUsers,
+            _ if !request.owned.is_disjoint(&request.peers) => Obstacle::Guests,
             _ => Obstacle::OtherNamespaces,
         }
     }
