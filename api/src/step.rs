@@ -68,6 +68,9 @@ pub struct Step {
     /// The step starts with no tasks. Tasks of this step or an earlier one add them with `covey space eval`. It implies space.
     #[serde(default)]
     pub spawned: bool,
+    /// The step starts with no tasks, and never ends. The job's creator streams tasks into it, as a program from `covey cc` does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub streamed: bool,
     /// Repeats the step this many times, with {round} counting from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 1000))]

@@ -15,6 +15,7 @@ mod local_cluster;
 mod logging;
 mod machine;
 mod manifest;
+mod marked_calls;
 mod matching;
 mod output;
 mod process;

@@ -31,8 +31,8 @@ use crate::{
 /// How long a right to upload is cached. Without the cache, each of a job's files would cost a call to the API server.
 const UPLOAD_RIGHT: Duration = Duration::from_secs(5);
 
-/// When each right to upload was granted, by the caller's key and the namespace and name of the `GridJob`.
-type Uploaders = BTreeMap<(PeerKey, String, String), Instant>;
+/// When each right to upload was granted and for which job, by the caller's key and the namespace and name of the `GridJob`.
+type Uploaders = BTreeMap<(PeerKey, String, String), (Instant, JobId)>;
 
 pub(crate) struct ClusterAuthorizer {
     client: Client,
@@ -66,7 +66,7 @@ impl ClusterAuthorizer {
 
     fn uploaders(&self) -> MutexGuard<'_, Uploaders> {
         let mut uploaders = self.uploaders.lock().expect("a panic ends the process");
-        uploaders.retain(|_, granted| granted.elapsed() < UPLOAD_RIGHT);
+        uploaders.retain(|_, (granted, _)| granted.elapsed() < UPLOAD_RIGHT);
         uploaders
     }
 
@@ -149,15 +149,7 @@ impl Authorizer for ClusterAuthorizer {
     async fn allow_upload(&self, caller: PeerKey, job: &JobName) -> Result<Option<Vec<Digest>>, Denied> {
         if job.kind == GridJob::kind(&()) {
             // A GridJob's spec does not list the digests of its files, so the uploader may send any blob.
-            let upload = |job: &GridJob| {
-                (job.annotations().get(UPLOADER_ANNOTATION) == Some(&caller.0.to_string())).then_some(())
-            };
-            let right = (caller, job.namespace.clone(), job.name.clone());
-            if !self.uploaders().contains_key(&right) {
-                self.find(job, upload).await?;
-                self.uploaders().insert(right, Instant::now());
-            }
-            return Ok(None);
+            return self.allow_tasks(caller, job).await.map(|_| None);
         }
         if job.kind == Module::kind(&()) {
             let upload = |module: &Module| {
@@ -174,6 +166,19 @@ impl Authorizer for ClusterAuthorizer {
         })
         .await
         .map(Some)
+    }
+
+    async fn allow_tasks(&self, caller: PeerKey, job: &JobName) -> Result<JobId, Denied> {
+        let right = (caller, job.namespace.clone(), job.name.clone());
+        if let Some((_, id)) = self.uploaders().get(&right) {
+            return Ok(id.clone());
+        }
+        let created = |job: &GridJob| {
+            (job.annotations().get(UPLOADER_ANNOTATION) == Some(&caller.0.to_string())).then(|| job_id(job))
+        };
+        let id = self.find(job, created).await?;
+        self.uploaders().insert(right, (Instant::now(), id.clone()));
+        Ok(id)
     }
 
     async fn allow_increments(&self, caller: PeerKey, job: &JobName) -> Result<JobId, Denied> {

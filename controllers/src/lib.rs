@@ -10,6 +10,7 @@ mod gridjob;
 mod group;
 mod hub_info;
 mod isolation;
+mod lease;
 mod lifetime;
 mod operation;
 mod peer;

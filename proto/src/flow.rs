@@ -1,5 +1,7 @@
 //! What the hub, the workers and the commands all need to know of a flow's messages.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use covey_core::{
     Digest, Ranges,
@@ -14,6 +16,12 @@ pub const RESULT_LOG_VERSION: u32 = 2;
 pub const FILES_VERSION: u32 = 1;
 /// Content up to this length may be in place, which spares a blob and its sync.
 pub const INLINE_BYTES: usize = 4 << 10;
+
+/// The unfinished tasks of a streamed step, and the length of one as a `Spawn`.
+pub const MAX_STREAMED_TASKS: usize = 16_384;
+pub const MAX_STREAMED_TASK_BYTES: usize = 16 << 10;
+/// How long a worker keeps a prefetched assignment for which no slot is free.
+pub const PREFETCH_PATIENCE: Duration = Duration::from_millis(500);
 
 impl v1::Data {
     pub fn in_place(content: impl Into<Bytes>) -> Self {
@@ -56,6 +64,11 @@ impl v1::Record {
     pub fn blobs(&self) -> impl Iterator<Item = Digest> {
         let files = self.files.iter().flat_map(|file| &file.data);
         self.stdout.iter().chain(&self.stderr).chain(files).filter_map(v1::Data::blob)
+    }
+
+    /// What a later step needs of a result.
+    pub fn into_source(self) -> Self {
+        Self { step: self.step, task: self.task, files: self.files, ..Self::default() }
     }
 
     /// Equal for runs that agree. Standard error is left out, since it tends to hold times and names.

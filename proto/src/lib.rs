@@ -10,7 +10,10 @@ mod usage;
 use std::ops::RangeInclusive;
 
 pub use convert::{Malformed, digest, peer_key};
-pub use flow::{FILES_VERSION, INLINE_BYTES, RESULT_LOG_VERSION};
+pub use flow::{
+    FILES_VERSION, INLINE_BYTES, MAX_STREAMED_TASK_BYTES, MAX_STREAMED_TASKS, PREFETCH_PATIENCE,
+    RESULT_LOG_VERSION,
+};
 pub use overlay::method;
 pub use usage::{AttemptTime, WorkerClock};
 
@@ -81,6 +84,9 @@ pub const GRACE: std::time::Duration = std::time::Duration::from_secs(10);
 /// The environment variables that name a task's checkpoint folder, and the folder of its calls.
 pub const CHECKPOINT_VARIABLE: &str = "COVEY_CHECKPOINT";
 pub const CALLS_VARIABLE: &str = "COVEY_CALLS";
+/// The names of a task's private object space, and of that of the task which started it.
+pub const OWN_SPACE_VARIABLE: &str = "COVEY_OWN_SPACE";
+pub const PARENT_SPACE_VARIABLE: &str = "COVEY_PARENT_SPACE";
 /// Describes its sandbox to a worker that runs commands.
 pub const SANDBOX_VARIABLE: &str = "COVEY_SANDBOX";
 /// Tells a module to search, with "later", or else to print its result from [`SEARCH_RESULTS`].

@@ -18,7 +18,7 @@ use std::{env, io, ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use bytes::Bytes;
 use covey_proto::{
-    CALLS_VARIABLE, CHECKPOINT_VARIABLE,
+    CALLS_VARIABLE, CHECKPOINT_VARIABLE, OWN_SPACE_VARIABLE, PARENT_SPACE_VARIABLE,
     v1::{self, reply, task_call},
 };
 use prost::Message;
@@ -36,25 +36,51 @@ pub fn checkpoint() -> io::Result<()> {
     call(task_call::Body::Checkpoint(Default::default())).map(drop)
 }
 
+/// As [`checkpoint`], but returns as soon as the folder is copied. The copy replaces any that is still unsent.
+pub fn start_checkpoint() -> io::Result<()> {
+    call(task_call::Body::Snapshot(true)).map(drop)
+}
+
 /// Which objects to look for, how many, and for how long. By default: exactly one, for ever.
 #[derive(Clone, Debug)]
-pub struct Query(v1::Query);
+pub struct Query {
+    search: v1::Query,
+    waits_for_max: bool,
+}
 
 impl Query {
     /// It matches objects with as many fields. `None` matches any value.
     pub fn new<F: AsRef<[u8]>>(template: impl IntoIterator<Item = Option<F>>) -> Self {
         let template = template.into_iter().map(|value| v1::Field { value: value.map(bytes) }).collect();
-        Self(v1::Query { template, min: 1, max: 1, ..Default::default() })
+        Self { search: v1::Query { template, min: 1, max: 1, ..Default::default() }, waits_for_max: false }
+    }
+
+    /// Matches only objects that meet a condition, such as `#2 < 10 or #3 startswith 'a b'`. See also [`quote`].
+    pub fn filter(mut self, condition: impl Into<String>) -> Self {
+        self.search.condition = condition.into();
+        self
+    }
+
+    /// Waits for the greatest count, and settles for the least only at the timeout.
+    pub fn wait_for_max(self) -> Self {
+        Self { waits_for_max: true, ..self }
     }
 
     /// Waits for the least count, and then gets up to the greatest.
-    pub fn count(self, count: RangeInclusive<u64>) -> Self {
-        Self(v1::Query { min: *count.start(), max: *count.end(), ..self.0 })
+    pub fn count(mut self, count: RangeInclusive<u64>) -> Self {
+        (self.search.min, self.search.max) = count.into_inner();
+        self
     }
 
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self(v1::Query { timeout_millis: timeout.as_millis().try_into().ok(), ..self.0 })
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.search.timeout_millis = timeout.as_millis().try_into().ok();
+        self
     }
+}
+
+/// Writes any text as one value of a [condition](Query::filter).
+pub fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
 }
 
 /// One of the job's object spaces. Each operation is atomic, and gives `None` if its query timed out.
@@ -71,6 +97,17 @@ impl Space {
     /// Every name has a space, which is empty at first.
     pub fn named(name: impl Into<String>) -> Self {
         Self { name: name.into(), now: false }
+    }
+
+    /// The task's private space. Other tasks reach it as their [`parent`](Self::parent), or by its name.
+    pub fn own() -> io::Result<Self> {
+        let why = "only a task whose step has `space: true` (--space) has a space of its own";
+        env::var(OWN_SPACE_VARIABLE).map(Self::named).map_err(|_| io::Error::other(why))
+    }
+
+    /// The private space of the task that started this one with [`eval`](Self::eval). Without one, it is the job's default space.
+    pub fn parent() -> Self {
+        Self::named(env::var(PARENT_SPACE_VARIABLE).unwrap_or_default())
     }
 
     pub fn name(&self) -> &str {
@@ -93,12 +130,12 @@ impl Space {
     /// Takes objects out: Linda's `in`.
     #[doc(alias = "in")]
     pub fn take(&self, query: &Query) -> io::Result<Option<Vec<Object>>> {
-        Ok(self.operate(self.ask(query, true, false))?.map(objects))
+        Ok(self.find(query, true, None)?.map(objects))
     }
 
     /// Reads objects. It also sees those that other tasks have taken and not yet committed.
     pub fn rd(&self, query: &Query) -> io::Result<Option<Vec<Object>>> {
-        Ok(self.operate(self.ask(query, false, false))?.map(objects))
+        Ok(self.find(query, false, None)?.map(objects))
     }
 
     /// Takes objects out, and returns only their count.
@@ -112,14 +149,18 @@ impl Space {
         query: &Query,
         objects: impl IntoIterator<Item = impl IntoIterator<Item = impl AsRef<[u8]>>>,
     ) -> io::Result<Option<u64>> {
-        Ok(self
-            .operate(v1::Operation { puts: self.puts(objects), ..self.ask(query, true, true) })?
-            .map(|found| found.count))
+        Ok(self.find(query, true, Some(self.puts(objects)))?.map(|found| found.count))
     }
 
     /// Starts a task of a step that has `spawned: true`. The arguments follow its command.
     pub fn eval(&self, step: &str, args: impl IntoIterator<Item = impl AsRef<[u8]>>) -> io::Result<()> {
-        let spawns = vec![v1::Spawn { step: step.into(), args: args.into_iter().map(bytes).collect() }];
+        let parent_space = env::var(OWN_SPACE_VARIABLE).unwrap_or_default();
+        let spawns = vec![v1::Spawn {
+            step: step.into(),
+            args: args.into_iter().map(bytes).collect(),
+            parent_space,
+            stdin: Vec::new(),
+        }];
         self.operate(v1::Operation { spawns, ..Default::default() }).map(drop)
     }
 
@@ -137,9 +178,26 @@ impl Space {
         fields.map(|fields| v1::Object { space: self.name.clone(), fields }).collect()
     }
 
-    fn ask(&self, query: &Query, takes: bool, discards: bool) -> v1::Operation {
-        let query = v1::Query { space: self.name.clone(), takes, discards, ..query.0.clone() };
-        v1::Operation { query: Some(query), ..Default::default() }
+    /// With `replacements`, only the count of the matches comes back.
+    fn find(
+        &self,
+        query: &Query,
+        takes: bool,
+        replacements: Option<Vec<v1::Object>>,
+    ) -> io::Result<Option<v1::Found>> {
+        let (discards, puts) = (replacements.is_some(), replacements.unwrap_or_default());
+        let search = v1::Query { space: self.name.clone(), takes, discards, ..query.search.clone() };
+        let ask = |query| {
+            self.operate(v1::Operation { query: Some(query), puts: puts.clone(), ..Default::default() })
+        };
+        if !query.waits_for_max {
+            return ask(search);
+        }
+        // Nothing is taken during the wait, so others see and may take the objects meanwhile.
+        match ask(v1::Query { min: search.max.max(search.min), ..search.clone() })? {
+            None => ask(v1::Query { timeout_millis: Some(0), ..search }),
+            all => Ok(all),
+        }
     }
 
     fn operate(&self, operation: v1::Operation) -> io::Result<Option<v1::Found>> {

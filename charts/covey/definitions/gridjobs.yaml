@@ -555,6 +555,9 @@ spec:
                         type: integer
                       maxItems: 256
                       type: array
+                    streamed:
+                      description: The step starts with no tasks, and never ends. The job's creator streams tasks into it, as a program from `covey cc` does.
+                      type: boolean
                     successCodes:
                       default: []
                       description: 'The exit codes of success, such as 10 and 20 for a solver. Empty: 0.'

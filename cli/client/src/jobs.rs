@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr, time::Duration};
 
 use anyhow::{Result, bail, ensure};
-use covey_api::access::SUBMITTER_ANNOTATION;
+use covey_api::access::{LEASE, LEASE_ANNOTATION, SUBMITTER_ANNOTATION};
 use covey_api::{GridJob, JobPhase, SatJob, access::resource_name};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
@@ -173,6 +173,25 @@ where
     match tokio::time::timeout(Duration::from_secs(3), jobs.delete(&name, &params)).await {
         Ok(Ok(_)) => format!("{kind}/{name} was deleted, since {why}"),
         _ => format!("{kind}/{name} is left though {why}: delete it with `kubectl delete {kind} {name}`"),
+    }
+}
+
+/// Keeps renewing a job's lease, and calls `renewed` each time. Returns only if the user has no right to.
+pub(crate) async fn keep_leased<K>(jobs: &Api<K>, job: &K, renewed: impl Fn()) -> anyhow::Error
+where
+    K: kube::Resource + Clone + fmt::Debug + serde::de::DeserializeOwned,
+{
+    let mut count = 0u64;
+    loop {
+        tokio::time::sleep(LEASE / 5).await;
+        count += 1;
+        let patch =
+            json!({"metadata": {"uid": job.uid(), "annotations": {LEASE_ANNOTATION: count.to_string()}}});
+        match jobs.patch(&job.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await {
+            Ok(_) => renewed(),
+            Err(kube::Error::Api(status)) if status.code == 403 => return explain(kube::Error::Api(status)),
+            Err(_) => {}
+        }
     }
 }
 

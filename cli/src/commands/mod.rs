@@ -4,6 +4,7 @@
 //! command: what two of them share belongs in a library module.
 
 mod cancel;
+mod cc;
 mod completions;
 mod control_plane;
 mod dashboard;
@@ -15,6 +16,7 @@ mod incremental;
 mod isolation;
 mod join;
 mod logs;
+mod marked_calls;
 mod module;
 mod nodelet;
 mod owner;
@@ -52,6 +54,8 @@ pub enum Command {
     Verify(verify::Args),
     /// Run a command, a sweep or a manifest, and print the output. Exits with 1 if a task failed
     Run(Box<run::Args>),
+    /// Build a C program so that its calls with `#pragma mCluster` run as tasks
+    Cc(cc::Args),
     /// Print a job's answer as `solve` does, or fetch its outputs as `run` does, with the same exit code
     Results(results::Args),
     /// Print what a job's tasks have written
@@ -61,7 +65,11 @@ pub enum Command {
     /// Stop jobs, and delete them with their results
     Cancel(cancel::Args),
     /// In a task: save the folder $COVEY_CHECKPOINT, and commit the task's takes and puts
-    Checkpoint,
+    Checkpoint {
+        /// Return as soon as the folder is copied. The copy replaces any that is still unsent
+        #[arg(long)]
+        no_wait: bool,
+    },
     /// In a task: use the job's object spaces. Exits with 3 if the timeout passed
     #[command(subcommand)]
     Space(space::Command),
@@ -115,6 +123,8 @@ pub enum Command {
     #[command(hide = true)]
     Incremental(incremental::Args),
     #[command(hide = true)]
+    MarkedCalls(marked_calls::Args),
+    #[command(hide = true)]
     Reaper { session: i32, scratch: std::path::PathBuf },
     #[command(hide = true)]
     Confine,
@@ -152,13 +162,18 @@ pub fn run(command: Command) -> ExitCode {
         Command::Verify(args) => verify::run(&args),
         Command::Results(args) => results::run(args),
         Command::Run(args) => run::run(*args),
+        Command::Cc(args) => cc::run(args).map(done),
+        Command::MarkedCalls(args) => marked_calls::run(args),
         Command::Logs(args) => logs::run(args),
         Command::Retry(args) => process::block_on(retry::run(args)).map(done),
         Command::Cancel(args) => process::block_on(cancel::run(args)).map(done),
         Command::Usage(args) => process::block_on(usage::run(args)).map(done),
         Command::Drain(args) => process::block_on(drain::drain(args)).map(done),
         Command::Undrain(choice) => process::block_on(drain::undrain(choice)).map(done),
-        Command::Checkpoint => covey_sdk::task::checkpoint().map(done).map_err(Into::into),
+        Command::Checkpoint { no_wait: false } => covey_sdk::task::checkpoint().map(done).map_err(Into::into),
+        Command::Checkpoint { no_wait: true } => {
+            covey_sdk::task::start_checkpoint().map(done).map_err(Into::into)
+        }
         Command::Space(command) => space::run(command),
         Command::Reaper { session, scratch } => {
             covey_platform::attempts::clean_up(session, &scratch).map(done).map_err(Into::into)

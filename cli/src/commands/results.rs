@@ -33,6 +33,12 @@ pub struct Args {
     /// Stop waiting after this long, such as 60s or 2h. A SatJob then answers UNKNOWN
     #[arg(long, value_name = "DURATION", value_parser = crate::flags::duration, requires = "wait")]
     timeout: Option<Duration>,
+    /// Print the objects that are in a GridJob's default space, or in the space NAME, in place of the tasks' output
+    #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "", conflicts_with = "csv")]
+    space: Option<String>,
+    /// With --space: end every field with a zero byte
+    #[arg(long, short = '0', requires = "space")]
+    null: bool,
     #[command(flatten)]
     style: Style,
     #[command(flatten)]
@@ -66,6 +72,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
                     return of_gridjob(source, &args, &stop).await.map(Read::Outputs);
                 }
             };
+            ensure!(args.space.is_none(), "--space is for a GridJob");
             ensure!(!args.outputs.csv, "--csv is for a GridJob; use --json");
             ensure!(
                 !args.reports.are_wanted() && args.proof_file.folder().is_none(),
@@ -121,14 +128,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 async fn of_gridjob(
     source: Box<dyn Source>,
-    Args { style, reports, outputs, wait, cube_files, proof_file, .. }: &Args,
+    Args { style, reports, outputs, wait, cube_files, proof_file, space, null, .. }: &Args,
     stop: &CancellationToken,
 ) -> Result<ExitCode> {
     ensure!(
         !cube_files.are_wanted() && !proof_file.is_wanted(),
         "--cube-report, --open-cubes and --proof are for a SatJob"
     );
-    if source.solving().is_some() {
+    if let Some(space) = space {
+        return gridjob::unless_cut_off(gridjob::print_objects(source, *wait, space, *null).await);
+    } else if source.solving().is_some() {
         return batch::show(source, *wait, style, (reports, proof_file.folder()), outputs.csv, stop).await;
     }
     ensure!(

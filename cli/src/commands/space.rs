@@ -49,6 +49,12 @@ pub struct Place {
     /// Every name has a space of its own
     #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
     space: String,
+    /// Use the task's private space
+    #[arg(long, conflicts_with_all = ["space", "parent"])]
+    own: bool,
+    /// Use the private space of the task that started this one
+    #[arg(long, conflicts_with = "space")]
+    parent: bool,
     /// Commit at once, and not with the task's next checkpoint or its end
     #[arg(long)]
     now: bool,
@@ -58,12 +64,18 @@ pub struct Place {
 pub struct Search {
     #[command(flatten)]
     place: Place,
+    /// Match only objects that meet this condition, such as "#2 < 10 or #3 startswith a"
+    #[arg(long = "where", value_name = "CONDITION", allow_hyphen_values = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    condition: Option<String>,
     /// Wait for this many objects
     #[arg(long, value_name = "N", default_value_t = 1)]
     min: u64,
     /// Get up to this many [default: the same, and at least 1]
     #[arg(long, value_name = "N")]
     max: Option<u64>,
+    /// Wait for --max objects, and settle for --min only at the timeout
+    #[arg(long, requires_all = ["max", "timeout"])]
+    wait_for_max: bool,
     /// Give up after this long, such as 0 or 30s [default: never]
     #[arg(long, value_name = "DURATION", value_parser = timeout)]
     timeout: Option<Duration>,
@@ -80,8 +92,13 @@ fn timeout(text: &str) -> Result<Duration> {
 }
 
 impl Place {
-    fn open(&self) -> Space {
-        if self.now { Space::named(&self.space).now() } else { Space::named(&self.space) }
+    fn open(&self) -> Result<Space> {
+        let space = match self {
+            Self { own: true, .. } => Space::own()?,
+            Self { parent: true, .. } => Space::parent(),
+            Self { space, .. } => Space::named(space),
+        };
+        Ok(if self.now { space.now() } else { space })
     }
 }
 
@@ -93,6 +110,8 @@ impl Search {
             field => Some(field),
         });
         let query = Query::new(template).count(self.min..=self.max.unwrap_or(self.min.max(1)));
+        let query = self.condition.iter().fold(query, Query::filter);
+        let query = if self.wait_for_max { query.wait_for_max() } else { query };
         self.timeout.into_iter().fold(query, Query::timeout)
     }
 }
@@ -105,27 +124,23 @@ pub fn run(command: Command) -> Result<ExitCode> {
     let word = |word: String| -> Vec<Object> { vec![vec![word.into()]] };
     let (found, null) = match &command {
         Command::Out { place, fields } => {
-            (place.open().out([raw(fields)]).map(|()| Some(Vec::new()))?, false)
+            (place.open()?.out([raw(fields)]).map(|()| Some(Vec::new()))?, false)
         }
         Command::Eval { place, step, args } => {
-            (place.open().eval(step, raw(args)).map(|()| Some(Vec::new()))?, false)
+            (place.open()?.eval(step, raw(args)).map(|()| Some(Vec::new()))?, false)
         }
-        Command::In(it) => (it.place.open().take(&it.query())?, it.null),
-        Command::Rd(it) => (it.place.open().rd(&it.query())?, it.null),
-        Command::Rm(it) => (it.place.open().rm(&it.query())?.map(|count| word(count.to_string())), it.null),
+        Command::In(it) => (it.place.open()?.take(&it.query())?, it.null),
+        Command::Rd(it) => (it.place.open()?.rd(&it.query())?, it.null),
+        Command::Rm(it) => (it.place.open()?.rm(&it.query())?.map(|count| word(count.to_string())), it.null),
         Command::RmOut { search: it, object } => (
-            it.place.open().rm_out(&it.query(), [raw(object)])?.map(|count| word(count.to_string())),
+            it.place.open()?.rm_out(&it.query(), [raw(object)])?.map(|count| word(count.to_string())),
             it.null,
         ),
         Command::Attach(it) => {
-            (it.place.open().attach(&it.query())?.map(|space| word(space.name().into())), it.null)
+            (it.place.open()?.attach(&it.query())?.map(|space| word(space.name().into())), it.null)
         }
     };
-    let (Some(objects), (between, after)) = (found, if null { (0, 0) } else { (b'\t', b'\n') }) else {
-        return Ok(TIMED_OUT.into());
-    };
-    output::print(|output| {
-        objects.iter().try_for_each(|object| output.write_all(&[object.join(&between), vec![after]].concat()))
-    })?;
+    let Some(objects) = found else { return Ok(TIMED_OUT.into()) };
+    output::print_objects(&objects, null)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -29,6 +29,8 @@ pub enum Destination<'a> {
         /// Whether the job is deleted once it has been shown.
         removes: bool,
     },
+    /// The grid, for a job that serves another program and lasts only as long as that. Nothing is said about it.
+    Attached(&'a Access),
 }
 
 /// Runs the job while `show` follows it. For a job that runs here, the first Ctrl-C only cancels the token, and
@@ -42,6 +44,7 @@ pub fn launch(
     process::raise_file_limit();
     process::adopt_orphans();
     let (mut submitted, cancels) = (None, matches!(destination, Destination::Grid { cancels: true, .. }));
+    let is_attached = matches!(destination, Destination::Attached(_));
     let code = process::block_on(async {
         let (interrupted, stop) = (process::interrupted()?, CancellationToken::new());
         let show = async |source| show(source, &stop).await;
@@ -49,6 +52,12 @@ pub fn launch(
             match destination {
                 Destination::Here { peers, threads, modules } => {
                     local::run(draft, (peers, threads), modules, scratch.path(), &stop, show).await
+                }
+                Destination::Attached(access) => {
+                    let job = submitted
+                        .insert(Submitted::create(access, draft.job, None, draft.bundle, sat::SOLVER).await?);
+                    job.upload().await?;
+                    show(Box::new(job.source())).await
                 }
                 Destination::Grid { access, name, detach, json, removes, .. } => {
                     let job = Submitted::create(access, draft.job, name, draft.bundle, sat::SOLVER).await?;
@@ -76,7 +85,10 @@ pub fn launch(
             () = interrupted => Ok(INTERRUPTED.into()),
             code = running => if stop.is_cancelled() { Ok(INTERRUPTED.into()) } else { code },
         };
-        if let Some(job) = submitted.take() {
+        // If the deletion fails, the job's lease runs out.
+        if let Some(job) = submitted.take_if(|_| is_attached) {
+            job.cancel("").await;
+        } else if let Some(job) = submitted.take() {
             output::note(&if cancels && stop.is_cancelled() {
                 job.cancel("the command was interrupted").await
             } else {

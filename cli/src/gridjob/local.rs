@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use bytes::Bytes;
 use covey_api::{GridJobSpec, GridJobStatus};
-use covey_client::gridjob::Source;
+use covey_client::gridjob::{Feed, Source};
 use covey_core::{Digest, JobId};
 use covey_hub::{Change, DEFAULT_GROUP, FlowSpec, Hub, NoLedger};
 use covey_jobs::{Local, Materials};
@@ -135,5 +135,24 @@ impl Source for LocalJob {
 
     async fn flush(&self) {
         self.hub.flush().await.ok();
+    }
+
+    fn feed(&self) -> Option<Box<dyn Feed>> {
+        Some(Box::new(LocalFeed(self.hub.clone(), self.id.clone())))
+    }
+}
+
+struct LocalFeed(Hub, JobId);
+
+#[async_trait(?Send)]
+impl Feed for LocalFeed {
+    async fn add(&self, tasks: v1::NewTasks) -> Result<v1::AddedTasks> {
+        Ok(self.0.add_tasks(&self.1, tasks).await?)
+    }
+
+    async fn upload(&self, _: Digest, content: Bytes) -> Result<()> {
+        let mut writer = self.0.blobs().writer()?;
+        writer.write(&content).await.context("cannot write to the scratch folder; TMPDIR chooses another")?;
+        Ok(self.0.keep_blob(NAMESPACE, writer).await.map(drop)?)
     }
 }

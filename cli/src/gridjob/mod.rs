@@ -9,6 +9,7 @@ mod launch;
 mod layout;
 mod local;
 pub mod logs;
+mod objects;
 mod show;
 mod stream;
 mod table;
@@ -17,6 +18,7 @@ pub use self::{
     console::{Console, Stream},
     draft::Draft,
     launch::{Destination, INTERRUPTED, launch},
+    objects::print_objects,
     show::{Order, Outputs, show, unless_cut_off},
     stream::stream,
 };

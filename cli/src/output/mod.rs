@@ -57,3 +57,14 @@ pub fn print_job(job: &str, as_json: bool) -> Result<()> {
 pub fn misuse(why: &str) -> ! {
     clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{why}\n")).exit()
 }
+
+/// Prints each object of a space as a line, with tabs between its fields. With `null`, a zero byte ends each field.
+pub fn print_objects<'a, F: AsRef<[u8]> + 'a>(
+    objects: impl IntoIterator<Item = &'a Vec<F>>,
+    null: bool,
+) -> Result<()> {
+    let (between, after) = if null { (0, 0) } else { (b'\t', b'\n') };
+    let line =
+        |object: &Vec<F>| [Vec::from_iter(object.iter().map(F::as_ref)).join(&between), vec![after]].concat();
+    print(|output| objects.into_iter().try_for_each(|object| output.write_all(&line(object))))
+}

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use covey_api::{GridJobSpec, Step};
 use covey_core::Digest;
-use covey_proto::{CONCLUDE_VARIABLE, FILES_VERSION, INLINE_BYTES, SEARCH_RESULTS, v1};
+use covey_proto::{CONCLUDE_VARIABLE, FILES_VERSION, INLINE_BYTES, OWN_SPACE_VARIABLE, SEARCH_RESULTS, v1};
 use covey_tasks::{
     paths,
     sweep::{Sweep, counts},
@@ -19,6 +19,7 @@ use crate::{
     images,
     materials::{MAX_FILES, Materials},
     programs, rules,
+    task_sources::{Footprint, TaskSources},
     unroll::unroll,
 };
 
@@ -37,6 +38,7 @@ pub struct Compiled {
 struct Compiler<'a> {
     materials: &'a Materials,
     graph: Graph,
+    task_sources: TaskSources,
     steps: Vec<v1::Step>,
     replaces: Vec<Vec<String>>,
     named: BTreeMap<Digest, u64>,
@@ -50,11 +52,12 @@ pub fn compile(spec: &GridJobSpec, materials: &Materials) -> Result<Compiled, St
     if materials.files.len() > MAX_FILES {
         return Err(format!("the limit is {MAX_FILES} files: pack them into an archive"));
     }
-    if spec.steps.len() > 1 && spec.steps.iter().any(|step| step.solve.is_some()) {
-        return Err("a step with solve must be the job's only one".into());
+    if spec.steps.len() > 1 && spec.steps.iter().any(|step| step.solve.is_some() || step.streamed) {
+        return Err("a step with solve or streamed must be the job's only one".into());
     }
-    let (graph, steps, replaces, named, blobs, bytes, warnings) = Default::default();
-    let mut compiler = Compiler { materials, graph, steps, replaces, named, blobs, bytes, warnings };
+    let (graph, task_sources, steps, replaces, named, blobs, bytes, warnings) = Default::default();
+    let mut compiler =
+        Compiler { materials, graph, task_sources, steps, replaces, named, blobs, bytes, warnings };
     for (name, step) in unroll(&spec.steps)? {
         let is_alone = spec.steps.len() == 1 && step.name.is_none();
         compiler
@@ -147,7 +150,7 @@ impl Compiler<'_> {
             outputs: step.outputs.clone(),
             stdin: step.stdin.clone().unwrap_or_default(),
             stdout: step.stdout.clone().unwrap_or_default(),
-            sweeps: !dimensions.is_empty() || step.spawned,
+            sweeps: !dimensions.is_empty() || step.spawned || step.streamed,
             timeout_millis: step.timeout_seconds.map(|seconds| (seconds * 1000.0) as u64),
             memory_limit: rules::bytes("memoryLimit", &step.memory_limit)?,
             success_codes: if step.success_codes.is_empty() { vec![0] } else { step.success_codes.clone() },
@@ -165,9 +168,8 @@ impl Compiler<'_> {
         }
         let tasks = counts(&recipe.dimensions).try_fold(1u64, u64::checked_mul).filter(|it| *it <= MAX_TASKS);
         let tasks = tasks.ok_or_else(|| format!("the limit is {MAX_TASKS} tasks in a step"))?;
-        if !recipe.outputs.is_empty() || !recipe.stdout.is_empty() {
-            clashes::check(&recipe, &Sweep::new(&recipe.dimensions, values), tasks)?;
-        }
+        let sweep = Sweep::new(&recipe.dimensions, values);
+        clashes::check(&recipe, &sweep, tasks)?;
         let is_rewritten =
             |name: &str| Place::new(name, &[]).is_ok_and(|it| !self.graph.writers(&it).0.is_empty());
         let choice = programs::choose(step, std::mem::take(&mut recipe.code), self.materials, is_rewritten)?;
@@ -196,6 +198,9 @@ impl Compiler<'_> {
         if step.module.is_none() && step.solve.is_none() {
             tell_cores(step, &outline, &mut recipe);
         }
+        if outline.uses_spaces {
+            recipe.env.insert(OWN_SPACE_VARIABLE.into(), format!("covey/{name}/{{index}}"));
+        }
         let records = self.materials.earlier.offered_to(&outline, &recipe.command);
         for record in &records {
             let files = record.files.iter().flat_map(|file| &file.data);
@@ -203,8 +208,10 @@ impl Compiler<'_> {
         }
         recipe.reusable = (!records.is_empty()).then(|| self.store(v1::Records { records }.encode_to_vec()));
         (outline.name, outline.tasks, outline.after) =
-            (name.into(), if step.spawned { 0 } else { tasks }, after);
+            (name.into(), if outline.spawned { 0 } else { tasks }, after);
         (outline.searches, outline.recipe) = (recipe.searches, recipe.encode_to_vec().into());
+        let footprint = Footprint::new(&outline, &recipe, sweep);
+        outline.task_sources = self.task_sources.add(footprint, &outline.after, &self.graph);
         outline.one_machine = local.is_some();
         self.bytes += outline.recipe.len();
         self.replaces.push(replaced_paths(&recipe));

@@ -55,6 +55,11 @@ impl Graph {
         self.0.push(outputs);
     }
 
+    /// Whether two steps may write to one path.
+    pub fn may_write_alike(&self, one: u32, other: u32) -> bool {
+        self.0[one as usize].iter().any(|output| self.0[other as usize].iter().any(|it| it.may_meet(output)))
+    }
+
     /// Returns the steps whose outputs an input reads. The flag says whether it may also read the job's own files,
     /// which it does unless some output has replaced the whole input.
     pub fn writers(&self, input: &Place) -> (BTreeSet<u32>, bool) {

@@ -13,6 +13,7 @@ mod programs;
 mod reuse;
 mod rows;
 mod rules;
+mod task_sources;
 #[cfg(test)]
 mod tests;
 mod unroll;

@@ -96,6 +96,15 @@ pub(crate) fn check(step: &Step) -> Result<(), String> {
             "image, pythonEnv and GPUs are for a command",
         ),
         (!(0..=64).contains(&needs.gpus.unwrap_or(0)), "needs.gpus must be from 0 to 64"),
+        (
+            step.streamed
+                && (sweeps
+                    || is_stateful(step)
+                    || step.command.is_empty()
+                    || step.stdin.is_some()
+                    || step.repeat.is_some()),
+            "a streamed step takes a command, and no sweep, repeat, stdin, checkpoint or space",
+        ),
         (step.spawned && sweeps, "a spawned step takes no sweep"),
         (
             is_stateful(step) && step.redundancy.is_some(),
@@ -191,7 +200,8 @@ pub(crate) fn outline(step: &Step, choice: &Choice, local: Option<&Local>) -> Re
             && step.solve.is_none(),
         promotes: step.solve.is_some(),
         stateful: is_stateful(step),
-        spawned: step.spawned,
+        spawned: step.spawned || step.streamed,
+        is_streamed: step.streamed,
         uses_spaces: step.space || step.spawned,
         ..Default::default()
     })

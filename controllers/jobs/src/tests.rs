@@ -35,6 +35,32 @@ fn a_step_waits_only_for_the_last_writers_of_what_it_reads() {
 }
 
 #[test]
+fn a_task_waits_only_for_the_tasks_whose_outputs_it_reads() {
+    let sources = |list| {
+        let last = steps(list, b"").unwrap().pop().unwrap().task_sources.into_iter();
+        Vec::from_iter(last.map(|it| (it.step, Vec::from_iter(it.tasks.into_iter().zip(it.sources)))))
+    };
+    let (sweep, each) = (json!({"array": 11, "stdout": "r"}), json!({"array": 2, "inputs": ["r/{}"]}));
+    assert_eq!(sources(json!([sweep, each])), [(0, vec![(0, 0), (1, 1)])]);
+    assert_eq!(sources(json!([sweep, {"stdin": "r/11"}])), [(0, vec![(0, 10)])]);
+    let table =
+        json!({"params": [{"name": "a", "values": ["x", "y"]}], "array": 2, "outputs": ["t/{a}/{array}"]});
+    let rows = json!({"params": [{"name": "a", "values": ["y"]}], "inputs": ["t/{a}", "t/x/1/inside"]});
+    assert_eq!(sources(json!([table, rows])), [(0, vec![(0, 0), (0, 1), (0, 3)])]);
+
+    // These wait for the whole step.
+    for list in [
+        json!([sweep, {"inputs": ["r"]}]),
+        json!([sweep, {"stdout": "r/2"}, each]),
+        json!([{"array": 2, "stdout": "r", "stopCodes": [3]}, each]),
+        json!([sweep, {"array": 2, "inputs": ["r/{}"], "space": true}]),
+        json!([{"array": 200_001, "stdout": "r"}, each]),
+    ] {
+        assert_eq!(sources(list.clone()), [], "{list}");
+    }
+}
+
+#[test]
 fn a_repeat_lists_its_steps_again() {
     let list = json!([
         {"name": "spread", "inputs": ["a"], "array": 2, "stdout": "parts"},

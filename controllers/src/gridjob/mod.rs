@@ -10,6 +10,7 @@ use covey_api::{GridJob, JobPhase, JobReason};
 use covey_hub::{Change, FlowSpec, Hub};
 use covey_jobs::{EarlierResults, Materials, Solver, SubmitError};
 use futures::{Stream, StreamExt};
+use k8s_openapi::jiff::Timestamp;
 use kube::{
     Api, Client, ResourceExt,
     runtime::{
@@ -24,6 +25,7 @@ use tokio::sync::Notify;
 pub use self::status::summarise;
 use self::{materials::Gatherer, status::Observation};
 use crate::{
+    lease::Leases,
     lifetime::{self, InlineBytes, PERIOD, job_id},
     stager::{AllowedHosts, Finding},
     writer::{self, Writer},
@@ -36,6 +38,7 @@ struct Context {
     forbidden_imports: Vec<String>,
     gatherer: Gatherer,
     jobs: Store<GridJob>,
+    leases: Leases,
     writer: Writer,
 }
 
@@ -61,6 +64,7 @@ pub(crate) async fn run(
         forbidden_imports,
         gatherer,
         jobs: store.clone(),
+        leases: Leases::default(),
     });
     let retry = |_, error: &kube::Error, _| {
         tracing::warn!(%error, "cannot reconcile a GridJob");
@@ -76,10 +80,11 @@ pub(crate) async fn run(
     let cancelling = lifetime::cancel_orphans(
         &store,
         &deleted,
-        || [context.hub.flow_ids(), context.gatherer.job_ids()].concat(),
+        || [context.hub.flow_ids(), context.gatherer.job_ids(), context.leases.job_ids()].concat(),
         |id| {
             context.hub.remove_flow(id);
             context.gatherer.forget(id);
+            context.leases.forget(id);
         },
     );
     tokio::join!(controller.for_each(|_| async {}), cancelling);
@@ -105,6 +110,9 @@ async fn reconcile(job: Arc<GridJob>, context: Arc<Context>) -> Result<Action, k
     if status::is_settled(&job) {
         let expiry = lifetime::expiry(old.completion_time.as_ref(), job.spec.ttl_seconds_after_finished);
         return lifetime::expire(&api, &job, expiry).await;
+    }
+    if context.leases.has_lapsed(&*job) {
+        return lifetime::expire(&api, &job, Some(Timestamp::UNIX_EPOCH)).await;
     }
     let new = status::decide(&job, observe(&job, &context).await?, writer::now(), covey_link::random_secret);
     let inline = InlineBytes::count(

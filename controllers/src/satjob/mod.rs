@@ -1,6 +1,5 @@
 //! The `SatJob` controller: stages each job's formula, hands the job to the hub, and reports back.
 
-mod lease;
 mod status;
 
 use std::{sync::Arc, time::Duration};
@@ -21,9 +20,10 @@ use kube::{
 };
 use tokio::sync::Notify;
 
+use self::status::Observation;
 pub use self::status::{MODEL_OUTSIDE_CUBES, SatVerdict};
-use self::{lease::Leases, status::Observation};
 use crate::{
+    lease::Leases,
     lifetime::{self, InlineBytes, PERIOD, job_id},
     stager::{AllowedHosts, Finding, Stager, Staging},
     writer::{self, Writer},
@@ -124,7 +124,7 @@ async fn reconcile(job: Arc<SatJob>, context: Arc<Context>) -> Result<Action, ku
     let api = Api::<SatJob>::namespaced(context.client.clone(), &job.namespace().unwrap_or_default());
     let old = job.status.clone().unwrap_or_default();
     if !status::is_settled(&job) {
-        if context.leases.has_lapsed(&job) {
+        if context.leases.has_lapsed(&*job) {
             return lifetime::expire(&api, &job, Some(Timestamp::UNIX_EPOCH)).await;
         }
         let observation = observe(&job, &old, &context).await?;

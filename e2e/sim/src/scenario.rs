@@ -120,6 +120,7 @@ impl Scenario {
             kind,
             tasks: 1_000_000,
             after: Vec::new(),
+            is_by_task: false,
             task_time,
             retries: 0,
             output_bytes: 8,

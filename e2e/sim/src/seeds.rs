@@ -169,6 +169,7 @@ impl Dice {
     fn flow(&mut self, threads: u32) -> Vec<Step> {
         let (tasks, sweep) = (u64::from(threads) * self.0.u64(1..5), StepKind::Sweep { bad_task: None });
         match self.0.u8(..10) {
+            0 | 1 if self.chance(0.4) => vec![self.step(StepKind::Streamed, tasks, &[])],
             0 | 1 => {
                 let bad_task = self.chance(0.3).then(|| self.0.u64(..tasks));
                 vec![self.step(StepKind::Sweep { bad_task }, tasks, &[])]
@@ -179,7 +180,7 @@ impl Dice {
                 vec![
                     self.step(first, tasks.div_ceil(2), &[]),
                     Step { output_bytes, ..self.step(sweep.clone(), 1, &[]) },
-                    self.step(sweep, 3, &[0, 1]),
+                    Step { is_by_task: self.chance(0.6), ..self.step(sweep, 3 * tasks.min(4), &[0, 1]) },
                 ]
             }
             4 | 5 => {
@@ -207,6 +208,7 @@ impl Dice {
             kind,
             tasks,
             after: after.into(),
+            is_by_task: false,
             task_time: self.millis(&[50, 400, 1500]),
             output_bytes: self.pick(&[INLINE, INLINE, BLOB]),
             hard: None,

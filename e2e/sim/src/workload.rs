@@ -42,6 +42,8 @@ pub(crate) struct Step {
     pub tasks: u64,
     /// The earlier steps that it waits for.
     pub after: Vec<usize>,
+    /// Whether each task waits only for the one task that it reads of the first of those steps.
+    pub is_by_task: bool,
     /// How long a task takes, or each round of one that checkpoints.
     pub task_time: Duration,
     pub retries: u32,
@@ -65,6 +67,8 @@ pub(crate) enum StepKind {
     Consume,
     /// Each task is started by a producer, and puts out the object that it was given.
     Spawned,
+    /// The controller adds the tasks while the job runs. Each puts out its standard input.
+    Streamed,
     /// One splittable task, as a module runs it.
     Search(Search),
 }

@@ -76,3 +76,32 @@ fn a_failure_stops_only_what_depends_on_it() {
     ran.expect_error("these steps did not run: reader.");
     assert_eq!(ran.out, "fresh\n");
 }
+
+#[test]
+fn a_task_starts_when_the_task_that_it_reads_has_ended() {
+    // The first sweep's first task ends only after the third sweep's second.
+    let folder = TempDir::new().unwrap();
+    let first = "while [ {} = 1 ] && ! [ -e \"$SIGN\" ]; do sleep 0.05; done; [ {} != 3 ] && echo {}";
+    let steps = json!([
+        {"command": ["echo", "+"], "stdout": "sign"},
+        {"command": ["sh", "-c", first], "array": 3, "stdout": "a", "env": {"SIGN": folder.path().join("go")}},
+        {"command": ["cat", "sign", "a/{}"], "array": 3, "inputs": ["sign", "a/{}"], "stdout": "b/{}"},
+        {"name": "last", "command": ["sh", "-c", "touch \"$0\"; cat", folder.path().join("go")], "array": 3, "stdin": "b/{}"},
+    ]);
+    let ran = manifest(folder.path(), "-k -j 2", json!({"steps": steps}));
+    assert_eq!(ran.expect(1).out, "+\n1\n+\n2\n");
+}
+
+#[test]
+fn many_short_tasks_and_results_of_many_files_pass_between_sweeps() {
+    for (tasks, files) in [(400, 1), (3, 3000)] {
+        let write =
+            format!("mkdir -p d/{{}}; for n in $(seq {files}); do echo {{}} > d/{{}}/a-long-name-$n; done");
+        let steps = json!([
+            {"command": ["sh", "-c", write], "array": tasks, "outputs": ["d/{}"]},
+            {"command": ["sh", "-c", "cat d/*/* | uniq -c | xargs"], "array": tasks, "inputs": ["d/{}"]},
+        ]);
+        let ran = manifest(TempDir::new().unwrap().path(), "-k --peers 2 -j 1", json!({"steps": steps}));
+        assert_eq!(ran.expect(0).out, String::from_iter((1..=tasks).map(|task| format!("{files} {task}\n"))));
+    }
+}

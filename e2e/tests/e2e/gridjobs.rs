@@ -140,6 +140,7 @@ fn nothing_is_lost_or_doubled_while_nodelets_and_a_leader_die() {
         example("factor")
             .replace("../target/release/examples/factor", built("examples/factor").to_str().unwrap()),
     );
+    submit(example("philosophers").replace("\"4\"", "\"12\""));
     submit(example("checkpoint").replace("20", "100"));
     covey(&grid, "run --grid --detach --name sweep --array 1000 sh -c", &["sleep 0.02; echo {}"]).expect(0);
 
@@ -167,6 +168,9 @@ fn nothing_is_lost_or_doubled_while_nodelets_and_a_leader_die() {
     assert_eq!(output("sweep"), String::from_iter((1..=1000).map(|number| format!("{number}\n"))));
     assert_eq!(covey(&grid, "logs sweep", &[]).out.lines().count(), 1000);
     assert_eq!(output("factor"), "999999929 x 999999937 from 200 ranges\n");
+    let mut chopsticks = Vec::from_iter(output("philosophers --space").lines().map(String::from));
+    chopsticks.sort();
+    assert_eq!(chopsticks, [1, 2, 3, 4, 5].map(|seat| format!("chopstick\t{seat}\t{}\t24", seat % 5 + 1)));
     let counted = output("checkpoint");
     assert!(counted.ends_with(" to 100\n") && !counted.contains("from 0 "), "{counted}");
 }

@@ -22,6 +22,7 @@ mod kubernetes;
 mod ledger;
 mod library;
 mod manual;
+mod marked_calls;
 mod modules;
 mod operations;
 mod overlay;

@@ -167,6 +167,41 @@ fn a_script_uses_every_operation_of_a_space() {
 }
 
 #[test]
+fn tasks_match_by_conditions_wait_for_more_and_have_spaces_of_their_own() {
+    let master = r#"
+        set -e
+        for n in 9 10 11; do covey space out --own --now number $n; done
+        covey space rd --own --max 9 --where '#2 >= 10' number '?'
+        covey space rd --own --where '#3 == 1' number '?' 2>&1 || true
+        covey space rd --timeout 0 number '?' || echo "private $?"
+        for n in 1 2; do covey space eval --now child $n; done
+        covey space rm --own --max 2 --wait-for-max --timeout 10m done '?'
+        covey space rm --own --max 4 --wait-for-max --timeout 0.2 number '?'
+        covey space out --parent --now shared 1 && covey space rd shared '?'
+    "#;
+    let child = "covey space rd --own --timeout 0 number '?' || covey space out --parent done $1";
+    let steps = json!([
+        {"command": ["sh", "-c", master], "space": true, "needs": {"cores": 0}},
+        {"name": "child", "command": ["sh", "-c", child, "sh"], "spawned": true},
+    ]);
+    let ran = manifest(TempDir::new().unwrap().path(), "-j 1", json!({"steps": steps}));
+    let refusal = "error: the condition names #3, but fields count from #1 and the template has 2";
+    assert_eq!(ran.expect(0).out, format!("number\t10\nnumber\t11\n{refusal}\nprivate 3\n2\n3\nshared\t1\n"));
+}
+
+#[test]
+fn a_checkpoint_that_is_not_waited_for_commits_only_what_came_before_it() {
+    let script = r#"
+        cd "$COVEY_CHECKPOINT"
+        [ -e state ] && { cat link; covey space rd --max 99 put '?' | wc -l; exit; }
+        ln -s state link
+        for n in $(seq 20); do echo $n > state; [ $((n % 5)) != 0 ] || covey space out put $n; covey checkpoint --no-wait; done
+        echo torn > state; covey space out put late; exit 1
+    "#;
+    assert_eq!(shell("--space --retries 1", script).expect(0).out, "20\n4\n");
+}
+
+#[test]
 fn several_programs_run_over_one_input() {
     let folder = TempDir::new().unwrap();
     let setup = "echo text > input; for name in cat rev; do cp $(command -v $name) own-$name; done";

@@ -50,6 +50,11 @@ pub trait Authorizer: Send + Sync {
         Err(Denied::Refused("this hub has no incremental jobs".into()))
     }
 
+    /// Returns the job, if it has steps and `caller` has created it.
+    async fn allow_tasks(&self, _caller: PeerKey, _job: &JobName) -> Result<JobId, Denied> {
+        Err(Denied::Refused("this hub takes no tasks".into()))
+    }
+
     /// Returns the job whose result the key opens.
     async fn allow_download(&self, _job: &JobName, _result_key: &str) -> Result<JobId, Denied> {
         Err(Denied::Refused("this hub serves no downloads".into()))

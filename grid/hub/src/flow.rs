@@ -1,11 +1,16 @@
 //! Flows: jobs of steps, each of numbered tasks. A step that may run is a job of its own in the pool.
 
-use std::{collections::BTreeMap, io, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    time::Duration,
+};
 
 use covey_core::{Digest, JobId};
 use covey_proto::v1;
 use covey_store::BlobStream;
 use futures::Stream;
+use tokio::time::{Instant, sleep};
 
 use crate::{Hub, Policy, Wait, driver::result_log};
 
@@ -69,7 +74,43 @@ pub struct FlowReport {
     pub images: BTreeMap<String, String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum AddError {
+    /// The controller may not have submitted it yet.
+    #[error("the hub does not have the job yet")]
+    NoSuchFlow,
+    #[error("the job has no streamed step")]
+    NotStreamed,
+    #[error("a task may have {} KiB, beside its blobs", covey_proto::MAX_STREAMED_TASK_BYTES >> 10)]
+    TooLarge,
+}
+
+/// How long the creator of a streamed step waits for a result in one call, and the longest pause between two looks.
+const RESULT_WAIT: Duration = Duration::from_secs(1);
+const RESULT_POLL: Duration = Duration::from_millis(20);
+
 impl Hub {
+    /// Adds tasks to a flow's streamed step.
+    pub async fn add_tasks(&self, id: &JobId, new: v1::NewTasks) -> Result<v1::AddedTasks, AddError> {
+        let (known, start) = (new.log_bytes, Instant::now());
+        // The touch keeps the collector off until the flow names the blob.
+        let named = new.tasks.iter().flat_map(|task| &task.stdin).filter_map(v1::Data::blob);
+        let stored = BTreeSet::from_iter(
+            BTreeSet::from_iter(named).into_iter().filter(|blob| self.blobs().touch(*blob)),
+        );
+        let added = self.0.update(|state| {
+            let has_blob =
+                |namespace: &str, blob| stored.contains(&blob) && state.blobs.has_right(namespace, blob);
+            state.flows.add_tasks(&mut state.cx, &mut state.jobs, id, new, has_blob)
+        })?;
+        let length =
+            || self.0.read(|state| Some(state.flows.get(id)?.segments().iter().map(|it| it.bytes).sum()));
+        while known.is_some() && length() == known && start.elapsed() < RESULT_WAIT {
+            sleep((start.elapsed() / 8).clamp(Duration::from_millis(1), RESULT_POLL)).await;
+        }
+        Ok(added)
+    }
+
     /// Starts a flow. Returns false unless its namespace has all of its blobs.
     pub fn submit_flow(&self, id: &JobId, spec: FlowSpec, outline: v1::Outline, policy: Policy) -> bool {
         self.0.update(|state| state.flows.submit(&mut state.cx, &state.blobs, id, (spec, outline), policy))

@@ -33,7 +33,7 @@ use covey_link::{Identity, Listener};
 use covey_proto::v1::{hub_server::HubServer, portal_server::PortalServer};
 use covey_sdk::host::Spawner;
 use covey_store::{BlobWriter, Blobs};
-pub use flow::{FlowReport, FlowSpec, StepReport, StepState};
+pub use flow::{AddError, FlowReport, FlowSpec, StepReport, StepState};
 pub use job::{
     Absence, Ending, JobReport, JobSpec, Obstacle, Outcome, Phase, Policy, Progress, Queued, Wait,
 };

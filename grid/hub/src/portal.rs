@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::time::{Instant, sleep};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{Authorizer, Hub, driver::is_lost, service::Replies, upload};
+use crate::{AddError, Authorizer, Hub, driver::is_lost, service::Replies, upload};
 
 /// How long a caller's question for a new derived input waits, and how often the hub looks meanwhile.
 const DERIVED_WAIT: Duration = Duration::from_secs(2);
@@ -76,6 +76,15 @@ impl v1::portal_server::Portal for PortalService {
         let job = self.authorizer().allow_download(&job.ok_or(Malformed("job"))?, &result_key).await?;
         let pages = self.0.pages(&job, offset, task.map(|task| (step as usize, task)))?;
         Ok(Response::new(pages.map_err(unreadable).boxed()))
+    }
+
+    async fn add_tasks(&self, request: Request<v1::NewTasks>) -> Result<Response<v1::AddedTasks>, Status> {
+        let (creator, new) = (caller(&request)?, request.into_inner());
+        let job = self.authorizer().allow_tasks(creator, new.job.as_ref().ok_or(Malformed("job"))?).await?;
+        self.0.add_tasks(&job, new).await.map(Response::new).map_err(|error| match error {
+            AddError::NoSuchFlow => Status::unavailable(error.to_string()),
+            _ => Status::invalid_argument(error.to_string()),
+        })
     }
 
     async fn put_derived(

@@ -98,6 +98,11 @@ impl Point<'_> {
         placeholders(template, &self.names()).next().is_some()
     }
 
+    /// The template of the path under which an output is kept. In a sweep, each task needs its own.
+    pub fn stored_as(&self, output: &str, sweeps: bool) -> String {
+        if sweeps && !self.varies(output) { format!("{output}/{{{INDEX}}}") } else { output.into() }
+    }
+
     /// Replaces the placeholders. Braces inside a value stay text.
     pub fn expand(&self, template: &str) -> Vec<u8> {
         let (names, mut expanded, mut done) = (self.names(), Vec::new(), 0);

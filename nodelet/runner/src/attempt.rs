@@ -1,6 +1,7 @@
 //! One attempt of a task: stage its inputs, run its command, and gather what it wrote.
 
 use std::{
+    borrow::Cow,
     fs::{self, File},
     io,
     path::PathBuf,
@@ -18,6 +19,7 @@ use crate::{
     Reach, Step,
     built_in::BuiltIn,
     calls::Calls,
+    file_tree::FileTree,
     gather::Gatherer,
     handle::{AttemptHandle, Stop},
     host::LostBlob,
@@ -31,7 +33,7 @@ use crate::{
 
 /// The names of an attempt's own `HOME` and `TMPDIR`.
 pub(crate) const HOME: &str = "home";
-pub(crate) const TMP: &str = "tmp";
+const TMP: &str = "tmp";
 /// The name of the folder that it checkpoints.
 pub(crate) const CHECKPOINT: &str = "checkpoint";
 
@@ -51,6 +53,8 @@ pub(crate) struct Attempt<'a> {
     pub root: PathBuf,
     /// Where its command runs.
     pub folder: PathBuf,
+    pub files: Cow<'a, FileTree>,
+    pub assignment: &'a v1::TaskAssignment,
 }
 
 pub(crate) fn run(
@@ -64,7 +68,7 @@ pub(crate) fn run(
     let key = reuse::key(&attempt).unwrap_or_default();
     let performed = match step.reusable.find(&key) {
         Some(earlier) => Ok(Ok(earlier)),
-        None => attempt.perform(assignment, handle, built_in, &mut ending),
+        None => attempt.perform(handle, built_in, &mut ending),
     };
     let record = performed.unwrap_or_else(|error| {
         if is_machines_fault(&error) {
@@ -85,25 +89,40 @@ pub(crate) fn run(
     }
 }
 
+fn during(calls: Option<&Calls>, program: impl FnOnce() -> io::Result<Ended>) -> io::Result<Ended> {
+    match calls {
+        Some(calls) => calls.during(program),
+        None => program(),
+    }
+}
+
 impl<'a> Attempt<'a> {
-    pub fn new(step: &'a Step, assignment: &v1::TaskAssignment) -> Self {
+    pub fn new(step: &'a Step, assignment: &'a v1::TaskAssignment) -> Self {
         let (root, recipe) = (step.scratch.join(format!("{:x}", assignment.attempt)), &step.recipe);
         let folder = match &recipe.folder[..] {
             [] => root.join("task"),
             given => names::from_bytes(given).into(),
         };
-        Self { step, point: step.sweep.point(assignment.task), root, folder }
+        let point = step.sweep.point(assignment.task);
+        let mut attempt = Self { step, point, root, folder, files: Cow::Borrowed(&step.files), assignment };
+        if !step.by_task.is_empty() {
+            let read = attempt.inputs().chain([recipe.stdin.as_str()]).flat_map(|input| attempt.path(input));
+            let mut files = step.files.part(&Vec::from_iter(read));
+            let origins = recipe.origins.iter().filter(|origin| step.by_task.contains(&origin.step));
+            files.overlay(origins, assignment.sources.clone());
+            attempt.files = Cow::Owned(files);
+        }
+        attempt
     }
 
     /// An error is a failure of the task.
     fn perform(
         &self,
-        assignment: &v1::TaskAssignment,
         handle: &Arc<AttemptHandle>,
         built_in: Option<&Arc<BuiltIn>>,
         ending: &mut v1::Ending,
     ) -> io::Result<Result<v1::Record, Outcome>> {
-        let mut calls = None;
+        let (assignment, mut calls) = (self.assignment, None);
         if self.step.recipe.stateful {
             let first = *ending.token.insert(v1::FencingToken {
                 attempt: assignment.attempt,
@@ -118,7 +137,7 @@ impl<'a> Attempt<'a> {
                 self.root.join(CHECKPOINT),
             )?;
             let Some(calls) = &calls else { return Ok(Err(Outcome::Declined)) };
-            ending.token = Some(calls.token);
+            ending.token = Some(calls.token());
         }
         let (mut reach, mut loan) = (self.stage()?, None);
         if let Some(needs) = &self.step.recipe.gpus {
@@ -130,18 +149,20 @@ impl<'a> Attempt<'a> {
         let ended = match &self.step.wasi {
             Some(program) => {
                 let program = program.as_ref().map_err(|why| io::Error::other(why.clone()))?;
-                let setting = Invocation(self).wasi_setting(&assignment.args)?;
-                wasi::run_attempt(self.step, program, setting, handle, calls.as_mut())
+                let setting = Invocation(self).wasi_setting()?;
+                during(calls.as_ref(), || {
+                    wasi::run_attempt(self.step, program, setting, handle, calls.as_ref())
+                })
             }
             None => {
                 let mut command = built_in
                     .map_or_else(|| Invocation(self).command(), |it| Invocation(self).application(it))?;
                 command.args(assignment.args.iter().map(|arg| names::from_bytes(arg)));
                 command.envs(loan.as_ref().map(|loan| ("CUDA_VISIBLE_DEVICES", loan.gpus.ids.join(","))));
-                Invocation(self).run(command, &reach, handle, calls.as_mut())
+                during(calls.as_ref(), || Invocation(self).run(command, &reach, handle, calls.as_ref()))
             }
         };
-        ending.token = calls.map(|calls| calls.token);
+        ending.token = calls.map(|calls| calls.token());
         match ended? {
             Ended { stop: Some(Stop::Warned | Stop::Dropped), .. } => Ok(Err(Outcome::Evicted)),
             Ended { stop: Some(Stop::HandedOver), wall, ending: Ending { cpu, .. }, .. } => {
@@ -164,11 +185,10 @@ impl<'a> Attempt<'a> {
     pub fn provided(&self, input: &str) -> io::Result<Vec<u8>> {
         let path = self.path(input)?;
         let mut outputs = self.step.recipe.origins.iter().flat_map(|origin| &origin.replaces);
-        if self.step.inputs.under(&path).next().is_none() && !outputs.any(|output| output.as_bytes() == path)
-        {
+        if self.files.under(&path).next().is_none() && !outputs.any(|output| output.as_bytes() == path) {
             return Err(io::Error::other(format!("nothing provides the input {}", paths::show(&path))));
         }
-        if let Some(clash) = self.step.inputs.clash_under(&path) {
+        if let Some(clash) = self.files.clash_under(&path) {
             return Err(io::Error::other(format!(
                 "two earlier tasks both wrote {}: put {{index}} in its name",
                 paths::show(clash)
@@ -186,11 +206,14 @@ impl<'a> Attempt<'a> {
     /// Makes the attempt's folders, and puts its inputs there.
     pub fn stage(&self) -> io::Result<Reach> {
         let Step { recipe, inputs, .. } = self.step;
-        let (own, tmp) = (self.root.clone(), self.root.join(TMP));
+        let (own, tmp) = (self.root.clone(), self.tmp());
         let mut reach =
             Reach { own, tmp, readable: inputs.folder.clone(), shared: Vec::new(), devices: Vec::new() };
         if recipe.application.is_empty() {
-            fs::create_dir_all(&self.root).and_then(|()| fs::create_dir(&reach.tmp))?;
+            fs::create_dir_all(&self.root)?;
+        }
+        if recipe.application.is_empty() && reach.tmp != self.root {
+            fs::create_dir(&reach.tmp)?;
         }
         if self.has_own_home() {
             fs::create_dir(self.root.join(HOME))?;
@@ -205,7 +228,7 @@ impl<'a> Attempt<'a> {
         outputs.iter().try_for_each(|output| place_of(&self.folder, output).and(spellings.add(output)))?;
         for input in self.inputs() {
             let (path, varies) = (self.provided(input)?, self.point.varies(input));
-            let mut files = inputs.under(&path).peekable();
+            let mut files = self.files.under(&path).peekable();
             if files.peek().is_none() {
                 fs::create_dir_all(place_of(&self.folder, &path)?)?;
             }
@@ -227,6 +250,17 @@ impl<'a> Attempt<'a> {
             .map(|output| paths::join(&self.folder, output));
         parents.into_iter().try_for_each(|output| output.parent().map_or(Ok(()), fs::create_dir_all))?;
         Ok(reach)
+    }
+
+    /// Its `TMPDIR`. If it has nothing else of its own, that needs no second folder.
+    pub fn tmp(&self) -> PathBuf {
+        let Step { recipe, confine, .. } = self.step;
+        let has_more = recipe.folder.is_empty()
+            || recipe.stateful
+            || recipe.has_image
+            || self.has_own_home()
+            || confine.is_some();
+        if has_more { self.root.join(TMP) } else { self.root.clone() }
     }
 
     /// On the user's own machine, commands run as the user, and need the user's settings.
@@ -297,7 +331,7 @@ impl<'a> Attempt<'a> {
         if !record.verdict().is_success() && recipe.folder.is_empty() && recipe.application.is_empty() {
             let outputs = Vec::from_iter(recipe.outputs.iter().flat_map(|output| self.path(output)));
             let is_input =
-                |path: &[u8]| self.step.inputs.under(path).any(|it| it.path == path && it.data.is_some());
+                |path: &[u8]| self.files.under(path).any(|it| it.path == path && it.data.is_some());
             gatherer
                 .take_others(&self.folder, |path| is_input(path) || outputs.iter().any(|it| it == path))
                 .ok();
@@ -309,10 +343,7 @@ impl<'a> Attempt<'a> {
     /// Takes all the outputs that it can, and then fails for the first that it could not.
     fn gather(&self, gatherer: &mut Gatherer, record: &v1::Record) -> io::Result<()> {
         let recipe = &self.step.recipe;
-        let name = |output: &str| match recipe.sweeps && !self.point.varies(output) {
-            true => self.path(&format!("{output}/{{index}}")),
-            false => self.path(output),
-        };
+        let name = |output: &str| self.path(&self.point.stored_as(output, recipe.sweeps));
         let taken = recipe
             .outputs
             .iter()

@@ -1,6 +1,12 @@
 //! Serving an attempt's checkpoints and operations on spaces, one at a time.
 
-use std::{fs, io, path::PathBuf, time::Instant};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Mutex,
+    thread,
+    time::Instant,
+};
 
 use covey_platform::calls::Listener;
 use covey_proto::v1::{self, reply, task_call};
@@ -11,6 +17,8 @@ use crate::{
     gather::Gatherer,
     handle::{AttemptHandle, Stop},
     inputs::{Placing, Spellings},
+    lock,
+    snapshots::{Snapshot, Unsent, not_in_checkpoint},
 };
 
 pub(crate) const MAX_CALL_BYTES: u64 = 3 << 20;
@@ -21,10 +29,20 @@ const SLICE_MILLIS: u64 = 1000;
 type IsWaiting<'a> = &'a dyn Fn() -> bool;
 
 pub(crate) struct Calls<'a> {
+    handle: &'a AttemptHandle,
+    checkpoint: PathBuf,
+    /// It is locked for as long as a call is on its way, so that calls reach the hub in their order.
+    caller: Mutex<HubCaller<'a>>,
+    unsent: Unsent,
+    /// Why a snapshot was not saved. The next call hears of it.
+    failure: Mutex<Option<io::Error>>,
+}
+
+/// Makes an attempt's calls to the hub.
+struct HubCaller<'a> {
     step: &'a Step,
     handle: &'a AttemptHandle,
-    pub token: v1::FencingToken,
-    pub checkpoint: PathBuf,
+    token: v1::FencingToken,
 }
 
 impl<'a> Calls<'a> {
@@ -36,32 +54,62 @@ impl<'a> Calls<'a> {
         checkpoint: PathBuf,
     ) -> io::Result<Option<Self>> {
         fs::create_dir_all(&checkpoint)?;
-        let mut calls = Self { step, handle, token, checkpoint };
-        let reply::Body::Saving(saving) = calls.call(task_call::Body::Begin(true))? else { return Ok(None) };
+        let mut caller = HubCaller { step, handle, token };
+        let reply::Body::Saving(saving) = caller.call(task_call::Body::Begin(true))? else { return Ok(None) };
         let mut spellings = Spellings::default();
         for file in &saving.files {
             spellings.add(&file.path)?;
-            step.inputs.place(file, &calls.checkpoint, Placing::Writable)?;
+            step.inputs.place(file, &checkpoint, Placing::Writable)?;
         }
-        Ok(Some(calls))
+        let (unsent, failure) = Default::default();
+        Ok(Some(Self { handle, checkpoint, caller: caller.into(), unsent, failure }))
+    }
+
+    pub fn token(&self) -> v1::FencingToken {
+        lock(&self.caller).token
+    }
+
+    /// Sends snapshots while the task's program runs, and its last one afterwards.
+    pub fn during<T>(&self, program: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        thread::scope(|scope| {
+            thread::Builder::new().spawn_scoped(scope, || {
+                while self.unsent.wait() {
+                    if let Err(error) = self.send_snapshot(&mut lock(&self.caller)) {
+                        *lock(&self.failure) = Some(error);
+                    }
+                }
+            })?;
+            let ended = program();
+            self.unsent.close();
+            ended
+        })
+    }
+
+    fn send_snapshot(&self, caller: &mut HubCaller) -> io::Result<()> {
+        match self.unsent.take().map(|snapshot| caller.save(&snapshot.0, &|| true)).transpose()? {
+            Some(reply::Body::Fenced(_)) => self.handle.stop(Stop::Dropped),
+            Some(reply::Body::Refused(why)) => return Err(io::Error::other(why)),
+            _ => {}
+        }
+        Ok(())
     }
 
     /// Serves callers until the listener is woken.
-    pub fn serve(&mut self, mut listener: Listener) -> io::Result<()> {
+    pub fn serve(&self, mut listener: Listener) -> io::Result<()> {
         while let Some(mut call) = listener.accept()? {
             let reply = self.answer(call.request(MAX_CALL_BYTES), &|| call.is_waiting());
             // A take that the task never heard of must not commit.
             if call.reply(&reply.encode_to_vec()).is_err()
                 && matches!(reply.body, Some(reply::Body::Found(_)))
             {
-                self.token.calls = u64::MAX;
+                lock(&self.caller).token.calls = u64::MAX;
                 self.handle.stop(Stop::Dropped);
             }
         }
         Ok(())
     }
 
-    pub fn answer(&mut self, request: io::Result<Vec<u8>>, caller: IsWaiting) -> v1::Reply {
+    pub fn answer(&self, request: io::Result<Vec<u8>>, caller: IsWaiting) -> v1::Reply {
         let body = request.and_then(|request| self.handle(&request, caller));
         let body = body.unwrap_or_else(|error| reply::Body::Refused(error.to_string()));
         // Before the caller hears of it, or it could end with a failure of its own.
@@ -71,33 +119,49 @@ impl<'a> Calls<'a> {
         v1::Reply { body: Some(body) }
     }
 
-    fn handle(&mut self, request: &[u8], caller: IsWaiting) -> io::Result<reply::Body> {
+    fn handle(&self, request: &[u8], caller: IsWaiting) -> io::Result<reply::Body> {
         if request.len() as u64 >= MAX_CALL_BYTES {
             return Err(io::Error::other(format!(
                 "the limit of one operation is {} MiB",
                 MAX_CALL_BYTES >> 20
             )));
         }
+        if let Some(error) = lock(&self.failure).take() {
+            return Err(io::Error::other(format!("the last checkpoint was not saved: {error}")));
+        }
         match v1::TaskCall::decode(request)?.body {
-            Some(task_call::Body::Operation(operation)) => self.operate(operation, caller),
+            Some(task_call::Body::Operation(operation)) => {
+                // An earlier snapshot must not commit this operation.
+                let mut hub = lock(&self.caller);
+                self.send_snapshot(&mut hub)?;
+                hub.operate(operation, caller)
+            }
             Some(task_call::Body::Checkpoint(_)) => {
-                let mut gatherer = Gatherer::new(self.step);
-                gatherer.take(&self.checkpoint, b"", Vec::new())?;
-                if let Some(path) = gatherer.left_out.first() {
-                    return Err(io::Error::other(format!(
-                        "{} is no file, folder or link within the checkpoint",
-                        crate::paths::show(path)
-                    )));
-                }
-                // Only a caller that has waited all along vouches that the folder was whole.
+                let (mut hub, older) = (lock(&self.caller), self.unsent.take());
+                hub.save(&self.checkpoint, caller)
+                    .inspect_err(|_| older.into_iter().for_each(|it| self.unsent.replace(it)))
+            }
+            Some(task_call::Body::Snapshot(_)) => {
+                let snapshot = Snapshot::of(&self.checkpoint)?;
                 require_waiting(caller)?;
-                self.call(task_call::Body::Checkpoint(v1::Files {
-                    files: gatherer.files,
-                    ..Default::default()
-                }))
+                self.unsent.replace(snapshot);
+                Ok(reply::Body::Saving(v1::Saving::default()))
             }
             _ => Err(io::Error::other("this release does not know the call")),
         }
+    }
+}
+
+impl HubCaller<'_> {
+    fn save(&mut self, folder: &Path, caller: IsWaiting) -> io::Result<reply::Body> {
+        let mut gatherer = Gatherer::new(self.step);
+        gatherer.take(folder, b"", Vec::new())?;
+        if let Some(path) = gatherer.left_out.first() {
+            return Err(not_in_checkpoint(path));
+        }
+        // Only a caller that has waited all along vouches that the folder was whole.
+        require_waiting(caller)?;
+        self.call(task_call::Body::Checkpoint(v1::Files { files: gatherer.files, ..Default::default() }))
     }
 
     fn operate(&mut self, mut operation: v1::Operation, caller: IsWaiting) -> io::Result<reply::Body> {

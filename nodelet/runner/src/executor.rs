@@ -11,7 +11,7 @@ use std::{
 
 use covey_core::Ranges;
 use covey_proto::{
-    WorkerClock,
+    PREFETCH_PATIENCE, WorkerClock,
     v1::{self, from_worker::Body as Out, to_worker::Body as In},
 };
 use covey_sdk::watchdog::StopDetector;
@@ -61,8 +61,8 @@ struct Executor {
     /// Whether the pool was last told that the worker can take a task.
     takes_task: bool,
     running: BTreeMap<u64, Running>,
-    /// Assignments that take the next free slots.
-    queued: VecDeque<v1::TaskAssignment>,
+    /// Assignments that take the next free slots, and when they came.
+    queued: VecDeque<(v1::TaskAssignment, Instant)>,
     clock: WorkerClock,
     note: v1::Note,
     note_bytes: usize,
@@ -151,7 +151,7 @@ impl Executor {
                     if self.running.len() < self.slots {
                         self.start(assignment)?
                     } else if assignment.queues {
-                        self.queued.push_back(assignment)
+                        self.queued.push_back((assignment, Instant::now()))
                     } else {
                         self.note.declined.push(assignment.attempt)
                     }
@@ -207,7 +207,7 @@ impl Executor {
     }
 
     fn cancel(&mut self, id: u64) {
-        self.queued.retain(|assignment| assignment.attempt != id);
+        self.queued.retain(|(assignment, _)| assignment.attempt != id);
         self.running.get(&id).inspect(|it| it.handle.stop(Stop::Dropped));
     }
 
@@ -240,12 +240,16 @@ impl Executor {
             (self.slots, self.has_changes) = (slots, true);
         }
         while self.running.len() < self.slots
-            && let Some(assignment) = self.queued.pop_front()
+            && let Some((assignment, _)) = self.queued.pop_front()
         {
             self.start(assignment)?;
         }
-        if self.slots == 0 {
-            self.note.declined.extend(self.queued.drain(..).map(|assignment| assignment.attempt));
+        let is_stale = |(assignment, since): &mut (v1::TaskAssignment, Instant)| {
+            self.slots == 0 || (assignment.is_prefetched && since.elapsed() >= PREFETCH_PATIENCE)
+        };
+        while let Some((assignment, _)) = self.queued.pop_front_if(is_stale) {
+            self.note.declined.push(assignment.attempt);
+            self.has_changes = true;
         }
         while self.running.len() < self.slots
             && let Some(Held { tasks, is_reported, .. }) = &mut self.held
@@ -281,7 +285,7 @@ impl Executor {
             room = room.saturating_sub(output.iter().map(|excerpt| excerpt.data.len()).sum());
             note.running.push(v1::Attempt { id: *id, task: *task, output });
         }
-        note.queued.extend(self.queued.iter().map(|it| v1::Attempt {
+        note.queued.extend(self.queued.iter().map(|(it, _)| v1::Attempt {
             id: it.attempt,
             task: it.task,
             ..Default::default()

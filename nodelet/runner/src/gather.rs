@@ -163,7 +163,7 @@ impl<'a> Gatherer<'a> {
 }
 
 /// A relative target for a link that stays inside the output, as it was written where that is sound.
-fn inner_link(output: &Path, link: &Path) -> Option<Vec<u8>> {
+pub(crate) fn inner_link(output: &Path, link: &Path) -> Option<Vec<u8>> {
     let (written, place) = (fs::read_link(link).ok()?, link.strip_prefix(output).ok()?);
     let real = canonicalize(link);
     if real.as_ref().is_ok_and(|real| !real.starts_with(output)) {

@@ -1,4 +1,4 @@
-//! The files that a step can read, and putting them into its tasks' folders.
+//! Putting files into the folders of a step's tasks.
 
 use std::{
     collections::BTreeMap,
@@ -9,7 +9,6 @@ use std::{
     time::SystemTime,
 };
 
-use bytes::Bytes;
 use covey_core::Digest;
 use covey_platform::{
     PLATFORM,
@@ -18,7 +17,6 @@ use covey_platform::{
 };
 use covey_proto::v1;
 use covey_tasks::programs::usable_builds;
-use prost::Message;
 
 use crate::{host::Host, lock, paths};
 
@@ -50,9 +48,6 @@ impl Placing {
 pub(crate) struct Inputs {
     host: Arc<Host>,
     pub folder: PathBuf,
-    files: BTreeMap<Bytes, v1::File>,
-    /// The paths at which tasks of one earlier step wrote different things.
-    clashes: Vec<Bytes>,
     /// Covey's own applications take a file under any name.
     may_rename: bool,
     /// By content, and whether it is executable.
@@ -60,60 +55,9 @@ pub(crate) struct Inputs {
 }
 
 impl Inputs {
-    /// The job's own files, and over them what the earlier steps put out, in their order.
-    pub fn new(
-        host: Arc<Host>,
-        folder: PathBuf,
-        recipe: &v1::Recipe,
-        mut sources: Vec<v1::Record>,
-    ) -> io::Result<Self> {
+    pub fn new(host: Arc<Host>, folder: PathBuf, recipe: &v1::Recipe) -> io::Result<Self> {
         fs::create_dir(&folder)?;
-        let own = v1::Files::decode(host.load(&recipe.files.clone().unwrap_or_default())?)?;
-        let mut inputs = Self {
-            host,
-            folder,
-            files: BTreeMap::new(),
-            clashes: Vec::new(),
-            may_rename: !recipe.application.is_empty(),
-            shared: Mutex::default(),
-        };
-        inputs.add(own.files);
-        sources.sort_by_key(|record| record.task);
-        for origin in &recipe.origins {
-            let stays =
-                |path: &Bytes| !origin.replaces.iter().any(|it| paths::is_within(path, it.as_bytes()));
-            inputs.files.retain(|path, _| stays(path));
-            inputs.clashes.retain(stays);
-            let mut written = BTreeMap::new();
-            let records = sources.iter_mut().filter(|record| record.step == origin.step);
-            for file in records.flat_map(|record| std::mem::take(&mut record.files)) {
-                let earlier = written.insert(file.path.clone(), file.clone());
-                inputs.clashes.extend(earlier.filter(|it| !it.has_content_of(&file)).map(|it| it.path));
-            }
-            inputs.add(written.into_values().collect());
-        }
-        let is_link = |path: &[u8]| inputs.files.get(path).is_some_and(|file| !file.link.is_empty());
-        let under_links = inputs.files.keys().filter(|path| paths::folders(path).any(is_link));
-        let under_links = Vec::from_iter(under_links.cloned());
-        inputs.clashes.extend(under_links);
-        Ok(inputs)
-    }
-
-    /// A faulty peer could have named any path.
-    fn add(&mut self, files: Vec<v1::File>) {
-        let sound = files.into_iter().filter(paths::is_sound);
-        self.files.extend(sound.map(|file| (file.path.clone(), file)));
-    }
-
-    /// A task that read such a path would get one task's file, and miss the other's.
-    pub fn clash_under(&self, path: &[u8]) -> Option<&Bytes> {
-        self.clashes.iter().find(|clash| paths::is_within(clash, path))
-    }
-
-    pub fn under<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a v1::File> {
-        let near =
-            self.files.range(Bytes::copy_from_slice(path)..).take_while(|(other, _)| other.starts_with(path));
-        near.map(|(_, file)| file).filter(|file| paths::is_within(&file.path, path))
+        Ok(Self { host, folder, may_rename: !recipe.application.is_empty(), shared: Mutex::default() })
     }
 
     /// Puts a file into a folder.
@@ -132,12 +76,9 @@ impl Inputs {
         }
     }
 
-    /// The files at a path, end to end.
-    pub fn concatenate(&self, path: &[u8]) -> io::Result<File> {
-        let (mut files, mut all) =
-            (Vec::from_iter(self.under(path)), BufWriter::new(tempfile::tempfile_in(&self.folder)?));
-        files.sort_by_cached_key(|file| paths::natural_order(&file.path));
-        files.into_iter().flat_map(|file| &file.data).try_for_each(|data| self.host.fetch(data, &mut all))?;
+    pub fn concatenate<'a>(&self, parts: impl IntoIterator<Item = &'a v1::Data>) -> io::Result<File> {
+        let mut all = BufWriter::new(tempfile::tempfile_in(&self.folder)?);
+        parts.into_iter().try_for_each(|data| self.host.fetch(data, &mut all))?;
         all.rewind()?;
         Ok(all.into_inner()?)
     }

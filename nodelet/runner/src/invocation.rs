@@ -12,10 +12,9 @@ use std::{
     thread,
 };
 
-use bytes::Bytes;
 use covey_platform::{PLATFORM, calls::Listener, names, programs};
 use covey_proto::{
-    CALLS_VARIABLE, CHECKPOINT_VARIABLE, GPU_LIBRARIES, GPU_PROGRAMS,
+    CALLS_VARIABLE, CHECKPOINT_VARIABLE, GPU_LIBRARIES, GPU_PROGRAMS, PARENT_SPACE_VARIABLE,
     v1::{self, open::Operation},
 };
 use covey_sdk::host::Launcher;
@@ -24,7 +23,7 @@ use covey_wasi::Setting;
 
 use crate::{
     Reach, Step,
-    attempt::{Attempt, CHECKPOINT, HOME, TMP},
+    attempt::{Attempt, CHECKPOINT, HOME},
     built_in::BuiltIn,
     calls::Calls,
     handle::AttemptHandle,
@@ -65,11 +64,23 @@ impl Invocation<'_> {
             .chain(places.into_iter().map(|(name, path)| (name.into(), path.into())))
             .chain(own)
             .chain([index])
+            .chain(
+                recipe
+                    .stateful
+                    .then(|| (PARENT_SPACE_VARIABLE.into(), self.0.assignment.parent_space.clone().into())),
+            )
     }
 
     fn stdin(&self) -> io::Result<Option<File>> {
         let Step { recipe, inputs, .. } = self.0.step;
-        (!recipe.stdin.is_empty()).then(|| inputs.concatenate(&self.0.provided(&recipe.stdin)?)).transpose()
+        if recipe.stdin.is_empty() {
+            let parts = &self.0.assignment.stdin;
+            return (!parts.is_empty()).then(|| inputs.concatenate(parts)).transpose();
+        }
+        let path = self.0.provided(&recipe.stdin)?;
+        let mut files = Vec::from_iter(self.0.files.under(&path));
+        files.sort_by_cached_key(|file| paths::natural_order(&file.path));
+        inputs.concatenate(files.into_iter().flat_map(|file| &file.data)).map(Some)
     }
 
     pub fn command(&self) -> io::Result<Command> {
@@ -109,7 +120,7 @@ impl Invocation<'_> {
         };
         let homes = programs::HOME_VARIABLES.iter().filter(|_| self.0.has_own_home());
         let mut places = vec![("PWD", folder.clone())];
-        places.extend(programs::TEMP_VARIABLES.iter().map(|name| (*name, root.join(TMP))));
+        places.extend(programs::TEMP_VARIABLES.iter().map(|name| (*name, self.0.tmp())));
         places.extend(homes.map(|name| (*name, root.join(HOME))));
         command.args(words).current_dir(folder).envs(self.environment(places)).env("PATH", path);
         if has_driver_folder {
@@ -123,10 +134,9 @@ impl Invocation<'_> {
         Ok(command)
     }
 
-    /// `more_args` follow the step's own.
-    pub fn wasi_setting(&self, more_args: &[Bytes]) -> io::Result<Setting> {
-        let Attempt { step: Step { recipe, .. }, root, folder, point } = self.0;
-        let mut folders = vec![(folder.clone(), "/"), (root.join(TMP), WASI_TMP)];
+    pub fn wasi_setting(&self) -> io::Result<Setting> {
+        let Attempt { step: Step { recipe, .. }, root, folder, point, .. } = self.0;
+        let mut folders = vec![(folder.clone(), "/"), (self.0.tmp(), WASI_TMP)];
         let mut places = vec![("PWD", "/".into()), ("HOME", WASI_TMP.into()), ("TMPDIR", WASI_TMP.into())];
         if recipe.stateful {
             folders.push((root.join(CHECKPOINT), WASI_CHECKPOINT));
@@ -136,7 +146,7 @@ impl Invocation<'_> {
             .command
             .iter()
             .map(|word| point.expand(word))
-            .chain(more_args.iter().map(|arg| arg.to_vec()));
+            .chain(self.0.assignment.args.iter().map(|arg| arg.to_vec()));
         let not_text = |arg: std::string::FromUtf8Error| {
             io::Error::other(format!(
                 "the argument {} is not UTF-8, which WASI needs",
@@ -163,7 +173,7 @@ impl Invocation<'_> {
         command: Command,
         reach: &Reach,
         handle: &AttemptHandle,
-        calls: Option<&mut Calls>,
+        calls: Option<&Calls>,
     ) -> io::Result<Ended> {
         let program = PathBuf::from(command.get_program());
         let run = || {

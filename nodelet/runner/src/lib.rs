@@ -7,6 +7,7 @@ mod attempt;
 mod built_in;
 mod calls;
 mod executor;
+mod file_tree;
 mod gather;
 mod handle;
 mod host;
@@ -14,6 +15,7 @@ mod inputs;
 mod invocation;
 mod reuse;
 mod search;
+mod snapshots;
 mod wasi;
 mod watch;
 
@@ -32,12 +34,17 @@ use covey_tasks::{paths, sweep};
 use prost::Message;
 
 pub use crate::wasi::serve_module;
-use crate::{attempt::Outcome, host::Host, inputs::Inputs, reuse::Reusable, sweep::Sweep};
+use crate::{
+    attempt::Outcome, file_tree::FileTree, host::Host, inputs::Inputs, reuse::Reusable, sweep::Sweep,
+};
 
 /// What all attempts of a step use.
 struct Step {
     recipe: v1::Recipe,
     sweep: Sweep,
+    /// Without the results of the steps `by_task`, which come with each task.
+    files: FileTree,
+    by_task: Vec<u32>,
     inputs: Inputs,
     reusable: Reusable,
     host: Arc<Host>,
@@ -101,7 +108,7 @@ fn run(
     let (trees, scratch) = Trees::open()?;
     let (mut input, (events, inbox)) = (Vec::new(), mpsc::channel());
     incoming.read_to_end(&mut input)?;
-    let v1::StepInput { recipe, sources } = Message::decode(bytes::Bytes::from(input))?;
+    let v1::StepInput { recipe, sources, by_task } = Message::decode(bytes::Bytes::from(input))?;
     let (recipe, host) = (v1::Recipe::decode(recipe)?, Host::start(incoming, outgoing, events.clone())?);
     let wasi_code = recipe.code.get(covey_proto::WASI).filter(|_| !runs_commands);
     let generation = match &open.operation {
@@ -115,12 +122,27 @@ fn run(
     let values =
         recipe.dimensions.iter().map(|it| it.values.as_ref().map(|data| host.load(data)).transpose());
     let sweep = Sweep::new(&recipe.dimensions, values.collect::<io::Result<_>>()?);
-    let inputs = Inputs::new(host.clone(), scratch.join("inputs"), &recipe, sources)?;
+    let inputs = Inputs::new(host.clone(), scratch.join("inputs"), &recipe)?;
+    let mut files =
+        FileTree::new(v1::Files::decode(host.load(&recipe.files.clone().unwrap_or_default())?)?.files);
+    files.overlay(recipe.origins.iter().filter(|origin| !by_task.contains(&origin.step)), sources);
     let generation = generation.map_err(io::Error::other)?;
     let wasi = wasi_code.map(|code| wasi::load(&host, code)).transpose()?;
     let reusable = Reusable::load(&host, &recipe)?;
-    let step =
-        Arc::new(Step { recipe, sweep, inputs, reusable, host, scratch, generation, trees, confine, wasi });
+    let step = Arc::new(Step {
+        recipe,
+        sweep,
+        files,
+        by_task,
+        inputs,
+        reusable,
+        host,
+        scratch,
+        generation,
+        trees,
+        confine,
+        wasi,
+    });
     if step.recipe.searches && (runs_commands || step.wasi.is_some()) {
         search::run(&step, open, &inbox)
     } else {

@@ -32,8 +32,9 @@ impl Reusable {
 
 /// The digest of all that a task is given and is asked to write. `None` if its result depends on more than that.
 pub(crate) fn key(attempt: &Attempt) -> Option<Bytes> {
-    let (Attempt { step, point, .. }, recipe) = (attempt, &attempt.step.recipe);
+    let (point, recipe) = (&attempt.point, &attempt.step.recipe);
     if recipe.stateful
+        || !attempt.assignment.stdin.is_empty()
         || !recipe.application.is_empty()
         || !recipe.inherited.is_empty()
         || !recipe.folder.is_empty()
@@ -62,7 +63,7 @@ pub(crate) fn key(attempt: &Attempt) -> Option<Bytes> {
     for (role, input) in attempt.inputs().map(|it| ("input", it)).chain(stdin.map(|it| ("stdin", it))) {
         let path = attempt.provided(input).ok()?;
         add(&[role.as_bytes(), &path].concat());
-        for file in step.inputs.under(&path) {
+        for file in attempt.files.under(&path) {
             let data = file.data.as_ref().map(|data| v1::Data::in_blob(data.fingerprint(), 0));
             add(&v1::File { data, ..file.clone() }.encode_to_vec());
         }

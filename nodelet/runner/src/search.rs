@@ -29,7 +29,8 @@ use crate::{Event, Step, attempt::Attempt, invocation::Invocation, wasi};
 type Connection = (Box<dyn Read + Send>, Box<dyn Write>);
 
 pub(crate) fn run(step: &Arc<Step>, open: v1::Open, inbox: &mpsc::Receiver<Event>) -> io::Result<Infallible> {
-    let attempt = Attempt::new(step, &v1::TaskAssignment::default());
+    let assignment = v1::TaskAssignment::default();
+    let attempt = Attempt::new(step, &assignment);
     let reach = attempt.stage()?;
     let ((reports, mut orders), tree) = match &step.wasi {
         Some(_) => (start_instances(step.clone())?, None),
@@ -83,8 +84,9 @@ fn start_instances(step: Arc<Step>) -> io::Result<Connection> {
         let Some(Ok(program)) = &step.wasi else {
             fail(step.wasi.iter().find_map(|it| it.as_ref().err()).map_or("", |why| why))
         };
-        let attempt = Attempt::new(&step, &v1::TaskAssignment::default());
-        let mut setting = Invocation(&attempt).wasi_setting(&[]).unwrap_or_else(|error| fail(error));
+        let assignment = v1::TaskAssignment::default();
+        let attempt = Attempt::new(&step, &assignment);
+        let mut setting = Invocation(&attempt).wasi_setting().unwrap_or_else(|error| fail(error));
         setting.env.retain(|(name, _)| name != CONCLUDE_VARIABLE);
         setting.env.push((CONCLUDE_VARIABLE.into(), "instance".into()));
         match wasi::run_plainly(program, setting, &[1], answerer) {

@@ -67,7 +67,7 @@ fn compile_in_time(compiler: Compiler, file: Bytes) -> io::Result<(Program, Vec<
 struct AttemptHost<'a, 'b> {
     handle: &'a AttemptHandle,
     clock: Mutex<Clock>,
-    calls: Option<&'a mut Calls<'b>>,
+    calls: Option<&'a Calls<'b>>,
 }
 
 /// A program cannot be sent a signal, so a warning ends it too.
@@ -78,7 +78,7 @@ fn may_go_on(clock: &Mutex<Clock>, handle: &AttemptHandle) -> bool {
 
 impl AttemptHost<'_, '_> {
     fn answer(&mut self, request: Vec<u8>) -> Option<v1::Reply> {
-        Some(self.calls.as_mut()?.answer(Ok(request), &|| may_go_on(&self.clock, self.handle)))
+        Some(self.calls?.answer(Ok(request), &|| may_go_on(&self.clock, self.handle)))
     }
 }
 
@@ -107,7 +107,7 @@ pub(crate) fn run_attempt(
     program: &Program,
     setting: Setting,
     handle: &Arc<AttemptHandle>,
-    calls: Option<&mut Calls>,
+    calls: Option<&Calls>,
 ) -> io::Result<Ended> {
     let streams = Arc::<Mutex<[Stream; 2]>>::default();
     let printer: Printer = {

@@ -99,7 +99,7 @@ pub(crate) fn run(
     let ending = step.trees.finish(tree)?;
     Ok(Ended {
         ending: Ending { peak_memory: ending.peak_memory.max(seen), ..ending },
-        peak_floor: peak_memory_floor(),
+        peak_floor: step.recipe.memory_limit.map_or(0, |_| peak_memory_floor()),
         stop,
         wall: clock.wall,
         streams,

@@ -3,8 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::{self, Read},
-    mem,
+    io, mem,
     os::{
         fd::OwnedFd,
         unix::process::{CommandExt, ExitStatusExt},
@@ -85,13 +84,16 @@ impl Tree {
         let events = Vec::from_iter(fds.iter().map(PollFd::revents));
         let mut ready = Ready { has_ended: !events[0].is_empty(), has_output: false };
         let open = self.pipes.iter_mut().enumerate().filter(|(_, pipe)| pipe.is_some());
-        for ((stream, pipe), _) in open.zip(&events[1..]).filter(|(_, events)| !events.is_empty()) {
+        for ((stream, pipe), events) in open.zip(&events[1..]).filter(|(_, events)| !events.is_empty()) {
             ready.has_output = true;
-            let mut buffer = [0; 64 << 10];
-            match pipe.as_mut().map_or(Ok(0), |pipe| pipe.read(&mut buffer))? {
-                0 => *pipe = None,
-                count => sink(stream, &buffer[..count])?,
+            // The buffer is not cleared, since touching its pages would be a large part of a short task's cost.
+            let mut buffer = Vec::with_capacity(64 << 10);
+            if let Some(pipe) = pipe.as_ref().filter(|_| *events != PollFlags::HUP) {
+                rustix::io::retry_on_intr(|| {
+                    rustix::io::read(pipe, rustix::buffer::spare_capacity(&mut buffer))
+                })?;
             }
+            if buffer.is_empty() { *pipe = None } else { sink(stream, &buffer)? }
         }
         Ok(ready)
     }

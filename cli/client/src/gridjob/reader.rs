@@ -16,7 +16,10 @@ use futures::TryStreamExt;
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 
-use super::source::{Outage, Source};
+use super::{
+    source::{Outage, Source},
+    space::SpaceContent,
+};
 use crate::error::describe;
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -40,11 +43,14 @@ pub struct Reader {
     pub live: Option<v1::Attempt>,
     /// The peers that the hub has excluded from a step. A caller removes those that it has handled.
     pub exclusions: Vec<v1::Exclusion>,
+    /// If a caller sets this before the first read, it follows that space.
+    pub space: Option<SpaceContent>,
     /// The edition of the log read so far. It changes if the hub finds the log damaged and starts it anew.
     edition: u64,
     /// Whether reads are retried during an outage.
     waits: bool,
-    offset: u64,
+    /// How much of the log it has read.
+    pub offset: u64,
     unread: Vec<u8>,
     records: Vec<v1::Record>,
     results: i64,
@@ -60,6 +66,7 @@ impl Reader {
             steps,
             live,
             exclusions: Vec::new(),
+            space: None,
             edition: 0,
             waits,
             offset,
@@ -130,6 +137,7 @@ impl Reader {
             let mut entries = Bytes::from(std::mem::take(&mut self.unread));
             while let Some(entry) = v1::Entry::take(&mut entries)? {
                 ensure!(entry.version <= RESULT_LOG_VERSION, "a newer Covey ran this job: upgrade");
+                self.space.iter_mut().for_each(|space| space.apply(&entry));
                 self.steps.extend(entry.outline.into_iter().flat_map(|outline| outline.steps));
                 self.results = if entry.retry > 0 {
                     0

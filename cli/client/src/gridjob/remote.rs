@@ -1,18 +1,22 @@
 //! A `GridJob` on the grid, as a [`Source`]. Its status comes from Kubernetes, and all else from the hub.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use bytes::Bytes;
 use covey_api::{GridJob, GridJobSpec, GridJobStatus, JobPhase};
 use covey_core::Digest;
+use covey_link::Identity;
 use covey_proto::v1;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use kube::{Api, Client, ResourceExt};
 use tonic::Code;
 
-use super::source::{Outage, Source};
+use super::{
+    feed::{Feed, RemoteFeed},
+    source::{Outage, Source},
+};
 use crate::{
     error::{explain, hub_error},
     portal::{self, Portal},
@@ -22,7 +26,7 @@ use crate::{
 const FIRST_POLL: Duration = Duration::from_millis(20);
 const LONGEST_POLL: Duration = Duration::from_millis(250);
 
-fn from_hub(status: tonic::Status) -> anyhow::Error {
+pub(super) fn from_hub(status: tonic::Status) -> anyhow::Error {
     let is_final = matches!(status.code(), Code::PermissionDenied | Code::InvalidArgument | Code::NotFound);
     if is_final { hub_error(status) } else { hub_error(status).context(Outage) }
 }
@@ -32,11 +36,13 @@ pub struct RemoteJob {
     job: GridJob,
     portal: Option<Portal>,
     pause: Duration,
+    /// The key of its creator, if that is this client.
+    pub(super) identity: Option<Arc<Identity>>,
 }
 
 impl RemoteJob {
     pub fn new(client: Client, job: GridJob) -> Self {
-        Self { client, job, portal: None, pause: FIRST_POLL }
+        Self { client, job, portal: None, pause: FIRST_POLL, identity: None }
     }
 
     /// The portal, with the job's name and result key, which each request needs. `None` until the hub has the job.
@@ -122,6 +128,11 @@ impl Source for RemoteJob {
 
     fn disconnect(&mut self) {
         self.portal = None;
+    }
+
+    fn feed(&self) -> Option<Box<dyn Feed>> {
+        let (client, job, identity) = (self.client.clone(), self.job.clone(), self.identity.clone()?);
+        Some(Box::new(RemoteFeed { client, job, identity, portal: None.into() }))
     }
 
     fn annotation(&self, name: &str) -> Option<&str> {

@@ -8,6 +8,8 @@ use covey_core::Digest;
 use covey_proto::v1;
 use futures::stream::BoxStream;
 
+use super::Feed;
+
 /// Marks an error that trying again may mend, such as a change of leader.
 #[derive(Debug, thiserror::Error)]
 #[error("the grid does not answer")]
@@ -40,6 +42,9 @@ pub trait Source {
 
     /// Drops the connection after an [`Outage`], so that the next call finds the new leader.
     fn disconnect(&mut self) {}
+
+    /// The way to add tasks to a streamed step. Only the job's creator has it.
+    fn feed(&self) -> Option<Box<dyn Feed>>;
 
     fn annotation(&self, _name: &str) -> Option<&str> {
         None

@@ -1,6 +1,6 @@
 //! Creating a `GridJob`, and uploading its files.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
@@ -36,7 +36,7 @@ pub struct Submitted {
     job: GridJob,
     hub: HubInfo,
     /// The key that the job allows to upload its files.
-    identity: Identity,
+    identity: Arc<Identity>,
     /// The files, with their list, until their upload begins.
     unsent: Option<(Bundle, (Digest, Content))>,
     is_uploaded: bool,
@@ -54,7 +54,7 @@ impl Submitted {
         solver: Solver,
     ) -> Result<Self> {
         let warnings = check(&job, &bundle, solver).await?;
-        let (client, identity) = (access.client_in(job.namespace()).await?, Identity::generate()?);
+        let (client, identity) = (access.client_in(job.namespace()).await?, Arc::new(Identity::generate()?));
         let hub = portal::hub_info(&client).await?;
         let list = (!bundle.files.is_empty()).then(|| bundle.list());
         if let Some((digest, _)) = &list {
@@ -98,7 +98,9 @@ impl Submitted {
     }
 
     pub fn source(&self) -> RemoteJob {
-        RemoteJob::new(self.client.clone(), self.job.clone())
+        let mut source = RemoteJob::new(self.client.clone(), self.job.clone());
+        source.identity = Some(self.identity.clone());
+        source
     }
 
     /// Deletes the job, and returns a sentence that says whether that worked.

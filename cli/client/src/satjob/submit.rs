@@ -15,11 +15,7 @@ use covey_api::{
 use covey_core::Digest;
 use covey_link::Identity;
 use covey_store::Blobs;
-use kube::{
-    Api, Client, ResourceExt,
-    api::{Patch, PatchParams},
-};
-use serde_json::json;
+use kube::{Api, Client, ResourceExt};
 
 use super::follow;
 use crate::{
@@ -29,7 +25,7 @@ use crate::{
     portal::{self, Portal},
 };
 
-/// How often a job's lease is renewed, and how often its formula is sent again if the hub has lost it.
+/// How often a job's formula is sent again if the hub has lost it.
 const UPKEEP_PERIOD: Duration = Duration::from_secs(4);
 
 /// A cluster and its hub, which have both answered.
@@ -134,21 +130,7 @@ impl Submitted {
 
     /// Keeps renewing the job's lease. Returns only if the user has no right to.
     pub async fn keep_leased(&self) -> anyhow::Error {
-        let Self { jobs, job, renewed, .. } = self;
-        let mut count = 0u64;
-        loop {
-            tokio::time::sleep(UPKEEP_PERIOD).await;
-            count += 1;
-            let patch =
-                json!({"metadata": {"uid": job.uid(), "annotations": {LEASE_ANNOTATION: count.to_string()}}});
-            match jobs.patch(&job.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await {
-                Ok(_) => renewed.set(SystemTime::now()),
-                Err(kube::Error::Api(status)) if status.code == 403 => {
-                    return explain(kube::Error::Api(status));
-                }
-                Err(_) => {}
-            }
-        }
+        crate::jobs::keep_leased(&self.jobs, &self.job, || self.renewed.set(SystemTime::now())).await
     }
 
     /// Whether this client was stopped or cut off for so long that the grid may have deleted the job.

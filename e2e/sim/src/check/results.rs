@@ -132,7 +132,9 @@ impl Judge<'_> {
             StepKind::Batch => {
                 *output == NO_ANSWER || *output == name.right_output(step) || self.checks_may_have_failed()
             }
-            StepKind::Sweep { .. } | StepKind::Quorum => *output == name.right_output(step),
+            StepKind::Sweep { .. } | StepKind::Quorum | StepKind::Streamed => {
+                *output == name.right_output(step)
+            }
             _ => true,
         };
         ensure(is_right, Violation::WrongResult(name)).map(|()| Some(output.clone()))

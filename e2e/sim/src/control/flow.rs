@@ -29,7 +29,12 @@ impl FlowController {
     pub async fn reconcile(&mut self, job: &Submission<'_>, steps: &[Step], leader: &Leader) -> bool {
         let (world, hub) = (job.world, &leader.hub);
         let report = hub.flow(&job.id);
-        let is_over = report.as_ref().is_some_and(|report| report.over);
+        let is_over = match (&report, steps) {
+            (Some(_), [step @ Step { kind: StepKind::Streamed, .. }]) => {
+                stream_tasks(job, step, leader).await
+            }
+            _ => report.as_ref().is_some_and(|report| report.over),
+        };
         let is_dropped = report.is_none() && self.known_under == Some(leader.epoch);
         self.known_under = report.as_ref().map(|_| leader.epoch);
         if is_dropped || (self.told.is_some() && !is_over) {
@@ -67,7 +72,7 @@ async fn submit(job: &Submission<'_>, steps: &[Step], leader: &Leader) {
         return;
     };
     let outline = v1::Outline {
-        steps: steps.iter().enumerate().map(|(index, step)| outline(job.index, index, step)).collect(),
+        steps: (0..steps.len()).map(|index| outline(job.index, steps, index)).collect(),
         blobs: vec![v1::Data::in_blob(digest, file.len() as u64)],
     };
     let spec = FlowSpec {
@@ -79,7 +84,41 @@ async fn submit(job: &Submission<'_>, steps: &[Step], leader: &Leader) {
     leader.hub.submit_flow(&job.id, spec, outline, job.policy());
 }
 
-fn outline(job: usize, index: usize, step: &Step) -> v1::Step {
+/// Adds a few more tasks, and returns whether the durable log has the results of all.
+async fn stream_tasks(job: &Submission<'_>, step: &Step, leader: &Leader) -> bool {
+    let Ok(v1::AddedTasks { total, .. }) = leader.hub.add_tasks(&job.id, Default::default()).await else {
+        return false;
+    };
+    // It repeats one that the hub has, as a client does that has missed an answer.
+    let numbers = total.saturating_sub(1)..step.tasks.min(total + 8);
+    let inputs = Vec::from_iter(
+        numbers.clone().map(|task| TaskName { job: job.index, step: 0, task }.right_output(step)),
+    );
+    let spawn = |input: &Bytes| v1::Spawn {
+        stdin: vec![v1::Data::in_blob(Digest::of(input), input.len() as u64)],
+        ..Default::default()
+    };
+    let new = v1::NewTasks {
+        first: numbers.start,
+        tasks: inputs.iter().map(spawn).collect(),
+        ..Default::default()
+    };
+    let missing = leader.hub.add_tasks(&job.id, new).await.map(|added| added.missing).unwrap_or_default();
+    for input in inputs.iter().filter(|input| missing.iter().any(|blob| blob[..] == Digest::of(input).0)) {
+        job.supply(&leader.hub, input).await;
+    }
+    let has_all = |log: ResultLog| log.accepted().len() as u64 == step.tasks;
+    total == step.tasks && read_log(job, leader).await.is_ok_and(has_all)
+}
+
+fn outline(job: usize, steps: &[Step], index: usize) -> v1::Step {
+    let step = &steps[index];
+    let task_sources = step.after.first().filter(|_| step.is_by_task).map(|earlier| v1::TaskSources {
+        step: *earlier as u32,
+        tasks: (0..step.tasks as u32).collect(),
+        sources: (0..step.tasks).map(|task| (task % steps[*earlier].tasks) as u32).collect(),
+    });
+    let is_streamed = matches!(step.kind, StepKind::Streamed);
     let is_batch = matches!(step.kind, StepKind::Batch);
     let uses_spaces = matches!(step.kind, StepKind::Produce { .. } | StepKind::Consume);
     let runs = if matches!(step.kind, StepKind::Quorum) { 2 } else { 1 };
@@ -100,8 +139,10 @@ fn outline(job: usize, index: usize, step: &Step) -> v1::Step {
     let recipe = v1::Recipe { application, params, ..Default::default() };
     v1::Step {
         name: format!("step-{index}"),
-        tasks: step.tasks,
+        tasks: if is_streamed { 0 } else { step.tasks },
+        is_streamed,
         after: step.after.iter().map(|earlier| *earlier as u32).collect(),
+        task_sources: task_sources.into_iter().collect(),
         recipe: recipe.encode_to_vec().into(),
         promotes: is_batch,
         requirements: Some(v1::Requirements { cores: 1, built_in: is_batch, ..Default::default() }),
@@ -111,7 +152,7 @@ fn outline(job: usize, index: usize, step: &Step) -> v1::Step {
         races: matches!(step.kind, StepKind::Sweep { .. }),
         stateful: uses_spaces,
         uses_spaces,
-        spawned: matches!(step.kind, StepKind::Spawned),
+        spawned: is_streamed || matches!(step.kind, StepKind::Spawned),
         searches: matches!(step.kind, StepKind::Search(_)),
         result_check: is_batch.then(result_check),
         ..Default::default()

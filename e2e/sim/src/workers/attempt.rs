@@ -63,7 +63,7 @@ impl<'a> Context<'a> {
         let token = v1::FencingToken { attempt: assignment.attempt, task: name.task, ..Default::default() };
         let mut attempt = Attempt { context: self, name, token };
         let mut record = v1::Record { task: name.task, attempt: token.attempt, ..Default::default() };
-        let Some(produced) = handover.run_until_cancelled(attempt.produce(&assignment.args)).await else {
+        let Some(produced) = handover.run_until_cancelled(attempt.produce(&assignment)).await else {
             record.wall_micros = (now() - start).as_micros() as u64;
             return self.hand_over(name, record).await.unwrap_or(Outcome::Evicted);
         };
@@ -118,7 +118,7 @@ impl Attempt<'_> {
     }
 
     /// Returns the output, and how the record names it.
-    async fn produce(&mut self, args: &[Bytes]) -> Result<(Bytes, v1::Data), Stop> {
+    async fn produce(&mut self, assignment: &v1::TaskAssignment) -> Result<(Bytes, v1::Data), Stop> {
         let Context { step, defect, requests, .. } = self.context;
         let state = if self.is_stateful() { self.begin().await? } else { Vec::new() };
         // A batch runs only Covey's own program, which no peer lacks.
@@ -130,9 +130,13 @@ impl Attempt<'_> {
         let output = match step.kind {
             StepKind::Produce { rounds, spawns } => self.put_objects(state, rounds, spawns).await?,
             StepKind::Consume => self.take_objects(state).await?,
-            StepKind::Spawned => padded(&unpack(&args.concat()), step.output_bytes),
+            StepKind::Spawned => padded(&unpack(&assignment.args.concat()), step.output_bytes),
+            StepKind::Streamed => {
+                self.compute().await;
+                requests.load(&assignment.stdin[0]).await?
+            }
             _ => {
-                self.read_inputs().await?;
+                self.read_inputs(&assignment.sources).await?;
                 self.compute().await;
                 match step.kind {
                     StepKind::Sweep { bad_task } if bad_task == Some(self.name.task) => {
@@ -165,7 +169,7 @@ impl Attempt<'_> {
     }
 
     /// Reads the file that the job brought, and one output of each earlier step.
-    async fn read_inputs(&self) -> Result<(), Stop> {
+    async fn read_inputs(&self, own_sources: &[v1::Record]) -> Result<(), Stop> {
         let Context { world, step, sources, requests, .. } = self.context;
         let steps = world.scenario.jobs[self.name.job].steps();
         let file = workload::input(self.name.job, FLOW_FILE_BYTES);
@@ -175,13 +179,16 @@ impl Attempt<'_> {
                 requests.load(&v1::Data::in_blob(Digest::of(&file), file.len() as u64)).await? == file;
         }
         for &earlier in &step.after {
-            let results = Vec::from_iter(sources.iter().filter(|record| record.step as usize == earlier));
+            let results = Vec::from_iter(
+                sources.iter().chain(own_sources).filter(|record| record.step as usize == earlier),
+            );
+            let expected = if step.is_by_task && earlier == step.after[0] { 1 } else { steps[earlier].tasks };
             let name = TaskName { step: earlier, task: self.name.task % steps[earlier].tasks, ..self.name };
             let data = results
                 .iter()
                 .find(|record| record.task == name.task)
                 .and_then(|it| it.files.first()?.data.clone());
-            is_right &= results.len() as u64 == steps[earlier].tasks
+            is_right &= results.len() as u64 == expected
                 && requests.load(&data.unwrap_or_default()).await? == name.right_output(&steps[earlier]);
         }
         world.require(check::blobs::worker_input(self.name.job, is_right));
@@ -195,9 +202,11 @@ impl Attempt<'_> {
             let object = self.name.task * rounds + round;
             let (fields, mut operation) = (vec![pack(&[object])], v1::Operation::default());
             match spawns {
-                true => operation
-                    .spawns
-                    .push(v1::Spawn { step: format!("step-{}", self.name.step + 1), args: fields }),
+                true => operation.spawns.push(v1::Spawn {
+                    step: format!("step-{}", self.name.step + 1),
+                    args: fields,
+                    ..Default::default()
+                }),
                 false => operation.puts.push(v1::Object { space: SPACE.into(), fields }),
             }
             self.operate(operation).await?;
@@ -211,6 +220,8 @@ impl Attempt<'_> {
     async fn take_objects(&mut self, mut state: Vec<u64>) -> Result<Bytes, Stop> {
         let query = v1::Query {
             space: SPACE.into(),
+            // It holds for every number that a producer puts.
+            condition: "#1 != '' and not #1 startswith x".into(),
             template: vec![v1::Field::default()],
             min: 1,
             max: 1,

@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use covey_core::{Moment, Ranges};
 use covey_proto::{
-    AttemptTime, WorkerClock,
+    AttemptTime, PREFETCH_PATIENCE, WorkerClock,
     v1::{self, from_worker::Body as Out, to_worker::Body as In},
 };
 use futures::{
@@ -76,8 +76,8 @@ pub(super) struct Executor<'a> {
     /// Cancelling one asks its attempt to hand its task over.
     handovers: BTreeMap<u64, CancellationToken>,
     attempts: FuturesUnordered<BoxFuture<'a, (u64, Outcome)>>,
-    /// Assignments that take the next free slots.
-    queued: VecDeque<v1::TaskAssignment>,
+    /// Assignments that take the next free slots, and when they came.
+    queued: VecDeque<(v1::TaskAssignment, Moment)>,
     note: v1::Note,
     has_changes: bool,
     noted: Moment,
@@ -147,7 +147,7 @@ impl<'a> Executor<'a> {
     }
 
     fn follow(&mut self, directive: v1::Directive) {
-        self.queued.retain(|assignment| !directive.cancels.contains(&assignment.attempt));
+        self.queued.retain(|(assignment, _)| !directive.cancels.contains(&assignment.attempt));
         let (mut oldest_first, kept) =
             (Vec::from_iter(&self.running), directive.evict_down_to.map(|it| it as usize));
         oldest_first.sort_by_key(|(_, it)| it.since);
@@ -169,7 +169,7 @@ impl<'a> Executor<'a> {
             if self.running.len() < self.slots {
                 self.start(assignment);
             } else if assignment.queues {
-                self.queued.push_back(assignment);
+                self.queued.push_back((assignment, now()));
             } else {
                 self.note.declined.push(assignment.attempt);
             }
@@ -211,12 +211,16 @@ impl<'a> Executor<'a> {
             self.set_slots(slots);
         }
         while self.running.len() < self.slots
-            && let Some(assignment) = self.queued.pop_front()
+            && let Some((assignment, _)) = self.queued.pop_front()
         {
             self.start(assignment);
         }
-        if self.slots == 0 {
-            self.note.declined.extend(self.queued.drain(..).map(|assignment| assignment.attempt));
+        let is_stale = |(assignment, since): &mut (v1::TaskAssignment, Moment)| {
+            self.slots == 0 || (assignment.is_prefetched && now() >= *since + PREFETCH_PATIENCE)
+        };
+        while let Some((assignment, _)) = self.queued.pop_front_if(is_stale) {
+            self.note.declined.push(assignment.attempt);
+            self.has_changes = true;
         }
         while self.running.len() < self.slots
             && let Some(held) = &mut self.held
@@ -249,7 +253,7 @@ impl<'a> Executor<'a> {
             slots: self.slots as u32,
             running: self.running.iter().map(|(id, it)| attempt(*id, it.task)).collect(),
             time: Some(self.clock.read(self.running.values().map(Running::time))),
-            queued: self.queued.iter().map(|it| attempt(it.attempt, it.task)).collect(),
+            queued: self.queued.iter().map(|(it, _)| attempt(it.attempt, it.task)).collect(),
             generation: self.generation.clone(),
             ..std::mem::take(&mut self.note)
         }));

@@ -3,6 +3,7 @@
 //! Only commits change a space, and replaying them in order gives every object the same id again.
 //! A take that is not committed yet is a lock: other takers pass the object over, and readers still see it.
 
+mod condition;
 #[cfg(test)]
 mod tests;
 
@@ -10,6 +11,8 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
+use self::condition::Condition;
+pub use self::condition::ConditionError;
 use crate::tally::AttemptId;
 
 pub const MAX_OBJECT_BYTES: usize = 1 << 20;
@@ -19,12 +22,36 @@ pub const MAX_BYTES: usize = 256 << 20;
 pub const MAX_REPLY_BYTES: usize = 3 << 20;
 /// What an object costs beside its fields, and a field beside its content.
 const OVERHEAD: (usize, usize) = (128, 32);
+/// The comparisons of one search. The hub does nothing else meanwhile.
+const MAX_STEPS: usize = 2_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ObjectId(pub u64);
 
-/// It matches objects with as many fields. `None` matches any value.
-pub type Template = [Option<Bytes>];
+/// It matches objects with as many fields, if they meet its condition.
+pub struct Template {
+    /// `None` matches any value.
+    fields: Vec<Option<Bytes>>,
+    condition: Option<Condition>,
+}
+
+impl Template {
+    /// An empty condition always holds.
+    pub fn new(fields: Vec<Option<Bytes>>, condition: &str) -> Result<Self, ConditionError> {
+        let condition =
+            (!condition.is_empty()).then(|| Condition::parse(condition, fields.len())).transpose()?;
+        Ok(Self { fields, condition })
+    }
+
+    fn matches(&self, fields: &[Bytes], steps: &mut usize) -> bool {
+        self.fields.iter().zip(fields).all(|(wanted, field)| wanted.as_ref().is_none_or(|it| it == field))
+            && self.condition.as_ref().is_none_or(|condition| condition.holds(fields, steps))
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the limit of one search is {MAX_STEPS} comparisons: give the first field, or how it starts")]
+pub struct TooCostly;
 
 pub fn cost(space: &str, fields: &[Bytes]) -> usize {
     OVERHEAD.0 + space.len() + fields.iter().map(|field| OVERHEAD.1 + field.len()).sum::<usize>()
@@ -80,15 +107,27 @@ impl Spaces {
         template: &'a Template,
         attempt: AttemptId,
         taking: bool,
-    ) -> impl Iterator<Item = (ObjectId, &'a [Bytes])> {
-        let first = template.first().cloned().flatten();
-        let from = ((space.to_owned(), template.len(), first.clone().unwrap_or_default()), ObjectId(0));
+    ) -> impl Iterator<Item = Result<(ObjectId, &'a [Bytes]), TooCostly>> {
+        let (first, length) = (template.fields.first().cloned().flatten(), template.fields.len());
+        let start = first
+            .clone()
+            .or_else(|| Some(template.condition.as_ref()?.start_of_first_field()))
+            .unwrap_or_default();
+        let from = ((space.to_owned(), length, start.clone()), ObjectId(0));
         let near = self.index.range(from..).take_while(move |(((name, count, field), _), _)| {
-            name == space && *count == template.len() && first.as_ref().is_none_or(|first| first == field)
+            name == space
+                && *count == length
+                && if first.is_some() { *field == start } else { field.starts_with(&start) }
         });
         let open = near.filter(move |(_, taker)| taker.is_none_or(|taker| !taking && taker != attempt));
-        open.map(|((_, id), _)| (*id, &self.objects[id].1[..])).filter(|(_, fields)| {
-            template.iter().zip(*fields).all(|(wanted, field)| wanted.as_ref().is_none_or(|it| it == field))
+        let mut steps = 0;
+        open.filter_map(move |((_, id), _)| {
+            let fields = &self.objects[id].1[..];
+            if steps > MAX_STEPS {
+                Some(Err(TooCostly))
+            } else {
+                template.matches(fields, &mut steps).then_some(Ok((*id, fields)))
+            }
         })
     }
 }

@@ -71,6 +71,8 @@ struct Attempt {
     task: u64,
     since: Moment,
     seen: bool,
+    /// It waits in its worker for a slot, and is given up if none is free soon.
+    is_prefetched: bool,
 }
 
 #[derive(Debug, Default)]
@@ -124,6 +126,8 @@ impl Open {
 pub struct Tally {
     rules: Rules,
     total: u64,
+    /// Whether tasks begin only through [`Self::release_task`], and none belongs in the pool.
+    pub is_gated: bool,
     accepted: Ranges,
     failed: Ranges,
     open: BTreeMap<u64, Open>,
@@ -134,17 +138,26 @@ pub struct Tally {
     spent: Duration,
 }
 
+fn count_running(attempts: &BTreeMap<AttemptId, Attempt>) -> usize {
+    attempts.values().filter(|attempt| !attempt.is_prefetched).count()
+}
+
 impl Tally {
     pub fn new(rules: Rules, total: u64) -> Self {
         let (accepted, failed, open, waiting, attempts, spent) = Default::default();
-        Self { rules, total, accepted, failed, open, waiting, attempts, spent }
+        Self { rules, total, is_gated: false, accepted, failed, open, waiting, attempts, spent }
     }
 
     /// Adds a task, which the hub assigns to a peer since it is in no pool.
     pub fn spawn(&mut self) -> u64 {
         self.total += 1;
-        self.revise(self.total - 1, |_| {});
+        self.release_task(self.total - 1);
         self.total - 1
+    }
+
+    /// Lets a task wait for the hub to assign it, unless it has its result.
+    pub fn release_task(&mut self, task: u64) {
+        self.revise(task, |_| {});
     }
 
     pub fn total(&self) -> u64 {
@@ -160,7 +173,7 @@ impl Tally {
     }
 
     pub fn running(&self) -> usize {
-        self.attempts.values().map(BTreeMap::len).sum()
+        self.attempts.values().map(count_running).sum()
     }
 
     pub fn is_complete(&self) -> bool {
@@ -176,7 +189,7 @@ impl Tally {
     }
 
     fn count_unbegun(&self) -> u64 {
-        self.total - self.accepted.len() - self.open.len() as u64
+        if self.is_gated { 0 } else { self.total - self.accepted.len() - self.open.len() as u64 }
     }
 
     /// The tasks that belong in the pool.
@@ -193,7 +206,9 @@ impl Tally {
     pub fn retry(&mut self, as_assignments: bool) {
         for range in std::mem::take(&mut self.failed).iter() {
             self.accepted.remove(range.clone());
-            range.filter(|_| as_assignments).for_each(|task| self.revise(task, |_| {}));
+            if as_assignments || self.is_gated {
+                range.for_each(|task| self.release_task(task));
+            }
         }
     }
 
@@ -205,7 +220,10 @@ impl Tally {
     /// Learns of an attempt. Returns false if the task needs none.
     pub fn handle_start(&mut self, since: Moment, peer: PeerKey, id: AttemptId, task: u64) -> bool {
         if self.wants(task) && !self.is_running(peer, id) {
-            self.attempts.entry(peer).or_default().insert(id, Attempt { task, since, seen: false });
+            self.attempts
+                .entry(peer)
+                .or_default()
+                .insert(id, Attempt { task, since, seen: false, is_prefetched: false });
             self.revise(task, |open| open.running.push(peer));
         }
         self.wants(task)
@@ -233,13 +251,13 @@ impl Tally {
     /// An attempt is gone without a vote, which spends no retry. Unless `evicted`, it never ran.
     pub fn handle_loss(&mut self, peer: PeerKey, id: AttemptId, evicted: bool) {
         let Some(attempts) = self.attempts.get_mut(&peer) else { return };
-        let Some(Attempt { task, .. }) = attempts.remove(&id) else { return };
+        let Some(Attempt { task, is_prefetched, .. }) = attempts.remove(&id) else { return };
         if attempts.is_empty() {
             self.attempts.remove(&peer);
         }
         self.revise(task, |open| {
             open.running.iter().position(|runner| *runner == peer).map(|at| open.running.swap_remove(at));
-            open.evictions += u32::from(evicted);
+            open.evictions += u32::from(evicted && !is_prefetched);
         });
     }
 
@@ -348,6 +366,25 @@ impl Tally {
         assignments
     }
 
+    /// Queues waiting tasks at a peer, until it has `most` attempts.
+    pub fn poll_prefetches(
+        &mut self,
+        now: Moment,
+        peer: PeerKey,
+        most: usize,
+        name: impl FnMut() -> AttemptId,
+    ) -> Vec<(PeerKey, AttemptId, u64)> {
+        let assignments = self.poll_assignments(now, [(peer, most)].into_iter(), name);
+        assignments.iter().for_each(|(_, id, _)| self.set_prefetched(peer, *id, true));
+        assignments
+    }
+
+    pub fn set_prefetched(&mut self, peer: PeerKey, id: AttemptId, is_prefetched: bool) {
+        if let Some(attempt) = self.attempts.get_mut(&peer).and_then(|attempts| attempts.get_mut(&id)) {
+            attempt.is_prefetched = is_prefetched;
+        }
+    }
+
     pub fn wanted(&self) -> SlotDemand {
         let waiting = || self.waiting.iter().take(HORIZON).map(|task| &self.open[task]);
         let unbegun = usize::try_from(self.count_unbegun()).unwrap_or(usize::MAX);
@@ -355,8 +392,8 @@ impl Tally {
         let excluded =
             waiting().filter(|_| unbegun == 0).map(|open| BTreeSet::from_iter(open.excluded(self.rules)));
         SlotDemand {
-            slots: unbegun.saturating_add(self.running() + lacking),
-            busy: self.attempts.iter().map(|(peer, attempts)| (*peer, attempts.len())).collect(),
+            slots: unbegun.saturating_add(self.attempts.values().map(BTreeMap::len).sum::<usize>() + lacking),
+            busy: self.attempts.iter().map(|(peer, attempts)| (*peer, count_running(attempts))).collect(),
             shunned: excluded.reduce(|all, next| &all & &next).unwrap_or_default(),
         }
     }

@@ -101,11 +101,15 @@ pub(super) fn handle_storage_error(driver: &Driver, id: &JobId, error: &io::Erro
 /// Tries until it has the blob and its length, or the flow is gone.
 pub(super) async fn make_step_input(driver: &Driver, id: &JobId, index: usize) -> Option<(Digest, u64)> {
     loop {
-        let (step, segments) = driver.read(|state| {
+        let (step, is_gated, segments) = driver.read(|state| {
             let flow = state.flows.get(id)?;
-            Some((flow.log.steps.get(index)?.clone(), flow.segments().to_vec()))
+            Some((
+                flow.log.steps.get(index)?.clone(),
+                flow.log.tallies[index].is_gated,
+                flow.segments().to_vec(),
+            ))
         })?;
-        match write_step_input(&driver.store, step, segments).await {
+        match write_step_input(&driver.store, step, is_gated, segments).await {
             Ok(input) => return Some(input),
             Err(error) => handle_storage_error(driver, id, &error),
         }
@@ -116,23 +120,22 @@ pub(super) async fn make_step_input(driver: &Driver, id: &JobId, index: usize) -
 /// The same log always gives the same input, so a step's workers outlast a change of leader.
 async fn write_step_input(
     store: &Store,
-    step: v1::Step,
+    mut step: v1::Step,
+    is_gated: bool,
     mut segments: Vec<v1::Data>,
 ) -> io::Result<(Digest, u64)> {
+    let by_task = Vec::from_iter(step.task_sources.iter().filter(|_| is_gated).map(|it| it.step));
+    step.after.retain(|earlier| !by_task.contains(earlier));
     segments.retain(|_| !step.after.is_empty());
     let (mut writer, mut segments) = (store.blobs.writer()?, read_segments(&store.blobs, segments));
-    writer.write(&v1::StepInput { recipe: step.recipe, sources: Vec::new() }.encode_to_vec()).await?;
+    writer
+        .write(&v1::StepInput { recipe: step.recipe, sources: Vec::new(), by_task }.encode_to_vec())
+        .await?;
     let is_read = |it: &v1::Record| it.accepted && it.verdict().is_success() && step.after.contains(&it.step);
     while let Some(mut segment) = segments.try_next().await? {
         let mut input = v1::StepInput::default();
         while let Some(entry) = v1::Entry::take(&mut segment).map_err(io::Error::other)? {
-            let source = |it: v1::Record| v1::Record {
-                step: it.step,
-                task: it.task,
-                files: it.files,
-                ..Default::default()
-            };
-            input.sources.extend(entry.record.filter(is_read).map(source));
+            input.sources.extend(entry.record.filter(is_read).map(v1::Record::into_source));
         }
         // Messages that follow each other read as one.
         writer.write(&input.encode_to_vec()).await?;

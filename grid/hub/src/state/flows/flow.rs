@@ -54,6 +54,8 @@ pub(crate) struct Draft {
     pub segments: Vec<v1::Data>,
     states: Vec<StepState>,
     retries: u32,
+    /// How many tasks it makes ready, and whether their sources have overflowed.
+    ready: (usize, bool),
     retired: Vec<Digest>,
     ended_jobs: Vec<JobId>,
 }
@@ -94,6 +96,7 @@ impl Flow {
         let (retired, running) =
             (std::mem::take(&mut log.retired), Duration::from_millis(saved.running_millis));
         log.release(retired);
+        log.release_tasks(log.dependencies.ready.len(), log.dependencies.has_overflowed);
         Self {
             durable: Durable { segments: saved.segments, states: log.states(), retries: log.retries },
             running,
@@ -188,6 +191,7 @@ impl Flow {
             segments: self.durable.segments.clone(),
             states: self.log.states(),
             retries: self.log.retries,
+            ready: (self.log.dependencies.ready.len(), self.log.dependencies.has_overflowed),
             retired: std::mem::take(&mut self.log.retired),
             ended_jobs: self.ended_jobs.clone(),
         })
@@ -225,6 +229,7 @@ impl Flow {
         // A checkpoint that was replaced again since may still be the one that the ledger has.
         let released = draft.retired.into_iter().filter(|blob| !self.log.retired.contains(blob)).collect();
         self.log.release(released);
+        self.log.release_tasks(draft.ready.0, draft.ready.1);
         self.ended_jobs.drain(..draft.ended_jobs.len()).collect()
     }
 }

@@ -23,7 +23,7 @@ use crate::{
 
 const MAX_LOG_BYTES: u64 = 16 << 30;
 
-fn step_id(flow: &JobId, step: usize) -> JobId {
+pub(super) fn step_id(flow: &JobId, step: usize) -> JobId {
     JobId::new(&format!("{flow}.{step}"))
 }
 
@@ -40,10 +40,21 @@ fn flow_step(flow: &Flow, index: usize) -> FlowStep {
     FlowStep { flow: flow.id.clone(), index, needs: needs.into(), sandbox }
 }
 
+/// Tells a step's job whose tasks come with their sources from one that reads all results from its input.
+fn input_name(flow: &Flow, index: usize) -> Digest {
+    let recipe = Digest::of(&flow.log.steps[index].recipe);
+    if flow.log.tallies[index].is_gated { Digest::of(&recipe.0) } else { recipe }
+}
+
 /// Gives a job to each step that is open, and takes it from each that is over. Both wait until that is durable.
 fn reconcile(cx: &mut Context, flow: &mut Flow, jobs: &mut Jobs) {
     let steps = jobs_of(jobs, &flow.id).filter_map(|(job, _)| Some((job, job.owner.step()?.index)));
-    let over = steps.filter(|(_, index)| flow.durable_state(*index) != StepState::Open);
+    let is_outdated = |job: &Job, index: usize| {
+        let was_gated = !flow.log.steps[index].task_sources.is_empty() && !flow.log.tallies[index].is_gated;
+        was_gated && job.spec.input != input_name(flow, index)
+    };
+    let over = steps
+        .filter(|(job, index)| flow.durable_state(*index) != StepState::Open || is_outdated(job, *index));
     for (id, index, task) in Vec::from_iter(
         over.map(|(job, index)| (job.id.clone(), index, job.owner.promotion().map(|it| it.task))),
     ) {
@@ -65,7 +76,7 @@ fn reconcile(cx: &mut Context, flow: &mut Flow, jobs: &mut Jobs) {
                 group: flow.spec.group.clone(),
                 application: if step.needs.is_built_in { BATCHER } else { RUNNER }.into(),
                 params: Bytes::new(),
-                input: Digest::of(&flow.log.steps[index].recipe),
+                input: input_name(flow, index),
                 auxiliary: None,
                 created: flow.spec.created,
                 ran_before: Duration::ZERO,
@@ -135,6 +146,14 @@ impl Flows {
             cx.push(Effect::ForgetJob(job));
         }
         reconcile(cx, flow, jobs);
+        let gated = (0..flow.log.steps.len()).filter(|index| {
+            flow.log.tallies[*index].is_gated && flow.durable_state(*index) == StepState::Open
+        });
+        for id in Vec::from_iter(gated.map(|index| step_id(&flow.id, index))) {
+            if let Some(mut run) = StepRun::find(jobs, self, &id) {
+                run.handle_release(cx);
+            }
+        }
     }
 
     /// A step's input is made.

@@ -27,7 +27,7 @@ use super::{
     jobs::{Earlier, Job, Jobs, Life, Owner},
     peers::Peers,
 };
-use crate::{FlowReport, FlowSpec, Phase, Policy, StepReport};
+use crate::{AddError, FlowReport, FlowSpec, Phase, Policy, StepReport};
 
 /// The placeholder peer for results that the hub makes.
 const HUB: PeerKey = PeerKey(Digest([0; 32]));
@@ -91,6 +91,23 @@ impl Flows {
             cx.push(Effect::SaveFlowsSoon);
         }
         has_blobs
+    }
+
+    /// `has_blob` says whether a namespace has one.
+    pub fn add_tasks(
+        &mut self,
+        cx: &mut Context,
+        jobs: &mut Jobs,
+        id: &JobId,
+        new: v1::NewTasks,
+        has_blob: impl Fn(&str, Digest) -> bool,
+    ) -> Result<v1::AddedTasks, AddError> {
+        let Flow { log, spec, .. } = self.0.get_mut(id).ok_or(AddError::NoSuchFlow)?;
+        let added = log.add_tasks(new.first, new.tasks, |blob| has_blob(&spec.namespace, blob))?;
+        if let Some(mut run) = StepRun::find(jobs, self, &lifecycle::step_id(id, 0)) {
+            run.handle_release(cx);
+        }
+        Ok(added)
     }
 
     /// Stops a flow's work, and forgets it and its results.

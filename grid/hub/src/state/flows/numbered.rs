@@ -20,6 +20,8 @@ const REMINDER: Duration = Duration::from_secs(2);
 pub(crate) struct Numbered {
     /// What the step could use of the grid.
     pub demand: SlotDemand,
+    /// Whether a step that it reads still has tasks to begin. Those go first, so that slots need not change hands.
+    pub yields: bool,
     /// The peers that have its large inputs.
     pub cached: BTreeSet<PeerKey>,
     /// The slots that each worker may be using. A peer stays in the job until it has none.
@@ -34,6 +36,8 @@ pub(crate) struct Numbered {
     pub(super) reclaimed: BTreeMap<PeerKey, Moment>,
     /// Since when the pool has had no task left.
     pub(super) drained_since: Option<Moment>,
+    /// The most slots that a streamed step has lately wanted, and when.
+    pub(super) peak_demand: (usize, Moment),
     pub(super) has_suspects: bool,
 }
 

@@ -8,6 +8,7 @@ use covey_core::{
     tracker::Tracker,
 };
 use covey_proto::v1::{self, to_peer::Body};
+use prost::Message;
 
 use super::{
     Finding, Flow, Flows, Numbered, ResultCheck,
@@ -29,6 +30,13 @@ use crate::{
 pub(super) const NOTE_LAG: Duration = Duration::from_millis(1500);
 /// The most ranges in one pool. The rest wait for the next.
 const MAX_RANGES: usize = 16_384;
+/// Between tasks that are shorter than this, a slot would wait for the hub for a large part of its time.
+const SHORT_TASK: Duration = Duration::from_millis(100);
+/// For each short task that a note ends, its worker may have so many more than its slots, up to the limit.
+const PREFETCH: (usize, usize) = (4, 512);
+/// A streamed step keeps idle slots for this long, since its next tasks often follow from its last results.
+const LINGER: Duration = Duration::from_secs(2);
+const DIRECTIVE_BYTES: usize = 512 << 10;
 
 /// A step's job together with its flow, which are all that the step's logic may touch.
 pub(in crate::state) struct StepRun<'a> {
@@ -97,6 +105,8 @@ impl<'a> StepRun<'a> {
         if !note.endings.is_empty() {
             self.job.participants.insert(peer);
         }
+        let is_short = |record: &&v1::Record| Duration::from_micros(record.wall_micros) < SHORT_TASK;
+        let short_tasks = note.endings.iter().flat_map(|ending| &ending.record).filter(is_short).count();
         let mut promoted = Vec::new();
         for ending in note.endings {
             match ending {
@@ -114,6 +124,7 @@ impl<'a> StepRun<'a> {
                 let cancels = needless.into_iter().map(|id| id.0).collect();
                 self.direct(cx, peer, v1::Directive { cancels, ..Default::default() });
             }
+            note.running.iter().for_each(|it| self.tally().set_prefetched(peer, AttemptId(it.id), false));
             self.tasks.heard.insert(peer, note.slots as usize);
             // Until the worker has heard that it has fewer slots, it may fill them all.
             let occupied = self.tasks.occupied.entry(peer).or_default();
@@ -124,7 +135,49 @@ impl<'a> StepRun<'a> {
             note.running.into_iter().for_each(|attempt| self.keep_output(peer, attempt));
         }
         self.follow_up(cx);
+        self.prefetch(cx, peer, short_tasks);
         promoted
+    }
+
+    /// There are new tasks to assign.
+    pub fn handle_release(&mut self, cx: &mut Context) {
+        self.follow_up(cx);
+        self.update_demand(cx);
+    }
+
+    /// Gives a worker that has just ended short tasks its next ones ahead, if they are in no pool.
+    fn prefetch(&mut self, cx: &mut Context, peer: PeerKey, short_tasks: usize) {
+        let is_assigned = self.tally().is_gated || self.flow.log.steps[self.index].spawned;
+        let slots = self.job.slots().get(&peer).map_or(0, Vec::len);
+        if is_assigned && short_tasks > 0 && slots > 0 && cx.now >= self.flow.patient_until {
+            let most = slots + (short_tasks * PREFETCH.0).min(PREFETCH.1);
+            let assigned = self.tally().poll_prefetches(cx.now, peer, most, || AttemptId(fastrand::u64(..)));
+            self.send_assignments(cx, assigned, |it| (it.queues, it.is_prefetched) = (true, true));
+        }
+    }
+
+    fn send_assignments(
+        &self,
+        cx: &mut Context,
+        assigned: Vec<(PeerKey, AttemptId, u64)>,
+        mark: impl Fn(&mut v1::TaskAssignment),
+    ) {
+        for of_peer in assigned.chunk_by(|one, next| one.0 == next.0) {
+            let (mut directive, mut bytes) = (v1::Directive::default(), 0);
+            for (place, (peer, attempt, task)) in (1..).zip(of_peer) {
+                let mut assignment = v1::TaskAssignment {
+                    attempt: attempt.0,
+                    ..self.flow.log.assignment((self.index, *task))
+                };
+                mark(&mut assignment);
+                bytes += assignment.encoded_len();
+                directive.assignments.push(assignment);
+                if place == of_peer.len() || bytes > DIRECTIVE_BYTES {
+                    self.direct(cx, *peer, std::mem::take(&mut directive));
+                    bytes = 0;
+                }
+            }
+        }
     }
 
     fn handle_ending(&mut self, cx: &mut Context, sender: (PeerKey, &str), ending: v1::Ending) {
@@ -181,7 +234,10 @@ impl<'a> StepRun<'a> {
         if cx.now >= self.flow.patient_until {
             self.assign_attempts(cx);
         }
-        if (self.tally().is_complete() || self.flow.log.stopped) && !self.flow.log.unsaved.is_empty() {
+        let is_awaited = self.flow.log.steps[self.index].is_streamed && self.tally().has_begun_all();
+        if (self.tally().is_complete() || self.flow.log.stopped || is_awaited)
+            && !self.flow.log.unsaved.is_empty()
+        {
             cx.push(Effect::SaveFlowsSoon);
         }
     }
@@ -199,13 +255,10 @@ impl<'a> StepRun<'a> {
             peers.into_iter().map(|(peer, _)| peer).collect()
         };
         let (tally, name) = (&mut self.flow.log.tallies[self.index], || AttemptId(fastrand::u64(..)));
-        let at_once = tally.poll_assignments(cx.now, usable.clone(), name).into_iter().map(|it| (it, false));
-        let queued = tally.poll_second_runs(cx.now, best_first, name).into_iter().map(|it| (it, true));
-        for ((peer, attempt, task), queues) in at_once.chain(queued) {
-            let args = self.flow.log.args.get(&(self.index, task)).cloned().unwrap_or_default();
-            let assignments = vec![v1::TaskAssignment { attempt: attempt.0, task, args, queues }];
-            self.direct(cx, peer, v1::Directive { assignments, ..Default::default() });
-        }
+        let at_once = tally.poll_assignments(cx.now, usable.clone(), name);
+        let queued = tally.poll_second_runs(cx.now, best_first, name);
+        self.send_assignments(cx, at_once, |_| {});
+        self.send_assignments(cx, queued, |it| it.queues = true);
     }
 
     /// `fitting` has the peers that could run the step. It matters only while a failure is held.
@@ -240,10 +293,25 @@ impl<'a> StepRun<'a> {
 
     fn update_demand(&mut self, cx: &mut Context) {
         let mut demand = self.tally().wanted();
+        if self.flow.log.steps[self.index].is_streamed {
+            let (peak, since) = &mut self.tasks.peak_demand;
+            if demand.slots > *peak {
+                cx.reschedule(if *peak == 0 { Urgency::Now } else { Urgency::NextTick });
+            }
+            if demand.slots >= *peak || cx.now >= *since + LINGER {
+                (*peak, *since) = (demand.slots, cx.now);
+            }
+            demand.slots = demand.slots.max((*peak).min(self.job.slots().values().map(Vec::len).sum()));
+        }
         if self.flow.stall.is_some() || self.flow.log.stopped {
             demand.slots = 0;
         }
-        if std::mem::replace(&mut self.tasks.demand, demand) != self.tasks.demand {
+        let log = &self.flow.log;
+        let is_behind = |it: &v1::TaskSources| !log.tallies[it.step as usize].has_begun_all();
+        let yields =
+            log.tallies[self.index].is_gated && log.steps[self.index].task_sources.iter().any(is_behind);
+        let has_changed = std::mem::replace(&mut self.tasks.yields, yields) != yields;
+        if std::mem::replace(&mut self.tasks.demand, demand) != self.tasks.demand || has_changed {
             cx.reschedule(Urgency::NextTick);
         }
     }

@@ -71,6 +71,11 @@ fn decide(supply: &Supply, peers: &Peers, recent: &RecentUse, jobs: &Jobs) -> (V
         ));
     }
     merge_unknown_users(&mut requests);
+    // A step that yields ranks between its own priority and the next lower one.
+    for (request, (_, (_, work))) in requests.iter_mut().zip(&oldest_first) {
+        let yields = matches!(&work.tasks, Tasks::Numbered(tasks) if tasks.yields);
+        request.priority = request.priority.saturating_mul(2).saturating_sub(yields.into());
+    }
     let licences = peers.groups().iter().flat_map(|(name, group)| {
         group.spec.licences.iter().map(|(licence, count)| ((name.as_str(), licence.as_str()), *count))
     });

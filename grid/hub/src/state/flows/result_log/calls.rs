@@ -6,7 +6,7 @@
 
 use covey_core::{
     Moment, PeerKey,
-    space::{self, MAX_BYTES, MAX_OBJECT_BYTES, MAX_REPLY_BYTES, ObjectId},
+    space::{self, MAX_BYTES, MAX_OBJECT_BYTES, MAX_REPLY_BYTES, ObjectId, Template},
     tally::AttemptId,
 };
 use covey_proto::v1::{self, reply::Body, task_call};
@@ -120,7 +120,9 @@ impl ResultLog {
             operation.spawns.iter().find(|spawn| !is_target(&spawn.step))
         {
             format!("neither this step nor a later one is named {step:?} and has `spawned: true`")
-        } else if self.args.len() + holder.pending.spawns.len() + operation.spawns.len() > MAX_SPAWNED {
+        } else if operation.spawns.iter().any(|spawn| !spawn.stdin.is_empty()) {
+            "eval takes no standard input".into()
+        } else if self.spawns.len() + holder.pending.spawns.len() + operation.spawns.len() > MAX_SPAWNED {
             format!("the limit is {MAX_SPAWNED} unfinished tasks from eval")
         } else if costs(operation).any(|cost| cost > MAX_OBJECT_BYTES) {
             format!("the limit of an object is {} MiB", MAX_OBJECT_BYTES >> 20)
@@ -138,10 +140,17 @@ impl ResultLog {
     fn operate(&mut self, holder: &mut Holder, operation: &v1::Operation, patient: bool) -> Option<Body> {
         let (mut changes, mut found) = (v1::Entry::default(), v1::Found::default());
         if let Some(query) = &operation.query {
-            let (template, mut bytes) =
-                (Vec::from_iter(query.template.iter().map(|field| field.value.clone())), 0);
+            let (fields, mut bytes) = (query.template.iter().map(|field| field.value.clone()).collect(), 0);
+            let template = match Template::new(fields, &query.condition) {
+                Ok(template) => template,
+                Err(error) => return Some(Body::Refused(error.to_string())),
+            };
             let matches = self.spaces.find(&query.space, &template, holder.attempt, query.takes);
-            for (id, fields) in matches.take(query.max.try_into().unwrap_or(usize::MAX)) {
+            for object in matches.take(query.max.try_into().unwrap_or(usize::MAX)) {
+                let (id, fields) = match object {
+                    Ok(object) => object,
+                    Err(error) => return Some(Body::Refused(error.to_string())),
+                };
                 bytes += if query.discards { 0 } else { space::cost("", fields) };
                 if bytes > MAX_REPLY_BYTES {
                     break;
@@ -182,5 +191,7 @@ impl ResultLog {
 
 fn costs(operation: &v1::Operation) -> impl Iterator<Item = usize> {
     let puts = operation.puts.iter().map(|object| space::cost(&object.space, &object.fields));
-    puts.chain(operation.spawns.iter().map(|spawn| space::cost(&spawn.step, &spawn.args)))
+    puts.chain(
+        operation.spawns.iter().map(|spawn| space::cost(&spawn.step, &spawn.args) + spawn.parent_space.len()),
+    )
 }

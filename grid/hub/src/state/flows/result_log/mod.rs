@@ -4,7 +4,9 @@
 //! So any prefix that the ledger holds is a consistent earlier state.
 
 mod calls;
+mod dependencies;
 mod exclusions;
+mod streamed;
 #[cfg(test)]
 mod tests;
 
@@ -19,7 +21,7 @@ use covey_core::{
 use covey_proto::{RELEASE, RESULT_LOG_VERSION, peer_key, v1};
 use prost::Message;
 
-use self::calls::Holder;
+use self::{calls::Holder, dependencies::Dependencies};
 use crate::StepState;
 
 /// A step's place in the flow, and a task's in the step.
@@ -27,7 +29,7 @@ pub(crate) type TaskKey = (usize, u64);
 
 struct Blob {
     bytes: u64,
-    /// By recipes, results and checkpoints.
+    /// By recipes, results, checkpoints and the inputs of streamed tasks.
     uses: u32,
     /// False for one that the job brought with it.
     is_made: bool,
@@ -43,7 +45,9 @@ pub(crate) struct ResultLog {
     unchecked: BTreeMap<(usize, PeerKey), Ranges>,
     pub stopped: bool,
     pub retries: u32,
-    pub args: BTreeMap<TaskKey, Vec<Bytes>>,
+    /// What started each task of a spawned step, until it succeeds.
+    spawns: BTreeMap<TaskKey, v1::Spawn>,
+    pub dependencies: Dependencies,
     spaces: Spaces,
     checkpoints: BTreeMap<TaskKey, v1::Saving>,
     holders: BTreeMap<TaskKey, Holder>,
@@ -169,16 +173,44 @@ impl ResultLog {
         self.write(v1::Entry { record: Some(record), ..changes });
     }
 
+    /// What a worker must be told beside the task's number.
+    pub fn assignment(&self, (step, task): TaskKey) -> v1::TaskAssignment {
+        let v1::Spawn { args, parent_space, stdin, .. } =
+            self.spawns.get(&(step, task)).cloned().unwrap_or_default();
+        let sources = self.dependencies.results_for((step, task));
+        v1::TaskAssignment { task, args, parent_space, stdin, sources, ..Default::default() }
+    }
+
+    /// The first `ready` of the tasks that are ready may begin, since their sources' results are durable.
+    /// If the overflow of those results is durable too, no task waits to be released any more.
+    pub fn release_tasks(&mut self, ready: usize, has_overflowed: bool) {
+        for (step, task) in self.dependencies.ready.drain(..ready) {
+            self.tallies[step].release_task(task);
+        }
+        if has_overflowed {
+            self.dependencies.clear();
+            self.tallies.iter_mut().for_each(|tally| tally.is_gated = false);
+        }
+    }
+
     /// How each step stands.
     pub fn states(&self) -> Vec<StepState> {
         // Whether an earlier step may still start tasks with `eval`, now or after a retry.
         let (mut states, mut fed, mut starved) = (Vec::<StepState>::new(), false, false);
         for (index, (step, tally)) in self.steps.iter().zip(&self.tallies).enumerate() {
-            let before = || {
-                step.after
-                    .iter()
-                    .map(|earlier| states.get(*earlier as usize).copied().unwrap_or(StepState::Failed))
+            let ready = self.dependencies.count_ready(index);
+            // A step that has all its results has no further need of the steps that it reads in part.
+            let is_read_in_part = |earlier: &&u32| {
+                (ready.is_some() || tally.is_complete())
+                    && step.task_sources.iter().any(|it| it.step == **earlier)
             };
+            let state_of =
+                |earlier: &u32| states.get(*earlier as usize).copied().unwrap_or(StepState::Failed);
+            let before = || step.after.iter().filter(|earlier| !is_read_in_part(earlier)).map(state_of);
+            let may_get_more =
+                step.after.iter().map(state_of).any(|it| !it.is_final() || it == StepState::Stopped);
+            let is_cut_short =
+                !tally.is_complete() && !may_get_more && ready == Some(tally.succeeded() + tally.failed());
             let state = match () {
                 () if before().any(|state| matches!(state, StepState::Failed | StepState::Skipped)) => {
                     StepState::Skipped
@@ -186,7 +218,10 @@ impl ResultLog {
                 () if step.spawned && starved => StepState::Skipped,
                 () if before().any(|state| state != StepState::Succeeded) => StepState::Waiting,
                 () if self.breakdowns.contains_key(&index) => StepState::Failed,
-                () if !tally.is_complete() || (step.spawned && fed) => StepState::Open,
+                () if is_cut_short && tally.failed() == 0 => StepState::Skipped,
+                () if is_cut_short => StepState::Failed,
+                () if ready == Some(0) => StepState::Waiting,
+                () if !tally.is_complete() || (step.spawned && fed) || step.is_streamed => StepState::Open,
                 () if tally.failed() > 0 => StepState::Failed,
                 () => StepState::Succeeded,
             };
@@ -225,35 +260,46 @@ impl ResultLog {
         for step in entry.outline.iter().flat_map(|outline| &outline.steps) {
             let [runs, quorum, retries] =
                 [step.runs.max(1), step.quorum.max(1), step.retries].map(|it| it as usize);
-            self.tallies.push(Tally::new(Rules { runs, quorum, retries, races: step.races }, step.tasks));
-            self.steps.push(step.clone());
+            let mut tally = Tally::new(Rules { runs, quorum, retries, races: step.races }, step.tasks);
+            tally.is_gated = !step.task_sources.is_empty();
+            self.tallies.push(tally);
+            let task_sources =
+                step.task_sources.iter().map(|it| v1::TaskSources { step: it.step, ..Default::default() });
+            self.steps.push(v1::Step { task_sources: task_sources.collect(), ..step.clone() });
+        }
+        if let Some(outline) = &entry.outline {
+            self.dependencies = Dependencies::new(&outline.steps);
         }
         let used = entry
             .record
             .iter()
             .flat_map(v1::Record::blobs)
-            .chain(entry.saving.iter().flat_map(v1::Saving::blobs));
+            .chain(entry.saving.iter().flat_map(v1::Saving::blobs))
+            .chain(entry.spawns.iter().flat_map(|spawn| &spawn.stdin).filter_map(v1::Data::blob));
         used.for_each(|digest| _ = self.blobs.entry(digest).and_modify(|blob| blob.uses += 1));
         self.retired.extend(entry.record.as_ref().and_then(|record| record.uncut.as_ref()?.blob()));
         if let Some(saving) = &entry.saving {
             let replaced = self.checkpoints.insert((saving.step as usize, saving.task), saving.clone());
-            self.retire(replaced);
+            self.retire(replaced.iter().flat_map(v1::Saving::blobs));
         }
         // A task that failed keeps its checkpoint, since what it committed stays too.
         if let Some(record) = entry.record.as_ref().filter(|it| it.accepted && it.verdict().is_success()) {
             let key = (record.step as usize, record.task);
             self.stopped |= record.verdict() == v1::Verdict::Stopped;
-            self.args.remove(&key);
+            let stdin = self.spawns.remove(&key).into_iter().flat_map(|spawn| spawn.stdin);
+            self.retire(stdin.filter_map(|data| data.blob()));
+            self.dependencies.handle_success(record);
             let last = self.checkpoints.remove(&key);
-            self.retire(last);
+            self.retire(last.iter().flat_map(v1::Saving::blobs));
         }
         entry.takes.iter().for_each(|id| self.spaces.remove(ObjectId(*id)));
         entry.puts.iter().for_each(|object| self.spaces.put(&object.space, &object.fields));
         self.has_new_objects |= !entry.puts.is_empty();
         for spawn in &entry.spawns {
             if let Some(step) = self.steps.iter().position(|step| step.name == spawn.step) {
-                let args = spawn.args.iter().map(|arg| Bytes::copy_from_slice(arg)).collect();
-                self.args.insert((step, self.tallies[step].spawn()), args);
+                // A copy, since a slice would keep the whole buffer that it came in.
+                let spawn = v1::Spawn::decode(&spawn.encode_to_vec()[..]).unwrap_or_default();
+                self.spawns.insert((step, self.tallies[step].spawn()), spawn);
             }
         }
         self.apply_exclusions(entry);
@@ -265,8 +311,8 @@ impl ResultLog {
         }
     }
 
-    fn retire(&mut self, checkpoint: Option<v1::Saving>) {
-        for digest in checkpoint.iter().flat_map(v1::Saving::blobs) {
+    fn retire(&mut self, blobs: impl Iterator<Item = Digest>) {
+        for digest in blobs {
             self.blobs.entry(digest).and_modify(|blob| blob.uses = blob.uses.saturating_sub(1));
             self.retired.push(digest);
         }

@@ -80,7 +80,9 @@ impl Attempt {
 }
 
 fn objects(log: &ResultLog) -> usize {
-    log.spaces.find("", &[None], AttemptId(0), true).count()
+    log.spaces
+        .find("", &covey_core::space::Template::new(vec![None], "").unwrap(), AttemptId(0), true)
+        .count()
 }
 
 #[test]
@@ -173,4 +175,59 @@ fn outputs_that_won_no_quorum_are_no_results() {
     let last = std::iter::from_fn(|| v1::Entry::take(&mut entries).unwrap()).last().unwrap().record.unwrap();
     assert_eq!((last.accepted, last.verdict(), last.files.len()), (true, v1::Verdict::Disagreed, 1));
     assert_eq!(recovered(log).states(), [StepState::Failed]);
+}
+
+/// Two steps of three tasks, where each task of the second reads the same task of the first.
+fn pipeline() -> ResultLog {
+    let task_sources = vec![v1::TaskSources { step: 0, tasks: vec![0, 1, 2], sources: vec![0, 1, 2] }];
+    let first = v1::Step { tasks: 3, ..Default::default() };
+    log([first.clone(), v1::Step { after: vec![0], task_sources, ..first }])
+}
+
+fn end_task(log: &mut ResultLog, (step, task): TaskKey, verdict: v1::Verdict, path_bytes: usize) {
+    let files = vec![v1::File { path: vec![b'a'; path_bytes].into(), ..Default::default() }];
+    let record = v1::Record { task, verdict: verdict.into(), files, ..Default::default() };
+    log.handle_ending(step, (PEER, "peer"), v1::Ending { record: Some(record), ..Default::default() });
+}
+
+fn save(log: &mut ResultLog) {
+    log.release_tasks(log.dependencies.ready.len(), log.dependencies.has_overflowed);
+}
+
+#[test]
+fn a_task_begins_once_its_own_source_is_durable_and_is_skipped_only_if_that_fails() {
+    use v1::Verdict::{Failed, Succeeded};
+    let log = &mut pipeline();
+    assert_eq!(log.states(), [StepState::Open, StepState::Waiting]);
+    end_task(log, (0, 1), Succeeded, 7);
+    assert_eq!((log.states()[1], log.tallies[1].wanted().slots), (StepState::Open, 0));
+    save(log);
+    assert_eq!((log.tallies[1].wanted().slots, log.tallies[1].unbegun().len()), (1, 0));
+    assert_eq!(recovered(log).assignment((1, 1)).sources[0].files[0].path.len(), 7);
+
+    [((0, 0), Failed), ((0, 2), Succeeded), ((1, 1), Succeeded)]
+        .into_iter()
+        .for_each(|(task, it)| end_task(log, task, it, 1));
+    assert_eq!(
+        (log.states(), log.assignment((1, 1)).sources),
+        (vec![StepState::Failed, StepState::Open], vec![])
+    );
+    end_task(log, (1, 2), Succeeded, 1);
+    assert_eq!(recovered(log).states(), [StepState::Failed, StepState::Skipped]);
+    log.retry(1);
+    [(0, 0), (1, 0)].into_iter().for_each(|task| end_task(log, task, Succeeded, 1));
+    assert_eq!(recovered(log).states(), [StepState::Succeeded; 2]);
+}
+
+#[test]
+fn after_a_result_that_is_too_large_to_keep_a_step_waits_for_the_whole_step() {
+    let log = &mut pipeline();
+    [((0, 0), 1), ((1, 0), 1), ((0, 1), 70_000)]
+        .into_iter()
+        .for_each(|(task, bytes)| end_task(log, task, v1::Verdict::Succeeded, bytes));
+    assert_eq!(recovered(log).states(), [StepState::Open, StepState::Waiting]);
+    end_task(log, (0, 2), v1::Verdict::Succeeded, 1);
+    assert_eq!((log.states()[1], log.tallies[1].unbegun().len()), (StepState::Open, 0));
+    save(log);
+    assert_eq!(log.tallies[1].unbegun().len(), 2);
 }

@@ -6,10 +6,7 @@ use std::{
     time::Instant,
 };
 
-use covey_api::{
-    SatJob,
-    access::{LEASE, LEASE_ANNOTATION},
-};
+use covey_api::access::{LEASE, LEASE_ANNOTATION};
 use covey_core::JobId;
 use kube::ResourceExt;
 
@@ -17,12 +14,12 @@ use crate::lifetime::job_id;
 
 /// Each job's lease annotation, and when this controller first saw that value. No other machine's clock is trusted.
 #[derive(Default)]
-pub(super) struct Leases(Mutex<BTreeMap<JobId, (String, Instant)>>);
+pub(crate) struct Leases(Mutex<BTreeMap<JobId, (String, Instant)>>);
 
 impl Leases {
     /// Returns true at most once for each [`LEASE`]. If the deletion that follows fails, the API server is down and
     /// the command could not renew either, so it gets a new lease.
-    pub fn has_lapsed(&self, job: &SatJob) -> bool {
+    pub fn has_lapsed(&self, job: &impl ResourceExt) -> bool {
         let Some(value) = job.annotations().get(LEASE_ANNOTATION) else { return false };
         let mut leases = self.all();
         let (seen, since) = leases.entry(job_id(job)).or_insert_with(|| (value.clone(), Instant::now()));
