@@ -92,6 +92,12 @@ pub struct PeerSpec {
     /// Work does not run on battery.
     #[serde(default)]
     pub only_on_mains: bool,
+
+    /// The nodelet listens on this port of 127.0.0.1, as an HTTP proxy that leads through the hub to the API server.
+    /// Whoever uses it still needs credentials of their own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1024, max = 65535))]
+    pub gateway_port: Option<i32>,
 }
 
 /// The machine's current state. The control plane writes it.
@@ -108,6 +114,8 @@ pub struct PeerStatus {
     pub message: String,
     /// The threads that the machine offered when it last connected.
     pub threads: i32,
+    /// The measured speed of one thread, in percent of a reference core's.
+    pub speed: i32,
     /// The threads that are given to jobs.
     pub busy_threads: i32,
     /// Where other peers dial the machine.

@@ -122,6 +122,7 @@ fn in_process(membership: Membership, threads: usize, hub: &Hub) -> Result<Nodel
     let config = covey_nodelet::Config {
         membership,
         threads,
+        speed: None,
         network: Arc::new(Tcp),
         listen: None,
         learnt: Default::default(),

@@ -2,25 +2,18 @@
 
 use std::time::Duration;
 
-use covey_api::{Aggregation, AggregationSpec, AggregationStatus, Function};
-use covey_core::aggregation::{MAX_SENSORS, Summary};
+use covey_api::{Aggregation, AggregationSpec, AggregationStatus};
+use covey_core::aggregation::MAX_SENSORS;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use crate::{
     reason::{ConditionType, Reason},
     registry::Registry,
-    roster::{Groups, method},
+    roster::{Groups, function, method},
     summary::{Finding, SummaryStatus},
 };
 
-fn value(function: Function, summary: Summary) -> f64 {
-    let exact = match function {
-        Function::Min => summary.min,
-        Function::Max => summary.max,
-        Function::Mean => summary.sum / summary.count as f64,
-        Function::Count => summary.count as f64,
-        _ => summary.sum,
-    };
+fn rounded(exact: f64) -> f64 {
     format!("{exact:.3}").parse().unwrap_or(exact)
 }
 
@@ -29,10 +22,10 @@ pub(crate) fn decide(
     groups: &Groups,
     registry: &Registry,
 ) -> Finding<AggregationStatus> {
-    let AggregationSpec { peer_group, sensor, function, .. } = &object.spec;
+    let AggregationSpec { peer_group, sensor, .. } = &object.spec;
     let (summary, mut status) =
         (registry.hub.reading(peer_group, method(object), sensor), AggregationStatus::default());
-    status.value = summary.map(|summary| value(*function, summary));
+    status.value = summary.map(|summary| rounded(summary.value(function(object))));
     status.peers = summary.map_or(0, |summary| summary.count.try_into().unwrap_or(i32::MAX));
     let (reason, message) = match groups
         .0

@@ -37,6 +37,7 @@ type Uploaders = BTreeMap<(PeerKey, String, String), (Instant, JobId)>;
 pub(crate) struct ClusterAuthorizer {
     client: Client,
     operator: String,
+    api_server: Option<String>,
     tokens: Tokens,
     uploaders: Mutex<Uploaders>,
 }
@@ -55,11 +56,12 @@ fn is_same_key(ours: &str, theirs: &str) -> bool {
 
 impl ClusterAuthorizer {
     /// Join tokens are kept in `namespace`.
-    pub fn new(client: Client, namespace: &str) -> Self {
+    pub fn new(client: Client, namespace: &str, api_server: Option<String>) -> Self {
         Self {
             tokens: Tokens::new(client.clone(), namespace),
             client,
             operator: namespace.into(),
+            api_server,
             uploaders: Mutex::default(),
         }
     }
@@ -144,6 +146,10 @@ impl Authorizer for ClusterAuthorizer {
             Writer::new(self.client.clone()).announce(&peer, why, true).await;
         }
         Ok(())
+    }
+
+    fn api_server(&self) -> Option<&str> {
+        self.api_server.as_deref()
     }
 
     async fn allow_upload(&self, caller: PeerKey, job: &JobName) -> Result<Option<Vec<Digest>>, Denied> {

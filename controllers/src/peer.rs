@@ -114,6 +114,7 @@ fn decide(peer: &Peer, session: Option<PeerReport>, now: Timestamp) -> PeerStatu
         (status.threads, status.busy_threads) = (session.threads as i32, session.busy_threads as i32);
         let clock = session.unix_seconds.map_or(now.as_second(), |it| it.try_into().unwrap_or(i64::MAX));
         status.clock_skew_seconds = steady_skew(status.clock_skew_seconds, clock - now.as_second());
+        status.speed = session.speed as i32;
         (status.address, status.version) = (session.address, session.version);
         let capabilities = session.node_status.capabilities.clone().unwrap_or_default();
         (status.sandbox, status.platform) = (capabilities.sandbox().to_string(), capabilities.platform);

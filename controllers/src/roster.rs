@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use covey_api::{Aggregation, Peer, PeerGroup, PeerSpec, Topology, TopologySpec, TopologyType, TreeMethod};
 use covey_core::{
     PeerKey,
-    aggregation::{MAX_SENSORS, Method},
+    aggregation::{Function, MAX_SENSORS, Method},
     topology::Shape,
 };
 use covey_hub::{Admission, GroupSpec, Roster, Share};
@@ -23,6 +23,16 @@ pub(crate) fn key(peer: &Peer) -> Option<PeerKey> {
 
 pub(crate) fn method(aggregation: &Aggregation) -> Method {
     if aggregation.spec.method == TreeMethod::Competition { Method::Competition } else { Method::Id }
+}
+
+pub(crate) fn function(aggregation: &Aggregation) -> Function {
+    match aggregation.spec.function {
+        covey_api::Function::Min => Function::Min,
+        covey_api::Function::Max => Function::Max,
+        covey_api::Function::Mean => Function::Mean,
+        covey_api::Function::Count => Function::Count,
+        _ => Function::Sum,
+    }
 }
 
 /// Parses a quantity such as `4Gi`. The API server has already checked its form.
@@ -52,6 +62,7 @@ fn terms(spec: &PeerSpec) -> Terms {
         memory: bytes(&spec.max_memory),
         disk: bytes(&spec.max_disk),
         bandwidth: bytes(&spec.max_bandwidth),
+        gateway_port: spec.gateway_port.map(i32::unsigned_abs),
     }
 }
 
@@ -120,6 +131,8 @@ impl Groups {
             if let Some(group) = groups.get_mut(&aggregation.spec.peer_group) {
                 let sensors = group.spec.sensors.entry(method(aggregation)).or_default();
                 sensors.extend((sensors.len() < MAX_SENSORS).then(|| aggregation.spec.sensor.clone()));
+                let parts = (method(aggregation), aggregation.spec.sensor.clone(), function(aggregation));
+                group.spec.aggregations.insert(aggregation.name_any(), parts);
             }
         }
         Self(groups)

@@ -15,6 +15,7 @@ mod error;
 mod folder;
 #[cfg(test)]
 mod fuzz;
+mod gateway;
 mod gpus;
 mod group;
 mod hub_connection;
@@ -29,6 +30,7 @@ mod owner;
 mod placement;
 mod sensors;
 mod session;
+mod speed;
 #[cfg(test)]
 mod testing;
 mod uplink;
@@ -48,6 +50,7 @@ pub use owner::{
     Host,
     control::{Request, ask, current_pause, pause, resume},
 };
+pub use speed::measure_speed;
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -81,6 +84,8 @@ pub struct Membership {
 pub struct Config {
     pub membership: Membership,
     pub threads: usize,
+    /// From [`measure_speed`]. Without it, the machine counts as a usual one.
+    pub speed: Option<u32>,
     pub network: Arc<dyn Network>,
     /// Where other peers dial this one. By default, a free port on the interface that reaches the hub.
     pub listen: Option<SocketAddr>,
@@ -103,6 +108,7 @@ pub async fn run(config: Config, leave: CancellationToken) -> Result<(), Nodelet
     let Config {
         membership,
         threads,
+        speed,
         network,
         listen,
         learnt,
@@ -125,6 +131,9 @@ pub async fn run(config: Config, leave: CancellationToken) -> Result<(), Nodelet
     let server =
         PeerService { route: Route::Relayed, ..service.clone() }.router().serve_with_incoming(relayed);
     let _server = AbortOnDropHandle::new(tokio::spawn(server));
+
+    let gateway = gateway::keep_open(network.clone(), hub.clone(), node.gateway_port.subscribe());
+    let _gateway = AbortOnDropHandle::new(tokio::spawn(gateway));
 
     let fetcher = Fetcher { cache, hub: hub.clone(), links: links.clone() };
     let gpus = gpus::GpuPool::default();
@@ -152,6 +161,7 @@ pub async fn run(config: Config, leave: CancellationToken) -> Result<(), Nodelet
     let dialler = Dialler {
         membership,
         threads,
+        speed,
         network,
         listen,
         service,

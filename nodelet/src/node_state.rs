@@ -13,6 +13,8 @@ pub(crate) struct NodeState {
     pub status: watch::Sender<NodeStatus>,
     /// The cluster's terms for this peer.
     pub terms: watch::Sender<Terms>,
+    /// Where it is to lead operators to the API server.
+    pub gateway_port: watch::Sender<Option<u16>>,
     /// The plan as the hub sent it. It is checked before it is followed.
     pub plan: watch::Sender<Plan>,
 }

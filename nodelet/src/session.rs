@@ -46,6 +46,7 @@ pub(crate) fn unix_seconds() -> u64 {
 pub(crate) struct Dialler {
     pub membership: Arc<Membership>,
     pub threads: usize,
+    pub speed: Option<u32>,
     pub network: Arc<dyn Network>,
     pub listen: Option<SocketAddr>,
     pub service: PeerService,
@@ -117,6 +118,7 @@ impl Dialler {
             oldest_protocol: *PROTOCOLS.start(),
             version: env!("CARGO_PKG_VERSION").into(),
             threads: self.threads as u32,
+            speed: self.speed.unwrap_or(0),
             uptime: nodelet_start.elapsed().as_secs() as u32,
             unix_seconds: unix_seconds(),
             running: self.running.borrow().clone(),
@@ -147,10 +149,7 @@ impl Dialler {
                 Some(to_peer::Body::Addresses(v1::Addresses { addresses })) => {
                     self.learnt.send_if_modified(|learnt| std::mem::replace(learnt, addresses) != *learnt);
                 }
-                Some(to_peer::Body::Terms(terms)) => match terms.try_into() {
-                    Ok(terms) => _ = self.node.terms.send_replace(terms),
-                    Err(error) => tracing::warn!(%error, "dropped the cluster's terms"),
-                },
+                Some(to_peer::Body::Terms(terms)) => self.handle_terms(terms),
                 Some(to_peer::Body::Plan(plan)) => _ = self.node.plan.send_replace(plan),
                 Some(to_peer::Body::Operation(operation)) => self.start_operation(operation, session.clone()),
                 Some(to_peer::Body::Relay(frame)) => self.tunnels.handle_frame(frame),
@@ -159,6 +158,15 @@ impl Dialler {
             }
         }
         Ok(())
+    }
+
+    fn handle_terms(&self, terms: v1::Terms) {
+        let port = terms.gateway_port.and_then(|port| port.try_into().ok());
+        self.node.gateway_port.send_if_modified(|old| std::mem::replace(old, port) != port);
+        match terms.try_into() {
+            Ok(terms) => _ = self.node.terms.send_replace(terms),
+            Err(error) => tracing::warn!(%error, "dropped the cluster's terms"),
+        }
     }
 
     /// The operation goes on if the session ends. The hub then asks for its result again in the next session.

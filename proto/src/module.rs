@@ -32,7 +32,8 @@ impl TryFrom<v1::Terms> for Terms {
     type Error = Malformed;
 
     fn try_from(terms: v1::Terms) -> Result<Self, Malformed> {
-        let v1::Terms { only_when_idle, only_on_mains, hours, cpu_percent, memory, disk, bandwidth } = terms;
+        let v1::Terms { only_when_idle, only_on_mains, hours, cpu_percent, memory, disk, bandwidth, .. } =
+            terms;
         let hours = vec![Hours::parse(&hours).map_err(|_| Malformed("hours"))?];
         Ok(Self { only_when_idle, only_on_mains, hours, cpu_percent, memory, disk, bandwidth })
     }

@@ -227,6 +227,8 @@ pub enum Order {
     Increment(Vec<u8>),
     /// How the job's tasks stand. It comes each second at first, and later after each eighth of the running time.
     Progress(Progress),
+    /// Answers [`Report::ReadAggregation`]. There is no value if the job's group has no such aggregation, or no peer has its sensor.
+    Aggregation(String, Option<f64>),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -290,6 +292,8 @@ pub enum Report {
     Derived(u8, Vec<u8>),
     /// Sets a sensor, which an `Aggregation` knows as `APPLICATION/NAME`.
     Sense(&'static str, f64),
+    /// Asks for the present value of the `Aggregation` of this name. Each such report is a call to the hub.
+    ReadAggregation(String),
 }
 
 #[derive(Clone, Debug)]

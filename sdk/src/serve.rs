@@ -191,6 +191,9 @@ pub(crate) fn decode(message: Option<In>, generation: Digest) -> Option<Order> {
         In::Progress(v1::JobProgress { closed, per_second, running_millis }) => {
             Order::Progress(Progress { closed, per_second, running: Duration::from_millis(running_millis) })
         }
+        In::Response(v1::Response { body: Some(v1::response::Body::Aggregate(it)), .. }) => {
+            Order::Aggregation(it.name, it.value)
+        }
         _ => return None,
     })
 }
@@ -219,6 +222,9 @@ pub(crate) fn encode(report: Report, generation: Digest) -> Out {
         Report::Trail(fragment) => Out::ProofLog(fragment.into()),
         Report::Derived(kind, body) => Out::Derived(v1::Derived { kind: kind.into(), body: body.into() }),
         Report::Sense(sensor, value) => Out::Sense(v1::Sense { sensor: sensor.into(), value }),
+        Report::ReadAggregation(name) => {
+            Out::Request(v1::Request { id: 0, body: Some(v1::request::Body::Aggregation(name)) })
+        }
         Report::Count(name, amount) => {
             Out::Counters(v1::Counters { amounts: [(name.into(), amount)].into() })
         }

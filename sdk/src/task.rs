@@ -41,6 +41,12 @@ pub fn start_checkpoint() -> io::Result<()> {
     call(task_call::Body::Snapshot(true)).map(drop)
 }
 
+/// The present value of an `Aggregation` of the job's peer group. `None` if there is none, or no peer has its sensor.
+pub fn aggregation(name: &str) -> io::Result<Option<f64>> {
+    let reply = call(task_call::Body::Aggregation(name.into()))?;
+    Ok(if let reply::Body::Aggregate(aggregate) = reply { aggregate.value } else { None })
+}
+
 /// Which objects to look for, how many, and for how long. By default: exactly one, for ever.
 #[derive(Clone, Debug)]
 pub struct Query {

@@ -69,6 +69,15 @@ spec:
                   While the machine is cordoned, the tasks that it runs may still finish. A Drain sets this for its graceSeconds,
                   and the control plane clears it when there is none.
                 type: boolean
+              gatewayPort:
+                description: |-
+                  The nodelet listens on this port of 127.0.0.1, as an HTTP proxy that leads through the hub to the API server.
+                  Whoever uses it still needs credentials of their own.
+                format: int32
+                maximum: 65535.0
+                minimum: 1024.0
+                nullable: true
+                type: integer
               hours:
                 description: When work may run, in the machine's own time, such as "Mon-Fri 19:00-07:00" and "Sat-Sun".
                 items:
@@ -232,6 +241,11 @@ spec:
                 items:
                   type: string
                 type: array
+              speed:
+                default: 0
+                description: The measured speed of one thread, in percent of a reference core's.
+                format: int32
+                type: integer
               state:
                 default: Offline
                 description: Ready, Paused, Cordoned or Offline.

@@ -55,28 +55,39 @@ impl Access {
 
     /// A client whose default namespace is that of `--namespace`, or else this one, or else the kubeconfig's.
     pub async fn client_in(&self, namespace: Option<String>) -> Result<Client> {
-        let usual = env::home_dir().is_some_and(|home| home.join(".kube/config").exists())
-            || env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
-        let mut config =
-            match &self.kubeconfig {
-                Some(path) => self.read(path)?,
-                None if usual => {
-                    let file = Kubeconfig::read().map_err(Into::into);
-                    file.and_then(|file| kubeconfig::resolve(file, self.context.as_ref()))
-                        .context("cannot use the kubeconfig")?
-                }
-                None if env::var_os("KUBERNETES_SERVICE_HOST").is_some() => Config::incluster()?,
-                None => {
-                    let local = Some(Cluster::kubeconfig_in(&Cluster::default_folder()?))
-                        .filter(|path| path.exists());
-                    self.read(&local.context(
-                        "there is no kubeconfig: set KUBECONFIG, or start a cluster with `covey up`",
-                    )?)?
-                }
-            };
+        let mut config = self.config()?;
         config.connect_timeout = Some(Duration::from_secs(10));
         config.default_namespace = self.namespace.clone().or(namespace).unwrap_or(config.default_namespace);
         transport::connect(config).await
+    }
+
+    /// The API server as `host:port`, if it speaks TLS. One that does not, such as `kubectl proxy`, may ask for no credentials.
+    pub fn secure_server(&self) -> Option<String> {
+        let url = Some(self.config().ok()?.cluster_url).filter(|url| url.scheme_str() == Some("https"))?;
+        Some(format!("{}:{}", url.host()?, url.port_u16().unwrap_or(443)))
+    }
+
+    fn config(&self) -> Result<Config> {
+        let usual = env::home_dir().is_some_and(|home| home.join(".kube/config").exists())
+            || env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
+        Ok(match &self.kubeconfig {
+            Some(path) => self.read(path)?,
+            None if usual => {
+                let file = Kubeconfig::read().map_err(Into::into);
+                file.and_then(|file| kubeconfig::resolve(file, self.context.as_ref()))
+                    .context("cannot use the kubeconfig")?
+            }
+            None if env::var_os("KUBERNETES_SERVICE_HOST").is_some() => Config::incluster()?,
+            None => {
+                let local =
+                    Some(Cluster::kubeconfig_in(&Cluster::default_folder()?)).filter(|path| path.exists());
+                self.read(
+                    &local.context(
+                        "there is no kubeconfig: set KUBECONFIG, or start a cluster with `covey up`",
+                    )?,
+                )?
+            }
+        })
     }
 
     fn read(&self, path: &Path) -> Result<Config> {

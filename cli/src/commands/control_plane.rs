@@ -60,6 +60,7 @@ impl Args {
             keys.context("etcd needs a client certificate: give --etcd-ca, --etcd-cert and --etcd-key")?;
         Ok(Config {
             namespace: self.access.namespace.clone().unwrap_or_else(|| DEFAULT_NAMESPACE.into()),
+            api_server: self.access.secure_server(),
             listen: self.listen,
             advertise: self.options.advertise.clone(),
             host_name: covey_host::host_name(),

@@ -3,6 +3,7 @@
 //! To add a command, give it a module, a variant of [`Command`] and an arm in [`run`]. A command imports no other
 //! command: what two of them share belongs in a library module.
 
+mod aggregation;
 mod cancel;
 mod cc;
 mod completions;
@@ -73,6 +74,8 @@ pub enum Command {
     /// In a task: use the job's object spaces. Exits with 3 if the timeout passed
     #[command(subcommand)]
     Space(space::Command),
+    /// In a task: print the value of an Aggregation of the job's peer group. Exits with 3 if it has none
+    Aggregation { name: String },
     /// Start Kubernetes, the control plane and nodelets on this machine, in the background
     Up(up::Args),
     /// Stop what `up` started. Its state is kept
@@ -174,6 +177,7 @@ pub fn run(command: Command) -> ExitCode {
         Command::Checkpoint { no_wait: true } => {
             covey_sdk::task::start_checkpoint().map(done).map_err(Into::into)
         }
+        Command::Aggregation { name } => aggregation::run(&name),
         Command::Space(command) => space::run(command),
         Command::Reaper { session, scratch } => {
             covey_platform::attempts::clean_up(session, &scratch).map(done).map_err(Into::into)

@@ -57,6 +57,7 @@ pub async fn serve(
     let config = covey_nodelet::Config {
         membership,
         threads: settings.threads.unwrap_or_else(process::cores),
+        speed: (!args.bare).then(covey_nodelet::measure_speed),
         network: Arc::new(proxy::network(&host.folder)?),
         listen: settings.listen,
         learnt,

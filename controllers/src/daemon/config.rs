@@ -10,6 +10,8 @@ use crate::{satjob::SatApplication, stager::AllowedHosts};
 pub struct Config {
     /// The operator's namespace, which holds the grid's authority and its join tokens.
     pub namespace: String,
+    /// As `host:port`. The peers' gateways lead there.
+    pub api_server: Option<String>,
     /// Where the hub listens.
     pub listen: SocketAddr,
     /// The addresses that peers are told to dial. If there are none, they get this machine's own.

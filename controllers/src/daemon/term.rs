@@ -95,7 +95,11 @@ impl<'a> Term<'a> {
             identity: self.authority.issue_hub_identity()?,
             blobs,
             ledger,
-            authorizer: Box::new(ClusterAuthorizer::new(self.client.clone(), &self.config.namespace)),
+            authorizer: Box::new(ClusterAuthorizer::new(
+                self.client.clone(),
+                &self.config.namespace,
+                self.config.api_server.clone(),
+            )),
             launcher: Arc::new(self.config.launcher.clone()),
             roster: bootstrap::load_roster(&self.client).await?,
             probing: true,

@@ -82,6 +82,7 @@ impl Peer {
                 hub_addresses: replica::addresses().map(|address| address.to_string()).into(),
             },
             threads: self.spec.threads,
+            speed: None,
             network: Arc::new(world.network.interface(self.address, self.life.clone())),
             listen: None,
             learnt: Default::default(),

@@ -105,6 +105,13 @@ fn sensors_are_reduced_by_both_methods_and_the_trees_heal() {
     await_values([55.0, 1.0, 10.0, 5.5, 10.0]);
 
     nodelets.truncate(1);
+    await_values([1.0; 5]);
+    let script = "covey aggregation id-sum; covey aggregation other || echo $?";
+    assert_eq!(
+        run(&mut grid.covey(&["run", "--grid", "--space", "sh", "-c", script])).expect(0).out,
+        "1\n3\n"
+    );
+    assert!(grid.get("peers")["items"][0]["status"]["speed"].as_i64() > Some(0));
     grid.create("Aggregation", "speed", json!({"sensor": "sat/conflictsPerSecond", "function": "Sum"}))
         .expect(0);
     grid.await_status("aggregation speed", |status| reason(status) == "NoReadings");

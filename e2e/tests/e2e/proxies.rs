@@ -122,6 +122,24 @@ fn scenario() {
     };
     solve(PROXY);
 
+    // Only the gateway leads from the office to the API server's own address.
+    let cluster = &mut kubeconfig["clusters"][0]["cluster"];
+    (cluster["server"], cluster["proxy-url"]) =
+        (json!(format!("https://127.0.0.1:{}", grid.record()["apiPort"])), json!("http://127.0.0.1:7448"));
+    let through_gateway = grid.scratch().join("gateway.json");
+    fs::write(&through_gateway, kubeconfig.to_string()).unwrap();
+    let at_desk =
+        |command: &Command| run(in_office(command, Some(PROXY)).env("KUBECONFIG", &through_gateway));
+    let kubectl =
+        |line: &str| at_desk(Command::new(grid.kubectl("version").get_program()).args(line.split(' ')));
+    kubectl("get peers").expect_error("refused");
+    grid.patch("peer desk", json!({"gatewayPort": 7448}));
+    eventually("the gateway", || kubectl("get peers").out.contains("desk").then_some(()));
+    assert_eq!(at_desk(&covey(&["run", "--grid", "echo", "hello"])).expect(0).out, "hello\n");
+    kubectl("get peers --as nobody").expect_error("forbidden");
+    grid.patch("peer desk", json!({"gatewayPort": null}));
+    eventually("the gateway to close", || (kubectl("get peers").code == Some(1)).then_some(()));
+
     grid.submit("long", &Formula::endless(), json!({}));
     grid.await_job("long", |status| status["peers"] == 1);
     proxy.kill();

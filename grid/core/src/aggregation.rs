@@ -35,7 +35,27 @@ pub struct Summary {
     pub max: f64,
 }
 
+/// What an aggregation makes of the readings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Function {
+    Sum,
+    Min,
+    Max,
+    Mean,
+    Count,
+}
+
 impl Summary {
+    pub fn value(&self, function: Function) -> f64 {
+        match function {
+            Function::Sum => self.sum,
+            Function::Min => self.min,
+            Function::Max => self.max,
+            Function::Mean => self.sum / self.count as f64,
+            Function::Count => self.count as f64,
+        }
+    }
+
     pub fn of(value: f64) -> Self {
         Self { count: 1, sum: value, min: value, max: value }
     }

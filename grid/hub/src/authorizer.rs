@@ -40,6 +40,11 @@ pub trait Authorizer: Send + Sync {
         Ok(())
     }
 
+    /// Where the peers' gateways lead, as `host:port`. That server decides on each caller's rights itself.
+    fn api_server(&self) -> Option<&str> {
+        None
+    }
+
     /// Returns the digests of the blobs that `caller` may upload for the job, or `None` if it may upload any.
     async fn allow_upload(&self, _caller: PeerKey, _job: &JobName) -> Result<Option<Vec<Digest>>, Denied> {
         Err(Denied::Refused("this hub takes no uploads".into()))

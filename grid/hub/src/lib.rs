@@ -14,6 +14,7 @@
 mod authorizer;
 mod driver;
 mod flow;
+mod gateway;
 mod incremental;
 mod job;
 mod ledger;

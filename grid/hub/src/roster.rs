@@ -8,7 +8,7 @@ use std::{
 
 use covey_core::{
     Digest, PeerKey,
-    aggregation::{Method, Summary},
+    aggregation::{Function, Method, Summary},
     segments::Segment,
     topology::Shape,
 };
@@ -61,6 +61,8 @@ pub struct GroupSpec {
     pub licences: BTreeMap<String, u64>,
     /// The sensors to reduce over each tree.
     pub sensors: BTreeMap<Method, BTreeSet<String>>,
+    /// What workers can read of those, by name: a tree, a sensor and a function.
+    pub aggregations: BTreeMap<String, (Method, String, Function)>,
     /// By namespace. Any other has the weight 1, and no cap.
     pub shares: BTreeMap<String, Share>,
     /// How soon past use counts half. `None` for a day.
@@ -79,6 +81,8 @@ pub struct Share {
 #[derive(Clone, Debug, PartialEq)]
 pub struct PeerReport {
     pub threads: usize,
+    /// That of one thread, in percent of a reference core's.
+    pub speed: u32,
     pub busy_threads: usize,
     /// A job can be finishing tasks there without any threads.
     pub has_jobs: bool,

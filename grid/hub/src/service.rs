@@ -22,6 +22,7 @@ use tonic::{Code, Request, Response, Status, Streaming};
 use crate::{
     Denied,
     driver::{Driver, proof_log, saver},
+    gateway,
     state::{Fetch, Refusal, ResultLog, SessionId, State},
     upload,
 };
@@ -41,6 +42,7 @@ fn done() -> Result<Response<v1::Empty>, Status> {
 #[tonic::async_trait]
 impl v1::hub_server::Hub for PeerService {
     type SessionStream = Replies<v1::ToPeer>;
+    type GatewayStream = Replies<v1::Chunk>;
     type FetchBankStream = Replies<v1::Items>;
 
     async fn enrol(&self, request: Request<v1::EnrolRequest>) -> Result<Response<v1::Enrolled>, Status> {
@@ -199,6 +201,31 @@ impl v1::hub_server::Hub for PeerService {
         let blob = blob.ok_or(Malformed("blob"))?;
         let length = self.with_log(peer, &JobId::new(&job), |log| log.length_of(blob.fingerprint()))?;
         if length == Some(blob.bytes) { done() } else { Err(Refusal::NoSuchBlob.into()) }
+    }
+
+    async fn read_aggregation(
+        &self,
+        request: Request<v1::AggregationName>,
+    ) -> Result<Response<v1::AggregateValue>, Status> {
+        let (peer, v1::AggregationName { job, name }) = (caller(&request)?, request.into_inner());
+        let value = self.0.update(|State { cx, peers, jobs, .. }| {
+            let job =
+                jobs.get(&JobId::new(&job)).and_then(|life| life.job()).filter(|job| job.has_peer(peer));
+            let group = &job.ok_or(Refusal::NoSuchJob)?.spec.group;
+            let wanted =
+                peers.groups().get(group).and_then(|group| group.spec.aggregations.get(&name).cloned());
+            Ok::<_, Refusal>(wanted.and_then(|(method, sensor, function)| {
+                Some(peers.reading(cx.now, group, method, &sensor)?.value(function))
+            }))
+        })?;
+        Ok(Response::new(v1::AggregateValue { name, value }))
+    }
+
+    async fn gateway(
+        &self,
+        request: Request<Streaming<v1::Chunk>>,
+    ) -> Result<Response<Self::GatewayStream>, Status> {
+        gateway::open(&self.0, caller(&request)?, request.into_inner()).await.map(Response::new)
     }
 
     async fn call(&self, request: Request<v1::TaskCall>) -> Result<Response<v1::Reply>, Status> {

@@ -141,6 +141,10 @@ impl<'a> Calls<'a> {
                 hub.save(&self.checkpoint, caller)
                     .inspect_err(|_| older.into_iter().for_each(|it| self.unsent.replace(it)))
             }
+            Some(task_call::Body::Aggregation(name)) => {
+                let step = lock(&self.caller).step;
+                step.host.read_aggregation(name).map(reply::Body::Aggregate)
+            }
             Some(task_call::Body::Snapshot(_)) => {
                 let snapshot = Snapshot::of(&self.checkpoint)?;
                 require_waiting(caller)?;

@@ -96,6 +96,13 @@ impl Host {
         }
     }
 
+    pub fn read_aggregation(&self, name: String) -> io::Result<v1::AggregateValue> {
+        match self.ask(request::Body::Aggregation(name)).next()? {
+            response::Body::Aggregate(value) => Ok(value),
+            _ => Err(unexpected()),
+        }
+    }
+
     pub fn fetch(&self, data: &v1::Data, output: &mut impl Write) -> io::Result<()> {
         if data.blob().is_none() {
             return output.write_all(&data.inline);

@@ -102,6 +102,10 @@ impl Requests {
             Some(request::Body::Call(call)) => {
                 self.open.spawn(async move { handler.respond(id, handler.call(call).await).await });
             }
+            Some(request::Body::Aggregation(name)) => {
+                self.open
+                    .spawn(async move { handler.respond(id, handler.read_aggregation(name).await).await });
+            }
             Some(request::Body::Fetch(data)) => {
                 self.open.spawn(async move { handler.respond(id, handler.fetch(id, data).await).await });
             }
@@ -136,6 +140,16 @@ impl Handler {
                 self.respond(id, Ok(Body::NoRoom(error.to_string()))).await
             }
             Err(error) => self.respond(id, Err(error)).await,
+        }
+    }
+
+    async fn read_aggregation(&self, name: String) -> io::Result<Body> {
+        let name = v1::AggregationName { job: self.job.to_string(), name };
+        loop {
+            match self.context.hub.client().await.read_aggregation(name.clone()).await {
+                Ok(value) => return Ok(Body::Aggregate(value.into_inner())),
+                Err(status) => wait_to_retry(status).await?,
+            }
         }
     }
 

@@ -12,7 +12,7 @@ use std::{collections::BTreeMap, time::Duration};
 use covey_core::{
     Digest, Moment, PeerKey, View,
     segments::Segment,
-    topology::{Overlay, Shape, Traits, capability},
+    topology::{Overlay, REFERENCE_SPEED, Shape, Traits, capability},
     tracker::SILENCE,
 };
 
@@ -118,8 +118,13 @@ impl<N: Node> Network<N> {
             .for_each(|(key, _)| self.overlay.leave(key));
         if self.aware && self.is_at_multiple_of(Duration::from_secs(1)) {
             for (key, Member { segment, born, .. }) in &self.members {
-                self.overlay
-                    .join(*key, Traits { segment: *segment, capability: capability(1, self.now - *born) });
+                self.overlay.join(
+                    *key,
+                    Traits {
+                        segment: *segment,
+                        capability: capability(1, REFERENCE_SPEED, self.now - *born),
+                    },
+                );
             }
         }
         for (key, changes) in self.overlay.poll_changes() {

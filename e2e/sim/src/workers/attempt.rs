@@ -284,7 +284,7 @@ impl Attempt<'_> {
             reply::Body::Saving(saving) => (self.token.base, self.token.dirty) = (saving.id, false),
             reply::Body::Fenced(_) => return Err(Stop::Fenced),
             reply::Body::Refused(why) => return Err(Stop::Failed(AttemptFailure::Refused(why.clone()))),
-            reply::Body::Found(_) | reply::Body::TimedOut(_) => {}
+            reply::Body::Found(_) | reply::Body::TimedOut(_) | reply::Body::Aggregate(_) => {}
         }
         Ok(reply)
     }

@@ -52,10 +52,15 @@ pub struct Traits {
     pub capability: u32,
 }
 
-/// Speed times stability, on a scale of doublings so that it seldom changes. A machine that has been
-/// up for long is likely to stay for long.
-pub fn capability(threads: usize, uptime: Duration) -> u32 {
-    threads.max(1).ilog2() + (1 + uptime.as_secs() / 10).ilog2()
+/// The speed of a reference core.
+pub const REFERENCE_SPEED: u32 = 100;
+
+/// Power times stability, on a scale of doublings so that it seldom changes. A machine that has been
+/// up for long is likely to stay for long. `speed` is that of one thread.
+pub fn capability(threads: usize, speed: u32, uptime: Duration) -> u32 {
+    // A machine with an eighth of a reference core is at the bottom of the scale.
+    let power = threads as u64 * u64::from(speed) * 8 / u64::from(REFERENCE_SPEED);
+    power.max(1).ilog2() + (1 + uptime.as_secs() / 10).ilog2()
 }
 
 trait Part: Send {

@@ -196,3 +196,10 @@ fn a_multicast_enters_each_segment_at_its_most_capable_peers() {
     (0..9).for_each(|n| overlay.join(key(n), Traits { segment: Segment((n / 8).into()), capability: n }));
     assert_eq!(overlay.injection_points().collect::<Vec<_>>(), [7, 6, 5, 8].map(key));
 }
+
+#[test]
+fn few_fast_threads_outrank_more_slow_ones() {
+    let [fast, slow, same] =
+        [(4, 200), (8, 40), (8, 100)].map(|(threads, speed)| capability(threads, speed, Duration::ZERO));
+    assert!(fast > slow && fast == same);
+}

@@ -25,6 +25,7 @@ pub(crate) fn peer(peers: &Peers, jobs: &Jobs, flows: &Flows, peer: PeerKey) -> 
     let session = peers.sessions().get(&peer)?;
     Some(PeerReport {
         threads: session.allowed_threads(),
+        speed: session.speed,
         busy_threads: jobs.prepared().map(|(job, work)| threads_on(job, work, peer)).sum(),
         has_jobs: jobs.under_way().any(|job| job.has_peer(peer)),
         troubles: troubles(jobs, flows, peer),

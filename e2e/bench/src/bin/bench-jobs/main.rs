@@ -1,8 +1,9 @@
 //! `make bench-jobs`: the cost of a task beside GNU parallel and HyperQueue, a huge sweep, matchmaking, WASI,
-//! images, shares, and Python's tools.
+//! images, shares, Python's tools, C programs, checkpoints and dependencies between tasks.
 //!
 //! Arguments choose some of the parts. With none, all run. A rival that is not on PATH counts as a miss.
 
+mod programs;
 mod shares;
 mod tools;
 
@@ -24,7 +25,8 @@ use covey_sim::matching::Workload;
 use serde_json::json;
 use tempfile::TempDir;
 
-const PARTS: [&str; 7] = ["rate", "million", "matching", "wasi", "images", "shares", "python"];
+const PARTS: [&str; 10] =
+    ["rate", "million", "matching", "wasi", "images", "shares", "python", "cc", "checkpoints", "pipeline"];
 const TASKS: &str = "10000";
 const RUNS: usize = 5;
 const SEEDS: u64 = 4;
@@ -32,9 +34,18 @@ const SEEDS: u64 = 4;
 fn main() -> Result<ExitCode> {
     let (chosen, table): (Vec<_>, _) = (env::args().skip(1).collect(), &mut Table::default());
     ensure!(chosen.iter().all(|part| PARTS.contains(&&**part)), "the parts are {PARTS:?}");
-    for (part, measure) in
-        PARTS.into_iter().zip([rate, million, matching, wasi, tools::images, shares::measure, tools::python])
-    {
+    for (part, measure) in PARTS.into_iter().zip([
+        rate,
+        million,
+        matching,
+        wasi,
+        tools::images,
+        shares::measure,
+        tools::python,
+        programs::marked_calls,
+        programs::checkpoints,
+        programs::pipeline,
+    ]) {
         if chosen.is_empty() || chosen.iter().any(|it| it == part) {
             measure(table);
         }

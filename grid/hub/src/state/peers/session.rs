@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 use covey_core::{
     Moment, PeerKey, ViewChange,
     segments::Segment,
-    topology::{Traits, capability},
+    topology::{REFERENCE_SPEED, Traits, capability},
     tracker::{IDLE_SILENCE, SILENCE},
 };
 use covey_proto::{Malformed, v1};
@@ -13,6 +13,7 @@ use covey_proto::{Malformed, v1};
 use super::status;
 
 const MAX_THREADS: u32 = 1024;
+const MAX_SPEED: u32 = 100 * REFERENCE_SPEED;
 const MAX_VERSION_CHARS: usize = 64;
 
 /// Tells a peer's session from its earlier ones.
@@ -23,6 +24,7 @@ pub(crate) struct SessionId(pub(super) u64);
 pub(crate) struct Hello {
     pub(super) address: Option<SocketAddr>,
     threads: usize,
+    speed: u32,
     uptime: Duration,
     version: String,
     unix_seconds: u64,
@@ -39,6 +41,7 @@ impl TryFrom<v1::Hello> for Hello {
         Ok(Self {
             address: address.transpose().map_err(|_| Malformed("address"))?,
             threads: hello.threads.min(MAX_THREADS) as usize,
+            speed: if hello.speed == 0 { REFERENCE_SPEED } else { hello.speed.min(MAX_SPEED) },
             uptime: Duration::from_secs(hello.uptime.into()),
             version: hello.version.chars().take(MAX_VERSION_CHARS).collect(),
             unix_seconds: hello.unix_seconds,
@@ -61,6 +64,7 @@ pub(crate) struct Session {
     pub(super) unsaved: Option<u64>,
     /// As many as it offered when it connected.
     pub threads: usize,
+    pub speed: u32,
     /// Empty if the peer takes no calls.
     pub address: String,
     pub version: String,
@@ -84,9 +88,10 @@ impl Session {
             clock: (hello.unix_seconds, now),
             unsaved: None,
             threads: hello.threads,
+            speed: hello.speed,
             address: hello.address.map(|address| address.to_string()).unwrap_or_default(),
             version: hello.version,
-            traits: Traits { segment, capability: capability(hello.threads, hello.uptime) },
+            traits: Traits { segment, capability: capability(hello.threads, hello.speed, hello.uptime) },
             status: hello.status,
             terms: None,
             plan: None,
@@ -122,7 +127,7 @@ impl Session {
 
     /// A peer that has lasted ranks higher in the topologies. Returns whether its rank has changed.
     pub(super) fn update_capability(&mut self, now: Moment) -> bool {
-        let current = capability(self.threads, self.uptime + (now - self.opened));
+        let current = capability(self.threads, self.speed, self.uptime + (now - self.opened));
         std::mem::replace(&mut self.traits.capability, current) != current
     }
 }
