@@ -112,6 +112,7 @@ style:
 	scripts/setup test
 	$(CARGO) fmt --all --check
 	scripts/setup shellcheck .ci/run scripts/* e2e/cluster/*
+	$(CC) -Wall -Wextra -Werror -Wno-unknown-pragmas -fsyntax-only -Icli/cc/runtime/lint cli/cc/runtime/*.c examples/c/*.c
 	scripts/setup web
 	scripts/setup python
 

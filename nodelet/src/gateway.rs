@@ -6,7 +6,7 @@
 use std::{convert::Infallible, io, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use covey_link::{Network, Socket};
-use covey_proto::v1;
+use covey_proto::v1::{self, hub_client::HubClient};
 use futures::StreamExt;
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -17,24 +17,39 @@ use tokio::{
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::{io::ReaderStream, task::AbortOnDropHandle};
 
-use crate::hub_connection::HubConnection;
+use crate::{Membership, NodeletError};
 
 const MAX_CONNECTIONS: usize = 32;
 const MAX_HEAD_BYTES: u64 = 16 << 10;
-/// For a client's request, and for a session with the hub.
+/// For a client's request, and for the hub's answers.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// Each connection has a link of its own. On the session's, a client that stops reading would hold up all of the hub's messages.
+#[derive(Clone)]
+pub(crate) struct Gateway {
+    pub network: Arc<dyn Network>,
+    pub membership: Arc<Membership>,
+    /// The addresses that the hub last announced.
+    pub learnt: watch::Receiver<Vec<String>>,
+}
+
+impl Gateway {
+    async fn dial(&self) -> Result<HubClient<tonic::transport::Channel>, NodeletError> {
+        let (Membership { identity, pin, .. }, addresses) =
+            (&*self.membership, self.membership.addresses(&self.learnt.borrow()));
+        Ok(HubClient::new(
+            covey_link::dial_hub(&*self.network, &addresses, identity, *pin, PATIENCE).await?.channel,
+        ))
+    }
+}
+
 /// Listens on the port for as long as there is one. A change of the port ends all connections.
-pub(crate) async fn keep_open(
-    network: Arc<dyn Network>,
-    hub: HubConnection,
-    mut port: watch::Receiver<Option<u16>>,
-) {
+pub(crate) async fn keep_open(gateway: Gateway, mut port: watch::Receiver<Option<u16>>) {
     loop {
         let wanted = *port.borrow_and_update();
         let serving = async {
             let Some(port) = wanted else { return std::future::pending().await };
-            let Err(error) = listen(&*network, port, &hub).await;
+            let Err(error) = listen(&gateway, port).await;
             tracing::warn!(port, %error, "cannot keep the gateway open");
             sleep(PATIENCE).await;
         };
@@ -45,15 +60,15 @@ pub(crate) async fn keep_open(
     }
 }
 
-async fn listen(network: &dyn Network, port: u16, hub: &HubConnection) -> io::Result<Infallible> {
+async fn listen(gateway: &Gateway, port: u16) -> io::Result<Infallible> {
     let (mut listener, mut open) =
-        (network.listen((Ipv4Addr::LOCALHOST, port).into()).await?, JoinSet::new());
+        (gateway.network.listen((Ipv4Addr::LOCALHOST, port).into()).await?, JoinSet::new());
     tracing::info!(port, "the gateway is open");
     loop {
         let socket = listener.next_socket().await?;
         while open.try_join_next().is_some() {}
         if open.len() < MAX_CONNECTIONS {
-            open.spawn(serve(socket, hub.clone()));
+            open.spawn(serve(socket, gateway.clone()));
         }
     }
 }
@@ -65,7 +80,7 @@ async fn read_request(client: &mut BufReader<impl AsyncRead + Unpin>) -> io::Res
     Ok(head.starts_with(b"CONNECT "))
 }
 
-async fn serve(socket: Socket, hub: HubConnection) -> io::Result<()> {
+async fn serve(socket: Socket, gateway: Gateway) -> io::Result<()> {
     let (reader, mut writer) = tokio::io::split(socket.wire);
     let mut reader = BufReader::new(reader);
     if !timeout(PATIENCE, read_request(&mut reader)).await?? {
@@ -74,20 +89,19 @@ async fn serve(socket: Socket, hub: HubConnection) -> io::Result<()> {
             .await;
     }
     let (sender, sent) = mpsc::channel(4);
-    let mut received = match timeout(PATIENCE, async {
-        hub.client().await.gateway(ReceiverStream::new(sent)).await
-    })
-    .await
-    {
-        Ok(Ok(received)) => received.into_inner(),
+    let opened = match gateway.dial().await {
+        Ok(mut hub) => {
+            hub.gateway(ReceiverStream::new(sent)).await.map_err(|status| status.message().to_owned())
+        }
+        Err(error) => Err(error.to_string()),
+    };
+    let mut received = match opened {
+        Ok(received) => received.into_inner(),
         // kubectl shows the text after the status code.
-        refused => {
-            let why = refused
-                .ok()
-                .and_then(Result::err)
-                .map(|status| status.message().replace(char::is_control, " "));
-            let why = why.as_deref().unwrap_or("the nodelet has no session with the hub");
-            return writer.write_all(format!("HTTP/1.1 502 {why}\r\n\r\n").as_bytes()).await;
+        Err(why) => {
+            return writer
+                .write_all(format!("HTTP/1.1 502 {}\r\n\r\n", why.replace(char::is_control, " ")).as_bytes())
+                .await;
         }
     };
     writer.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;

@@ -81,6 +81,14 @@ pub struct Membership {
     pub hub_addresses: Vec<String>,
 }
 
+impl Membership {
+    /// Those from the join token, and then the others that the hub has announced.
+    fn addresses(&self, learnt: &[String]) -> Vec<String> {
+        let others = learnt.iter().filter(|address| !self.hub_addresses.contains(address));
+        self.hub_addresses.iter().chain(others).cloned().collect()
+    }
+}
+
 pub struct Config {
     pub membership: Membership,
     pub threads: usize,
@@ -132,7 +140,12 @@ pub async fn run(config: Config, leave: CancellationToken) -> Result<(), Nodelet
         PeerService { route: Route::Relayed, ..service.clone() }.router().serve_with_incoming(relayed);
     let _server = AbortOnDropHandle::new(tokio::spawn(server));
 
-    let gateway = gateway::keep_open(network.clone(), hub.clone(), node.gateway_port.subscribe());
+    let gateway = gateway::Gateway {
+        network: network.clone(),
+        membership: membership.clone(),
+        learnt: learnt.subscribe(),
+    };
+    let gateway = gateway::keep_open(gateway, node.gateway_port.subscribe());
     let _gateway = AbortOnDropHandle::new(tokio::spawn(gateway));
 
     let fetcher = Fetcher { cache, hub: hub.clone(), links: links.clone() };

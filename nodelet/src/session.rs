@@ -99,10 +99,8 @@ impl Dialler {
         port: &mut Option<Port>,
         nodelet_start: Instant,
     ) -> Result<(), NodeletError> {
-        let Membership { identity, pin, hub_addresses, name } = &*self.membership;
-        let learnt =
-            self.learnt.borrow().clone().into_iter().filter(|address| !hub_addresses.contains(address));
-        let addresses: Vec<_> = hub_addresses.iter().cloned().chain(learnt).collect();
+        let Membership { identity, pin, name, .. } = &*self.membership;
+        let addresses = self.membership.addresses(&self.learnt.borrow());
         let link = covey_link::dial_hub(&*self.network, &addresses, identity, *pin, PING_TIMEOUT).await?;
         let asked = self.listen.unwrap_or((link.local, 0).into());
         // The port is opened anew if the local address has changed, as when a laptop moves.

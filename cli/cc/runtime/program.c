@@ -1,18 +1,22 @@
 /* Hands a program's marked calls to `covey`, and keeps track of the memory whose content is a task's output.
 
    An output is written into memory only when the program is about to use that memory. So a later call can replace an
-   output that nothing has read, and an input is sent as bytes and as references to outputs, without any wait. */
+   output that nothing has read, and an input is sent as bytes and as references to outputs, without any wait.
+
+   A program may have its own `send`, `access` or `fork`, so those are called by their numbers. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <search.h>
+#include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -44,19 +48,26 @@ unsigned __covey_pages[1 << 16];
 static void *parts;
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static int link_to_covey = -1;
-static pid_t owner, covey;
+static pid_t owner;
 static uint64_t calls;
 static char unsent[1 << 16];
 static size_t unsent_bytes;
+
+/* Returns once `covey` has ended. */
+static void hang_up(void) {
+  char rest[256];
+  syscall(SYS_shutdown, link_to_covey, SHUT_WR);
+  for (long received; (received = syscall(SYS_recvfrom, link_to_covey, rest, sizeof rest, 0, NULL, NULL));)
+    if (received < 0 && errno != EINTR) break;
+  syscall(SYS_close, link_to_covey);
+  link_to_covey = -1, owner = 0;
+}
 
 /* Without a reason, `covey` has ended and has said why. */
 static _Noreturn void fail(const char *reason) {
   if (reason) fprintf(stderr, "error: %s\n", reason);
   fflush(NULL);
-  if (link_to_covey >= 0) {
-    close(link_to_covey);
-    waitpid(covey, NULL, 0);
-  }
+  if (owner == getpid()) hang_up();
   _exit(1);
 }
 
@@ -68,7 +79,7 @@ void *__covey_allocate(unsigned long long bytes) {
 
 static void send_now(const char *data, size_t bytes) {
   while (bytes) {
-    ssize_t sent = send(link_to_covey, data, bytes, MSG_NOSIGNAL);
+    ssize_t sent = syscall(SYS_sendto, link_to_covey, data, bytes, MSG_NOSIGNAL, NULL, 0);
     if (sent < 0 && errno != EINTR) fail(NULL);
     if (sent > 0) data += sent, bytes -= sent;
   }
@@ -94,7 +105,7 @@ static void put_numbers(uint64_t a, uint64_t b, uint64_t c, uint64_t d) { put((u
 static void receive(char *data, size_t bytes) {
   flush();
   while (bytes) {
-    ssize_t received = recv(link_to_covey, data, bytes, 0);
+    ssize_t received = syscall(SYS_recvfrom, link_to_covey, data, bytes, 0, NULL, NULL);
     if (received == 0 || (received < 0 && errno != EINTR)) fail(NULL);
     if (received > 0) data += received, bytes -= received;
   }
@@ -107,28 +118,34 @@ static void finish(void) {
   pthread_mutex_lock(&lock);
   put_numbers(FINISH, 0, 0, 0);
   receive(&(char){0}, 1);
-  close(link_to_covey);
-  waitpid(covey, NULL, 0);
-  owner = 0;
+  hang_up();
   pthread_mutex_unlock(&lock);
 }
 
-static void start_covey(void) {
-  if (link_to_covey >= 0 && owner) close(link_to_covey);
-  char program[64];
-  snprintf(program, sizeof program, "/proc/%d/exe", getpid());
-  char *path = getenv("COVEY_PROGRAM");
-  char *words[] = {path ? path : access(COVEY, X_OK) ? "covey" : COVEY, "marked-calls", "--protocol", PROTOCOL, program, NULL};
-  int ends[2];
+/* It is no child of the program, which may wait for all of those. */
+static int spawn(char **words, int input) {
   posix_spawn_file_actions_t actions;
-  link_to_covey = -1;
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) || posix_spawn_file_actions_init(&actions) ||
-      posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO) ||
-      posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0) ||
-      posix_spawnp(&covey, words[0], &actions, NULL, words, environ))
-    fail("cannot start covey: put it on PATH, or name it in COVEY_PROGRAM");
+  if (posix_spawn_file_actions_init(&actions) || posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO) ||
+      posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0))
+    return 1;
+  long child = syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+  if (!child) _exit(posix_spawnp(&(pid_t){0}, words[0], &actions, NULL, words, environ));
   posix_spawn_file_actions_destroy(&actions);
-  close(ends[1]);
+  int status = child < 0;
+  while (child > 0 && waitpid(child, &status, 0) < 0 && errno == EINTR) {}
+  return status;
+}
+
+static void start_covey(void) {
+  if (link_to_covey >= 0) syscall(SYS_close, link_to_covey);
+  char program[64], *path = getenv("COVEY_PROGRAM");
+  snprintf(program, sizeof program, "/proc/%d/exe", getpid());
+  if (!path) path = syscall(SYS_faccessat, AT_FDCWD, COVEY, X_OK) ? "covey" : COVEY;
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) ||
+      spawn((char *[]){path, "marked-calls", "--protocol", PROTOCOL, program, NULL}, ends[1]))
+    fail("cannot start covey: put it on PATH, or name it in COVEY_PROGRAM");
+  syscall(SYS_close, ends[1]);
   link_to_covey = ends[0], owner = getpid(), calls = unsent_bytes = 0;
   atexit(finish);
 #ifdef MODULE
@@ -218,7 +235,8 @@ void __covey_wait_at_exit(char *unused) {
 }
 
 void __covey_track(struct __covey_local *local, const volatile void *start, unsigned long long bytes) {
-  forget_now(start, bytes);
+  /* A jump backwards has declared the variable anew. */
+  __covey_untrack(local);
   *local = (struct __covey_local){local, start, bytes};
 }
 
@@ -293,7 +311,8 @@ static unsigned lay_out(unsigned count, const struct __covey_argument *arguments
     uintptr_t start = (uintptr_t)argument.start, end = start + length(argument);
     places[order[at]] = (struct place){NO_REGION, 0, 0, argument.unit};
     if (!start) continue;
-    if (made && start < regions[made - 1].address + regions[made - 1].bytes) {
+    /* An empty buffer at the end of another is where that one ends. */
+    if (made && start < regions[made - 1].address + regions[made - 1].bytes + (start == end)) {
       struct region *region = &regions[made - 1];
       region->content = SENT;
       if (end - region->address > region->bytes) region->bytes = end - region->address;

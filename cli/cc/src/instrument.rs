@@ -4,7 +4,7 @@
 //! functions that tasks run get none, and neither does the C library. A call of those waits for all outputs if it
 //! passes anything but numbers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use lang_c::{
     ast::*,
@@ -36,11 +36,13 @@ const CHECK_OBJECT: &str = "); if (__builtin_classify_type(*__covey_p) != 5 || _
     __typeof__((0, *__covey_p)))) __covey_access(__covey_p, sizeof (0, *__covey_p)); __covey_p; }))";
 const WAIT_AT_EXIT: &str = " char __covey_exit __attribute__((cleanup(__covey_wait_at_exit))); ";
 
-/// Returns the edits of one file, and its marked calls. `in_tasks` has the functions that tasks run.
+/// Returns the edits of one file, and its marked calls. `in_tasks` has the functions that tasks run, and `places`
+/// counts the marked calls of each file and line, since a macro can make several.
 pub(crate) fn instrument<'a>(
     program: &Program<'a>,
     file: usize,
     in_tasks: &BTreeSet<SymbolId<'a>>,
+    places: &mut BTreeMap<String, usize>,
 ) -> Result<(Edits, Vec<Site>), Refusal> {
     let (mut edits, mut sites) = (Edits::default(), Vec::new());
     for (name, symbol) in &program.0[file].symbols {
@@ -55,7 +57,7 @@ pub(crate) fn instrument<'a>(
             }
             continue;
         }
-        let mut guards = Guards { program, file, in_tasks, names, edits, sites: Vec::new() };
+        let mut guards = Guards { program, file, in_tasks, places, names, edits, sites: Vec::new() };
         guards.function(function);
         sites.extend(guards.sites.into_iter().collect::<Result<Vec<_>, _>>()?);
         edits = guards.edits;
@@ -67,6 +69,7 @@ struct Guards<'p, 'a> {
     program: &'p Program<'a>,
     file: usize,
     in_tasks: &'p BTreeSet<SymbolId<'a>>,
+    places: &'p mut BTreeMap<String, usize>,
     names: &'p Names<'a>,
     edits: Edits,
     sites: Vec<Result<Site, Refusal>>,
@@ -260,7 +263,13 @@ impl<'a> Guarded<'a> for Guards<'_, 'a> {
 impl<'a> Visit<'a> for Guards<'_, 'a> {
     fn visit_statement(&mut self, statement: &'a Statement, span: &'a Span) {
         if let Some(marked) = Marked::of(statement) {
-            let site = site::write(self.program, self.file, self.names, marked, self);
+            let (path, line) = self.program.0[self.file].source.place(marked.pragma.span.start);
+            let place = format!("{path}:{line}");
+            let name = match *self.places.entry(place.clone()).and_modify(|count| *count += 1).or_insert(1) {
+                1 => place,
+                count => format!("{place} ({count})"),
+            };
+            let site = site::write(self.program, self.file, self.names, (marked, name), self);
             site.iter().for_each(|site| self.edits.replace(*span, site.in_program.clone()));
             return self.sites.push(site);
         }

@@ -71,6 +71,12 @@ impl<'a> Marked<'a> {
         (identifier(&pragma.node.callee.node)?.node.name == MARKER).then_some(Self { pragma, statement })
     }
 
+    /// Whether the statement assigns the call's result through a cast.
+    pub fn has_cast(&self) -> bool {
+        let Statement::Expression(Some(whole)) = &self.statement.node else { return false };
+        matches!(&whole.node, Expression::BinaryOperator(it) if matches!(it.node.rhs.node, Expression::Cast(_)))
+    }
+
     /// The statement's call, and what its result is assigned to.
     pub fn call(&self) -> Option<(&'a Node<CallExpression>, Option<&'a Node<Expression>>)> {
         let Statement::Expression(Some(whole)) = &self.statement.node else { return None };

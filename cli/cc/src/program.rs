@@ -60,8 +60,9 @@ pub(crate) fn translate(files: &[Vec<u8>]) -> Result<Translation, Refusal> {
         Program(parsed.iter().map(|(source, pragmas, tree)| File::new(source, pragmas, tree)).collect());
     let (in_tasks, mut translation) =
         (purity::check(&program)?, Translation { files: Vec::new(), sites: Vec::new() });
+    let mut places = BTreeMap::new();
     for (index, file) in program.0.iter().enumerate() {
-        let (edits, sites) = instrument::instrument(&program, index, &in_tasks)?;
+        let (edits, sites) = instrument::instrument(&program, index, &in_tasks, &mut places)?;
         let mut text = include_str!("../runtime/prelude.h").to_owned();
         text += &edits.apply(file.source, Span::span(0, file.source.bytes().len()));
         for (number, site) in sites.into_iter().enumerate() {

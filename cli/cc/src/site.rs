@@ -43,8 +43,8 @@ struct Writer<'p, 'a> {
     program: &'p Program<'a>,
     file: usize,
     names: &'p Names<'a>,
-    /// Each with the variable that holds its size in bytes, and whether an argument or the result has taken it.
-    entries: Vec<(&'a Entry, Option<String>, bool)>,
+    /// Each with the variable that holds its size in bytes, and the text of the argument that has taken it.
+    entries: Vec<(&'a Entry, Option<String>, Option<String>)>,
     code: String,
     /// The initialisers of `struct __covey_argument`.
     arguments: Vec<String>,
@@ -57,16 +57,13 @@ pub(crate) fn write<'a>(
     program: &Program<'a>,
     file: usize,
     names: &Names<'a>,
-    marked: Marked<'a>,
+    (marked, name): (Marked<'a>, String),
     guarded: &mut impl Guarded<'a>,
 ) -> Result<Site, Refusal> {
     let source = program.0[file].source;
     let (entries, code, arguments, checks, passed) = Default::default();
     let mut writer = Writer { program, file, names, entries, code, arguments, checks, passed };
-    let (path, line) = source.place(marked.pragma.span.start);
-    writer
-        .write(marked, format!("{path}:{line}"), guarded)
-        .map_err(|why| source.refuse(marked.pragma.span.start, why))
+    writer.write(marked, name, guarded).map_err(|why| source.refuse(marked.pragma.span.start, why))
 }
 
 impl<'a> Writer<'_, 'a> {
@@ -96,6 +93,9 @@ impl<'a> Writer<'_, 'a> {
             .ok_or_else(|| format!("{function} needs a prototype with a fixed list of parameters"))?;
         self.read_sizes(marked, guarded)?;
         let returned = declared.kind.returned();
+        if marked.has_cast() && returned.layers.is_empty() {
+            return Err("the result must be assigned as it is: cast it in a later statement".into());
+        }
         let result = target.map(|target| self.result(target, call, &returned, guarded)).transpose()?;
 
         let defined = program
@@ -114,7 +114,7 @@ impl<'a> Writer<'_, 'a> {
             self.argument((argument, &known_as), &parameter.node, only_writes, guarded)
                 .map_err(|why| format!("argument {} of {function} {why}", place + 1))?;
         }
-        if let Some((entry, ..)) = self.entries.iter().find(|(.., is_taken)| !is_taken) {
+        if let Some((entry, ..)) = self.entries.iter().find(|(.., taker)| taker.is_none()) {
             return Err(format!(
                 "the pragma names {}, which is neither a pointer among the arguments nor assigned the result",
                 entry.name
@@ -173,7 +173,7 @@ impl<'a> Writer<'_, 'a> {
                     entry.element
                 );
             }
-            self.entries.push((entry, bytes, false));
+            self.entries.push((entry, bytes, None));
         }
         Ok(())
     }
@@ -181,7 +181,7 @@ impl<'a> Writer<'_, 'a> {
     /// Takes the inputs or the outputs that have the first of the names that any has. Returns the size of the first.
     fn take(
         &mut self,
-        known_as: &[&str],
+        (text, known_as): (&str, &[&str]),
         is_output: bool,
         whole: Option<&str>,
     ) -> Result<Option<String>, String> {
@@ -191,13 +191,12 @@ impl<'a> Writer<'_, 'a> {
             return Ok(None);
         };
         let alike = |entry: &Entry| entry.name == *name && entry.is_output == is_output;
-        // Two entries of one name are for two arguments, in their order.
-        let untaken = self.entries.iter().position(|(entry, _, is_taken)| alike(entry) && !is_taken);
-        let Some(place) = untaken.or_else(|| self.entries.iter().rposition(|(entry, ..)| alike(entry)))
-        else {
-            return Ok(None);
+        // Arguments that point to different places need an entry each, in their order.
+        let is_open = |(entry, _, taker): &(&Entry, _, Option<String>)| {
+            alike(entry) && taker.as_ref().is_none_or(|it| it == text)
         };
-        self.entries[place].2 = true;
+        let Some(place) = self.entries.iter().position(is_open) else { return Ok(None) };
+        self.entries[place].2 = Some(text.into());
         let of_namesake = || {
             self.entries
                 .iter()
@@ -227,6 +226,7 @@ impl<'a> Writer<'_, 'a> {
     fn whole_size(&self, pointer: &Node<Expression>) -> Option<String> {
         let text = self.file().source.text(pointer.span);
         match &pointer.node {
+            Expression::Cast(cast) => self.whole_size(&cast.node.expression),
             Expression::UnaryOperator(it) if it.node.operator.node == UnaryOperator::Address => {
                 let is_element = matches!(
                     &it.node.operand.node,
@@ -268,13 +268,14 @@ impl<'a> Writer<'_, 'a> {
         let is_named_pointer =
             matches!(types.declared(&parameter.specifiers, None).layers.first(), Some(Layer::Pointer { .. }));
         let unit = if is_named_pointer { format!("sizeof *({base})0") } else { format!("sizeof({base})") };
-        let whole = self.whole_size(argument);
+        let (whole, text) = (self.whole_size(argument), source.text(argument.span));
+        let known_as = (text.trim(), known_as);
         let sizes =
             (self.take(known_as, false, whole.as_deref())?, self.take(known_as, true, whole.as_deref())?);
         let (input, output) = match (sizes, without_casts(&argument.node)) {
             ((None, None), Expression::StringLiteral(_) | Expression::Constant(_)) => (whole, None),
             ((None, None), _) => {
-                return Err("is a pointer, so the pragma must list it in input or in output".into());
+                return Err("is a pointer, so the pragma must list it in input or in output, with an entry of its own".into());
             }
             (sizes, _) => sizes,
         };
@@ -302,8 +303,8 @@ impl<'a> Writer<'_, 'a> {
         }
         let (known_as, made) = (names_in(&target.node), self.file().source.text(call.span));
         if returned.layers.is_empty() {
-            // The pragma may list it, though its size is known. An argument of the same name can take the entry too.
-            self.take(&known_as, true, Some(""))?;
+            // The pragma may list it, though its size is known.
+            self.take(("", &known_as), true, Some(""))?;
             self.code += &format!(
                 "__auto_type __covey_r = &({}); _Static_assert(__builtin_types_compatible_p(__typeof__(*__covey_r), __typeof__({made})), \
                  \"the result of a marked call must be assigned to a variable of its own type\"); ",
@@ -314,11 +315,9 @@ impl<'a> Writer<'_, 'a> {
                 None,
             ));
         }
-        let bytes = self.take(&known_as, true, None).map_err(|why| format!("the result {why}"))?;
+        let bytes = self.take(("", &known_as), true, None).map_err(|why| format!("the result {why}"))?;
         let bytes =
             bytes.ok_or("the result is a pointer, so the pragma must list it in output, with its size")?;
-        // The variable's old memory is no output.
-        self.entries.retain(|(entry, _, is_taken)| !(entry.is_output && *is_taken));
         self.code += &format!("void *__covey_r = __covey_allocate({bytes}); ");
         Ok((
             format!("__covey_r, 0, {bytes}, sizeof *({made}), __covey_overwrites"),

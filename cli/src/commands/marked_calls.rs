@@ -31,6 +31,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    covey_platform::process::detach_from_host();
     ensure!(
         args.protocol == wire::VERSION,
         "the program is of another release: build it again with covey cc"

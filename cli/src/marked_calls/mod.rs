@@ -40,7 +40,9 @@ pub async fn serve(source: Box<dyn Source>, mut link: BufReader<Stream>) -> Resu
                     result.and_then(|result| Ok(graph.handle_result(call, result)?)).with_context(|| format!("{site}: the marked call failed"))?;
                 }
             }
-            while let Some((call, input)) = graph.poll_ready() {
+            while tasks.has_room()
+                && let Some((call, input)) = graph.poll_ready()
+            {
                 tasks.push(call, input);
             }
             let answer = match &awaited {

@@ -29,6 +29,8 @@ const UPLOADS_AT_ONCE: usize = 8;
 /// A piece of input from this size on is a blob of its own, so that it is sent once however many tasks read it.
 const LARGE_BYTES: usize = 32 << 10;
 const MAX_LARGE_PIECES: usize = 32;
+/// The most that the inputs of unfinished tasks may have in copies. Large pieces are not copied.
+const MAX_COPIED_BYTES: usize = 512 << 20;
 /// A wait is mentioned once it has lasted this long.
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -43,17 +45,21 @@ type Input = Vec<(v1::Data, Bytes)>;
 pub(super) struct Tasks {
     feed: Box<dyn Feed>,
     /// By their numbers. Each stays until its result is read, since a new leader may lack it.
-    unfinished: RefCell<BTreeMap<u64, (CallId, Input)>>,
+    unfinished: RefCell<BTreeMap<u64, (CallId, Input, usize)>>,
+    /// The sum of their last fields.
+    copied_bytes: Cell<usize>,
     count: Cell<u64>,
     /// How many the hub last said that it has.
     accepted: Cell<u64>,
     has_unsent: Notify,
 }
 
-fn pack(pieces: Vec<Bytes>) -> Input {
+/// Also returns how many bytes it has copied.
+fn pack(pieces: Vec<Bytes>) -> (Input, usize) {
     let large = pieces.iter().filter(|piece| piece.len() >= LARGE_BYTES).count();
     let is_apart = |piece: &Bytes| piece.len() >= LARGE_BYTES && large <= MAX_LARGE_PIECES;
-    let mut room = 2 * INLINE_BYTES;
+    let (mut room, copied) =
+        (2 * INLINE_BYTES, pieces.iter().filter(|piece| !is_apart(piece)).map(Bytes::len).sum());
     let part = |pieces: &[Bytes]| {
         let content = if let [only] = pieces { only.clone() } else { pieces.concat().into() };
         match room.checked_sub(content.len()) {
@@ -64,7 +70,7 @@ fn pack(pieces: Vec<Bytes>) -> Input {
             None => (v1::Data::in_blob(Digest::of(&content), content.len() as u64), content),
         }
     };
-    pieces.chunk_by(|one, next| !is_apart(one) && !is_apart(next)).map(part).collect()
+    (pieces.chunk_by(|one, next| !is_apart(one) && !is_apart(next)).map(part).collect(), copied)
 }
 
 /// Returns `None` after an outage, once it is time to try again.
@@ -78,12 +84,18 @@ async fn unless_out<T>(outcome: Result<T>) -> Result<Option<T>> {
 
 impl Tasks {
     pub fn new(feed: Box<dyn Feed>) -> Self {
-        let (unfinished, count, accepted, has_unsent) = Default::default();
-        Self { feed, unfinished, count, accepted, has_unsent }
+        let (unfinished, copied_bytes, count, accepted, has_unsent) = Default::default();
+        Self { feed, unfinished, copied_bytes, count, accepted, has_unsent }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.copied_bytes.get() < MAX_COPIED_BYTES
     }
 
     pub fn push(&self, call: CallId, input: Vec<Bytes>) {
-        self.unfinished.borrow_mut().insert(self.count.replace(self.count.get() + 1), (call, pack(input)));
+        let (input, copied) = pack(input);
+        self.copied_bytes.update(|bytes| bytes + copied);
+        self.unfinished.borrow_mut().insert(self.count.replace(self.count.get() + 1), (call, input, copied));
         self.has_unsent.notify_one();
     }
 
@@ -140,7 +152,10 @@ impl Tasks {
                 bail!("{}", reader.status.message);
             }
             for record in records.into_iter().filter(|record| record.accepted) {
-                let Some((call, _)) = self.unfinished.borrow_mut().remove(&record.task) else { continue };
+                let Some((call, _, copied)) = self.unfinished.borrow_mut().remove(&record.task) else {
+                    continue;
+                };
+                self.copied_bytes.update(|bytes| bytes - copied);
                 let stream = if record.verdict().is_success() { &record.stdout } else { &record.stderr };
                 let printed = reader.load(&stream.clone().unwrap_or_default(), &mut waits).await?;
                 let result =

@@ -141,10 +141,11 @@ fn conclude(report: &FlowReport) -> (JobPhase, Finding) {
     let skipped = if skipped.is_empty() {
         String::new()
     } else {
-        format!(" So these steps did not run: {}.", skipped.join(", "))
+        let how = if with(StepState::Skipped).any(|step| step.succeeded > 0) { " in full" } else { "" };
+        format!(" So these steps did not run{how}: {}.", skipped.join(", "))
     };
     if let Some(StepReport { name, trouble, .. }) =
-        with(StepState::Failed).find(|step| step.succeeded + step.failed < step.tasks)
+        with(StepState::Failed).find(|step| step.has_broken_down && step.succeeded + step.failed < step.tasks)
     {
         let cause = trouble.as_deref().unwrap_or_default().trim_end_matches('.');
         (

@@ -89,7 +89,8 @@ fn a_task_starts_when_the_task_that_it_reads_has_ended() {
         {"name": "last", "command": ["sh", "-c", "touch \"$0\"; cat", folder.path().join("go")], "array": 3, "stdin": "b/{}"},
     ]);
     let ran = manifest(folder.path(), "-k -j 2", json!({"steps": steps}));
-    assert_eq!(ran.expect(1).out, "+\n1\n+\n2\n");
+    ran.expect_error("these steps did not run in full: 3, last.");
+    assert_eq!(ran.out, "+\n1\n+\n2\n");
 }
 
 #[test]

@@ -54,6 +54,8 @@ pub struct StepReport {
     pub failed: u64,
     /// Why an open step has no slots.
     pub wait: Option<Wait>,
+    /// Whether no peer could run it.
+    pub has_broken_down: bool,
     /// The last thing that went wrong with its workers.
     pub trouble: Option<String>,
     /// Each names a peer that gets no more of its tasks, and says why.

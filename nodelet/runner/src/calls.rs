@@ -34,7 +34,7 @@ pub(crate) struct Calls<'a> {
     /// It is locked for as long as a call is on its way, so that calls reach the hub in their order.
     caller: Mutex<HubCaller<'a>>,
     unsent: Unsent,
-    /// Why a snapshot was not saved. The next call hears of it.
+    /// Why a snapshot was not saved. The next snapshot or operation hears of it.
     failure: Mutex<Option<io::Error>>,
 }
 
@@ -85,6 +85,13 @@ impl<'a> Calls<'a> {
         })
     }
 
+    fn report_failure(&self) -> io::Result<()> {
+        let failure = lock(&self.failure).take();
+        failure.map_or(Ok(()), |error| {
+            Err(io::Error::other(format!("an earlier checkpoint was not saved: {error}")))
+        })
+    }
+
     fn send_snapshot(&self, caller: &mut HubCaller) -> io::Result<()> {
         match self.unsent.take().map(|snapshot| caller.save(&snapshot.0, &|| true)).transpose()? {
             Some(reply::Body::Fenced(_)) => self.handle.stop(Stop::Dropped),
@@ -126,18 +133,17 @@ impl<'a> Calls<'a> {
                 MAX_CALL_BYTES >> 20
             )));
         }
-        if let Some(error) = lock(&self.failure).take() {
-            return Err(io::Error::other(format!("the last checkpoint was not saved: {error}")));
-        }
         match v1::TaskCall::decode(request)?.body {
             Some(task_call::Body::Operation(operation)) => {
                 // An earlier snapshot must not commit this operation.
                 let mut hub = lock(&self.caller);
                 self.send_snapshot(&mut hub)?;
+                self.report_failure()?;
                 hub.operate(operation, caller)
             }
             Some(task_call::Body::Checkpoint(_)) => {
                 let (mut hub, older) = (lock(&self.caller), self.unsent.take());
+                lock(&self.failure).take();
                 hub.save(&self.checkpoint, caller)
                     .inspect_err(|_| older.into_iter().for_each(|it| self.unsent.replace(it)))
             }
@@ -149,7 +155,7 @@ impl<'a> Calls<'a> {
                 let snapshot = Snapshot::of(&self.checkpoint)?;
                 require_waiting(caller)?;
                 self.unsent.replace(snapshot);
-                Ok(reply::Body::Saving(v1::Saving::default()))
+                self.report_failure().map(|()| reply::Body::Saving(v1::Saving::default()))
             }
             _ => Err(io::Error::other("this release does not know the call")),
         }

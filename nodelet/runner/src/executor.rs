@@ -244,13 +244,13 @@ impl Executor {
         {
             self.start(assignment)?;
         }
-        let is_stale = |(assignment, since): &mut (v1::TaskAssignment, Instant)| {
-            self.slots == 0 || (assignment.is_prefetched && since.elapsed() >= PREFETCH_PATIENCE)
-        };
-        while let Some((assignment, _)) = self.queued.pop_front_if(is_stale) {
-            self.note.declined.push(assignment.attempt);
-            self.has_changes = true;
-        }
+        self.queued.retain(|(assignment, since)| {
+            let is_stale =
+                self.slots == 0 || (assignment.is_prefetched && since.elapsed() >= PREFETCH_PATIENCE);
+            self.note.declined.extend(is_stale.then_some(assignment.attempt));
+            self.has_changes |= is_stale;
+            !is_stale
+        });
         while self.running.len() < self.slots
             && let Some(Held { tasks, is_reported, .. }) = &mut self.held
             && let Some(task) = tasks.pop_first()

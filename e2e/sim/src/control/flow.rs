@@ -30,7 +30,7 @@ impl FlowController {
         let (world, hub) = (job.world, &leader.hub);
         let report = hub.flow(&job.id);
         let is_over = match (&report, steps) {
-            (Some(_), [step @ Step { kind: StepKind::Streamed, .. }]) => {
+            (Some(report), [step @ Step { kind: StepKind::Streamed, .. }]) if !report.over => {
                 stream_tasks(job, step, leader).await
             }
             _ => report.as_ref().is_some_and(|report| report.over),

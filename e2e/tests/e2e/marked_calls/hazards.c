@@ -9,6 +9,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#ifndef __wasi__
+#include <sys/wait.h>
+#endif
 
 #define COUNT 10
 #define TIMES(a, b) ((a) * (b))
@@ -75,9 +78,25 @@ static char *greeting(char *text) {
   return text;
 }
 
+static int between(const int *begin, const int *end) { return (int)(end - begin) + end[-1]; }
+static int initial(const uint8_t *text) { return text[0] + text[2]; }
+static int twice(int x) { return 2 * x; }
+static int negated(int x) { return -x; }
+#define BOTH(x, y) _Pragma("mCluster") x = twice(4); _Pragma("mCluster") y = negated(4);
+
+static int compute(int *result) {
+#pragma mCluster output(int *result, 1)
+  fill(result, 1, 60);
+  return 0;
+}
+
 int64_t total;
+int send, recv;
 
 int main(void) {
+#ifndef __wasi__
+  FILE *reader = popen("cat > /dev/null", "w");
+#endif
   row a, b = {0};
   int table1[COUNT], table2[COUNT], *table3;
   fill(table1, COUNT, 1), fill(table2, COUNT, 50);
@@ -134,6 +153,18 @@ int main(void) {
     fill(&own, 1, 40);
     free(block);
   }
+
+  int result, status = compute(&result), length, letters, x, y;
+#pragma mCluster input(int *b, 3, int *b, 0)
+  length = between(b, b + 3);
+#pragma mCluster
+  letters = initial((const uint8_t *)"abc");
+  BOTH(x, y)
+  printf("%d %d %d %d %d %d\n", result, status, length, letters, x, y);
+#ifndef __wasi__
+  pclose(reader);
+  while (wait(NULL) > 0) {}
+#endif
 
   errno = EDOM;
 #pragma mCluster output(int *a, COUNT)

@@ -147,6 +147,8 @@ fn what_could_give_another_result_is_refused_with_its_line() {
         ),
         ("void f(int *a) { a[1] = 1; }", "output(int *g)", "f(&g);", "it wrote to argument 1 outside"),
         ("void f(int *a) {}", "input(int *g, -1)", "f(&g);", "a.c:6: the size of argument 1 is negative"),
+        ("int f(void) { return 300; }", "", "g = (char)f();", "a.c:6: the result must be assigned as it is"),
+        ("void f(int *a, int *b) {}", "input(int *h, 2)", "f(h, h + 2);", "argument 2 of f is a pointer"),
         ("void f(void) { abort(); }", "", "f();", "a.c:6: the marked call failed: signal 6"),
     ] {
         let text = format!("{head}{function}\nint main(void) {{\n#pragma mCluster {pragma}\n{call}\n}}\n");

@@ -230,6 +230,7 @@ fn report_step(flow: &Flow, index: usize, jobs: &[(&Job, &Life)]) -> StepReport 
         succeeded: tally.succeeded(),
         failed: tally.failed(),
         wait: waits.and_then(|mut waits| waits.pop()),
+        has_broken_down: flow.log.breakdowns.contains_key(&index),
         trouble: flow
             .log
             .breakdowns
