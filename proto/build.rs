@@ -9,6 +9,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .boxed(".covey.v1.ToPeer.body.assignment")
         .boxed(".covey.v1.FromPeer.body.hello")
         .boxed(".covey.v1.FromPeer.body.node_status")
+        .boxed(".covey.v1.ToPeer.body.redirect")
+        .boxed(".covey.v1.ToPeer.body.push")
         .bytes(".")
         .btree_map(".")
         .compile_fds(descriptors)?;

@@ -69,6 +69,44 @@ pub struct PeerGroupSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = 2147483647))]
     pub reclaim_after_seconds: Option<i64>,
+
+    /// Lets some peers of each large segment carry the others' sessions to the hub. {} takes the defaults. Unset: each
+    /// peer keeps a connection of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dispatchers: Option<Dispatchers>,
+
+    /// Who finds the peers for a GridJob's tasks: Hub, or Peers, which search a CAN among themselves. Unset: Hub.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub matchmaking: Option<Matchmaking>,
+}
+
+#[derive(Clone, Copy, Debug, Default, JsonSchema, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Dispatchers {
+    /// A segment gets dispatchers once it has more of the group's peers than this. Unset: 50.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 2, max = 1000000))]
+    pub above_peers: Option<i32>,
+    /// The most peers that share their dispatchers. Unset: 256.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 8, max = 512))]
+    pub work_group_size: Option<i32>,
+    /// The most work groups that share their monitors. A segment with more gets monitors. Unset: 16.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 2, max = 64))]
+    pub monitor_group_size: Option<i32>,
+    /// How many dispatchers each work group has, and how many monitors each group of those. Unset: 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 2, max = 3))]
+    pub replicas: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Matchmaking {
+    Hub,
+    Peers,
 }
 
 #[derive(Clone, Copy, Debug, Default, JsonSchema, Serialize, Deserialize)]

@@ -19,7 +19,7 @@ mod yaml;
 
 pub use aggregation::{Aggregation, AggregationSpec, AggregationStatus, Function, TreeMethod};
 pub use gridjob::{GridJob, GridJobSpec, GridJobStatus, JobFile};
-pub use group::{PeerGroup, PeerGroupSpec, PeerGroupStatus, Share};
+pub use group::{Dispatchers, Matchmaking, PeerGroup, PeerGroupSpec, PeerGroupStatus, Share};
 pub use isolation::{
     Environments, IsolationConstraint, IsolationConstraintSpec, IsolationConstraintStatus, IsolationLevel,
     IsolationPlan, IsolationPlanSpec, IsolationPlanStatus, Placement,

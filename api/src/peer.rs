@@ -27,6 +27,7 @@ const HOURS: &str = "^((Mon|Tue|Wed|Thu|Fri|Sat|Sun)(-(Mon|Tue|Wed|Thu|Fri|Sat|S
     printcolumn = r#"{"name": "Busy", "type": "integer", "jsonPath": ".status.busyThreads"}"#,
     printcolumn = r#"{"name": "Segment", "type": "string", "jsonPath": ".status.segment"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name": "Role", "type": "string", "jsonPath": ".status.role", "priority": 1}"#,
     printcolumn = r#"{"name": "Sandbox", "type": "string", "jsonPath": ".status.sandbox", "priority": 1}"#,
     printcolumn = r#"{"name": "Address", "type": "string", "jsonPath": ".status.address", "priority": 1}"#,
     printcolumn = r#"{"name": "Version", "type": "string", "jsonPath": ".status.version", "priority": 1}"#,
@@ -123,6 +124,8 @@ pub struct PeerStatus {
     /// The machine's network segment, whose peers can all dial each other. It is found by probing, and is empty while
     /// the machine is offline.
     pub segment: String,
+    /// Dispatcher or Monitor, while it carries other peers' sessions to the hub. Otherwise empty.
+    pub role: String,
     /// The release of Covey that it runs.
     pub version: String,
     /// By how many seconds its clock is ahead of the control plane's, or behind if negative. 0 if they agree within 30 s.

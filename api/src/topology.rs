@@ -27,7 +27,7 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct TopologySpec {
-    /// Complete, Blind, Ring, Tree, Random, Chord, SegmentAware, or Composite for several at once.
+    /// Complete, Blind, Ring, Tree, Random, Chord, CAN, SegmentAware, or Composite for several at once.
     #[serde(rename = "type")]
     pub kind: TopologyType,
 
@@ -70,6 +70,7 @@ pub enum TopologyType {
     Tree,
     Random,
     Chord,
+    CAN,
     #[default]
     SegmentAware,
     Composite,

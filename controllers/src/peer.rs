@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use covey_api::{Peer, PeerState, PeerStatus};
 use covey_hub::{Change, Hub, PeerReport};
+use covey_proto::v1::DispatchRole;
 use futures::{Stream, StreamExt};
 use k8s_openapi::jiff::Timestamp;
 use kube::{
@@ -110,6 +111,8 @@ fn decide(peer: &Peer, session: Option<PeerReport>, now: Timestamp) -> PeerStatu
     (status.state, status.message, status.busy_threads) = (state, message.into(), 0);
     status.segment =
         session.as_ref().map(|session| format!("segment-{}", session.segment.0)).unwrap_or_default();
+    let role = session.as_ref().and_then(|session| session.role).filter(|role| *role != DispatchRole::Worker);
+    status.role = role.map(|role| format!("{role:?}")).unwrap_or_default();
     if let Some(session) = session {
         (status.threads, status.busy_threads) = (session.threads as i32, session.busy_threads as i32);
         let clock = session.unix_seconds.map_or(now.as_second(), |it| it.try_into().unwrap_or(i64::MAX));

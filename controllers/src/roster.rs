@@ -8,7 +8,7 @@ use covey_core::{
     aggregation::{Function, MAX_SENSORS, Method},
     topology::Shape,
 };
-use covey_hub::{Admission, GroupSpec, Roster, Share};
+use covey_hub::{Admission, DispatchRules, GroupSpec, Roster, Share};
 use covey_proto::v1::Terms;
 use kube::{
     ResourceExt,
@@ -49,6 +49,17 @@ fn share(share: &covey_api::Share) -> Share {
     Share { weight: share.weight.map_or(1, i32::unsigned_abs), max_cores }
 }
 
+fn dispatch_rules(spec: covey_api::Dispatchers) -> DispatchRules {
+    let (usual, or) =
+        (DispatchRules::default(), |given: Option<i32>, usual| given.map_or(usual, |it| it as usize));
+    DispatchRules {
+        above: or(spec.above_peers, usual.above),
+        work_group_size: or(spec.work_group_size, usual.work_group_size),
+        monitor_group_size: or(spec.monitor_group_size, usual.monitor_group_size),
+        forwarders: or(spec.replicas, usual.forwarders),
+    }
+}
+
 fn seconds(seconds: i64) -> Duration {
     Duration::from_secs(seconds.unsigned_abs())
 }
@@ -75,6 +86,7 @@ fn shapes(spec: &TopologySpec) -> Vec<Shape> {
         TopologyType::Random => Some(Shape::Random { view_size: view_size.unwrap_or(8) as usize }),
         TopologyType::Chord => Some(Shape::Chord),
         TopologyType::SegmentAware => Some(Shape::SegmentAware),
+        TopologyType::CAN => Some(Shape::Can),
         _ => None,
     };
     parts.chain([(spec.kind, spec.view_size)]).filter_map(shape).collect()
@@ -118,6 +130,8 @@ impl Groups {
                 half_life: group.spec.half_life_seconds.map(seconds),
                 owners: group.spec.owners.iter().cloned().collect(),
                 reclaim_after: group.spec.reclaim_after_seconds.map_or(RECLAIM_AFTER, seconds),
+                dispatchers: group.spec.dispatchers.map(dispatch_rules),
+                matches_among_peers: group.spec.matchmaking == Some(covey_api::Matchmaking::Peers),
                 ..Default::default()
             };
             let selector = Selector::try_from(group.spec.selector.clone()).map_err(|error| error.to_string());

@@ -3,9 +3,9 @@
 //! To kubectl it is an HTTP proxy. Whichever host a client names, its bytes go to the hub, which passes them to the API
 //! server. They are TLS from end to end, so neither the nodelet nor the hub sees a credential.
 
-use std::{convert::Infallible, io, net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, net::Ipv4Addr, time::Duration};
 
-use covey_link::{Network, Socket};
+use covey_link::Socket;
 use covey_proto::v1::{self, hub_client::HubClient};
 use futures::StreamExt;
 use tokio::{
@@ -17,34 +17,15 @@ use tokio::{
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::{io::ReaderStream, task::AbortOnDropHandle};
 
-use crate::{Membership, NodeletError};
+use crate::hub_connection::HubDialler;
 
 const MAX_CONNECTIONS: usize = 32;
 const MAX_HEAD_BYTES: u64 = 16 << 10;
 /// For a client's request, and for the hub's answers.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Each connection has a link of its own. On the session's, a client that stops reading would hold up all of the hub's messages.
-#[derive(Clone)]
-pub(crate) struct Gateway {
-    pub network: Arc<dyn Network>,
-    pub membership: Arc<Membership>,
-    /// The addresses that the hub last announced.
-    pub learnt: watch::Receiver<Vec<String>>,
-}
-
-impl Gateway {
-    async fn dial(&self) -> Result<HubClient<tonic::transport::Channel>, NodeletError> {
-        let (Membership { identity, pin, .. }, addresses) =
-            (&*self.membership, self.membership.addresses(&self.learnt.borrow()));
-        Ok(HubClient::new(
-            covey_link::dial_hub(&*self.network, &addresses, identity, *pin, PATIENCE).await?.channel,
-        ))
-    }
-}
-
 /// Listens on the port for as long as there is one. A change of the port ends all connections.
-pub(crate) async fn keep_open(gateway: Gateway, mut port: watch::Receiver<Option<u16>>) {
+pub(crate) async fn keep_open(gateway: HubDialler, mut port: watch::Receiver<Option<u16>>) {
     loop {
         let wanted = *port.borrow_and_update();
         let serving = async {
@@ -60,7 +41,7 @@ pub(crate) async fn keep_open(gateway: Gateway, mut port: watch::Receiver<Option
     }
 }
 
-async fn listen(gateway: &Gateway, port: u16) -> io::Result<Infallible> {
+async fn listen(gateway: &HubDialler, port: u16) -> io::Result<Infallible> {
     let (mut listener, mut open) =
         (gateway.network.listen((Ipv4Addr::LOCALHOST, port).into()).await?, JoinSet::new());
     tracing::info!(port, "the gateway is open");
@@ -80,7 +61,7 @@ async fn read_request(client: &mut BufReader<impl AsyncRead + Unpin>) -> io::Res
     Ok(head.starts_with(b"CONNECT "))
 }
 
-async fn serve(socket: Socket, gateway: Gateway) -> io::Result<()> {
+async fn serve(socket: Socket, gateway: HubDialler) -> io::Result<()> {
     let (reader, mut writer) = tokio::io::split(socket.wire);
     let mut reader = BufReader::new(reader);
     if !timeout(PATIENCE, read_request(&mut reader)).await?? {
@@ -89,10 +70,12 @@ async fn serve(socket: Socket, gateway: Gateway) -> io::Result<()> {
             .await;
     }
     let (sender, sent) = mpsc::channel(4);
-    let opened = match gateway.dial().await {
-        Ok(mut hub) => {
-            hub.gateway(ReceiverStream::new(sent)).await.map_err(|status| status.message().to_owned())
-        }
+    // Each connection has a link of its own. On the session's, a client that stops reading would hold up the hub's messages.
+    let opened = match gateway.dial(PATIENCE).await {
+        Ok(link) => HubClient::new(link.channel)
+            .gateway(ReceiverStream::new(sent))
+            .await
+            .map_err(|status| status.message().to_owned()),
         Err(error) => Err(error.to_string()),
     };
     let mut received = match opened {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 use covey_core::{
-    Moment, PeerKey, Role, Totals, Update,
+    Moment, PeerKey, Resources, Role, Totals, Update,
     aggregation::MAX_SENSORS,
     cast::bimodal,
     gossip::Item,
@@ -40,6 +40,8 @@ pub(crate) struct Job {
     derived: watch::Sender<Vec<v1::DerivedBlob>>,
     /// The numbers of the slots that the hub has given the job here. A slot is one of the worker's threads.
     pub slots: Vec<u32>,
+    /// What each of them takes up, if the job is a step of numbered tasks.
+    pub slot_size: Resources,
     /// How many of the slots the worker may use. It falls each time that a worker runs out of memory.
     max_slots: usize,
     /// The memory that the worker needs.
@@ -72,6 +74,7 @@ impl Job {
             worker: Worker::start(context.clone(), spec.clone(), named, Duration::ZERO),
             derived,
             slots: Vec::new(),
+            slot_size: Resources::default(),
             max_slots: usize::MAX,
             has_noted: false,
             need: Need::default(),

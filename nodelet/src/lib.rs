@@ -3,8 +3,8 @@
 //! It keeps a session with the hub, runs a worker for each job that it is assigned, and steals tasks and gossips
 //! items over links to the job's other peers. It knows nothing of SAT or Kubernetes.
 //!
-//! [`run`] wires the parts together. `session` talks to the hub, and `links` to other peers. Both send events to
-//! the loop in `dispatch`, which owns each `job` and `group`. A job's `worker` gets its input from `input`.
+//! [`run`] wires the parts together. `session` talks to the hub, perhaps through `dispatch`, and `links` to other peers. Both send events to
+//! `event_loop`, which owns each `job` and `group`. A job's `worker` gets its input from `input`.
 //! On an installed nodelet, `placement` starts workers and modules where the plan says, through the platform
 //! layer in `linux`, and `owner` holds them to the owner's terms.
 
@@ -12,6 +12,7 @@ mod contacts;
 mod dispatch;
 mod enrol;
 mod error;
+mod event_loop;
 mod folder;
 #[cfg(test)]
 mod fuzz;
@@ -23,6 +24,7 @@ mod input;
 mod installation;
 mod job;
 mod links;
+mod matchmaking;
 mod messaging;
 mod node_state;
 mod operations;
@@ -56,8 +58,9 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    dispatch::Dispatcher,
-    hub_connection::HubConnection,
+    dispatch::Dispatch,
+    event_loop::EventLoop,
+    hub_connection::{HubConnection, HubDialler},
     input::{Fetcher, InputCache},
     installation::Installation,
     links::{Links, PeerService, Route, Tunnels},
@@ -67,7 +70,7 @@ use crate::{
 };
 
 pub const DEFAULT_MAX_LINKS: usize = 32;
-/// How many events may wait for the dispatcher. Beyond that, their senders wait.
+/// How many events may wait for the event loop. Beyond that, their senders wait.
 const MAX_EVENTS: usize = 1024;
 /// How long a nodelet that leaves waits for the hub to read its last messages.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
@@ -134,18 +137,20 @@ pub async fn run(config: Config, leave: CancellationToken) -> Result<(), Nodelet
 
     let (tunnels, accepted_tunnels) = Tunnels::new();
     let links = Links::new(membership.clone(), network.clone(), events.clone(), tunnels.clone(), max_links);
-    let service = PeerService { links: links.clone(), cache: cache.clone(), route: Route::Direct };
+    let dispatch = Dispatch::default();
+    let service = PeerService {
+        links: links.clone(),
+        cache: cache.clone(),
+        dispatch: dispatch.clone(),
+        route: Route::Direct,
+    };
     let relayed = covey_link::accept_over(ReceiverStream::new(accepted_tunnels), &membership.identity)?;
     let server =
         PeerService { route: Route::Relayed, ..service.clone() }.router().serve_with_incoming(relayed);
     let _server = AbortOnDropHandle::new(tokio::spawn(server));
 
-    let gateway = gateway::Gateway {
-        network: network.clone(),
-        membership: membership.clone(),
-        learnt: learnt.subscribe(),
-    };
-    let gateway = gateway::keep_open(gateway, node.gateway_port.subscribe());
+    let hub_dialler = HubDialler { network, membership: membership.clone(), learnt: learnt.subscribe() };
+    let gateway = gateway::keep_open(hub_dialler.clone(), node.gateway_port.subscribe());
     let _gateway = AbortOnDropHandle::new(tokio::spawn(gateway));
 
     let fetcher = Fetcher { cache, hub: hub.clone(), links: links.clone() };
@@ -170,24 +175,24 @@ pub async fn run(config: Config, leave: CancellationToken) -> Result<(), Nodelet
         memory_sharers,
         events: events.clone(),
     };
-    let dispatcher = Dispatcher::new(membership.identity.key(), threads, context, node.status.subscribe());
+    let event_loop =
+        EventLoop::new(membership.identity.key(), threads, context, dispatch, node.status.subscribe());
     let dialler = Dialler {
-        membership,
+        hub_dialler,
         threads,
         speed,
-        network,
         listen,
         service,
         tunnels,
         learnt,
-        running: dispatcher.running(),
+        running: event_loop.running(),
         node,
         operations: installation.as_ref().map(|it| it.operations.clone()),
         hub: hub.clone(),
         events,
     };
     let work = async {
-        dispatcher.run(&mut inbox, leave.cancelled()).await;
+        event_loop.run(&mut inbox, leave.cancelled()).await;
         inbox.close();
         // The hub ends the session once it has read all that was sent.
         tokio::time::timeout(FLUSH_TIMEOUT, hub.wait_until_disconnected()).await.ok();

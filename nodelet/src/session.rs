@@ -6,23 +6,26 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
-use covey_link::Network;
 use covey_proto::{
     PROTOCOL_HEADER, PROTOCOLS,
     v1::{self, from_peer::Body, hub_client::HubClient, to_peer},
 };
-use futures::{StreamExt, stream};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{mpsc, oneshot, watch},
     time::Instant,
 };
 use tokio_stream::wrappers::ReceiverStream;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    Membership, NodeletError,
-    dispatch::Event,
-    hub_connection::HubConnection,
+    NodeletError,
+    dispatch::Trunks,
+    event_loop::Event,
+    hub_connection::{HubConnection, HubDialler, PING_TIMEOUT},
     links::{PeerService, Tunnels},
     node_state::NodeState,
     operations::Operations,
@@ -30,24 +33,45 @@ use crate::{
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_millis(1500);
-/// A hub that leaves a ping unanswered for this long is given up, so that its successor is found.
-const PING_TIMEOUT: Duration = Duration::from_secs(3);
 /// The messages that may wait for the hub.
 const QUEUE: usize = 1024;
 /// The largest message from the hub. A plan can be large, since it holds the arguments of all its modules.
-const MAX_MESSAGE_BYTES: usize = 64 << 20;
+pub(crate) const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
 /// The hub only reports the wall clock, for the operator to see whether it is right.
 pub(crate) fn unix_seconds() -> u64 {
     UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs()).max(1)
 }
 
+/// This peer's messages for the hub.
+pub(crate) type Messages = BoxStream<'static, v1::FromPeer>;
+
+fn message(body: Body) -> v1::FromPeer {
+    v1::FromPeer { body: Some(body), scope: String::new() }
+}
+
+/// The messages until the session is `redirected`, and then the last one that its own stream carries.
+/// The receiver gets those that are left.
+fn until_redirected(
+    messages: Messages,
+    redirected: CancellationToken,
+) -> (Messages, oneshot::Receiver<Messages>) {
+    let (give_back, rest) = oneshot::channel();
+    let first = stream::unfold(Some((messages, redirected, give_back)), |state| async move {
+        let (mut messages, redirected, give_back) = state?;
+        match redirected.run_until_cancelled(messages.next()).await {
+            Some(next) => Some((next?, Some((messages, redirected, give_back)))),
+            None => give_back.send(messages).ok().map(|()| (message(Body::Redirected(v1::Empty {})), None)),
+        }
+    });
+    (first.boxed(), rest)
+}
+
 /// Opens one session after another, and passes the hub's messages to the parts that they are for.
 pub(crate) struct Dialler {
-    pub membership: Arc<Membership>,
+    pub hub_dialler: HubDialler,
     pub threads: usize,
     pub speed: Option<u32>,
-    pub network: Arc<dyn Network>,
     pub listen: Option<SocketAddr>,
     pub service: PeerService,
     pub tunnels: Tunnels,
@@ -78,9 +102,10 @@ impl Dialler {
             let error = match self.hold_session(&mut port, nodelet_start).await {
                 Err(error @ (NodeletError::Refused { .. } | NodeletError::Listen(..))) => return error,
                 Err(error) => error.to_string(),
-                Ok(()) => "the hub ended the session".into(),
+                Ok(()) => "the session with the hub has ended".into(),
             };
             self.tunnels.end_session();
+            self.service.dispatch.end_session();
             let was_connected = self.hub.set(None);
             if (was_connected || error != last_error) && !self.events.is_closed() {
                 tracing::warn!("{error}; trying again");
@@ -99,9 +124,7 @@ impl Dialler {
         port: &mut Option<Port>,
         nodelet_start: Instant,
     ) -> Result<(), NodeletError> {
-        let Membership { identity, pin, name, .. } = &*self.membership;
-        let addresses = self.membership.addresses(&self.learnt.borrow());
-        let link = covey_link::dial_hub(&*self.network, &addresses, identity, *pin, PING_TIMEOUT).await?;
+        let link = self.hub_dialler.dial(PING_TIMEOUT).await?;
         let asked = self.listen.unwrap_or((link.local, 0).into());
         // The port is opened anew if the local address has changed, as when a laptop moves.
         let port = match port.take().filter(|port| port.asked == asked) {
@@ -125,37 +148,63 @@ impl Dialler {
         }));
 
         let (queue, outgoing) = mpsc::channel(QUEUE);
-        let message = |body| v1::FromPeer { body: Some(body), scope: String::new() };
         let frames = ReceiverStream::new(self.tunnels.begin_session())
             .map(move |frame| Some(message(Body::Relay(frame))));
-        // The dispatcher's messages and the tunnels' frames take turns, so tunnels cannot hold up a heartbeat.
-        // The `None` after the dispatcher's last message ends the whole stream.
+        // The event loop's messages and the tunnels' frames take turns, so tunnels cannot hold up a heartbeat.
+        // The `None` after the event loop's last message ends the whole stream.
         let messages =
             stream::select(ReceiverStream::new(outgoing).map(Some).chain(stream::iter([None])), frames);
         let mut client = HubClient::new(link.channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let messages =
-            stream::iter([message(hello)]).chain(messages.scan((), |(), next| std::future::ready(next)));
-        let (headers, mut incoming, _) =
-            client.session(messages).await.map_err(NodeletError::of_session)?.into_parts();
+        let redirected = CancellationToken::new();
+        let messages = stream::iter([message(hello)])
+            .chain(messages.scan((), |(), next| std::future::ready(next)))
+            .boxed();
+        let (messages, mut rest) = until_redirected(messages, redirected.clone());
+        let opened = client.session(tonic::Request::new(messages)).await;
+        let (headers, mut incoming, _) = opened.map_err(NodeletError::of_session)?.into_parts();
         let protocol = headers.get(PROTOCOL_HEADER).and_then(|it| it.to_str().ok());
+        let name = &self.hub_dialler.membership.name;
         tracing::info!(name, protocol, threads = self.threads, "connected to the hub");
         self.hub.set(Some(client));
-        let session = queue.downgrade();
+        self.service.dispatch.begin_session();
+        let (session, mut redirect) = (queue.downgrade(), None);
         self.events.send(Event::Session(Some(queue))).await.ok();
         while let Some(message) = incoming.message().await.map_err(NodeletError::of_session)? {
             match message.body {
-                Some(to_peer::Body::Addresses(v1::Addresses { addresses })) => {
-                    self.learnt.send_if_modified(|learnt| std::mem::replace(learnt, addresses) != *learnt);
+                Some(to_peer::Body::Redirect(order)) => {
+                    redirect = Some(order);
+                    redirected.cancel();
                 }
-                Some(to_peer::Body::Terms(terms)) => self.handle_terms(terms),
-                Some(to_peer::Body::Plan(plan)) => _ = self.node.plan.send_replace(plan),
-                Some(to_peer::Body::Operation(operation)) => self.start_operation(operation, session.clone()),
-                Some(to_peer::Body::Relay(frame)) => self.tunnels.handle_frame(frame),
-                Some(to_peer::Body::Probe(member)) => self.probe(member, session.clone()),
-                _ => drop(self.events.send(Event::Hub(message)).await),
+                _ => self.handle_message(message, &session).await,
+            }
+        }
+        // The hub closes the stream once it has read all of it, so no packet overtakes a message.
+        let Some((redirect, rest)) = redirect.zip(rest.try_recv().ok()) else { return Ok(()) };
+        drop(incoming);
+        self.hub.dial_on_demand(self.hub_dialler.clone());
+        let PeerService { dispatch, links, .. } = self.service.clone();
+        let mut trunks = Trunks::new(&redirect, rest, dispatch, links, self.hub_dialler.clone(), link.local)
+            .map_err(|error| NodeletError::Hub(error.to_string()))?;
+        while let Some(messages) = trunks.next_messages().await {
+            for message in messages {
+                self.handle_message(message, &session).await;
             }
         }
         Ok(())
+    }
+
+    async fn handle_message(&self, message: v1::ToPeer, session: &mpsc::WeakSender<v1::FromPeer>) {
+        match message.body {
+            Some(to_peer::Body::Addresses(v1::Addresses { addresses })) => {
+                self.learnt.send_if_modified(|learnt| std::mem::replace(learnt, addresses) != *learnt);
+            }
+            Some(to_peer::Body::Terms(terms)) => self.handle_terms(terms),
+            Some(to_peer::Body::Plan(plan)) => _ = self.node.plan.send_replace(plan),
+            Some(to_peer::Body::Operation(operation)) => self.start_operation(operation, session.clone()),
+            Some(to_peer::Body::Relay(frame)) => self.tunnels.handle_frame(frame),
+            Some(to_peer::Body::Probe(member)) => self.probe(member, session.clone()),
+            _ => drop(self.events.send(Event::Hub(message)).await),
+        }
     }
 
     fn handle_terms(&self, terms: v1::Terms) {
@@ -187,13 +236,13 @@ impl Dialler {
     }
 
     async fn open_port(&self, asked: SocketAddr) -> std::io::Result<Port> {
-        let listener = self.network.listen(asked).await?;
+        let listener = self.hub_dialler.network.listen(asked).await?;
         let bound = listener.address()?;
         let server = self
             .service
             .clone()
             .router()
-            .serve_with_incoming(covey_link::accept(listener, &self.membership.identity)?);
+            .serve_with_incoming(covey_link::accept(listener, &self.hub_dialler.membership.identity)?);
         Ok(Port { asked, bound, _server: AbortOnDropHandle::new(tokio::spawn(async { drop(server.await) })) })
     }
 }

@@ -94,11 +94,21 @@ fn input(input: Option<v1::Input>) -> Result<Input, Malformed> {
     })
 }
 
+impl v1::Inventory {
+    /// What stays true until the next inventory, which is all but the counters and the deposit.
+    pub fn state(&self) -> Self {
+        Self { job: self.job.clone(), held: self.held.clone(), hungry: self.hungry, ..Self::default() }
+    }
+}
+
 impl v1::Update {
     pub fn new(sequence: u64, job: &JobId, update: Update) -> Self {
         let (id, change) = match update {
             Update::Note(note) => {
                 return Self { sequence, job: job.to_string(), task: None, change: Some(Change::Note(note)) };
+            }
+            Update::Copy(copy) => {
+                return Self { sequence, job: String::new(), task: None, change: Some(Change::Copy(copy)) };
             }
             Update::Split { id, lower, upper } => {
                 (id, Change::Split(v1::Halves { lower: Some(lower.into()), upper: Some(upper.into()) }))
@@ -118,21 +128,19 @@ impl TryFrom<v1::Update> for Update {
     type Error = Malformed;
 
     fn try_from(update: v1::Update) -> Result<Self, Malformed> {
-        if let Some(Change::Note(note)) = update.change {
-            return Ok(Self::Note(note));
-        }
-        let id = task_id(update.task)?;
+        let id = task_id(update.task);
         Ok(match update.change.ok_or(Malformed("change"))? {
             Change::Split(halves) => {
-                Self::Split { id, lower: input(halves.lower)?, upper: input(halves.upper)? }
+                Self::Split { id: id?, lower: input(halves.lower)?, upper: input(halves.upper)? }
             }
             Change::Checkpoint(saved) => {
-                Self::Checkpoint { id, counter: saved.counter, input: input(saved.input)? }
+                Self::Checkpoint { id: id?, counter: saved.counter, input: input(saved.input)? }
             }
-            Change::Closed(result) => Self::Closed { id, result },
-            Change::Crashed(_) => Self::Crashed(id),
-            Change::Released(_) => Self::Released(id),
+            Change::Closed(result) => Self::Closed { id: id?, result },
+            Change::Crashed(_) => Self::Crashed(id?),
+            Change::Released(_) => Self::Released(id?),
             Change::Note(note) => Self::Note(note),
+            Change::Copy(copy) => Self::Copy(copy),
         })
     }
 }

@@ -2,6 +2,7 @@
 
 mod convert;
 mod flow;
+mod matchmaking;
 mod module;
 mod overlay;
 mod saved;

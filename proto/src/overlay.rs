@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use covey_core::{
-    Neighbour, PeerKey, ViewChange,
+    Neighbour, PeerKey, Side, ViewChange,
     aggregation::{self, MAX_SENSORS, Method, Summary},
     cast::{
         self,
@@ -22,8 +22,9 @@ const MAX_MULTICAST_BYTES: usize = cast::MAX_BYTES + 64;
 
 impl v1::Member {
     pub fn new(key: PeerKey, address: String, neighbour: Neighbour) -> Self {
-        let Neighbour { roles, segment, lead } = neighbour;
-        Self { key: Bytes::from_owner(key.0.0), address, roles, segment: segment.map(|it| it.0), lead }
+        let Neighbour { roles, segment, lead, side } = neighbour;
+        let side = side.map(|side| side.index() as u32);
+        Self { key: Bytes::from_owner(key.0.0), address, roles, segment: segment.map(|it| it.0), lead, side }
     }
 }
 
@@ -42,9 +43,14 @@ impl v1::ViewChange {
     /// Each change, with the address of a peer that has not left.
     pub fn changes(self) -> Result<Vec<(ViewChange, String)>, Malformed> {
         let left = self.left.into_iter().map(|key| Ok(((peer_key(&key)?, None), String::new())));
-        let joined = self.joined.into_iter().map(|v1::Member { key, address, roles, segment, lead }| {
-            Ok(((peer_key(&key)?, Some(Neighbour { roles, segment: segment.map(Segment), lead })), address))
-        });
+        let joined =
+            self.joined.into_iter().map(|v1::Member { key, address, roles, segment, lead, side }| {
+                let side = side.and_then(|index| Side::new(index as usize));
+                Ok((
+                    (peer_key(&key)?, Some(Neighbour { roles, segment: segment.map(Segment), lead, side })),
+                    address,
+                ))
+            });
         left.chain(joined).collect()
     }
 }

@@ -44,6 +44,41 @@ spec:
           spec:
             description: Which peers are in the group, and who may use them.
             properties:
+              dispatchers:
+                description: |-
+                  Lets some peers of each large segment carry the others' sessions to the hub. {} takes the defaults. Unset: each
+                  peer keeps a connection of its own.
+                nullable: true
+                properties:
+                  abovePeers:
+                    description: 'A segment gets dispatchers once it has more of the group''s peers than this. Unset: 50.'
+                    format: int32
+                    maximum: 1000000.0
+                    minimum: 2.0
+                    nullable: true
+                    type: integer
+                  monitorGroupSize:
+                    description: 'The most work groups that share their monitors. A segment with more gets monitors. Unset: 16.'
+                    format: int32
+                    maximum: 64.0
+                    minimum: 2.0
+                    nullable: true
+                    type: integer
+                  replicas:
+                    description: 'How many dispatchers each work group has, and how many monitors each group of those. Unset: 2.'
+                    format: int32
+                    maximum: 3.0
+                    minimum: 2.0
+                    nullable: true
+                    type: integer
+                  workGroupSize:
+                    description: 'The most peers that share their dispatchers. Unset: 256.'
+                    format: int32
+                    maximum: 512.0
+                    minimum: 8.0
+                    nullable: true
+                    type: integer
+                type: object
               halfLifeSeconds:
                 description: 'Past use counts half after this long, when cores are shared out. Unset: a day.'
                 format: int64
@@ -62,6 +97,14 @@ spec:
                   How many licences of each name the group's tasks may hold at once, such as matlab: 4. A step asks for them in
                   needs.licences.
                 type: object
+              matchmaking:
+                description: 'Who finds the peers for a GridJob''s tasks: Hub, or Peers, which search a CAN among themselves. Unset: Hub.'
+                enum:
+                - Hub
+                - Peers
+                - null
+                nullable: true
+                type: string
               namespaces:
                 description: 'The namespaces whose jobs may run here. Unset: all. An empty list: none.'
                 items:

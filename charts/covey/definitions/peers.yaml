@@ -32,6 +32,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.role
+      name: Role
+      priority: 1
+      type: string
     - jsonPath: .status.sandbox
       name: Sandbox
       priority: 1
@@ -222,6 +226,10 @@ spec:
                 description: |-
                   Why the machine is paused: PausedByOwner, OwnerActive, OnBattery, OutsideHours, LowMemory, NoSignal, BadConfig or
                   NoSandbox.
+                type: string
+              role:
+                default: ''
+                description: Dispatcher or Monitor, while it carries other peers' sessions to the hub. Otherwise empty.
                 type: string
               sandbox:
                 default: ''

@@ -44,6 +44,7 @@ spec:
                       - Tree
                       - Random
                       - Chord
+                      - CAN
                       - SegmentAware
                       - Composite
                       type: string
@@ -67,7 +68,7 @@ spec:
                 nullable: true
                 type: array
               type:
-                description: Complete, Blind, Ring, Tree, Random, Chord, SegmentAware, or Composite for several at once.
+                description: Complete, Blind, Ring, Tree, Random, Chord, CAN, SegmentAware, or Composite for several at once.
                 enum:
                 - Complete
                 - Blind
@@ -75,6 +76,7 @@ spec:
                 - Tree
                 - Random
                 - Chord
+                - CAN
                 - SegmentAware
                 - Composite
                 type: string

@@ -2,15 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
+use covey_proto::v1::DispatchRole;
 use tokio::time::{sleep, sleep_until, timeout_at};
 
 use crate::{
     check,
     grid::Grid,
     history::Host,
+    network,
     peer::{Exit, Peer},
+    replica,
     runtime::{self, instant, now, up_to},
-    scenario::{PeerSpec, Storm, TOPOLOGIES},
+    scenario::{PeerSpec, Scenario, Storm, TOPOLOGIES},
     workers::WorkerFault,
     world::World,
 };
@@ -54,11 +57,17 @@ pub enum Fault {
     DamageLedger,
     LedgerOutage,
     ChangeTopology,
+    /// The group gets dispatchers or loses them, or its peers begin or cease to match tasks.
+    ChangeGroup,
+    /// All dispatchers of a segment, or all its monitors, crash at once and come back.
+    RestartForwarders,
+    /// A segment cannot reach the hub for a while, perhaps for longer than its sessions last.
+    CutUplink,
     SuspendJob,
 }
 
 impl Fault {
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 22] = [
         Self::CrashHub,
         Self::DeposeHub,
         Self::RestartPeer,
@@ -77,6 +86,9 @@ impl Fault {
         Self::DamageLedger,
         Self::LedgerOutage,
         Self::ChangeTopology,
+        Self::ChangeGroup,
+        Self::RestartForwarders,
+        Self::CutUplink,
         Self::SuspendJob,
     ];
 }
@@ -176,7 +188,35 @@ fn strike(world: &Arc<World>, grid: &mut Grid, fault: Fault) {
             tracing::info!(key, "damaged");
         }
         Fault::LedgerOutage => world.ledger.fail(until),
-        Fault::ChangeTopology => world.cluster.set_topology(TOPOLOGIES[fastrand::usize(..TOPOLOGIES.len())]),
+        Fault::ChangeTopology => world
+            .cluster
+            .edit_group(|group| group.topology = TOPOLOGIES[fastrand::usize(..TOPOLOGIES.len())].into()),
+        Fault::ChangeGroup => world.cluster.edit_group(|group| match fastrand::bool() {
+            true => group.dispatchers = group.dispatchers.xor(Some(Scenario::DISPATCHERS)),
+            false => group.matches_among_peers ^= true,
+        }),
+        Fault::RestartForwarders => {
+            let (segment, hub) =
+                (network::segment(peer.address), world.cluster.leader().map(|leader| leader.hub));
+            let role = if fastrand::u8(..3) == 0 { DispatchRole::Monitor } else { DispatchRole::Dispatcher };
+            for peer in grid.peers.iter_mut().filter(|it| network::segment(it.address) == segment) {
+                if hub.as_ref().and_then(|hub| hub.peer(peer.key)?.role) == Some(role) {
+                    peer.stop(crash);
+                    peer.start(up_to(LONGEST));
+                }
+            }
+        }
+        Fault::CutUplink => {
+            let office =
+                grid.peers.iter().filter(|it| network::segment(it.address) == network::segment(peer.address));
+            for (peer, hub) in
+                office.flat_map(|peer| replica::addresses().map(|hub| (peer.address, hub.ip())))
+            {
+                [(peer, hub), (hub, peer)]
+                    .into_iter()
+                    .for_each(|(from, to)| world.network.partition(from, to, now() + length * 4));
+            }
+        }
         Fault::SuspendJob => world.cluster.suspend(fastrand::usize(..world.scenario.jobs.len()), until),
     }
 }

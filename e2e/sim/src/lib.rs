@@ -5,11 +5,12 @@
 //! compare that with what the hub reports. A seed replays its run exactly.
 //!
 //! [`emulation`] runs a real application on the same grid, to measure it on more cores than the machine has.
-//! [`overlay`] and [`matching`] simulate grids that are too large for that, on the state machines of `covey-core`.
+//! [`overlay`], [`dispatchers`] and [`matching`] simulate grids that are too large for that, on the state machines of `covey-core`.
 
 mod check;
 mod control;
 mod disk;
+pub mod dispatchers;
 pub mod emulation;
 mod faults;
 mod grid;
@@ -88,8 +89,9 @@ async fn play(world: &Arc<World>, grid: &mut Grid) -> Result<Moment, Violation> 
         _ = world.cluster.all_finished() => {}
     }
     faults::heal(world, grid);
-    tokio::select! {
+    let ended = tokio::select! {
         never = grid.churn() => match never {},
-        ended = check::progress::all_jobs_end(world) => ended,
-    }
+        ended = check::progress::all_jobs_end(world) => ended?,
+    };
+    check::roles::are_restored(world).await.map(|()| ended)
 }

@@ -33,7 +33,7 @@ pub(crate) fn address(segment: u8, host: usize) -> IpAddr {
     [10, segment, (host >> 8) as u8, host as u8].into()
 }
 
-fn segment(address: IpAddr) -> u8 {
+pub(crate) fn segment(address: IpAddr) -> u8 {
     match address {
         IpAddr::V4(address) => address.octets()[1],
         IpAddr::V6(_) => unreachable!("all simulated addresses are IPv4"),

@@ -3,6 +3,7 @@
 use std::{ops::Range, time::Duration};
 
 use covey_core::{Moment, topology::Shape};
+use covey_hub::DispatchRules;
 
 use crate::{
     Fault,
@@ -11,13 +12,14 @@ use crate::{
 };
 
 /// One of each kind. The first is `Blind`.
-pub const TOPOLOGIES: [&[Shape]; 8] = [
+pub const TOPOLOGIES: [&[Shape]; 9] = [
     &[],
     &[Shape::Complete],
     &[Shape::Ring],
     &[Shape::Tree { view_size: 3 }],
     &[Shape::Random { view_size: 4 }],
     &[Shape::Chord],
+    &[Shape::Can],
     &[Shape::SegmentAware],
     &[Shape::Ring, Shape::Tree { view_size: 3 }],
 ];
@@ -28,6 +30,8 @@ pub struct Scenario {
     /// Peers of different segments cannot dial each other, so the hub relays for them.
     pub(crate) segments: u8,
     pub(crate) topology: &'static [Shape],
+    pub(crate) dispatchers: Option<DispatchRules>,
+    pub(crate) matches_among_peers: bool,
     pub(crate) jobs: Vec<Job>,
     /// Those of the first namespaces.
     pub(crate) weights: Vec<u32>,
@@ -108,9 +112,18 @@ impl Churn {
         let normal = (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (std::f64::consts::TAU * rng.f64()).cos();
         Duration::from_secs_f64((Self::MU + Self::SIGMA * normal).exp() / self.factor)
     }
+
+    /// The session of a peer that is found running at some moment. Those are longer, in proportion to their lengths.
+    pub(crate) fn session_under_way(&self, rng: &mut fastrand::Rng) -> Duration {
+        self.session(rng).mul_f64((Self::SIGMA * Self::SIGMA).exp())
+    }
 }
 
 impl Scenario {
+    /// So small that a few peers have monitors too.
+    pub(crate) const DISPATCHERS: DispatchRules =
+        DispatchRules { above: 2, work_group_size: 4, monitor_group_size: 2, forwarders: 2 };
+
     /// A sweep without end for each of the weights, while peers are killed and leaders crash. Each peer is given by
     /// its threads.
     pub fn department(weights: &[u32], peers: &[usize], length: Duration) -> Self {
@@ -150,6 +163,8 @@ impl Scenario {
         Self {
             peers: vec![PeerSpec { threads: 1, defect: None }; peers],
             segments: 1,
+            dispatchers: None,
+            matches_among_peers: false,
             topology: &[Shape::SegmentAware],
             jobs: vec![Job { namespace: 0, priority: 0, arrives: Duration::from_secs(1), work }],
             weights: Vec::new(),

@@ -53,7 +53,12 @@ impl Dice {
 
     /// `defects` is the chance that a peer lies, and again that one has another defect.
     fn scenario(&mut self, storm: Storm, defects: f64) -> Scenario {
-        let count = self.pick(&[1, 2, 2, 3, 3, 3, 4, 4, 5, 8]);
+        let dispatchers = self.chance(0.2).then_some(Scenario::DISPATCHERS);
+        let count = self.pick(if dispatchers.is_some() {
+            &[3, 4, 4, 6, 10]
+        } else {
+            &[1, 2, 2, 3, 3, 3, 4, 4, 5, 8]
+        });
         let mut peers =
             Vec::from_iter((0..count).map(|_| PeerSpec { threads: self.pick(&[1, 1, 2]), defect: None }));
         let other =
@@ -68,6 +73,8 @@ impl Dice {
             peers,
             segments: self.pick(&[1, 1, 1, 2]),
             topology: self.pick(&TOPOLOGIES),
+            dispatchers,
+            matches_among_peers: self.chance(0.25),
             jobs: (0..self.pick(&[1, 1, 2, 2, 3])).map(|_| self.job(threads)).collect(),
             weights: Vec::new(),
             keep_blobs: self.millis(&[3000, 3000, 60_000]),
@@ -129,6 +136,8 @@ impl Dice {
             peers,
             segments: 1,
             topology: self.pick(&TOPOLOGIES),
+            dispatchers: self.chance(0.3).then_some(Scenario::DISPATCHERS),
+            matches_among_peers: self.chance(0.4),
             jobs,
             weights: Vec::new(),
             keep_blobs: Duration::from_secs(60),

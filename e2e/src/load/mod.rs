@@ -1,5 +1,6 @@
 //! The load generator: thousands of sessions with the control plane of a real cluster.
 
+mod nodelets;
 mod peer;
 
 use std::{
@@ -16,11 +17,17 @@ use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use kube::{Api, api::PostParams, config::Kubeconfig};
 use serde_json::json;
 
-use self::peer::Peer;
-use crate::{HANG, grid::Grid, process::peak_memory};
+use self::{nodelets::Nodelets, peer::Peer};
+use crate::{
+    HANG,
+    grid::Grid,
+    process::{cpu_time, peak_memory, resident_memory},
+};
 
 /// How many peers leave and join at once.
 const CHURNERS: usize = 256;
+/// How many nodelets start in a tenth of a second.
+const ARRIVALS: usize = 15;
 
 pub struct Load {
     grid: Grid,
@@ -37,11 +44,21 @@ pub struct Churned {
     pub writes_per_second: f64,
 }
 
+/// What the control plane uses for peers that are idle.
+#[derive(Debug)]
+pub struct HubUse {
+    pub cores: f64,
+    pub bytes: u64,
+    pub open_files: usize,
+    /// The sessions that the group had at the end.
+    pub sessions: u64,
+}
+
 async fn until(what: &str, holds: impl Fn() -> bool) -> Result<()> {
     let start = Instant::now();
     while !holds() {
         ensure!(start.elapsed() < HANG, "gave up waiting for {what}");
-        tokio::time::sleep(Duration::from_millis(10)).await;
+        tokio::time::sleep(Duration::from_millis(10).max(start.elapsed() / 50)).await;
     }
     Ok(())
 }
@@ -81,6 +98,31 @@ impl Load {
     pub async fn grow(&mut self, size: usize) -> Result<()> {
         self.peers.extend(Peer::connect_all(&self.hub, &self.identities[self.peers.len()..size]).await?);
         Ok(())
+    }
+
+    /// Runs a nodelet for each key, with this value of the group's `dispatchers`, and measures for so long.
+    /// Call it on a `LocalSet`.
+    pub async fn hold_nodelets(&self, dispatchers: serde_json::Value, length: Duration) -> Result<HubUse> {
+        self.grid.patch("peergroup default", json!({"dispatchers": dispatchers}));
+        let (mut nodelets, hub) = (Nodelets::default(), self.grid.pid("control-plane"));
+        for identity in &self.identities {
+            nodelets.start(&self.hub, identity, &self.grid.scratch().join("load"))?;
+            if nodelets.len() % ARRIVALS == 0 {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+        let open_files = || std::fs::read_dir(format!("/proc/{hub}/fd")).map_or(0, Iterator::count);
+        let size = self.identities.len();
+        let read = self.grid.status_reader();
+        let group = || read("peergroup default").unwrap_or_default();
+        until("one segment", || group()["connectedPeers"] == size && group()["segments"] == 1).await?;
+        until("the redirects", || dispatchers.is_null() || open_files() < size / 10).await?;
+        tokio::time::sleep(length / 2).await;
+        let before = cpu_time(hub);
+        tokio::time::sleep(length).await;
+        let (cores, bytes) = ((cpu_time(hub) - before).div_duration_f64(length), resident_memory(hub));
+        let sessions = group()["connectedPeers"].as_u64().unwrap_or(0);
+        Ok(HubUse { cores, bytes, open_files: open_files(), sessions })
     }
 
     pub fn sessions(&self) -> usize {

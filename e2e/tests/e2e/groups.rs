@@ -118,3 +118,47 @@ fn sensors_are_reduced_by_both_methods_and_the_trees_heal() {
     grid.submit("long", &Formula::endless(), json!({}));
     grid.await_status("aggregation speed", |status| status["value"].as_f64() > Some(0.0));
 }
+
+#[test]
+fn peers_find_each_task_a_peer_that_fits_within_the_licences() {
+    let grid = Grid::up(&["--peers", "0"]);
+    let token = grid.token(&[]);
+    grid.ask("apply -f examples/can.yaml");
+    let nodelets = [("a", "1"), ("b", "1"), ("c", "1"), ("d", "2"), ("e", "4")].map(|(name, threads)| {
+        let mut command =
+            covey_e2e::covey(&["join", &token, "--name", name, "--dedicated", "--threads", threads, "--dir"]);
+        covey_e2e::process::Running::start(
+            command.arg(grid.scratch().join(name)).env("COVEY_LOG", "covey_nodelet=debug"),
+        )
+    });
+    grid.await_status("peergroup lab", |status| {
+        status["connectedPeers"] == 5 && status["topologyType"] == "CAN"
+    });
+    grid.ask("label peer b special=yes");
+    grid.patch("peergroup lab", json!({"licences": {"tool": 1}}));
+    let peers_of = |name: &str, flags: &str, script: &str| {
+        let mut command = grid.covey(&["run", "--grid", "--peer-group", "lab", "--name", name]);
+        run(command.args(flags.split(' ')).args(["--", "sh", "-c", script])).expect(0);
+        let mut peers =
+            crate::run::columns(&run(&mut grid.covey(&["results", name, "--csv"])).out, &["peer"]);
+        peers.sort();
+        peers.dedup();
+        peers.concat()
+    };
+    assert_eq!(peers_of("wide", "--array 3 --cores 3", "true"), "e");
+    assert_eq!(peers_of("picky", "--array 3 --label special=yes", "true"), "b");
+    assert!(peers_of("many", "--array 30", "sleep 0.5").len() > 1);
+    let command = ["sh", "-c", "date +%s%N; sleep 0.3; date +%s%N"];
+    let step = json!({"command": command, "array": 4, "needs": {"licences": {"tool": 1}}});
+    grid.create("GridJob", "licensed", json!({"peerGroup": "lab", "steps": [step]})).expect(0);
+    let out = run(&mut grid.covey(&["results", "licensed", "--wait"])).expect(0).out.clone();
+    let mut spans = Vec::from_iter(out.lines()).as_chunks::<2>().0.to_vec();
+    spans.sort();
+    assert!(spans.len() == 4 && spans.as_flattened().is_sorted(), "{spans:?}");
+
+    let logs = nodelets.map(|nodelet| nodelet.said()[1].clone()).concat();
+    assert!(
+        logs.lines().any(|line| line.contains("a request has ended") && !line.contains("hops=0")),
+        "{logs}"
+    );
+}

@@ -122,3 +122,11 @@ fn offices_behind_nat_and_a_host_that_only_dials_out_work_as_one() {
         Err(why) => covey_e2e::skip("offices behind NAT", why),
     }
 }
+
+#[test]
+fn an_office_works_on_without_its_dispatchers_and_its_uplink_and_loses_no_result() {
+    match covey_e2e::offices() {
+        Ok(mut command) => println!("{}", run(command.args(["dispatchers", "0"])).expect(0).out),
+        Err(why) => covey_e2e::skip("an office with dispatchers", why),
+    }
+}

@@ -230,8 +230,11 @@ mod tests {
     #[test]
     fn a_full_parent_trades_its_weakest_child_for_a_stronger_and_forgets_the_silent() {
         let (mut parent, mut view) = (Reducer::new(peer(0), Method::Competition), View::default());
-        let applicant =
-            |n: u8| Neighbour { roles: 1 << Role::Applicant as u32, segment: None, lead: i32::from(n) - 10 };
+        let applicant = |n: u8| Neighbour {
+            roles: 1 << Role::Applicant as u32,
+            lead: i32::from(n) - 10,
+            ..Neighbour::default()
+        };
         view.apply((1..=9).map(|n| (peer(n), Some(applicant(n)))));
         parent.handle_view(&view);
         let reading = |value: f64| Readings::from([("load".into(), Summary::of(value))]);

@@ -220,9 +220,7 @@ mod tests {
 
     fn group(shape: Shape, size: u8, segments: u8) -> Vec<Gossip> {
         let mut overlay = Overlay::new(vec![shape]);
-        (0..size).for_each(|n| {
-            overlay.join(peer(n), Traits { segment: Segment((n % segments).into()), capability: 0 })
-        });
+        (0..size).for_each(|n| overlay.join(peer(n), Traits::new(Segment((n % segments).into()), 0)));
         let member = |(me, changes)| {
             let (mut gossip, mut view) = (Gossip::new(me, GENERATION, tag(me)), View::default());
             view.apply(changes);

@@ -19,6 +19,7 @@ pub mod owner;
 pub mod pool;
 pub mod quantity;
 mod ranges;
+mod resources;
 pub mod scheduler;
 mod seen;
 pub mod segments;
@@ -39,10 +40,11 @@ pub use input::Input;
 pub use interval::Interval;
 pub use outbox::Outbox;
 pub use ranges::Ranges;
+pub use resources::Resources;
 pub use spectra::SavedSpectrum;
 pub use task::{Holding, Task, TaskId, Update};
 pub use totals::Totals;
-pub use view::{Neighbour, Role, View, ViewChange};
+pub use view::{Neighbour, Role, Side, View, ViewChange};
 
 /// A point on the driver's monotonic clock, as the time since that clock started.
 pub type Moment = std::time::Duration;

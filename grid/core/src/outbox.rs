@@ -27,10 +27,12 @@ pub struct Outbox {
     sent: usize,
     sequence: u64,
     note_bytes: usize,
+    /// The last sequence number that [`Self::poll_result`] has looked at.
+    copied: u64,
 }
 
 fn note_bytes(update: &Update) -> usize {
-    if let Update::Note(note) = update { note.len() } else { 0 }
+    if let Update::Note(note) | Update::Copy(note) = update { note.len() } else { 0 }
 }
 
 impl Outbox {
@@ -41,6 +43,22 @@ impl Outbox {
         self.note_bytes += note_bytes(&update);
         self.sequence += 1;
         self.entries.push_back(Entry { sequence: self.sequence, job, update, base });
+    }
+
+    /// Keeps another peer's result. Those never take more than half of the room, so they cannot push this peer's out.
+    pub fn hold(&mut self, copy: Bytes) {
+        if self.entries.len() < KEPT / 2 && self.note_bytes + copy.len() < KEPT_NOTE_BYTES / 2 {
+            self.push(JobId::new(""), Update::Copy(copy), Bytes::new());
+        }
+    }
+
+    /// The next of this peer's own results that are not durable, for its dispatchers. Each comes once.
+    pub fn poll_result(&mut self) -> Option<(JobId, Update)> {
+        let start = self.entries.partition_point(|entry| entry.sequence <= self.copied);
+        let is_result = |entry: &&Entry| matches!(entry.update, Update::Closed { .. } | Update::Note(_));
+        let found = self.entries.range(start..).find(is_result);
+        self.copied = found.map_or(self.sequence, |entry| entry.sequence);
+        found.map(|entry| (entry.job.clone(), entry.update.clone()))
     }
 
     /// A new session gets every update again, since the last hub may have lost it.
@@ -73,7 +91,7 @@ impl Outbox {
                 [lower, upper].into_iter().for_each(|input| input.shrink(base))
             }
             Update::Checkpoint { input, .. } => input.shrink(base),
-            Update::Closed { .. } | Update::Crashed(_) | Update::Released(_) | Update::Note(_) => {}
+            _ => {}
         }
         self.sent += 1;
         Some((*sequence, job.clone(), update))

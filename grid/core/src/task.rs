@@ -56,4 +56,6 @@ pub enum Update {
     Released(TaskId),
     /// What the worker of a flow's step says of its numbered tasks. It keeps its place among the other updates.
     Note(Bytes),
+    /// Another peer's result, which this one holds as its dispatcher. Only the hub can read it.
+    Copy(Bytes),
 }

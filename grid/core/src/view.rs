@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Deref};
 
-use crate::{PeerKey, segments::Segment};
+use crate::{PeerKey, Resources, segments::Segment};
 
 /// Among this many peers or fewer, a peer that sees everyone also deals with everyone.
 const SMALL: usize = 8;
@@ -23,16 +23,18 @@ pub enum Role {
     Contact = 7,
     /// The gateway of another segment.
     Bridge = 8,
+    /// Its zone in a CAN touches the peer's.
+    Adjacent = 9,
     /// The parent in the aggregation tree that the hub lays out.
-    Collector = 9,
-    Reporter = 10,
+    Collector = 10,
+    Reporter = 11,
     /// A possible parent in the aggregation tree that peers compete for.
-    Candidate = 11,
-    Applicant = 12,
+    Candidate = 12,
+    Applicant = 13,
 }
 
 impl Role {
-    pub(crate) const COUNT: usize = 13;
+    pub(crate) const COUNT: usize = 14;
 
     /// What the peer is to its neighbour in turn.
     pub(crate) fn inverse(self) -> Self {
@@ -51,6 +53,27 @@ pub struct Neighbour {
     pub segment: Option<Segment>,
     /// By how much its capability exceeds the peer's. Given only for candidates and applicants.
     pub lead: i32,
+    /// Given for an adjacent peer, unless its zone lies below the peer's in some resource.
+    pub side: Option<Side>,
+}
+
+/// A direction in a CAN: towards more of one of the [`Resources`], or either way along the virtual dimension.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Side(u8);
+
+impl Side {
+    pub const COUNT: usize = Resources::KINDS + 2;
+    pub const NEXT: Self = Self(Resources::KINDS as u8);
+    pub const PREVIOUS: Self = Self(Resources::KINDS as u8 + 1);
+
+    /// The first ones are those of the resources.
+    pub fn new(index: usize) -> Option<Self> {
+        (index < Self::COUNT).then_some(Self(index as u8))
+    }
+
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
 }
 
 impl Neighbour {

@@ -42,7 +42,9 @@ pub use ledger::{
     Campaign, EtcdTls, FileLedger, Ledger, LedgerError, Members, NoLedger, Replica, keep_within_quota,
     reclaim_if_full,
 };
-pub use roster::{Admission, DEFAULT_GROUP, GroupReport, GroupSpec, PeerReport, Roster, Share, Site};
+pub use roster::{
+    Admission, DEFAULT_GROUP, DispatchRules, GroupReport, GroupSpec, PeerReport, Roster, Share, Site,
+};
 pub use standby::stand_by;
 pub use state::Census;
 use tokio::sync::broadcast;
@@ -110,7 +112,10 @@ impl Hub {
         let accounts = accounts::resume(&store, recalled.usage.take()).await?;
         let driver = Driver::new(Parts {
             journal: Journal::start(config.ledger, &mut recalled, &stopped),
-            state: State { accounts, ..State::new(epoch, recalled.outcomes, recalled.rights, segments) },
+            state: State {
+                accounts,
+                ..State::new(epoch, config.identity.secret(), recalled.outcomes, recalled.rights, segments)
+            },
             store,
             workers: Workers::new(config.launcher, config.blobs),
             authorizer: config.authorizer,

@@ -12,7 +12,8 @@ use covey_core::{
     segments::Segment,
     topology::Shape,
 };
-use covey_proto::v1::{NodeStatus, OperationResult, PeerOperation, Plan, Terms};
+pub use covey_dispatch::Rules as DispatchRules;
+use covey_proto::v1::{DispatchRole, NodeStatus, OperationResult, PeerOperation, Plan, Terms};
 
 use crate::{Hub, state::reports};
 
@@ -70,6 +71,10 @@ pub struct GroupSpec {
     /// The namespaces that come first on its peers, and how long the tasks of others may go on when they want them.
     pub owners: BTreeSet<String>,
     pub reclaim_after: Duration,
+    /// With `None`, each peer keeps a stream of its own to the hub.
+    pub dispatchers: Option<DispatchRules>,
+    /// Whether its peers find where tasks run, over a CAN.
+    pub matches_among_peers: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +96,8 @@ pub struct PeerReport {
     /// Empty if the peer takes no calls.
     pub address: String,
     pub segment: Segment,
+    /// `None` while it has a stream of its own to the hub.
+    pub role: Option<DispatchRole>,
     pub version: String,
     /// What its wall clock said when it was last heard.
     pub unix_seconds: Option<u64>,
@@ -139,7 +146,7 @@ impl Hub {
 
     /// `None` unless the peer is connected.
     pub fn peer(&self, key: PeerKey) -> Option<PeerReport> {
-        self.0.read(|state| reports::peer(&state.peers, &state.jobs, &state.flows, key))
+        self.0.read(|state| reports::peer(state, key))
     }
 
     pub fn connected_peers(&self) -> usize {

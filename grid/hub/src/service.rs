@@ -42,6 +42,7 @@ fn done() -> Result<Response<v1::Empty>, Status> {
 #[tonic::async_trait]
 impl v1::hub_server::Hub for PeerService {
     type SessionStream = Replies<v1::ToPeer>;
+    type TrunkStream = Replies<v1::Packets>;
     type GatewayStream = Replies<v1::Chunk>;
     type FetchBankStream = Replies<v1::Items>;
 
@@ -95,6 +96,21 @@ impl v1::hub_server::Hub for PeerService {
         let mut response = Response::new(ReceiverStream::new(outgoing).map(Ok).boxed());
         response.metadata_mut().insert(PROTOCOL_HEADER, protocol.into());
         Ok(response)
+    }
+
+    async fn trunk(
+        &self,
+        request: Request<Streaming<v1::Packets>>,
+    ) -> Result<Response<Self::TrunkStream>, Status> {
+        let (id, outgoing) = self.0.open_trunk(caller(&request)?)?;
+        let (driver, mut incoming) = (self.0.clone(), request.into_inner());
+        self.0.spawn(async move {
+            while let Ok(Some(packets)) = incoming.message().await {
+                driver.update(|state| state.handle_packets(id, packets));
+            }
+            driver.update(|state| state.dispatch.root.handle_close(state.cx.now, id));
+        });
+        Ok(Response::new(ReceiverStream::new(outgoing).map(Ok).boxed()))
     }
 
     async fn fetch_manifest(&self, request: Request<v1::JobName>) -> Result<Response<v1::Manifest>, Status> {
@@ -309,9 +325,7 @@ impl PeerService {
             }
             break;
         }
-        self.0.update(|state| {
-            state.peers.is_current(peer, session).then(|| state.peers.disconnect(&mut state.cx, peer))
-        });
+        self.0.update(|state| state.peers.handle_stream_end(&mut state.cx, peer, session));
     }
 }
 

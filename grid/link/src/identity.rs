@@ -14,6 +14,7 @@ pub struct BadKey(#[from] rcgen::Error);
 pub struct Identity {
     key: KeyPair,
     pub(crate) chain: Vec<CertificateDer<'static>>,
+    secret: [u8; 32],
 }
 
 impl Identity {
@@ -33,13 +34,18 @@ impl Identity {
         PeerKey(fingerprint(&self.key))
     }
 
+    /// A secret to derive other keys from. All hubs of one grid have the same.
+    pub fn secret(&self) -> [u8; 32] {
+        self.secret
+    }
+
     pub(crate) fn private_key(&self) -> PrivateKeyDer<'static> {
         PrivatePkcs8KeyDer::from(self.key.serialize_der()).into()
     }
 
     /// The certificate only carries the key, so it is made anew at each start and never needs renewing.
     fn self_signed(key: KeyPair) -> Result<Self, BadKey> {
-        Ok(Self { chain: vec![named("covey peer").self_signed(&key)?.into()], key })
+        Ok(Self { chain: vec![named("covey peer").self_signed(&key)?.into()], secret: secret_of(&key), key })
     }
 }
 
@@ -75,13 +81,17 @@ impl Authority {
         let root = params.self_signed(&self.0)?;
         let leaf =
             CertificateParams::new([HUB_NAME.to_owned()])?.signed_by(&key, &Issuer::new(params, &self.0))?;
-        Ok(Identity { key, chain: vec![leaf.into(), root.into()] })
+        Ok(Identity { key, chain: vec![leaf.into(), root.into()], secret: secret_of(&self.0) })
     }
 }
 
 /// The library's default is P-384, whose handshakes cost ten times as much.
 fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
+fn secret_of(key: &KeyPair) -> [u8; 32] {
+    blake3::derive_key("covey 2027-01-01 secret of a private key", key.serialized_der())
 }
 
 fn fingerprint(key: &KeyPair) -> Digest {

@@ -26,7 +26,7 @@ use tokio::{
 use tonic::Streaming;
 
 pub(crate) use self::{service::PeerService, tunnels::Tunnels};
-use crate::{Membership, dispatch::Event, owner::Meter};
+use crate::{Membership, event_loop::Event, owner::Meter};
 
 /// How many messages may wait for one peer. Gossip and multicasts may fill only a part of the queue, so that they
 /// cannot block a steal.
@@ -167,7 +167,7 @@ impl Links {
         }
     }
 
-    /// Passes what arrives over an open link to the dispatcher, until the link ends.
+    /// Passes what arrives over an open link to the event loop, until the link ends.
     async fn receive(self, peer: PeerKey, id: u64, route: Route, mut incoming: Streaming<PeerMessage>) {
         tracing::debug!(peer = ?peer.0, ?route, "linked");
         {

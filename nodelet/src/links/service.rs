@@ -9,7 +9,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Links, Route};
-use crate::input::InputCache;
+use crate::{dispatch::Dispatch, event_loop::Event, input::InputCache};
 
 /// How long an unknown caller may wait, since the view that names it can still be on its way from the hub.
 const VOUCH_WAIT: Duration = Duration::from_secs(3);
@@ -21,6 +21,7 @@ pub(super) const MAX_MESSAGE_BYTES: usize = 4 << 20;
 pub(crate) struct PeerService {
     pub links: Links,
     pub cache: InputCache,
+    pub dispatch: Dispatch,
     pub route: Route,
 }
 
@@ -33,6 +34,7 @@ impl PeerService {
 #[tonic::async_trait]
 impl v1::peer_server::Peer for PeerService {
     type LinkStream = BoxStream<'static, Result<PeerMessage, Status>>;
+    type TrunkStream = BoxStream<'static, Result<v1::Packets, Status>>;
 
     async fn link(
         &self,
@@ -52,6 +54,19 @@ impl v1::peer_server::Peer for PeerService {
         let (id, outgoing) = state.add_link(peer);
         tokio::spawn(self.links.clone().receive(peer, id, self.route, request.into_inner()));
         Ok(Response::new(ReceiverStream::new(outgoing).map(Ok).boxed()))
+    }
+
+    async fn trunk(
+        &self,
+        request: Request<Streaming<v1::Packets>>,
+    ) -> Result<Response<Self::TrunkStream>, Status> {
+        Ok(Response::new(ReceiverStream::new(self.dispatch.accept_trunk(request).await?).map(Ok).boxed()))
+    }
+
+    async fn hold(&self, request: Request<v1::ResultCopies>) -> Result<Response<v1::Empty>, Status> {
+        self.dispatch.admit(&request)?;
+        self.links.0.events.send(Event::Copies(request.into_inner())).await.ok();
+        Ok(Response::new(v1::Empty {}))
     }
 
     async fn fetch_chunk(&self, request: Request<v1::ChunkRequest>) -> Result<Response<v1::Chunk>, Status> {

@@ -252,6 +252,7 @@ impl OwnerPolicy {
             memory: terms.memory.or(total_memory).unwrap_or(0),
             disk: disk.unwrap_or(0),
             gpus: self.parts.gpus.offered(),
+            limits_bandwidth: terms.bandwidth.is_some(),
         }
     }
 }

@@ -23,7 +23,7 @@ use tonic::Code;
 use super::{
     Inbox, WorkerContext, WorkerEvent, WorkerProcess, WorkerSpec, derived, proof_log, requests::Requests,
 };
-use crate::dispatch::Event;
+use crate::event_loop::Event;
 
 const RETRY: Duration = Duration::from_millis(500);
 

@@ -23,7 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::driver::Driver;
 pub(crate) use self::spec::WorkerSpec;
 use crate::{
-    dispatch::Event, gpus::GpuPool, hub_connection::HubConnection, input::Fetcher, links::Links,
+    event_loop::Event, gpus::GpuPool, hub_connection::HubConnection, input::Fetcher, links::Links,
     placement::Placement,
 };
 

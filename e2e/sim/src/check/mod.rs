@@ -12,6 +12,7 @@ mod objects;
 pub(crate) mod progress;
 pub(crate) mod quota;
 pub(crate) mod results;
+pub(crate) mod roles;
 pub(crate) mod usage;
 
 use covey_core::Digest;
@@ -116,6 +117,8 @@ pub enum Violation {
     DrainHangs {
         peer: usize,
     },
+    /// Long after the last fault, a large segment lacked dispatchers, or a peer was one that may not be.
+    WrongRoles,
     NodeletGaveUp(String),
     /// The panic's message has been printed.
     Panicked,

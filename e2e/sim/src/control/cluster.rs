@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use covey_core::{Moment, PeerKey, topology::Shape};
-use covey_hub::{Admission, DEFAULT_GROUP, Hub, Roster, Share};
+use covey_core::{Moment, PeerKey};
+use covey_hub::{Admission, DEFAULT_GROUP, GroupSpec, Hub, Roster, Share};
 use tokio::sync::watch;
 
 use crate::{Scenario, runtime::now, workers::Machine};
@@ -57,6 +57,10 @@ impl Cluster {
             };
             group.shares = scenario.weights.iter().enumerate().map(share).collect();
         }
+        for group in roster.groups.values_mut() {
+            (group.dispatchers, group.matches_among_peers) =
+                (scenario.dispatchers, scenario.matches_among_peers);
+        }
         Self(watch::Sender::new(Resources {
             roster,
             hubs: BTreeMap::new(),
@@ -89,9 +93,9 @@ impl Cluster {
         before.cordoned
     }
 
-    pub fn set_topology(&self, topology: &[Shape]) {
+    pub fn edit_group(&self, edit: impl FnMut(&mut GroupSpec)) {
         self.0.send_modify(|it| {
-            it.roster.groups.values_mut().for_each(|group| group.topology = topology.into());
+            it.roster.groups.values_mut().for_each(edit);
             it.hubs.values().for_each(|leader| leader.hub.set_roster(it.roster.clone()));
         });
     }

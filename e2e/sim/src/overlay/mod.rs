@@ -72,7 +72,7 @@ impl<N: Node> Network<N> {
             Member { node, view: View::default(), segment, born, dies: born.saturating_add(life) },
         );
         let by_key = u32::from_be_bytes([0, key.0.0[0], key.0.0[1], key.0.0[2]]);
-        self.overlay.join(key, Traits { segment, capability: if self.aware { 0 } else { by_key } });
+        self.overlay.join(key, Traits::new(segment, if self.aware { 0 } else { by_key }));
     }
 
     /// Replaces each peer whose time is up by a new one, which lives for as long as `life` says.
@@ -118,13 +118,8 @@ impl<N: Node> Network<N> {
             .for_each(|(key, _)| self.overlay.leave(key));
         if self.aware && self.is_at_multiple_of(Duration::from_secs(1)) {
             for (key, Member { segment, born, .. }) in &self.members {
-                self.overlay.join(
-                    *key,
-                    Traits {
-                        segment: *segment,
-                        capability: capability(1, REFERENCE_SPEED, self.now - *born),
-                    },
-                );
+                self.overlay
+                    .join(*key, Traits::new(*segment, capability(1, REFERENCE_SPEED, self.now - *born)));
             }
         }
         for (key, changes) in self.overlay.poll_changes() {

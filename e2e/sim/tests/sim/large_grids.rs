@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use covey_core::{aggregation::Method, topology::Shape};
+use covey_hub::DispatchRules;
 use covey_sim::{
-    matching::Workload,
+    Churn, dispatchers,
+    matching::{Finder, Peers, Workload},
     overlay::{aggregation, gossip, multicast},
 };
 
@@ -39,6 +41,29 @@ fn trees_with_stable_peers_on_top_count_better_than_trees_in_id_order() {
 #[test]
 fn matchmaking_runs_every_task_and_stays_near_a_central_scheduler() {
     let workload = Workload::new(40, 0);
-    let (ours, central) = (workload.wait_under_covey(), workload.wait_under_central());
+    let (ours, central) = (workload.wait_under_covey(None), workload.wait_under_central());
     assert!(ours <= central * 1.25, "mean waits of {ours} s and {central} s");
+}
+
+#[test]
+fn peers_that_match_tasks_themselves_do_far_better_than_random_choice() {
+    let workload = Workload::new(20, 0);
+    let mut peers = Peers::new(&workload, Finder::Pushing);
+    let (ours, random) = (workload.wait_under_covey(Some(&mut peers)), workload.wait_under_random_choice());
+    assert!(ours <= random / 2.0 && peers.hops > 0, "mean waits of {ours} s and {random} s");
+}
+
+#[test]
+fn dispatchers_spare_the_hub_and_keep_the_results_of_an_office_that_is_cut_off() {
+    let plan = dispatchers::Plan {
+        segments: vec![200, 60],
+        cut: 1,
+        rules: DispatchRules { work_group_size: 64, monitor_group_size: 2, ..DispatchRules::default() },
+        churn: Churn { factor: 100.0, crashes: 0.5 },
+        task: Some(Duration::from_secs(60)),
+        length: Duration::from_secs(90),
+    };
+    let outcome = dispatchers::run(&plan, 1);
+    assert!(outcome.lost == 0 && outcome.saved_by_copies > 0 && outcome.monitors >= 4, "{outcome:?}");
+    assert!(outcome.messages * 10 < outcome.messages_without, "{outcome:?}");
 }

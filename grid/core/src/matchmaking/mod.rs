@@ -9,7 +9,9 @@ mod fairness;
 mod fairness_tests;
 mod gpus;
 mod needs;
+pub mod pushing;
 mod room;
+mod search;
 mod shares;
 #[cfg(test)]
 mod tests;
@@ -26,6 +28,7 @@ pub use self::{
     gpus::{GPUS, Gpu, GpuNeeds},
     needs::{Amounts, Needs, Offer},
     room::Licences,
+    search::{Search, Start},
     shares::{Bid, shares},
     turns::{Account, Entrant, take_turns},
 };

@@ -3,6 +3,7 @@
 //! Each shape is a [`Part`] that only adds and removes edges, so shapes compose, and a swap or a
 //! reshuffle costs only the difference that it makes.
 
+mod can;
 mod chord;
 mod contest;
 mod edges;
@@ -11,6 +12,7 @@ mod segmented;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod zones;
 
 use std::{
     cmp::Reverse,
@@ -19,8 +21,10 @@ use std::{
 };
 
 pub use self::chord::position as chord_position;
-use self::{chord::Chord, contest::Contest, edges::Edges, ring::Ring, segmented::Segmented, tree::Tree};
-use crate::{Neighbour, PeerKey, Role, ViewChange, aggregation::FANOUT, segments::Segment};
+use self::{
+    can::Can, chord::Chord, contest::Contest, edges::Edges, ring::Ring, segmented::Segmented, tree::Tree,
+};
+use crate::{Neighbour, PeerKey, Resources, Role, ViewChange, aggregation::FANOUT, segments::Segment};
 
 /// Under `Complete`, a newcomer sees no more peers than this, since the edges grow with the square.
 pub const MAX_COMPLETE: usize = 512;
@@ -39,6 +43,8 @@ pub enum Shape {
         view_size: usize,
     },
     Chord,
+    /// A content-addressable network, in which a peer's resources are its coordinates.
+    Can,
     SegmentAware,
     /// The aggregation tree of the ID-based method.
     Ranked,
@@ -50,6 +56,13 @@ pub enum Shape {
 pub struct Traits {
     pub segment: Segment,
     pub capability: u32,
+    pub resources: Resources,
+}
+
+impl Traits {
+    pub fn new(segment: Segment, capability: u32) -> Self {
+        Self { segment, capability, resources: Resources::default() }
+    }
 }
 
 /// The speed of a reference core.
@@ -112,7 +125,7 @@ fn parts(shape: Shape) -> Parts {
             let inside = || vec![Box::new(Tree::ranked(FANOUT, FANOUT, Role::Collector)) as _];
             vec![Box::new(Segmented::new(inside, Vec::new()))]
         }
-        Shape::Contest => Vec::new(),
+        Shape::Contest | Shape::Can => Vec::new(),
     }
 }
 
@@ -142,6 +155,7 @@ pub struct Overlay {
     shapes: Vec<Shape>,
     parts: Parts,
     contest: Option<Contest>,
+    can: Option<Can>,
     edges: Edges,
     members: BTreeMap<PeerKey, Traits>,
     ranks: BTreeMap<Segment, BTreeSet<Rank>>,
@@ -164,6 +178,7 @@ impl Overlay {
         self.edges.clear();
         self.parts = shapes.iter().copied().flat_map(parts).collect();
         self.contest = shapes.contains(&Shape::Contest).then(Contest::default);
+        self.can = shapes.contains(&Shape::Can).then(Can::default);
         self.shapes = shapes;
         for (key, traits) in self.members.clone() {
             self.each_part(|part, edges| part.join(edges, key, traits));
@@ -223,6 +238,11 @@ impl Overlay {
         }
     }
 
+    /// In a CAN, the peer whose zone holds a point. A key stands for the point's virtual coordinate.
+    pub fn owner(&self, resources: Resources, virtual_coordinate: PeerKey) -> Option<PeerKey> {
+        self.can.as_ref()?.zones.owner(resources.into(), virtual_coordinate)
+    }
+
     /// The most capable peers of each segment. Under `Blind`, where none can pass a message on, all peers.
     pub fn injection_points(&self) -> impl Iterator<Item = PeerKey> {
         let count = if self.shapes.is_empty() { usize::MAX } else { INJECTION_POINTS };
@@ -234,7 +254,10 @@ impl Overlay {
         self.edges.poll_changes(|viewer, seen, roles| {
             let (own, other) = (self.members.get(&viewer)?, self.members.get(&seen)?);
             let segment = Some(other.segment).filter(|segment| *segment != own.segment);
-            let mut neighbour = Neighbour { roles, segment, lead: 0 };
+            let mut neighbour = Neighbour { roles, segment, ..Neighbour::default() };
+            if let Some(can) = self.can.as_ref().filter(|_| neighbour.is(Role::Adjacent)) {
+                neighbour.side = can.side(viewer, seen);
+            }
             if neighbour.is(Role::Candidate) || neighbour.is(Role::Applicant) {
                 neighbour.lead = lead(&self.members, &self.seniority, viewer, seen);
             }
@@ -245,6 +268,7 @@ impl Overlay {
     fn each_part(&mut self, mut change: impl FnMut(&mut dyn Part, &mut Edges)) {
         self.parts.iter_mut().for_each(|part| change(&mut **part, &mut self.edges));
         self.contest.iter_mut().for_each(|contest| change(contest, &mut self.edges));
+        self.can.iter_mut().for_each(|can| change(can, &mut self.edges));
     }
 
     fn unrank(&mut self, key: PeerKey, traits: Traits) {

@@ -9,6 +9,12 @@ fn key(number: u32) -> PeerKey {
     PeerKey(Digest::of(&number.to_le_bytes()))
 }
 
+/// Half of the peers are alike, and the others are of many kinds.
+fn resources(number: u32) -> Resources {
+    let [gpus, cores, memory, disk] = [2, 3, 5, 7].map(|kinds| u64::from(number / 2 * (number % 2) % kinds));
+    Resources::new(gpus, 2 << cores, 1 << (30 + memory), 1 << (36 + disk / 4))
+}
+
 #[derive(Default)]
 struct Group {
     overlay: Overlay,
@@ -123,7 +129,47 @@ impl Group {
             Shape::Ranked => segments
                 .iter()
                 .for_each(|keys| self.assert_forest(keys, Role::Collector, FANOUT, FANOUT, true)),
+            Shape::Can => {
+                self.assert_connected(&keys, Role::Adjacent);
+                self.assert_zones();
+            }
             Shape::Contest => {}
+        }
+    }
+
+    /// Each point has one owner, each peer owns its own point, and the views follow the zones.
+    fn assert_zones(&self) {
+        let (can, members) = (self.overlay.can.as_ref().unwrap(), &self.overlay.members);
+        let zones = Vec::from_iter(members.iter().map(|(key, traits)| {
+            let class = traits.resources.into();
+            (*key, &can.zones.boxes[&class], can.zones.span(class, *key))
+        }));
+        let volume = |bounds: &zones::Bounds| bounds.iter().map(|it| it.len() as u128).product::<u128>();
+        assert!(
+            zones.is_empty()
+                || can.zones.boxes.values().map(volume).sum::<u128>() == u128::from(u32::MAX).pow(4)
+        );
+        let own_points = members.iter().map(|(key, traits)| (traits.resources, *key));
+        for (resources, at) in
+            own_points.chain((0..12).map(|number| (resources(number * 7), key(1000 + number))))
+        {
+            let point = zones::Point::from(resources);
+            let owners = zones.iter().filter(|(_, bounds, [start, end])| {
+                bounds.iter().zip(point.0).all(|(range, it)| range.contains(&it))
+                    && *start <= Some(at)
+                    && end.is_none_or(|end| at < end)
+            });
+            let owner = self.overlay.owner(resources, at);
+            assert_eq!(Vec::from_iter(owners.map(|it| it.0)), Vec::from_iter(owner));
+            assert!(!members.contains_key(&at) || owner == Some(at));
+        }
+        for key in members.keys() {
+            assert_eq!(self.with(*key, Role::Adjacent), Vec::from_iter(can.neighbours(*key)));
+            assert!(
+                self.with(*key, Role::Adjacent)
+                    .iter()
+                    .all(|seen| self.views[key][seen].side == can.side(*key, *seen))
+            );
         }
     }
 
@@ -140,7 +186,7 @@ impl Group {
     }
 }
 
-const TOPOLOGIES: [&[Shape]; 10] = [
+const TOPOLOGIES: [&[Shape]; 12] = [
     &[],
     &[Shape::Complete],
     &[Shape::Ring],
@@ -148,6 +194,8 @@ const TOPOLOGIES: [&[Shape]; 10] = [
     &[Shape::Tree { view_size: 6 }],
     &[Shape::Random { view_size: 4 }],
     &[Shape::Chord],
+    &[Shape::Can],
+    &[Shape::Can, Shape::Ranked],
     &[Shape::SegmentAware, Shape::Ranked],
     &[Shape::Ring, Shape::Chord, Shape::Tree { view_size: 4 }, Shape::Random { view_size: 2 }],
     &[Shape::Ring, Shape::Ranked, Shape::Contest],
@@ -167,7 +215,7 @@ proptest! {
             group.tell();
             group.assert_sound();
             for (number, traits) in steps {
-                let traits = traits.map(|(segment, capability)| Traits { segment: Segment(segment), capability });
+                let traits = traits.map(|(segment, capability)| Traits { segment: Segment(segment), capability, resources: resources(number + capability / 3) });
                 group.overlay.handle_orphan(key(number / 2), true, &mut rng);
                 group.step(key(*number), traits);
                 group.assert_sound();
@@ -180,8 +228,12 @@ proptest! {
 fn outside_complete_a_join_or_a_leave_tells_a_logarithmic_number_of_peers() {
     for shapes in TOPOLOGIES.into_iter().filter(|shapes| !shapes.contains(&Shape::Complete)) {
         let mut group = Group { overlay: Overlay::new(shapes.into()), ..Group::default() };
-        let traits =
-            |number: u32| Some(Traits { segment: Segment((number % 3).into()), capability: number % 7 });
+        let traits = |number: u32| {
+            Some(Traits {
+                resources: resources(number % 16),
+                ..Traits::new(Segment((number % 3).into()), number % 7)
+            })
+        };
         (0..1024).for_each(|number| _ = group.step(key(number), traits(number)));
         let told =
             (0..100).map(|number| group.step(key(number), None) + group.step(key(number), traits(number)));
@@ -193,7 +245,7 @@ fn outside_complete_a_join_or_a_leave_tells_a_logarithmic_number_of_peers() {
 #[test]
 fn a_multicast_enters_each_segment_at_its_most_capable_peers() {
     let mut overlay = Overlay::new(vec![Shape::SegmentAware]);
-    (0..9).for_each(|n| overlay.join(key(n), Traits { segment: Segment((n / 8).into()), capability: n }));
+    (0..9).for_each(|n| overlay.join(key(n), Traits::new(Segment((n / 8).into()), n)));
     assert_eq!(overlay.injection_points().collect::<Vec<_>>(), [7, 6, 5, 8].map(key));
 }
 

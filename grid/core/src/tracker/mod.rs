@@ -202,7 +202,7 @@ impl Tracker {
                 }
             }
             Update::Released(id) => drop(self.abandon(now, &id)),
-            Update::Note(_) => {}
+            Update::Note(_) | Update::Copy(_) => {}
         }
         Ok(())
     }

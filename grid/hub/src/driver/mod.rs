@@ -22,6 +22,7 @@ use std::{
 };
 
 use covey_core::{JobId, PeerKey, tracker::TICK};
+use covey_dispatch::TrunkId;
 use covey_proto::v1;
 use tokio::{
     runtime::Handle,
@@ -31,7 +32,12 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use self::{proof_log::ProofWriters, queues::SessionQueues, result_checks::ResultChecker, saver::Saver};
+use self::{
+    proof_log::ProofWriters,
+    queues::{SessionQueues, TrunkQueues},
+    result_checks::ResultChecker,
+    saver::Saver,
+};
 pub(crate) use self::{
     store::{Store, is_lost},
     workers::Workers,
@@ -72,6 +78,7 @@ pub(crate) struct Shared {
 struct Locked {
     state: State,
     queues: SessionQueues,
+    trunks: TrunkQueues,
     /// Each job's preparation or check. Dropping it kills its worker.
     stages: BTreeMap<JobId, AbortOnDropHandle<Option<()>>>,
     /// By flow. Dropping one wakes the queries that wait on it.
@@ -102,6 +109,7 @@ impl Driver {
         let locked = Locked {
             state,
             queues: SessionQueues::default(),
+            trunks: TrunkQueues::default(),
             stages: BTreeMap::new(),
             queries: BTreeMap::new(),
         };
@@ -147,6 +155,14 @@ impl Driver {
         let (messages, id) = (locked.queues.open(peer), locked.state.connect(peer, hello));
         self.carry_out_effects(locked);
         Ok((id, messages))
+    }
+
+    /// Returns the trunk's id, and what the hub sends on it.
+    pub fn open_trunk(&self, peer: PeerKey) -> Result<(TrunkId, mpsc::Receiver<v1::Packets>), Refusal> {
+        let Locked { state, trunks, .. } = &mut *self.lock();
+        state.peers.require_enrolled(peer)?;
+        let id = state.dispatch.root.open_trunk(state.cx.now, peer);
+        Ok((id, trunks.open(id)))
     }
 
     /// Runs a task's call. If that is a query that has to wait, the receiver says when to ask again.
@@ -207,7 +223,12 @@ impl Driver {
                     otherwise.map(|other| locked.queues.send_if_room(other.0, other.1));
                 }
             }
-            Effect::EndSession(peer) => locked.queues.close(peer),
+            Effect::EndSession(peer) | Effect::CloseStream(peer) => locked.queues.close(peer),
+            Effect::Trunk(action) => {
+                if let Err(full) = locked.trunks.carry_out(action) {
+                    locked.state.dispatch.root.handle_close(locked.state.cx.now, full);
+                }
+            }
             Effect::Announce(change) => _ = self.changes.send(change),
             Effect::Prepare(id, order) => {
                 let task = self.spawn(stages::prepare(self.clone(), id.clone(), *order));

@@ -1,8 +1,9 @@
-//! The messages that wait for each connected peer.
+//! The messages that wait for each connected peer, and for each trunk.
 
 use std::collections::BTreeMap;
 
 use covey_core::PeerKey;
+use covey_dispatch::{TrunkAction, TrunkId};
 use covey_proto::v1;
 use tokio::sync::mpsc;
 
@@ -46,6 +47,28 @@ impl SessionQueues {
     /// The peers whose sessions must end.
     pub fn take_overflowed(&mut self) -> Vec<PeerKey> {
         std::mem::take(&mut self.overflowed)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct TrunkQueues(BTreeMap<TrunkId, mpsc::Sender<v1::Packets>>);
+
+impl TrunkQueues {
+    pub fn open(&mut self, id: TrunkId) -> mpsc::Receiver<v1::Packets> {
+        let (queue, batches) = mpsc::channel(QUEUE);
+        self.0.insert(id, queue);
+        batches
+    }
+
+    /// Fails with a trunk that has no room.
+    pub fn carry_out(&mut self, action: TrunkAction) -> Result<(), TrunkId> {
+        match action {
+            TrunkAction::Send(id, batch) => {
+                self.0.get(&id).and_then(|queue| queue.try_send(batch).ok()).ok_or(id)?
+            }
+            TrunkAction::Close(id) => drop(self.0.remove(&id)),
+        }
+        Ok(())
     }
 }
 

@@ -1,6 +1,7 @@
 //! What every part of the state may use: the time, and the list of what the driver must do next.
 
 use covey_core::{Digest, JobId, Moment, PeerKey};
+use covey_dispatch::TrunkAction;
 use covey_proto::v1::{self, to_peer::Body};
 
 use super::{CheckOrder, PrepareOrder, ResultCheck};
@@ -18,6 +19,9 @@ pub(crate) enum Effect {
         otherwise: Option<Box<(PeerKey, v1::ToPeer)>>,
     },
     EndSession(PeerKey),
+    /// The peer's session goes on, over trunks.
+    CloseStream(PeerKey),
+    Trunk(TrunkAction),
     Announce(Change),
     /// A job has one of these two under way at a time.
     Prepare(JobId, Box<PrepareOrder>),

@@ -1,6 +1,6 @@
 //! All that the hub knows. Nothing here waits, reads a clock or owns a channel.
 //!
-//! The state has six owners, each of which keeps its own fields and takes what else it needs as arguments. An event
+//! The state has seven owners, each of which keeps its own fields and takes what else it needs as arguments. An event
 //! that concerns one of them goes straight to it, and [`State`] routes those that concern several. Whatever must
 //! happen outside comes out as [`Effect`]s, which the [driver](crate::driver) carries out.
 
@@ -8,6 +8,7 @@ mod accounts;
 mod blame;
 mod blobs;
 mod context;
+mod dispatch;
 mod flows;
 #[cfg(test)]
 mod fuzz;
@@ -28,6 +29,7 @@ use std::{
 
 use bytes::Bytes;
 use covey_core::{Digest, JobId, PeerKey, Update, cast::bimodal, segments::Segments};
+use covey_dispatch::TrunkId;
 use covey_proto::{
     Malformed,
     v1::{self, from_peer::Body, to_peer},
@@ -48,6 +50,7 @@ use self::{
     blame::WrongResult,
     blobs::BlobRefs,
     context::Urgency,
+    dispatch::Dispatch,
     flows::Flows,
     flows::StepRun,
     jobs::{Job, Jobs},
@@ -64,6 +67,7 @@ pub(crate) struct State {
     pub blobs: BlobRefs,
     pub meters: Meters,
     pub accounts: Accounts,
+    pub dispatch: Dispatch,
 }
 
 /// What the check of a job's answer has found.
@@ -81,6 +85,7 @@ fn wrong_answer(why: &str) -> String {
 impl State {
     pub fn new(
         epoch: u64,
+        secret: [u8; 32],
         outcomes: BTreeMap<JobId, Outcome>,
         rights: BTreeSet<(String, Digest)>,
         segments: Option<Segments>,
@@ -93,13 +98,21 @@ impl State {
             blobs: BlobRefs::new(rights),
             meters: Meters::default(),
             accounts: Accounts::default(),
+            dispatch: Dispatch::new(secret, epoch),
         }
     }
 
     /// Call it after every event.
     pub fn poll_effects(&mut self) -> Vec<Effect> {
-        self.settle(if self.peers.are_few() { Urgency::Soon } else { Urgency::Now });
-        std::mem::take(&mut self.cx.effects)
+        let mut effects = Vec::new();
+        loop {
+            self.settle(if self.peers.are_few() { Urgency::Soon } else { Urgency::Now });
+            let overflowed = self.dispatch.route(&mut self.cx, &mut effects);
+            if overflowed.is_empty() {
+                return effects;
+            }
+            overflowed.into_iter().for_each(|peer| self.peers.disconnect(&mut self.cx, peer));
+        }
     }
 
     /// Passes on what the owners have to tell each other, and schedules if that is at least so urgent.
@@ -109,6 +122,7 @@ impl State {
                 if self.peers.sessions().get(&peer).is_none_or(|session| session.status.away) {
                     self.blobs.handle_absence(peer);
                 }
+                self.dispatch.handle_regroup(&self.peers, peer);
                 self.jobs.handle_regroup(&mut self.cx, &self.peers, peer);
             }
             for (job, end) in self.jobs.take_ended() {
@@ -126,11 +140,14 @@ impl State {
         self.cx.now += elapsed;
         self.peers.tick(&mut self.cx);
         self.settle(Urgency::Now);
+        self.dispatch.tick(&mut self.cx, &mut self.peers, &mut self.jobs);
+        self.settle(Urgency::Now);
         self.accounts.tick(&mut self.cx, &self.peers, &self.jobs);
         self.jobs.tick(&mut self.cx, elapsed);
         self.flows.tick(&mut self.cx, &mut self.jobs, &self.peers, elapsed);
         self.settle(Urgency::NextTick);
         self.jobs.send_grants(&mut self.cx);
+        scheduler::send_requests(&mut self.cx, &self.peers, &mut self.jobs);
     }
 
     /// Opens a session. The peer must be enrolled, and its earlier session must have ended.
@@ -154,21 +171,37 @@ impl State {
         session
     }
 
+    pub fn handle_packets(&mut self, trunk: TrunkId, packets: v1::Packets) {
+        for (peer, message) in self.dispatch.root.handle_packets(self.cx.now, trunk, packets) {
+            if self.peers.sessions().contains_key(&peer)
+                && let Err(error) = self.handle_message(peer, message)
+            {
+                tracing::warn!(peer = ?peer.0, %error);
+                self.peers.disconnect(&mut self.cx, peer);
+            }
+            self.settle(Urgency::Now);
+        }
+    }
+
     /// The message must be of the peer's current session.
     pub fn handle_message(&mut self, peer: PeerKey, message: v1::FromPeer) -> Result<(), Malformed> {
-        let Self { cx, peers, jobs, meters, .. } = self;
+        let Self { cx, peers, jobs, meters, dispatch, .. } = self;
         peers.hear(cx.now, peer, &message);
         meters.count_message(&message);
         let scope = || JobId::new(&message.scope);
         match message.body {
-            Some(Body::Heartbeat(heartbeat)) => heartbeat
-                .jobs
-                .into_iter()
-                .try_for_each(|inventory| jobs.handle_inventory(cx, peer, inventory))?,
+            Some(Body::Heartbeat(heartbeat)) => {
+                dispatch.handle_heartbeat(peer, &heartbeat);
+                heartbeat
+                    .jobs
+                    .into_iter()
+                    .try_for_each(|inventory| jobs.handle_inventory(cx, peer, inventory))?
+            }
             Some(Body::Update(update)) => {
                 let (sequence, id) = (update.sequence, JobId::new(&update.job));
                 match update.try_into()? {
-                    Update::Note(note) => self.handle_note(peer, &id, note),
+                    Update::Note(note) => self.handle_note(peer, &id, note, false),
+                    Update::Copy(copy) => _ = self.handle_copy(&copy),
                     update => {
                         if jobs.handle_update(cx, peer, &id, update).is_err() {
                             cx.send(peer, to_peer::Body::Gap(sequence));
@@ -176,7 +209,7 @@ impl State {
                     }
                 }
             }
-            Some(Body::Note(note)) => self.handle_note(peer, &scope(), note),
+            Some(Body::Note(note)) => self.handle_note(peer, &scope(), note, false),
             Some(Body::WorkerFailed(failure)) => match jobs.job_mut(&JobId::new(&failure.job)) {
                 Some(job) if failure.is_unfit => {
                     job.handle_unfit(cx, peer, peers.name(peer), &failure.reason)
@@ -204,13 +237,33 @@ impl State {
                 peers.handle_reduction(cx, peer, &message.scope, reduction)?
             }
             Some(Body::OperationResult(result)) => peers.handle_operation_result(peer, result),
-            Some(Body::Hello(_)) | None => {}
+            Some(Body::Redirected(_)) if dispatch.root.handle_switch(cx.now, peer) => {
+                peers.handle_redirected(cx, peer)
+            }
+            Some(Body::Goodbye(_)) if dispatch.root.role(peer).is_some() => peers.disconnect(cx, peer),
+            Some(Body::Match(found)) => scheduler::handle_match(cx, jobs, found)?,
+            Some(Body::Hello(_) | Body::Redirected(_) | Body::Goodbye(_)) | None => {}
         }
         Ok(())
     }
 
+    /// Takes a result that a dispatcher has held for its peer, which may be gone. A bad one is not the dispatcher's fault.
+    fn handle_copy(&mut self, copy: &[u8]) -> Option<()> {
+        let (author, update) = self.dispatch.root.open_result(copy)?;
+        self.peers.require_enrolled(author).ok()?;
+        let id = JobId::new(&update.job);
+        match update.try_into().ok()? {
+            Update::Note(note) => self.handle_note(author, &id, note, true),
+            closed @ Update::Closed { .. } => {
+                self.jobs.handle_update(&mut self.cx, author, &id, closed).ok()?
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
     /// A malformed note is ignored. A sandboxed worker wrote it, so the peer keeps its session.
-    fn handle_note(&mut self, peer: PeerKey, id: &JobId, note: Bytes) {
+    fn handle_note(&mut self, peer: PeerKey, id: &JobId, note: Bytes, is_copy: bool) {
         let Self { cx, peers, jobs, flows, accounts, .. } = self;
         let Ok(note) = v1::Note::decode(note) else { return };
         let is_in_group =
@@ -218,7 +271,7 @@ impl State {
         if let Some((job, time)) = jobs.get(id).and_then(Life::job).filter(is_in_group).zip(note.time) {
             accounts.handle_time(cx.now, peers, job, peer, time);
         }
-        flows.handle_note(cx, jobs, peers, (peer, id), note);
+        flows.handle_note(cx, jobs, peers, (peer, id), v1::Note { is_copy, ..note });
     }
 
     /// Takes the answer to a [`PrepareOrder`].

@@ -3,6 +3,7 @@
 use covey_core::PeerKey;
 
 use super::{
+    State,
     flows::{Flow, Flows},
     jobs::{Job, Jobs, Tasks, Work},
     peers::Peers,
@@ -21,7 +22,7 @@ pub(super) fn threads_on(job: &Job, work: &Work, peer: PeerKey) -> usize {
 }
 
 /// `None` unless the peer is connected.
-pub(crate) fn peer(peers: &Peers, jobs: &Jobs, flows: &Flows, peer: PeerKey) -> Option<PeerReport> {
+pub(crate) fn peer(State { peers, jobs, flows, dispatch, .. }: &State, peer: PeerKey) -> Option<PeerReport> {
     let session = peers.sessions().get(&peer)?;
     Some(PeerReport {
         threads: session.allowed_threads(),
@@ -31,6 +32,7 @@ pub(crate) fn peer(peers: &Peers, jobs: &Jobs, flows: &Flows, peer: PeerKey) -> 
         troubles: troubles(jobs, flows, peer),
         address: session.address.clone(),
         segment: session.traits.segment,
+        role: dispatch.root.role(peer),
         version: session.version.clone(),
         unix_seconds: session.unix_seconds(),
         node_status: session.status.clone(),

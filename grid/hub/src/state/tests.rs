@@ -44,8 +44,13 @@ pub(super) struct Rig {
 
 impl Rig {
     fn empty(epoch: u64) -> Self {
-        let state =
-            State::new(epoch, BTreeMap::new(), [("default".into(), INPUT)].into(), Some(Segments::new(1)));
+        let state = State::new(
+            epoch,
+            [0; 32],
+            BTreeMap::new(),
+            [("default".into(), INPUT)].into(),
+            Some(Segments::new(1)),
+        );
         let mut rig = Self { state, effects: Vec::new() };
         rig.set_roster(roster());
         rig
@@ -602,7 +607,7 @@ fn a_worker_whose_peer_slept_for_hours_is_charged_only_for_its_new_time() {
     for (note, ran_micros) in [(1, 5000), (2, 7000)] {
         let time = Some(v1::WorkerTime { worker: 1, note, ran_micros, ..Default::default() });
         let note = v1::Note { time, ..Default::default() }.encode_to_vec();
-        rig.update(|state| state.handle_note(key(1), &id(), note.into()));
+        rig.update(|state| state.handle_note(key(1), &id(), note.into(), false));
         rig.update(|state| state.tick(SECOND * 3600 * 12));
     }
     assert_eq!(rig.state.accounts.rows.open.rows().map(|row| row.core_micros).sum::<i64>(), 7000);

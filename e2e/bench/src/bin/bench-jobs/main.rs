@@ -3,6 +3,7 @@
 //!
 //! Arguments choose some of the parts. With none, all run. A rival that is not on PATH counts as a miss.
 
+mod matching;
 mod programs;
 mod shares;
 mod tools;
@@ -10,7 +11,6 @@ mod tools;
 use std::{
     env,
     process::{Command, ExitCode, Stdio},
-    thread,
     time::Instant,
 };
 
@@ -21,15 +21,24 @@ use covey_e2e::{
     grid::Grid,
     process::{Running, own_memory, resident_memory, run},
 };
-use covey_sim::matching::Workload;
 use serde_json::json;
 use tempfile::TempDir;
 
-const PARTS: [&str; 10] =
-    ["rate", "million", "matching", "wasi", "images", "shares", "python", "cc", "checkpoints", "pipeline"];
+const PARTS: [&str; 11] = [
+    "rate",
+    "million",
+    "matching",
+    "can",
+    "wasi",
+    "images",
+    "shares",
+    "python",
+    "cc",
+    "checkpoints",
+    "pipeline",
+];
 const TASKS: &str = "10000";
 const RUNS: usize = 5;
-const SEEDS: u64 = 4;
 
 fn main() -> Result<ExitCode> {
     let (chosen, table): (Vec<_>, _) = (env::args().skip(1).collect(), &mut Table::default());
@@ -37,7 +46,8 @@ fn main() -> Result<ExitCode> {
     for (part, measure) in PARTS.into_iter().zip([
         rate,
         million,
-        matching,
+        matching::by_the_hub,
+        matching::among_peers,
         wasi,
         tools::images,
         shares::measure,
@@ -146,25 +156,6 @@ fn million(table: &mut Table) {
         "under 1 more",
         large < small + 1.0,
     );
-}
-
-fn matching(table: &mut Table) {
-    let simulate = |seed| {
-        let workload = Workload::new(1000, seed);
-        (workload.wait_under_covey(), workload.wait_under_central())
-    };
-    let runs = Vec::from_iter((0..SEEDS).map(|seed| thread::spawn(move || simulate(seed))));
-    let (mut ours, mut central) = (0.0, 0.0);
-    for (seed, run) in runs.into_iter().enumerate() {
-        let waits = run.join().unwrap();
-        table.note(
-            &format!("Simulated mean wait in seconds, seed {seed}: Covey, central"),
-            format!("{:.1}, {:.1}", waits.0, waits.1),
-        );
-        (ours, central) = (ours + waits.0, central + waits.1);
-    }
-    let percent = 100.0 * (ours / central - 1.0);
-    table.row("Simulated: the mean wait is longer by", format!("{percent:.1}%"), "10%", percent <= 10.0);
 }
 
 /// The same programs, built natively and for WASI, on one peer with two threads and sandboxes.

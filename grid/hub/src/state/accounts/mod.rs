@@ -129,7 +129,9 @@ impl Accounts {
         let mut losses = Vec::new();
         self.workers.retain(|(peer, _), Worker { job, counted, heard, is_replaced }| {
             let Some(job) = jobs.get(job).and_then(Life::job) else { return now < *heard + ENDED };
-            if counted.unsaved_micros > 0 && (!job.has_peer(*peer) || now >= *heard + SILENCE) {
+            // A redirected peer sends a note only when it has news.
+            let is_quiet = !*is_replaced && peers.sessions().get(peer).is_some_and(|it| it.is_redirected);
+            if counted.unsaved_micros > 0 && (!job.has_peer(*peer) || now >= *heard + SILENCE && !is_quiet) {
                 let lost = std::mem::take(&mut counted.unsaved_micros);
                 counted.lost_micros = counted.lost_micros.wrapping_add(lost);
                 losses.push((job, *peer, lost as i64));

@@ -5,11 +5,16 @@ use std::{
     time::Duration,
 };
 
-use covey_core::{Moment, PeerKey, matchmaking::Counts, scheduler::Slots, tally::SlotDemand};
+use covey_core::{
+    Moment, PeerKey,
+    matchmaking::{Counts, Search},
+    scheduler::Slots,
+    tally::SlotDemand,
+};
 use covey_proto::v1::{self, to_peer::Body};
 
 use super::{held::HeldEndings, promotion::Promoter};
-use crate::state::{Context, jobs::Job};
+use crate::state::{Context, jobs::Job, scheduler::Scope};
 
 /// How long evicted tasks get to checkpoint. Their worker kills them sooner.
 const EVICTION: Duration = Duration::from_secs(60);
@@ -27,6 +32,8 @@ pub(crate) struct Numbered {
     /// The slots that each worker may be using. A peer stays in the job until it has none.
     pub occupied: Counts,
     pub promoter: Promoter,
+    /// While its peers are found among themselves.
+    pub search: Option<Box<(Search, Scope)>>,
     pub(super) held: HeldEndings,
     /// The slots that each worker last knew of.
     pub(super) heard: Counts,

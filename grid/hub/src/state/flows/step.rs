@@ -117,7 +117,7 @@ impl<'a> StepRun<'a> {
             }
         }
         note.declined.iter().for_each(|attempt| self.tally().handle_loss(peer, AttemptId(*attempt), false));
-        if let Some(slots) = self.job.slots().get(&peer).map(Vec::len) {
+        if let Some(slots) = self.job.slots().get(&peer).map(Vec::len).filter(|_| !note.is_copy) {
             let attempts = note.running.iter().chain(&note.queued).map(|it| (AttemptId(it.id), it.task));
             let needless = self.tally().handle_report(cx.now, peer, &Vec::from_iter(attempts));
             if !needless.is_empty() {

@@ -7,7 +7,7 @@ use std::{
 
 use bytes::Bytes;
 use covey_core::{
-    PeerKey,
+    PeerKey, Resources,
     cast::ordered::{Cast, Sequencer},
     scheduler::Slots,
     topology::{Overlay, Shape},
@@ -190,6 +190,11 @@ impl Job {
                 footprint: Some(work.footprint),
                 memory_limit: self.owner.promotion().and_then(|promotion| promotion.memory_limit),
                 sandbox: self.owner.step().map(|step| step.sandbox.clone()),
+                slot_size: self
+                    .owner
+                    .step()
+                    .filter(|_| work.splittable().is_none())
+                    .map(|step| Resources::from(&step.needs.amounts).into()),
                 group: self.spec.group.clone(),
                 slots: self.slots()[peer].clone(),
                 peers: size as u32 - 1,

@@ -30,17 +30,30 @@ impl Group {
         self.overlay.members().contains_key(&peer)
     }
 
+    /// Under `Blind` no peer may know of another, so the hub matches the tasks.
+    pub fn matches_among_peers(&self) -> bool {
+        self.spec.matches_among_peers && !self.spec.topology.is_empty()
+    }
+
     pub(super) fn set_spec(&mut self, cx: &mut Context, spec: GroupSpec, sessions: &Sessions) {
         let trees = spec.sensors.keys().map(|method| match method {
             Method::Id => Shape::Ranked,
             Method::Competition => Shape::Contest,
         });
         // Under `Blind` no peer may know of another, so all report to the hub.
-        let trees = trees.filter(|_| !spec.topology.is_empty());
+        let trees =
+            trees.chain(spec.matches_among_peers.then_some(Shape::Can)).filter(|_| !spec.topology.is_empty());
         self.overlay.set_shapes(spec.topology.iter().copied().chain(trees).collect());
         self.roots.retain(|method, _| spec.sensors.contains_key(method));
+        let matched_among_peers = self.matches_among_peers();
         if std::mem::replace(&mut self.spec, spec).sensors != self.spec.sensors {
             self.overlay.members().keys().for_each(|peer| self.send_sensors(cx, *peer));
+        }
+        if matched_among_peers != self.matches_among_peers() {
+            self.overlay
+                .members()
+                .iter()
+                .for_each(|(peer, traits)| self.send_matchmaking(cx, *peer, *traits));
         }
         self.send_views(cx, sessions);
     }
@@ -56,6 +69,10 @@ impl Group {
         match (self.has_member(peer), traits) {
             (false, None) => return,
             (was_member, Some(traits)) => {
+                let before = self.overlay.members().get(&peer).map(|it| it.resources);
+                if self.matches_among_peers() && before != Some(traits.resources) {
+                    self.send_matchmaking(cx, peer, traits);
+                }
                 self.overlay.join(peer, traits);
                 if !was_member && !self.spec.sensors.is_empty() {
                     self.send_sensors(cx, peer);
@@ -100,6 +117,15 @@ impl Group {
 
     pub(super) fn reading(&mut self, now: Moment, method: Method, sensor: &str) -> Option<Summary> {
         self.roots.get_mut(&method)?.reduce(now, Readings::new()).remove(sensor)
+    }
+
+    fn send_matchmaking(&self, cx: &mut Context, peer: PeerKey, traits: Traits) {
+        let body = if self.matches_among_peers() {
+            Body::Matchmaking(traits.resources.into())
+        } else {
+            Body::NoMatchmaking(v1::Empty {})
+        };
+        cx.send_about_group(peer, &self.name, body);
     }
 
     fn send_sensors(&self, cx: &mut Context, peer: PeerKey) {

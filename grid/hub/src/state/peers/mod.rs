@@ -12,6 +12,7 @@ use covey_core::{
     Moment, PeerKey,
     aggregation::{Method, Summary},
     segments::Segments,
+    topology::Traits,
 };
 use covey_proto::{
     Malformed,
@@ -159,6 +160,18 @@ impl Peers {
         }
     }
 
+    /// The session's own stream has ended, which ends the session unless that goes on over trunks.
+    pub fn handle_stream_end(&mut self, cx: &mut Context, peer: PeerKey, id: SessionId) {
+        if self.sessions.get(&peer).is_some_and(|session| session.id == id && !session.is_redirected) {
+            self.disconnect(cx, peer);
+        }
+    }
+
+    pub(super) fn handle_redirected(&mut self, cx: &mut Context, peer: PeerKey) {
+        self.sessions.entry(peer).and_modify(|session| session.is_redirected = true);
+        cx.push(Effect::CloseStream(peer));
+    }
+
     pub fn is_current(&self, peer: PeerKey, id: SessionId) -> bool {
         self.sessions.get(&peer).is_some_and(|session| session.id == id)
     }
@@ -182,6 +195,7 @@ impl Peers {
             self.regroup(cx, peer);
             cx.reschedule(Urgency::Soon);
         } else if (&old.pause, &old.capabilities) != (&new.pause, &new.capabilities) {
+            self.regroup(cx, peer);
             cx.reschedule(Urgency::NextTick);
         }
         Ok(())
@@ -267,7 +281,9 @@ impl Peers {
         {
             cx.send(peer, Body::Terms(admission.terms.clone()));
         }
-        let traits = self.sessions.get(&peer).filter(|it| !it.status.away).map(|session| session.traits);
+        let present = self.sessions.get(&peer).filter(|it| !it.status.away).zip(admission);
+        let traits = present
+            .map(|(session, admission)| Traits { resources: session.resources(admission), ..session.traits });
         for (name, group) in &mut self.groups {
             let belongs = admission.is_some_and(|admission| admission.groups.contains(name));
             group.set_member(cx, peer, traits.filter(|_| belongs), &self.sessions);

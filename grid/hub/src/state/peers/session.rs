@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
 use covey_core::{
-    Moment, PeerKey, ViewChange,
+    Moment, PeerKey, Resources, ViewChange,
+    matchmaking::GPUS,
     segments::Segment,
     topology::{REFERENCE_SPEED, Traits, capability},
     tracker::{IDLE_SILENCE, SILENCE},
@@ -11,6 +12,7 @@ use covey_core::{
 use covey_proto::{Malformed, v1};
 
 use super::status;
+use crate::Admission;
 
 const MAX_THREADS: u32 = 1024;
 const MAX_SPEED: u32 = 100 * REFERENCE_SPEED;
@@ -58,6 +60,8 @@ pub(crate) struct Session {
     uptime: Duration,
     last_heard: Moment,
     has_jobs: bool,
+    /// Whether it goes on over trunks, whose heartbeats stand for the peer's.
+    pub is_redirected: bool,
     /// What its wall clock last said, and when.
     clock: (u64, Moment),
     /// The sequence number of the last update, until a save takes it.
@@ -85,13 +89,14 @@ impl Session {
             uptime: hello.uptime,
             last_heard: now,
             has_jobs: false,
+            is_redirected: false,
             clock: (hello.unix_seconds, now),
             unsaved: None,
             threads: hello.threads,
             speed: hello.speed,
             address: hello.address.map(|address| address.to_string()).unwrap_or_default(),
             version: hello.version,
-            traits: Traits { segment, capability: capability(hello.threads, hello.speed, hello.uptime) },
+            traits: Traits::new(segment, capability(hello.threads, hello.speed, hello.uptime)),
             status: hello.status,
             terms: None,
             plan: None,
@@ -99,9 +104,24 @@ impl Session {
         }
     }
 
+    /// When the nodelet started, in seconds on the hub's clock.
+    pub fn started(&self) -> i64 {
+        self.opened.as_secs() as i64 - self.uptime.as_secs() as i64
+    }
+
     /// The threads that its owner allows now.
     pub fn allowed_threads(&self) -> usize {
         self.status.threads.map_or(self.threads, |most| self.threads.min(most as usize))
+    }
+
+    /// All that it could give to tasks. A nodelet that names no capabilities has no limits on memory and disk.
+    pub(super) fn resources(&self, admission: &Admission) -> Resources {
+        let capabilities = self.status.capabilities.as_ref();
+        let found = capabilities.map(|it| it.gpus.len() as u64).filter(|count| *count > 0);
+        let gpus = found.or(admission.resources.get(GPUS).copied()).unwrap_or(0);
+        let cores = self.allowed_threads().min(admission.max_threads.unwrap_or(usize::MAX));
+        let (memory, disk) = capabilities.map_or((u64::MAX, u64::MAX), |it| (it.memory, it.disk));
+        Resources::new(gpus, cores as u64, memory, disk)
     }
 
     /// What its wall clock said when it was last heard, which is a few seconds ago at the most.
@@ -121,7 +141,10 @@ impl Session {
         }
     }
 
-    pub(super) fn has_expired(&self, now: Moment) -> bool {
+    pub(super) fn has_expired(&mut self, now: Moment) -> bool {
+        if self.is_redirected {
+            self.last_heard = now;
+        }
         now > self.last_heard + if self.has_jobs { SILENCE } else { IDLE_SILENCE }
     }
 

@@ -1,5 +1,6 @@
 //! Giving threads to jobs. Each job makes a request of [`covey_core::scheduler`], and then gets what that decides.
 
+mod among_peers;
 mod eligibility;
 mod standing;
 
@@ -14,6 +15,8 @@ use covey_core::{
     scheduler::{Capacity, Need, Request, Slots, Workload, schedule},
 };
 
+pub(crate) use self::among_peers::Scope;
+pub(super) use self::among_peers::{handle_match, send_requests};
 use self::{eligibility::Supply, standing::Standing};
 use super::{
     Context,
@@ -33,6 +36,8 @@ struct Decision {
     wants_threads: bool,
     /// For a step in its tail: the threads that its promoted jobs would get together, if there were one more.
     promotion_threads: usize,
+    /// For a step whose peers are found among themselves.
+    scope: Option<Scope>,
 }
 
 /// The peers that their owners have work for, each with how long the tasks of others may go on there.
@@ -58,17 +63,14 @@ pub(super) fn run(cx: &mut Context, peers: &Peers, recent: &RecentUse, jobs: &mu
 fn decide(supply: &Supply, peers: &Peers, recent: &RecentUse, jobs: &Jobs) -> (Vec<Decision>, WantedBack) {
     let mut oldest_first = Vec::from_iter(jobs.lives().filter_map(|life| Some((life, life.prepared()?))));
     oldest_first.sort_by_key(|(_, (job, _))| job.spec.created);
-    let (mut requests, mut waits) = (Vec::new(), Vec::new());
+    let (mut requests, mut waits, mut scopes) = (Vec::new(), Vec::new(), Vec::new());
     for (life, (job, work)) in &oldest_first {
         let eligible = supply.eligible(job, work);
         waits.push(eligible.as_ref().err().cloned());
-        requests.push(request(
-            (supply, recent),
-            jobs,
-            job,
-            work,
-            eligible.ok().filter(|_| life.wants_threads()).unwrap_or_default(),
-        ));
+        let eligible = eligible.ok().filter(|_| life.wants_threads()).unwrap_or_default();
+        let mut request = request((supply, recent), jobs, job, work, eligible);
+        scopes.push(among_peers::narrow(peers, job, work, &mut request.peers));
+        requests.push(request);
     }
     merge_unknown_users(&mut requests);
     // A step that yields ranks between its own priority and the next lower one.
@@ -92,14 +94,16 @@ fn decide(supply: &Supply, peers: &Peers, recent: &RecentUse, jobs: &Jobs) -> (V
     let standing = Standing::new(&requests, &slots);
     let (queue, wanted_back) = (standing.queue(), standing.wanted_back(supply));
     let waits = waits.into_iter().zip(queue).map(|(wait, queued)| wait.unwrap_or(Wait::Busy(queued)));
-    let outcomes = slots.into_iter().zip(waits);
-    let decisions = oldest_first.iter().zip(outcomes).map(|((life, (job, _)), (slots, wait))| Decision {
-        job: job.id.clone(),
-        slots,
-        wait,
-        wants_threads: life.wants_threads(),
-        promotion_threads: promotion_threads.get(&job.id).copied().unwrap_or(0),
-    });
+    let outcomes = slots.into_iter().zip(waits).zip(scopes);
+    let decisions =
+        oldest_first.iter().zip(outcomes).map(|((life, (job, _)), ((slots, wait), scope))| Decision {
+            scope,
+            job: job.id.clone(),
+            slots,
+            wait,
+            wants_threads: life.wants_threads(),
+            promotion_threads: promotion_threads.get(&job.id).copied().unwrap_or(0),
+        });
     (decisions.collect(), wanted_back)
 }
 
@@ -223,6 +227,7 @@ fn apply(
     }
     job.set_slots(cx, work, peers, decision.slots);
     job.overlay.announced.clear();
+    among_peers::follow(cx, job, work, decision.scope);
     if std::mem::replace(&mut job.wait, decision.wait) != job.wait && job.slots().is_empty() {
         cx.announce_job(&job.id);
     }

@@ -7,9 +7,12 @@
 //!      a1      a2        b1      b2         both offices use 192.168.1.0/24
 //! ```
 //!
-//! It panics on a miss. Start it with [`covey_e2e::offices`], which makes the outer namespaces.
+//! It panics on a miss. Start it with [`covey_e2e::offices`], which makes the outer namespaces. With the argument `dispatchers`
+//! and a number of seconds, it tests [those](dispatchers) instead.
 
-use std::{collections::BTreeSet, process::Command};
+mod dispatchers;
+
+use std::{collections::BTreeSet, process::Command, time::Duration};
 
 use covey_e2e::{
     eventually,
@@ -22,7 +25,6 @@ use serde_json::{Value, json};
 
 const HOSTS: [&str; 5] = ["a1", "a2", "b1", "b2", "solo"];
 
-/// `a1` and `b1` have one address, so a peer that dials the far one meets the near one's key.
 const NETWORK: &str = r#"
 mount -t tmpfs none /run
 ip link set lo up
@@ -53,6 +55,9 @@ desk() {
   ip -n $2 link set lan up
   ip -n $2 route add default via 192.168.1.1
 }
+"#;
+/// `a1` and `b1` have one address, so a peer that dials the far one meets the near one's key.
+const DESKS: &str = r#"
 router a 2; desk a a1 11; desk a a2 12
 router b 3; desk b b1 11; desk b b2 13
 uplink solo 9
@@ -60,6 +65,15 @@ uplink solo 9
 
 fn shell(script: &str) {
     run(Command::new("sh").args(["-ec", script])).expect(0);
+}
+
+fn join<const N: usize>(grid: &Grid, hosts: [&str; N]) -> [Running; N] {
+    let token = grid.token(&[]);
+    hosts.map(|host| {
+        let (join, mut command) = (grid.join_command(&token, host), Command::new("ip"));
+        command.args(["netns", "exec", host]).arg(join.get_program()).args(join.get_args());
+        Running::start(command.args(["--listen", "0.0.0.0:7000"]))
+    })
 }
 
 fn total(status: &Value, name: &str) -> i64 {
@@ -78,14 +92,13 @@ fn main() {
         interfaces.lines().count() <= 1,
         "this needs an empty network namespace: run `make bench-overlay`"
     );
-    shell(NETWORK);
+    let seconds = std::env::args().nth(2).map(|it| it.parse().expect("a number of seconds"));
+    shell(&[NETWORK, if seconds.is_some() { dispatchers::DESKS } else { DESKS }].concat());
     let grid = Grid::up(&["--peers", "0", "--listen", "198.51.100.1:7447"]);
-    let token = grid.token(&[]);
-    let nodelets = HOSTS.map(|host| {
-        let (join, mut command) = (grid.join_command(&token, host), Command::new("ip"));
-        command.args(["netns", "exec", host]).arg(join.get_program()).args(join.get_args());
-        Running::start(command.args(["--listen", "0.0.0.0:7000"]))
-    });
+    if let Some(seconds) = seconds {
+        return dispatchers::run_through_faults(&grid, Duration::from_secs(seconds));
+    }
+    let nodelets = join(&grid, HOSTS);
     let offices = Offices { nodelets, grid };
     offices.find_segments();
     offices.work_in_one_office();

@@ -7,7 +7,7 @@ use std::{
 };
 
 use covey_core::{
-    JobId, Moment, PeerKey,
+    JobId, Moment, PeerKey, Resources,
     tracker::{HEARTBEAT, IDLE_HEARTBEAT},
 };
 use covey_proto::{
@@ -22,6 +22,7 @@ use tokio::{
 
 use crate::{
     contacts::Contacts,
+    dispatch::Dispatch,
     group::Group,
     input::Input,
     job::{Job, RESTART_DELAY},
@@ -41,6 +42,8 @@ pub(crate) enum Event {
     Session(Option<mpsc::Sender<v1::FromPeer>>),
     Hub(v1::ToPeer),
     Peer(PeerKey, Route, v1::PeerMessage),
+    /// Another peer's results, for this one to get to the hub.
+    Copies(v1::ResultCopies),
     Worker {
         job: JobId,
         /// The id of the worker that the event is from.
@@ -49,11 +52,12 @@ pub(crate) enum Event {
     },
 }
 
-pub(crate) struct Dispatcher {
+pub(crate) struct EventLoop {
     me: PeerKey,
     sensors: Sensors,
     context: WorkerContext,
     uplink: Uplink,
+    dispatch: Dispatch,
     jobs: BTreeMap<JobId, Job>,
     groups: BTreeMap<String, Group>,
     status_updates: watch::Receiver<v1::NodeStatus>,
@@ -68,11 +72,22 @@ pub(crate) struct Dispatcher {
     start: Instant,
 }
 
-impl Dispatcher {
+/// What the owner allows of `size` now, and what tasks leave of that. Splittable jobs give way at once, so they take none.
+fn room(size: Resources, status: &v1::NodeStatus, jobs: &BTreeMap<JobId, Job>) -> [Resources; 2] {
+    let size = if status.pause.is_some() {
+        Resources::default()
+    } else {
+        size.with_memory_up_to(status.memory.unwrap_or(u64::MAX))
+    };
+    [size, jobs.values().fold(size, |free, job| free.less(job.slot_size, job.slots.len().max(job.attempts)))]
+}
+
+impl EventLoop {
     pub fn new(
         me: PeerKey,
         threads: usize,
         context: WorkerContext,
+        dispatch: Dispatch,
         status_updates: watch::Receiver<v1::NodeStatus>,
     ) -> Self {
         let status = status_updates.borrow().clone();
@@ -84,6 +99,7 @@ impl Dispatcher {
             unsent_statuses: VecDeque::new(),
             context,
             uplink: Uplink::default(),
+            dispatch,
             jobs: BTreeMap::new(),
             groups: BTreeMap::new(),
             changed: false,
@@ -191,6 +207,10 @@ impl Dispatcher {
                 sensed.or(self.sensors.read(now, sensor, self.jobs.values().map(|job| job.slots.len()).sum()))
             };
             group.act(now, name, &mut self.uplink, links, read);
+            if let Some(matchmaking) = &mut group.matchmaking {
+                matchmaking
+                    .act(now, name, &mut self.uplink, links, |size| room(size, &self.status, &self.jobs));
+            }
         }
         while self
             .uplink
@@ -199,6 +219,7 @@ impl Dispatcher {
         }
         if now >= self.next_heartbeat {
             self.next_heartbeat = now + if self.jobs.is_empty() { IDLE_HEARTBEAT } else { HEARTBEAT };
+            self.dispatch.copy_results(self.me, &mut self.uplink.outbox, links);
             let jobs = self.jobs.values_mut().map(|job| job.inventory(links));
             self.uplink.try_send("", || {
                 Some(from_peer::Body::Heartbeat(v1::Heartbeat {
@@ -210,6 +231,7 @@ impl Dispatcher {
     }
 
     fn handle(&mut self, event: Event) -> Result<(), Malformed> {
+        use peer_message::Body::{Load, Push, Reduction};
         let now = self.start.elapsed();
         match event {
             Event::Session(session) => {
@@ -224,19 +246,19 @@ impl Dispatcher {
             Event::Hub(v1::ToPeer { job, group, body: Some(body) }) => {
                 use to_peer::Body::{Assignment, Slots, Stop, View};
                 self.changed |= matches!(body, Assignment(_) | Slots(_) | Stop(_) | View(_));
-                if group.is_empty() {
-                    self.handle_hub(now, JobId::new(&job), body)?
-                } else {
-                    self.handle_group(group, body)?
+                match body {
+                    body if group.is_empty() => self.handle_hub(now, JobId::new(&job), body)?,
+                    Stop(_) => drop(self.groups.remove(&group)),
+                    body => self.groups.entry(group).or_default().handle_hub(self.me, body)?,
                 }
             }
             Event::Peer(
                 from,
                 _,
-                v1::PeerMessage { scope, body: Some(peer_message::Body::Reduction(reduction)) },
+                v1::PeerMessage { scope, body: Some(body @ (Reduction(_) | Load(_) | Push(_))) },
             ) => {
                 if let Some(group) = self.groups.get_mut(&scope) {
-                    group.handle_reduction(now, from, reduction)?;
+                    group.handle_peer(now, from, body)?;
                 }
             }
             Event::Peer(from, route, v1::PeerMessage { scope, body: Some(body) }) => {
@@ -246,6 +268,7 @@ impl Dispatcher {
                     self.next_heartbeat = self.next_heartbeat.min(now + AFTER_STEAL);
                 }
             }
+            Event::Copies(held) => held.copies.into_iter().for_each(|copy| self.uplink.outbox.hold(copy)),
             Event::Worker { job: id, worker, event } => {
                 let Some(job) = self.jobs.get_mut(&id).filter(|job| job.is_current_worker(worker)) else {
                     return Ok(());
@@ -309,18 +332,6 @@ impl Dispatcher {
         Ok(())
     }
 
-    fn handle_group(&mut self, name: String, body: to_peer::Body) -> Result<(), Malformed> {
-        match body {
-            to_peer::Body::View(change) => self.groups.entry(name).or_default().change_view(change)?,
-            to_peer::Body::Sensing(sensing) => {
-                self.groups.entry(name).or_default().set_sensing(self.me, sensing)
-            }
-            to_peer::Body::Stop(_) => drop(self.groups.remove(&name)),
-            _ => {}
-        }
-        Ok(())
-    }
-
     fn handle_assignment(
         &mut self,
         now: Moment,
@@ -349,6 +360,7 @@ impl Dispatcher {
         // The worker must be told some limit on memory before it starts threads. `share_memory` refines it.
         self.status.memory.inspect(|memory| job.set_memory(*memory));
         (job.contacts, job.need) = (Contacts::default(), assignment.footprint.unwrap_or_default().need());
+        job.slot_size = assignment.slot_size.unwrap_or_default().into();
         job.messaging.caster.set_connected(true);
         job.handle_hub(
             now,

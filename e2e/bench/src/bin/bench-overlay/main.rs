@@ -1,6 +1,8 @@
-//! `make bench-overlay`: groups, topologies, multicast, gossip, blobs and aggregation at scale.
+//! `make bench-overlay`: groups, topologies, multicast, gossip, blobs, aggregation and dispatchers at scale.
 //!
 //! Arguments choose some of the parts. With none, all run.
+
+mod dispatchers;
 
 use std::{
     env,
@@ -19,7 +21,18 @@ use covey_proto::counters::INPUT_BYTES_FROM_HUB;
 use covey_sim::overlay::{aggregation, gossip, multicast};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-const PARTS: [&str; 7] = ["offices", "sessions", "chord", "multicast", "blob", "gossip", "aggregation"];
+const PARTS: [&str; 10] = [
+    "offices",
+    "sessions",
+    "chord",
+    "multicast",
+    "blob",
+    "gossip",
+    "aggregation",
+    "dispatchers",
+    "hub",
+    "cut",
+];
 
 #[tokio::main(flavor = "multi_thread")]
 async fn main() -> Result<ExitCode> {
@@ -45,6 +58,9 @@ async fn main() -> Result<ExitCode> {
             "blob" => blob(table).await?,
             "gossip" => gossip(table),
             "aggregation" => aggregation(table),
+            "dispatchers" => dispatchers::simulate(table),
+            "hub" => tokio::task::LocalSet::new().run_until(dispatchers::measure_hub(table)).await?,
+            "cut" => dispatchers::cut_an_office_off(table)?,
             other => anyhow::bail!("{other:?} is none of the parts {PARTS:?}"),
         }
         println!();

@@ -4,18 +4,22 @@
 //! fills its slots without the hub, and a task takes a steal to begin. The rival places each task itself,
 //! with no delay: first come first served, with backfilling, on the peer that it fits most tightly.
 
+mod peers;
+
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, BinaryHeap},
+    collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque},
 };
 
 use covey_core::{
-    Digest, PeerKey,
-    matchmaking::{Amounts, Bid, Counts, Demand, Market, Needs, Offer, shares},
+    Digest, PeerKey, Resources,
+    matchmaking::{Amounts, Bid, Counts, Demand, GPUS, Market, Needs, Offer, shares},
     tally::SlotDemand,
     tracker::TICK,
 };
 use fastrand::Rng;
+
+pub use self::peers::{Finder, Peers};
 
 /// Of every 20 peers, so many have these cores, GiB and GPUs.
 const PEERS: [(usize, u64, u64, u64); 5] =
@@ -47,7 +51,7 @@ fn pick(table: &[(usize, u64, u64, u64)], place: usize) -> Amounts {
         cores,
         memory: memory << 30,
         disk: 0,
-        counted: [("gpu".into(), gpus)].into_iter().filter(|_| gpus > 0).collect(),
+        counted: [(GPUS.into(), gpus)].into_iter().filter(|_| gpus > 0).collect(),
     }
 }
 
@@ -78,8 +82,8 @@ impl Workload {
         Self { offers, jobs }
     }
 
-    /// The mean seconds from a task's arrival to its start.
-    pub fn wait_under_covey(&self) -> f64 {
+    /// The mean seconds from a task's arrival to its start. With `peers`, those find where tasks run.
+    pub fn wait_under_covey(&self, mut peers: Option<&mut Peers>) -> f64 {
         let (mut run, tick, none) = (Run::new(self), TICK.as_millis() as u64, BTreeSet::new());
         let (cores, mut slots) =
             (self.offers.values().map(|it| it.amounts.cores).sum(), vec![Counts::new(); self.jobs.len()]);
@@ -115,23 +119,28 @@ impl Workload {
                 priority: 0,
                 cores: it.slots as u64 * self.jobs[*job].needs.amounts.cores,
             };
-            let demands = states.iter().zip(shares(cores, &Vec::from_iter(states.iter().map(bid)))).map(
-                |((job, wanted, occupied), share)| {
-                    let (needs, slots) = (&self.jobs[*job].needs, &slots[*job]);
-                    Demand {
-                        needs,
-                        wanted,
-                        group: "",
-                        admits: &|_| true,
-                        share,
-                        plan: None,
-                        max_peers: usize::MAX,
-                        slots,
-                        occupied,
-                        cached: &none,
-                    }
-                },
+            let found = peers.as_deref();
+            let admits = Vec::from_iter(
+                states.iter().map(|(job, ..)| move |peer| found.is_none_or(|it| it.admits(*job, peer))),
             );
+            let demands =
+                states.iter().zip(shares(cores, &Vec::from_iter(states.iter().map(bid)))).zip(&admits).map(
+                    |(((job, wanted, occupied), share), admits)| {
+                        let (needs, slots) = (&self.jobs[*job].needs, &slots[*job]);
+                        Demand {
+                            needs,
+                            wanted,
+                            group: "",
+                            admits,
+                            share,
+                            plan: None,
+                            max_peers: usize::MAX,
+                            slots,
+                            occupied,
+                            cached: &none,
+                        }
+                    },
+                );
             let demands = Vec::from_iter(demands);
             let placed = Market::new(&self.offers, BTreeMap::new()).place(&demands, cores);
             due = None;
@@ -144,12 +153,59 @@ impl Workload {
                 due = due
                     .or((std::mem::replace(&mut slots[*job], placed) != slots[*job]).then_some(now + tick));
             }
+            if let Some(peers) = &mut peers {
+                let open =
+                    states.iter().map(|(job, wanted, _)| (*job, wanted.slots, &slots[*job], &run.busy[*job]));
+                due = due.into_iter().chain(peers.handle_schedule(self, now, open.collect())).min();
+            }
         }
         run.mean_wait()
     }
 
+    /// Each task waits in the queue of a peer that it picks at random among those that fit.
+    pub fn wait_under_random_choice(&self) -> f64 {
+        let (mut run, mut rng, needs) =
+            (Run::new(self), Rng::with_seed(0), |job: usize| Resources::from(&self.jobs[job].needs.amounts));
+        let mut queues = BTreeMap::<PeerKey, (VecDeque<usize>, Vec<usize>)>::new();
+        while let Some(now) = run.next_event() {
+            let (job, freed) = run.take_event();
+            let mut changed = Vec::from_iter(freed);
+            if let Some((_, running)) = freed.and_then(|peer| queues.get_mut(&peer)) {
+                running.swap_remove(running.iter().position(|it| *it == job).unwrap());
+            } else {
+                let fitting = self.fitting(job);
+                changed.extend((0..run.left(job)).map(|_| fitting[rng.usize(..fitting.len())]));
+                changed.iter().for_each(|peer| queues.entry(*peer).or_default().0.push_back(job));
+            }
+            for peer in changed {
+                let (queue, running) = queues.get_mut(&peer).unwrap();
+                let size = Resources::from(&self.offers[&peer].amounts);
+                let mut free = running.iter().fold(size, |free, job| free.less(needs(*job), 1));
+                // A peer backfills, as the central scheduler does.
+                queue.retain(|job| {
+                    let fits = free.covers(needs(*job));
+                    if fits {
+                        free = free.less(needs(*job), 1);
+                        running.push(*job);
+                        run.start(*job, peer, now);
+                    }
+                    !fits
+                });
+            }
+        }
+        run.mean_wait()
+    }
+
+    fn fitting(&self, job: usize) -> Vec<PeerKey> {
+        self.offers
+            .iter()
+            .filter(|(_, offer)| self.jobs[job].needs.are_met_by(offer))
+            .map(|(peer, _)| *peer)
+            .collect()
+    }
+
     pub fn wait_under_central(&self) -> f64 {
-        let size = |it: &Amounts| [it.counted.get("gpu").copied().unwrap_or(0), it.cores, it.memory];
+        let size = |it: &Amounts| [it.counted.get(GPUS).copied().unwrap_or(0), it.cores, it.memory];
         let (mut run, mut free) = (
             Run::new(self),
             BTreeMap::from_iter(self.offers.iter().map(|(peer, it)| (*peer, size(&it.amounts)))),
