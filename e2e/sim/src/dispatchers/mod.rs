@@ -231,7 +231,7 @@ impl Grid<'_> {
     fn tick_peer(&mut self, number: usize, is_running: bool) {
         let (now, is_cut) = (self.now, self.is_cut(number));
         let peer = &mut self.peers[number];
-        let task = self.plan.task.filter(|_| is_running);
+        let task = self.plan.task.filter(|_| is_running && peer.has_work());
         if let Some(mean) = task
             && self.rng.f64() < TICK.div_duration_f64(mean)
         {

@@ -77,6 +77,11 @@ impl Peer {
             (true, Session::None, Default::default(), Outbox::default());
     }
 
+    /// It gets its first task once it has been redirected, a second or two after it has first reached the hub.
+    pub fn has_work(&self) -> bool {
+        !self.results_key.is_empty()
+    }
+
     pub fn node(&mut self) -> Option<&mut Node> {
         if let Session::Redirected(node) = &mut self.session { Some(node) } else { None }
     }
