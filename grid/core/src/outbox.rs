@@ -45,7 +45,7 @@ impl Outbox {
         self.entries.push_back(Entry { sequence: self.sequence, job, update, base });
     }
 
-    /// Keeps another peer's result. Those never take more than half of the room, so they cannot push this peer's out.
+    /// Keeps another peer's result. It is dropped if half of the room is taken, which leaves the rest for this peer's own.
     pub fn hold(&mut self, copy: Bytes) {
         if self.entries.len() < KEPT / 2 && self.note_bytes + copy.len() < KEPT_NOTE_BYTES / 2 {
             self.push(JobId::new(""), Update::Copy(copy), Bytes::new());

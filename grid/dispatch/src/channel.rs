@@ -24,8 +24,11 @@ pub(crate) enum Incoming {
     Message(Bytes),
     /// It has this number.
     Resume(u64),
-    /// It answers the resume of this number, or none with 0.
-    Receipt(u64),
+    /// It `answers` the resume of that number, or none with 0. It may show that messages before it are missing.
+    Receipt {
+        answers: u64,
+        shows_gap: bool,
+    },
     Repeat,
     /// An earlier message is missing.
     Gap,
@@ -126,7 +129,7 @@ impl Channel {
             return if kind == PacketKind::Resume {
                 Incoming::Resume(number)
             } else {
-                Incoming::Receipt(sealed.answers)
+                Incoming::Receipt { answers: sealed.answers, shows_gap: sealed.sent > self.received }
             };
         } else if number > self.received + 1 {
             return Incoming::Gap;
@@ -143,7 +146,7 @@ impl Channel {
 
     fn seal(&mut self, kind: PacketKind, number: u64, sealed: v1::Sealed) -> Packet {
         (self.untold, self.receipt_due) = Default::default();
-        let text = v1::Sealed { received: self.received, ..sealed }.encode_to_vec();
+        let text = v1::Sealed { received: self.received, sent: self.sent, ..sealed }.encode_to_vec();
         let sealed = self.key.seal(nonce(self.end == End::Hub, kind, number), text).into();
         Packet { number, sealed, ..notice(kind, self.peer, self.session) }
     }

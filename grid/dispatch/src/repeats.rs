@@ -33,11 +33,13 @@ impl Repeats {
         }
     }
 
-    /// The hub waits for a worker's word after it has changed its slots or its tasks.
+    /// The hub waits for a worker's word after it has changed its slots or its tasks, and for an inventory that it has asked for.
     pub fn handle_order(&mut self, message: &v1::ToPeer) {
-        use to_peer::Body::{Assignment, Directive, Slots, Stop};
-        if let Some(Assignment(_) | Directive(_) | Slots(_) | Stop(_)) = message.body {
-            self.notes.remove(&message.job);
+        use to_peer::Body::{Assignment, Directive, Locate, Slots, Stop};
+        match message.body {
+            Some(Assignment(_) | Directive(_) | Slots(_) | Stop(_)) => _ = self.notes.remove(&message.job),
+            Some(Locate(_)) => self.inventories = None,
+            _ => {}
         }
     }
 

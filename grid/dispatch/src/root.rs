@@ -221,7 +221,7 @@ impl Root {
                 self.trunks.send(id, channel.unconfirmed.iter().cloned().chain([receipt]));
             }
             // A peer that gets no receipt takes another path.
-            Incoming::Receipt(_) | Incoming::Repeat | Incoming::Gap | Incoming::Forgery => {}
+            Incoming::Receipt { .. } | Incoming::Repeat | Incoming::Gap | Incoming::Forgery => {}
         }
         None
     }

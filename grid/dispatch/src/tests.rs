@@ -165,11 +165,13 @@ impl Rig {
 #[test]
 fn whatever_a_dispatcher_does_both_ends_get_each_message_once_and_in_order() {
     type Tamper = fn(&mut Vec<v1::Packet>);
-    let tamperings: [(Tamper, u32); 7] = [
+    let tamperings: [(Tamper, u32); 8] = [
         (|_| {}, 1),
         (|packets| packets.extend(packets.clone()), 1),
         (|packets| packets.clear(), 2),
         (|packets| packets.retain(|it| it.kind() != PacketKind::Message || it.number != 2), 2),
+        // Only the hub's messages are so long.
+        (|packets| packets.retain(|it| it.kind() != PacketKind::Message || it.sealed.len() < 50), 2),
         (|packets| packets.reverse(), 2),
         (|packets| packets.iter_mut().for_each(|it| it.number += 1), 2),
         (
@@ -183,7 +185,7 @@ fn whatever_a_dispatcher_does_both_ends_get_each_message_once_and_in_order() {
         let mut rig = Rig::new();
         rig.run(1, |_| {});
         let stops = Vec::from_iter((0..9).map(|n| v1::ToPeer {
-            job: format!("secret {n}"),
+            job: format!("secret {n:50}"),
             body: Some(Body::Stop(v1::Empty {})),
             ..Default::default()
         }));
@@ -193,7 +195,7 @@ fn whatever_a_dispatcher_does_both_ends_get_each_message_once_and_in_order() {
         }
         rig.run(25, tamper);
         assert_eq!((rig.at_hub, rig.at_peer), ((0..9).map(note).collect(), stops), "{case}");
-        assert!(rig.path.unwrap().0 == key(last_parent) || case == 4, "{case}");
+        assert!(rig.path.unwrap().0 == key(last_parent) || case == 5, "{case}");
     }
 }
 

@@ -1,6 +1,14 @@
 //! Carrying a redirected session, and those of the peers below, over real streams.
 
-use std::{collections::BTreeMap, net::IpAddr, time::Duration};
+use std::{
+    collections::BTreeMap,
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use covey_core::PeerKey;
 use covey_dispatch::{Node, TICK, TrunkAction, TrunkId};
@@ -13,6 +21,7 @@ use futures::{
     future::BoxFuture,
     stream::{self, AbortHandle, BoxStream, FuturesUnordered, SelectAll},
 };
+use prost::Message;
 use tokio::{
     sync::mpsc,
     time::{Instant, Interval, MissedTickBehavior, timeout},
@@ -31,6 +40,8 @@ const FORWARDER_PATIENCE: Duration = Duration::from_secs(3);
 const HUB_PATIENCE: Duration = Duration::from_secs(10);
 /// The trunks that may wait to be taken.
 const BACKLOG: usize = 64;
+/// While more than this waits for the uplink, a peer that sends more is turned away, and takes its next path.
+const MAX_UNSENT_BYTES: usize = 4 << 20;
 
 pub(crate) struct Trunks {
     node: Node,
@@ -40,13 +51,18 @@ pub(crate) struct Trunks {
     connector: Connector,
     children: mpsc::Receiver<(PeerKey, Streams)>,
     /// Never more than one.
-    dials: FuturesUnordered<BoxFuture<'static, Option<Streams>>>,
+    dials: FuturesUnordered<BoxFuture<'static, Option<(Streams, Unsent)>>>,
+    /// The last trunk towards the hub.
+    parent: Option<(TrunkId, Unsent)>,
     outgoing: BTreeMap<TrunkId, (mpsc::Sender<Packets>, AbortHandle)>,
     /// `None` is the end of a trunk.
     incoming: SelectAll<BoxStream<'static, (TrunkId, Option<Packets>)>>,
     ticks: Interval,
     start: Instant,
 }
+
+/// The bytes in a trunk's queue.
+type Unsent = Arc<AtomicUsize>;
 
 #[derive(Clone)]
 struct Connector {
@@ -57,9 +73,14 @@ struct Connector {
 }
 
 impl Connector {
-    async fn dial(self, parent: Option<v1::Forwarder>) -> Option<Streams> {
+    async fn dial(self, parent: Option<v1::Forwarder>) -> Option<(Streams, Unsent)> {
         let (outgoing, batches) = mpsc::channel(QUEUE);
-        let batches = ReceiverStream::new(batches);
+        let unsent = Unsent::default();
+        let taken = unsent.clone();
+        let batches = ReceiverStream::new(batches).map(move |batch: Packets| {
+            taken.fetch_sub(batch.encoded_len(), Ordering::Relaxed);
+            batch
+        });
         let opening = async {
             let Some(forwarder) = &parent else {
                 // A machine that has moved needs a new session, in which it names its new address.
@@ -85,7 +106,7 @@ impl Connector {
             through = parent.as_ref().map_or("no other peer", |it| &it.address),
             "the session has a new path"
         );
-        Some(Streams { outgoing, incoming: opened.into_inner() })
+        Some((Streams { outgoing, incoming: opened.into_inner() }, unsent))
     }
 }
 
@@ -106,7 +127,7 @@ impl Trunks {
                 (redirect.route.clone().unwrap_or_default(), redirect.results_key.clone());
             state.children = Some(accepted);
         });
-        let (dials, outgoing, incoming) = Default::default();
+        let (dials, parent, outgoing, incoming) = Default::default();
         let (messages, connector) = (Some(messages), Connector { links, hub, local });
         Ok(Self {
             node,
@@ -115,6 +136,7 @@ impl Trunks {
             connector,
             children,
             dials,
+            parent,
             outgoing,
             incoming,
             ticks,
@@ -148,8 +170,9 @@ impl Trunks {
                         return Some(received);
                     }
                 }
-                Some(streams) = self.dials.next() => {
-                    let id = node.handle_dial(start.elapsed(), streams.is_some());
+                Some(opened) = self.dials.next() => {
+                    let (id, (streams, unsent)) = (node.handle_dial(start.elapsed(), opened.is_some()), opened.unzip());
+                    self.parent = id.zip(unsent).or(self.parent.take());
                     self.add(id.zip(streams));
                 }
                 Some((peer, streams)) = self.children.recv() => {
@@ -165,7 +188,10 @@ impl Trunks {
     }
 
     fn handle_packets(&mut self, id: TrunkId, packets: Option<Packets>) -> Vec<v1::ToPeer> {
-        let Some(packets) = packets else {
+        let is_congested = self.parent.as_ref().is_some_and(|(parent, unsent)| {
+            *parent != id && unsent.load(Ordering::Relaxed) > MAX_UNSENT_BYTES
+        });
+        let Some(packets) = packets.filter(|it| !is_congested || it.packets.is_empty()) else {
             self.node.handle_close(self.start.elapsed(), id);
             return Vec::new();
         };
@@ -191,6 +217,9 @@ impl Trunks {
         for action in self.node.poll_actions(now) {
             match action {
                 TrunkAction::Send(id, batch) => {
+                    if let Some((_, unsent)) = self.parent.as_ref().filter(|(parent, _)| *parent == id) {
+                        unsent.fetch_add(batch.encoded_len(), Ordering::Relaxed);
+                    }
                     if self.outgoing.get(&id).is_some_and(|(queue, _)| queue.try_send(batch).is_err()) {
                         self.node.handle_close(now, id);
                     }

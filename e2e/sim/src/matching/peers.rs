@@ -36,6 +36,8 @@ pub struct Peers {
     rng: Rng,
     pub requests: u64,
     pub hops: u64,
+    /// The requests for which the hub has picked a run node itself.
+    pub left_to_hub: u64,
 }
 
 impl Peers {
@@ -60,6 +62,7 @@ impl Peers {
             rng,
             requests: 0,
             hops: 0,
+            left_to_hub: 0,
         }
     }
 
@@ -82,7 +85,7 @@ impl Peers {
             let (search, fitting) =
                 self.searches.entry(*job).or_insert_with(|| (Search::default(), workload.fitting(*job)));
             search.handle_slots(now, slots);
-            let is_short = *wanted > slots.values().sum();
+            let is_short = search.lacking(*wanted) > 0;
             let others = fitting.iter().filter(|peer| is_short && !search.admits(**peer)).count();
             requests.extend(
                 search.poll_requests(now, *wanted, others).into_iter().map(|request| (*job, request)),
@@ -109,8 +112,8 @@ impl Peers {
         let mut has_news = false;
         for (job, (id, start)) in requests {
             let run_node = self.find(now, job, needs(job), start);
-            has_news |=
-                self.searches.get_mut(&job).unwrap().0.handle_match(now, id, run_node) || run_node.is_none();
+            has_news |= self.searches.get_mut(&job).unwrap().0.handle_match(now, id, run_node)
+                || run_node.is_none() && start != Start::Hub;
         }
         (!open.is_empty()).then(|| millis + if has_news { TICK.as_millis() as u64 } else { ROUND })
     }
@@ -129,8 +132,12 @@ impl Peers {
     }
 
     fn find(&mut self, now: Duration, job: usize, needs: Resources, start: Start) -> Option<PeerKey> {
-        let any = self.rng.choice(&self.searches[&job].1).copied();
+        let (search, fitting) = &self.searches[&job];
+        let first = self.rng.usize(..fitting.len());
+        let any =
+            fitting[first..].iter().chain(&fitting[..first]).copied().find(|peer| !search.admits(*peer));
         self.requests += 1;
+        self.left_to_hub += u64::from(start == Start::Hub);
         let mut at = match (self.finder, start) {
             (Finder::Chance, _) | (_, Start::Hub) => return any,
             (_, Start::Fitting) => any?,

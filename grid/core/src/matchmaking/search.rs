@@ -35,8 +35,9 @@ pub struct Search {
     /// By id: when each is lost, and where it has started.
     under_way: BTreeMap<u64, (Moment, Start)>,
     retries: Vec<Start>,
-    /// The requests at run nodes, each with the end of its patience.
-    waiting: Vec<(Moment, PeerKey)>,
+    /// The requests at run nodes, each with the end of its patience. One that has found no new run node also has
+    /// where it started, since it has failed unless it is served.
+    waiting: Vec<(Moment, PeerKey, Option<Start>)>,
     run_nodes: BTreeSet<PeerKey>,
     slots: Counts,
 }
@@ -44,6 +45,10 @@ pub struct Search {
 impl Search {
     pub fn admits(&self, peer: PeerKey) -> bool {
         self.run_nodes.contains(&peer) || self.slots.contains_key(&peer)
+    }
+
+    pub fn lacking(&self, wanted: usize) -> usize {
+        wanted.saturating_sub(self.slots.values().sum())
     }
 
     /// Takes the step's slots after each schedule.
@@ -56,8 +61,8 @@ impl Search {
         if !gained.is_empty() {
             let mut is_served =
                 |peer| gained.get_mut(&peer).filter(|count| **count > 0).map(|count| *count -= 1).is_some();
-            self.waiting.retain(|(until, peer)| now < *until && !is_served(*peer));
-            self.run_nodes = self.waiting.iter().map(|(_, peer)| *peer).collect();
+            self.waiting.retain(|(until, peer, _)| now < *until && !is_served(*peer));
+            self.run_nodes = self.waiting.iter().map(|(_, peer, _)| *peer).collect();
         }
         self.slots.clone_from(slots);
     }
@@ -69,21 +74,24 @@ impl Search {
             self.retry(start);
             return false;
         };
-        self.waiting.push((now + PATIENCE, peer));
-        self.run_nodes.insert(peer) && !self.slots.contains_key(&peer)
+        let is_new = self.run_nodes.insert(peer) && !self.slots.contains_key(&peer);
+        self.waiting.push((now + PATIENCE, peer, (!is_new).then_some(start)));
+        is_new
     }
 
     /// The requests to make now, if the step wants so many slots in all, and has so many `others`: peers that fit but
     /// are not admitted.
     pub fn poll_requests(&mut self, now: Moment, wanted: usize, others: usize) -> Vec<(u64, Start)> {
-        let lacking = wanted.saturating_sub(self.slots.values().sum());
+        let lacking = self.lacking(wanted);
         if lacking == 0 {
             *self = Self { issued: self.issued, slots: std::mem::take(&mut self.slots), ..Self::default() };
         }
         for (_, (_, start)) in Vec::from_iter(self.under_way.extract_if(.., |_, (lost, _)| *lost <= now)) {
             self.retry(start);
         }
-        self.waiting.retain(|(until, _)| now < *until);
+        for (.., failed) in Vec::from_iter(self.waiting.extract_if(.., |(until, ..)| *until <= now)) {
+            failed.into_iter().for_each(|start| self.retry(start));
+        }
         let due =
             lacking.min(others).min(MAX_REQUESTS).saturating_sub(self.under_way.len() + self.waiting.len());
         let issue = |_| {
@@ -96,7 +104,8 @@ impl Search {
     }
 
     fn retry(&mut self, failed: Start) {
-        self.retries.push(if failed == Start::Owner { Start::Fitting } else { Start::Hub });
+        let next = if failed == Start::Owner { Start::Fitting } else { Start::Hub };
+        self.retries.extend((self.retries.len() < MAX_REQUESTS).then_some(next));
     }
 }
 
@@ -115,6 +124,18 @@ mod tests {
         assert_eq!(search.poll_requests(TIMEOUT, 1, 9), [(3, Start::Hub)]);
         assert!(search.handle_match(TIMEOUT, 3, Some(peer(2))));
         assert_eq!([1, 2].map(|n| search.admits(peer(n))), [false, true]);
+    }
+
+    /// It may lack a counted resource, of which the CAN knows nothing.
+    #[test]
+    fn a_peer_that_claims_room_in_vain_cannot_keep_a_step_from_the_others() {
+        let mut search = Search::default();
+        let starts = [0, 1, 2, 3].map(|round| {
+            let [(id, start)] = search.poll_requests(PATIENCE * round, 1, 9)[..] else { panic!() };
+            search.handle_match(PATIENCE * round, id, Some(peer(1)));
+            start
+        });
+        assert_eq!(starts, [Start::Owner, Start::Owner, Start::Fitting, Start::Hub]);
     }
 
     #[test]

@@ -73,6 +73,7 @@ struct Attempt {
     seen: bool,
     /// It waits in its worker for a slot, and is given up if none is free soon.
     is_prefetched: bool,
+    is_cancelled: bool,
 }
 
 #[derive(Debug, Default)]
@@ -223,7 +224,7 @@ impl Tally {
             self.attempts
                 .entry(peer)
                 .or_default()
-                .insert(id, Attempt { task, since, seen: false, is_prefetched: false });
+                .insert(id, Attempt { task, since, seen: false, is_prefetched: false, is_cancelled: false });
             self.revise(task, |open| open.running.push(peer));
         }
         self.wants(task)
@@ -315,6 +316,20 @@ impl Tally {
             self.handle_loss(peer, id, false);
         }
         self.race(now);
+    }
+
+    /// The attempts whose tasks have their results from others. Each comes once.
+    pub fn poll_needless(&mut self) -> Vec<(PeerKey, AttemptId)> {
+        let attempts = self
+            .attempts
+            .iter_mut()
+            .flat_map(|(peer, all)| all.iter_mut().map(move |(id, it)| (*peer, *id, it)));
+        let needless = attempts.filter(|(.., it)| self.accepted.contains(it.task));
+        needless
+            .filter_map(|(peer, id, it)| {
+                (!std::mem::replace(&mut it.is_cancelled, true)).then_some((peer, id))
+            })
+            .collect()
     }
 
     /// Once nothing else waits, asks for a second run of each task that takes far longer than the others did.

@@ -60,7 +60,7 @@ pub struct Appointment {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Order {
     pub role: Option<(DispatchRole, Appointment)>,
-    /// Those of its work group, and those above them, in the order to try.
+    /// Those of its work group, and those above them.
     pub dispatchers: Vec<Appointment>,
     pub monitors: Vec<Appointment>,
 }

@@ -106,8 +106,8 @@ impl Site {
                     .iter()
                     .filter(|peer| !waits || roles.contains_key(peer) || before.contains_key(peer));
                 orders.extend(told.map(|peer| {
-                    let [dispatchers, monitors] =
-                        [group.ready_forwarders(), monitors].map(|all| in_order_for(*peer, all));
+                    let [dispatchers, monitors] = [group.ready_forwarders(), monitors]
+                        .map(|all| all.iter().copied().filter(|it| it.peer != *peer).collect());
                     (*peer, Order { role: roles.get(peer).copied(), dispatchers, monitors })
                 }));
             }
@@ -122,12 +122,4 @@ fn keep<T>(group: &mut Group<T>, most: usize, may_stay: impl Fn(&Appointment, &B
     group.forwarders.truncate(most);
     group.ready = group.forwarders.len();
     group.has_changed |= before != group.forwarders;
-}
-
-/// Each peer's key picks the forwarder that it tries first, which spreads the peers evenly.
-fn in_order_for(peer: PeerKey, forwarders: &[Appointment]) -> Vec<Appointment> {
-    let mut others = Vec::from_iter(forwarders.iter().copied().filter(|it| it.peer != peer));
-    let first = usize::from(peer.0.0[31]) % others.len().max(1);
-    others.rotate_left(first);
-    others
 }

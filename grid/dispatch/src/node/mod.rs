@@ -182,10 +182,20 @@ impl Node {
                     self.repeats.handle_order(&message);
                     return Some(message);
                 }
-                Incoming::Receipt(answers) => _ = self.resuming.take_if(|(number, _)| *number == answers),
-                Incoming::Gap if self.resuming.is_none() => self.resume(now),
+                // The hub has sent all again before its answer.
+                Incoming::Receipt { answers, shows_gap }
+                    if self.resuming.is_some_and(|(number, _)| number == answers) =>
+                {
+                    self.resuming = None;
+                    if shows_gap {
+                        self.drop_parent(now, SHUN_FAULTY);
+                    }
+                }
+                Incoming::Gap | Incoming::Receipt { shows_gap: true, .. } if self.resuming.is_none() => {
+                    self.resume(now)
+                }
                 Incoming::Forgery => self.drop_parent(now, SHUN_FAULTY),
-                Incoming::Gap | Incoming::Repeat | Incoming::Resume(_) => {}
+                Incoming::Gap | Incoming::Receipt { .. } | Incoming::Repeat | Incoming::Resume(_) => {}
             },
         }
         None
@@ -218,7 +228,7 @@ impl Node {
     }
 
     fn set_route(&mut self, route: &v1::Route) {
-        self.parents.set_route(route);
+        self.parents.set_route(route, self.channel.session);
         if std::mem::replace(&mut self.role, route.role()) != self.role {
             Vec::from_iter(self.trunks.children()).into_iter().for_each(|(id, _)| self.close_child(id));
         }

@@ -23,13 +23,17 @@ fn name(parent: &Parent) -> Bytes {
 }
 
 impl Parents {
-    pub fn set_route(&mut self, route: &Route) {
+    /// The session's random id picks among equals. That spreads the peers, and gets a new session past a faulty one.
+    pub fn set_route(&mut self, route: &Route, session: u64) {
         let (dispatchers, monitors) = match route.role() {
             DispatchRole::Worker => (&route.dispatchers[..], &route.monitors[..]),
             DispatchRole::Dispatcher => (&[][..], &route.monitors[..]),
             DispatchRole::Monitor => Default::default(),
         };
-        let ranked = dispatchers.iter().map(|it| (0, it)).chain(monitors.iter().map(|it| (1, it)));
+        let ranked = [(0, dispatchers), (1, monitors)].into_iter().flat_map(|(rank, equals)| {
+            let first = session as usize % equals.len().max(1);
+            equals[first..].iter().chain(&equals[..first]).map(move |it| (rank, it))
+        });
         self.chain = ranked.map(|(rank, it)| (rank, Some(it.clone()))).chain([(2, None)]).collect();
         self.shunned.retain(|shunned, _| self.chain.iter().any(|(_, parent)| name(parent) == *shunned));
     }

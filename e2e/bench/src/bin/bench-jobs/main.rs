@@ -24,11 +24,12 @@ use covey_e2e::{
 use serde_json::json;
 use tempfile::TempDir;
 
-const PARTS: [&str; 11] = [
+const PARTS: [&str; 12] = [
     "rate",
     "million",
     "matching",
     "can",
+    "pushes",
     "wasi",
     "images",
     "shares",
@@ -48,6 +49,7 @@ fn main() -> Result<ExitCode> {
         million,
         matching::by_the_hub,
         matching::among_peers,
+        matching::pushes,
         wasi,
         tools::images,
         shares::measure,

@@ -275,6 +275,10 @@ impl<'a> StepRun<'a> {
             cx.reschedule(Urgency::NextTick);
         }
         self.follow_up(cx);
+        // A redirected peer does not repeat what it runs, so there may be no note to answer.
+        for (peer, attempt) in self.tally().poll_needless() {
+            self.direct(cx, peer, v1::Directive { cancels: vec![attempt.0], ..Default::default() });
+        }
 
         let tally = &mut self.flow.log.tallies[self.index];
         self.flow.output.retain(|(step, _), output| {

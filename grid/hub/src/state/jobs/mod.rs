@@ -74,11 +74,11 @@ impl Jobs {
         self.lives().filter_map(Life::prepared)
     }
 
-    /// The jobs of a flow, or those of a step's promoted tasks. Their ids are the given one, a dot, and more.
     pub fn all_prepared_mut(&mut self) -> impl Iterator<Item = (&mut Job, &mut Work)> {
         self.lives.values_mut().filter_map(Life::prepared_mut)
     }
 
+    /// The jobs of a flow, or those of a step's promoted tasks. Their ids are the given one, a dot, and more.
     pub fn of_flow(&self, flow: &JobId) -> impl Iterator<Item = (&JobId, &Life)> + use<'_> {
         self.lives.range(JobId::new(&format!("{flow}."))..JobId::new(&format!("{flow}/")))
     }

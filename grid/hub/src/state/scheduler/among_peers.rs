@@ -8,6 +8,7 @@ use covey_core::{
         Counts, Search, Start,
         pushing::{MAX_EXCLUDED, Push, short_name},
     },
+    scheduler::Request,
 };
 use covey_proto::{
     Malformed,
@@ -28,12 +29,12 @@ pub(crate) struct Scope {
     excluded: Vec<u32>,
 }
 
-/// If the step's peers are to be found among themselves, this narrows `eligible` to those that have been.
+/// If the step's peers are to be found among themselves, this narrows its request to those that have been.
 pub(super) fn narrow(
     peers: &Peers,
     job: &Job,
     work: &Work,
-    eligible: &mut BTreeSet<PeerKey>,
+    Request { peers: eligible, owned, .. }: &mut Request,
 ) -> Option<Scope> {
     let group = peers.groups().get(&job.spec.group).filter(|group| group.matches_among_peers())?;
     let (Tasks::Numbered(tasks), Some(step)) = (&work.tasks, job.owner.step()) else { return None };
@@ -53,8 +54,13 @@ pub(super) fn narrow(
     }
     let fitting = eligible.clone();
     let is_found = |peer| tasks.search.as_deref().is_some_and(|(search, _)| search.admits(peer));
-    eligible
-        .retain(|peer| is_found(*peer) || job.has_peer(*peer) || job.overlay.announced.contains_key(peer));
+    // The time until an owner gets its peers back must not start anew with each request.
+    eligible.retain(|peer| {
+        owned.contains(peer)
+            || is_found(*peer)
+            || job.has_peer(*peer)
+            || job.overlay.announced.contains_key(peer)
+    });
     Some(Scope { needs, fitting, excluded })
 }
 
@@ -80,7 +86,11 @@ pub(in crate::state) fn send_requests(cx: &mut Context, peers: &Peers, jobs: &mu
         else {
             continue;
         };
-        let others = Vec::from_iter(scope.fitting.iter().copied().filter(|peer| !search.admits(*peer)));
+        let may_grow = search.lacking(tasks.demand.slots) > 0
+            && job.policy.max_peers.is_none_or(|most| job.slots().len() < most);
+        let others = Vec::from_iter(
+            scope.fitting.iter().copied().take_while(|_| may_grow).filter(|peer| !search.admits(*peer)),
+        );
         for (id, start) in search.poll_requests(cx.now, tasks.demand.slots, others.len()) {
             let any = fastrand::choice(&others).copied();
             let first = match start {

@@ -69,7 +69,7 @@ fn decide(supply: &Supply, peers: &Peers, recent: &RecentUse, jobs: &Jobs) -> (V
         waits.push(eligible.as_ref().err().cloned());
         let eligible = eligible.ok().filter(|_| life.wants_threads()).unwrap_or_default();
         let mut request = request((supply, recent), jobs, job, work, eligible);
-        scopes.push(among_peers::narrow(peers, job, work, &mut request.peers));
+        scopes.push(among_peers::narrow(peers, job, work, &mut request));
         requests.push(request);
     }
     merge_unknown_users(&mut requests);
