@@ -35,6 +35,8 @@ pub struct Plan {
     pub cut: usize,
     pub rules: Rules,
     pub churn: Churn,
+    /// The mean time after which a dispatcher or a monitor dies too. Churn alone hardly ever takes peers that are so stable.
+    pub forwarder_life: Duration,
     /// The mean length of the one task that each peer runs at a time. With `None`, the grid is idle.
     pub task: Option<Duration>,
     pub length: Duration,
@@ -153,6 +155,13 @@ impl Grid<'_> {
     fn tick(&mut self) {
         let is_running = self.now <= WARM_UP + self.plan.length;
         for number in 0..self.peers.len() {
+            let peer = &mut self.peers[number];
+            if is_running
+                && peer.route.role() != DispatchRole::Worker
+                && self.rng.f64() < TICK.div_duration_f64(self.plan.forwarder_life)
+            {
+                peer.dies = self.now;
+            }
             if self.peers[number].is_gone {
                 continue;
             } else if is_running && self.peers[number].dies <= self.now {

@@ -60,10 +60,14 @@ fn dispatchers_spare_the_hub_and_keep_the_results_of_an_office_that_is_cut_off()
         cut: 1,
         rules: DispatchRules { work_group_size: 64, monitor_group_size: 2, ..DispatchRules::default() },
         churn: Churn { factor: 100.0, crashes: 0.5 },
+        forwarder_life: Duration::from_secs(400),
         task: Some(Duration::from_secs(60)),
         length: Duration::from_secs(90),
     };
     let outcome = dispatchers::run(&plan, 1);
     assert!(outcome.lost == 0 && outcome.saved_by_copies > 0 && outcome.monitors >= 4, "{outcome:?}");
-    assert!(outcome.messages * 10 < outcome.messages_without, "{outcome:?}");
+    assert!(
+        outcome.messages * 10 < outcome.messages_without && outcome.forwarder_departures > 0,
+        "{outcome:?}"
+    );
 }

@@ -8,7 +8,7 @@ use covey_e2e::load::Load;
 use covey_sim::{Churn, dispatchers};
 use serde_json::{Value, json};
 
-/// Four campuses and 160 offices, four of which lose their uplinks.
+/// Four campuses and 160 offices, 20 of which lose their uplinks.
 pub fn simulate(table: &mut Table) {
     let run = |task| {
         let (segments, churn) =
@@ -16,7 +16,8 @@ pub fn simulate(table: &mut Table) {
         dispatchers::run(
             &dispatchers::Plan {
                 segments,
-                cut: 4,
+                cut: 20,
+                forwarder_life: Duration::from_secs(3600),
                 rules: Default::default(),
                 churn,
                 task,
