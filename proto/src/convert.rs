@@ -242,7 +242,9 @@ mod tests {
 
     #[test]
     fn missing_and_oversized_parts_are_refused() {
-        assert_eq!(Update::try_from(v1::Update::default()), Err(Malformed("task id")));
+        assert_eq!(Update::try_from(v1::Update::default()), Err(Malformed("change")));
+        let closed = v1::Update { change: Some(Change::Closed(Default::default())), ..Default::default() };
+        assert_eq!(Update::try_from(closed), Err(Malformed("task id")));
         assert_eq!(Batch::try_from(v1::Batch::default()), Err(Malformed("digest")));
         let deep = v1::TaskId { path: vec![true; Interval::MAX_DEPTH + 1], ..Default::default() };
         assert_eq!(TaskId::try_from(deep), Err(Malformed("interval")));
