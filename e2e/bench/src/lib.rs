@@ -17,7 +17,7 @@ impl Table {
         } else {
             format!("target {target}: {}", if met { "met" } else { "MISSED" })
         };
-        println!("{name:<72}{figure:>12}  {verdict}");
+        println!("{name:<71} {figure:>12}  {verdict}");
     }
 
     pub fn note(&mut self, name: &str, figure: String) {
