@@ -143,8 +143,10 @@ static void start_covey(void) {
   if (!path) path = syscall(SYS_faccessat, AT_FDCWD, COVEY, X_OK) ? "covey" : COVEY;
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) ||
-      spawn((char *[]){path, "marked-calls", "--protocol", PROTOCOL, program, NULL}, ends[1]))
-    fail("cannot start covey: put it on PATH, or name it in COVEY_PROGRAM");
+      spawn((char *[]){path, "marked-calls", "--protocol", PROTOCOL, program, NULL}, ends[1])) {
+    fprintf(stderr, "error: cannot start %s: put covey on PATH, or give its path in COVEY_PROGRAM\n", path);
+    fail(NULL);
+  }
   syscall(SYS_close, ends[1]);
   link_to_covey = ends[0], owner = getpid(), calls = unsent_bytes = 0;
   atexit(finish);

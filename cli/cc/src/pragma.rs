@@ -47,14 +47,18 @@ pub(crate) fn mark(bytes: &[u8]) -> Vec<u8> {
 }
 
 fn after_directive(line: &str) -> Option<&str> {
-    let rest = line
+    let whole = line
         .trim_ascii_start()
         .strip_prefix('#')?
         .trim_ascii_start()
         .strip_prefix("pragma")?
         .trim_ascii_start();
-    let (name, rest) = rest.split_at(rest.find(|it| !is_word(it)).unwrap_or(rest.len()));
-    name.eq_ignore_ascii_case("mCluster").then_some(rest)
+    let (name, rest) = whole.split_at(whole.find(|it| !is_word(it)).unwrap_or(whole.len()));
+    if name.eq_ignore_ascii_case("mCluster") {
+        return Some(rest);
+    }
+    // A misspelt name stays, so that it is refused. The call would otherwise run sequentially without a word.
+    matches!(rest.split_once('(')?.0.trim(), "input" | "output").then_some(whole)
 }
 
 /// Where the marked pragmas are, with their markers.
@@ -113,6 +117,9 @@ fn entries<'a>(mut text: &'a str, types: &Types) -> Result<Vec<(Entry, Option<&'
                 takes_size = element.is_some();
                 if name.is_empty() || kind.is_empty() {
                     return Err(format!("{item:.40} is no type with a name: {USAGE}"));
+                }
+                if kind.trim_end().ends_with(['.', '>']) {
+                    return Err(format!("{item:.40} has a member: name it by itself, as {name}"));
                 }
                 // An input that is no buffer is passed by value in any case.
                 if takes_size || is_output {

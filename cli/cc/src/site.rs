@@ -208,6 +208,22 @@ impl<'a> Writer<'_, 'a> {
         bytes.map(Some).ok_or_else(|| format!("has a size that cannot be known: write its count of elements after it, as in {element} *{name}, 10"))
     }
 
+    /// An entry's type sets how many bytes are copied, so a wrong one must fail the build. It is right if it has the
+    /// size of the buffer's innermost elements, or is one of its `rows`. A buffer of `void` can have any.
+    fn check_elements(&mut self, taker: &str, scalar: &str, rows: &[&str]) {
+        let taken =
+            self.entries.iter().filter(|(entry, _, it)| entry.has_size && it.as_deref() == Some(taker));
+        for (Entry { element, name, .. }, ..) in taken {
+            let is = |kind, of| format!("__builtin_types_compatible_p({kind}, __typeof__({of})) || ");
+            self.code += &format!(
+                "_Static_assert({}{}sizeof({element}) == sizeof({scalar}), \
+                 \"the pragma gives {name} another type than the function does\"); ",
+                is("void", scalar),
+                String::from_iter(rows.iter().map(|row| is(element, row))),
+            );
+        }
+    }
+
     /// How many subscripts are left of an expression that is an array, or a row of one.
     fn rank(&self, expression: &Expression) -> usize {
         match expression {
@@ -265,13 +281,15 @@ impl<'a> Writer<'_, 'a> {
             return Ok(());
         }
         // A typedef may stand for the pointer itself.
-        let is_named_pointer =
-            matches!(types.declared(&parameter.specifiers, None).layers.first(), Some(Layer::Pointer { .. }));
+        let named = types.declared(&parameter.specifiers, None).layers;
+        let is_named_pointer = matches!(named.first(), Some(Layer::Pointer { .. }));
         let unit = if is_named_pointer { format!("sizeof *({base})0") } else { format!("sizeof({base})") };
         let (whole, text) = (self.whole_size(argument), source.text(argument.span));
         let known_as = (text.trim(), known_as);
         let sizes =
             (self.take(known_as, false, whole.as_deref())?, self.take(known_as, true, whole.as_deref())?);
+        let scalar = format!("{}({base} *)0", "*".repeat(named.len() + 1));
+        self.check_elements(known_as.0, &scalar, &[&base, &format!("*(1 ? ({text}) : (void *)0)")]);
         let (input, output) = match (sizes, without_casts(&argument.node)) {
             ((None, None), Expression::StringLiteral(_) | Expression::Constant(_)) => (whole, None),
             ((None, None), _) => {
@@ -318,6 +336,8 @@ impl<'a> Writer<'_, 'a> {
         let bytes = self.take(("", &known_as), true, None).map_err(|why| format!("the result {why}"))?;
         let bytes =
             bytes.ok_or("the result is a pointer, so the pragma must list it in output, with its size")?;
+        let scalar = format!("{}({made})", "*".repeat(returned.layers.len()));
+        self.check_elements("", &scalar, &[&format!("*({made})")]);
         self.code += &format!("void *__covey_r = __covey_allocate({bytes}); ");
         Ok((
             format!("__covey_r, 0, {bytes}, sizeof *({made}), __covey_overwrites"),

@@ -24,7 +24,7 @@ pub struct Args {
     program: PathBuf,
     #[arg(long, env = "COVEY_GRID", value_parser = BoolishValueParser::new())]
     grid: bool,
-    #[arg(long, env = "COVEY_THREADS", value_parser = RangedU64ValueParser::<usize>::new().range(1..=4096))]
+    #[arg(long, env = "COVEY_THREADS", value_name = "COVEY_THREADS", value_parser = RangedU64ValueParser::<usize>::new().range(1..=4096))]
     threads: Option<usize>,
     #[command(flatten)]
     access: Access,

@@ -34,7 +34,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", value_parser = crate::flags::duration, requires = "wait")]
     timeout: Option<Duration>,
     /// Print the objects that are in a GridJob's default space, or in the space NAME, in place of the tasks' output
-    #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "", conflicts_with = "csv")]
+    #[arg(long, value_name = "NAME", num_args = 0..=1, require_equals = true, default_missing_value = "", conflicts_with = "csv")]
     space: Option<String>,
     /// With --space: end every field with a zero byte
     #[arg(long, short = '0', requires = "space")]

@@ -22,6 +22,9 @@ pub async fn print_objects(source: Box<dyn Source>, wait: bool, space: &str, nul
     }
     console.clear();
     output::print_objects(reader.space.iter().flat_map(|it| it.objects()), null)?;
+    if reader.space.iter().all(|it| it.objects().next().is_none()) {
+        output::note("The job has no objects in that space.");
+    }
     if reader.status.phase == JobPhase::Succeeded {
         return Ok(ExitCode::SUCCESS);
     }

@@ -218,6 +218,8 @@ impl Invocation<'_> {
             .ok_or_else(|| {
                 let hint = if name.as_encoded_bytes().contains(&b' ') {
                     "; no shell reads the command, so use sh -c"
+                } else if name == "covey" {
+                    "; a task has it only in a job with --space or --checkpoint"
                 } else {
                     ""
                 };

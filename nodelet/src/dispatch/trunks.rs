@@ -103,7 +103,7 @@ impl Connector {
             .await
             .ok()??;
         tracing::info!(
-            through = parent.as_ref().map_or("no other peer", |it| &it.address),
+            next = parent.as_ref().map_or("the hub", |it| &it.address),
             "the session has a new path"
         );
         Some((Streams { outgoing, incoming: opened.into_inner() }, unsent))

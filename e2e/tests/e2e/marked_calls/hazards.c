@@ -25,6 +25,8 @@ static void shift(const int *from, int *to, int count) { for (int i = 0; i < cou
 static int64_t sum(const int values[], int count) { int64_t s = 0; while (count--) s += *values++; return s; }
 static record make(int seed, const char *name, const int *absent) { return (record){seed, toupper(*name), {!absent, 2, (int)strlen(name)}}; }
 static void scale(int n, double m[n][n], double by) { for (int i = 0; i < n * n; i++) m[i / n][i % n] *= by; }
+static int last(row *rows, int count) { return rows[count - 1][COUNT - 1]; }
+static int byte_at(const void *bytes, int at) { return ((const char *)bytes)[at]; }
 static void greet(char *text) { assert(text); snprintf(text, 8, "caf\xe9"); }
 
 int *matrix_addition(int *table1, int length1, int *table2, int length2) {
@@ -141,7 +143,19 @@ int main(void) {
   m[0][0] = m[0][1] = m[1][0] = m[1][1] = creal(1.5 + 2 * I);
 #pragma mCluster input(double *m) output(double *m)
   scale(n, m, 3);
+#pragma mCluster input(double *m, n * n) output(double *m, n * n)
+  scale(n, m, 5);
   printf("%g\n", m[1][1]);
+
+  row table[2] = {[1][COUNT - 1] = 7};
+  int found[3];
+#pragma mCluster input(row *table, 2)
+  found[0] = last(table, 2);
+#pragma mCluster input(unsigned *table, 2 * COUNT)
+  found[1] = last(table, 2);
+#pragma mCluster input(int *table, 2 * COUNT)
+  found[2] = byte_at(table, sizeof table - sizeof(int));
+  printf("%d %d %d\n", found[0], found[1], found[2]);
 
   printf("%d\n", unread(1) + unread(0));
   for (int round = 0; round < 3; round++) {

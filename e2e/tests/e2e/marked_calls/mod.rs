@@ -118,6 +118,15 @@ fn what_could_give_another_result_is_refused_with_its_line() {
         ("void f(int a) {}", "output(int *c, 1)", "f(1);", "a.c:6: the pragma names c, which is neither"),
         ("void f(int a) {}", "inputs(int *c, 1)", "f(1);", "a.c:6: inputs is neither input nor output"),
         ("void f(int a) {}", "input(c, 1)", "f(1);", "a.c:6: c is neither a buffer with its type"),
+        (
+            "void f(char *a) {}",
+            "input(char *s.p, 1)",
+            "f(s.p);",
+            "a.c:6: char *s.p has a member: name it by itself, as p",
+        ),
+        ("void f(int *a) {}", "input(char *h, 4)", "f(h);", "the pragma gives h another type"),
+        ("void f(int a[]) {}", "output(double *a, 4)", "f(h);", "the pragma gives a another type"),
+        ("int *f(void) { return 0; }", "output(short *h, 4)", "h = f();", "the pragma gives h another type"),
         ("void f(struct s a) {}", "", "f(s);", "a.c:6: argument 1 of f holds pointers"),
         (
             "int f(void) { return 1; }",
@@ -154,6 +163,8 @@ fn what_could_give_another_result_is_refused_with_its_line() {
         let text = format!("{head}{function}\nint main(void) {{\n#pragma mCluster {pragma}\n{call}\n}}\n");
         try_files(&[], &[&text]).expect_error(cause);
     }
+    let misspelt = "void f(int *a) {}\nint main(void) { int a;\n#pragma mClustr output (int *a)\nf(&a); }";
+    try_files(&[], &[misspelt]).expect_error("a.c:3: mClustr output is neither input nor output");
     try_files(&["-c"], &[""]).expect_error("builds a whole program");
 }
 

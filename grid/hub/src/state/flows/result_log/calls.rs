@@ -130,8 +130,8 @@ impl ResultLog {
             format!("the limit of uncommitted puts is {} MiB: checkpoint first", MAX_PENDING_BYTES >> 20)
         } else if added > 0 && self.spaces.bytes() + holder.bytes + added > MAX_BYTES {
             format!("the limit of a job's spaces is {} MiB", MAX_BYTES >> 20)
-        } else if operation.query.as_ref().is_some_and(|query| query.min > query.max) {
-            "the least count is above the greatest".into()
+        } else if let Some(query) = operation.query.as_ref().filter(|query| query.min > query.max) {
+            format!("min is {}, which is more than max, {}", query.min, query.max)
         } else {
             return Ok(());
         })
