@@ -166,8 +166,9 @@ fn verify(formula: &str, mut result: &[u8]) -> Answer {
 
 #[test]
 fn the_search_agrees_with_brute_force() {
-    let mut totals = Totals::default();
-    for seed in 0..4000 {
+    let (mut totals, mut seed) = (Totals::default(), 0);
+    // Whether the last cube closes before a thread refutes the whole formula is a race, so it may take further formulas.
+    while seed < 4000 || totals.ended_by_cubes <= 10 && seed < 40_000 {
         let (variables, clauses) = random_formula(&mut fastrand::Rng::with_seed(seed), 6..=20);
         let strategy =
             [Strategy::Split, Strategy::Auto, Strategy::Split, Strategy::Portfolio][seed as usize % 4];
@@ -183,9 +184,10 @@ fn the_search_agrees_with_brute_force() {
             }
             other => assert!(other == Answer::Unsat && !has_model(variables, &clauses), "seed {seed}"),
         }
+        seed += 1;
     }
     let Totals { models, splits, closed, gossiped, ended_by_cubes, .. } = totals;
-    assert!((1000..3000).contains(&models), "{totals:?}");
+    assert!((seed / 4..seed * 3 / 4).contains(&models), "{totals:?}");
     assert!(splits > 1000 && closed > 1000 && gossiped > 1000 && ended_by_cubes > 10, "{totals:?}");
 }
 
